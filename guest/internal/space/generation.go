@@ -3,6 +3,7 @@
 package space
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -56,8 +57,10 @@ func build(children *children, name string, config Config) (*generation, error) 
 		{"start the tenant's PID 1", func() error { return g.startReaper(config) }},
 	} {
 		if err := step.run(); err != nil {
+			// A spawner that gives up takes its namespaces along, which fails whichever step is under way.
+			err = cmp.Or(g.lastWords(), fmt.Errorf("%s: %w", step.name, err))
 			g.destroy()
-			return nil, fmt.Errorf("%s: %w", step.name, err)
+			return nil, err
 		}
 	}
 	g.prepareSpare()
@@ -112,7 +115,7 @@ func (g *generation) stage(stage func(userNS int) error) error {
 	}
 	userNS, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", g.spawner.pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return errors.Join(err, g.lastWords())
+		return err
 	}
 	defer unix.Close(userNS)
 	return stage(userNS)
@@ -155,7 +158,7 @@ func (g *generation) spawn(stdio [3]*os.File) (*child, *os.File, error) {
 	defer theirs.Close()
 	c, err := g.children.start(func() (int, error) {
 		if err := sendFiles(g.requests, stdio[0], stdio[1], stdio[2], theirs); err != nil {
-			return 0, errors.Join(err, g.lastWords())
+			return 0, err
 		}
 		reply, err := wire.ReadReply(g.requests, 1)
 		if err != nil {
@@ -170,11 +173,14 @@ func (g *generation) spawn(stdio [3]*os.File) (*child, *os.File, error) {
 	return c, ours, nil
 }
 
-// lastWords returns the failure that a spawner reported as it exited.
+// lastWords stops listening to the spawner, and returns the failure that it had reported, if any.
 func (g *generation) lastWords() error {
-	_ = g.requests.SetReadDeadline(time.Now().Add(time.Second))
+	_ = control(g.requests, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RD) }) // so the read can't wait
 	_, err := wire.ReadReply(g.requests, 0)
-	return err
+	if failure, ok := errors.AsType[*wire.Failure](err); ok {
+		return fmt.Errorf("the spawner gave up: %w", failure)
+	}
+	return nil
 }
 
 // dying reports whether the spawner has exited or the tenant's PID 1 has begun to.
