@@ -113,7 +113,7 @@ func (c *call) run(command *pb.Command) {
 			err = c.shell.failed(err)
 		}
 		if c.onTrial {
-			_ = c.server.records.RemoveService([]byte(c.key.id)) // if that fails, so did recording it
+			_ = c.unlist() // if that fails, so did recording it
 		}
 		c.finish(c.notStarted(err))
 		return

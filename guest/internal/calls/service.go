@@ -56,5 +56,10 @@ func (c *call) stop() {
 // retire stops a service for good.
 func (c *call) retire() error {
 	c.stop()
-	return c.server.records.RemoveService([]byte(c.key.id))
+	return c.unlist()
+}
+
+// unlist keeps a service from running at boot, unless a client that saw this run end has started another.
+func (c *call) unlist() error {
+	return c.server.records.RemoveService([]byte(c.key.id), c.serial.Load())
 }

@@ -43,9 +43,15 @@ func (s *Store) Services() (map[string]*pb.Command, error) {
 	})
 }
 
-// RemoveService keeps a service from running at boot.
-func (s *Store) RemoveService(name []byte) error {
-	return s.update(func(tx *bolt.Tx) error { return tx.Bucket(servicesBucket).Delete(name) })
+// RemoveService keeps a service from running at boot. A serial that is not zero picks one run,
+// and the service stays if it has been started again since.
+func (s *Store) RemoveService(name []byte, serial uint64) error {
+	return s.update(func(tx *bolt.Tx) error {
+		if serial != 0 && serial != number(tx.Bucket(idsBucket).Get(name)) {
+			return nil
+		}
+		return tx.Bucket(servicesBucket).Delete(name)
+	})
 }
 
 // HasTakenMessage reports whether NoteMessage has ever been called.

@@ -177,3 +177,30 @@ func TestUnreadableRecordsAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestRemovingARunSparesTheNext(t *testing.T) {
+	dir, name := memoryDir(t), []byte("web")
+	s := open(t, dir)
+	start := func() uint64 {
+		r, err := s.Begin(name, &pb.Command{Service: true})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return r.Serial
+	}
+	remove := func(serial uint64, wantLeft int) {
+		t.Helper()
+		if err := errors.Join(s.RemoveService(name, serial), s.Close()); err != nil {
+			t.Fatal(err)
+		}
+		s = open(t, dir)
+		if left, err := s.Services(); err != nil || len(left) != wantLeft {
+			t.Errorf("removing run %d left %d services for the next boot, want %d: %v", serial, len(left), wantLeft, err)
+		}
+	}
+	earlier, latest := start(), start()
+	remove(earlier, 1)
+	remove(latest, 0)
+	start()
+	remove(0, 0)
+}
