@@ -244,13 +244,13 @@ func (a *attachment) wait() ending {
 }
 
 func (a *attachment) signal(signal syscall.Signal) error {
-	// A call without an ID has ended with its boot, and then there is nothing left to signal.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(a.ctx), redialLimit)
 	defer cancel()
 	request := &pb.SignalRequest{Id: a.start.GetId(), Token: a.start.GetToken(), Signal: int32(signal)}
 	for r := new(redialer); ; {
 		_, err := a.cmd.session.calls().Signal(a.cmd.session.route(ctx, a.boot), request)
-		if err == nil || isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED) {
+		// A call without an ID has ended with its boot, and then there is nothing left to signal.
+		if err == nil || a.boot != "" && isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED) {
 			return nil
 		}
 		if err := r.again(ctx, err); err != nil {

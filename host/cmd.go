@@ -220,6 +220,7 @@ func (s *TerminalSize) proto() *pb.TerminalSize {
 
 // Signal sends a Linux signal to the call's process group, or once it has ended, to whatever it left
 // running. SIGKILL takes every process that the call started, and returns when they are gone.
+// A service goes by its name, so the signal reaches its latest run, even one that has replaced this Cmd's.
 func (c *Cmd) Signal(signal syscall.Signal) error {
 	if c.run == nil || c.startErr != nil { // its ID may be another call's
 		return c.fail(errors.New("the call has not been started"))

@@ -130,3 +130,18 @@ func TestShellStateHasALimitInAll(t *testing.T) {
 		t.Errorf("the counts are %s, want them to stop once the unset names fill the state", counts)
 	}
 }
+
+func TestKillReachesAServiceInALaterBoot(t *testing.T) {
+	t.Parallel()
+	ctx, s := testContext(t), newSession(t, theHost, host.Spec{})
+	web := s.Command(ctx, "sleep", "600")
+	web.Service = "web"
+	must(t, web.Detach())
+	must(t, s.Sleep(ctx))
+	expect(t, s, "pgrep -cx sleep", "1\n")
+	must(t, web.Kill())
+	const gone = "! pgrep -x sleep"
+	expect(t, s, gone, "")
+	must(t, s.Sleep(ctx))
+	expect(t, s, gone, "")
+}

@@ -3,6 +3,7 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -56,7 +57,12 @@ func (c *call) stop() {
 // retire stops a service for good.
 func (c *call) retire() error {
 	c.stop()
-	return c.unlist()
+	if err := c.unlist(); err != nil {
+		c.server.mu.Lock()
+		defer c.server.mu.Unlock()
+		return cmp.Or(c.server.stopping, err) // if the records are closed, the next boot can do it
+	}
+	return nil
 }
 
 // unlist keeps a service from running at boot, unless a client that saw this run end has started another.

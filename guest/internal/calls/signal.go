@@ -17,11 +17,17 @@ func (s *Server) Signal(_ context.Context, request *pb.SignalRequest) (*pb.Signa
 		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "signal %d is not between 1 and 64", signal)
 	}
 	k := keyOf(request.GetId(), request.GetToken())
-	c, err := s.mustFind(k, 0)
+	s.mu.Lock()
+	c, err := s.find(k, 0)
+	if c != nil && signal == unix.SIGKILL {
+		c.kill(errKilled) // while s.mu keeps it from being revived
+	}
+	s.mu.Unlock()
 	switch {
-	case err != nil && k.id == "":
-		err = nil // it has ended and been forgotten
 	case err != nil:
+	case c == nil && k.id == "": // it has ended and been forgotten
+	case c == nil:
+		err = errNoCall(k)
 	case c.service && signal == unix.SIGKILL:
 		err = c.retire()
 	default:

@@ -96,10 +96,16 @@ func (s *Space) replace(g *generation) {
 	select {
 	case <-g.reaper.exited:
 	case <-g.spawner.exited:
+		if err := g.lastWords(); err != nil {
+			slog.Error(err.Error())
+		}
 	}
 	g.destroy()
-	if _, err := s.generation(); !errors.Is(err, ErrStopped) {
-		slog.Warn("the tenant's space died and was rebuilt", "error", err)
+	switch _, err := s.generation(); {
+	case err == nil:
+		slog.Warn("the tenant's space died and was rebuilt")
+	case !errors.Is(err, ErrStopped):
+		slog.Error("the tenant's space died and can't be rebuilt", "error", err)
 	}
 }
 
