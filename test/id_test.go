@@ -177,12 +177,19 @@ func TestAttachAddsToInput(t *testing.T) {
 
 func TestFollowFromAnyOffset(t *testing.T) {
 	eachShared(t, func(t *testing.T, s *host.Session) {
-		// Each write waits until the one before has been read, since two pipes have no order of their own.
-		try(t, withID(t, s, `python3 -c '
-import fcntl, os, termios
-for fd, text in (1, b"abc"), (2, b"de"), (1, b"fghijklmnop"):
-    os.write(fd, text)
-    while fcntl.ioctl(fd, termios.FIONREAD, bytes(4)) != bytes(4): pass'; exit 3`))
+		// Each write waits until the one before has arrived here, since two pipes have no order of their own.
+		cmd := withID(t, s, "printf abc; read -r _; printf de >&2; read -r _; printf fghijklmnop; exit 3")
+		stdin, _ := cmd.StdinPipe()
+		stderr, _ := cmd.StderrPipe()
+		stdout := startReading(t, cmd)
+		wantNext(t, stdout, "abc")
+		fmt.Fprintln(stdin)
+		wantNext(t, stderr, "de")
+		fmt.Fprintln(stdin)
+		wantNext(t, stdout, "fghijklmnop")
+		if err := cmd.Wait(); cmd.Result == nil {
+			t.Fatal(err)
+		}
 		for offset, want := range map[int64]string{
 			0: "abc[de]fghijklmnop", 2: "c[de]fghijklmnop", 4: "[e]fghijklmnop", 15: "p", 16: "", 99: "",
 		} {
