@@ -81,7 +81,8 @@ func (g *generation) killLargest() {
 			largest, most = call, used
 		}
 	}
-	if largest == "" {
+	// This comes last, so that if the culprit has just ended, no bystander is taken for the largest.
+	if largest == "" || !g.cgroup.atLimit() {
 		return
 	}
 	slog.Warn("the tenant is out of memory", "largest_call_bytes", most)
@@ -95,6 +96,12 @@ func (g *generation) killLargest() {
 		}
 	}
 	largest.kill()
+}
+
+// atLimit reports whether the cgroup has next to no memory free.
+func (c cgroup) atLimit() bool {
+	const margin = 8 << 20
+	return c.counter("memory.max", "")-c.counter("memory.current", "") < margin
 }
 
 // expendable reports whether a cgroup has processes of its own, and the tenant's PID 1 is not among them.
