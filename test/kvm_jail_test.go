@@ -44,15 +44,13 @@ func jailOf(t *testing.T, pid int) jail {
 	return j
 }
 
-func (j jail) cgroupIsGone() bool {
-	_, err := os.Stat(j.cgroup)
-	return errors.Is(err, fs.ErrNotExist)
-}
-
 func (j jail) wantGone(t *testing.T, dir string) {
 	t.Helper()
-	if _, err := os.Stat(dir); err == nil || !j.cgroupIsGone() {
-		t.Errorf("%s or %s is left", dir, j.cgroup)
+	if _, err := os.Stat(dir); err == nil {
+		t.Errorf("%s is left", dir)
+	}
+	if _, err := os.Stat(j.cgroup); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("%s is left", j.cgroup)
 	}
 }
 
@@ -136,6 +134,21 @@ func TestJailGoesWithItsVM(t *testing.T) {
 		j.wantGone(t, sessionPath(process.dir, "held", "vm"))
 	}
 	expect(t, s, "wc -l </boots", "3\n")
+}
+
+func TestJailGoesOnceItsCgroupIsFree(t *testing.T) {
+	process := startHostProcess(t)
+	s := createNamed(t, process.connect(), "held", host.Spec{Memory: 128 << 20})
+	expect(t, s, "echo ok", "ok\n")
+	vmm := holdVMM(t, s)
+	j := jailOf(t, vmm.pid)
+	straggler := exec.Command("sleep", "2") // in place of a thread of KVM's that outlasts the VMM
+	must(t, straggler.Start())
+	must(t, os.WriteFile(j.cgroup+"/cgroup.procs", fmt.Append(nil, straggler.Process.Pid), 0))
+	vmm.kill()
+	must(t, straggler.Wait())
+	awaitAsleep(t, s)
+	j.wantGone(t, sessionPath(process.dir, "held", "vm"))
 }
 
 func TestJailGoesWithAKilledCaller(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -94,4 +95,12 @@ func (vm *VM) confine(m Machine, overhead Overhead) (err error) {
 		err = errors.Join(err, os.WriteFile(filepath.Join(vm.Cgroup, "cgroup.procs"), fmt.Append(nil, p.PID), 0))
 	}
 	return err
+}
+
+// removeCgroup waits a while for one that is busy: on some kernels a thread of KVM's leaves it after the VMM.
+func (vm *VM) removeCgroup() {
+	deadline := time.Now().Add(10 * time.Second)
+	for vm.Cgroup != "" && errors.Is(unix.Rmdir(vm.Cgroup), unix.EBUSY) && time.Now().Before(deadline) {
+		time.Sleep(5 * time.Millisecond)
+	}
 }

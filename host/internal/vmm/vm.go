@@ -11,7 +11,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -112,9 +111,7 @@ func (vm *VM) watch() {
 		waiting.Wait()
 		if !vm.released.Load() {
 			vm.closeFiles()
-			if vm.Cgroup != "" {
-				_ = syscall.Rmdir(vm.Cgroup)
-			}
+			vm.removeCgroup()
 			_ = os.RemoveAll(vm.dir) // if not, the next Adopt does
 		}
 	}()
