@@ -22,12 +22,34 @@ type thrashing struct {
 	killed []cgroup // the last few
 }
 
-// watchMemory calls killLargest whenever the tenant keeps thrashing. It sleeps unless the
+// A victim is what to kill for lack of memory. The zero victim is nothing.
+type victim struct {
+	call cgroup // or unit
+	pid  int    // the one process to kill there, or 0 for all
+}
+
+// A tally follows a run of intervals in which the tenant has thrashed.
+type tally struct {
+	strikes int
+	last    victim
+}
+
+// strike counts an interval, and reports whether it is time to kill the victim chosen at its end.
+//
+// Two choices in a row must agree. A process that is ending shows no memory while its call is still
+// charged for it, so one choice alone can blame the rest of that call.
+func (t *tally) strike(v victim) bool {
+	const strikesOut = 4
+	agreed := v == t.last
+	t.strikes, t.last = t.strikes+1, v
+	return agreed && t.strikes >= strikesOut
+}
+
+// watchMemory kills a victim whenever the tenant keeps thrashing. It sleeps unless the
 // tenant is at its limit, and returns once the cgroup has been removed.
 func (g *generation) watchMemory() {
 	const (
 		interval    = 500 * time.Millisecond
-		strikesOut  = 4
 		minCache    = 8 << 20
 		minRefaults = 64 // pages, in an interval
 	)
@@ -37,7 +59,8 @@ func (g *generation) watchMemory() {
 	}
 	defer events.Close()
 	for awaitChange(events) {
-		for strikes := 1; ; strikes++ {
+		var run tally
+		for {
 			before := g.cgroup.counter("memory.stat", "workingset_refault_file ")
 			time.Sleep(interval)
 			refaults := g.cgroup.counter("memory.stat", "workingset_refault_file ") - before
@@ -45,8 +68,8 @@ func (g *generation) watchMemory() {
 			if refaults < minRefaults || cache >= minCache {
 				break
 			}
-			if strikes == strikesOut {
-				g.killLargest()
+			if v := g.chooseVictim(); run.strike(v) {
+				g.sacrifice(v)
 				break
 			}
 		}
@@ -69,9 +92,9 @@ func awaitChange(events *os.File) bool {
 	}) == nil && err == nil
 }
 
-// killLargest kills in the call or unit that uses most: one process, as the kernel would, if that holds
+// chooseVictim picks the call or unit that uses most: one process, as the kernel would, if that holds
 // half of its memory, and otherwise all of them.
-func (g *generation) killLargest() {
+func (g *generation) chooseVictim() victim {
 	var (
 		largest cgroup
 		most    int64
@@ -81,21 +104,33 @@ func (g *generation) killLargest() {
 			largest, most = call, used
 		}
 	}
-	// This comes last, so that if the culprit has just ended, no bystander is taken for the largest.
+	// This comes after the search, so that if the culprit has just ended, no bystander is taken for the largest.
 	if largest == "" || !g.cgroup.atLimit() {
-		return
+		return victim{}
 	}
-	slog.Warn("the tenant is out of memory", "largest_call_bytes", most)
-	g.thrashing.mu.Lock()
-	g.thrashing.killed = append(g.thrashing.killed[max(0, len(g.thrashing.killed)-15):], largest)
-	g.thrashing.mu.Unlock()
 	for _, pid := range largest.pids() {
 		if privateMemory(pid) > most/2 {
-			_ = unix.Kill(pid, unix.SIGKILL)
-			return
+			return victim{call: largest, pid: pid}
 		}
 	}
-	largest.kill()
+	return victim{call: largest}
+}
+
+// sacrifice kills a victim, and notes it for the call's result.
+func (g *generation) sacrifice(v victim) {
+	if v.call == "" {
+		return
+	}
+	used := v.call.counter("memory.current", "")
+	g.thrashing.mu.Lock()
+	g.thrashing.killed = append(g.thrashing.killed[max(0, len(g.thrashing.killed)-15):], v.call)
+	g.thrashing.mu.Unlock()
+	if v.pid != 0 {
+		_ = unix.Kill(v.pid, unix.SIGKILL)
+	} else {
+		v.call.kill()
+	}
+	slog.Warn("the tenant is out of memory", "largest_call_bytes", used)
 }
 
 // atLimit reports whether the cgroup has next to no memory free.

@@ -3,29 +3,57 @@
 package space
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"testing"
 )
 
-// The cgroups are plain folders, and no process can have their pid.
-func TestNoCallIsKilledOnceMemoryIsFree(t *testing.T) {
-	const limit, noSuchPID = 200 << 20, 1 << 30
-	for used, wantKilled := range map[int]bool{limit: true, limit - 1<<20: true, 10 << 20: false} {
-		g := &generation{cgroup: cgroup(t.TempDir()), reaper: &child{}}
-		write := func(path string, n int) error { return os.WriteFile(path, fmt.Appendln(nil, n), 0o600) }
-		call, err := g.cgroup.create("call")
-		if err := errors.Join(err,
-			write(g.cgroup.file("memory.max"), limit), write(g.cgroup.file("memory.current"), used),
-			write(call.file("memory.current"), 1<<20), write(call.file("cgroup.procs"), noSuchPID),
-		); err != nil {
-			t.Fatal(err)
+// The cgroups are plain folders. Victims are chosen, but never killed.
+func TestWhatIsKilledForThrashing(t *testing.T) {
+	const limit = 200 << 20
+	// A sight is what the init finds at the end of an interval of thrashing.
+	type sight struct{ used, pid int }
+	var (
+		hog    = sight{used: limit - 1<<20, pid: os.Getpid()}
+		spread = sight{used: limit, pid: 1 << 30} // no process shows the call's memory
+		free   = sight{used: 10 << 20, pid: spread.pid}
+	)
+	g := &generation{cgroup: cgroup(t.TempDir()), reaper: &child{}}
+	call, err := g.cgroup.create("call")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		sights []sight
+		want   victim
+	}{
+		"a hog":                        {[]sight{hog, hog, hog, hog}, victim{call: call, pid: hog.pid}},
+		"many small processes":         {[]sight{spread, spread, spread, spread}, victim{call: call}},
+		"a hog, and then small ones":   {[]sight{hog, hog, hog, spread, spread}, victim{call: call}},
+		"too short a time":             {[]sight{hog, hog, hog}, victim{}},
+		"a hog that is just ending":    {[]sight{hog, hog, hog, spread, free}, victim{}},
+		"a hog that ended a while ago": {[]sight{hog, hog, free, free}, victim{}},
+	} {
+		var (
+			run tally
+			got victim
+		)
+		for _, s := range c.sights {
+			for path, n := range map[string]int{
+				g.cgroup.file("memory.max"): limit, g.cgroup.file("memory.current"): s.used,
+				call.file("memory.current"): 64 << 10, call.file("cgroup.procs"): s.pid,
+			} {
+				if err := os.WriteFile(path, fmt.Appendln(nil, n), 0o600); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if v := g.chooseVictim(); run.strike(v) {
+				got = v
+				break
+			}
 		}
-		g.killLargest()
-		if killed := slices.Contains(g.thrashing.killed, call); killed != wantKilled {
-			t.Errorf("with %d of %d bytes used, killing the call was %v, want %v", used, limit, killed, wantKilled)
+		if got != c.want {
+			t.Errorf("%s: the victim is %+v, want %+v", name, got, c.want)
 		}
 	}
 }
