@@ -40,10 +40,7 @@ func (s *Session) Follow(ctx context.Context, id string, offset int64) iter.Seq2
 		request := &pb.FollowRequest{Id: []byte(id), Offset: offset}
 		for r, route := new(redialer), s.route(ctx, ""); ; route = patiently(s.route(ctx, "")) {
 			began := time.Now()
-			err := s.follow(route, request, func(event Event) bool {
-				r.progress()
-				return yield(event, nil)
-			})
+			err := s.follow(route, request, r, func(event Event) bool { return yield(event, nil) })
 			if err == nil {
 				return
 			}
@@ -57,7 +54,7 @@ func (s *Session) Follow(ctx context.Context, id string, offset int64) iter.Seq2
 }
 
 // follow follows a call over one stream, and keeps request ready for the next.
-func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, yield func(Event) bool) error {
+func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, r *redialer, yield func(Event) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := s.calls().Follow(ctx, request)
@@ -72,6 +69,10 @@ func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, yield f
 		if err != nil {
 			return err
 		}
+		r.progress()
+		if request.Serial = response.GetSerial(); response.GetResponse() == nil {
+			continue
+		}
 		output := response.GetOutput()
 		event := eventOf(output)
 		event.Offset, event.Result = request.GetOffset(), resultOf(response.GetResult())
@@ -80,7 +81,6 @@ func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, yield f
 				return err
 			}
 		}
-		request.Serial = response.GetSerial()
 		if !yield(event) || event.Result != nil {
 			return nil
 		}

@@ -53,6 +53,19 @@ func TestProtocol(t *testing.T) {
 		}
 	})
 
+	t.Run("a quiet call's follower is answered", func(t *testing.T) {
+		quiet := s.Command(testContext(t), "sleep", "1000")
+		quiet.ID = t.Name()
+		must(t, quiet.Start())
+		defer killCall(t, quiet)
+		stream, err := pb.NewCallServiceClient(conn).Follow(ctx, &pb.FollowRequest{Id: []byte(quiet.ID)})
+		must(t, err)
+		response, err := stream.Recv()
+		if must(t, err); response.GetResponse() != nil || response.GetSerial() == 0 {
+			t.Errorf("got %v, want a serial alone", response)
+		}
+	})
+
 	t.Run("data beside the target of a write", func(t *testing.T) {
 		path := filesIn(t, s, "echo old >a") + "/a"
 		stream, err := pb.NewFileServiceClient(conn).Write(ctx)

@@ -20,15 +20,18 @@ func (s *Server) Follow(request *pb.FollowRequest, stream pb.CallService_FollowS
 	}
 	c.update(func() { c.streams++ })
 	defer c.update(func() { c.streams-- })
-	for {
+	for first := true; ; first = false {
 		c.mu.Lock()
-		err := c.await(stream.Context(), func() bool { return offset < c.out.end || c.result != nil })
-		response := &pb.FollowResponse{Serial: c.serial.Load(), Response: &pb.FollowResponse_Result{Result: c.result}}
+		err := c.await(stream.Context(), func() bool { return first || offset < c.out.end || c.result != nil })
+		response := &pb.FollowResponse{Serial: c.serial.Load()}
 		var data mem.Buffer
-		if offset < c.out.end {
+		switch {
+		case offset < c.out.end:
 			var output *pb.Output
 			output, data = c.out.next(&offset)
 			response.Response = &pb.FollowResponse_Output{Output: output}
+		case c.result != nil:
+			response.Response = &pb.FollowResponse_Result{Result: c.result}
 		}
 		c.mu.Unlock()
 		if err == nil {

@@ -1050,6 +1050,8 @@ func (x *FollowRequest) GetSerial() uint64 {
 
 type FollowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first response comes at once, and has neither if the call has nothing to tell yet.
+	//
 	// Types that are valid to be assigned to Response:
 	//
 	//	*FollowResponse_Output
