@@ -28,7 +28,8 @@ const (
 // An attachment is a Cmd's hold on its call. It outlasts any one stream to the guest.
 type attachment struct {
 	cmd     *Cmd
-	start   *pb.Start // its Offset follows the output
+	start   *pb.Start // its Offset follows the current stream
+	inbox   *inbox
 	outbox  *outbox
 	ctx     context.Context // its end leaves the call
 	leave   context.CancelCauseFunc
@@ -55,11 +56,13 @@ var errNoResult = errors.New("the guest ended the call's stream without a result
 func attach(c *Cmd, start *pb.Start) *attachment {
 	a := &attachment{cmd: c, start: start, outbox: newOutbox(), started: make(chan struct{}), done: make(chan struct{})}
 	a.ctx, a.leave = context.WithCancelCause(c.ctx)
+	a.inbox = newInbox(start.GetOffset(), a.deliver)
 	a.announce = sync.OnceFunc(func() { close(a.started) })
 	context.AfterFunc(a.ctx, func() { closeAll(c.afterCall) })
 	go func() {
 		defer close(a.done)
 		defer a.leave(nil)
+		defer a.inbox.flush()
 		if a.err = start.Check(); a.err == nil {
 			a.err = a.follow()
 		}
@@ -118,6 +121,7 @@ func (a *attachment) attempt() error {
 	}
 	stopCanceling = context.AfterFunc(a.ctx, func() { time.AfterFunc(leaveLimit, cancel) })
 
+	a.start.Offset = a.inbox.undelivered()
 	_ = stream.Send(&pb.RunRequest{Request: &pb.RunRequest_Start{Start: proto.CloneOf(a.start)}}) // Recv has the error
 	sent := make(chan struct{})
 	go func() {
@@ -186,21 +190,32 @@ func (a *attachment) receive(stream pb.CallService_RunClient) error {
 		case *pb.RunResponse_InputTaken:
 			a.outbox.inputTaken(response.InputTaken)
 		case *pb.RunResponse_Output:
-			if err := a.write(response.Output); err != nil {
+			if a.start.Offset, err = advance(a.start.GetOffset(), response.Output); err != nil {
+				a.inbox.flush()
 				a.leave(err)
+				continue
 			}
+			a.inbox.put(response.Output)
 		case *pb.RunResponse_Result:
-			a.result = resultOf(response.Result)
-			return nil
+			if a.inbox.flush(); a.ctx.Err() == nil {
+				a.result = resultOf(response.Result)
+				return nil
+			}
 		}
 	}
 }
 
-func (a *attachment) write(output *pb.Output) error {
-	next, err := advance(a.start.GetOffset(), output)
-	if err != nil {
-		return err
+// deliver gives output to the Cmd, unless that has left, and leaves if it can't.
+func (a *attachment) deliver(output *pb.Output) {
+	if a.ctx.Err() != nil {
+		return
 	}
+	if err := a.write(output); err != nil {
+		a.leave(err)
+	}
+}
+
+func (a *attachment) write(output *pb.Output) error {
 	if a.cmd.onOutput != nil {
 		a.cmd.onOutput(output)
 	}
@@ -219,8 +234,7 @@ func (a *attachment) write(output *pb.Output) error {
 		}
 		a.gaps = append(a.gaps, Gap{output.GetOffset(), lost})
 	}
-	a.start.Offset = next
-	a.outbox.outputConsumed(next)
+	a.outbox.outputConsumed(eventOf(output).Next())
 	return nil
 }
 

@@ -203,3 +203,17 @@ func TestCLISnapshots(t *testing.T) {
 		t.Errorf("a session that has lost its memory gave %+v", got)
 	}
 }
+
+// The caller is stuck in a write when the snapshot breaks its stream, for longer than the guest waits for a client.
+func TestSnapshotKeepsACallerThatIsNotReading(t *testing.T) {
+	t.Parallel()
+	eachHost(t, func(t *testing.T, h *host.Host) {
+		s := newSession(t, h, host.Spec{Memory: smallMemory})
+		stream := startFlood(t, s)
+		stream.wantMore()
+		fork(t, h, s, withMemory, 1)
+		expect(t, s, "sleep 12", "")
+		stream.wantMore()
+		stream.wantMore()
+	})
+}
