@@ -80,17 +80,20 @@ func (a *attachment) follow() error {
 		case a.result != nil:
 			return a.outbox.stdinError()
 		case a.ctx.Err() != nil:
-			return cmp.Or(a.cmd.ctx.Err(), context.Cause(a.ctx))
+			return a.whyLeft()
 		case a.boot != "" && a.reached && isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED):
 			// Only an ID could tell whether it ran, so it must not be started again.
 			a.result = resultOf(&pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: status.Convert(err).Message()})
 			return nil
 		}
 		if err := a.redialer.again(a.ctx, err); err != nil {
-			return err
+			return cmp.Or(a.whyLeft(), err)
 		}
 	}
 }
+
+// whyLeft returns why the Cmd has left the call, or nil if it hasn't.
+func (a *attachment) whyLeft() error { return cmp.Or(a.cmd.ctx.Err(), context.Cause(a.ctx)) }
 
 // attempt follows the call over one stream.
 func (a *attachment) attempt() error {
@@ -253,7 +256,7 @@ func (a *attachment) wait() ending {
 	case <-a.done:
 		return a.ending
 	case <-time.After(leaveLimit + leaveLimit/10):
-		return ending{err: cmp.Or(a.cmd.ctx.Err(), context.Cause(a.ctx))}
+		return ending{err: a.whyLeft()}
 	}
 }
 

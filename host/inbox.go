@@ -1,13 +1,14 @@
 package host
 
 import (
+	"bytes"
 	"sync"
 
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// maxInbox is more output than a guest sends ahead of a client's acknowledgement.
-const maxInbox = 8 * pb.Window
+// maxInbox is more than a guest sends ahead of a client: a call's kept head and tail, and its window, of 4 MiB each.
+const maxInbox = 16 << 20
 
 // An inbox holds a call's output until the Cmd's writers have taken it. However slow they are, the
 // stream is still read, so one that breaks is replaced before the guest gives its client up.
@@ -38,22 +39,37 @@ func (in *inbox) undelivered() int64 {
 }
 
 // put takes a stream's next output, less what an earlier stream has brought.
-func (in *inbox) put(output *pb.Output) {
+func (in *inbox) put(sent *pb.Output) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	end := eventOf(output).Next()
+	end := eventOf(sent).Next()
 	if end <= in.received {
 		return
 	}
-	output.Data = output.GetData()[min(in.received-output.GetOffset(), int64(len(output.GetData()))):]
-	output.Offset, output.Lost = in.received, end-in.received-int64(len(output.GetData()))
+	// Nothing else of the message is kept, since a guest could make that as large as it liked.
+	data := sent.GetData()
+	if had := in.received - sent.GetOffset(); had > 0 {
+		data = bytes.Clone(data[min(had, int64(len(data))):])
+	}
+	output := &pb.Output{Offset: in.received, Data: data, Stderr: sent.GetStderr(), Lost: end - in.received - int64(len(data))}
 	for in.size >= maxInbox {
 		in.changed.Wait()
 	}
-	in.queue, in.size, in.received = append(in.queue, output), in.size+weight(output), end
+	in.received = end
+	if n := len(in.queue); n > 1 && canJoin(in.queue[n-1], output) {
+		in.queue[n-1].Data, in.size = append(in.queue[n-1].Data, data...), in.size+len(data)
+		return
+	}
+	in.queue, in.size = append(in.queue, output), in.size+weight(output)
 	if len(in.queue) == 1 {
 		go in.drain(output)
 	}
+}
+
+// canJoin reports whether two outputs in a row are better kept as one, as the guest keeps them.
+func canJoin(a, b *pb.Output) bool {
+	const small = 4 << 10
+	return a.GetStderr() == b.GetStderr() && a.GetLost() == 0 && b.GetLost() == 0 && len(a.GetData())+len(b.GetData()) <= small
 }
 
 func weight(output *pb.Output) int {

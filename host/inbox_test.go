@@ -5,6 +5,9 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -49,6 +52,29 @@ func TestInboxHoldsBackAGuestThatSendsTooMuch(t *testing.T) {
 		synctest.Wait()
 		if in.received != maxInbox {
 			t.Errorf("it holds %d bytes, want %d", in.received, maxInbox)
+		}
+	})
+}
+
+func TestInboxKeepsLittleBesidesTheData(t *testing.T) {
+	const count = maxInbox / 100 // more than fit one by one
+	padding := protowire.AppendBytes(protowire.AppendTag(nil, 1000, protowire.BytesType), make([]byte, 1<<20))
+	synctest.Test(t, func(t *testing.T) { // which fails if put blocks
+		release := make(chan struct{})
+		var size int
+		in := newInbox(0, func(output *pb.Output) {
+			<-release
+			size += proto.Size(output)
+		})
+		for offset := range int64(count) {
+			output := &pb.Output{Offset: offset, Data: []byte("x")}
+			output.ProtoReflect().SetUnknown(padding)
+			in.put(output)
+		}
+		close(release)
+		in.flush()
+		if size < count || size > count+count/100 {
+			t.Errorf("it kept %d bytes for %d of output", size, count)
 		}
 	})
 }
