@@ -72,7 +72,8 @@ func TestHostDiskThatFills(t *testing.T) {
 func TestFreedBlocksGoBackToTheHost(t *testing.T) {
 	t.Parallel()
 	dir := lastingDir(t)
-	s := createNamed(t, lastingHost(t, host.Config{Dir: dir}), "trimmed", host.Spec{Memory: leastMemory, Disk: 256 << 20})
+	h := lastingHost(t, host.Config{Dir: dir, BootTimeout: patience}) // the boot grows the disk, which is slow if emulated twice
+	s := createNamed(t, h, "trimmed", host.Spec{Memory: leastMemory, Disk: 256 << 20})
 	updateSpec(t, s, func(spec *host.Spec) { spec.Disk = 64 << 30 })
 	const write = `for i in 1 2 3 4 5 6; do mkdir -p /$i; yes $i | head -c 4M | tee -a /$i/kept >/$i/freed; done; sync; cat /?/kept | cksum`
 	for _, rest := range []func() error{func() error { return s.Pause(testContext(t)) }, func() error { return s.Sleep(testContext(t)) }} {
