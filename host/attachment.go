@@ -198,7 +198,7 @@ func (a *attachment) receive(stream pb.CallService_RunClient) error {
 				a.leave(err)
 				continue
 			}
-			a.inbox.put(response.Output)
+			a.inbox.put(eventOf(response.Output))
 		case *pb.RunResponse_Result:
 			if a.inbox.flush(); a.ctx.Err() == nil {
 				a.result = resultOf(response.Result)
@@ -209,7 +209,7 @@ func (a *attachment) receive(stream pb.CallService_RunClient) error {
 }
 
 // deliver gives output to the Cmd, unless that has left, and leaves if it can't.
-func (a *attachment) deliver(output *pb.Output) {
+func (a *attachment) deliver(output Event) {
 	if a.ctx.Err() != nil {
 		return
 	}
@@ -218,26 +218,26 @@ func (a *attachment) deliver(output *pb.Output) {
 	}
 }
 
-func (a *attachment) write(output *pb.Output) error {
+func (a *attachment) write(output Event) error {
 	if a.cmd.onOutput != nil {
 		a.cmd.onOutput(output)
 	}
 	w := a.cmd.Stdout
-	if output.GetStderr() {
+	if output.Stderr {
 		w = a.cmd.Stderr
 	}
-	if w != nil && len(output.GetData()) > 0 {
-		if n, err := w.Write(output.GetData()); err != nil || n < len(output.GetData()) {
+	if w != nil && len(output.Data) > 0 {
+		if n, err := w.Write(output.Data); err != nil || n < len(output.Data) {
 			return fmt.Errorf("write the call's output: %w", cmp.Or(err, io.ErrShortWrite))
 		}
 	}
-	if lost := output.GetLost(); lost > 0 {
+	if output.Lost > 0 {
 		if len(a.gaps) == maxGaps {
 			return fmt.Errorf("the guest reported over %d gaps in the output", maxGaps)
 		}
-		a.gaps = append(a.gaps, Gap{output.GetOffset(), lost})
+		a.gaps = append(a.gaps, Gap{output.Offset, output.Lost})
 	}
-	a.outbox.outputConsumed(eventOf(output).Next())
+	a.outbox.outputConsumed(output.Next())
 	return nil
 }
 

@@ -82,9 +82,9 @@ type Cmd struct {
 	session   *Session
 	ctx       context.Context
 	run       *attachment
-	joins     bool             // it is from Attach
-	message   *string          // for Send
-	onOutput  func(*pb.Output) // for Send
+	joins     bool        // it is from Attach
+	message   *string     // for Send
+	onOutput  func(Event) // for Send
 	startErr  error
 	waited    bool
 	afterCall []io.Closer // our ends of the pipes

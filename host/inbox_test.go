@@ -5,27 +5,24 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 func TestInboxDeliversOnceWhatTwoStreamsBring(t *testing.T) {
 	var got []Event
 	release := make(chan struct{})
-	in := newInbox(10, func(output *pb.Output) {
+	in := newInbox(10, func(output Event) {
 		<-release
-		got = append(got, eventOf(output))
+		got = append(got, output)
 	})
-	in.put(&pb.Output{Offset: 10, Data: []byte("ab")})
-	in.put(&pb.Output{Offset: 12, Data: []byte("c")})
+	in.put(Event{Offset: 10, Data: []byte("ab")})
+	in.put(Event{Offset: 12, Data: []byte("c")})
 	if offset := in.undelivered(); offset != 10 {
 		t.Errorf("a new stream would start at %d, want 10", offset)
 	}
-	in.put(&pb.Output{Offset: 10, Data: []byte("a")})
-	in.put(&pb.Output{Offset: 11, Data: []byte("bcd"), Stderr: true})
-	in.put(&pb.Output{Offset: 10, Lost: 9})
+	in.put(Event{Offset: 10, Data: []byte("a")})
+	in.put(Event{Offset: 11, Data: []byte("bcd"), Stderr: true})
+	in.put(Event{Offset: 10, Lost: 9})
 	close(release)
 	in.flush()
 	want := []Event{
@@ -43,10 +40,10 @@ func TestInboxHoldsBackAGuestThatSendsTooMuch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
-		in := newInbox(0, func(*pb.Output) { <-release })
+		in := newInbox(0, func(Event) { <-release })
 		go func() {
 			for offset := int64(0); offset < 2*maxInbox; offset += pb.MaxBulk {
-				in.put(&pb.Output{Offset: offset, Data: make([]byte, pb.MaxBulk)})
+				in.put(Event{Offset: offset, Data: make([]byte, pb.MaxBulk)})
 			}
 		}()
 		synctest.Wait()
@@ -56,25 +53,22 @@ func TestInboxHoldsBackAGuestThatSendsTooMuch(t *testing.T) {
 	})
 }
 
-func TestInboxKeepsLittleBesidesTheData(t *testing.T) {
-	const count = maxInbox / 100 // more than fit one by one
-	padding := protowire.AppendBytes(protowire.AppendTag(nil, 1000, protowire.BytesType), make([]byte, 1<<20))
+func TestInboxJoinsSmallPieces(t *testing.T) {
+	const count = maxInbox / 100          // more than fit one by one
 	synctest.Test(t, func(t *testing.T) { // which fails if put blocks
 		release := make(chan struct{})
-		var size int
-		in := newInbox(0, func(output *pb.Output) {
+		var size, pieces int
+		in := newInbox(0, func(output Event) {
 			<-release
-			size += proto.Size(output)
+			size, pieces = size+len(output.Data), pieces+1
 		})
 		for offset := range int64(count) {
-			output := &pb.Output{Offset: offset, Data: []byte("x")}
-			output.ProtoReflect().SetUnknown(padding)
-			in.put(output)
+			in.put(Event{Offset: offset, Data: []byte("x")})
 		}
 		close(release)
 		in.flush()
-		if size < count || size > count+count/100 {
-			t.Errorf("it kept %d bytes for %d of output", size, count)
+		if size != count || pieces > count/1000 {
+			t.Errorf("it delivered %d bytes of %d, in %d pieces", size, count, pieces)
 		}
 	})
 }

@@ -6,8 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"iter"
-
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // Send gives the session's harness a message, waking the session if need be, and yields the turn: the
@@ -26,9 +24,9 @@ func (s *Session) Send(ctx context.Context, id, text string) iter.Seq2[Event, er
 		defer cancel()
 		events := make(chan Event)
 		cmd := &Cmd{ID: id, session: s, ctx: ctx, message: &text}
-		cmd.onOutput = func(output *pb.Output) {
+		cmd.onOutput = func(output Event) {
 			select {
-			case events <- eventOf(output):
+			case events <- output:
 			case <-ctx.Done():
 			}
 		}
