@@ -8,6 +8,8 @@ import (
 	"testing"
 )
 
+const noSuchPID = 1 << 30
+
 // The cgroups are plain folders. Victims are chosen, but never killed.
 func TestWhatIsKilledForThrashing(t *testing.T) {
 	const limit = 200 << 20
@@ -15,8 +17,8 @@ func TestWhatIsKilledForThrashing(t *testing.T) {
 	type sight struct{ used, pid int }
 	var (
 		hog    = sight{used: limit - 1<<20, pid: os.Getpid()}
-		spread = sight{used: limit, pid: 1 << 30} // no process shows the call's memory
-		free   = sight{used: 10 << 20, pid: spread.pid}
+		spread = sight{used: limit, pid: noSuchPID} // no process shows the call's memory
+		free   = sight{used: 10 << 20, pid: noSuchPID}
 	)
 	g := &generation{cgroup: cgroup(t.TempDir()), reaper: &child{}}
 	call, err := g.cgroup.create("call")
@@ -54,6 +56,18 @@ func TestWhatIsKilledForThrashing(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%s: the victim is %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func TestKillForThrashingCountsForItsCall(t *testing.T) {
+	g := &generation{cgroup: cgroup(t.TempDir())}
+	hog, bystander := cgroup(g.cgroup.file("hog")), cgroup(g.cgroup.file("bystander"))
+	g.sacrifice(victim{call: hog, pid: noSuchPID})
+	for call, want := range map[cgroup]int64{hog: 1, bystander: 0} {
+		p := &Process{in: g, cgroup: call, usage: call.openUsage()}
+		if got := p.oomKills(); got != want {
+			t.Errorf("%s counts %d kills, want %d", call, got, want)
 		}
 	}
 }
