@@ -29,6 +29,7 @@ type release struct {
 
 // The module's zip is made by the go command, which is told that the repository is at its module path.
 const releaseScript = `
+	go mod download # strangers get modules from this cache, and "go get" wants those of other systems too
 	git ls-files -zco --exclude-standard | tar -c --null -T - --ignore-failed-read | tar -xC "$1" --one-top-level=repo
 
 	mkdir "$1/cache"
