@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -135,7 +136,7 @@ func (g *guest) greet(ctx context.Context, request *pb.BootRequest, config Confi
 	ctx, cancel := within(ctx, config.BootTimeout, fmt.Errorf("the guest did not answer within %v", config.BootTimeout))
 	defer cancel()
 	if err := g.monitor.Continue(ctx); err != nil {
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	for {
 		// The request carries the time, so it is made only once it can be sent.

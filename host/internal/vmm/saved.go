@@ -83,9 +83,14 @@ const heldName = "held"
 // Hold notes that the VM is about to be stopped, so that any host knows to continue it.
 func (vm *VM) Hold() error { return os.WriteFile(vm.Path(heldName), nil, 0o600) }
 
+func (vm *VM) isHeld() bool {
+	_, err := os.Stat(vm.Path(heldName))
+	return !errors.Is(err, os.ErrNotExist)
+}
+
 // WhileHeld calls resume if the VM is held. Once that succeeds, it no longer is.
 func (vm *VM) WhileHeld(resume func() error) error {
-	if _, err := os.Stat(vm.Path(heldName)); errors.Is(err, os.ErrNotExist) {
+	if !vm.isHeld() {
 		return nil
 	}
 	if err := resume(); err != nil {

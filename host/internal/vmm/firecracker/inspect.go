@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
@@ -42,27 +41,29 @@ func Find(ctx context.Context, binary string) (Install, error) {
 		return Install{}, fmt.Errorf("%w; %s", err, cure)
 	}
 	// Before 1.14, vsock could corrupt the packets that our kernel sends.
-	if slices.Compare(version.numbers, []int{1, 14}) < 0 {
-		return Install{}, fmt.Errorf("%s is Firecracker %s, which is older than 1.14; %s", path, version.text, cure)
+	if version.before(1, 14) {
+		return Install{}, fmt.Errorf("%s is Firecracker %s, which is older than 1.14; %s", path, version, cure)
 	}
-	return Install{Binary: path, Version: version.text}, nil
+	return Install{Binary: path, Version: string(version)}, nil
 }
 
-type version struct {
-	text    string
-	numbers []int // major and minor
+// A version is such as 1.17.0-dev.
+type version string
+
+func (v version) before(major, minor int) bool {
+	numbers := make([]int, 2)
+	_, _ = fmt.Sscanf(string(v), "%d.%d", &numbers[0], &numbers[1])
+	return slices.Compare(numbers, []int{major, minor}) < 0
 }
 
 func versionOf(ctx context.Context, binary, program string) (version, error) {
 	banner, err := vmm.Ask(ctx, binary, "--version")
 	if err != nil {
-		return version{}, err
+		return "", err
 	}
-	match := regexp.MustCompile(`(?m)^` + program + ` v((\d+)\.(\d+)[\w.+-]*)`).FindStringSubmatch(banner)
+	match := regexp.MustCompile(`(?m)^` + program + ` v(\d+\.\d+[\w.+-]*)`).FindStringSubmatch(banner)
 	if match == nil {
-		return version{}, fmt.Errorf("%s is not %s", binary, program)
+		return "", fmt.Errorf("%s is not %s", binary, program)
 	}
-	major, _ := strconv.Atoi(match[2])
-	minor, _ := strconv.Atoi(match[3])
-	return version{match[1], []int{major, minor}}, nil
+	return version(match[1]), nil
 }
