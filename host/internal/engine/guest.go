@@ -3,7 +3,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -136,7 +135,7 @@ func (g *guest) greet(ctx context.Context, request *pb.BootRequest, config Confi
 	ctx, cancel := within(ctx, config.BootTimeout, fmt.Errorf("the guest did not answer within %v", config.BootTimeout))
 	defer cancel()
 	if err := g.monitor.Continue(ctx); err != nil {
-		return nil, cmp.Or(context.Cause(ctx), err)
+		return nil, errors.Join(context.Cause(ctx), err)
 	}
 	for {
 		// The request carries the time, so it is made only once it can be sent.
