@@ -56,9 +56,13 @@ func newBox(t *testing.T) box {
 }
 
 // window waits until the window with the focus has the text in its title, and returns where it is.
+// If it never has, the failure lists the titles that it had.
 func (b box) window(t *testing.T, title string) (id int, at image.Rectangle) {
 	t.Helper()
-	cmd := script(t, b.session, `until xdotool getactivewindow getwindowname 2>/dev/null | grep -qF "$TITLE"; do sleep 1; done
+	cmd := script(t, b.session, `until now=$(xdotool getactivewindow getwindowname 2>&1); printf %s "$now" | grep -qF "$TITLE"; do
+			[ "$now" = "$last" ] || printf '%s\n' "$now" >&2
+			last=$now; sleep 1
+		done
 		xdotool getactivewindow getwindowgeometry --shell`)
 	cmd.Env = []string{"TITLE=" + title}
 	var size image.Point
@@ -149,11 +153,14 @@ func checkVNC(t *testing.T, b box) {
 
 // pointerPage shows in its title what the pointer has done.
 const pointerPage = `<!DOCTYPE html><title>loaded</title><body style="height: 9999px"><script>
-let from, ups = {}
+let from, before
 const say = text => document.title = text
 onmousedown = e => from = e
-onmouseup = e => say("button " + e.button + " x" + e.detail + " from " + [from.screenX, from.screenY] + " to " + [e.screenX, e.screenY] +
-	" up " + (ups[e.screenX] = (ups[e.screenX] ?? 0) + 1))
+onmouseup = e => {
+	const button = "button " + e.button + " x" + e.detail
+	say(button + " from " + [from.screenX, from.screenY] + " to " + [e.screenX, e.screenY] + " after " + before)
+	before = button
+}
 onwheel = e => say("wheel " + [Math.sign(e.deltaX), Math.sign(e.deltaY)])
 oncontextmenu = () => false
 </script>`
@@ -171,14 +178,7 @@ func checkBrowser(t *testing.T, b box) {
 	ctx, p := testContext(t), image.Pt(500, 400)
 	must(t, b.Click(ctx, p, desktop.Right, 1))
 	b.window(t, "button 2 x1 from 500,400 to 500,400")
-	for x, double := 550, false; !double; x += 10 { // a guest that is held up between the clicks sees two single ones
-		must(t, b.Click(ctx, image.Pt(x, 400), desktop.Left, 2))
-		b.window(t, fmt.Sprintf("to %d,400 up 2", x))
-		title := output(t, script(t, b.session, "xdotool getactivewindow getwindowname"))
-		if double = strings.HasPrefix(title, "button 0 x2"); !double && x == 640 {
-			t.Fatalf("ten double clicks were none; the last gave %q", title)
-		}
-	}
+	b.checkDoubleClick(t, 400, func(at image.Point) { must(t, b.Click(testContext(t), at, desktop.Left, 2)) })
 	must(t, b.Drag(ctx, p, image.Pt(700, 450)))
 	b.window(t, "from 500,400 to 700,450")
 	must(t, b.Scroll(ctx, p, 0, 3))
@@ -187,6 +187,22 @@ func checkBrowser(t *testing.T, b box) {
 	b.window(t, "wheel -1,0")
 	must(t, b.Move(ctx, image.Pt(1279, 799)))
 	expect(t, b.session, "xdotool getmouselocation | cut -d' ' -f1,2", "x:1279 y:799\n")
+}
+
+// checkDoubleClick tries a double click along a row of the page, until one arrives as such.
+// A busy guest may take it as two single clicks, or as one; the right click after it shows which.
+func (b box) checkDoubleClick(t *testing.T, y int, doubleClick func(at image.Point)) {
+	t.Helper()
+	var title string
+	for x := 550; x < 650; x += 10 {
+		doubleClick(image.Pt(x, y))
+		must(t, b.Click(testContext(t), image.Pt(x, y), desktop.Right, 1))
+		b.window(t, fmt.Sprintf("button 2 x1 from %d,%d", x, y))
+		if title = output(t, script(t, b.session, "xdotool getactivewindow getwindowname")); strings.Contains(title, "after button 0 x2") {
+			return
+		}
+	}
+	t.Fatalf("ten double clicks were none; the last gave %q", title)
 }
 
 // checkDesktopTools does through MCP what checkBrowser has done in Go, on the page that it has left open.
@@ -198,9 +214,11 @@ func checkDesktopTools(t *testing.T, b box) {
 	if size := m.call("screenshot", `{}`).image(t).Bounds().Size(); size != image.Pt(1280, 800) {
 		t.Errorf("the screenshot is %v", size)
 	}
+	b.checkDoubleClick(t, 500, func(at image.Point) {
+		m.call("click", fmt.Sprintf(`{"x": %d, "y": %d, "count": 2}`, at.X, at.Y)).succeeds(t, "Done.")
+	})
 	for _, step := range [][3]string{
 		{"click", `{"x": 400, "y": 500}`, "button 0 x1 from 400,500"},
-		{"click", `{"x": 450, "y": 500, "count": 2}`, "to 450,500 up 2"},
 		{"click", `{"x": 420, "y": 500, "button": "right"}`, "button 2 x1 from 420,500"},
 		{"drag", `{"x": 300, "y": 400, "to_x": 600, "to_y": 550}`, "from 300,400 to 600,550"},
 		{"scroll", `{"x": 500, "y": 400, "down": -2}`, "wheel 0,-1"},
