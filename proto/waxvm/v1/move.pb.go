@@ -121,8 +121,10 @@ func (x *ExportResponse) GetData() []byte {
 type ImportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the first request alone.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// In the first request alone; see SessionService. If an attempt with this id has made the session, no data is read.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +173,13 @@ func (x *ImportRequest) GetData() []byte {
 	return nil
 }
 
+func (x *ImportRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type ImportResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -216,10 +225,12 @@ const file_waxvm_v1_move_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0ewithout_images\x18\x02 \x01(\bR\rwithoutImages\"$\n" +
 	"\x0eExportResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"7\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"V\n" +
 	"\rImportRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\x10\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x10\n" +
 	"\x0eImportResponse2\x8b\x01\n" +
 	"\vMoveService\x12=\n" +
 	"\x06Export\x12\x17.waxvm.v1.ExportRequest\x1a\x18.waxvm.v1.ExportResponse0\x01\x12=\n" +

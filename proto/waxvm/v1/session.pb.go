@@ -111,7 +111,9 @@ type Spec struct {
 	// The timeout of a call that has none of its own. Unless it is positive, there is none.
 	CallTimeout *durationpb.Duration `protobuf:"bytes,16,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
 	// How long the session may stay awake at a stretch, busy or not. Unless it is positive, there is no limit.
-	MaxAwake      *durationpb.Duration `protobuf:"bytes,17,opt,name=max_awake,json=maxAwake,proto3" json:"max_awake,omitempty"`
+	MaxAwake *durationpb.Duration `protobuf:"bytes,17,opt,name=max_awake,json=maxAwake,proto3" json:"max_awake,omitempty"`
+	// With from, on create: also take the values of the snapshot's secrets.
+	WithSecrets   bool `protobuf:"varint,18,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +267,13 @@ func (x *Spec) GetMaxAwake() *durationpb.Duration {
 	return nil
 }
 
+func (x *Spec) GetWithSecrets() bool {
+	if x != nil {
+		return x.WithSecrets
+	}
+	return false
+}
+
 // ToolDisk is an image that is mounted, read-only, at a path.
 type ToolDisk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -404,9 +413,11 @@ type Session struct {
 	// Set while the session has a VM.
 	Machine *Machine `protobuf:"bytes,7,opt,name=machine,proto3" json:"machine,omitempty"`
 	// Why a session is damaged.
-	Problem       string    `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
-	ProblemKind   ErrorKind `protobuf:"varint,9,opt,name=problem_kind,json=problemKind,proto3,enum=waxvm.v1.ErrorKind" json:"problem_kind,omitempty"`
-	Usage         *Usage    `protobuf:"bytes,10,opt,name=usage,proto3" json:"usage,omitempty"`
+	Problem     string    `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
+	ProblemKind ErrorKind `protobuf:"varint,9,opt,name=problem_kind,json=problemKind,proto3,enum=waxvm.v1.ErrorKind" json:"problem_kind,omitempty"`
+	Usage       *Usage    `protobuf:"bytes,10,opt,name=usage,proto3" json:"usage,omitempty"`
+	// Set if the session's last VM ended without shutting down, and says how. It stays set through the next boot.
+	Crash         string `protobuf:"bytes,11,opt,name=crash,proto3" json:"crash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +520,13 @@ func (x *Session) GetUsage() *Usage {
 		return x.Usage
 	}
 	return nil
+}
+
+func (x *Session) GetCrash() string {
+	if x != nil {
+		return x.Crash
+	}
+	return ""
 }
 
 // Usage is what a session has cost since it was made, as the host has measured it.
@@ -813,6 +831,7 @@ type CreateSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Spec          *Spec                  `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -859,6 +878,13 @@ func (x *CreateSessionRequest) GetSpec() *Spec {
 		return x.Spec
 	}
 	return nil
+}
+
+func (x *CreateSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 type CreateSessionResponse struct {
@@ -1089,6 +1115,7 @@ type UpdateSessionRequest struct {
 	Spec  *Spec                  `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	// If not zero, nothing changes unless the session is still at this revision.
 	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1142,6 +1169,13 @@ func (x *UpdateSessionRequest) GetRevision() uint64 {
 		return x.Revision
 	}
 	return 0
+}
+
+func (x *UpdateSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 type UpdateSessionResponse struct {
@@ -1444,6 +1478,7 @@ type ForkSessionRequest struct {
 	// The names of 1 to 64 new sessions.
 	Copies        []string `protobuf:"bytes,2,rep,name=copies,proto3" json:"copies,omitempty"`
 	WithMemory    bool     `protobuf:"varint,3,opt,name=with_memory,json=withMemory,proto3" json:"with_memory,omitempty"`
+	RequestId     string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1499,6 +1534,13 @@ func (x *ForkSessionRequest) GetWithMemory() bool {
 	return false
 }
 
+func (x *ForkSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type ForkSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1536,8 +1578,10 @@ func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
 }
 
 type RemoveSessionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// If set, a session that was created at another time is not found. So a retry spares a successor of the same name.
+	Created       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1577,6 +1621,13 @@ func (x *RemoveSessionRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RemoveSessionRequest) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
 }
 
 type RemoveSessionResponse struct {
@@ -1814,6 +1865,7 @@ type CreateSnapshotRequest struct {
 	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	WithMemory    bool                   `protobuf:"varint,3,opt,name=with_memory,json=withMemory,proto3" json:"with_memory,omitempty"`
+	RequestId     string                 `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1867,6 +1919,13 @@ func (x *CreateSnapshotRequest) GetWithMemory() bool {
 		return x.WithMemory
 	}
 	return false
+}
+
+func (x *CreateSnapshotRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 type CreateSnapshotResponse struct {
@@ -2092,8 +2151,10 @@ func (x *ListSnapshotsResponse) GetNext() string {
 }
 
 type RemoveSnapshotRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// If set, a snapshot that was created at another time is not found. So a retry spares a successor of the same name.
+	Created       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2133,6 +2194,13 @@ func (x *RemoveSnapshotRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RemoveSnapshotRequest) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
 }
 
 type RemoveSnapshotResponse struct {
@@ -2362,7 +2430,7 @@ var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xf4\x05\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\x97\x06\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -2383,7 +2451,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aon_idle\x18\x0e \x01(\x0e2\x0f.waxvm.v1.StateR\x06onIdle\x12\x12\n" +
 	"\x04from\x18\x0f \x01(\tR\x04from\x12<\n" +
 	"\fcall_timeout\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\vcallTimeout\x126\n" +
-	"\tmax_awake\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\bmaxAwake\x1a9\n" +
+	"\tmax_awake\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\bmaxAwake\x12!\n" +
+	"\fwith_secrets\x18\x12 \x01(\bR\vwithSecrets\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -2397,7 +2466,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12\x15\n" +
-	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\"\x83\x03\n" +
+	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\"\x99\x03\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -2409,7 +2478,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aproblem\x18\b \x01(\tR\aproblem\x126\n" +
 	"\fproblem_kind\x18\t \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\x12%\n" +
 	"\x05usage\x18\n" +
-	" \x01(\v2\x0f.waxvm.v1.UsageR\x05usage\"\xca\x01\n" +
+	" \x01(\v2\x0f.waxvm.v1.UsageR\x05usage\x12\x14\n" +
+	"\x05crash\x18\v \x01(\tR\x05crash\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +
@@ -2440,10 +2510,12 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"disk_bytes\x18\x05 \x01(\x03R\tdiskBytes\x12!\n" +
 	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12\x18\n" +
 	"\aproblem\x18\a \x01(\tR\aproblem\x126\n" +
-	"\fproblem_kind\x18\b \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\"N\n" +
+	"\fproblem_kind\x18\b \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\"m\n" +
 	"\x14CreateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
-	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\"\x17\n" +
+	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x17\n" +
 	"\x15CreateSessionResponse\"'\n" +
 	"\x11GetSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
@@ -2453,11 +2525,13 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\tR\x05after\"Y\n" +
 	"\x14ListSessionsResponse\x12-\n" +
 	"\bsessions\x18\x01 \x03(\v2\x11.waxvm.v1.SessionR\bsessions\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"j\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"\x89\x01\n" +
 	"\x14UpdateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\"-\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"-\n" +
 	"\x15UpdateSessionResponse\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\"(\n" +
 	"\x12WakeSessionRequest\x12\x12\n" +
@@ -2469,15 +2543,18 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x14SleepSessionResponse\")\n" +
 	"\x13PauseSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
-	"\x14PauseSessionResponse\"a\n" +
+	"\x14PauseSessionResponse\"\x80\x01\n" +
 	"\x12ForkSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06copies\x18\x02 \x03(\tR\x06copies\x12\x1f\n" +
 	"\vwith_memory\x18\x03 \x01(\bR\n" +
-	"withMemory\"\x15\n" +
-	"\x13ForkSessionResponse\"*\n" +
+	"withMemory\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"\x15\n" +
+	"\x13ForkSessionResponse\"`\n" +
 	"\x14RemoveSessionRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x17\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
+	"\acreated\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\"\x17\n" +
 	"\x15RemoveSessionResponse\"V\n" +
 	"\x10SetSecretRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
@@ -2488,12 +2565,14 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
 	"\x0fGetLogsResponse\x12\x18\n" +
 	"\aconsole\x18\x01 \x01(\fR\aconsole\x12\x14\n" +
-	"\x05audit\x18\x02 \x01(\fR\x05audit\"f\n" +
+	"\x05audit\x18\x02 \x01(\fR\x05audit\"\x85\x01\n" +
 	"\x15CreateSnapshotRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vwith_memory\x18\x03 \x01(\bR\n" +
-	"withMemory\"\x18\n" +
+	"withMemory\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"\x18\n" +
 	"\x16CreateSnapshotResponse\"(\n" +
 	"\x12GetSnapshotRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"E\n" +
@@ -2503,9 +2582,10 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\tR\x05after\"]\n" +
 	"\x15ListSnapshotsResponse\x120\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x12.waxvm.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"+\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"a\n" +
 	"\x15RemoveSnapshotRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
+	"\acreated\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\"\x18\n" +
 	"\x16RemoveSnapshotResponse\"\x10\n" +
 	"\x0eGetLoadRequest\"\x9b\x01\n" +
 	"\x0fGetLoadResponse\x12\x14\n" +
@@ -2633,47 +2713,49 @@ var file_waxvm_v1_session_proto_depIdxs = []int32{
 	4,  // 22: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
 	4,  // 23: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
 	1,  // 24: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	7,  // 25: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
-	7,  // 26: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	8,  // 27: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
-	10, // 28: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
-	12, // 29: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
-	14, // 30: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
-	16, // 31: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	18, // 32: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	20, // 33: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	22, // 34: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	24, // 35: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	26, // 36: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	28, // 37: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	30, // 38: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	32, // 39: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	34, // 40: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	36, // 41: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	38, // 42: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	40, // 43: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 44: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 45: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	13, // 46: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	15, // 47: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	17, // 48: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	19, // 49: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	21, // 50: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	23, // 51: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	25, // 52: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	27, // 53: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	29, // 54: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	31, // 55: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	33, // 56: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	35, // 57: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	37, // 58: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	39, // 59: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	41, // 60: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	44, // [44:61] is the sub-list for method output_type
-	27, // [27:44] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	45, // 25: waxvm.v1.RemoveSessionRequest.created:type_name -> google.protobuf.Timestamp
+	7,  // 26: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
+	7,  // 27: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
+	45, // 28: waxvm.v1.RemoveSnapshotRequest.created:type_name -> google.protobuf.Timestamp
+	8,  // 29: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
+	10, // 30: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
+	12, // 31: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
+	14, // 32: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
+	16, // 33: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	18, // 34: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	20, // 35: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	22, // 36: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	24, // 37: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	26, // 38: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	28, // 39: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	30, // 40: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	32, // 41: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	34, // 42: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	36, // 43: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	38, // 44: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	40, // 45: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 46: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 47: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	13, // 48: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	15, // 49: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	17, // 50: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	19, // 51: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	21, // 52: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	23, // 53: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	25, // 54: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	27, // 55: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	29, // 56: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	31, // 57: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	33, // 58: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	35, // 59: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	37, // 60: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	39, // 61: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	41, // 62: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	46, // [46:63] is the sub-list for method output_type
+	29, // [29:46] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_session_proto_init() }

@@ -48,6 +48,10 @@ const (
 // Such an RPC names its session in the metadata "waxvm-session", and wakes it. If it also names a
 // boot in "waxvm-boot", it starts no other, and fails with ERROR_KIND_INTERRUPTED once that boot has ended.
 // If "waxvm-patient" is "1", it doesn't resume a paused session, but waits for another use to.
+//
+// Every request can be sent again after a lost connection. Those that make or change something have a
+// request_id for that: up to 64 random characters, the same in each attempt. If an attempt with that id
+// has taken effect, the next one succeeds and does nothing.
 type SessionServiceClient interface {
 	// CreateSession makes a session and its disk. It is asleep, or paused if it has the memory of a snapshot.
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
@@ -273,6 +277,10 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 // Such an RPC names its session in the metadata "waxvm-session", and wakes it. If it also names a
 // boot in "waxvm-boot", it starts no other, and fails with ERROR_KIND_INTERRUPTED once that boot has ended.
 // If "waxvm-patient" is "1", it doesn't resume a paused session, but waits for another use to.
+//
+// Every request can be sent again after a lost connection. Those that make or change something have a
+// request_id for that: up to 64 random characters, the same in each attempt. If an attempt with that id
+// has taken effect, the next one succeeds and does nothing.
 type SessionServiceServer interface {
 	// CreateSession makes a session and its disk. It is asleep, or paused if it has the memory of a snapshot.
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
