@@ -1,4 +1,4 @@
-// Package durable makes changes to files outlast a crash of the machine.
+// Package durable changes files so that a kill or a crash of the machine leaves the old contents or the new.
 package durable
 
 import (

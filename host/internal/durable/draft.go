@@ -1,0 +1,80 @@
+package durable
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// WriteFile gives path the contents that write makes, on disk, or else leaves it as it was. See [Place].
+func WriteFile(path string, perm fs.FileMode, write func(io.Writer) error) error {
+	dir, name := filepath.Split(path)
+	dir = cmp.Or(dir, ".")
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	err = Place(root, name, perm, func(file *os.File) error {
+		if err := write(file); err != nil {
+			return err
+		}
+		return file.Sync()
+	})
+	if err != nil {
+		return err
+	}
+	return Sync(dir)
+}
+
+// Place makes a file with perm less the umask, and has fill write it. Only then does the file take the name,
+// in place of any file or link there. Place does not wait for the disk.
+//
+// On Linux the file has no name while it is written, so not even a kill leaves a part of it. On other systems,
+// and on a file system without O_TMPFILE, it is called .waxvm-* meanwhile.
+func Place(root *os.Root, name string, perm fs.FileMode, fill func(*os.File) error) error {
+	file, err := createUnnamed(root, filepath.Dir(name), perm)
+	if err != nil {
+		return placeByRename(root, name, perm, fill)
+	}
+	defer file.Close()
+	if err := fill(file); err != nil {
+		return err
+	}
+	return Link(root, name, func(name string) error { return linkUnnamed(root, file, name) })
+}
+
+func placeByRename(root *os.Root, name string, perm fs.FileMode, fill func(*os.File) error) error {
+	return renameOver(root, name, func(temporary string) error {
+		file, err := root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+		if err != nil {
+			return &fs.PathError{Op: "create", Path: filepath.Join(root.Name(), name), Err: errors.Unwrap(err)}
+		}
+		return cmp.Or(fill(file), file.Close())
+	})
+}
+
+// Link has link make a hard or symbolic link at name, in place of any file or link there.
+func Link(root *os.Root, name string, link func(name string) error) error {
+	if err := link(name); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return renameOver(root, name, link) // only a rename replaces, and it needs a name to start from
+}
+
+// renameOver has create make an entry beside name, and renames it to name.
+func renameOver(root *os.Root, name string, create func(temporary string) error) error {
+	temporary := filepath.Join(filepath.Dir(name), ".waxvm-"+rand.Text())
+	err := create(temporary)
+	if err == nil {
+		err = root.Rename(temporary, name)
+	}
+	if err != nil {
+		_ = root.Remove(temporary)
+	}
+	return err
+}
