@@ -36,7 +36,7 @@ func (a attendance) attend(cmd *cobra.Command, v *voice) error {
 	if a.json {
 		a.call.Stdout, a.call.Stderr = &stdout, &stderr
 	}
-	err := a.run(cmd.InOrStdin())
+	err := a.run(inputFrom(a.ctx, os.Stdin))
 	result := a.call.Result
 	if result == nil {
 		if a.ctx.Err() == nil {
