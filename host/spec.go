@@ -18,10 +18,19 @@ type Spec struct {
 	// it was created with, even if the name later means another.
 	Image string
 
+	// ImageDigest is set by the host. A [Session.Update] that leaves it alone keeps that very image.
+	// If it is empty while Image is set, in an update or beside From, the spec asks for the image that has
+	// the name now. That is an error if the name has since been given to another.
+	ImageDigest string
+
 	// From names a [Snapshot] to start from. Its spec then gives each field its default: a nil slice or map
 	// is the snapshot's, and an empty one is empty. The image can't differ. If Tools, Init, CPUs, Memory, Disk
 	// or Harness do, the session starts from the snapshot's disk alone, without its memory.
 	From string
+
+	// WithSecrets makes [Host.Create] also take the values of the snapshot's secrets. Without it, the session
+	// has the snapshot's secrets but not their values. It needs From, and is not stored.
+	WithSecrets bool
 
 	// Tools are up to 8 further images, mounted read-only.
 	Tools []ToolDisk
@@ -70,6 +79,10 @@ type Spec struct {
 	// UpstreamCA holds PEM certificates that the gateway trusts for this session, beside the system's.
 	UpstreamCA []byte
 
+	// EgressNote is the caller's own record of where the four fields above came from, in up to 1 MiB.
+	// The host only stores it. `waxvm mcp` keeps there what its command line has added.
+	EgressNote string
+
 	// Harness is the program and arguments of the session's agent, which takes messages from
 	// [Session.Send]. It is started at each boot, and again if it exits, with `--session-mode new` appended,
 	// or `--session-mode resume` once the session has taken a message. It reads lines of
@@ -95,6 +108,9 @@ type ToolDisk struct {
 
 // or returns the spec with each zero field taken from defaults.
 func (s Spec) or(defaults Spec) Spec {
+	if s.Image != "" {
+		defaults.ImageDigest = "" // the caller asks for an image by its name
+	}
 	fields := reflect.ValueOf(&s).Elem()
 	for i := range fields.NumField() {
 		if fields.Field(i).IsZero() {
@@ -121,11 +137,13 @@ func (s Spec) proto() *pb.Spec {
 	}
 	var secrets []*pb.Secret
 	for _, secret := range s.Secrets {
-		secrets = append(secrets, &pb.Secret{Name: secret.Name, Hosts: secret.Hosts, NoEnv: secret.NoEnv})
+		secrets = append(secrets, &pb.Secret{Name: secret.Name, Hosts: secret.Hosts, NoEnv: secret.NoEnv, Headers: secret.Headers, Value: []byte(secret.Value)})
 	}
 	return &pb.Spec{
 		Image:       s.Image,
+		ImageDigest: &s.ImageDigest,
 		From:        s.From,
+		WithSecrets: s.WithSecrets,
 		OnIdle:      s.OnIdle.proto(),
 		Tools:       tools,
 		Init:        s.Init,
@@ -139,6 +157,7 @@ func (s Spec) proto() *pb.Spec {
 		Secrets:     secrets,
 		ConnectTo:   s.ConnectTo,
 		UpstreamCa:  s.UpstreamCA,
+		EgressNote:  s.EgressNote,
 		Harness:     s.Harness,
 		Labels:      s.Labels,
 	}
@@ -151,10 +170,11 @@ func specOf(s *pb.Spec) Spec {
 	}
 	var secrets []Secret
 	for _, secret := range s.GetSecrets() {
-		secrets = append(secrets, Secret{Name: secret.GetName(), Hosts: secret.GetHosts(), NoEnv: secret.GetNoEnv()})
+		secrets = append(secrets, Secret{Name: secret.GetName(), Hosts: secret.GetHosts(), NoEnv: secret.GetNoEnv(), Headers: secret.GetHeaders()})
 	}
 	return Spec{
 		Image:       s.GetImage(),
+		ImageDigest: s.GetImageDigest(),
 		From:        s.GetFrom(),
 		OnIdle:      states[s.GetOnIdle()],
 		Tools:       tools,
@@ -169,6 +189,7 @@ func specOf(s *pb.Spec) Spec {
 		Secrets:     secrets,
 		ConnectTo:   s.GetConnectTo(),
 		UpstreamCA:  s.GetUpstreamCa(),
+		EgressNote:  s.GetEgressNote(),
 		Harness:     s.GetHarness(),
 		Labels:      s.GetLabels(),
 	}

@@ -284,11 +284,11 @@ func token(digit string) string {
 
 // addSecret gives the session a secret for one host. An empty value is none.
 func (g *guest) addSecret(name, host, token, value string) {
-	stored := func() (string, error) {
+	stored := func() (string, []string, error) {
 		if value == "" {
-			return "", fs.ErrNotExist
+			return "", nil, fs.ErrNotExist
 		}
-		return value, nil
+		return value, []string{host}, nil
 	}
 	g.update(func(p *outbound.Policy) {
 		p.Secrets = append([]outbound.Secret{{Name: name, Hosts: []string{host}, Tokens: []string{token}, Stored: stored}}, p.Secrets...)

@@ -63,8 +63,10 @@ func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) error {
 }
 
 // mayHave reports whether the link's server is one that a secret is for.
-func (l *link) mayHave(secret outbound.Secret) bool {
-	return slices.ContainsFunc(secret.Hosts, func(pattern string) bool { return pb.MatchHost(pattern, l.Host) })
+func (l *link) mayHave(secret outbound.Secret) bool { return l.isAmong(secret.Hosts) }
+
+func (l *link) isAmong(patterns []string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return pb.MatchHost(pattern, l.Host) })
 }
 
 // lookUp returns a secret's value, without what an editor or a shell may have put around it.
@@ -74,7 +76,10 @@ func (l *link) lookUp(ctx context.Context, secret outbound.Secret) (string, erro
 		value, err = hook(ctx, l.Session, secret.Name)
 	}
 	if errors.Is(err, fs.ErrNotExist) && secret.Stored != nil {
-		value, err = secret.Stored()
+		var givenFor []string
+		if value, givenFor, err = secret.Stored(); err == nil && !l.isAmong(givenFor) {
+			return "", refuse(http.StatusBadGateway, "the value of the secret %s was given for other hosts than %s; give it a value again", secret.Name, l.Host)
+		}
 	}
 	value = strings.Trim(strings.TrimPrefix(value, byteOrderMark), " \t\r\n")
 	switch {

@@ -50,6 +50,18 @@ func (e *Engine) pin(ctx context.Context, pins *images.Pins, name string) (strin
 	return pins.Asset(ctx, name, e.assets.Path(assets.Base))
 }
 
+// checkSameImage fails unless a name still means the image with that digest.
+func (e *Engine) checkSameImage(name, digest string) error {
+	pins := e.store.Images.NewPins()
+	defer pins.Release()
+	current, err := e.pin(e.life, pins, name)
+	if err == nil && current != digest {
+		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the image %q has been rebuilt, and a disk can't move to another image; "+
+			"create a new session for the new one, or leave the image out to keep the old one", name)
+	}
+	return err
+}
+
 // sweepImages frees the images that have lost their last user.
 func (e *Engine) sweepImages() {
 	if err := e.store.Images.Sweep(); err != nil {

@@ -26,7 +26,9 @@ const (
 	maxRules      = 1024 // and as many connect-to entries, and hosts of a secret
 	maxSecrets    = 64
 	maxSecretSize = 16 << 10
+	maxHeaders    = 16 // that a secret names
 	maxUpstreamCA = 256 << 10
+	maxEgressNote = 1 << 20
 )
 
 var secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
@@ -34,7 +36,7 @@ var secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
 // checkEgress returns the stored form of a spec's policy.
 func checkEgress(spec *pb.Spec) (state.Egress, error) {
 	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
-	egress := state.Egress{Allow: spec.GetAllow(), UpstreamCA: spec.GetUpstreamCa()}
+	egress := state.Egress{Allow: spec.GetAllow(), UpstreamCA: spec.GetUpstreamCa(), EgressNote: spec.GetEgressNote()}
 	switch {
 	case len(spec.GetAllow()) > maxRules || len(spec.GetConnectTo()) > maxRules || len(spec.GetSecrets()) > maxSecrets:
 		return egress, pb.Errorf(invalid, "the limits are %d egress rules, %[1]d connect-to entries and %d secrets", maxRules, maxSecrets)
@@ -44,6 +46,10 @@ func checkEgress(spec *pb.Spec) (state.Egress, error) {
 		return egress, pb.Errorf(invalid, "the upstream CA holds no PEM certificate")
 	case strings.Contains(string(egress.UpstreamCA), "PRIVATE KEY"):
 		return egress, pb.Errorf(invalid, "the upstream CA holds a private key; give only its certificate")
+	case len(egress.EgressNote) > maxEgressNote:
+		return egress, pb.Errorf(invalid, "the egress note has %d bytes, and the limit is %d", len(egress.EgressNote), maxEgressNote)
+	case spec.GetWithSecrets() && spec.GetFrom() == "":
+		return egress, pb.Errorf(invalid, "only a session that starts from a snapshot can take that snapshot's secrets")
 	}
 	if _, err := outbound.ParseRules(egress.Allow); err != nil {
 		return egress, err
@@ -60,7 +66,7 @@ func checkEgress(spec *pb.Spec) (state.Egress, error) {
 		egress.ConnectTo[rule.Pattern+":"+strconv.Itoa(int(rule.Port))] = to
 	}
 	for _, secret := range spec.GetSecrets() {
-		if !secretName.MatchString(secret.GetName()) || egress.Names(secret.GetName()) {
+		if _, taken := egress.Secret(secret.GetName()); taken || !secretName.MatchString(secret.GetName()) {
 			return egress, pb.Errorf(invalid, "secret %.130q needs a name of its own, of up to 128 letters, digits and '_', not starting with a digit", secret.GetName())
 		}
 		var hosts []string
@@ -70,14 +76,44 @@ func checkEgress(spec *pb.Spec) (state.Egress, error) {
 		if len(hosts) == 0 || len(hosts) > maxRules || slices.ContainsFunc(hosts, func(host string) bool { return !outbound.IsPattern(host) }) {
 			return egress, pb.Errorf(invalid, "secret %s needs 1 to %d hosts, each HOST, *.HOST or *, without a scheme or port", secret.GetName(), maxRules)
 		}
-		egress.Secrets = append(egress.Secrets, state.Secret{Name: secret.GetName(), Hosts: hosts, NoEnv: secret.GetNoEnv()})
+		headers := secret.GetHeaders()
+		if len(headers) > maxHeaders || slices.ContainsFunc(headers, func(name string) bool { return !outbound.IsHeaderName(name) }) {
+			return egress, pb.Errorf(invalid, "secret %s can name up to %d headers, each of up to 64 letters, digits, '-', '_' and '.'", secret.GetName(), maxHeaders)
+		}
+		if err := checkValue(secret.GetName(), secret.GetValue()); err != nil {
+			return egress, err
+		}
+		egress.Secrets = append(egress.Secrets, state.Secret{Name: secret.GetName(), Hosts: hosts, NoEnv: secret.GetNoEnv(), Headers: headers})
 	}
 	return egress, nil
 }
 
+func checkValue(name string, value []byte) error {
+	if len(value) > maxSecretSize {
+		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the value of secret %s has %d bytes, and the limit is %d", name, len(value), maxSecretSize)
+	}
+	return nil
+}
+
+// storeValues stores the values that came with a spec, whose checked policy is egress. It must come before
+// the spec is saved: older values are then still bound to their own hosts, and a saved spec has its values.
+func storeValues(dir state.Dir, egress state.Egress, spec *pb.Spec) error {
+	if err := dir.BindSecrets(); err != nil {
+		return err
+	}
+	for _, given := range spec.GetSecrets() {
+		if secret, _ := egress.Secret(given.GetName()); len(given.GetValue()) > 0 {
+			if err := dir.SetSecret(secret.Name, state.SecretValue{Hosts: secret.Hosts, Value: given.GetValue()}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func secretsOf(egress state.Egress) (secrets []*pb.Secret) {
 	for _, s := range egress.Secrets {
-		secrets = append(secrets, &pb.Secret{Name: s.Name, Hosts: s.Hosts, NoEnv: s.NoEnv})
+		secrets = append(secrets, &pb.Secret{Name: s.Name, Hosts: s.Hosts, NoEnv: s.NoEnv, Headers: s.Headers})
 	}
 	return secrets
 }
@@ -122,8 +158,11 @@ func (s *session) policy(egress state.Egress, boot vmm.Boot) (*policy, error) {
 		}
 		p.guest.Tokens = append(p.guest.Tokens, &pb.Token{Name: secret.Name, Value: tokens[0], NoEnv: secret.NoEnv})
 		p.gateway.Secrets = append(p.gateway.Secrets, outbound.Secret{
-			Name: secret.Name, Hosts: secret.Hosts, Tokens: tokens,
-			Stored: func() (string, error) { return s.dir.Secret(secret.Name) },
+			Name: secret.Name, Hosts: secret.Hosts, Headers: secret.Headers, Tokens: tokens,
+			Stored: func() (string, []string, error) {
+				stored, err := s.dir.Secret(secret.Name)
+				return string(stored.Value), stored.Hosts, err
+			},
 		})
 	}
 	return p, nil
@@ -144,14 +183,17 @@ func (e *Engine) SetSecret(ctx context.Context, request *pb.SetSecretRequest) (*
 		return nil, err
 	}
 	return &pb.SetSecretResponse{}, s.inTurn(ctx, func() error {
-		switch stored, err := s.dir.Load(); {
-		case err != nil:
+		stored, err := s.dir.Load()
+		if err != nil {
 			return err
-		case !stored.Names(request.GetName()) || !secretName.MatchString(request.GetName()):
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "the spec has no secret %.130q; add it there first", request.GetName())
-		case len(request.GetValue()) > maxSecretSize:
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the value has %d bytes, and the limit is %d", len(request.GetValue()), maxSecretSize)
 		}
-		return s.dir.SetSecret(request.GetName(), request.GetValue())
+		secret, ok := stored.Secret(request.GetName())
+		if !ok || !secretName.MatchString(secret.Name) {
+			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "the spec has no secret %.130q; add it there first", request.GetName())
+		}
+		if err := checkValue(secret.Name, request.GetValue()); err != nil {
+			return err
+		}
+		return s.dir.SetSecret(secret.Name, state.SecretValue{Hosts: secret.Hosts, Value: request.GetValue()})
 	})
 }

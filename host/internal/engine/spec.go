@@ -53,6 +53,11 @@ func (e *Engine) applySpec(stored *state.Session, spec *pb.Spec) error {
 	if err := pb.CheckName("image", image); err != nil {
 		return err
 	}
+	if stored.ImageDigest != "" && spec.GetImage() != "" && spec.ImageDigest != nil && spec.GetImageDigest() != stored.ImageDigest {
+		if err := e.checkSameImage(image, stored.ImageDigest); err != nil {
+			return err
+		}
+	}
 	tools, err := checkTools(spec.GetTools(), stored.Tools)
 	if err != nil {
 		return err
@@ -126,6 +131,7 @@ func specOf(stored state.Session) *pb.Spec {
 		From:        stored.From,
 		OnIdle:      onIdle,
 		Image:       stored.Image,
+		ImageDigest: &stored.ImageDigest,
 		Tools:       toolsOf(stored),
 		Init:        stored.Init,
 		Cpus:        int32(stored.CPUs),
@@ -138,6 +144,7 @@ func specOf(stored state.Session) *pb.Spec {
 		Secrets:     secretsOf(stored.Egress),
 		ConnectTo:   stored.ConnectTo,
 		UpstreamCa:  stored.UpstreamCA,
+		EgressNote:  stored.EgressNote,
 		Harness:     stored.Harness,
 		Labels:      stored.Labels,
 	}

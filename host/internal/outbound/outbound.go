@@ -77,11 +77,13 @@ type Policy struct {
 
 // A Secret is one of a session's, without its value.
 type Secret struct {
-	Name   string
-	Hosts  []string // patterns, for pb.MatchHost
-	Tokens []string // those that this VM may use for it
-	// Stored returns the value given to Session.SetSecret, or an error that is fs.ErrNotExist.
-	Stored func() (string, error)
+	Name    string
+	Hosts   []string // patterns, for pb.MatchHost
+	Tokens  []string // those that this VM may use for it
+	Headers []string // those that may carry it, beside the usual ones
+	// Stored returns the value given to Session.SetSecret and the hosts that it was given for,
+	// or an error that is fs.ErrNotExist.
+	Stored func() (value string, hosts []string, err error)
 }
 
 // A token is TokenPrefix and then TokenDigits of lower-case hexadecimal.

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -62,6 +63,11 @@ func ParseRule(text string) (Rule, error) {
 
 // IsPattern reports whether text is NAME, *.NAME or *, in lower case.
 func IsPattern(text string) bool { return text == "*" || pb.IsHostName(strings.TrimPrefix(text, "*.")) }
+
+var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+
+// IsHeaderName reports whether a secret may name text as a header.
+func IsHeaderName(text string) bool { return headerName.MatchString(text) }
 
 // Rules is an egress policy: what none of them allows is denied.
 type Rules []Rule

@@ -28,6 +28,7 @@ type DialRequest struct {
 	//	*DialRequest_Target
 	//	*DialRequest_Data
 	//	*DialRequest_Eof
+	//	*DialRequest_Abort
 	Request       isDialRequest_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -97,6 +98,15 @@ func (x *DialRequest) GetEof() bool {
 	return false
 }
 
+func (x *DialRequest) GetAbort() bool {
+	if x != nil {
+		if x, ok := x.Request.(*DialRequest_Abort); ok {
+			return x.Abort
+		}
+	}
+	return false
+}
+
 type isDialRequest_Request interface {
 	isDialRequest_Request()
 }
@@ -113,11 +123,18 @@ type DialRequest_Eof struct {
 	Eof bool `protobuf:"varint,3,opt,name=eof,proto3,oneof"`
 }
 
+type DialRequest_Abort struct {
+	// Resets the connection, after the data that came before. It ends the stream.
+	Abort bool `protobuf:"varint,4,opt,name=abort,proto3,oneof"`
+}
+
 func (*DialRequest_Target) isDialRequest_Request() {}
 
 func (*DialRequest_Data) isDialRequest_Request() {}
 
 func (*DialRequest_Eof) isDialRequest_Request() {}
+
+func (*DialRequest_Abort) isDialRequest_Request() {}
 
 type DialTarget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -292,6 +309,8 @@ type Connected struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	LocalAddress  string                 `protobuf:"bytes,1,opt,name=local_address,json=localAddress,proto3" json:"local_address,omitempty"`
 	RemoteAddress string                 `protobuf:"bytes,2,opt,name=remote_address,json=remoteAddress,proto3" json:"remote_address,omitempty"`
+	// Whether the guest knows DialRequest.abort.
+	TakesAbort    bool `protobuf:"varint,3,opt,name=takes_abort,json=takesAbort,proto3" json:"takes_abort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -340,15 +359,23 @@ func (x *Connected) GetRemoteAddress() string {
 	return ""
 }
 
+func (x *Connected) GetTakesAbort() bool {
+	if x != nil {
+		return x.TakesAbort
+	}
+	return false
+}
+
 var File_waxvm_v1_port_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_port_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/port.proto\x12\bwaxvm.v1\"r\n" +
+	"\x13waxvm/v1/port.proto\x12\bwaxvm.v1\"\x8a\x01\n" +
 	"\vDialRequest\x12.\n" +
 	"\x06target\x18\x01 \x01(\v2\x14.waxvm.v1.DialTargetH\x00R\x06target\x12\x14\n" +
 	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x12\x12\n" +
-	"\x03eof\x18\x03 \x01(\bH\x00R\x03eofB\t\n" +
+	"\x03eof\x18\x03 \x01(\bH\x00R\x03eof\x12\x16\n" +
+	"\x05abort\x18\x04 \x01(\bH\x00R\x05abortB\t\n" +
 	"\arequest\"J\n" +
 	"\n" +
 	"DialTarget\x12\x1c\n" +
@@ -362,10 +389,12 @@ const file_waxvm_v1_port_proto_rawDesc = "" +
 	"\x04data\x18\x03 \x01(\fH\x00R\x04data\x12\x12\n" +
 	"\x03eof\x18\x04 \x01(\bH\x00R\x03eofB\n" +
 	"\n" +
-	"\bresponse\"W\n" +
+	"\bresponse\"x\n" +
 	"\tConnected\x12#\n" +
 	"\rlocal_address\x18\x01 \x01(\tR\flocalAddress\x12%\n" +
-	"\x0eremote_address\x18\x02 \x01(\tR\rremoteAddress2H\n" +
+	"\x0eremote_address\x18\x02 \x01(\tR\rremoteAddress\x12\x1f\n" +
+	"\vtakes_abort\x18\x03 \x01(\bR\n" +
+	"takesAbort2H\n" +
 	"\vPortService\x129\n" +
 	"\x04Dial\x12\x15.waxvm.v1.DialRequest\x1a\x16.waxvm.v1.DialResponse(\x010\x01B/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
@@ -409,6 +438,7 @@ func file_waxvm_v1_port_proto_init() {
 		(*DialRequest_Target)(nil),
 		(*DialRequest_Data)(nil),
 		(*DialRequest_Eof)(nil),
+		(*DialRequest_Abort)(nil),
 	}
 	file_waxvm_v1_port_proto_msgTypes[2].OneofWrappers = []any{
 		(*DialResponse_Connected)(nil),

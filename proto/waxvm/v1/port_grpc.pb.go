@@ -31,7 +31,8 @@ type PortServiceClient interface {
 	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and
 	// then data, and the guest sends Connected and then data. Each ends its data with eof, which is a
 	// half-close. When the client closes its side of the stream, the guest closes the connection.
-	// If the stream ends in any other way, it resets it. At most 512 can be open at once.
+	// If the stream ends in any other way, it resets it. At most 512 can be open at once, and as many
+	// more of the tenant's own.
 	Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error)
 }
 
@@ -65,7 +66,8 @@ type PortServiceServer interface {
 	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and
 	// then data, and the guest sends Connected and then data. Each ends its data with eof, which is a
 	// half-close. When the client closes its side of the stream, the guest closes the connection.
-	// If the stream ends in any other way, it resets it. At most 512 can be open at once.
+	// If the stream ends in any other way, it resets it. At most 512 can be open at once, and as many
+	// more of the tenant's own.
 	Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error
 	mustEmbedUnimplementedPortServiceServer()
 }

@@ -113,7 +113,12 @@ type Spec struct {
 	// How long the session may stay awake at a stretch, busy or not. Unless it is positive, there is no limit.
 	MaxAwake *durationpb.Duration `protobuf:"bytes,17,opt,name=max_awake,json=maxAwake,proto3" json:"max_awake,omitempty"`
 	// With from, on create: also take the values of the snapshot's secrets.
-	WithSecrets   bool `protobuf:"varint,18,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
+	WithSecrets bool `protobuf:"varint,18,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
+	// Set by the host. An update, or a create with from, keeps the image if this is absent or unchanged.
+	// Otherwise it asks for the image that has the name now, and fails if that is another one.
+	ImageDigest *string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3,oneof" json:"image_digest,omitempty"`
+	// The client's own record of where the parts of the egress policy came from. The host only stores it.
+	EgressNote    string `protobuf:"bytes,20,opt,name=egress_note,json=egressNote,proto3" json:"egress_note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -274,6 +279,20 @@ func (x *Spec) GetWithSecrets() bool {
 	return false
 }
 
+func (x *Spec) GetImageDigest() string {
+	if x != nil && x.ImageDigest != nil {
+		return *x.ImageDigest
+	}
+	return ""
+}
+
+func (x *Spec) GetEgressNote() string {
+	if x != nil {
+		return x.EgressNote
+	}
+	return ""
+}
+
 // ToolDisk is an image that is mounted, read-only, at a path.
 type ToolDisk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -344,7 +363,11 @@ type Secret struct {
 	// HOST, *.HOST or *: those to which the value may be sent.
 	Hosts []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	// Leave the token only in /run/waxvm/secrets/NAME, and not in $NAME.
-	NoEnv         bool `protobuf:"varint,3,opt,name=no_env,json=noEnv,proto3" json:"no_env,omitempty"`
+	NoEnv bool `protobuf:"varint,3,opt,name=no_env,json=noEnv,proto3" json:"no_env,omitempty"`
+	// The request headers in which the token is swapped, beside the usual credential headers.
+	Headers []string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
+	// If not empty, a create or an update also stores this value, as SetSecret would. It is never returned.
+	Value         []byte `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -398,6 +421,20 @@ func (x *Secret) GetNoEnv() bool {
 		return x.NoEnv
 	}
 	return false
+}
+
+func (x *Secret) GetHeaders() []string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Secret) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
 }
 
 type Session struct {
@@ -2430,7 +2467,7 @@ var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\x97\x06\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xf1\x06\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -2452,21 +2489,27 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x04from\x18\x0f \x01(\tR\x04from\x12<\n" +
 	"\fcall_timeout\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\vcallTimeout\x126\n" +
 	"\tmax_awake\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\bmaxAwake\x12!\n" +
-	"\fwith_secrets\x18\x12 \x01(\bR\vwithSecrets\x1a9\n" +
+	"\fwith_secrets\x18\x12 \x01(\bR\vwithSecrets\x12&\n" +
+	"\fimage_digest\x18\x13 \x01(\tH\x00R\vimageDigest\x88\x01\x01\x12\x1f\n" +
+	"\vegress_note\x18\x14 \x01(\tR\n" +
+	"egressNote\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eConnectToEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"L\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
+	"\r_image_digest\"L\n" +
 	"\bToolDisk\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
-	"\x06digest\x18\x03 \x01(\tR\x06digest\"I\n" +
+	"\x06digest\x18\x03 \x01(\tR\x06digest\"y\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12\x15\n" +
-	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\"\x99\x03\n" +
+	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\x12\x18\n" +
+	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
+	"\x05value\x18\x05 \x01(\fR\x05value\"\x99\x03\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -2765,6 +2808,7 @@ func file_waxvm_v1_session_proto_init() {
 	}
 	file_waxvm_v1_error_proto_init()
 	file_waxvm_v1_machine_proto_init()
+	file_waxvm_v1_session_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

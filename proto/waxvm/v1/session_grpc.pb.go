@@ -72,6 +72,7 @@ type SessionServiceClient interface {
 	// RemoveSession kills a session's VM and deletes all that it stored.
 	RemoveSession(ctx context.Context, in *RemoveSessionRequest, opts ...grpc.CallOption) (*RemoveSessionResponse, error)
 	// SetSecret stores the value of a secret that the session's spec has.
+	// The value goes only to the hosts that the secret has now.
 	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error)
 	// GetLogs returns the end of a session's logs without waking it.
 	GetLogs(ctx context.Context, in *GetLogsRequest, opts ...grpc.CallOption) (*GetLogsResponse, error)
@@ -301,6 +302,7 @@ type SessionServiceServer interface {
 	// RemoveSession kills a session's VM and deletes all that it stored.
 	RemoveSession(context.Context, *RemoveSessionRequest) (*RemoveSessionResponse, error)
 	// SetSecret stores the value of a secret that the session's spec has.
+	// The value goes only to the hosts that the secret has now.
 	SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error)
 	// GetLogs returns the end of a session's logs without waking it.
 	GetLogs(context.Context, *GetLogsRequest) (*GetLogsResponse, error)

@@ -1,0 +1,129 @@
+//go:build linux
+
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/waxvm/waxvm/host/internal/durable"
+)
+
+const (
+	secretFormat = 1
+	secretSuffix = ".json"
+)
+
+// A SecretValue is a secret's value, with the hosts that it was given for. It may be sent to no others,
+// whatever the spec says later. The two share a file, so no crash or race can separate them.
+type SecretValue struct {
+	Format int      `json:"format"`
+	Hosts  []string `json:"hosts"`
+	Value  []byte   `json:"value"`
+}
+
+func (d Dir) secretsDir() string { return filepath.Join(string(d), "secrets") }
+
+func (d Dir) secretFile(name string) string { return filepath.Join(d.secretsDir(), name+secretSuffix) }
+
+// bareSecretFile is where the first release stored a value, without hosts.
+func (d Dir) bareSecretFile(name string) string { return filepath.Join(d.secretsDir(), name) }
+
+// Secret returns the stored value of a secret. If there is none, the error is fs.ErrNotExist.
+func (d Dir) Secret(name string) (SecretValue, error) {
+	// BindSecrets writes the new file before it deletes the bare one, so this order always finds one of them.
+	bare, bareErr := d.bareSecret(name)
+	text, err := os.ReadFile(d.secretFile(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return bare, bareErr
+	} else if err != nil {
+		return SecretValue{}, err
+	}
+	var value SecretValue
+	if json.Unmarshal(text, &value) != nil || value.Format != secretFormat { // the parser's error could quote the value
+		return SecretValue{}, fmt.Errorf("%s is damaged, or from a newer waxvm; give the secret its value again", d.secretFile(name))
+	}
+	return value, nil
+}
+
+// bareSecret returns a value that has no hosts of its own, with those of the stored spec.
+func (d Dir) bareSecret(name string) (SecretValue, error) {
+	value, err := os.ReadFile(d.bareSecretFile(name))
+	if err != nil {
+		return SecretValue{}, err
+	}
+	stored, err := d.Load()
+	secret, _ := stored.Secret(name)
+	return SecretValue{Hosts: secret.Hosts, Value: value}, err
+}
+
+// SetSecret stores the value of a secret.
+func (d Dir) SetSecret(name string, value SecretValue) error {
+	value.Format = secretFormat
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(d.secretsDir(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := errors.Join(durable.Replace(d.secretFile(name), text), durable.Sync(string(d))); err != nil {
+		return err
+	}
+	if err := os.Remove(d.bareSecretFile(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// BindSecrets stores each bare value with the hosts that the stored spec has for it.
+// Call it before that spec changes.
+func (d Dir) BindSecrets() error {
+	entries, err := os.ReadDir(d.secretsDir())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); !strings.Contains(name, ".") { // as in a secret's name
+			err = errors.Join(err, d.copySecret(d, name))
+		}
+	}
+	return err
+}
+
+// CopySecrets stores the values that another folder has for a policy's secrets. Each keeps the hosts
+// that it has there, even if the policy gives it others.
+func (d Dir) CopySecrets(from Dir, policy Egress) error {
+	for _, secret := range policy.Secrets {
+		if err := d.copySecret(from, secret.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d Dir) copySecret(from Dir, name string) error {
+	value, err := from.Secret(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return d.SetSecret(name, value)
+}
+
+// PruneSecrets deletes the values of the secrets that a policy does not have.
+func (d Dir) PruneSecrets(policy Egress) (err error) {
+	entries, _ := os.ReadDir(d.secretsDir())
+	for _, entry := range entries {
+		if _, ok := policy.Secret(strings.TrimSuffix(entry.Name(), secretSuffix)); !ok {
+			err = errors.Join(err, os.Remove(filepath.Join(d.secretsDir(), entry.Name())))
+		}
+	}
+	return err
+}
