@@ -8,6 +8,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"time"
 
@@ -63,7 +64,8 @@ type Config struct {
 	// The default is an hour.
 	OrphanTimeout time.Duration
 
-	// MaxMemory limits the memory of all awake sessions together, in bytes. By default there is no limit.
+	// MaxMemory limits the memory of all awake sessions together, in bytes. The default is what
+	// the machine has, or the limit of the VMs' cgroup if that is less. A negative value means no limit.
 	// A session that doesn't fit waits in a queue, while those that have been idle longest make way.
 	// If its deadline is about to pass there, or it could never fit, the error is [ErrNoCapacity].
 	MaxMemory int64
@@ -134,10 +136,10 @@ func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, er
 		spec = spec.or(snapshot.Spec)
 	}
 	if err == nil {
-		_, err = h.sessions.CreateSession(ctx, &pb.CreateSessionRequest{Name: name, Spec: spec.proto()})
+		_, err = persist(ctx, h.sessions.CreateSession, &pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text()})
 	}
 	if err != nil {
-		return nil, fail("create", name, orCanceled(ctx, err))
+		return nil, fail("create", name, err)
 	}
 	return &Session{host: h, name: name}, nil
 }
@@ -171,10 +173,14 @@ func (h *Host) List(ctx context.Context) ([]Info, error) {
 
 // Remove kills a session's VM, if it has one, and deletes its disk and all else that it stored.
 // Its snapshots stay, and [Snapshot.Session] tells which they are.
+// Once it has begun, it goes on even if ctx ends.
 func (h *Host) Remove(ctx context.Context, name string) error {
-	err := pb.CheckName("session", name)
-	if err == nil {
-		_, err = h.sessions.RemoveSession(ctx, &pb.RemoveSessionRequest{Name: name})
+	if err := pb.CheckName("session", name); err != nil {
+		return fail("remove", name, err)
 	}
-	return fail("remove", name, orCanceled(ctx, err))
+	found, err := persist(ctx, h.sessions.GetSession, &pb.GetSessionRequest{Name: name})
+	if err == nil {
+		err = persistRemoval(ctx, h.sessions.RemoveSession, &pb.RemoveSessionRequest{Name: name, Created: found.GetSession().GetCreated()})
+	}
+	return fail("remove", name, err)
 }

@@ -47,6 +47,10 @@ type Info struct {
 	VM          *VM      // nil unless it has one
 	Timings     []Timing // where the time of that VM's boot or restore went, unless an earlier Host started it
 	Err         error    // why it is Damaged
+
+	// Crash says how the session's last VM ended, if that was without shutting down. Its processes were lost,
+	// and so may be what running ones had written. It stays set for as long as the next VM runs.
+	Crash string
 }
 
 // Usage is what a session has cost since it was made. The host measures it, so no guest can lie about it.
@@ -77,7 +81,7 @@ type Timing struct {
 }
 
 func infoOf(s *pb.Session) Info {
-	info := Info{Name: s.GetName(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest()}
+	info := Info{Name: s.GetName(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
 	used := s.GetUsage()
 	info.Usage = Usage{used.GetAwake().AsDuration(), used.GetCpu().AsDuration(), used.GetDiskBytes(), used.GetSentBytes(), used.GetReceivedBytes()}
 	if m := s.GetMachine(); m != nil {

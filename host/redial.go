@@ -75,3 +75,18 @@ func persist[Request, Response proto.Message](
 		}
 	}
 }
+
+// persistRemoval is persist for an RPC that deletes something. If an attempt was lost and the next finds nothing, the first worked.
+func persistRemoval[Request, Response proto.Message](
+	ctx context.Context, rpc func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
+) error {
+	for r, retried := new(redialer), false; ; retried = true {
+		_, err := rpc(ctx, request)
+		if err == nil || retried && isKind(err, pb.ErrorKind_ERROR_KIND_NOT_FOUND) {
+			return nil
+		}
+		if err := r.again(ctx, err); err != nil {
+			return err
+		}
+	}
+}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 
 	"google.golang.org/grpc/metadata"
 
@@ -59,9 +60,10 @@ func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 		if err := spec.checkText(); err != nil {
 			return fail("update", s.name, err)
 		}
-		response, err := s.host.sessions.UpdateSession(ctx, &pb.UpdateSessionRequest{Name: s.name, Spec: spec.proto(), Revision: session.GetRevision()})
+		response, err := persist(ctx, s.host.sessions.UpdateSession,
+			&pb.UpdateSessionRequest{Name: s.name, Spec: spec.proto(), Revision: session.GetRevision(), RequestId: rand.Text()})
 		if err != nil || !response.GetStale() {
-			return fail("update", s.name, orCanceled(ctx, err))
+			return fail("update", s.name, err)
 		}
 	}
 }
@@ -81,7 +83,7 @@ func (s *Session) wake(ctx context.Context) (string, error) {
 // Sleep ends the session's processes, by SIGTERM and then SIGKILL, and returns once its disk is flushed
 // and its VM is gone. Running calls are interrupted, in a paused session too. A reader of a call with an ID
 // that has not had its result by then wakes the session again, to read the rest from the call's record.
-// A VM that crashes meanwhile loses what it had not synced, as at any other time, and that is no error.
+// If the VM crashes meanwhile, the session is asleep all the same, and [Info.Crash] says so.
 // Sleep waits for a boot or a copy that is under way. Once it has begun, it goes on even if ctx ends.
 func (s *Session) Sleep(ctx context.Context) error {
 	_, err := persist(ctx, s.host.sessions.SleepSession, &pb.SleepSessionRequest{Name: s.name})

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
 
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -32,9 +33,10 @@ type SnapshotOptions struct {
 func (s *Session) Snapshot(ctx context.Context, name string, options SnapshotOptions) error {
 	err := pb.CheckName("snapshot", name)
 	if err == nil {
-		_, err = s.host.sessions.CreateSnapshot(ctx, &pb.CreateSnapshotRequest{Session: s.name, Name: name, WithMemory: options.WithMemory})
+		_, err = persist(ctx, s.host.sessions.CreateSnapshot,
+			&pb.CreateSnapshotRequest{Session: s.name, Name: name, WithMemory: options.WithMemory, RequestId: rand.Text()})
 	}
-	return fail("snapshot", s.name, orCanceled(ctx, err))
+	return fail("snapshot", s.name, err)
 }
 
 // Fork makes up to 64 new sessions from one moment of this one, as a snapshot would: all of them, or none.
@@ -47,8 +49,9 @@ func (s *Session) Fork(ctx context.Context, options SnapshotOptions, names ...st
 		}
 		copies = append(copies, &Session{host: s.host, name: name})
 	}
-	if _, err := s.host.sessions.ForkSession(ctx, &pb.ForkSessionRequest{Name: s.name, Copies: names, WithMemory: options.WithMemory}); err != nil {
-		return nil, fail("fork", s.name, orCanceled(ctx, err))
+	request := &pb.ForkSessionRequest{Name: s.name, Copies: names, WithMemory: options.WithMemory, RequestId: rand.Text()}
+	if _, err := persist(ctx, s.host.sessions.ForkSession, request); err != nil {
+		return nil, fail("fork", s.name, err)
 	}
 	return copies, nil
 }
@@ -90,11 +93,14 @@ func (h *Host) Snapshots(ctx context.Context) ([]Snapshot, error) {
 
 // RemoveSnapshot deletes a snapshot, which does no harm to the sessions that came from it.
 func (h *Host) RemoveSnapshot(ctx context.Context, name string) error {
-	err := pb.CheckName("snapshot", name)
-	if err == nil {
-		_, err = h.sessions.RemoveSnapshot(ctx, &pb.RemoveSnapshotRequest{Name: name})
+	if err := pb.CheckName("snapshot", name); err != nil {
+		return fail("remove snapshot", "", err)
 	}
-	return fail("remove snapshot", "", orCanceled(ctx, err))
+	found, err := persist(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
+	if err == nil {
+		err = persistRemoval(ctx, h.sessions.RemoveSnapshot, &pb.RemoveSnapshotRequest{Name: name, Created: found.GetSnapshot().GetCreated()})
+	}
+	return fail("remove snapshot", "", err)
 }
 
 func snapshotOf(s *pb.Snapshot) Snapshot {

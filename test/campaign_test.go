@@ -109,7 +109,7 @@ func (c *campaign) play(round int, fault string) {
 			for step, gone := 0, false; (step < 3 || !struck.Load()) && !gone && ctx.Err() == nil; step++ {
 				what, err := c.act(ctx, m, random, fault, fmt.Sprintf("r%05d-%d-%d", round, i, step))
 				_, broken := errors.AsType[breach](err)
-				if gone = what == "remove"; broken || ctx.Err() != nil || err != nil && fault == "none" {
+				if gone = what == "remove"; broken || ctx.Err() != nil || err != nil && (fault == "none" || fault == "daemon" && what == "fork") {
 					c.t.Errorf("round %d, with the fault %s: %s in %s: %v", round, fault, what, m.Name(), err)
 				} else if err != nil {
 					what += " failed"
@@ -275,4 +275,4 @@ func (c *campaign) wantNoLeak() {
 }
 
 var campaignFiles = regexp.MustCompile(`^(/(lock|serve.lock|waxvm.sock|spare|throwaway|snapshots|images(/[^.].*)?|sessions` +
-	`(/s[^/]*(/(session.json|usage.json(.new)?|disk.img|console.log|memory(/(ram|devices|memory.json))?|vm(/.*)?))?)?))?$`)
+	`(/s[^/]*(/(session.json|usage.json(.new)?|disk.img|console.log|crash|memory(/(ram|devices|memory.json))?|vm(/.*)?))?)?))?$`)

@@ -108,6 +108,11 @@ func TestCapacityServesACrowd(t *testing.T) {
 	wakeCrowd(t, 6)
 }
 
+func TestCapacityIsByDefaultWhatTheHostHas(t *testing.T) {
+	t.Parallel()
+	wantKind(t, newSession(t, theHost, host.Spec{Memory: 1 << 40}).Wake(testContext(t)), host.ErrNoCapacity, "1T", "raise that limit")
+}
+
 func TestTimeLimitsOfASpec(t *testing.T) {
 	t.Parallel()
 	s := newSession(t, theDaemon, host.Spec{Memory: leastMemory, IdleTimeout: -1, CallTimeout: 500 * time.Millisecond})

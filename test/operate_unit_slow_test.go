@@ -3,6 +3,7 @@
 package test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -52,6 +53,32 @@ func TestSlowVMOutlivesItsUnitsRestart(t *testing.T) {
 			t.Errorf("%s: the VMM was %q and is %q; the unit's daemon was %q and is %q, among %q", restart, before, after, old, next, all)
 		}
 	}
+}
+
+func TestSlowUnitSeesAShutdown(t *testing.T) {
+	t.Parallel()
+	addImage(t, stateDir, "shutdown-kit", hostKit(t))
+	s := newSession(t, theHost, host.Spec{Image: "tools", Init: "/sbin/init", Tools: []host.ToolDisk{{Image: "shutdown-kit", Path: "/usr/local"}}})
+	must(t, s.WaitForBoot(testContext(t)))
+	const count = "grep -c 'sessions go to sleep' /var/log/waxvm || true"
+	expect(t, s, `set -e; install -m 644 /usr/local/units/* /etc/systemd/system
+		printf '[Service]\nStandardError=append:/var/log/waxvm\n' >>/etc/systemd/system/waxvm.service
+		printf 'WAXVM_CGROUP=\nWAXVM_ACCEL=tcg\n' >/etc/default/waxvm
+		for verb in start restart; do systemctl $verb waxvm; WAXVM_DIR=/var/lib/waxvm waxvm ls >/dev/null; done; `+count, "0\n")
+	must(t, s.Sleep(testContext(t))) // which shuts that systemd down
+	expect(t, s, count, "1\n")
+}
+
+// The unit takes longer to stop than a guest without an init is given.
+func TestSlowInitKeepsItsGraceAfterAnUpdate(t *testing.T) {
+	t.Parallel()
+	ctx, h := testContext(t), lastingHost(t, host.Config{})
+	s := createNamed(t, h, "box", host.Spec{Image: "tools", Init: "/sbin/init"})
+	must(t, s.WaitForBoot(ctx))
+	expect(t, s, `systemd-run -q -p RemainAfterExit=yes -p 'ExecStop=sleep 100' true; setsid -f sh -c "trap '' TERM; sleep 100" >/dev/null 2>&1`, "")
+	must(t, s.Update(ctx, func(spec *host.Spec) { spec.Init = "none" }))
+	must(t, errors.Join(s.Pause(ctx), s.Wake(ctx)))
+	checkSleep(t, s)
 }
 
 func TestSlowPoweroffIsNoCrash(t *testing.T) {

@@ -5,7 +5,6 @@ package machine
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -38,6 +37,7 @@ type machine struct {
 
 	bootOnce sync.Once
 	bootErr  error
+	hasInit  bool // the tenant's PID 1 is the image's
 	booted   atomic.Bool
 	stopping atomic.Bool
 	stop     chan time.Duration // the grace period of the shutdown that is wanted
@@ -130,15 +130,14 @@ func (m *machine) requestStop(grace time.Duration) {
 }
 
 func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
-	now := unix.NsecToTimeval(request.GetNow().AsTime().UnixNano())
-	if err := unix.Settimeofday(&now); err != nil {
-		return nil, fmt.Errorf("the guest could not set its clock: %w", err)
+	if err := setClock(request.GetNow().AsTime()); err != nil {
+		return nil, err
 	}
 	m.host.setTimeout(request.GetOrphanTimeout().AsDuration())
 	m.calls.SetTimeout(request.GetCallTimeout().AsDuration())
 	m.bootOnce.Do(func() {
 		if m.bootErr == nil {
-			m.bootErr = m.boot(request)
+			m.bootErr, m.hasInit = m.boot(request), request.GetInit() != nil
 		}
 	})
 	if m.stopping.Load() {
@@ -153,7 +152,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	if _, err := m.egress.Configure(ctx, &pb.ConfigureRequest{Egress: request.GetEgress()}); err != nil {
 		slog.Error("can't take the new host's egress policy", "error", err) // which that host enforces anyway
 	}
-	response := new(pb.BootResponse)
+	response := &pb.BootResponse{HasInit: m.hasInit}
 	for _, lap := range stopwatch.Take() {
 		response.Timings = append(response.Timings, &pb.Timing{Step: lap.Name, Took: durationpb.New(lap.Took)})
 	}

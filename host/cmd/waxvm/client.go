@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,7 +48,7 @@ func withGuest(cmd *cobra.Command, v *voice, name string, use func(context.Conte
 	})
 }
 
-// wake also says so if the guest is emulated or has lost its saved memory, since nobody reads what the daemon says.
+// wake also says so if the guest is emulated, had crashed or has lost its saved memory, since nobody reads what the daemon says.
 func wake(ctx context.Context, v *voice, s *host.Session) error {
 	before, err := s.Info(ctx)
 	if err != nil {
@@ -62,6 +63,9 @@ func wake(ctx context.Context, v *voice, s *host.Session) error {
 	}
 	if after.VM.Accel == "tcg" && os.Getenv("WAXVM_ACCEL") != "tcg" {
 		v.warn("guests are emulated, which is slow: 'waxvm doctor' says why")
+	}
+	if after.Crash != "" {
+		v.warn(s.Name() + " had crashed, and was booted from its disk: " + withoutConsole(after.Crash))
 	}
 	if after.VM.ColdReason != "" {
 		v.warn(s.Name() + " was booted from its disk, without its saved memory: " + after.VM.ColdReason)
@@ -78,3 +82,9 @@ func checkJail(info host.Info) error {
 }
 
 func jailRequired() bool { return os.Getenv("WAXVM_JAIL") == "required" }
+
+// withoutConsole leaves out the console's lines that may follow a reason, which 'waxvm logs' has.
+func withoutConsole(reason string) string {
+	reason, _, _ = strings.Cut(reason, "; the console's last lines:")
+	return reason
+}

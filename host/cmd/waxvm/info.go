@@ -88,6 +88,9 @@ func printInfo(w io.Writer, info host.Info) error {
 	t, spec := newTable(w), info.Spec
 	t.row("name", info.Name)
 	t.row("state", string(info.State))
+	if info.Crash != "" {
+		t.row("crashed", withoutConsole(info.Crash))
+	}
 	t.row("created", timeText(info.Created))
 	t.row("image", fmt.Sprintf("%s (%s)", spec.Image, info.ImageDigest))
 	if spec.From != "" {

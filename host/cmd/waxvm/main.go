@@ -11,7 +11,9 @@ import (
 func main() {
 	ctx := untilSignaled()
 	v := &voice{w: os.Stderr}
-	err := rootCommand(v).ExecuteContext(ctx)
+	root := rootCommand(v)
+	root.SetOut(interruptibleWriter{ctx, root.OutOrStdout()})
+	err := root.ExecuteContext(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx) // whatever else went wrong followed from it
 	}

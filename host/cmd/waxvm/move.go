@@ -2,16 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/host/internal/durable"
 )
 
 func exportCommand(v *voice) *cobra.Command {
@@ -40,53 +37,6 @@ The values of its secrets stay behind. A FILE of - is stdout.`,
 	}
 	cmd.Flags().BoolVar(&options.WithoutImages, "without-images", false, "only name the images, for a host that has them")
 	return cmd
-}
-
-// checkOutput keeps what isn't text off a terminal.
-func checkOutput(cmd *cobra.Command, path string) error {
-	if isStdout(path) && isTerminal(os.Stdout) {
-		return usageError(cmd, errors.New("stdout is a terminal; name a FILE, or pipe it"))
-	}
-	return nil
-}
-
-// isStdout reports whether path is -, or leads to stdout as /dev/stdout does.
-func isStdout(path string) bool {
-	named, _ := os.Stat(path)
-	stdout, _ := os.Stdout.Stat()
-	return path == "-" || os.SameFile(named, stdout)
-}
-
-// writeOutput gives a private file what write makes, durably, or else leaves it as it was.
-// A link is followed. A pipe, a device or stdout is just written.
-func writeOutput(cmd *cobra.Command, path string, write func(io.Writer) error) error {
-	if isStdout(path) {
-		return write(cmd.OutOrStdout())
-	}
-	reached, _ := os.Stat(path) // the kernel may refuse to follow another user's link
-	target, _ := filepath.EvalSymlinks(path)
-	if info, _ := os.Lstat(target); os.SameFile(reached, info) {
-		path = target
-	}
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(write(file), file.Close())
-	}
-	scratch, err := os.CreateTemp(filepath.Dir(path), ".waxvm-")
-	if err != nil {
-		return fmt.Errorf("can't write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(scratch.Name())
-	if err := errors.Join(write(scratch), scratch.Sync(), scratch.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(scratch.Name(), path); err != nil {
-		return err
-	}
-	return durable.Sync(filepath.Dir(path))
 }
 
 func importCommand(v *voice) *cobra.Command {
@@ -119,7 +69,7 @@ func importFile(ctx context.Context, v *voice, h *host.Host, name string, file *
 		if info, err := file.Stat(); err == nil {
 			read.total = info.Size()
 		}
-		s, err = h.Import(ctx, name, io.TeeReader(file, read))
+		s, err = h.Import(ctx, name, talliedFile{file, read})
 		return err
 	}); err != nil {
 		return err
@@ -129,4 +79,18 @@ func importFile(ctx context.Context, v *voice, h *host.Host, name string, file *
 		v.warn(fmt.Sprintf("the secret %s has no value here; give it one with 'waxvm update %s --secret'", secret.Name, name))
 	}
 	return err
+}
+
+// A talliedFile reports how far it has been read.
+type talliedFile struct {
+	file  io.ReadSeeker
+	tally *tally
+}
+
+func (f talliedFile) Read(p []byte) (int, error) { return io.TeeReader(f.file, f.tally).Read(p) }
+
+func (f talliedFile) Seek(offset int64, whence int) (int64, error) {
+	at, err := f.file.Seek(offset, whence)
+	f.tally.done = at
+	return at, err
 }

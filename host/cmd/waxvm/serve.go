@@ -14,8 +14,7 @@ import (
 func serveCommand(v *voice) *cobra.Command {
 	var (
 		orphan, boot, drain duration
-		maxMemory           size
-		minFree             floor
+		maxMemory, minFree  sizeOrNone
 		maxBoots            count
 		metrics             string
 		onDemand            bool
@@ -25,7 +24,8 @@ func serveCommand(v *voice) *cobra.Command {
 		Short: "Keep the sessions, and serve them on a Unix socket",
 		Long: `Serve opens the state folder, $WAXVM_DIR, and serves it on waxvm.sock there, which only
 its owner can use. It logs to stderr. SIGTERM or SIGINT ends it, and leaves the VMs
-running for the next one to adopt.
+running for the next one to adopt. If systemd is shutting the machine down, it first
+puts them to sleep.
 
 You rarely need it: commands on sessions start one, which ends once nothing is awake.`,
 		Example: `  waxvm serve
@@ -34,7 +34,7 @@ You rarely need it: commands on sessions start one, which ends once nothing is a
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			config := host.Config{
 				Egress: egress.New(egress.Config{}), OrphanTimeout: time.Duration(orphan), BootTimeout: time.Duration(boot),
-				MaxMemory: int64(maxMemory), MaxBoots: int(maxBoots), MinFreeDisk: int64(minFree.size),
+				MaxMemory: int64(maxMemory.size), MaxBoots: int(maxBoots), MinFreeDisk: int64(minFree.size),
 			}
 			if onDemand {
 				return daemon.ServeOnDemand(cmd.Context(), config)
@@ -47,7 +47,7 @@ You rarely need it: commands on sessions start one, which ends once nothing is a
 			return daemon.Serve(cmd.Context(), config, daemon.Options{Metrics: metrics, Drain: time.Duration(drain)})
 		},
 	}
-	cmd.Flags().Var(&maxMemory, "max-memory", "let the awake sessions have `SIZE` of memory in all (default no limit)")
+	cmd.Flags().Var(&maxMemory, "max-memory", "let the awake sessions have `SIZE` of memory in all, or none (default the machine's, or its cgroup's)")
 	cmd.Flags().Var(&maxBoots, "max-boots", "start at most `N` VMs at once (default the number of CPUs, and at least 4)")
 	cmd.Flags().Var(&minFree, "min-free-disk", "create, wake and copy only while `SIZE` of the disk stays free, or none (default 512M)")
 	cmd.Flags().StringVar(&metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS:PORT`/metrics")

@@ -60,10 +60,10 @@ func (s *size) Set(text string) error {
 	return nil
 }
 
-// A floor is a size that can also be none. As in the library, that is negative.
-type floor struct{ size }
+// A sizeOrNone is a size that can also be none. As in the library, that is negative.
+type sizeOrNone struct{ size }
 
-func (f *floor) Set(text string) error {
+func (f *sizeOrNone) Set(text string) error {
 	if text == none {
 		f.size = -1
 		return nil

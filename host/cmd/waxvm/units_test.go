@@ -23,7 +23,7 @@ func TestSizes(t *testing.T) {
 
 func TestFloors(t *testing.T) {
 	for text, want := range map[string]size{"2G": 2 << 30, "none": -1} {
-		var got floor
+		var got sizeOrNone
 		if err := got.Set(text); err != nil || got.size != want {
 			t.Errorf("%q is %d (%v), want %d", text, got.size, err, want)
 		}

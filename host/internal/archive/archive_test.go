@@ -20,7 +20,12 @@ func sample(t testing.TB) []byte {
 	path, stream := filepath.Join(t.TempDir(), "file"), new(bytes.Buffer)
 	w := NewWriter(stream)
 	err := os.WriteFile(path, contents, 0o600)
-	w.Add(t.Context(), "file", path)
+	source, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer source.Close()
+	w.Add(t.Context(), "file", source, sparse.Extents)
 	if err := errors.Join(err, w.Close()); err != nil {
 		t.Fatal(err)
 	}

@@ -51,25 +51,20 @@ func (w *Writer) write(data []byte) {
 	}
 }
 
-// Add writes the file at path, under a name of 1 to 255 bytes.
-func (w *Writer) Add(ctx context.Context, name, path string) {
+// Add writes a file under a name of 1 to 255 bytes. What lies outside the extents reads back as zeros.
+func (w *Writer) Add(ctx context.Context, name string, file *os.File, extents sparse.ExtentFunc) {
 	if w.err == nil {
-		w.err = w.add(ctx, name, path)
+		w.err = w.add(ctx, name, file, extents)
 	}
 }
 
-func (w *Writer) add(ctx context.Context, name, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func (w *Writer) add(ctx context.Context, name string, file *os.File, extents sparse.ExtentFunc) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
 	w.write(le.AppendUint64(append([]byte{byte(len(name))}, name...), uint64(info.Size())))
-	if err := sparse.Walk(ctx, file, func(offset int64, data []byte) error {
+	if err := sparse.Walk(ctx, file, extents, func(offset int64, data []byte) error {
 		w.write(le.AppendUint64(le.AppendUint32(nil, uint32(len(data))), uint64(offset)))
 		w.write(data)
 		return w.err

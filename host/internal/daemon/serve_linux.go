@@ -3,10 +3,12 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +17,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// Serve opens a host and serves it in its folder until ctx ends. Its VMs keep running.
+// Serve opens a host and serves it in its folder until ctx ends. Its VMs keep running,
+// unless systemd is shutting the machine down.
 func Serve(ctx context.Context, config host.Config, options Options) error {
 	f, err := locate(config.Dir)
 	if err != nil {
@@ -49,7 +52,12 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 			defer stop()
 			drain(serving, h, options.Drain, config.Logger)
 		})()
-		return h.Serve(serving, listener)
+		err := h.Serve(serving, listener)
+		if machineIsStopping() {
+			config.Logger.Info("the machine is shutting down, so its sessions go to sleep")
+			err = errors.Join(err, sleepAll(h))
+		}
+		return err
 	})
 }
 
@@ -78,6 +86,26 @@ func drain(ctx context.Context, h *host.Host, limit time.Duration, logger *slog.
 	if h.Drain(ctx) != nil {
 		logger.Warn("some work is still under way; calls will carry on with the next daemon")
 	}
+}
+
+// sleepAll puts the sessions that have a VM to sleep, side by side.
+func sleepAll(h *host.Host) error {
+	ctx := context.Background() // each sleep has its own limit
+	all, err := h.List(ctx)
+	failures := make([]error, len(all))
+	var sleeping sync.WaitGroup
+	for i, info := range all {
+		if info.VM != nil {
+			sleeping.Go(func() {
+				var s *host.Session
+				if s, failures[i] = h.Session(ctx, info.Name); s != nil {
+					failures[i] = s.Sleep(ctx)
+				}
+			})
+		}
+	}
+	sleeping.Wait()
+	return errors.Join(append(failures, err)...)
 }
 
 // ServeOnDemand is Serve for a process that [Connect] has started. It logs to a file, and also ends

@@ -1,9 +1,12 @@
 package daemon
 
 import (
+	"context"
 	"net"
 	"os"
+	"os/exec"
 	"strconv"
+	"time"
 )
 
 // passedListener returns the socket that systemd holds for this process, or nil. That stays open across
@@ -16,4 +19,15 @@ func passedListener() (net.Listener, error) {
 	file := os.NewFile(firstFD, "the socket from systemd")
 	defer file.Close()
 	return net.FileListener(file)
+}
+
+// machineIsStopping reports whether this process is a service of a systemd that is shutting down.
+func machineIsStopping() bool {
+	if os.Getenv("INVOCATION_ID") == "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // its status is 0 only for "running"
+	return string(state) == "stopping\n"
 }

@@ -39,7 +39,10 @@ func (s *session) wake(ctx, wanted context.Context) error {
 // restoreOrBoot starts a guest from the session's saved memory if that works, and else from its disk.
 func (s *session) restoreOrBoot(ctx, wanted context.Context) (event, reason string, _ error) {
 	stored, err := s.dir.Load()
-	if err = cmp.Or(err, s.engine.checkRoom(0)); err != nil {
+	if err = cmp.Or(err, s.dir.CheckDisk(), s.engine.checkRoom(0)); err != nil {
+		return "", "", err
+	}
+	if err := s.detachExports(ctx); err != nil {
 		return "", "", err
 	}
 	saved, _ := s.dir.Memory()
@@ -53,16 +56,38 @@ func (s *session) restoreOrBoot(ctx, wanted context.Context) (event, reason stri
 	if err != nil || s.readyGuest() != nil {
 		return eventRestored, "it was used", err
 	}
-	if event, reason = eventWoke, "it was used"; coldReason != "" {
-		event, reason = eventRestoredCold, coldReason
+	if coldReason != "" {
+		return eventRestoredCold, coldReason, s.boot(ctx, stored, coldReason)
 	}
-	return event, reason, s.bringUp(ctx, stored, func(console *os.File) (*vmm.VM, error) {
+	return eventWoke, "it was used", s.boot(ctx, stored, "")
+}
+
+// boot starts a guest from the session's disk. If its kernel panics before it has touched the disk,
+// as an emulated one rarely does under load, it gets a second try.
+func (s *session) boot(ctx context.Context, stored state.Session, coldReason string) error {
+	crash := s.dir.Crash()
+	start := func(console *os.File) (*vmm.VM, error) {
 		if coldReason != "" {
 			fmt.Fprintln(console, "waxvm: booting without the saved memory:", coldReason)
 		}
-		return s.startCold(ctx, stored, coldReason, console)
-	})
+		vm, err := s.startCold(ctx, stored, coldReason, console)
+		if err == nil {
+			s.warn(s.dir.PassCrash(crash))
+		}
+		return vm, err
+	}
+	err := s.bringUp(ctx, stored, start)
+	if errors.Is(err, errEarlyPanic) {
+		s.warn(fmt.Errorf("booting again, since %w", err))
+		err = s.bringUp(ctx, stored, start)
+	}
+	if err != nil && crash != "" {
+		s.warn(s.dir.NoteCrash(crash))
+	}
+	return err
 }
+
+var errEarlyPanic = errors.New("the VM exited while booting, on a panic of its kernel")
 
 // bringUp makes the VM that start returns the session's guest, ready for use.
 func (s *session) bringUp(ctx context.Context, stored state.Session, start func(console *os.File) (*vmm.VM, error)) error {
@@ -93,6 +118,9 @@ func (s *session) bringUp(ctx context.Context, stored state.Session, start func(
 			g.Kill()
 		}
 		<-g.gone
+		if console, _ := s.dir.Console(consoleStart); errors.Is(err, errExitedEarly) && !g.greeted.Load() && hasPanic(console) {
+			err = errEarlyPanic
+		}
 		return s.withConsole(err, consoleStart)
 	}
 	s.mu.Lock()
@@ -113,8 +141,11 @@ func (s *session) introduce(ctx context.Context, g *guest, stored state.Session)
 	request := s.bootRequest(stored)
 	request.Egress, request.Harness = p.guest, harnessArgs(stored)
 	request.CallTimeout = durationpb.New(stored.CallTimeout)
-	g.hasInit.Store(request.Init != nil)
 	response, err := g.greet(ctx, request, s.engine.config)
+	// A guest keeps the init that it booted with, whatever the spec says since. Only an older one doesn't say which.
+	if request.Init != nil || response.GetHasInit() {
+		g.hasInit.Store(true)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +215,7 @@ func (s *session) checkNoVM() error {
 }
 
 // adopt takes over a VM that an earlier host started. One that doesn't answer is put to sleep.
-func (s *session) adopt(vm *vmm.VM) {
+func (s *session) adopt(vm *vmm.VM, stored state.Session) {
 	if s.dir.HasMemory() { // a pause got that far, or a restore no further; either way, it has not run since
 		vm.Kill()
 		<-vm.Done()
@@ -199,7 +230,6 @@ func (s *session) adopt(vm *vmm.VM) {
 	begun := make(chan struct{})
 	w := s.startWaking(true, func(ctx, _ context.Context) error {
 		close(begun)
-		stored, _ := s.dir.Load() // if it is damaged, the guest sleeps as soon as it is idle
 		if _, err := s.introduce(ctx, g, s.engine.enforceable(stored)); err != nil {
 			if failure := s.stop(err); ctx.Err() == nil {
 				s.warn(failure)

@@ -45,8 +45,8 @@ func (s *session) withCapture(ctx context.Context, withMemory bool, use func(cap
 		if err := s.copyInto(ctx, scratch, withMemory); err != nil {
 			return err
 		}
-		digests, _ := s.dir.Images()
-		return errors.Join(pins.Digests(digests), scratch.CopySecrets(s.dir, c.stored.Egress))
+		digests, err := s.dir.Images()
+		return errors.Join(err, pins.Digests(digests), scratch.CopySecrets(s.dir, c.stored.Egress))
 	}); err != nil {
 		return err
 	}
@@ -122,13 +122,14 @@ func (g *guest) whileDiskFrozen(ctx context.Context, limit time.Duration, do fun
 	return cmp.Or(context.Cause(ctx), fmt.Errorf("the guest did not hold its disk still, so try again: %.500s", status.Convert(err).Message()))
 }
 
-// clone makes another capture of the same moment, which shares the memory's files. The caller discards it.
+// clone makes another capture of the same moment, which shares the memory's files and has no secret's value.
+// The caller discards it.
 func (c capture) clone(ctx context.Context, e *Engine) (_ capture, err error) {
 	from := c.dir
 	if c.dir, err = e.store.Sessions.Scratch(); err != nil {
 		return c, err
 	}
-	if err := errors.Join(c.dir.CopyDisk(ctx, from, e.promise), c.dir.CopySecrets(from, c.stored.Egress)); err != nil {
+	if err := c.dir.CopyDisk(ctx, from, e.promise); err != nil {
 		return c, err
 	}
 	if from.HasMemory() {

@@ -109,6 +109,9 @@ func Open(config Config) (_ *Engine, err error) {
 	if e.driver, e.choice, err = chooseDriver(config, e.assets, e.arch); err != nil {
 		return nil, err
 	}
+	if config.MaxMemory == 0 {
+		e.config.MaxMemory = memoryOfHost(os.DirFS("/"), e.vmCgroup())
+	}
 	dir, err := state.Locate(config.Dir)
 	if err != nil {
 		return nil, err
@@ -152,16 +155,35 @@ func (e *Engine) checkAssets() error {
 	return cmp.Or(e.assets.Check(assets.Kernel), e.assets.Check(assets.Boot))
 }
 
+// adoptAll fails on a shortage, which would leave a running VM unwatched. Any other VM that
+// can't be adopted is reported by its session's next use.
 func (e *Engine) adoptAll() error {
 	names, err := e.store.Sessions.Names()
 	for _, name := range names {
-		// What can't be adopted now is reported by that session's next use.
-		if vm, _ := vmm.Adopt(e.store.Sessions.Dir(name).VM()); vm != nil {
-			e.sessions[name] = newSession(e, name)
-			e.sessions[name].adopt(vm)
+		if err := e.adopt(name); vmm.IsShortage(err) {
+			return fmt.Errorf("adopt the VM of %s: %w", name, err)
 		}
 	}
 	return err
+}
+
+func (e *Engine) adopt(name string) error {
+	dir := e.store.Sessions.Dir(name)
+	vm, err := vmm.Adopt(dir.VM())
+	if vm == nil {
+		return err
+	}
+	s, err := e.session(name)
+	stored, unreadable := dir.Load() // if it is damaged, the guest sleeps as soon as it is idle
+	if vmm.IsShortage(unreadable) {
+		err = unreadable
+	}
+	if err != nil {
+		vm.Release()
+		return err
+	}
+	s.adopt(vm, stored)
+	return nil
 }
 
 // Close lets go of the VMs, which keep running unless they are throwaway, and unlocks the folder.
@@ -211,7 +233,11 @@ func (e *Engine) session(name string) (*session, error) {
 		return nil, errClosed
 	case e.sessions[name] != nil:
 	case e.store.Sessions.Dir(name).Exists():
-		e.sessions[name] = newSession(e, name)
+		s, err := newSession(e, name)
+		if err != nil {
+			return nil, err
+		}
+		e.sessions[name] = s
 	default:
 		return nil, errNoSession
 	}

@@ -59,9 +59,15 @@ func (s *session) emit(kind, reason string, took time.Duration) {
 func (s *session) emitEnd(why error) {
 	if rest, ok := errors.AsType[resting](why); ok {
 		s.emit(rest.event, rest.reason, 0)
-	} else if !errors.Is(why, errRemoved) {
+	} else if isCrash(why) {
 		s.emit(eventCrashed, why.Error(), 0)
 	}
+}
+
+// isCrash reports whether a guest that ended for this reason did so unasked.
+func isCrash(why error) bool {
+	_, rested := errors.AsType[resting](why)
+	return !rested && !errors.Is(why, errRemoved)
 }
 
 // A resting is the end of a guest that the host has brought about in order.

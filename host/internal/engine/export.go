@@ -3,171 +3,141 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
-	"time"
 
 	"github.com/waxvm/waxvm/host/internal/archive"
-	"github.com/waxvm/waxvm/host/internal/assets"
-	"github.com/waxvm/waxvm/host/internal/images"
-	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/sparse"
+	"github.com/waxvm/waxvm/host/internal/trim"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
-	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
 // An export is an archive of the spec, then any images, each named by its digest, and then the disk.
 const (
 	specEntry = "session.json"
 	diskEntry = "disk.img"
-
-	maxSpecEntry  = 8 << 20
-	maxImageEntry = 65 << 30 // the most that package rootfs makes, and its trailer
 )
 
-// export is for whoever has the turn.
+// An exportFile is an open file of an export. It stays as it is if its path is replaced or removed.
+type exportFile struct {
+	name    string
+	file    *os.File
+	extents sparse.ExtentFunc
+}
+
+// export writes the session as it is now. It needs the session's turn only to open the files,
+// so a reader that stalls holds up nothing.
 func (s *session) export(ctx context.Context, to io.Writer, withImages bool) error {
-	stored, err := s.dir.Load()
-	if err != nil {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var files []exportFile
+	defer func() {
+		for _, f := range files {
+			f.file.Close()
+		}
+	}()
+	if err := s.inTurn(ctx, func() (err error) {
+		if files, err = s.openExport(ctx, withImages); err == nil {
+			s.exports = append(s.liveExports(), runningExport{ctx, cancel})
+		}
+		return err
+	}); err != nil {
 		return err
 	}
-	if s.readyGuest() != nil || s.dir.HasMemory() {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "only a session that is asleep can be exported; put it to sleep first")
-	}
-	lock, err := s.dir.LockDisk(0)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
 	w := archive.NewWriter(to)
-	w.Add(ctx, specEntry, s.dir.SessionFile())
-	if withImages {
-		if _, err := s.disks(stored.Digests()); err != nil {
-			return err
-		}
-		for _, digest := range slices.Compact(slices.Sorted(slices.Values(stored.Digests()))) {
-			w.Add(ctx, digest, s.engine.store.Images.Path(digest))
-		}
+	for _, f := range files {
+		w.Add(ctx, f.name, f.file, f.extents)
 	}
-	w.Add(ctx, diskEntry, s.dir.Disk())
+	// If a VM got the disk while its last piece was read, the archive must not end as a whole one does.
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
 	return w.Close()
 }
 
-// An arrival is a session that is being imported.
-type arrival struct {
-	capture
-	engine  *Engine
-	archive *archive.Reader
-	pins    *images.Pins
-}
-
-func (e *Engine) importSession(ctx context.Context, name string, from io.Reader) error {
-	sessions := e.store.Sessions
-	if err := sessions.CheckFree(name); err != nil {
-		return err
-	}
-	if err := e.checkRoom(0); err != nil {
-		return err
-	}
-	scratch, err := sessions.Scratch()
+// openExport is for whoever has the turn. The caller closes the files, even after an error.
+func (s *session) openExport(ctx context.Context, withImages bool) (files []exportFile, _ error) {
+	stored, err := s.dir.Load()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer scratch.Discard()
-	a := arrival{capture{dir: scratch}, e, archive.NewReader(from, e.checkRoom), e.store.Images.NewPins()}
-	defer e.sweepImages()
-	defer a.pins.Release()
-	if err := a.read(ctx); err != nil {
-		return err
+	if s.readyGuest() != nil || s.dir.HasMemory() {
+		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "only a session that is asleep can be exported; put it to sleep first")
 	}
-	return sessions.Put(name, scratch, a.stored)
-}
-
-func (a *arrival) read(ctx context.Context) error {
-	entry, err := a.archive.Next()
-	if err == nil {
-		err = a.readSpec(entry)
-	}
-	for count := 0; err == nil; count++ {
-		if entry, err = a.archive.Next(); err != nil || count == len(a.stored.Digests()) || !slices.Contains(a.stored.Digests(), entry.Name) {
-			break
-		}
-		err = a.readImage(ctx, entry)
-	}
-	if err == nil {
-		err = a.checkImages(ctx)
-	}
-	if err == nil {
-		err = a.extract(entry, diskEntry, a.stored.Disk, a.dir.Disk())
-	}
-	if err == nil {
-		err = a.archive.End()
-	}
-	return err
-}
-
-// extract puts the entry that is due in a new file.
-func (a *arrival) extract(entry archive.Entry, name string, limit int64, path string) error {
-	if entry.Name != name || entry.Size > limit {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED,
-			"the export has %q of %d bytes where %s of at most %d is due; export the session again", entry.Name, entry.Size, name, limit)
-	}
-	return a.archive.Extract(path)
-}
-
-// readSpec holds the spec to the same limits as a new session's.
-func (a *arrival) readSpec(entry archive.Entry) error {
-	if err := a.extract(entry, specEntry, maxSpecEntry, a.dir.SessionFile()); err != nil {
-		return err
-	}
-	exported, err := a.dir.Load()
+	s.recoverDisk(ctx)
+	lock, err := s.dir.LockDisk(0)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || exported.From != "" && pb.CheckName("snapshot", exported.From) != nil {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "the export's spec is not one that waxvm writes; export the session again")
+	defer lock.Close()
+	open := func(name, path string, extents sparse.ExtentFunc) {
+		file, failure := os.Open(path)
+		files, err = append(files, exportFile{name, file, extents}), cmp.Or(err, failure)
 	}
-	a.stored = state.Session{Created: time.Now().UTC(), From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools}
-	if err := a.engine.applySpec(&a.stored, specOf(exported)); err != nil {
-		return err
+	open(specEntry, s.dir.SessionFile(), sparse.Extents)
+	if withImages {
+		if _, err := s.disks(stored.Digests()); err != nil {
+			return files, err
+		}
+		for _, digest := range slices.Compact(slices.Sorted(slices.Values(stored.Digests()))) {
+			open(digest, s.engine.store.Images.Path(digest), sparse.Extents)
+		}
 	}
-	return a.pins.Digests(a.stored.Digests())
+	open(diskEntry, s.dir.Disk(), trim.UsedExtents)
+	return files, err
 }
 
-func (a *arrival) readImage(ctx context.Context, entry archive.Entry) error {
-	digest := entry.Name
-	if _, err := a.engine.store.Images.Check(digest); err == nil {
-		return a.archive.Skip()
+// recoverDisk boots a session that has crashed, and puts it to sleep again. Until a guest has replayed
+// the disk's journal, deleted data can't be told from the rest. A session that won't boot is left as it is.
+func (s *session) recoverDisk(ctx context.Context) {
+	if !s.dir.DiskIsMounted() {
+		return
 	}
-	return a.pins.Build(ctx, func(dst string) error {
-		if err := a.extract(entry, digest, maxImageEntry, dst); err != nil {
-			return err
-		}
-		if info, err := a.engine.store.Images.Verify(ctx, dst); err != nil || info.Digest != digest {
-			return errors.Join(fmt.Errorf("the export's image %s is damaged; mend it on the old host, and export again", digest), err)
-		}
+	crash := s.dir.Crash()
+	if err := s.wake(ctx, ctx); err != nil {
+		s.warn(fmt.Errorf("the export may hold deleted data, since the disk could not be recovered: %w", err))
+		return
+	}
+	s.warn(errors.Join(s.stop(sleeping("it was woken only to recover its disk")), s.dir.NoteCrash(crash)))
+}
+
+// A runningExport reads the session's disk until its context ends.
+type runningExport struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (s *session) liveExports() []runningExport {
+	return slices.DeleteFunc(s.exports, func(e runningExport) bool { return e.ctx.Err() != nil })
+}
+
+// detachExports comes before a VM writes to the disk. It leaves the file to the exports that are reading it,
+// and gives the session a copy. If there can be no copy, it ends those exports.
+func (s *session) detachExports(ctx context.Context) error {
+	if s.exports = s.liveExports(); len(s.exports) == 0 {
 		return nil
-	})
-}
-
-// checkImages sees that this host has each image by now, in its store or as its asset.
-func (a *arrival) checkImages(ctx context.Context) error {
-	e, names := a.engine, []string{a.stored.Image}
-	if base, _ := imagefile.Read(e.assets.Path(assets.Base)); slices.Contains(a.stored.Digests(), base.Digest) {
-		if _, err := a.pins.Asset(ctx, baseImage, e.assets.Path(assets.Base)); err != nil {
-			return err
+	}
+	scratch, err := s.engine.store.Sessions.Scratch()
+	if err == nil {
+		defer scratch.Discard()
+		err = scratch.CopyDisk(ctx, s.dir, s.engine.promise)
+	}
+	if err == nil {
+		err = s.dir.ReplaceDisk(scratch)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err != nil {
+		for _, export := range s.exports {
+			export.cancel(fmt.Errorf("the session was woken, and its disk could not be copied for the export to go on: %w", err))
 		}
 	}
-	for _, tool := range a.stored.Tools {
-		names = append(names, tool.Image)
-	}
-	for i, digest := range a.stored.Digests() {
-		if _, err := e.store.Images.Check(digest); err != nil {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND,
-				"the export only names its image %q (%s), which this host lacks; build that here, or export with the images", names[i], digest)
-		}
-	}
-	return e.takeImageDefaults(&a.stored)
+	s.exports = nil
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host/internal/archive"
+	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/state"
 )
 
@@ -25,7 +26,9 @@ func TestImportRefusesAMadeUpSpec(t *testing.T) {
 		}
 		var stream bytes.Buffer
 		w := archive.NewWriter(&stream)
-		if w.Add(t.Context(), specEntry, spec); w.Close() != nil {
+		file, _ := os.Open(spec)
+		defer file.Close()
+		if w.Add(t.Context(), specEntry, file, sparse.Extents); w.Close() != nil {
 			t.Fatal("can't write the export")
 		}
 		a := arrival{capture: capture{dir: state.Dir(t.TempDir())}, archive: archive.NewReader(&stream, func(int64) error { return nil })}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +22,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -38,6 +36,7 @@ type guest struct {
 	saving  sync.Mutex               // held while the VM is stopped by this host, or about to be
 	relay   relay
 	hasInit atomic.Bool   // the tenant's PID 1 is the image's, and takes time to shut down
+	greeted atomic.Bool   // it has been sent Boot, and so may have mounted its disk
 	gone    chan struct{} // closed once the session has let go of it
 
 	// These are under the session's lock.
@@ -153,6 +152,7 @@ func (g *guest) greet(ctx context.Context, request *pb.BootRequest, config Confi
 		if config.OrphanTimeout > 0 {
 			request.OrphanTimeout = durationpb.New(config.OrphanTimeout)
 		}
+		g.greeted.Store(true)
 		response, err := g.machine.Boot(ctx, request, grpc.WaitForReady(false))
 		if kind, refused := pb.KindOf(err); refused {
 			return nil, pb.Errorf(kind, "%.1000s", status.Convert(err).Message())
@@ -164,23 +164,4 @@ func (g *guest) greet(ctx context.Context, request *pb.BootRequest, config Confi
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-}
-
-// lastLines words the end of a console's log for an error. After a panic, the lines that matter
-// are those up to it, rather than the registers and stack that follow.
-func lastLines(console []byte) string {
-	const maxLines, maxLength = 8, 200
-	var lines []string
-	for line := range strings.Lines(string(console)) {
-		if line = strings.TrimSpace(line); line != "" {
-			lines = append(lines, fmt.Sprintf("\n  %.*s", maxLength, printable.Line(line)))
-		}
-		if strings.Contains(line, "Kernel panic") {
-			break
-		}
-	}
-	if len(lines) == 0 {
-		return ""
-	}
-	return "; the console's last lines:" + strings.Join(lines[max(0, len(lines)-maxLines):], "")
 }

@@ -43,7 +43,7 @@ func (m *mover) Export(request *pb.ExportRequest, stream pb.MoveService_ExportSe
 			return err
 		}
 		w := bufio.NewWriterSize(exportWriter{stream}, pb.MaxChunk)
-		if err := s.inTurn(ctx, func() error { return s.export(ctx, w, !request.GetWithoutImages()) }); err != nil {
+		if err := s.export(ctx, w, !request.GetWithoutImages()); err != nil {
 			return err
 		}
 		return w.Flush()
@@ -54,7 +54,10 @@ func (m *mover) Import(stream pb.MoveService_ImportServer) error {
 	return m.serve(stream.Context(), func(ctx context.Context) error {
 		first, err := stream.Recv()
 		if err == nil {
-			err = m.engine.importSession(ctx, first.GetName(), &importReader{stream, first.GetData()})
+			name, requestID := first.GetName(), first.GetRequestId()
+			err = createOnce(m.engine.store.Sessions, name, requestID, func() error {
+				return m.engine.importSession(ctx, name, requestID, &importReader{stream, first.GetData()})
+			})
 		}
 		if err != nil {
 			return err

@@ -156,6 +156,9 @@ func (s *session) resume(ctx context.Context, stored state.Session) (whyNot stri
 		return "", err
 	}
 	memory, err := s.dir.Memory()
+	if state.IsTransient(err) {
+		return "", err
+	}
 	if err = cmp.Or(err, memory.Boot.Platform.CheckSame(platform)); err == nil {
 		err = s.restore(ctx, stored, memory)
 	}

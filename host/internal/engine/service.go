@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/waxvm/waxvm/host/internal/state"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -22,21 +20,27 @@ func (e *Engine) CreateSession(ctx context.Context, request *pb.CreateSessionReq
 		return nil, err
 	}
 	defer end()
+	return &pb.CreateSessionResponse{}, createOnce(e.store.Sessions, request.GetName(), request.GetRequestId(), func() error {
+		return e.create(ctx, request)
+	})
+}
+
+func (e *Engine) create(ctx context.Context, request *pb.CreateSessionRequest) error {
 	name, spec, sessions := request.GetName(), request.GetSpec(), e.store.Sessions
 	if err := sessions.CheckFree(name); err != nil {
-		return nil, err
+		return err
 	}
 	if err := e.checkRoom(0); err != nil {
-		return nil, err
+		return err
 	}
 	if spec.GetFrom() != "" {
-		return &pb.CreateSessionResponse{}, e.createFrom(ctx, name, spec)
+		return e.createFrom(ctx, name, spec, request.GetRequestId())
 	}
-	stored := state.Session{Created: time.Now().UTC()}
+	stored := state.Session{Created: time.Now().UTC(), CreateRequest: request.GetRequestId()}
 	if err := e.applySpec(&stored, spec); err != nil {
-		return nil, err
+		return err
 	}
-	return &pb.CreateSessionResponse{}, e.withImages(ctx, &stored, func() error {
+	return e.withImages(ctx, &stored, func() error {
 		scratch, err := sessions.Scratch()
 		if err != nil {
 			return err
@@ -51,11 +55,8 @@ func (e *Engine) CreateSession(ctx context.Context, request *pb.CreateSessionReq
 
 // GetSession implements SessionService.
 func (e *Engine) GetSession(_ context.Context, request *pb.GetSessionRequest) (*pb.GetSessionResponse, error) {
-	s, err := e.session(request.GetName())
-	if err != nil {
-		return nil, err
-	}
-	return &pb.GetSessionResponse{Session: s.describe()}, nil
+	info, err := e.describe(request.GetName())
+	return &pb.GetSessionResponse{Session: info}, err
 }
 
 // ListSessions implements SessionService.
@@ -66,8 +67,11 @@ func (e *Engine) ListSessions(_ context.Context, request *pb.ListSessionsRequest
 	}
 	page := pb.ListSessionsResponse{Next: next}
 	for _, name := range names {
-		if s, err := e.session(name); err == nil {
-			page.Sessions = append(page.Sessions, s.describe())
+		switch info, err := e.describe(name); {
+		case err == nil:
+			page.Sessions = append(page.Sessions, info)
+		case !errors.Is(err, errNoSession):
+			return nil, err
 		}
 	}
 	return &page, nil
@@ -83,36 +87,13 @@ func (e *Engine) pageOf(shelf state.Shelf, after string) (names []string, next s
 	return names, next, cmp.Or(context.Cause(e.life), err)
 }
 
-func (s *session) describe() *pb.Session {
-	info := &pb.Session{Name: s.name, State: pb.State_STATE_ASLEEP}
-	s.mu.Lock()
-	usage := s.meter.read(s.guest)
-	if g := s.guest; g != nil {
-		info.State = pb.State_STATE_AWAKE
-		info.Machine = &pb.Machine{
-			Vmm: g.VMM, Accel: g.Accel, VmmReason: g.VMMReason, Jailed: g.Jailed, JailReason: g.JailReason,
-			Pid: int32(g.PID()), Booted: timestamppb.New(g.Boot.Time), ColdReason: g.Boot.ColdReason, Timings: g.timings,
-		}
-	} else if s.kept != nil {
-		info.State = pb.State_STATE_PAUSED
-	}
-	s.mu.Unlock()
-	info.Usage = describeUsage(usage, s.dir)
-	stored, err := s.dir.Load()
-	if err != nil {
-		info.State, info.Problem = pb.State_STATE_DAMAGED, err.Error()
-		info.ProblemKind, _ = pb.KindOf(err)
-		return info
-	}
-	info.Spec, info.ImageDigest = specOf(stored), stored.ImageDigest
-	info.Created, info.Revision = timestamppb.New(stored.Created), stored.Revision
-	return info
-}
-
 // UpdateSession implements SessionService.
 func (e *Engine) UpdateSession(ctx context.Context, request *pb.UpdateSessionRequest) (*pb.UpdateSessionResponse, error) {
 	s, err := e.session(request.GetName())
 	if err != nil {
+		return nil, err
+	}
+	if err := checkRequestID(request.GetRequestId()); err != nil {
 		return nil, err
 	}
 	var response pb.UpdateSessionResponse
@@ -121,10 +102,14 @@ func (e *Engine) UpdateSession(ctx context.Context, request *pb.UpdateSessionReq
 		if err != nil {
 			return err
 		}
+		if id := request.GetRequestId(); id != "" && id == stored.UpdateRequest {
+			return s.dir.PruneSecrets(stored.Egress) // the rest was done by that attempt, or at the adoption since
+		}
 		if response.Stale = request.GetRevision() != 0 && request.GetRevision() != stored.Revision; response.Stale {
 			return nil
 		}
 		callTimeout := stored.CallTimeout
+		stored.UpdateRequest = request.GetRequestId()
 		if err := e.applySpec(&stored, request.GetSpec()); err != nil {
 			return err
 		}
@@ -180,7 +165,9 @@ func (e *Engine) RemoveSession(ctx context.Context, request *pb.RemoveSessionReq
 	if err != nil {
 		return nil, err
 	}
-	defer e.sweepImages()
+	if err := checkCreated(s.dir, request.GetCreated()); err != nil {
+		return nil, err
+	}
 	return &pb.RemoveSessionResponse{}, s.remove(ctx)
 }
 

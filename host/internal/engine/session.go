@@ -25,6 +25,7 @@ type session struct {
 	queued   atomic.Bool               // it waits to be admitted
 	reserved atomic.Int64              // memory for the VM that it is starting
 	evicted  atomic.Pointer[time.Time] // when it was asked to give way, until it has answered
+	exports  []runningExport           // under the turn
 
 	mu       sync.Mutex
 	guest    *guest
@@ -50,14 +51,19 @@ type waking struct {
 	err      error
 }
 
-func newSession(e *Engine, name string) *session {
+func newSession(e *Engine, name string) (_ *session, err error) {
 	s := &session{engine: e, name: name, dir: e.store.Sessions.Dir(name), turn: make(chan struct{}, 1)}
-	s.meter.usage = s.dir.Usage()
+	if s.meter.usage, err = s.dir.Usage(); err != nil {
+		return nil, err
+	}
 	if s.dir.HasMemory() {
-		memory, _ := s.dir.Memory()
+		memory, err := s.dir.Memory()
+		if state.IsTransient(err) {
+			return nil, err
+		}
 		s.keep(cmp.Or(memory.Boot.ID, "unknown"))
 	}
-	return s
+	return s, nil
 }
 
 // storedOrLast is for a guest that is up already, and must not be treated otherwise because one read failed.
@@ -109,8 +115,13 @@ func (s *session) takeTurn(ctx context.Context) error {
 
 // finishInTurn is inTurn for work that, once begun, goes on even if ctx ends.
 func (s *session) finishInTurn(ctx context.Context, do func() error) error {
+	return finish(ctx, func() error { return s.inTurn(ctx, do) })
+}
+
+// finish waits for do until ctx ends, and then leaves it to go on.
+func finish(ctx context.Context, do func() error) error {
 	done := make(chan error, 1)
-	go func() { done <- s.inTurn(ctx, do) }()
+	go func() { done <- do() }()
 	select {
 	case err := <-done:
 		return err
@@ -264,11 +275,16 @@ func (s *session) end(why error) *guest {
 // end needs the session's lock.
 func (g *guest) end(why error) { g.ready, g.ending = false, cmp.Or(g.ending, why) }
 
-// remove kills the VM and deletes the session.
+// remove kills the VM and deletes the session. Once it has begun it goes on even if ctx ends,
+// so that no session is left with its VM killed for nothing.
 func (s *session) remove(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	return finish(ctx, s.killAndDelete)
+}
+
+func (s *session) killAndDelete() error {
 	// Whatever has the turn may be waiting for a guest that will never answer.
 	s.mu.Lock()
 	if s.waking != nil && !s.waking.adoption {
@@ -279,7 +295,8 @@ func (s *session) remove(ctx context.Context) error {
 		g.Kill()
 	}
 	s.mu.Unlock()
-	return s.inTurn(ctx, func() error {
+	return s.inTurn(s.engine.life, func() error {
+		defer s.engine.sweepImages()
 		if g := s.end(errRemoved); g != nil {
 			g.Kill()
 			<-g.gone

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/vmm"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -27,16 +29,16 @@ func (e *Engine) CreateSnapshot(ctx context.Context, request *pb.CreateSnapshotR
 		return nil, err
 	}
 	defer end()
-	s, err := e.session(request.GetSession())
-	if err != nil {
-		return nil, err
-	}
-	if err := e.store.Snapshots.CheckFree(request.GetName()); err != nil {
-		return nil, err
-	}
-	return &pb.CreateSnapshotResponse{}, s.withCapture(ctx, request.GetWithMemory(), func(c capture) error {
-		c.stored.From, c.stored.Created = s.name, time.Now().UTC()
-		return e.store.Snapshots.Put(request.GetName(), c.dir, c.stored)
+	name, snapshots := request.GetName(), e.store.Snapshots
+	return &pb.CreateSnapshotResponse{}, createOnce(snapshots, name, request.GetRequestId(), func() error {
+		s, err := e.session(request.GetSession())
+		if err = cmp.Or(err, snapshots.CheckFree(name)); err != nil {
+			return err
+		}
+		return s.withCapture(ctx, request.GetWithMemory(), func(c capture) error {
+			c.stored.From, c.stored.Created, c.stored.CreateRequest = s.name, time.Now().UTC(), request.GetRequestId()
+			return snapshots.Put(name, c.dir, c.stored)
+		})
 	})
 }
 
@@ -47,51 +49,63 @@ func (e *Engine) ForkSession(ctx context.Context, request *pb.ForkSessionRequest
 		return nil, err
 	}
 	defer end()
-	s, err := e.session(request.GetName())
-	if err != nil {
-		return nil, err
-	}
-	names := request.GetCopies()
+	names, requestID := request.GetCopies(), cmp.Or(request.GetRequestId(), rand.Text())
 	if len(names) < 1 || len(names) > maxForks || len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names) {
 		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "name 1 to %d new sessions, each of them once", maxForks)
 	}
-	for _, name := range names {
-		if err := e.store.Sessions.CheckFree(name); err != nil {
-			return nil, err
+	return &pb.ForkSessionResponse{}, createOnce(e.store.Sessions, names[len(names)-1], requestID, func() error {
+		s, err := e.session(request.GetName())
+		for _, name := range names {
+			err = cmp.Or(err, e.store.Sessions.CheckFree(name))
 		}
-	}
-	return &pb.ForkSessionResponse{}, s.withCapture(ctx, request.GetWithMemory(), func(c capture) error { return e.fork(ctx, c, names) })
+		if err != nil {
+			return err
+		}
+		return s.withCapture(ctx, request.GetWithMemory(), func(c capture) error {
+			c.stored.From, c.stored.CreateRequest = "", requestID
+			return e.fork(ctx, c, names)
+		})
+	})
 }
 
-// fork names its copies only once it has made them all.
+// fork makes all its copies first, and then names all of them or none.
 func (e *Engine) fork(ctx context.Context, c capture, names []string) error {
-	c.stored.From = ""
 	copies := []capture{c}
 	for range names[1:] {
 		clone, err := c.clone(ctx, e)
 		defer clone.dir.Discard()
+		if err == nil {
+			err = clone.dir.CopySecrets(c.dir, c.stored.Egress)
+		}
 		if err != nil {
 			return err
 		}
 		copies = append(copies, clone)
 	}
-	for i, name := range names {
-		if err := e.found(name, copies[i]); err != nil {
-			for _, made := range names[:i] {
-				_, failure := e.RemoveSession(context.WithoutCancel(ctx), &pb.RemoveSessionRequest{Name: made})
-				if errors.Is(failure, errClosed) { // and so nothing can be using it
-					failure = e.store.Sessions.Remove(made)
-				}
-				err = errors.Join(err, failure)
+	return e.store.Sessions.Batch(c.stored.CreateRequest, func() error {
+		for i, name := range names {
+			if err := e.found(name, copies[i]); err != nil {
+				return errors.Join(err, e.removeCopies(ctx, names[:i]))
 			}
-			return err
 		}
+		return nil
+	})
+}
+
+// removeCopies undoes the part of a fork that had succeeded.
+func (e *Engine) removeCopies(ctx context.Context, names []string) (all error) {
+	for _, name := range names {
+		_, err := e.RemoveSession(context.WithoutCancel(ctx), &pb.RemoveSessionRequest{Name: name})
+		if errors.Is(err, errClosed) { // and so nothing can be using it
+			err = e.store.Sessions.Remove(name)
+		}
+		all = errors.Join(all, err)
 	}
-	return nil
+	return all
 }
 
 // createFrom makes a session from the snapshot that its spec names.
-func (e *Engine) createFrom(ctx context.Context, name string, spec *pb.Spec) error {
+func (e *Engine) createFrom(ctx context.Context, name string, spec *pb.Spec, requestID string) error {
 	shelf := e.store.ShelfOf(spec.GetFrom())
 	release, err := shelf.Hold(spec.GetFrom())
 	if err != nil {
@@ -109,13 +123,16 @@ func (e *Engine) createFrom(ctx context.Context, name string, spec *pb.Spec) err
 		return err
 	}
 	before, stored := snapshot.stored, &snapshot.stored
-	stored.From = spec.GetFrom()
+	stored.From, stored.CreateRequest = spec.GetFrom(), requestID
 	if err := e.applySpec(stored, spec); err != nil {
 		return err
 	}
 	return e.withImages(ctx, stored, func() error {
 		c, err := snapshot.clone(ctx, e)
 		defer c.dir.Discard()
+		if err == nil && spec.GetWithSecrets() {
+			err = c.dir.CopySecrets(snapshot.dir, stored.Egress)
+		}
 		if err == nil && !bootsAlike(before, *stored) {
 			err = c.dir.DropMemory()
 		}
@@ -134,7 +151,9 @@ func bootsAlike(a, b state.Session) bool {
 
 // found makes a capture a session, with an identity of its own.
 func (e *Engine) found(name string, c capture) error {
-	if memory, err := c.dir.Memory(); err == nil {
+	if memory, err := c.dir.Memory(); state.IsTransient(err) {
+		return err
+	} else if err == nil {
 		boot := memory.Boot
 		if boot.ID, boot.Forebears = rand.Text(), append(boot.Forebears, boot.ID); len(boot.Forebears) > maxForebears {
 			return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED,
@@ -156,7 +175,8 @@ func (e *Engine) GetSnapshot(_ context.Context, request *pb.GetSnapshotRequest) 
 		return nil, err
 	}
 	defer release()
-	return &pb.GetSnapshotResponse{Snapshot: describeSnapshot(shelf, request.GetName())}, nil
+	snapshot, err := describeSnapshot(shelf, request.GetName())
+	return &pb.GetSnapshotResponse{Snapshot: snapshot}, err
 }
 
 // ListSnapshots implements SessionService.
@@ -165,25 +185,31 @@ func (e *Engine) ListSnapshots(_ context.Context, request *pb.ListSnapshotsReque
 	names, next, err := e.pageOf(shelf, request.GetAfter())
 	page := &pb.ListSnapshotsResponse{Next: next}
 	for _, name := range names {
-		if snapshot := describeSnapshot(shelf, name); shelf.Dir(name).Exists() {
+		snapshot, err := describeSnapshot(shelf, name)
+		if err != nil {
+			return nil, err
+		}
+		if shelf.Dir(name).Exists() {
 			page.Snapshots = append(page.Snapshots, snapshot)
 		}
 	}
 	return page, err
 }
 
-func describeSnapshot(shelf state.Shelf, name string) *pb.Snapshot {
+func describeSnapshot(shelf state.Shelf, name string) (*pb.Snapshot, error) {
 	info, dir := &pb.Snapshot{Name: name}, shelf.Dir(name)
 	info.DiskBytes, info.MemoryBytes = dir.Size()
 	stored, err := dir.Load()
-	if err != nil {
+	if err = cmp.Or(err, dir.CheckDisk()); vmm.IsShortage(err) {
+		return nil, err
+	} else if err != nil {
 		info.Problem = err.Error()
 		info.ProblemKind, _ = pb.KindOf(err)
-		return info
+		return info, nil
 	}
 	info.Session, stored.From = stored.From, name
 	info.Spec, info.Created = specOf(stored), timestamppb.New(stored.Created)
-	return info
+	return info, nil
 }
 
 // RemoveSnapshot implements SessionService.
@@ -192,6 +218,13 @@ func (e *Engine) RemoveSnapshot(_ context.Context, request *pb.RemoveSnapshotReq
 		return nil, err
 	}
 	defer e.work.Done()
+	name, snapshots := request.GetName(), e.store.Snapshots
+	if err := pb.CheckName("snapshot", name); err != nil {
+		return nil, err
+	}
+	if err := checkCreated(snapshots.Dir(name), request.GetCreated()); err != nil {
+		return nil, err
+	}
 	defer e.sweepImages()
-	return &pb.RemoveSnapshotResponse{}, e.store.Snapshots.Remove(request.GetName())
+	return &pb.RemoveSnapshotResponse{}, snapshots.Remove(name)
 }

@@ -48,13 +48,16 @@ func (s *session) part(g *guest, exited bool, consoleStart int64) {
 	if usage := s.meter.read(g); !s.engine.config.Throwaway {
 		s.warn(s.dir.SaveUsage(usage))
 	}
-	shutDown, died := exited && s.dir.DiskIsClean(), s.withConsole(errVMDied, consoleStart)
+	shutDown, died := exited && !s.dir.DiskIsMounted(), s.withConsole(errVMDied, consoleStart)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if shutDown && g.ready {
 		g.end(sleeping("its guest shut down by itself"))
 	}
 	s.guest, s.lastEnd = nil, cmp.Or(g.ending, died)
+	if exited && g.woke && isCrash(s.lastEnd) {
+		s.warn(s.dir.NoteCrash(s.lastEnd.Error()))
+	}
 	if s.idle != nil {
 		s.idle.Stop()
 	}
@@ -66,6 +69,7 @@ func (s *session) part(g *guest, exited bool, consoleStart int64) {
 // tend does a guest's chores. It returns true once its VM has exited, and false if the engine closes first.
 func (s *session) tend(g *guest) bool {
 	const ticksPerSave = 60
+	clock := clockWatch{last: time.Now()}
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for tick, overdue := 1, false; ; tick++ {
@@ -75,6 +79,9 @@ func (s *session) tend(g *guest) bool {
 		case <-s.engine.life.Done():
 			return false
 		case <-ticker.C:
+		}
+		if clock.due(time.Now()) {
+			s.engine.work.Go(func() { g.setClock(s.engine.life) })
 		}
 		s.dir.TrimConsole()
 		if tick%ticksPerSave == 0 {

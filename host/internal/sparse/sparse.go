@@ -42,11 +42,14 @@ func Extents(file *os.File, visit func(start, end int64) error) error {
 	}
 }
 
-// Walk calls visit, in order, with each run of a file's pages that are not all zeros, up to 1 MiB at a time.
+// An ExtentFunc chooses the parts of a file to read, and calls visit with each as [Extents] does.
+type ExtentFunc func(file *os.File, visit func(start, end int64) error) error
+
+// Walk calls visit, in order, with each run of pages that lie in the extents and are not all zeros, up to 1 MiB at a time.
 // The data is valid only until visit returns.
-func Walk(ctx context.Context, file *os.File, visit func(offset int64, data []byte) error) error {
+func Walk(ctx context.Context, file *os.File, extents ExtentFunc, visit func(offset int64, data []byte) error) error {
 	piece := make([]byte, pieceSize)
-	return Extents(file, func(offset, end int64) error {
+	return extents(file, func(offset, end int64) error {
 		for ; offset < end; offset += pieceSize {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
@@ -93,7 +96,7 @@ func Transfer(ctx context.Context, dst, src *os.File) (uint32, error) {
 	sum := crc32.New(castagnoli)
 	number := make([]byte, 8)
 	addNumber := func(n int64) { sum.Write(binary.LittleEndian.AppendUint64(number[:0], uint64(n))) }
-	err = Walk(ctx, src, func(offset int64, data []byte) (err error) {
+	err = Walk(ctx, src, Extents, func(offset int64, data []byte) (err error) {
 		for at := 0; at < len(data); at += pageSize {
 			addNumber(offset + int64(at))
 			sum.Write(data[at:min(at+pageSize, len(data))])

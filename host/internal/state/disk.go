@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/host/internal/durable"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/trim"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -59,10 +60,39 @@ func (d Dir) FormatDisk(ctx context.Context, size int64) error {
 // Disk is the path of the writable disk.
 func (d Dir) Disk() string { return filepath.Join(string(d), "disk.img") }
 
-// CopyDisk gives a scratch folder a copy of another's disk, which must not change meanwhile.
-// It asks to be promised the room, unless the copy is a reflink.
+// OpenDisk opens the disk for reading. One that is missing or has been cut short is damaged.
+func (d Dir) OpenDisk() (*os.File, error) {
+	disk, err := os.Open(d.Disk())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "%s is missing; restore it, or remove the session", d.Disk())
+	} else if err != nil {
+		return nil, err
+	}
+	info, err := disk.Stat()
+	if err == nil && info.Size() < max(trim.Size(disk), DiskUnit) {
+		err = pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED,
+			"%s has been cut short, to %d bytes; restore it whole, or remove the session", d.Disk(), info.Size())
+	}
+	if err != nil {
+		disk.Close()
+		return nil, err
+	}
+	return disk, nil
+}
+
+// CheckDisk returns the error that OpenDisk would.
+func (d Dir) CheckDisk() error {
+	disk, err := d.OpenDisk()
+	if err != nil {
+		return err
+	}
+	return disk.Close()
+}
+
+// CopyDisk gives a scratch folder a copy of another's disk, which must not change meanwhile. The copy leaves out
+// the free blocks, and so what was deleted. It asks to be promised the room, unless the copy is a reflink.
 func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) (done func(), _ error)) error {
-	src, err := os.Open(from.Disk())
+	src, err := from.OpenDisk()
 	if err != nil {
 		return err
 	}
@@ -73,25 +103,47 @@ func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) 
 	}
 	defer dst.Close()
 	if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
-		return nil
+		return d.TrimDisk()
 	}
-	done, err := promise(sparse.Allocated(from.Disk()))
+	var used int64
+	if err := trim.UsedExtents(src, func(start, end int64) error { used += end - start; return nil }); err != nil {
+		return err
+	}
+	done, err := promise(used)
 	if err != nil {
 		return err
 	}
 	defer done()
-	_, err = sparse.Transfer(ctx, dst, src)
-	return errors.Join(err, dst.Close())
+	info, err := src.Stat()
+	if err != nil {
+		return err
+	}
+	err = sparse.Walk(ctx, src, trim.UsedExtents, func(offset int64, data []byte) error {
+		_, err := dst.WriteAt(data, offset)
+		return err
+	})
+	return errors.Join(err, dst.Truncate(info.Size()), dst.Close())
 }
 
-// DiskIsClean reports whether the last guest unmounted or froze the disk.
-func (d Dir) DiskIsClean() bool {
+// ReplaceDisk moves a scratch folder's disk in place of this folder's, in one step.
+func (d Dir) ReplaceDisk(scratch Dir) error {
+	if err := durable.Sync(scratch.Disk()); err != nil {
+		return err
+	}
+	if err := os.Rename(scratch.Disk(), d.Disk()); err != nil {
+		return err
+	}
+	return durable.Sync(string(d))
+}
+
+// DiskIsMounted reports whether the last guest has neither unmounted nor frozen the disk.
+func (d Dir) DiskIsMounted() bool {
 	disk, err := os.Open(d.Disk())
 	if err != nil {
 		return false
 	}
 	defer disk.Close()
-	return trim.IsClean(disk)
+	return trim.IsMounted(disk)
 }
 
 // TrimDisk gives the blocks that the guest has freed back to the host. Its VM must be stopped, or gone.
@@ -109,19 +161,22 @@ func (d Dir) TrimDisk() error {
 
 // LockDisk takes the lock that a VMM must hold to write to the disk, and grows the disk to size.
 func (d Dir) LockDisk(size int64) (*os.File, error) {
+	lock, err := d.OpenDisk()
+	if err != nil {
+		return nil, err
+	}
 	// A process that forked while the last holder had the lock shares it until it execs.
-	lock, err := lockFile(d.Disk(), os.O_RDONLY, unix.LOCK_EX|unix.LOCK_NB)
+	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	for deadline := time.Now().Add(2 * time.Second); errors.Is(err, unix.EWOULDBLOCK) && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
-		lock, err = lockFile(d.Disk(), os.O_RDONLY, unix.LOCK_EX|unix.LOCK_NB)
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	}
-	switch {
-	case errors.Is(err, unix.EWOULDBLOCK):
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "another process is using %s; `fuser` shows which", d.Disk())
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "%s is missing; restore it, or remove the session", d.Disk())
-	case err != nil:
-		return nil, err
+	if err != nil {
+		lock.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "another process is using %s; `fuser` shows which", d.Disk())
+		}
+		return nil, &fs.PathError{Op: "lock", Path: d.Disk(), Err: err}
 	}
 	info, err := lock.Stat()
 	if err == nil && info.Size() < size {

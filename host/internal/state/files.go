@@ -7,11 +7,19 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/durable"
 )
+
+// IsTransient reports whether a failure to read a file says nothing about the file, as when descriptors or memory
+// have run out, or its file system is away. What is stored must then be neither replaced nor called damaged.
+func IsTransient(err error) bool {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return ok && errno != unix.ENOENT && errno != unix.ENOTDIR && errno != unix.EISDIR
+}
 
 func lockFile(path string, flags, how int) (*os.File, error) {
 	file, err := os.OpenFile(path, flags, 0o600)

@@ -50,7 +50,11 @@ func TestEarlierFilesStillOpen(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantKept(t, dir.SessionFile(), session)
-		wantKept(t, dir.usageFile(), dir.Usage())
+		usage, err := dir.Usage()
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantKept(t, dir.usageFile(), usage)
 
 		memory, err := dir.Memory()
 		if err == nil || !strings.Contains(err.Error(), "the disk has changed") { // which is all that is wrong: there is none

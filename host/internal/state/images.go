@@ -68,7 +68,10 @@ func (d Dir) Images() ([]string, error) {
 	session, err := d.Load()
 	// A boot is on record in its new place before it leaves the old, so this sees one that moves either way.
 	before := vmm.BootIn(d.VM())
-	memory, _ := d.Memory()
+	memory, unusable := d.Memory()
+	if IsTransient(unusable) {
+		err = unusable
+	}
 	return slices.Concat(session.Digests(), before.Images, memory.Boot.Images, vmm.BootIn(d.VM()).Images), err
 }
 

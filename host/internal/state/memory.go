@@ -45,7 +45,10 @@ func (d Dir) memoryDir() string  { return filepath.Join(string(d), "memory") }
 func (d Dir) memoryFile() string { return filepath.Join(d.memoryDir(), "memory.json") }
 
 // HasMemory reports whether there is saved memory, even if it is of no use.
-func (d Dir) HasMemory() bool { return Dir(d.memoryDir()).Exists() }
+func (d Dir) HasMemory() bool {
+	info, err := os.Stat(d.memoryDir())
+	return err == nil && info.IsDir()
+}
 
 // Size returns how many bytes the disk and the saved memory take.
 func (d Dir) Size() (disk, memory int64) {
@@ -59,9 +62,12 @@ func (d Dir) Memory() (m Memory, _ error) {
 	if err != nil {
 		return m, err
 	}
+	disk, err := stampOf(d.Disk())
+	if IsTransient(err) {
+		return m, err
+	}
 	err = json.Unmarshal(text, &m)
 	m.Saved.Dir = d.memoryDir()
-	disk, _ := stampOf(d.Disk())
 	switch {
 	case m.Problem != "":
 		return m, errors.New(m.Problem)
@@ -98,7 +104,9 @@ func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Sa
 // Memory that is of no use is passed on as such, so that the copy can say why it boots without it.
 func (d Dir) ShareMemory(from Dir) error {
 	m, unusable := from.Memory()
-	if unusable != nil {
+	if IsTransient(unusable) {
+		return unusable
+	} else if unusable != nil {
 		return errors.Join(os.Mkdir(d.memoryDir(), 0o700), writeJSON(d.memoryFile(), Memory{Problem: unusable.Error()}))
 	}
 	return d.SaveMemory(d, m.Boot, func(dir string) (vmm.Saved, error) {

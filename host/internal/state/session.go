@@ -36,15 +36,19 @@ type Session struct {
 	Egress
 	Harness []string          `json:"harness,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
+
+	// The ids of the requests that made it and last updated it, by which their retries are known.
+	CreateRequest string `json:"create_request,omitempty"`
+	UpdateRequest string `json:"update_request,omitempty"`
 }
 
 // A Dir is the folder of a session or of a snapshot.
 type Dir string
 
-// Exists reports whether the session does, even if it is damaged.
+// Exists reports whether the session does, even if it is damaged. One that can't be looked at now is taken to exist.
 func (d Dir) Exists() bool {
 	info, err := os.Stat(string(d))
-	return err == nil && info.IsDir()
+	return err == nil && info.IsDir() || IsTransient(err)
 }
 
 // VM is the folder for the session's running VM.
@@ -60,6 +64,9 @@ func (d Dir) Load() (Session, error) {
 		session Session
 	)
 	text, err := os.ReadFile(d.SessionFile())
+	if IsTransient(err) {
+		return Session{}, err
+	}
 	text = bytes.TrimPrefix(text, []byte("\uFEFF")) // an editor's
 	if err == nil {
 		err = json.Unmarshal(text, &version)

@@ -35,6 +35,10 @@ func (s Shelf) prepare() error {
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), scratchPrefix) {
 			s.Dir(entry.Name()).Discard()
+		} else if strings.HasPrefix(entry.Name(), batchPrefix) {
+			if err := s.undoBatch(filepath.Join(s.path, entry.Name())); err != nil {
+				return err
+			}
 		}
 	}
 	return os.MkdirAll(s.path, 0o700)
@@ -87,6 +91,15 @@ func (s Shelf) Put(name string, scratch Dir, record Session) error {
 		return err
 	}
 	return durable.Sync(s.path)
+}
+
+// MadeBy reports whether a name belongs to what the request with an id has made.
+func (s Shelf) MadeBy(name, requestID string) bool {
+	if requestID == "" || pb.CheckName(s.what, name) != nil {
+		return false
+	}
+	record, _ := s.Dir(name).Load()
+	return record.CreateRequest == requestID
 }
 
 // Hold keeps what has a name from being removed, by any process, until release is called.

@@ -40,11 +40,14 @@ func (u *Usage) Count(now Stretch) {
 
 func (d Dir) usageFile() string { return filepath.Join(string(d), "usage.json") }
 
-// Usage reads usage.json. Without one that can be read, the count starts from zero.
-func (d Dir) Usage() (usage Usage) {
-	text, _ := os.ReadFile(d.usageFile())
+// Usage reads usage.json. If that is missing or damaged, the count starts from zero.
+func (d Dir) Usage() (usage Usage, _ error) {
+	text, err := os.ReadFile(d.usageFile())
+	if IsTransient(err) {
+		return usage, err
+	}
 	_ = json.Unmarshal(text, &usage)
-	return usage
+	return usage, nil
 }
 
 // SaveUsage replaces usage.json, unless a newer waxvm wrote it.

@@ -1,7 +1,8 @@
 //go:build linux
 
-// Package trim gives the free blocks of a session's disk back to the host. It reads ext4's bitmaps itself,
-// since Firecracker's disks can't discard. A guest that lies in them harms only its own disk.
+// Package trim tells the free blocks of a session's disk, which hold deleted data, from those in use.
+// It reads ext4's superblock and bitmaps itself, since Firecracker's disks can't discard.
+// A guest that lies in them harms only its own disk.
 package trim
 
 import (
@@ -27,23 +28,33 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// Disk punches a hole for each free block of a disk that nothing is writing to. It leaves alone one that was
-// not unmounted or frozen, and any part whose checksums fail. Its work goes with the disk's data, not its size.
+// Disk punches a hole for each free block of a disk that nothing is writing to.
+// Its work goes with the disk's data, not its size.
 func Disk(disk *os.File) error {
-	system, clean := readSuperblock(disk)
-	if !clean {
-		return nil
-	}
+	return extents(disk, true, func(start, end int64) error {
+		const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+		return os.NewSyscallError("punch a hole", unix.Fallocate(int(disk.Fd()), mode, start, end-start))
+	})
+}
+
+// UsedExtents is [sparse.Extents] without the free blocks.
+func UsedExtents(disk *os.File, visit func(start, end int64) error) error {
+	return extents(disk, false, visit)
+}
+
+// extents visits the parts of a disk's data that are free, or else those that are not. No block counts as free
+// on a disk that was not unmounted or frozen, or in a group whose checksums fail.
+func extents(disk *os.File, free bool, visit func(start, end int64) error) error {
+	system := readSuperblock(disk)
 	return sparse.Extents(disk, func(start, end int64) error {
-		for block, last := start/blockSize, min(end/blockSize, system.blocks); block < last; block++ {
+		for block, last := start/blockSize, end/blockSize; block < last; block++ {
 			first := block
-			for block < last && system.isFree(block) {
+			for block < last && (system.clean && block < system.blocks && system.isFree(block)) == free {
 				block++
 			}
 			if block > first {
-				const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
-				if err := unix.Fallocate(int(disk.Fd()), mode, first*blockSize, (block-first)*blockSize); err != nil {
-					return os.NewSyscallError("punch a hole", err)
+				if err := visit(first*blockSize, block*blockSize); err != nil {
+					return err
 				}
 			}
 		}
@@ -51,15 +62,17 @@ func Disk(disk *os.File) error {
 	})
 }
 
-// IsClean reports whether a disk was last unmounted, or is frozen.
-func IsClean(disk io.ReaderAt) bool {
-	_, clean := readSuperblock(disk)
-	return clean
-}
+// IsMounted reports whether a disk's last guest has neither unmounted nor frozen it, so that its journal needs recovery.
+func IsMounted(disk io.ReaderAt) bool { return readSuperblock(disk).mounted }
+
+// Size returns how many bytes a disk's file system has, or zero if its superblock is damaged.
+func Size(disk io.ReaderAt) int64 { return readSuperblock(disk).blocks * blockSize }
 
 type fileSystem struct {
 	disk       io.ReaderAt
 	blocks     int64
+	mounted    bool   // its journal needs recovery
+	clean      bool   // it is not mounted and has met no error, so its bitmaps are right
 	seed       uint32 // of its checksums
 	scattered  bool   // it has grown, so that some descriptors lie with their groups
 	contiguous int64  // if so, how many blocks of them don't
@@ -68,7 +81,7 @@ type fileSystem struct {
 	bitmap []byte // that group's, or nil if it is not to be trusted
 }
 
-func readSuperblock(disk io.ReaderAt) (_ *fileSystem, clean bool) {
+func readSuperblock(disk io.ReaderAt) *fileSystem {
 	const (
 		blocksAt, logBlockSizeAt, groupBlocksAt, magicAt, stateAt      = 0x04, 0x18, 0x20, 0x38, 0x3a
 		featuresAt, uuidAt, descriptorSizeAt, contiguousAt, checksumAt = 0x60, 0x68, 0xfe, 0x104, 0x3fc
@@ -78,14 +91,16 @@ func readSuperblock(disk io.ReaderAt) (_ *fileSystem, clean bool) {
 	)
 	super := make([]byte, 1024)
 	_, _ = disk.ReadAt(super, 1024) // the checksum tells
+	if le.Uint32(super[checksumAt:]) != ^crc32.Checksum(super[:checksumAt], castagnoli) || le.Uint16(super[magicAt:]) != unix.EXT4_SUPER_MAGIC ||
+		le.Uint32(super[logBlockSizeAt:]) != 2 || le.Uint32(super[groupBlocksAt:]) != groupBlocks || le.Uint16(super[descriptorSizeAt:]) != descriptorSize {
+		return &fileSystem{}
+	}
 	features := le.Uint32(super[featuresAt:])
-	system := &fileSystem{
+	return &fileSystem{
 		disk: disk, blocks: int64(le.Uint32(super[blocksAt:])), seed: crc32.Checksum(super[uuidAt:][:16], castagnoli),
+		mounted: features&needsRecovery != 0, clean: features&needsRecovery == 0 && le.Uint16(super[stateAt:]) == valid,
 		scattered: features&metaGroups != 0, contiguous: int64(le.Uint32(super[contiguousAt:])), group: -1,
 	}
-	return system, le.Uint32(super[checksumAt:]) == ^crc32.Checksum(super[:checksumAt], castagnoli) &&
-		le.Uint16(super[magicAt:]) == unix.EXT4_SUPER_MAGIC && le.Uint16(super[stateAt:]) == valid && features&needsRecovery == 0 &&
-		le.Uint32(super[logBlockSizeAt:]) == 2 && le.Uint32(super[groupBlocksAt:]) == groupBlocks && le.Uint16(super[descriptorSizeAt:]) == descriptorSize
 }
 
 func (f *fileSystem) isFree(block int64) bool {

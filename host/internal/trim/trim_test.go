@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,12 +63,30 @@ func TestDamageStopsATrim(t *testing.T) {
 	}
 }
 
-// The superblock's checksum is ignored, as a hostile guest could forge it.
+func TestUsedExtentsLeaveOutOnlyFreeBlocks(t *testing.T) {
+	disk, path := dirtyDisk(t), filepath.Join(t.TempDir(), "disk")
+	err := os.WriteFile(path, disk, 0o600)
+	file, _ := os.Open(path)
+	defer file.Close()
+	used := make([]byte, len(disk))
+	err = errors.Join(err, UsedExtents(file, func(start, end int64) error {
+		copy(used[start:end], disk[start:end])
+		return nil
+	}))
+	if err != nil || bytes.Contains(used, []byte("freed")) || !bytes.Equal(used, trimmed(t, disk)) {
+		t.Errorf("the used extents are not what a trim leaves (%v)", err)
+	}
+}
+
+// The superblock's checksum is made to fit, as a hostile guest would.
 func FuzzFileSystem(f *testing.F) {
 	f.Add(dirtyDisk(f)[:4*blockSize], uint32(0))
 	f.Fuzz(func(t *testing.T, disk []byte, block uint32) {
-		system, _ := readSuperblock(bytes.NewReader(disk))
-		if system.isFree(int64(block)) && len(disk) < blockSize {
+		if disk = bytes.Clone(disk); len(disk) >= 2048 {
+			le.PutUint32(disk[2044:], ^crc32.Checksum(disk[1024:2044], castagnoli))
+		}
+		system := readSuperblock(bytes.NewReader(disk))
+		if system.clean && system.isFree(int64(block)) && len(disk) < blockSize {
 			t.Error("a block is free on a disk too small for a bitmap")
 		}
 	})

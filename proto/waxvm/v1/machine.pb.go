@@ -277,7 +277,9 @@ func (x *Defaults) GetDir() []byte {
 type BootResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The init's own steps, from its start. Only the Boot that ran them has any.
-	Timings       []*Timing `protobuf:"bytes,1,rep,name=timings,proto3" json:"timings,omitempty"`
+	Timings []*Timing `protobuf:"bytes,1,rep,name=timings,proto3" json:"timings,omitempty"`
+	// Whether the first Boot named an Init, which will need its grace at a shutdown.
+	HasInit       bool `protobuf:"varint,2,opt,name=has_init,json=hasInit,proto3" json:"has_init,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,6 +319,13 @@ func (x *BootResponse) GetTimings() []*Timing {
 		return x.Timings
 	}
 	return nil
+}
+
+func (x *BootResponse) GetHasInit() bool {
+	if x != nil {
+		return x.HasInit
+	}
+	return false
 }
 
 // A Timing is one step of a start, and the time from the end of the step before.
@@ -453,6 +462,86 @@ func (x *ActivityResponse) GetIdle() *durationpb.Duration {
 	return nil
 }
 
+type SetClockRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Now           *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetClockRequest) Reset() {
+	*x = SetClockRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetClockRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetClockRequest) ProtoMessage() {}
+
+func (x *SetClockRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetClockRequest.ProtoReflect.Descriptor instead.
+func (*SetClockRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SetClockRequest) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+type SetClockResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetClockResponse) Reset() {
+	*x = SetClockResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetClockResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetClockResponse) ProtoMessage() {}
+
+func (x *SetClockResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetClockResponse.ProtoReflect.Descriptor instead.
+func (*SetClockResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{8}
+}
+
 type SuspendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How much of the guest's memory is known to hold zeros. The guest zeroes the rest of what it has free.
@@ -463,7 +552,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +564,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +577,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SuspendRequest) GetZeroBytes() int64 {
@@ -506,7 +595,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +607,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +620,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 type FreezeDiskRequest struct {
@@ -542,7 +631,7 @@ type FreezeDiskRequest struct {
 
 func (x *FreezeDiskRequest) Reset() {
 	*x = FreezeDiskRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +643,7 @@ func (x *FreezeDiskRequest) String() string {
 func (*FreezeDiskRequest) ProtoMessage() {}
 
 func (x *FreezeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +656,7 @@ func (x *FreezeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeDiskRequest.ProtoReflect.Descriptor instead.
 func (*FreezeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 type FreezeDiskResponse struct {
@@ -578,7 +667,7 @@ type FreezeDiskResponse struct {
 
 func (x *FreezeDiskResponse) Reset() {
 	*x = FreezeDiskResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +679,7 @@ func (x *FreezeDiskResponse) String() string {
 func (*FreezeDiskResponse) ProtoMessage() {}
 
 func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +692,7 @@ func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeDiskResponse.ProtoReflect.Descriptor instead.
 func (*FreezeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 type ShutdownRequest struct {
@@ -616,7 +705,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +717,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +730,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ShutdownRequest) GetGrace() *durationpb.Duration {
@@ -659,7 +748,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +760,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +773,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
@@ -713,15 +802,19 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\bDefaults\x12\x10\n" +
 	"\x03env\x18\x01 \x03(\fR\x03env\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\fR\x04user\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\":\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"U\n" +
 	"\fBootResponse\x12*\n" +
-	"\atimings\x18\x01 \x03(\v2\x10.waxvm.v1.TimingR\atimings\"K\n" +
+	"\atimings\x18\x01 \x03(\v2\x10.waxvm.v1.TimingR\atimings\x12\x19\n" +
+	"\bhas_init\x18\x02 \x01(\bR\ahasInit\"K\n" +
 	"\x06Timing\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12-\n" +
 	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\"\x11\n" +
 	"\x0fActivityRequest\"A\n" +
 	"\x10ActivityResponse\x12-\n" +
-	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\"/\n" +
+	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\"?\n" +
+	"\x0fSetClockRequest\x12,\n" +
+	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\x12\n" +
+	"\x10SetClockResponse\"/\n" +
 	"\x0eSuspendRequest\x12\x1d\n" +
 	"\n" +
 	"zero_bytes\x18\x01 \x01(\x03R\tzeroBytes\"\x11\n" +
@@ -730,10 +823,11 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x12FreezeDiskResponse\"B\n" +
 	"\x0fShutdownRequest\x12/\n" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x12\n" +
-	"\x10ShutdownResponse2\xda\x02\n" +
+	"\x10ShutdownResponse2\x9d\x03\n" +
 	"\x0eMachineService\x125\n" +
 	"\x04Boot\x12\x15.waxvm.v1.BootRequest\x1a\x16.waxvm.v1.BootResponse\x12A\n" +
-	"\bActivity\x12\x19.waxvm.v1.ActivityRequest\x1a\x1a.waxvm.v1.ActivityResponse\x12>\n" +
+	"\bActivity\x12\x19.waxvm.v1.ActivityRequest\x1a\x1a.waxvm.v1.ActivityResponse\x12A\n" +
+	"\bSetClock\x12\x19.waxvm.v1.SetClockRequest\x1a\x1a.waxvm.v1.SetClockResponse\x12>\n" +
 	"\aSuspend\x12\x18.waxvm.v1.SuspendRequest\x1a\x19.waxvm.v1.SuspendResponse\x12K\n" +
 	"\n" +
 	"FreezeDisk\x12\x1b.waxvm.v1.FreezeDiskRequest\x1a\x1c.waxvm.v1.FreezeDiskResponse(\x010\x01\x12A\n" +
@@ -751,7 +845,7 @@ func file_waxvm_v1_machine_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_machine_proto_rawDescData
 }
 
-var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_waxvm_v1_machine_proto_goTypes = []any{
 	(*BootRequest)(nil),           // 0: waxvm.v1.BootRequest
 	(*Init)(nil),                  // 1: waxvm.v1.Init
@@ -760,43 +854,48 @@ var file_waxvm_v1_machine_proto_goTypes = []any{
 	(*Timing)(nil),                // 4: waxvm.v1.Timing
 	(*ActivityRequest)(nil),       // 5: waxvm.v1.ActivityRequest
 	(*ActivityResponse)(nil),      // 6: waxvm.v1.ActivityResponse
-	(*SuspendRequest)(nil),        // 7: waxvm.v1.SuspendRequest
-	(*SuspendResponse)(nil),       // 8: waxvm.v1.SuspendResponse
-	(*FreezeDiskRequest)(nil),     // 9: waxvm.v1.FreezeDiskRequest
-	(*FreezeDiskResponse)(nil),    // 10: waxvm.v1.FreezeDiskResponse
-	(*ShutdownRequest)(nil),       // 11: waxvm.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),      // 12: waxvm.v1.ShutdownResponse
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*Egress)(nil),                // 15: waxvm.v1.Egress
+	(*SetClockRequest)(nil),       // 7: waxvm.v1.SetClockRequest
+	(*SetClockResponse)(nil),      // 8: waxvm.v1.SetClockResponse
+	(*SuspendRequest)(nil),        // 9: waxvm.v1.SuspendRequest
+	(*SuspendResponse)(nil),       // 10: waxvm.v1.SuspendResponse
+	(*FreezeDiskRequest)(nil),     // 11: waxvm.v1.FreezeDiskRequest
+	(*FreezeDiskResponse)(nil),    // 12: waxvm.v1.FreezeDiskResponse
+	(*ShutdownRequest)(nil),       // 13: waxvm.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),      // 14: waxvm.v1.ShutdownResponse
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*Egress)(nil),                // 17: waxvm.v1.Egress
 }
 var file_waxvm_v1_machine_proto_depIdxs = []int32{
-	13, // 0: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
-	14, // 1: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	15, // 0: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
+	16, // 1: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
 	2,  // 2: waxvm.v1.BootRequest.defaults:type_name -> waxvm.v1.Defaults
-	15, // 3: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
+	17, // 3: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
 	1,  // 4: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
-	14, // 5: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
-	14, // 6: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
+	16, // 5: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
+	16, // 6: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
 	4,  // 7: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
-	14, // 8: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
-	14, // 9: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
-	14, // 10: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
-	0,  // 11: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
-	5,  // 12: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
-	7,  // 13: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
-	9,  // 14: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
-	11, // 15: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
-	3,  // 16: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
-	6,  // 17: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
-	8,  // 18: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
-	10, // 19: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
-	12, // 20: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	16, // 8: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
+	16, // 9: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
+	15, // 10: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
+	16, // 11: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
+	0,  // 12: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
+	5,  // 13: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
+	7,  // 14: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
+	9,  // 15: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
+	11, // 16: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
+	13, // 17: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
+	3,  // 18: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
+	6,  // 19: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
+	8,  // 20: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
+	10, // 21: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
+	12, // 22: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
+	14, // 23: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_machine_proto_init() }
@@ -811,7 +910,7 @@ func file_waxvm_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_machine_proto_rawDesc), len(file_waxvm_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	MachineService_Boot_FullMethodName       = "/waxvm.v1.MachineService/Boot"
 	MachineService_Activity_FullMethodName   = "/waxvm.v1.MachineService/Activity"
+	MachineService_SetClock_FullMethodName   = "/waxvm.v1.MachineService/SetClock"
 	MachineService_Suspend_FullMethodName    = "/waxvm.v1.MachineService/Suspend"
 	MachineService_FreezeDisk_FullMethodName = "/waxvm.v1.MachineService/FreezeDisk"
 	MachineService_Shutdown_FullMethodName   = "/waxvm.v1.MachineService/Shutdown"
@@ -41,6 +42,8 @@ type MachineServiceClient interface {
 	Boot(ctx context.Context, in *BootRequest, opts ...grpc.CallOption) (*BootResponse, error)
 	// Activity tells the host what it can't see for itself: the calls that nobody is attached to.
 	Activity(ctx context.Context, in *ActivityRequest, opts ...grpc.CallOption) (*ActivityResponse, error)
+	// SetClock corrects the guest's clock if it is off by more than two seconds, as after the host was suspended.
+	SetClock(ctx context.Context, in *SetClockRequest, opts ...grpc.CallOption) (*SetClockResponse, error)
 	// Suspend readies the guest for its memory to be saved. It freezes the tenant's processes and
 	// the disk, which it leaves clean. Until the next Boot, no call's client counts as gone.
 	Suspend(ctx context.Context, in *SuspendRequest, opts ...grpc.CallOption) (*SuspendResponse, error)
@@ -74,6 +77,16 @@ func (c *machineServiceClient) Activity(ctx context.Context, in *ActivityRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ActivityResponse)
 	err := c.cc.Invoke(ctx, MachineService_Activity_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) SetClock(ctx context.Context, in *SetClockRequest, opts ...grpc.CallOption) (*SetClockResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetClockResponse)
+	err := c.cc.Invoke(ctx, MachineService_SetClock_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +141,8 @@ type MachineServiceServer interface {
 	Boot(context.Context, *BootRequest) (*BootResponse, error)
 	// Activity tells the host what it can't see for itself: the calls that nobody is attached to.
 	Activity(context.Context, *ActivityRequest) (*ActivityResponse, error)
+	// SetClock corrects the guest's clock if it is off by more than two seconds, as after the host was suspended.
+	SetClock(context.Context, *SetClockRequest) (*SetClockResponse, error)
 	// Suspend readies the guest for its memory to be saved. It freezes the tenant's processes and
 	// the disk, which it leaves clean. Until the next Boot, no call's client counts as gone.
 	Suspend(context.Context, *SuspendRequest) (*SuspendResponse, error)
@@ -152,6 +167,9 @@ func (UnimplementedMachineServiceServer) Boot(context.Context, *BootRequest) (*B
 }
 func (UnimplementedMachineServiceServer) Activity(context.Context, *ActivityRequest) (*ActivityResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Activity not implemented")
+}
+func (UnimplementedMachineServiceServer) SetClock(context.Context, *SetClockRequest) (*SetClockResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetClock not implemented")
 }
 func (UnimplementedMachineServiceServer) Suspend(context.Context, *SuspendRequest) (*SuspendResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Suspend not implemented")
@@ -219,6 +237,24 @@ func _MachineService_Activity_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MachineService_SetClock_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetClockRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).SetClock(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_SetClock_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).SetClock(ctx, req.(*SetClockRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MachineService_Suspend_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SuspendRequest)
 	if err := dec(in); err != nil {
@@ -276,6 +312,10 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Activity",
 			Handler:    _MachineService_Activity_Handler,
+		},
+		{
+			MethodName: "SetClock",
+			Handler:    _MachineService_SetClock_Handler,
 		},
 		{
 			MethodName: "Suspend",

@@ -29,7 +29,7 @@ const (
 //
 // MoveService takes sessions from one host to another. Like SessionService, it is the host's own.
 type MoveServiceClient interface {
-	// Export streams a session that is asleep, which stays so until the stream ends.
+	// Export streams a session that is asleep, as it is when the stream starts.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error)
 	// Import makes a session of such a stream, once all of it has come and proved whole.
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, ImportResponse], error)
@@ -81,7 +81,7 @@ type MoveService_ImportClient = grpc.ClientStreamingClient[ImportRequest, Import
 //
 // MoveService takes sessions from one host to another. Like SessionService, it is the host's own.
 type MoveServiceServer interface {
-	// Export streams a session that is asleep, which stays so until the stream ends.
+	// Export streams a session that is asleep, as it is when the stream starts.
 	Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error
 	// Import makes a session of such a stream, once all of it has come and proved whole.
 	Import(grpc.ClientStreamingServer[ImportRequest, ImportResponse]) error

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host/internal/durable"
+)
+
+// checkOutput keeps what isn't text off a terminal.
+func checkOutput(cmd *cobra.Command, path string) error {
+	if isStdout(path) && isTerminal(os.Stdout) {
+		return usageError(cmd, errors.New("stdout is a terminal; name a FILE, or pipe it"))
+	}
+	return nil
+}
+
+// isStdout reports whether path is -, or leads to stdout as /dev/stdout does.
+func isStdout(path string) bool {
+	named, _ := os.Stat(path)
+	stdout, _ := os.Stdout.Stat()
+	return path == "-" || os.SameFile(named, stdout)
+}
+
+// writeOutput gives a private file what write makes, durably, or else leaves it as it was.
+// A link is followed. A pipe, a device or stdout is just written.
+func writeOutput(cmd *cobra.Command, path string, write func(io.Writer) error) error {
+	if isStdout(path) {
+		return write(cmd.OutOrStdout())
+	}
+	reached, _ := os.Stat(path) // the kernel may refuse to follow another user's link
+	target, _ := filepath.EvalSymlinks(path)
+	if info, _ := os.Lstat(target); os.SameFile(reached, info) {
+		path = target
+	}
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(interruptibleWriter{cmd.Context(), file}), file.Close())
+	}
+	scratch, err := os.CreateTemp(filepath.Dir(path), ".waxvm-")
+	if err != nil {
+		return fmt.Errorf("can't write %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(scratch.Name())
+	if err := errors.Join(write(scratch), scratch.Sync(), scratch.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(scratch.Name(), path); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(path))
+}
+
+// An interruptibleWriter gives up on a write that is still stuck a second after ctx has ended,
+// so that a reader that has stalled can't keep waxvm from obeying a signal.
+type interruptibleWriter struct {
+	ctx context.Context
+	w   io.Writer
+}
+
+func (w interruptibleWriter) Write(data []byte) (int, error) {
+	var (
+		n    int
+		err  error
+		done = make(chan struct{})
+	)
+	go func() {
+		defer close(done)
+		n, err = w.w.Write(data)
+	}()
+	select {
+	case <-done:
+		return n, err
+	case <-w.ctx.Done():
+	}
+	select {
+	case <-done:
+		return n, err
+	case <-time.After(time.Second):
+		return 0, context.Cause(w.ctx)
+	}
+}

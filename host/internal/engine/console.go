@@ -1,0 +1,42 @@
+//go:build linux
+
+package engine
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/waxvm/waxvm/host/internal/printable"
+)
+
+const panicMark = "Kernel panic"
+
+// oopsStart matches the line with which Linux starts to report a fault of its own. Registers and a stack follow it.
+var oopsStart = regexp.MustCompile(`\b(BUG: |kernel BUG at |Oops: |PANIC: |Unable to handle kernel |Internal error: )`)
+
+func hasPanic(console []byte) bool { return bytes.Contains(console, []byte(panicMark)) }
+
+// lastLines words the end of a console's log for an error. After a panic, those are the lines up to the start
+// of the kernel's report, and then the panic's own line, without the registers and stacks.
+func lastLines(console []byte) string {
+	const maxLines, maxLength = 8, 200
+	var lines []string
+	for line := range strings.Lines(string(console)) {
+		if line = strings.TrimSpace(line); line != "" {
+			lines = append(lines, fmt.Sprintf("\n  %.*s", maxLength, printable.Line(line)))
+		}
+		if strings.Contains(line, panicMark) {
+			if oops := slices.IndexFunc(lines[:len(lines)-1], oopsStart.MatchString); oops >= 0 {
+				lines = slices.Delete(lines, oops+1, len(lines)-1)
+			}
+			break
+		}
+	}
+	if len(lines) == 0 {
+		return ""
+	}
+	return "; the console's last lines:" + strings.Join(lines[max(0, len(lines)-maxLines):], "")
+}

@@ -1,0 +1,48 @@
+//go:build linux
+
+package engine
+
+import (
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/waxvm/waxvm/host/internal/state"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// A client that loses its connection sends its request again. These checks keep that from taking effect twice.
+
+const maxRequestID = 64
+
+func checkRequestID(id string) error {
+	if len(id) > maxRequestID {
+		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the request id has %d bytes, and the limit is %d", len(id), maxRequestID)
+	}
+	return nil
+}
+
+// createOnce calls create, unless an attempt of the same request has made the session or snapshot already.
+func createOnce(shelf state.Shelf, name, requestID string, create func() error) error {
+	if err := checkRequestID(requestID); err != nil || shelf.MadeBy(name, requestID) {
+		return err
+	}
+	err := create()
+	if kind, _ := pb.KindOf(err); kind == pb.ErrorKind_ERROR_KIND_EXISTS && shelf.MadeBy(name, requestID) {
+		return nil // an earlier attempt was still under way
+	}
+	return err
+}
+
+// checkCreated refuses to take a session or snapshot for an earlier one of the same name. Without a time, any will do.
+func checkCreated(dir state.Dir, created *timestamppb.Timestamp) error {
+	if created == nil {
+		return nil
+	}
+	stored, err := dir.Load()
+	if state.IsTransient(err) {
+		return err
+	}
+	if err == nil && !stored.Created.Equal(created.AsTime()) {
+		return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "it has been removed already, and another has its name now")
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+//go:build linux
+
+package state
+
+import (
+	"errors"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// withoutDescriptors calls do while this process can open no file.
+func withoutDescriptors(t *testing.T, do func()) {
+	var limit unix.Rlimit
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit), unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max})); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) }()
+	do()
+}
+
+func TestAShortageIsNoDamage(t *testing.T) {
+	dir, scratch, failures := Dir("testdata/format-1"), Dir(t.TempDir()), map[string]error{}
+	withoutDescriptors(t, func() {
+		_, failures["Load"] = dir.Load()
+		_, failures["Usage"] = dir.Usage()
+		_, failures["Memory"] = dir.Memory()
+		_, failures["Images"] = dir.Images()
+		failures["CheckDisk"], failures["ShareMemory"] = dir.CheckDisk(), scratch.ShareMemory(dir)
+	})
+	for method, err := range failures {
+		if _, hasKind := pb.KindOf(err); hasKind || !errors.Is(err, unix.EMFILE) || !IsTransient(err) {
+			t.Errorf("%s gave %v, want the shortage itself", method, err)
+		}
+	}
+	if scratch.HasMemory() {
+		t.Error("the copy was given memory that is of no use")
+	}
+	if _, err := os.ReadFile("missing"); IsTransient(err) {
+		t.Errorf("%v is taken for transient", err)
+	}
+}
