@@ -66,10 +66,11 @@ func importFile(ctx context.Context, v *voice, h *host.Host, name string, file *
 	var s *host.Session
 	if err := v.showing("importing "+name, func(m *meter) (err error) {
 		read := &tally{meter: m}
-		if info, err := file.Stat(); err == nil {
-			read.total = info.Size()
+		input := io.TeeReader(inputFrom(ctx, file), read)
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			read.total, input = info.Size(), talliedFile{file, read}
 		}
-		s, err = h.Import(ctx, name, talliedFile{file, read})
+		s, err = h.Import(ctx, name, input)
 		return err
 	}); err != nil {
 		return err

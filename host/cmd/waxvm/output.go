@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -47,18 +46,7 @@ func writeOutput(cmd *cobra.Command, path string, write func(io.Writer) error) e
 		}
 		return errors.Join(write(interruptibleWriter{cmd.Context(), file}), file.Close())
 	}
-	scratch, err := os.CreateTemp(filepath.Dir(path), ".waxvm-")
-	if err != nil {
-		return fmt.Errorf("can't write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(scratch.Name())
-	if err := errors.Join(write(scratch), scratch.Sync(), scratch.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(scratch.Name(), path); err != nil {
-		return err
-	}
-	return durable.Sync(filepath.Dir(path))
+	return durable.WriteFile(path, 0o600, write)
 }
 
 // An interruptibleWriter gives up on a write that is still stuck a second after ctx has ended,
