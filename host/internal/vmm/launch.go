@@ -136,6 +136,9 @@ func (vm *VM) record() (err error) {
 	if vm.HostBoot, err = hostBoot(); err != nil {
 		return err
 	}
+	if vm.Folder, err = folderIDOf(vm.dir); err != nil {
+		return err
+	}
 	text, err := json.Marshal(vm.Record)
 	if err != nil {
 		return err

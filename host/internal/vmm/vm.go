@@ -29,7 +29,8 @@ type Record struct {
 	Started   time.Time   `json:"started"`
 	Mapped    int64       `json:"mapped,omitempty"` // how much saved memory the VMM maps from its file
 	HostBoot  string      `json:"host_boot"`
-	Processes []processID `json:"processes"` // the VMM first
+	Folder    folderID    `json:"folder,omitzero"` // where the VM was started
+	Processes []processID `json:"processes"`       // the VMM first
 	Cgroup    string      `json:"cgroup,omitempty"`
 }
 
@@ -44,7 +45,7 @@ type VM struct {
 }
 
 // Adopt returns the VM that an earlier process left running in dir. If there is none,
-// it removes dir and returns nil.
+// or dir is only a copy of that VM's folder, it removes dir and returns nil.
 func Adopt(dir string) (*VM, error) {
 	vm := &VM{dir: dir}
 	text, err := os.ReadFile(filepath.Join(dir, recordName))
@@ -75,6 +76,13 @@ func Adopt(dir string) (*VM, error) {
 		default:
 			p.fd.Close()
 		}
+	}
+	if copied, err := vm.isCopy(); err != nil {
+		vm.closeFiles()
+		return nil, err
+	} else if copied {
+		vm.closeFiles()
+		return nil, os.RemoveAll(dir)
 	}
 	whole := len(vm.processes) > 0 && len(vm.processes) == len(vm.Processes) && !slices.ContainsFunc(vm.processes, (*process).exited)
 	_, err = os.Lstat(filepath.Join(dir, SocketName))

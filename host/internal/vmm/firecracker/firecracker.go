@@ -4,7 +4,6 @@
 package firecracker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,11 +27,8 @@ const (
 	initrdName = "initrd"
 )
 
-// In the VM's folder, for whichever host has it.
-const (
-	apiSocketName = "api.sock"
-	homeName      = "home" // a link to Firecracker's working directory
-)
+// apiSocketName is Firecracker's control socket, in the VM's folder.
+const apiSocketName = "api.sock"
 
 func diskName(i int) string { return fmt.Sprint("disk", i) }
 
@@ -119,7 +115,7 @@ func fill(ctx context.Context, vm *vmm.VM, home string, m vmm.Machine) error {
 		err = boot(ctx, api, m)
 	}
 	if err == nil {
-		err = cmp.Or(os.Symlink(home, vm.Path(homeName)), publish(filepath.Join(home, apiName), vm.Path(apiSocketName)))
+		err = publish(filepath.Join(home, apiName), vm.Path(apiSocketName))
 	}
 	if err != nil {
 		return err

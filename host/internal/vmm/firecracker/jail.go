@@ -60,14 +60,20 @@ func isStatic(path string) bool {
 	return !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }
 
+// jailName is the jailer's base folder, in the VM's folder.
+const jailName = "jail"
+
+// jailRoot returns where, below the VM's folder, the jailer puts the root of a program's jail.
+func jailRoot(program, id string) string { return filepath.Join(jailName, program, id, "root") }
+
 // launchJailed is launch under the jailer, which becomes Firecracker and so keeps its pid and its stdin.
 func (d Driver) launchJailed(m vmm.Machine) (vm *vmm.VM, root string, err error) {
 	id, cgroup, err := newCgroup(m)
 	if err != nil {
 		return nil, "", fmt.Errorf("make the jail's cgroup: %w", err)
 	}
-	user, base := strconv.Itoa(id), filepath.Join(m.Dir, "jail")
-	root = filepath.Join(base, filepath.Base(d.Binary), user, "root") // the jailer's layout
+	user, base := strconv.Itoa(id), filepath.Join(m.Dir, jailName)
+	root = filepath.Join(m.Dir, jailRoot(filepath.Base(d.Binary), user))
 	vm, err = vmm.Launch(m, d.Choice, vmm.Program{
 		Args: append([]string{
 			d.Jailer, "--id", user, "--uid", user, "--gid", user, "--exec-file", d.Binary, "--chroot-base-dir", base,

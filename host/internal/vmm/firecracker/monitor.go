@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -27,7 +28,14 @@ type monitor struct{ *vmm.VM }
 // Monitor returns that of a VM that Firecracker runs.
 func Monitor(vm *vmm.VM) vmm.Monitor { return monitor{vm} }
 
-func (m monitor) inHome(name string) string { return filepath.Join(m.Path(homeName), name) }
+// inHome returns the path of a file in Firecracker's working directory. That is looked for, and not
+// recorded, because the state folder may have been renamed since the VM started.
+func (m monitor) inHome(name string) string {
+	if roots, _ := fs.Glob(os.DirFS(m.Path(".")), jailRoot("*", "*")); len(roots) > 0 {
+		return m.Path(filepath.Join(roots[0], name))
+	}
+	return m.Path(name)
+}
 
 func (m monitor) Resident() int64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.PID()))
