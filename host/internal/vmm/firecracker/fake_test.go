@@ -63,6 +63,8 @@ func commit(fault string, w http.ResponseWriter) {
 	case "flood":
 		w.Header().Set("Flood", strings.Repeat("x", 2*maxReply))
 		w.WriteHeader(http.StatusNoContent)
+	case "old":
+		fmt.Fprint(w, `{"firecracker_version": "1.15.1"}`)
 	case "link":
 		_ = os.Symlink("api.sock", vsockName)
 		w.WriteHeader(http.StatusNoContent)

@@ -135,3 +135,17 @@ func TestHalfStartedVMIsNotAdopted(t *testing.T) {
 		t.Errorf("it lives on (%v)", err)
 	}
 }
+
+// A VM that was adopted may run in a Firecracker that waxvm would no longer start.
+func TestOlderFirecrackerSavesNoMemory(t *testing.T) {
+	d, m := fakeMachine(t, "old at /version")
+	vm, err := d.Start(t.Context(), m)
+	must(t, err)
+	defer func() { vm.Kill(); <-vm.Done() }()
+	if _, err := Monitor(vm).Save(t.Context(), t.TempDir()); err == nil || !strings.Contains(err.Error(), "put the session to sleep") {
+		t.Errorf("got %v", err)
+	}
+	if requests, _ := os.ReadFile(m.Console.Name()); strings.Contains(string(requests), "Paused") {
+		t.Errorf("the VM was stopped:\n%s", requests)
+	}
+}

@@ -16,6 +16,10 @@ import (
 
 const releases = "https://github.com/firecracker-microvm/firecracker/releases"
 
+// oldest is the first Firecracker that saves the register IA32_XSS. On a host with shadow stacks,
+// a guest that an older one resumes has corrupt registers.
+const oldest = "1.16.1"
+
 // An Install is a Firecracker that can run our machine.
 type Install struct {
 	Binary  string // absolute, and not a link
@@ -40,23 +44,23 @@ func Find(ctx context.Context, binary string) (Install, error) {
 	if err != nil {
 		return Install{}, fmt.Errorf("%w; %s", err, cure)
 	}
-	// Before 1.14, vsock could corrupt the packets that our kernel sends.
-	if version.before(1, 14) {
-		return Install{}, fmt.Errorf("%s is Firecracker %s, which is older than 1.14; %s", path, version, cure)
+	if tooOld(version) {
+		return Install{}, fmt.Errorf("%s is Firecracker %s, which is older than %s; %s", path, version, oldest, cure)
 	}
-	return Install{Binary: path, Version: string(version)}, nil
+	return Install{Binary: path, Version: version}, nil
 }
 
-// A version is such as 1.17.0-dev.
-type version string
-
-func (v version) before(major, minor int) bool {
-	numbers := make([]int, 2)
-	_, _ = fmt.Sscanf(string(v), "%d.%d", &numbers[0], &numbers[1])
-	return slices.Compare(numbers, []int{major, minor}) < 0
+// tooOld reports whether a version, such as 1.17.0-dev, comes before the oldest that is supported.
+func tooOld(version string) bool {
+	numbers := func(version string) []int {
+		n := make([]int, 3)
+		_, _ = fmt.Sscanf(version, "%d.%d.%d", &n[0], &n[1], &n[2]) // a missing number counts as 0
+		return n
+	}
+	return slices.Compare(numbers(version), numbers(oldest)) < 0
 }
 
-func versionOf(ctx context.Context, binary, program string) (version, error) {
+func versionOf(ctx context.Context, binary, program string) (string, error) {
 	banner, err := vmm.Ask(ctx, binary, "--version")
 	if err != nil {
 		return "", err
@@ -65,5 +69,5 @@ func versionOf(ctx context.Context, binary, program string) (version, error) {
 	if match == nil {
 		return "", fmt.Errorf("%s is not %s", binary, program)
 	}
-	return version(match[1]), nil
+	return match[1], nil
 }

@@ -18,12 +18,14 @@ func program(t *testing.T, dir, name, banner string) string {
 
 func TestFind(t *testing.T) {
 	for banner, want := range map[string]string{
-		"Firecracker v1.14.0":                            "found 1.14.0",
+		"Firecracker v1.16.1":                            "found 1.16.1",
+		"Firecracker v1.16.10":                           "found 1.16.10",
 		"Firecracker v1.17.0-dev\n\nexited successfully": "found 1.17.0-dev",
 		"Firecracker v2.0.0":                             "found 2.0.0",
-		"Firecracker v1.13.1":                            "is Firecracker 1.13.1, which is older than 1.14; put a release",
-		"Firecracker v1.9.0":                             "older than 1.14",
-		"Firecracker v0.25.2":                            "older than 1.14",
+		"Firecracker v1.16.0":                            "is Firecracker 1.16.0, which is older than 1.16.1; put a release",
+		"Firecracker v1.14.4":                            "older than 1.16.1",
+		"Firecracker v1.9.0":                             "older than 1.16.1",
+		"Firecracker v0.25.2":                            "older than 1.16.1",
 		"Jailer v1.16.1":                                 "is not Firecracker",
 	} {
 		install, err := Find(t.Context(), program(t, t.TempDir(), "vmm", banner))

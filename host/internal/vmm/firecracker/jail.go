@@ -43,7 +43,7 @@ func (in Install) matchingJailer(ctx context.Context) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case string(version) != in.Version:
+	case version != in.Version:
 		return "", fmt.Errorf("%s is version %s, but Firecracker is %s", jailer, version, in.Version)
 	case !isStatic(in.Binary):
 		return "", fmt.Errorf("%s is not a static program, so it can't run in a jail", in.Binary)

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/vmm"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // Firecracker writes a snapshot in full, under these names in its working directory. We keep a copy
@@ -55,6 +54,9 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 	defer api.Close()
 	defer m.removeWritten()
 	version, err := api.version(ctx)
+	if err == nil && tooOld(version) { // the VM was adopted
+		err = fmt.Errorf("the VM runs in Firecracker %.40s, and saving memory needs %s; put the session to sleep, and its next boot can be saved", version, oldest)
+	}
 	if err == nil {
 		err = m.Hold()
 	}
@@ -110,22 +112,9 @@ func (m monitor) Continue(ctx context.Context) error {
 		if err := api.send(ctx, http.MethodPatch, "/vm", vmState{"Paused"}); err != nil {
 			return err
 		}
-		// After any resume, 1.16.0 and 1.16.1 stall vsock until the guest acknowledges a reset, which only
+		// After any resume, Firecracker 1.16.1 stalls vsock until the guest acknowledges a reset, which only
 		// making a snapshot sends. This one gets that far, and is then refused for having nowhere to go.
 		_ = api.put(ctx, "/snapshot/create", snapshot{Memory: ".", State: "."})
-		if err := api.send(ctx, http.MethodPatch, "/vm", vmState{"Resumed"}); err != nil {
-			return err
-		}
-		return m.awaitReset(ctx, api)
+		return api.send(ctx, http.MethodPatch, "/vm", vmState{"Resumed"})
 	})
-}
-
-// awaitReset returns once a new connection is safe from the reset. Before 1.16, Firecracker passes one to
-// a guest that has yet to see the reset, which accepts it and then drops it without a word.
-func (m monitor) awaitReset(ctx context.Context, api client) error {
-	text, err := api.version(ctx)
-	if err != nil || !version(text).before(1, 16) {
-		return err
-	}
-	return m.AwaitGreeting(ctx, pb.VsockPort)
 }
