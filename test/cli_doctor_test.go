@@ -42,6 +42,12 @@ func TestCLIDoctorFindsEveryProblem(t *testing.T) {
 			t.Errorf("%s gives no cure: %s", check.Name, check.Detail)
 		}
 	}
+	for _, name := range []string{"swap", "smt"} { // these depend on the machine
+		if status := statuses[name]; status != "ok" && status != "warning" {
+			t.Errorf("%s is %q", name, status)
+		}
+		delete(statuses, name)
+	}
 	want := map[string]string{
 		"vmm": "failed", "kvm": "failed", "qemu": "failed", "firmware": "skipped", "mke2fs": "ok",
 		"vmlinux": "failed", "boot.img": "ok", "base.img": "failed", "waxvm-vsock": "failed", "state": "failed",

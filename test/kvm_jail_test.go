@@ -94,7 +94,7 @@ func TestJailHoldsEachVM(t *testing.T) {
 				t.Errorf("writing to the jail's %s would give %v, want EROFS even for root", shared, err)
 			}
 		}
-		for file, want := range map[string]string{"cpu.max": "200000 100000", "pids.max": "17", "memory.max": fmt.Sprint(1540 << 20)} {
+		for file, want := range map[string]string{"cpu.max": "200000 100000", "pids.max": "17", "memory.max": fmt.Sprint(1540 << 20), "memory.swap.max": "0"} {
 			if got := readText(t, filepath.Join(j.cgroup, file)); got != want {
 				t.Errorf("%s is %s, want %s", file, got, want)
 			}
@@ -200,8 +200,8 @@ func TestJaillessVMsGetCgroups(t *testing.T) {
 		s := createNamed(t, lastingHost(t, host.Config{VMM: vmm, Jail: "off", Cgroup: parent}), "held", host.Spec{Memory: leastMemory})
 		expect(t, s, "echo ok", "ok\n")
 		cgroup := "/sys/fs/cgroup" + strings.TrimPrefix(readText(t, fmt.Sprintf("/proc/%d/cgroup", vmOf(t, s).PID)), "0::")
-		limits := []string{readText(t, cgroup+"/cpu.max"), readText(t, cgroup+"/pids.max"), readText(t, cgroup+"/memory.max")}
-		if filepath.Dir(cgroup) != parent || limits[0] != "200000 100000" || limits[1] != threads || limits[2] == "max" {
+		limits := []string{readText(t, cgroup+"/cpu.max"), readText(t, cgroup+"/pids.max"), readText(t, cgroup+"/memory.max"), readText(t, cgroup+"/memory.swap.max")}
+		if filepath.Dir(cgroup) != parent || limits[0] != "200000 100000" || limits[1] != threads || limits[2] == "max" || limits[3] != "0" {
 			t.Errorf("%s is in %s, with the limits %q", vmm, cgroup, limits)
 		}
 	}

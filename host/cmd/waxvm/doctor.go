@@ -8,7 +8,8 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check that this machine can run guests",
 		Long: `Doctor checks all that a guest needs, says how to get whatever is missing, and says
-which VMM and accelerator would be used. It changes nothing and boots nothing.
+which VMM and accelerator would be used. It also warns of swap, SMT and a host kernel
+that is slow to create VMs. It changes nothing and boots nothing.
 
 The exit status is 0 if guests can run, even if slowly, and 125 if they can't.`,
 		Example: `  waxvm doctor

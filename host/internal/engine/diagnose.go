@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/state"
@@ -55,6 +56,7 @@ func Diagnose(ctx context.Context, config Config) Diagnosis {
 	d.record("mke2fs", mke2fs, err)
 	d.checkAssets(config, needed)
 	d.checkState(config)
+	d.checkMachine(machineFiles{os.DirFS("/")}, arch)
 	return d
 }
 

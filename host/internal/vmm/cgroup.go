@@ -73,11 +73,16 @@ func LimitCgroup(path string, m Machine, overhead Overhead) error {
 			memory += info.Size() + m.Memory
 		}
 	}
-	for file, limit := range map[string]string{
+	limits := map[string]string{
 		"cpu.max":    fmt.Sprint((m.CPUs+1)*period, period), // one more for the devices
 		"memory.max": fmt.Sprint(memory),
 		"pids.max":   fmt.Sprint(m.CPUs + overhead.Threads),
-	} {
+	}
+	// Swap would leave the guest's memory on the host's disk. A kernel built without swap lacks the file.
+	if _, err := os.Stat(filepath.Join(path, "memory.swap.max")); !errors.Is(err, os.ErrNotExist) {
+		limits["memory.swap.max"] = "0"
+	}
+	for file, limit := range limits {
 		if err := os.WriteFile(filepath.Join(path, file), []byte(limit), 0); err != nil {
 			return errors.Join(err, os.Remove(path))
 		}
