@@ -17,7 +17,8 @@ import (
 // The network is "tcp", "tcp4" or "tcp6", and the host is "localhost", empty, or an IP address.
 // It fits [net/http.Transport]. If nothing listens there, the error is [syscall.ECONNREFUSED].
 //
-// The connection has a CloseWrite method, as a [net.TCPConn] does. Its traffic keeps the session awake,
+// The connection has CloseWrite and SetLinger methods, as a [net.TCPConn] does: after SetLinger(0), Close resets it.
+// A reset from the server reads as [syscall.ECONNRESET]. The connection's traffic keeps the session awake,
 // but merely being open does not: it breaks when the session sleeps. Up to 512 can be open at once.
 func (s *Session) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	addresses, err := resolve(network, address)

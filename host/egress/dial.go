@@ -8,6 +8,9 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
 const (
@@ -33,7 +36,12 @@ func (l *link) dial(connectTo string) (net.Conn, error) {
 		release()
 		return conn.Close()
 	}
-	stop := context.AfterFunc(l.ctx, func() { _ = closeConn() })
+	stop := context.AfterFunc(l.ctx, func() {
+		if l.Protocol == outbound.ProtocolTCP { // only a reset can tell the server that the guest had not finished
+			splice.Reset(conn)
+		}
+		_ = closeConn()
+	})
 	return &socket{conn, func() error {
 		stop()
 		return closeConn()
@@ -123,4 +131,5 @@ type socket struct {
 }
 
 func (s *socket) Close() error      { return s.close() }
-func (s *socket) CloseWrite() error { return closeWrite(s.Conn) }
+func (s *socket) CloseWrite() error { return splice.CloseWrite(s.Conn) }
+func (s *socket) NetConn() net.Conn { return s.Conn }

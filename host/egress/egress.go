@@ -17,6 +17,7 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
 // Config is a gateway's settings. The zero Config works. Its functions are called concurrently, and
@@ -96,17 +97,23 @@ func (g *gateway) Authority(dir string) (_ []byte, err error) {
 	return g.authority.certificatePEM(), nil
 }
 
-func (g *gateway) Serve(ctx context.Context, conn *outbound.Conn) {
-	ctx, cancel := context.WithCancel(ctx)
+func (g *gateway) Serve(allowed context.Context, conn *outbound.Conn) {
+	ctx, cancel := context.WithCancel(allowed)
 	defer cancel()
 	l := &link{Conn: conn, gateway: g, ctx: ctx, end: cancel}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	defer context.AfterFunc(ctx, func() {
+		if allowed.Err() != nil {
+			splice.Reset(conn.Stream)
+		}
+		conn.Close()
+	})()
 
 	count := g.connections.add(conn.Session, 1)
 	defer g.connections.add(conn.Session, -1)
 	if count > outbound.MaxConnections {
 		l.refused = refuse(http.StatusServiceUnavailable, "the session has %d connections open, which is the limit", outbound.MaxConnections)
 		if conn.Protocol == outbound.ProtocolTCP {
+			splice.Reset(conn.Stream)
 			l.auditRefusal(l.refused)
 			return
 		}

@@ -9,10 +9,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
 // A reply is the way back to the guest for one request.
 type reply struct {
+	link    *link
 	w       http.ResponseWriter
 	request *http.Request
 	entry   *entry
@@ -67,6 +70,9 @@ func (r *reply) refuse(why *refusal) {
 // abort breaks the response off, so that the guest can't take a part for the whole. It does not return.
 func (r *reply) abort(why string) {
 	r.entry.problem = "aborted: " + why
+	if !r.request.ProtoAtLeast(1, 1) { // a body without a length ends with its connection
+		splice.Reset(r.link.Stream)
+	}
 	panic(http.ErrAbortHandler)
 }
 
@@ -86,7 +92,7 @@ func (r *reply) relay(response *http.Response) {
 	if response.ContentLength != 0 { // else the headers end the stream, as gRPC needs of an early error
 		_, _ = body.Write(nil) // if this fails, so does the next
 	}
-	switch readErr, writeErr := pump(body, response.Body, &r.entry.received); {
+	switch readErr, writeErr := splice.Copy(body, response.Body, &r.entry.received); {
 	case writeErr != nil || readErr != nil && r.request.Context().Err() != nil:
 		r.abort("the connection ended during the response")
 	case readErr != nil:
@@ -122,9 +128,8 @@ func (r *reply) upgrade(response *http.Response) {
 		r.abort("the connection ended during the response")
 	}
 	fmt.Fprint(buffered, "HTTP/1.1 101 Switching Protocols\r\n")
-	_ = response.Header.Write(buffered) // a failure here shows in splice
+	_ = response.Header.Write(buffered) // a failure here shows in join
 	fmt.Fprint(buffered, "\r\n")
 	buffered.Flush()
-	splice(resume(guest, buffered.Reader), server, r.entry)
-	r.entry.problem = ""
+	r.link.join(resume(guest, buffered.Reader), server, r.entry)
 }

@@ -26,7 +26,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer func() { s.Audit(e.String()) }()
 
-	reply := &reply{w: w, request: r, entry: e}
+	reply := &reply{link: s.link, w: w, request: r, entry: e}
 	body := &requestBody{from: r.Body, entry: e}
 	body.ended.Store(r.ContentLength == 0)
 	defer s.gateway.requests.add(s.Session, -1)

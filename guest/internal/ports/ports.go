@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,8 +20,10 @@ import (
 )
 
 const (
-	maxConnections = 512
+	maxConnections = 512 // forwarded to the tenant, and as many more made by it
 	maxAddresses   = 8
+	// writeGrace is how long the end of the tenant's bytes waits for a write to the tenant, which may be about to fail.
+	writeGrace = time.Second
 )
 
 // Server dials from inside a space.
@@ -28,18 +31,23 @@ type Server struct {
 	pb.UnimplementedPortServiceServer
 	Space *space.Space
 	Take  func(connection uint64) *net.TCPConn // hands over one that the tenant has made, or nil
-	open  atomic.Int64
+
+	forwarded, outbound atomic.Int64 // how many are open, counted apart so that neither can starve the other
 }
 
 // Dial implements PortService.
 func (s *Server) Dial(stream pb.PortService_DialServer) error {
-	defer s.open.Add(-1)
-	if s.open.Add(1) > maxConnections {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED, "%d connections are open, which is the limit; close one", maxConnections)
-	}
 	first, err := stream.Recv()
 	if err != nil {
 		return err
+	}
+	open := &s.forwarded
+	if first.GetTarget().GetConnection() != 0 {
+		open = &s.outbound
+	}
+	defer open.Add(-1)
+	if open.Add(1) > maxConnections {
+		return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED, "%d connections are open, which is the limit; close one", maxConnections)
 	}
 	conn, err := s.connect(stream.Context(), first.GetTarget())
 	switch {
@@ -51,19 +59,17 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 		return err
 	}
 	// Unless the host closes it first, it ends in a reset, so the peer can't take a part for the whole.
-	context.AfterFunc(stream.Context(), func() {
-		_ = conn.SetLinger(0)
-		conn.Close()
-	})
+	context.AfterFunc(stream.Context(), func() { reset(conn) })
 	_ = conn.SetWriteBuffer(64 << 10) // it is the operator's memory, and would grow to megabytes
-	connected := &pb.Connected{LocalAddress: conn.LocalAddr().String(), RemoteAddress: conn.RemoteAddr().String()}
+	connected := &pb.Connected{LocalAddress: conn.LocalAddr().String(), RemoteAddress: conn.RemoteAddr().String(), TakesAbort: true}
 	if err := stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Connected{Connected: connected}}); err != nil {
 		return err
 	}
 
+	r := &relay{conn: conn, stream: stream, writing: make(chan struct{}, 1)}
 	written := make(chan error, 1)
-	go func() { written <- toTenant(conn, stream) }()
-	if err := toHost(stream, conn); err != nil && !errors.Is(err, net.ErrClosed) {
+	go func() { written <- r.toTenant() }()
+	if err := r.toHost(); err != nil && !errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	return <-written
@@ -97,18 +103,36 @@ func (s *Server) connect(ctx context.Context, target *pb.DialTarget) (conn *net.
 	return nil, err
 }
 
-// toTenant copies the host's data. When the host closes, it closes the connection.
-func toTenant(conn *net.TCPConn, stream pb.PortService_DialServer) error {
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0) // fails only if it is closed already
+	conn.Close()
+}
+
+var errAborted = errors.New("the host reset the connection")
+
+// A relay copies between a connection of the tenant's and a stream of the host's.
+type relay struct {
+	conn     *net.TCPConn
+	stream   pb.PortService_DialServer
+	writing  chan struct{} // held during a write to conn
+	wasReset atomic.Bool   // such a write has failed with ECONNRESET
+}
+
+// toTenant copies the host's data. When the host closes or resets, it does the same to the connection.
+func (r *relay) toTenant() error {
 	for {
-		request, err := stream.Recv()
+		request, err := r.stream.Recv()
 		switch {
 		case errors.Is(err, io.EOF):
-			return conn.Close()
+			return r.conn.Close()
 		case err != nil:
+		case request.GetAbort():
+			reset(r.conn)
+			return errAborted
 		case request.GetEof():
-			_ = conn.CloseWrite() // fails only if the peer has gone, which the reader will see
+			_ = r.conn.CloseWrite() // fails only if the peer has gone, which the reader will see
 		default:
-			_, err = conn.Write(request.GetData())
+			err = r.write(request.GetData())
 		}
 		if err != nil {
 			return err // the connection stays open, for what the peer sent before it went
@@ -116,18 +140,40 @@ func toTenant(conn *net.TCPConn, stream pb.PortService_DialServer) error {
 	}
 }
 
-func toHost(stream pb.PortService_DialServer, conn *net.TCPConn) error {
+func (r *relay) write(data []byte) error {
+	r.writing <- struct{}{}
+	defer func() { <-r.writing }()
+	_, err := r.conn.Write(data)
+	r.wasReset.Store(errors.Is(err, unix.ECONNRESET))
+	return err
+}
+
+func (r *relay) toHost() error {
 	buffer := make([]byte, 32<<10)
 	for {
-		n, err := conn.Read(buffer)
+		n, err := r.conn.Read(buffer)
 		if errors.Is(err, io.EOF) {
-			return stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Eof{Eof: true}})
+			return r.sendEOF()
 		}
 		if err == nil {
-			err = stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Data{Data: buffer[:n]}})
+			err = r.stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Data{Data: buffer[:n]}})
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// sendEOF passes on the end of the tenant's bytes, unless that was a reset. A socket reports a reset
+// only once, so if a write gets it, a read gets EOF.
+func (r *relay) sendEOF() error {
+	select {
+	case r.writing <- struct{}{}:
+		<-r.writing
+	case <-time.After(writeGrace):
+	}
+	if r.wasReset.Load() {
+		return unix.ECONNRESET
+	}
+	return r.stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Eof{Eof: true}})
 }

@@ -4,16 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
 func forwardCommand(v *voice) *cobra.Command {
@@ -87,40 +88,17 @@ func forward(ctx context.Context, v *voice, listener *net.TCPListener, s *host.S
 			continue
 		}
 		connections.Go(func() {
-			defer near.Close()
 			far, err := s.DialContext(ctx, "tcp", address)
 			if complain(err); err != nil {
-				_ = near.SetLinger(0)
+				splice.Reset(near)
 				return
 			}
-			defer far.Close()
-			splice(ctx, near, far.(halfCloser))
+			// A command that is interrupted must not leave either side with an orderly end.
+			defer context.AfterFunc(ctx, func() {
+				splice.Reset(far)
+				splice.Reset(near)
+			})()
+			splice.Join(near, far, new(atomic.Int64), new(atomic.Int64))
 		})
 	}
-}
-
-type halfCloser interface {
-	net.Conn
-	CloseWrite() error
-}
-
-// splice copies both ways, and passes on the end of each. If either breaks, it resets the local
-// connection, so that a reply that was cut short can't pass for a whole one.
-func splice(ctx context.Context, near *net.TCPConn, far halfCloser) {
-	abort := func() {
-		_ = near.SetLinger(0)
-		near.Close()
-		far.Close()
-	}
-	defer context.AfterFunc(ctx, abort)()
-	pour := func(to, from halfCloser) {
-		if _, err := io.Copy(to, from); err != nil {
-			abort()
-		}
-		to.CloseWrite()
-	}
-	var upstream sync.WaitGroup
-	upstream.Go(func() { pour(far, near) })
-	pour(near, far)
-	upstream.Wait()
 }

@@ -114,6 +114,10 @@ func (s *session) receive(ctx context.Context, g *guest, arrival *pb.WatchRespon
 		defer g.relay.forget(conn)
 		defer end()
 		stream, err := streamconn.Dial(ctx, g.conn, target)
+		if kind, _ := pb.KindOf(err); kind == pb.ErrorKind_ERROR_KIND_EXHAUSTED { // only an older init shares its limit
+			s.deny(fmt.Sprintf("denied %s:%d: forwarded ports have used up the guest's connections; "+
+				"close some, or put the session to sleep to lift that limit", conn.Host, conn.Port))
+		}
 		if err != nil {
 			return // it has expired, or the guest will tell of it again
 		}

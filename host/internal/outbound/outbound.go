@@ -46,10 +46,11 @@ const (
 	SpareConnections = 16
 )
 
-// Stream is a connection whose sending side can be closed alone.
+// Stream is a connection whose sending side can be closed alone, and that can be reset, as a net.TCPConn can.
 type Stream interface {
 	net.Conn
 	CloseWrite() error
+	SetLinger(seconds int) error
 }
 
 // A Conn is a connection from a guest.

@@ -19,8 +19,12 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// linger is how long a closed Conn goes on delivering what was written to it.
-const linger = 30 * time.Second
+const (
+	// linger is how long a closed Conn goes on delivering what was written to it.
+	linger = 30 * time.Second
+	// oldGuestLinger is the same for a reset, in a guest that resets only once the stream is canceled.
+	oldGuestLinger = time.Second
+)
 
 // A Conn is a TCP connection in a guest. Each direction is a [net.Pipe], which gives it deadlines,
 // with a goroutine between that and the stream.
@@ -32,6 +36,7 @@ type Conn struct {
 	cancel        func()
 	broken        atomic.Pointer[error] // why the stream ended before it should
 	eof           atomic.Bool
+	resetOnClose  atomic.Bool
 }
 
 var _ net.Conn = (*Conn)(nil)
@@ -44,7 +49,11 @@ func newConn(stream pb.PortService_DialClient, cancel func(), ends *pb.Connected
 	lingering := time.AfterFunc(linger, cancel)
 	lingering.Stop()
 	c.close = sync.OnceFunc(func() {
-		lingering.Reset(linger)
+		if c.resetOnClose.Load() && !ends.GetTakesAbort() {
+			lingering.Reset(oldGuestLinger)
+		} else {
+			lingering.Reset(linger)
+		}
 		close(c.closed)
 	})
 	go c.send(stream, toGuest)
@@ -73,11 +82,27 @@ func (c *Conn) send(stream pb.PortService_DialClient, from net.Conn) {
 			return
 		}
 	}
-	_ = stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Eof{Eof: true}})
+	if !c.resetting() {
+		_ = stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Eof{Eof: true}})
+	}
 	select {
 	case <-c.closed:
-		_ = stream.CloseSend()
+		if c.resetting() {
+			_ = stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Abort{Abort: true}})
+		} else {
+			_ = stream.CloseSend()
+		}
 	case <-stream.Context().Done():
+	}
+}
+
+// resetting reports whether the Conn has been closed with a reset.
+func (c *Conn) resetting() bool {
+	select {
+	case <-c.closed:
+		return c.resetOnClose.Load()
+	default:
+		return false
 	}
 }
 
@@ -141,10 +166,22 @@ func (c *Conn) Close() error {
 	return cmp.Or(c.in.Close(), c.out.Close())
 }
 
+// SetLinger with zero makes Close end in a reset, after what has been written. Any other value restores the default.
+func (c *Conn) SetLinger(seconds int) error {
+	select {
+	case <-c.closed:
+		return net.ErrClosed
+	default:
+		c.resetOnClose.Store(seconds == 0)
+		return nil
+	}
+}
+
 // Abort resets the connection, and drops whatever is on its way.
 func (c *Conn) Abort() {
+	c.resetOnClose.Store(true)
 	c.cancel()
-	c.in.Close()
+	c.Close()
 }
 
 // LocalAddr is the init's end, in the guest.
