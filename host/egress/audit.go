@@ -11,7 +11,7 @@ type entry struct {
 	subject        string
 	status         int
 	sent, received atomic.Int64           // bytes of body, as the guest sees it
-	secrets        atomic.Pointer[string] // the names of those put in
+	secrets        atomic.Pointer[string] // what was done with its tokens
 	problem        string
 }
 
@@ -25,8 +25,8 @@ func (e *entry) String() string {
 		fmt.Fprintf(&line, " %d", e.status)
 	}
 	fmt.Fprintf(&line, " sent=%d received=%d", e.sent.Load(), e.received.Load())
-	if names := e.secrets.Load(); names != nil {
-		fmt.Fprintf(&line, " secrets=%s", *names)
+	if secrets := e.secrets.Load(); secrets != nil {
+		line.WriteString(*secrets)
 	}
 	if e.problem != "" {
 		fmt.Fprintf(&line, " %s", e.problem)

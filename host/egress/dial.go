@@ -3,6 +3,7 @@ package egress
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -18,8 +19,13 @@ const (
 	headStart    = 300 * time.Millisecond // that each address has on the next
 )
 
-// dial connects to the link's server, or to connectTo if that is set. It is the gateway's only way out.
+// dial connects to the link's server, or to connectTo if that is set.
 func (l *link) dial(connectTo string) (net.Conn, error) {
+	return l.openSocket(func(ctx context.Context) (net.Conn, error) { return l.connect(ctx, connectTo) })
+}
+
+// openSocket makes a connection within the session's limits. It is the gateway's only way out.
+func (l *link) openSocket(connect func(context.Context) (net.Conn, error)) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
 	release := sync.OnceFunc(func() { l.gateway.sockets.add(l.Session, -1) })
@@ -27,7 +33,7 @@ func (l *link) dial(connectTo string) (net.Conn, error) {
 		release()
 		return nil, refuse(http.StatusServiceUnavailable, "the session has %d connections to servers, which is the limit", maxSockets)
 	}
-	conn, err := l.connect(ctx, connectTo)
+	conn, err := connect(ctx)
 	if err != nil {
 		release()
 		return nil, explain("can't connect to "+l.target(), err)
@@ -49,25 +55,38 @@ func (l *link) dial(connectTo string) (net.Conn, error) {
 }
 
 func (l *link) connect(ctx context.Context, connectTo string) (net.Conn, error) {
-	dial, err := l.route(ctx, cmp.Or(connectTo, l.target()))
+	target := cmp.Or(connectTo, l.target())
+	proxy, err := l.proxyFor(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	if connectTo != "" {
-		return dial(ctx, connectTo)
+	dial := func(ctx context.Context, address string) (net.Conn, error) {
+		if proxy != nil {
+			return l.dialTunnel(ctx, proxy, address)
+		}
+		return l.gateway.config.Dial(ctx, "tcp", address)
+	}
+	if connectTo != "" || proxy != nil && l.gateway.config.ProxyNames {
+		return dial(ctx, target)
 	}
 	addresses, err := l.resolve(ctx)
-	if err != nil {
-		return nil, err
+	var conn net.Conn
+	if err == nil {
+		conn, err = dialFirst(ctx, dial, addresses)
 	}
-	return dialFirst(ctx, dial, addresses)
+	if why, ok := errors.AsType[*refusal](err); ok && proxy != nil && why.needsNames {
+		return nil, refuse(why.status, "%s; WAXVM_PROXY_NAMES=1 on the host sends the proxy names instead of addresses", why.reason)
+	}
+	return conn, err
 }
 
 // resolve returns the server's public addresses, each as ADDR:PORT.
 func (l *link) resolve(ctx context.Context) (addresses []string, _ error) {
 	all, err := l.gateway.config.Resolve(ctx, l.Host)
 	if err != nil || len(all) == 0 {
-		return nil, explain("the host can't resolve "+l.Host, err)
+		why := explain("the host can't resolve "+l.Host, err)
+		why.needsNames = true
+		return nil, why
 	}
 	for _, addr := range all {
 		if isPublic(addr) && len(addresses) < maxAddresses {

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
 // Public addresses. No test connects to one: a fakeNetwork leads them to loopback.
@@ -88,7 +90,7 @@ func TestPrivateAddressesAreRefused(t *testing.T) {
 		g.expectAudit("403", "--connect-to "+api+":443=")
 		g.do(g.client(1), g.request("GET", "http://"+api, nil)).expect(t, 403, "resolves to a private address")
 		g.expectAudit("403")
-		expectRest(t, g.dial(api+":22"), "")
+		expectReset(t, g.dial(api+":22"), "")
 		g.expectAudit("tcp://" + api + ":22 refused: " + api + " resolves to a private address")
 		network.expectDialed(t)
 	}
@@ -155,7 +157,7 @@ func startProxy(t *testing.T, network *fakeNetwork, greeting string) string {
 		}
 		server := must(network.dial(t.Context(), "tcp", r.RequestURI))
 		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\n"+greeting)
-		splice(conn, server, new(entry))
+		splice.Join(conn, server, new(atomic.Int64), new(atomic.Int64))
 	})
 }
 
@@ -216,7 +218,7 @@ func TestPassThrough(t *testing.T) {
 
 	g.connectTo("db.test:25", listen(t, func(conn net.Conn) {
 		fmt.Fprint(conn, "first")
-		must(0, closeWrite(conn))
+		must(0, splice.CloseWrite(conn))
 		expectRest(t, conn, "last")
 	}))
 	conn = g.dial("db.test:25")
@@ -265,7 +267,7 @@ func TestEndOfContextEndsAll(t *testing.T) {
 	}
 	silent := g.dialUntil(ctx, api)
 	revoke()
-	if _, err := silent.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+	if _, err := silent.Read(make([]byte, 1)); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("a connection outlived its context: %v", err)
 	}
 	g.served.Wait()

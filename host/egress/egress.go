@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"sync"
 	"time"
 
@@ -25,12 +26,13 @@ import (
 type Config struct {
 	// Secret returns the value of a session's secret, for each request that uses it. If Secret is nil,
 	// or its error is fs.ErrNotExist, the value is the one given to Session.SetSecret.
+	// A value from Secret goes to whichever hosts the session's spec has for that name.
 	Secret func(ctx context.Context, session, name string) (string, error)
 
 	// Wrap returns the RoundTripper for the HTTP requests of one of a session's connections, so that
 	// a service can meter them, or answer some itself. Requests still hold tokens here: next puts the
-	// secrets in. next refuses any scheme, host or port but the connection's own. The body of a 101
-	// response must remain an io.ReadWriteCloser.
+	// secrets in, and takes them out of its response. next refuses any scheme, host or port but the
+	// connection's own. The body of a 101 response must remain an io.ReadWriteCloser.
 	Wrap func(session string, next http.RoundTripper) http.RoundTripper
 
 	// Resolve returns a name's addresses, of which the gateway dials only public ones.
@@ -44,6 +46,12 @@ type Config struct {
 	// Proxy returns the http or https proxy for a request that has only a scheme and a host, or nil
 	// for none. If Proxy is nil, HTTPS_PROXY, HTTP_PROXY and NO_PROXY decide, as New found them.
 	Proxy func(*http.Request) (*url.URL, error)
+
+	// ProxyNames gives a proxy the names of servers, rather than addresses that the gateway has checked.
+	// The proxy must then refuse private addresses itself. It is needed for a proxy that admits only names,
+	// for a host without outside DNS, and for plain HTTP through a proxy that refuses CONNECT to port 80,
+	// as Squid does. If it is false, WAXVM_PROXY_NAMES=1 turns it on.
+	ProxyNames bool
 }
 
 const (
@@ -80,6 +88,7 @@ func newGateway(config Config) *gateway {
 		proxyFor := httpproxy.FromEnvironment().ProxyFunc()
 		config.Proxy = func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) }
 	}
+	config.ProxyNames = config.ProxyNames || os.Getenv("WAXVM_PROXY_NAMES") == "1"
 	return &gateway{config: config}
 }
 

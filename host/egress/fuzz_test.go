@@ -26,7 +26,7 @@ func FuzzRequest(f *testing.F) {
 		}
 		in.Body, in.ContentLength, in.TransferEncoding, in.Trailer = nil, 0, nil, nil
 		var wire bytes.Buffer
-		if must(u.prepare(in, &outbound.Policy{})).Write(&wire) != nil {
+		if must(u.prepare(in)).Write(&wire) != nil {
 			return
 		}
 		reader := bufio.NewReader(&wire)

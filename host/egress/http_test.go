@@ -237,10 +237,10 @@ func TestTruncatedUploadAborts(t *testing.T) {
 	})
 }
 
-func TestWebSocket(t *testing.T) {
+func TestUpgrade(t *testing.T) {
 	const (
-		request  = "GET / HTTP/1.1\r\nHost: " + api + "\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nX-Key: %s\r\n\r\n"
-		response = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+		request  = "GET / HTTP/1.1\r\nHost: " + api + "\r\nConnection: Upgrade\r\nUpgrade: other\r\nX-Api-Key: %s\r\n\r\n"
+		response = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\n"
 	)
 	g := newGuest(t, Config{})
 	g.addSecret("KEY", api, token("a"), "s3cret")

@@ -14,12 +14,13 @@ import (
 // A refusal is an error in the gateway's own words, and so the only kind that a guest or the log
 // may see: any other could quote a secret.
 type refusal struct {
-	status int
-	reason string
+	status     int
+	reason     string
+	needsNames bool // behind a proxy, Config.ProxyNames may cure it
 }
 
 func refuse(status int, format string, args ...any) *refusal {
-	return &refusal{status, fmt.Sprintf(format, args...)}
+	return &refusal{status: status, reason: fmt.Sprintf(format, args...)}
 }
 
 func (r *refusal) Error() string { return "waxvm gateway: " + r.reason }

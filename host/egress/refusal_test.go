@@ -123,7 +123,7 @@ func TestConnectionsAreCapped(t *testing.T) {
 	for range outbound.MaxConnections {
 		expectRead(t, g.dialUntil(ctx, "db.test:5432"), "hi")
 	}
-	expectRest(t, g.dial("db.test:5432"), "")
+	expectReset(t, g.dial("db.test:5432"), "")
 	g.expectAudit("tcp://db.test:5432 refused", "256 connections")
 	g.do(g.client(1), g.request("GET", apiURL, nil)).expect(t, 503, "256 connections")
 

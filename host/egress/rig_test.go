@@ -25,7 +25,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"} {
+	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "WAXVM_PROXY_NAMES"} {
 		must(0, errors.Join(os.Unsetenv(name), os.Unsetenv(strings.ToLower(name))))
 	}
 	must(0, errors.Join(os.Setenv("SSL_CERT_FILE", os.DevNull), os.Setenv("SSL_CERT_DIR", "/nonexistent")))
@@ -55,6 +55,8 @@ type guest struct {
 	policy  atomic.Pointer[outbound.Policy]
 	audit   chan string
 	served  sync.WaitGroup
+
+	protocols map[string]string // for a HOST:PORT, a rule whose protocol it has in spite of its port
 }
 
 // newGuest returns a guest with a gateway of its own, which by default resolves nothing and dials only loopback.
@@ -113,6 +115,9 @@ func (g *guest) dial(target string) *net.TCPConn { return g.dialUntil(g.ctx, tar
 
 func (g *guest) dialUntil(ctx context.Context, target string) *net.TCPConn {
 	rule := must(outbound.ParseRule(target))
+	if like, ok := g.protocols[target]; ok {
+		rule.Protocol = must(outbound.ParseRule(like)).Protocol
+	}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	near := must(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn)

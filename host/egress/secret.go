@@ -15,51 +15,140 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/redact"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 const (
 	maxTokens      = 32 // in one request
 	maxSecretBytes = 16 << 10
+	minKeyBytes    = 12
+	maxExactBasic  = 256
 	byteOrderMark  = "\ufeff"
 )
 
 var tokenShape = regexp.MustCompile(fmt.Sprintf("%s[0-9a-f]{%d}", outbound.TokenPrefix, outbound.TokenDigits))
 
-// echoedHeader matches the headers that ordinary servers send back, and that would return a secret to the guest.
-var echoedHeader = regexp.MustCompile(`(?i)^(origin|access-control-request-.*|traceparent|tracestate|idempotency-key|.*(request|correlation|trace)-?id)$`)
+// credentialHeaders are those in which any secret's token is swapped, in lower case. Servers often quote
+// other headers in their errors, so a token elsewhere stays a token, unless its secret names the header.
+var credentialHeaders = []string{
+	"authorization", "api-key", "apikey", "x-api-key", "x-api-token", "x-auth-key", "x-auth-token", "x-access-token",
+	"x-goog-api-key", "ocp-apim-subscription-key", "x-subscription-token", "private-token", "job-token", "x-vault-token",
+}
 
-// swapTokens puts secrets in place of the tokens in a request's headers. A server that has no
-// secret gets the request as it is.
-func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) error {
+func carries(header string, secret outbound.Secret) bool {
+	return slices.Contains(credentialHeaders, strings.ToLower(header)) ||
+		slices.ContainsFunc(secret.Headers, func(named string) bool { return strings.EqualFold(named, header) })
+}
+
+// A swap puts secrets in place of the tokens in one request.
+type swap struct {
+	link    *link
+	request *http.Request
+	secrets []outbound.Secret
+
+	tokens   int               // how many it has replaced
+	values   map[string]string // by the secret's name
+	redactor redact.Redactor   // turns the values back into the tokens
+	skipped  string            // for the audit log: a token that was in another header
+}
+
+// swapTokens puts secrets in place of the tokens in a request's credential headers. It returns the redactor
+// for the response, or nil if there was no token. A server that has no secret gets the request as it is.
+func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) (*redact.Redactor, error) {
 	if !slices.ContainsFunc(policy.Secrets, l.mayHave) {
-		return nil
+		return nil, nil
 	}
-	values := map[string]string{} // by the secret's name
-	tokens := 0
-	err := replaceTokens(r.Header, func(token string) (_ string, err error) {
-		i := slices.IndexFunc(policy.Secrets, func(s outbound.Secret) bool { return slices.Contains(s.Tokens, token) })
-		switch tokens++; {
-		case i < 0:
-			return "", refuse(http.StatusUnauthorized, "the request holds a token from an earlier boot or another session; "+
-				"this boot's tokens are in /run/waxvm/secrets")
-		case !l.mayHave(policy.Secrets[i]):
-			return "", refuse(http.StatusUnauthorized, "the secret %s is not for %s", policy.Secrets[i].Name, l.Host)
-		case strings.EqualFold(r.Method, http.MethodTrace) || strings.EqualFold(r.Method, "TRACK"):
-			return "", refuse(http.StatusMethodNotAllowed, "%s can't carry a secret, since the server would send it back", r.Method)
-		case tokens > maxTokens:
-			return "", refuse(http.StatusRequestHeaderFieldsTooLarge, "the request holds more than %d tokens", maxTokens)
+	s := &swap{link: l, request: r, secrets: policy.Secrets, values: map[string]string{}}
+	for name, values := range r.Header {
+		for i, sent := range values {
+			swapped, err := replaceTokens(sent, func(token string) (string, error) { return s.replace(name, token) })
+			if err != nil {
+				return nil, err
+			}
+			if swapped != sent {
+				values[i] = swapped
+				s.redactBasic(sent, swapped)
+			}
 		}
-		secret := policy.Secrets[i]
-		if values[secret.Name] == "" {
-			values[secret.Name], err = l.lookUp(r.Context(), secret)
-		}
-		return values[secret.Name], err
-	})
-	if e, ok := r.Context().Value(entryKey{}).(*entry); ok && err == nil && len(values) > 0 {
-		e.secrets.Store(new(strings.Join(slices.Sorted(maps.Keys(values)), ",")))
 	}
-	return err
+	if e, ok := r.Context().Value(entryKey{}).(*entry); ok {
+		e.secrets.Store(new(s.String()))
+	}
+	if s.tokens == 0 {
+		return nil, nil
+	}
+	return &s.redactor, nil
+}
+
+// replace returns what to send in place of a token in a header.
+func (s *swap) replace(header, token string) (_ string, err error) {
+	var secret outbound.Secret
+	if i := slices.IndexFunc(s.secrets, func(s outbound.Secret) bool { return slices.Contains(s.Tokens, token) }); i >= 0 {
+		secret = s.secrets[i]
+	}
+	method := s.request.Method
+	switch {
+	case secret.Name == "" && !slices.ContainsFunc(s.secrets, func(s outbound.Secret) bool { return carries(header, s) }):
+		return token, nil
+	case secret.Name == "":
+		return "", refuse(http.StatusUnauthorized, "the request holds a token from an earlier boot or another session; "+
+			"this boot's tokens are in /run/waxvm/secrets")
+	case !carries(header, secret):
+		s.skipped = fmt.Sprintf("%s was not swapped in %.64s, for which the secret needs header=%.64[2]s", secret.Name, header)
+		return token, nil
+	case !s.link.mayHave(secret):
+		return "", refuse(http.StatusUnauthorized, "the secret %s is not for %s", secret.Name, s.link.Host)
+	case strings.EqualFold(method, http.MethodTrace) || strings.EqualFold(method, "TRACK"):
+		return "", refuse(http.StatusMethodNotAllowed, "%s can't carry a secret, since the server would send it back", method)
+	case s.tokens == maxTokens:
+		return "", refuse(http.StatusRequestHeaderFieldsTooLarge, "the request holds more than %d tokens", maxTokens)
+	}
+	s.tokens++
+	if s.values[secret.Name] == "" {
+		if s.values[secret.Name], err = s.link.lookUp(s.request.Context(), secret); err != nil {
+			return "", err
+		}
+		s.redactValue(s.values[secret.Name], token)
+	}
+	return s.values[secret.Name], nil
+}
+
+// redactValue has a token come back in place of a value. If the value is "SCHEME KEY" or "USER:KEY",
+// a server may quote the key alone.
+func (s *swap) redactValue(value, token string) {
+	s.redactor.Add(value, token)
+	value = strings.TrimSuffix(value, ":")
+	if key := value[strings.LastIndexAny(value, " :")+1:]; len(key) >= minKeyBytes {
+		s.redactor.Add(key, token)
+	}
+}
+
+// redactBasic covers a header that the server will read as Basic credentials.
+func (s *swap) redactBasic(sent, swapped string) {
+	_, credentials, isBasic := cutBasic(swapped)
+	_, _, wasBasic := cutBasic(sent)
+	switch {
+	case isBasic && !wasBasic: // the value is base64 itself, and a server may quote what it stands for
+		s.redactValue(credentials, tokenShape.FindString(sent))
+	case isBasic && len(sent) <= maxExactBasic:
+		// They come back exactly as the guest sent them. Longer ones would let a guest make the search slow,
+		// and lose only their value, as any base64 does.
+		swapped, sent = swapped[len("Basic "):], strings.TrimSpace(sent[len("Basic "):])
+		s.redactor.AddExact(swapped, sent)
+		s.redactor.AddExact(strings.TrimRight(swapped, "="), strings.TrimRight(sent, "="))
+	}
+}
+
+// String is the swap's part of the audit line.
+func (s *swap) String() (text string) {
+	if len(s.values) > 0 {
+		text = " secrets=" + strings.Join(slices.Sorted(maps.Keys(s.values)), ",")
+	}
+	if s.skipped != "" {
+		text += " (" + s.skipped + ")"
+	}
+	return text
 }
 
 // mayHave reports whether the link's server is one that a secret is for.
@@ -94,9 +183,9 @@ func (l *link) lookUp(ctx context.Context, secret outbound.Secret) (string, erro
 	return value, nil
 }
 
-// replaceTokens replaces all that has a token's shape in the headers' values, and inside Basic
-// credentials. It stops at the first error.
-func replaceTokens(header http.Header, replace func(token string) (string, error)) (err error) {
+// replaceTokens replaces all that has a token's shape in a header's value, or inside its Basic credentials.
+// It stops at the first error.
+func replaceTokens(value string, replace func(token string) (string, error)) (_ string, err error) {
 	replaceIn := func(text string) string {
 		return tokenShape.ReplaceAllStringFunc(text, func(token string) (value string) {
 			if err == nil {
@@ -105,19 +194,12 @@ func replaceTokens(header http.Header, replace func(token string) (string, error
 			return value
 		})
 	}
-	for name, values := range header {
-		if echoedHeader.MatchString(name) {
-			continue
-		}
-		for i, value := range values {
-			if scheme, credentials, ok := cutBasic(value); ok && tokenShape.MatchString(credentials) {
-				values[i] = scheme + " " + base64.StdEncoding.EncodeToString([]byte(replaceIn(credentials)))
-			} else {
-				values[i] = replaceIn(value)
-			}
-		}
+	if scheme, credentials, ok := cutBasic(value); !ok {
+		value = replaceIn(value)
+	} else if replaced := replaceIn(credentials); replaced != credentials {
+		value = scheme + " " + base64.StdEncoding.EncodeToString([]byte(replaced))
 	}
-	return err
+	return value, err
 }
 
 // cutBasic decodes "Basic BASE64", with or without padding.

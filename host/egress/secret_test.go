@@ -11,9 +11,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
+// showAuthorization answers with a download, which the gateway does not redact.
 func showAuthorization(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/octet-stream")
 	fmt.Fprintf(w, "<%s>", strings.Join(r.Header["Authorization"], "|"))
 }
 
@@ -81,7 +85,7 @@ func TestTokenRefusals(t *testing.T) {
 		{"track", token("a"), 405, "can't carry a secret"},
 		{"GET", strings.Repeat(token("a"), maxTokens+1), 431, "more than 32 tokens"},
 	} {
-		g.do(g.client(1), g.request(c.method, apiURL, nil, "X-Key", c.sent)).expect(t, c.status, c.reason)
+		g.do(g.client(1), g.request(c.method, apiURL, nil, "X-Api-Key", c.sent)).expect(t, c.status, c.reason)
 		g.expectAudit(fmt.Sprint(c.status, " sent=0 received=0 refused: "), c.reason)
 	}
 }
@@ -139,12 +143,11 @@ func FuzzReplaceTokens(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
-		header, replaced := http.Header{"Authorization": {value}}, false
-		must(0, replaceTokens(header, func(string) (string, error) {
+		replaced := false
+		got := must(replaceTokens(value, func(string) (string, error) {
 			replaced = true
 			return "<secret>", nil
 		}))
-		got := header.Get("Authorization")
 		_, credentials, _ := cutBasic(got)
 		if replaced == (got == value) || tokenShape.MatchString(got) || replaced && !strings.Contains(got+credentials, "<secret>") {
 			t.Errorf("%q became %q", value, got)
@@ -152,11 +155,37 @@ func FuzzReplaceTokens(f *testing.F) {
 	})
 }
 
-func TestEchoedHeadersKeepTheirToken(t *testing.T) {
+func TestOnlyCredentialHeadersAreSwapped(t *testing.T) {
+	g := newGuest(t, Config{})
+	g.addSecret("OTHER", api, token("b"), "other")
+	g.addSecret("KEY", api, token("a"), "s3cret")
+	g.update(func(p *outbound.Policy) { p.Secrets[0].Headers = []string{"x-MINE"} })
+	got := make(chan string, 1)
+	g.serve(api, 2, func(_ http.ResponseWriter, r *http.Request) { got <- r.Header.Get(r.URL.Path[1:]) })
+	for _, c := range []struct{ header, sent, want, audit string }{
+		{"Authorization", token("a"), "s3cret", "secrets=KEY"},
+		{"X-Api-Key", token("a"), "s3cret", "secrets=KEY"},
+		{"X-Mine", token("a"), "s3cret", "secrets=KEY"},
+		{"X-Mine", token("b"), token("b"), "OTHER was not swapped in X-Mine, for which the secret needs header=X-Mine"},
+		{"Anthropic-Beta", token("a"), token("a"), "KEY was not swapped"},
+		{"X-Github-Api-Version", basic("u:" + token("a")), basic("u:" + token("a")), "KEY was not swapped"},
+		{"Origin", token("a"), token("a"), "KEY was not swapped"},
+		{"Referer", token("c"), token("c"), " 200 "},
+	} {
+		g.get(apiURL+"/"+c.header, c.header, c.sent).expect(t, 200, "")
+		if g.expectAudit(c.audit); <-got != c.want {
+			t.Errorf("%s did not arrive as %q", c.header, c.want)
+		}
+	}
+	g.get(apiURL, "X-Mine", token("c")).expect(t, 401, "from an earlier boot")
+}
+
+func TestValueGoesOnlyToItsOwnHosts(t *testing.T) {
 	g := newGuest(t, Config{})
 	g.addSecret("KEY", api, token("a"), "s3cret")
-	g.serve(api, 2, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get(r.URL.Path[1:])) })
-	for name, want := range map[string]string{"Origin": token("a"), "X-Request-Id": token("a"), "X-Api-Key": "s3cret"} {
-		g.get(apiURL+"/"+name, name, token("a")).expect(t, 200, want)
-	}
+	g.update(func(p *outbound.Policy) { p.Secrets[0].Hosts = []string{"*"} })
+	g.serve(api, 2, showAuthorization)
+	g.serve("other.test", 2, unreached(t))
+	g.get(apiURL, "Authorization", token("a")).expect(t, 200, "<s3cret>")
+	g.get("https://other.test", "Authorization", token("a")).expect(t, 502, "was given for other hosts than other.test")
 }

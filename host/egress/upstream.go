@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/redact"
 )
 
 // An upstream takes a link's requests to its server, and to no other. Secrets exist only below it.
@@ -20,21 +21,36 @@ type upstream struct {
 	*link
 
 	mu        sync.Mutex
-	transport *http.Transport
+	transport idleCloser
 	connectTo string // as it was when transport was made
 	trusted   []byte // likewise
 }
 
+type idleCloser interface {
+	http.RoundTripper
+	CloseIdleConnections()
+}
+
 func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	policy := u.Policy()
-	out, err := u.prepare(r, policy)
+	out, err := u.prepare(r)
+	var transport http.RoundTripper
+	if err == nil {
+		transport, err = u.transportFor(policy, r.ProtoMajor == 2)
+	}
+	if err == nil && u.Protocol == outbound.ProtocolHTTPS {
+		var redactor *redact.Redactor
+		if redactor, err = u.swapTokens(out, policy); redactor != nil {
+			transport = redaction{transport, redactor}
+		}
+	}
 	if err != nil {
 		if r.Body != nil {
 			r.Body.Close()
 		}
 		return nil, err
 	}
-	response, err := u.transportFor(policy, r.ProtoMajor == 2).RoundTrip(out)
+	response, err := transport.RoundTrip(out)
 	if err != nil {
 		return nil, explain("no valid response from "+u.Host, err)
 	}
@@ -46,8 +62,8 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// prepare returns a request as the server is to get it.
-func (u *upstream) prepare(r *http.Request, policy *outbound.Policy) (*http.Request, error) {
+// prepare returns a request as the server is to get it, but for its tokens.
+func (u *upstream) prepare(r *http.Request) (*http.Request, error) {
 	if r.URL.Scheme != u.scheme() || !u.isAuthority(r.URL.Host) || r.Host != "" && !u.isAuthority(r.Host) {
 		return nil, refuse(http.StatusBadGateway, "Config.Wrap sent a request for %s elsewhere; Spec.ConnectTo is the way to do that", u.Host)
 	}
@@ -58,9 +74,6 @@ func (u *upstream) prepare(r *http.Request, policy *outbound.Policy) (*http.Requ
 	}
 	if _, ok := out.Header["User-Agent"]; !ok {
 		out.Header["User-Agent"] = nil // or the transport would give its own
-	}
-	if u.Protocol == outbound.ProtocolHTTPS {
-		return out, u.swapTokens(out, policy)
 	}
 	return out, nil
 }
@@ -74,18 +87,21 @@ func verbatim(u url.URL) *url.URL {
 }
 
 // transportFor returns a transport whose connections were all made under this policy's route and trust.
-func (u *upstream) transportFor(policy *outbound.Policy, http2 bool) *http.Transport {
+func (u *upstream) transportFor(policy *outbound.Policy, http2 bool) (http.RoundTripper, error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	connectTo := policy.ConnectTo[u.target()]
 	if u.transport != nil {
 		if connectTo == u.connectTo && bytes.Equal(policy.UpstreamCA, u.trusted) {
-			return u.transport
+			return u.transport, nil
 		}
 		u.transport.CloseIdleConnections()
 	}
-	u.connectTo, u.trusted = connectTo, policy.UpstreamCA
-	u.transport = &http.Transport{
+	proxy, err := u.httpProxy(connectTo, http2)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return u.dial(connectTo)
 		},
@@ -99,7 +115,11 @@ func (u *upstream) transportFor(policy *outbound.Policy, http2 bool) *http.Trans
 		MaxIdleConnsPerHost:    8,
 		IdleConnTimeout:        90 * time.Second,
 	}
-	return u.transport
+	u.transport, u.connectTo, u.trusted = transport, connectTo, policy.UpstreamCA
+	if proxy != nil {
+		u.transport = u.throughProxy(transport, proxy)
+	}
+	return u.transport, nil
 }
 
 // protocols offers a server what the guest's client speaks, as it would have been offered with no gateway.

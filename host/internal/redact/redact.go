@@ -1,0 +1,141 @@
+// Package redact finds secret values in text and in streams, also where they have been escaped or
+// encoded in the usual ways, and puts stand-ins in their place.
+package redact
+
+import (
+	"bytes"
+	"encoding/base64"
+	"io"
+	"slices"
+	"strings"
+)
+
+// A Redactor replaces a set of values. It ignores the case of ASCII letters. Its zero value replaces nothing.
+// After the last Add, it is safe for concurrent use.
+type Redactor struct {
+	patterns []pattern
+	starts   [256]bool // the bytes with which a match can start
+	masking  bool
+}
+
+type pattern struct{ find, standIn string }
+
+// Add has a value replaced by a stand-in: as it is, and at any position within base64.
+// Of the values that match at one position, the longest is replaced.
+func (r *Redactor) Add(value, standIn string) {
+	r.AddExact(value, standIn)
+	r.AddExact(asLatin1(value), standIn)
+	for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+		for offset := range 3 {
+			r.AddExact(encodedAt(encoding, offset, value), encodedAt(encoding, offset, standIn))
+		}
+	}
+}
+
+// AddExact is Add without the encodings. Escapes still match.
+func (r *Redactor) AddExact(value, standIn string) {
+	if value == "" || slices.ContainsFunc(r.patterns, func(p pattern) bool { return p.find == value }) {
+		return
+	}
+	r.patterns = append(r.patterns, pattern{value, standIn})
+	slices.SortStableFunc(r.patterns, func(a, b pattern) int { return len(b.find) - len(a.find) })
+	for c := range r.starts {
+		r.starts[c] = r.starts[c] || lower(byte(c)) == lower(value[0]) || startsEscape(byte(c))
+	}
+}
+
+// asLatin1 returns text as a server sends it back that takes a header's bytes for characters.
+func asLatin1(text string) string {
+	var runes strings.Builder
+	for _, c := range []byte(text) {
+		runes.WriteRune(rune(c))
+	}
+	return runes.String()
+}
+
+// encodedAt returns the base64 characters that depend on text alone, when offset bytes come before it.
+func encodedAt(encoding *base64.Encoding, offset int, text string) string {
+	encoded := encoding.EncodeToString(append(make([]byte, offset), text...))
+	first, end := (8*offset+5)/6, 8*(offset+len(text))/6
+	return encoded[min(first, end):end]
+}
+
+// Masking returns a redactor that overwrites the same values with asterisks, and so changes no length or offset.
+func (r *Redactor) Masking() *Redactor {
+	masking := *r
+	masking.masking = true
+	return &masking
+}
+
+// Reach is the most bytes that one match can span.
+func (r *Redactor) Reach() int {
+	if len(r.patterns) == 0 {
+		return 0
+	}
+	return len(r.patterns[0].find) * maxEscape
+}
+
+// String redacts a whole text.
+func (r *Redactor) String(text string) string {
+	redacted, _ := r.Append(nil, []byte(text), true)
+	return string(redacted)
+}
+
+// Append redacts a piece of a stream, and appends it to dst. Unless the piece is the last, rest is any end
+// of it that could be the start of a value. The caller puts rest before the next piece.
+func (r *Redactor) Append(dst, piece []byte, last bool) (redacted, rest []byte) {
+	copied := 0
+	for i := 0; i < len(piece); i++ {
+		if !r.starts[piece[i]] {
+			continue
+		}
+		switch size, standIn := r.matchAt(piece[i:], last); {
+		case size == undecided:
+			return append(dst, piece[copied:i]...), piece[i:]
+		case size > 0:
+			if r.masking {
+				standIn = strings.Repeat("*", size)
+			}
+			dst = append(append(dst, piece[copied:i]...), standIn...)
+			copied, i = i+size, i+size-1
+		}
+	}
+	return append(dst, piece[copied:]...), nil
+}
+
+// matchAt returns the size of the value at the start of text, zero if there is none, or undecided.
+func (r *Redactor) matchAt(text []byte, last bool) (size int, standIn string) {
+	for _, p := range r.patterns {
+		if size := match(text, p.find, last); size != 0 {
+			return size, p.standIn
+		}
+	}
+	return 0, ""
+}
+
+// Reader redacts a stream. It holds back only bytes that could be the start of a value, so the end
+// of a line is never late. If the stream fails, those bytes are dropped.
+func (r *Redactor) Reader(from io.Reader) io.Reader { return &reader{redactor: r, from: from} }
+
+type reader struct {
+	redactor *Redactor
+	from     io.Reader
+	held     []byte
+	ready    bytes.Buffer
+	err      error
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	for r.ready.Len() == 0 && r.err == nil && len(p) > 0 {
+		var n int
+		n, r.err = r.from.Read(p)
+		r.held = append(r.held, p[:n]...)
+		redacted, rest := r.redactor.Append(r.ready.AvailableBuffer(), r.held, r.err == io.EOF)
+		r.ready.Write(redacted)
+		r.held = append(r.held[:0], rest...)
+	}
+	if r.ready.Len() > 0 {
+		return r.ready.Read(p)
+	}
+	return 0, r.err
+}
