@@ -138,7 +138,10 @@ func (s *session) introduce(ctx context.Context, g *guest, stored state.Session)
 		return nil, err
 	}
 	g.relay.setPolicy(p)
-	request := s.bootRequest(stored)
+	request, err := s.bootRequest(stored)
+	if err != nil {
+		return nil, err
+	}
 	request.Egress, request.Harness = p.guest, harnessArgs(stored)
 	request.CallTimeout = durationpb.New(stored.CallTimeout)
 	response, err := g.greet(ctx, request, s.engine.config)

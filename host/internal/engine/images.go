@@ -81,7 +81,9 @@ func (s *session) disks(digests []string) ([]vmm.Disk, error) {
 	store := s.engine.store.Images
 	disks := []vmm.Disk{{Path: s.dir.Disk(), Writable: true}}
 	for _, digest := range digests {
-		if _, err := store.Check(digest); err != nil {
+		if _, err := store.Check(digest); state.IsTransient(err) {
+			return nil, err
+		} else if err != nil {
 			return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "%v; restore it or build it again, or remove the session", err)
 		}
 		disks = append(disks, vmm.Disk{Path: store.Path(digest)})
@@ -90,8 +92,11 @@ func (s *session) disks(digests []string) ([]vmm.Disk, error) {
 }
 
 // bootRequest tells an init about those disks.
-func (s *session) bootRequest(stored state.Session) *pb.BootRequest {
-	image, _ := s.engine.store.Images.Check(stored.ImageDigest) // checked when the VM started
+func (s *session) bootRequest(stored state.Session) (*pb.BootRequest, error) {
+	image, err := s.engine.store.Images.Check(stored.ImageDigest)
+	if state.IsTransient(err) { // damage since the VM started must not keep a host from adopting it
+		return nil, err
+	}
 	request := &pb.BootRequest{Hostname: s.name, Defaults: &pb.Defaults{User: []byte(image.User), Dir: []byte(image.WorkingDir)}}
 	request.Init = initOf(s.name, stored)
 	for _, entry := range image.Env {
@@ -100,5 +105,5 @@ func (s *session) bootRequest(stored state.Session) *pb.BootRequest {
 	for _, tool := range stored.Tools {
 		request.ToolPaths = append(request.ToolPaths, tool.Path)
 	}
-	return request
+	return request, nil
 }

@@ -86,7 +86,10 @@ func (e *Engine) applySpec(stored *state.Session, spec *pb.Spec) error {
 // takeImageDefaults completes applySpec, once the session's image is pinned.
 func (e *Engine) takeImageDefaults(stored *state.Session) error {
 	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
-	image, _ := e.store.Images.Check(stored.ImageDigest) // a boot tells of any damage
+	image, err := e.store.Images.Check(stored.ImageDigest)
+	if state.IsTransient(err) { // a boot tells of any damage
+		return err
+	}
 	var (
 		cpus   = cmp.Or(stored.CPUs, image.CPUs, 1)
 		memory = cmp.Or(stored.Memory, image.Memory, 512<<20)
