@@ -48,6 +48,7 @@ func (s *Server) Change(ctx context.Context, r *pb.ChangeRequest) (*pb.ChangeRes
 	}
 	request := mutation(change.op, r)
 	request.Other = string(r.GetOther())
+	request.Flags |= flag(wire.NoUmask, r.GetNoUmask())
 	this.err = s.run(ctx, r.GetFile(), request.Op, func(helper io.ReadWriter) error {
 		_, err := ask(helper, request, 0)
 		return err

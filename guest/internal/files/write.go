@@ -25,6 +25,7 @@ func (s *Server) Write(stream pb.FileService_WriteServer) error {
 	}
 	target := first.GetTarget()
 	request := mutation(wire.FileWrite, target)
+	request.Flags |= flag(wire.Sparse, target.GetSparse())
 	return s.run(stream.Context(), target.GetFile(), request.Op, func(helper io.ReadWriter) error {
 		reply, err := ask(helper, request, 1)
 		if err != nil {

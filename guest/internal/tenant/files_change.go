@@ -18,6 +18,9 @@ import (
 func change(r *wire.FileRequest) (err error) {
 	switch r.Op {
 	case wire.FileMkdir:
+		if r.Has(wire.NoUmask) {
+			defer unix.Umask(unix.Umask(0))
+		}
 		err = unix.Mkdir(r.Path, uint32(r.Mode))
 	case wire.FileMkdirAll:
 		err = mkdirAll(r.Path, uint32(r.Mode))

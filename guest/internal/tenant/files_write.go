@@ -3,6 +3,7 @@
 package tenant
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"strconv"
@@ -21,6 +22,7 @@ type draft struct {
 	path      string       // what it will replace, or empty if it is written in place
 	temporary string       // its name meanwhile, if it has one
 	old       *unix.Stat_t // what is at path now, if anything
+	size      int64        // what writeSparse has been given
 }
 
 func (s *fileServer) write(r *wire.FileRequest) error {
@@ -45,10 +47,40 @@ func (s *fileServer) write(r *wire.FileRequest) error {
 		case data == nil:
 			return d.commit(r)
 		}
-		if _, err := d.Write(data); err != nil {
+		if r.Has(wire.Sparse) && d.path != "" {
+			err = d.writeSparse(data)
+		} else {
+			_, err = d.Write(data)
+		}
+		if err != nil {
 			return err
 		}
 	}
+}
+
+// writeSparse appends data to the draft, and leaves a hole for each block that has only zeros.
+func (d *draft) writeSparse(data []byte) error {
+	var zeros [4096]byte
+	written := 0 // how much of data is in the file, or in a hole
+	writeUpTo := func(end int) error {
+		_, err := d.WriteAt(data[written:end], d.size+int64(written))
+		return err
+	}
+	for start, end := 0, 0; start < len(data); start = end {
+		end = min(len(data), start+len(zeros)-int((d.size+int64(start))%int64(len(zeros))))
+		if bytes.HasPrefix(zeros[:], data[start:end]) {
+			if err := writeUpTo(start); err != nil {
+				return err
+			}
+			written = end
+		}
+	}
+	err := writeUpTo(len(data))
+	d.size += int64(len(data))
+	if err == nil && written == len(data) {
+		err = d.Truncate(d.size) // it ends in a hole
+	}
+	return err
 }
 
 func openDraft(path string, mode uint32) (*draft, error) {
@@ -143,6 +175,11 @@ func (d *draft) commit(r *wire.FileRequest) error {
 
 // setAttributes comes after the last write, which would clear a setuid bit and set the time.
 func (d *draft) setAttributes(r *wire.FileRequest) error {
+	if d.old != nil {
+		if err := copyXattrs(int(d.Fd()), d.path); err != nil {
+			return err
+		}
+	}
 	switch {
 	case r.Has(wire.SetTime):
 		if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, d.Fd(), 0, uintptr(unsafe.Pointer(times(r))), 0, 0, 0); errno != 0 {

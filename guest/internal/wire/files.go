@@ -43,6 +43,8 @@ const (
 	Readable
 	NoSync
 	SetTime
+	Sparse
+	NoUmask
 )
 
 // A FileRequest is one operation. See file.proto for what its fields mean.

@@ -808,7 +808,9 @@ type WriteTarget struct {
 	// If set, the file gets this time and exactly that mode, whether it is new or not.
 	Modified *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=modified,proto3" json:"modified,omitempty"`
 	// Don't wait for the disk.
-	NoSync        bool `protobuf:"varint,4,opt,name=no_sync,json=noSync,proto3" json:"no_sync,omitempty"`
+	NoSync bool `protobuf:"varint,4,opt,name=no_sync,json=noSync,proto3" json:"no_sync,omitempty"`
+	// Leave holes for blocks of zeros, unless the file is written in place.
+	Sparse        bool `protobuf:"varint,5,opt,name=sparse,proto3" json:"sparse,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -867,6 +869,13 @@ func (x *WriteTarget) GetModified() *timestamppb.Timestamp {
 func (x *WriteTarget) GetNoSync() bool {
 	if x != nil {
 		return x.NoSync
+	}
+	return false
+}
+
+func (x *WriteTarget) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
 	}
 	return false
 }
@@ -930,7 +939,9 @@ type ChangeRequest struct {
 	// 16 random bytes. A recent request with the same ones is answered again instead of run again.
 	Token []byte `protobuf:"bytes,7,opt,name=token,proto3" json:"token,omitempty"`
 	// An earlier attempt may have taken effect.
-	Repeat        bool `protobuf:"varint,8,opt,name=repeat,proto3" json:"repeat,omitempty"`
+	Repeat bool `protobuf:"varint,8,opt,name=repeat,proto3" json:"repeat,omitempty"`
+	// CHANGE_KIND_MKDIR applies no umask. An older guest does all the same.
+	NoUmask       bool `protobuf:"varint,9,opt,name=no_umask,json=noUmask,proto3" json:"no_umask,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1017,6 +1028,13 @@ func (x *ChangeRequest) GetToken() []byte {
 func (x *ChangeRequest) GetRepeat() bool {
 	if x != nil {
 		return x.Repeat
+	}
+	return false
+}
+
+func (x *ChangeRequest) GetNoUmask() bool {
+	if x != nil {
+		return x.NoUmask
 	}
 	return false
 }
@@ -1111,14 +1129,15 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\fWriteRequest\x12-\n" +
 	"\x06target\x18\x01 \x01(\v2\x15.waxvm.v1.WriteTargetR\x06target\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
-	"\x06commit\x18\x03 \x01(\bR\x06commit\"\x99\x01\n" +
+	"\x06commit\x18\x03 \x01(\bR\x06commit\"\xb1\x01\n" +
 	"\vWriteTarget\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x126\n" +
 	"\bmodified\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x17\n" +
-	"\ano_sync\x18\x04 \x01(\bR\x06noSync\"*\n" +
+	"\ano_sync\x18\x04 \x01(\bR\x06noSync\x12\x16\n" +
+	"\x06sparse\x18\x05 \x01(\bR\x06sparse\"*\n" +
 	"\rWriteResponse\x12\x19\n" +
-	"\bin_place\x18\x01 \x01(\bR\ainPlace\"\x89\x02\n" +
+	"\bin_place\x18\x01 \x01(\bR\ainPlace\"\xa4\x02\n" +
 	"\rChangeRequest\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12(\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x14.waxvm.v1.ChangeKindR\x04kind\x12\x14\n" +
@@ -1127,7 +1146,8 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\bmodified\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x17\n" +
 	"\ano_sync\x18\x06 \x01(\bR\x06noSync\x12\x14\n" +
 	"\x05token\x18\a \x01(\fR\x05token\x12\x16\n" +
-	"\x06repeat\x18\b \x01(\bR\x06repeat\".\n" +
+	"\x06repeat\x18\b \x01(\bR\x06repeat\x12\x19\n" +
+	"\bno_umask\x18\t \x01(\bR\anoUmask\".\n" +
 	"\x0eChangeResponse\x12\x1c\n" +
 	"\tuncertain\x18\x01 \x01(\bR\tuncertain*\x8e\x02\n" +
 	"\n" +

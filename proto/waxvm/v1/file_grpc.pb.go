@@ -46,6 +46,7 @@ type FileServiceClient interface {
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadResponse], error)
 	// Write takes a target, and answers once that is open. It then takes data and a commit, and ends
 	// once the file is in place. Without the commit, a regular file stays as it was.
+	// Until its first message it takes nothing in the guest, so a client may open one just to keep the session in use.
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
 	// Change changes a name or its attributes.
 	Change(ctx context.Context, in *ChangeRequest, opts ...grpc.CallOption) (*ChangeResponse, error)
@@ -159,6 +160,7 @@ type FileServiceServer interface {
 	Read(*ReadRequest, grpc.ServerStreamingServer[ReadResponse]) error
 	// Write takes a target, and answers once that is open. It then takes data and a commit, and ends
 	// once the file is in place. Without the commit, a regular file stays as it was.
+	// Until its first message it takes nothing in the guest, so a client may open one just to keep the session in use.
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
 	// Change changes a name or its attributes.
 	Change(context.Context, *ChangeRequest) (*ChangeResponse, error)

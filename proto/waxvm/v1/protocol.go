@@ -18,6 +18,8 @@ const (
 	SessionHeader = "waxvm-session"
 	BootHeader    = "waxvm-boot"
 	PatientHeader = "waxvm-patient"
+	// UnderWayHeader is "1" on the later RPCs of work that takes many, such as a tree's copy. A host that drains lets them through.
+	UnderWayHeader = "waxvm-under-way"
 )
 
 // Sizes in bytes that every release keeps within, and takes.

@@ -1,0 +1,51 @@
+//go:build linux
+
+package tenant
+
+import (
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	aclXattr        = "system.posix_acl_access"
+	capabilityXattr = "security.capability"
+	maxXattr        = 64 << 10 // Linux's limit, for a value and for a list of names
+)
+
+// copyXattrs gives a new file the ACL and the other extended attributes of the file at path, which it will replace.
+// File capabilities are left out, since Linux drops them from any file that is written.
+func copyXattrs(fd int, path string) error {
+	// The new file may have taken an ACL from its folder. Where that can't be removed, it has none.
+	_ = unix.Fremovexattr(fd, aclXattr)
+	if size, err := unix.Listxattr(path, nil); err != nil || size == 0 {
+		return orNoXattr(err)
+	}
+	buffer := make([]byte, maxXattr)
+	size, err := unix.Listxattr(path, buffer)
+	if err != nil {
+		return orNoXattr(err)
+	}
+	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
+		if name == "" || name == capabilityXattr {
+			continue
+		}
+		if size, err = unix.Getxattr(path, name, buffer); err == nil {
+			err = unix.Fsetxattr(fd, name, buffer[:size], 0)
+		}
+		if err := orNoXattr(err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// orNoXattr drops the errors that say that there is nothing to copy.
+func orNoXattr(err error) error {
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOENT) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
