@@ -1,7 +1,9 @@
 package host
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -9,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // The limits of a tree, which is listed whole before any of it is copied.
@@ -20,19 +23,34 @@ const (
 
 const filesInFlight = 4
 
-// CopyOptions are for [Session.Upload] and [Session.Download].
+// CopyOptions are for [Session.Upload], [Session.Download] and [Session.CopyFrom].
 type CopyOptions struct {
 	// Progress, if set, is told how far the copy has come.
 	Progress func(CopyProgress)
+	// OverwriteGit lets a download write in a .git that is in the target already.
+	// Git on this machine then runs whatever hooks and settings the guest has put there.
+	OverwriteGit bool
 }
 
-// CopyProgress is how far a [Session.Upload] or [Session.Download] has come. Reports come one at a time,
+// A SkipReason says why a copy leaves a path out.
+type SkipReason string
+
+// The reasons for which a path is left out, with all under it.
+const (
+	SkipSpecial  SkipReason = "it is not a file, a folder or a link"
+	SkipVanished SkipReason = "it was removed during the copy"
+	SkipGit      SkipReason = "the target has a git repository there"
+	SkipName     SkipReason = "Windows would take its name for a path"
+)
+
+// CopyProgress is how far a copy has come. Reports come one at a time,
 // the first once the totals are known, and the copy waits for each.
 type CopyProgress struct {
 	// Path is the source that the report is about. From a guest it is untrusted, and may hold terminal escapes.
 	Path string
-	// Skipped says that Path is left out, being a FIFO, a socket or a device.
+	// Skipped says that Path is left out, and Reason says why.
 	Skipped bool
+	Reason  SkipReason
 	// Files counts regular files and links.
 	Files, TotalFiles int
 	// Bytes counts their contents. It can pass the total if files grow, and falls back if one is sent again.
@@ -41,25 +59,41 @@ type CopyProgress struct {
 
 // A treeSource is one side's files, named by whole paths.
 type treeSource interface {
+	stat(ctx context.Context, name string) (fs.FileInfo, error)
 	readDir(ctx context.Context, name string) ([]fs.DirEntry, error)
 	readlink(ctx context.Context, name string) (string, error)
 	open(ctx context.Context, name string, info fs.FileInfo) (io.ReadSeekCloser, error)
+	// checkLoss is called if entries have vanished. It fails if they may have gone with the whole tree, or in a crash.
+	checkLoss(ctx context.Context, top string) error
 }
 
 // A treeTarget takes a copy. Its names are relative to the top of that, which is ".".
 type treeTarget interface {
-	// mkdir makes a folder that only its owner can enter, unless there is one.
-	mkdir(ctx context.Context, name string) (made bool, err error)
+	// mkdir makes a folder unless there is one, and returns the mode that it has.
+	mkdir(ctx context.Context, name string, perm fs.FileMode) (mode fs.FileMode, made bool, err error)
+	chmod(ctx context.Context, name string, mode fs.FileMode) error
 	write(ctx context.Context, name string, info fs.FileInfo, contents io.Reader) error
 	symlink(ctx context.Context, target, name string) error
 	// finishDir gives a folder its mode and time.
-	finishDir(ctx context.Context, name string, info fs.FileInfo) error
+	finishDir(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error
 }
 
 type treeEntry struct {
 	name string // relative to the top
 	info fs.FileInfo
-	made bool
+}
+
+// A treeDir is a folder to copy. Its copy has the right mode from the start, in case the copy is interrupted,
+// except that its owner may enter and write it until the end.
+type treeDir struct {
+	treeEntry
+	made bool        // by this copy
+	mode fs.FileMode // what the copy has at the end
+}
+
+type skippedEntry struct {
+	name   string
+	reason SkipReason
 }
 
 // A treeCopy copies a tree in either direction.
@@ -68,11 +102,14 @@ type treeCopy struct {
 	top    string
 	report func(CopyProgress)
 
-	dirs, files, links, specials []*treeEntry // parents come before their children
-	nameBytes                    int
+	dirs               []*treeDir // parents come before their children
+	files, links       []*treeEntry
+	skipped            []skippedEntry // before the copy begins
+	entries, nameBytes int
 
 	mu       sync.Mutex
 	progress CopyProgress
+	vanished bool
 }
 
 // under joins a name to the top of a tree, which is not cleaned, since ".." may follow a link.
@@ -89,7 +126,8 @@ func under(top, name string) string {
 // scan lists an entry and all under it.
 func (c *treeCopy) scan(ctx context.Context, name string, info fs.FileInfo, depth int) error {
 	c.nameBytes += len(name)
-	if depth > maxTreeDepth || c.nameBytes > maxTreeNames || len(c.dirs)+len(c.files)+len(c.links)+len(c.specials) == maxTreeEntries {
+	c.entries++
+	if depth > maxTreeDepth || c.nameBytes > maxTreeNames || c.entries > maxTreeEntries {
 		return pathError("copy", c.top, fmt.Errorf("%w: a tree can be %d folders deep and have %d entries, with %d MiB of paths; copy an archive of it",
 			ErrExhausted, maxTreeDepth, maxTreeEntries, maxTreeNames>>20))
 	}
@@ -101,23 +139,22 @@ func (c *treeCopy) scan(ctx context.Context, name string, info fs.FileInfo, dept
 	switch info.Mode().Type() {
 	case 0:
 		c.files = append(c.files, entry)
-		c.progress.TotalBytes += info.Size()
 	case fs.ModeSymlink:
 		c.links = append(c.links, entry)
 	case fs.ModeDir:
-		c.dirs = append(c.dirs, entry)
-		return c.scanDir(ctx, name, depth)
+		return c.scanDir(ctx, entry, depth)
 	default:
-		c.specials = append(c.specials, entry)
+		c.skipped = append(c.skipped, skippedEntry{name, SkipSpecial})
 	}
 	return nil
 }
 
-func (c *treeCopy) scanDir(ctx context.Context, name string, depth int) error {
-	children, err := c.source.readDir(ctx, under(c.top, name))
+func (c *treeCopy) scanDir(ctx context.Context, dir *treeEntry, depth int) error {
+	children, err := c.source.readDir(ctx, under(c.top, dir.name))
 	if err != nil {
 		return err
 	}
+	c.dirs = append(c.dirs, &treeDir{treeEntry: *dir})
 	// Counting a listing while it is held bounds the memory of a deep tree of wide folders.
 	held := 0
 	for _, child := range children {
@@ -126,45 +163,98 @@ func (c *treeCopy) scanDir(ctx context.Context, name string, depth int) error {
 	c.nameBytes += held
 	defer func() { c.nameBytes -= held }()
 	for _, child := range children {
+		name := path.Join(dir.name, child.Name())
 		info, err := child.Info()
 		if err == nil {
-			err = c.scan(ctx, path.Join(name, child.Name()), info, depth+1)
+			err = c.scan(ctx, name, info, depth+1)
 		}
-		if err != nil {
+		if isGone(err) {
+			c.skipped = append(c.skipped, skippedEntry{name, SkipVanished})
+		} else if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// copyTo copies what has been scanned. Links come after files, so that nothing is written through one,
-// and folders get their modes and times last, when nothing more will be put in them.
-func (c *treeCopy) copyTo(ctx context.Context, target treeTarget) error {
-	c.advance(".", func(p *CopyProgress) { p.Files, p.Bytes, p.TotalFiles = 0, 0, len(c.files)+len(c.links) })
-	for _, special := range c.specials {
-		c.advance(special.name, func(p *CopyProgress) { p.Skipped = true })
+// isGone reports whether a path no longer leads anywhere. A session that has been removed is not such an error.
+func isGone(err error) bool { return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) }
+
+// skipIf takes the entries that match out of a scanned tree, with all under them. The top stays.
+func (c *treeCopy) skipIf(reason SkipReason, matches func(name string) bool) {
+	out := map[string]bool{}
+	skip := func(entry *treeEntry) bool {
+		if out[path.Dir(entry.name)] {
+			out[entry.name] = true
+		} else if entry.name != "." && matches(entry.name) {
+			out[entry.name] = true
+			c.skipped = append(c.skipped, skippedEntry{entry.name, reason})
+		}
+		return out[entry.name]
 	}
-	c.specials = nil
+	c.dirs = slices.DeleteFunc(c.dirs, func(dir *treeDir) bool { return skip(&dir.treeEntry) })
+	c.files, c.links = slices.DeleteFunc(c.files, skip), slices.DeleteFunc(c.links, skip)
+}
+
+// onlyContents makes a scanned folder stand for what is in it, so that the target keeps its own mode and time.
+func (c *treeCopy) onlyContents() { c.dirs = c.dirs[1:] }
+
+// copyTo copies what has been scanned. Links come after files, so that nothing is written through one,
+// and folders get their times last, when nothing more will be put in them.
+func (c *treeCopy) copyTo(ctx context.Context, target treeTarget) error {
+	c.advance(".", func(p *CopyProgress) {
+		p.TotalFiles = len(c.files) + len(c.links)
+		for _, file := range c.files {
+			p.TotalBytes += file.info.Size()
+		}
+	})
+	for _, entry := range c.skipped {
+		c.advance(entry.name, func(p *CopyProgress) { p.Reason = entry.reason })
+	}
 	for _, dir := range c.dirs {
-		made, err := target.mkdir(ctx, dir.name)
-		if err != nil {
+		if err := dir.open(ctx, target); err != nil {
 			return err
 		}
-		dir.made = dir.made || made
 	}
 	for _, entries := range [][]*treeEntry{c.files, c.links} {
 		if err := c.copyAll(ctx, target, entries); err != nil {
 			return err
 		}
 	}
+	if c.vanished {
+		if err := c.source.checkLoss(ctx, c.top); err != nil {
+			return err
+		}
+	}
 	for _, dir := range slices.Backward(c.dirs) {
-		if dir.made {
-			if err := target.finishDir(ctx, dir.name, dir.info); err != nil {
-				return err
-			}
+		if err := dir.unlessForeign(target.finishDir(ctx, dir.name, dir.mode, dir.info.ModTime())); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// open makes the folder's copy ready to be filled.
+func (d *treeDir) open(ctx context.Context, target treeTarget) error {
+	perm := d.info.Mode().Perm()
+	lent := 0o700 &^ perm // what the owner has only while the copy lasts
+	mode, made, err := target.mkdir(ctx, d.name, perm|lent)
+	if err != nil {
+		return err
+	}
+	d.made, d.mode = made, mode&^lent
+	if mode&lent == lent {
+		return nil
+	}
+	return d.unlessForeign(target.chmod(ctx, d.name, mode|lent))
+}
+
+// unlessForeign drops a refusal to change a folder that was there before. It may be another user's, or a read-only mount.
+func (d *treeDir) unlessForeign(err error) error {
+	if !d.made && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)) {
+		return nil
+	}
+	return err
 }
 
 // copyAll copies a few entries at a time, until one fails.
@@ -186,7 +276,6 @@ func (c *treeCopy) copyAll(ctx context.Context, target treeTarget, entries []*tr
 					cancel()
 					return
 				}
-				c.advance(entry.name, func(p *CopyProgress) { p.Files++ })
 			}
 		})
 	}
@@ -194,30 +283,55 @@ func (c *treeCopy) copyAll(ctx context.Context, target treeTarget, entries []*tr
 	return first
 }
 
+// copyOne copies a file or a link, or skips it if it has vanished.
 func (c *treeCopy) copyOne(ctx context.Context, target treeTarget, entry *treeEntry) error {
-	from := under(c.top, entry.name)
+	transfer, size := c.copyFile, entry.info.Size()
 	if !entry.info.Mode().IsRegular() {
-		link, err := c.source.readlink(ctx, from)
-		if err != nil {
-			return err
-		}
-		return target.symlink(ctx, link, entry.name)
+		transfer, size = c.copyLink, 0
 	}
-	contents, err := c.source.open(ctx, from, entry.info)
-	if err != nil {
-		return err
+	switch sourceErr, err := transfer(ctx, target, entry); {
+	case isGone(sourceErr) && entry.name != ".":
+		c.advance(entry.name, func(p *CopyProgress) {
+			p.Reason, p.TotalFiles, p.TotalBytes = SkipVanished, p.TotalFiles-1, p.TotalBytes-size
+		})
+	case sourceErr != nil || err != nil:
+		return cmp.Or(sourceErr, err)
+	default:
+		c.advance(entry.name, func(p *CopyProgress) { p.Files++ })
 	}
-	defer contents.Close()
-	return target.write(ctx, entry.name, entry.info, &meter{source: contents, moved: func(n int64) {
-		c.advance(entry.name, func(p *CopyProgress) { p.Bytes += n })
-	}})
+	return nil
 }
 
+func (c *treeCopy) copyLink(ctx context.Context, target treeTarget, entry *treeEntry) (sourceErr, targetErr error) {
+	link, err := c.source.readlink(ctx, under(c.top, entry.name))
+	if err != nil {
+		return err, nil
+	}
+	return nil, target.symlink(ctx, link, entry.name)
+}
+
+func (c *treeCopy) copyFile(ctx context.Context, target treeTarget, entry *treeEntry) (sourceErr, targetErr error) {
+	file, err := c.source.open(ctx, under(c.top, entry.name), entry.info)
+	if err != nil {
+		return err, nil
+	}
+	defer file.Close()
+	contents := &meter{source: file, moved: func(n int64) {
+		c.advance(entry.name, func(p *CopyProgress) { p.Bytes += n })
+	}}
+	err = target.write(ctx, entry.name, entry.info, contents)
+	return contents.err, err
+}
+
+// advance changes the progress and reports it. A change that gives a Reason skips the entry.
 func (c *treeCopy) advance(name string, change func(*CopyProgress)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.progress.Path, c.progress.Skipped = under(c.top, name), false
-	if change(&c.progress); c.report != nil {
+	c.progress.Path, c.progress.Reason = under(c.top, name), ""
+	change(&c.progress)
+	c.progress.Skipped = c.progress.Reason != ""
+	c.vanished = c.vanished || c.progress.Reason == SkipVanished
+	if c.report != nil {
 		c.report(c.progress)
 	}
 }
@@ -227,11 +341,15 @@ type meter struct {
 	source io.ReadSeeker
 	offset int64
 	moved  func(n int64)
+	err    error // of the read that failed
 }
 
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
 	m.moveTo(m.offset + int64(n))
+	if err != nil && !errors.Is(err, io.EOF) {
+		m.err = err
+	}
 	return n, err
 }
 

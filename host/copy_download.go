@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -11,17 +10,29 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/waxvm/waxvm/host/internal/durable"
+	"github.com/waxvm/waxvm/host/internal/sparse"
 )
 
 // Download copies a file or a tree from the guest to this machine, by the rules of [Session.Upload],
-// but does not wait for this machine's disk.
+// but applies this process's umask, and does not wait for this machine's disk.
 //
 // Whatever the guest sends, nothing outside the copy is written, and no link inside it is followed.
-// The links that it makes can point anywhere, so take care when reading the copy.
+// A .git that is in the target already is skipped, unless it is the source itself or [CopyOptions.OverwriteGit] is set.
+// The links that a download makes can point anywhere, so take care when reading the copy.
 func (s *Session) Download(ctx context.Context, source, target string, options CopyOptions) error {
-	info, err := s.Stat(ctx, source)
+	return s.hold(ctx, func(ctx context.Context, boot string) error {
+		return download(ctx, guestSource{s, boot}, source, target, options)
+	})
+}
+
+func download(ctx context.Context, from guestSource, source, target string, options CopyOptions) error {
+	info, err := from.stat(ctx, source)
 	if err != nil {
 		return err
 	}
@@ -34,7 +45,7 @@ func (s *Session) Download(ctx context.Context, source, target string, options C
 		return err
 	}
 	defer root.Close()
-	c := &treeCopy{source: guestSource{s}, top: source, report: options.Progress}
+	c := &treeCopy{source: from, top: source, report: options.Progress}
 	if err := c.scan(ctx, ".", info, 0); err != nil {
 		return err
 	}
@@ -42,15 +53,26 @@ func (s *Session) Download(ctx context.Context, source, target string, options C
 		return c.copyTo(ctx, localTarget{root, name})
 	}
 	// The root of a tree is its own top, so that even its neighbours are out of reach.
-	if c.dirs[0].made, err = (localTarget{root, name}).mkdir(ctx, "."); err != nil {
-		return err
+	if name != "." {
+		if err := c.dirs[0].open(ctx, localTarget{root, name}); err != nil {
+			return err
+		}
 	}
 	top, err := root.OpenRoot(name)
 	if err != nil {
 		return err
 	}
 	defer top.Close()
-	return c.copyTo(ctx, localTarget{top, "."})
+	if runtime.GOOS == "windows" {
+		c.skipIf(SkipName, func(name string) bool { return strings.ContainsAny(name, `\:`) })
+	}
+	if !options.OverwriteGit {
+		c.skipRepositories(top)
+	}
+	if name == "." {
+		c.onlyContents()
+	}
+	return c.copyTo(ctx, gitMarker{localTarget{top, "."}})
 }
 
 // placeCopy returns the folder that will hold a copy, and its name there.
@@ -75,8 +97,15 @@ func placeCopy(target, base string, isDir bool) (dir, name string, err error) {
 	return cmp.Or(dir, "."), name, nil
 }
 
-// guestSource is the source of a download.
-type guestSource struct{ session *Session }
+// guestSource is the source of a download, or of a copy between sessions.
+type guestSource struct {
+	session *Session
+	boot    string // the one in which the copy began
+}
+
+func (g guestSource) stat(ctx context.Context, name string) (fs.FileInfo, error) {
+	return g.session.Stat(ctx, name)
+}
 
 func (g guestSource) readDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
 	return g.session.ReadDir(ctx, name)
@@ -90,53 +119,50 @@ func (g guestSource) open(ctx context.Context, name string, info fs.FileInfo) (i
 	return g.session.newFile(ctx, name, info), nil
 }
 
+func (g guestSource) checkLoss(ctx context.Context, top string) error {
+	switch ended, err := g.session.bootEnded(ctx, g.boot); {
+	case err != nil:
+		return pathError("copy", top, err)
+	case ended:
+		return pathError("copy", top, fmt.Errorf("%w: the session's VM ended, and some of the files went with it", ErrInterrupted))
+	}
+	_, err := g.stat(ctx, top)
+	return err
+}
+
 // localTarget is the target of a download.
 type localTarget struct {
 	root *os.Root
 	top  string
 }
 
-func (l localTarget) mkdir(_ context.Context, name string) (bool, error) {
+func (l localTarget) mkdir(_ context.Context, name string, perm fs.FileMode) (fs.FileMode, bool, error) {
 	name = path.Join(l.top, name)
-	if info, err := l.root.Lstat(name); err == nil && info.IsDir() {
-		return false, nil
+	failure := l.root.Mkdir(name, perm)
+	info, err := l.root.Lstat(name) // which tells what the umask has left
+	if err != nil || !info.IsDir() {
+		return 0, false, cmp.Or(failure, err, pathError("mkdir", name, syscall.EEXIST))
 	}
-	return true, l.root.Mkdir(name, 0o700)
+	return info.Mode(), failure == nil, nil
 }
 
+func (l localTarget) chmod(_ context.Context, name string, mode fs.FileMode) error {
+	return l.root.Chmod(path.Join(l.top, name), mode)
+}
+
+// write replaces what is at name, so that a link or a hard link there is not written through.
 func (l localTarget) write(_ context.Context, name string, info fs.FileInfo, contents io.Reader) error {
-	return l.replace(name, func(temporary string) error {
-		file, err := l.root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if _, err := io.Copy(file, contents); err != nil {
-			return err
-		}
-		return cmp.Or(file.Chmod(info.Mode().Perm()), file.Close(), l.root.Chtimes(temporary, time.Time{}, info.ModTime()))
-	})
+	name = path.Join(l.top, name)
+	if err := durable.Place(l.root, name, info.Mode().Perm(), func(file *os.File) error { return sparse.Fill(file, contents) }); err != nil {
+		return err
+	}
+	return l.root.Chtimes(name, time.Time{}, info.ModTime())
 }
 
 func (l localTarget) symlink(_ context.Context, target, name string) error {
-	return l.replace(name, func(temporary string) error { return l.root.Symlink(target, temporary) })
+	return durable.Link(l.root, path.Join(l.top, name), func(name string) error { return l.root.Symlink(target, name) })
 }
 
-// replace renames what create makes over name, so that a link or a hard link there is not written through.
-func (l localTarget) replace(name string, create func(temporary string) error) error {
-	name = path.Join(l.top, name)
-	temporary := path.Join(path.Dir(name), ".waxvm-"+rand.Text())
-	err := create(temporary)
-	if err == nil {
-		err = l.root.Rename(temporary, name)
-	}
-	if err != nil {
-		_ = l.root.Remove(temporary)
-	}
-	return err
-}
-
-func (l localTarget) finishDir(_ context.Context, name string, info fs.FileInfo) error {
-	name = path.Join(l.top, name)
-	return cmp.Or(l.root.Chtimes(name, time.Time{}, info.ModTime()), l.root.Chmod(name, info.Mode().Perm()))
+func (l localTarget) finishDir(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error {
+	return cmp.Or(l.root.Chtimes(path.Join(l.top, name), time.Time{}, modified), l.chmod(ctx, name, mode))
 }

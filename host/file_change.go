@@ -61,7 +61,7 @@ func (s *Session) change(ctx context.Context, name string, request *pb.ChangeReq
 	request.File, request.Token = s.ref(name), make([]byte, 16)
 	_, _ = rand.Read(request.Token) // never fails
 	for r := new(redialer); ; request.Repeat = true {
-		response, err := s.files().Change(s.route(ctx, ""), request)
+		response, err := s.files().Change(s.fileRoute(ctx), request)
 		if response.GetUncertain() {
 			return fmt.Errorf("%w, and may or may not have been done", ErrInterrupted)
 		}

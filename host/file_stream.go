@@ -100,7 +100,7 @@ func (f *fileStream) open() (err error) {
 		}
 	}
 	var ctx context.Context
-	ctx, f.cancel = context.WithCancel(f.session.route(f.ctx, ""))
+	ctx, f.cancel = context.WithCancel(f.session.fileRoute(f.ctx))
 	if f.rpc, err = f.session.files().Read(ctx, request); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 // WriteFile replaces a file's contents in one step, and returns once they are on disk. If it fails or
 // is canceled before all is sent, the file stays as it was. A symbolic link is followed. An existing file
-// keeps its mode and owner, and a new one gets perm less the umask, 022. The user must be allowed
+// keeps its mode, owner, ACL and extended attributes, and a new one gets perm less the umask, 022. The user must be allowed
 // to write both the file and its folder, and to give a new file that owner.
 //
 // What is not a regular file, such as a FIFO, a device or a setting in /proc, is written in place.
@@ -32,7 +32,7 @@ func (s *Session) write(ctx context.Context, target *pb.WriteTarget, source io.R
 	var furthest int64
 	for r := new(redialer); ; {
 		w := fileWrite{source: source}
-		err := w.attempt(s.route(ctx, ""), s.files(), target)
+		err := w.attempt(s.fileRoute(ctx), s.files(), target)
 		if err == nil || w.sourceFailed {
 			return err
 		}
@@ -90,6 +90,9 @@ func (w *fileWrite) attempt(ctx context.Context, files pb.FileServiceClient, tar
 		if ended = err == io.EOF; err != nil && !ended {
 			w.sourceFailed = true
 			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err // what ended the context may also have cut the source short
 		}
 		if stream.Send(&pb.WriteRequest{Data: chunk[:n], Commit: ended}) != nil {
 			break

@@ -44,7 +44,7 @@ func (s *Session) Lstat(ctx context.Context, name string) (fs.FileInfo, error) {
 
 func (s *Session) stat(ctx context.Context, op, name string, request *pb.StatRequest) (fs.FileInfo, error) {
 	request.File = s.ref(name)
-	response, err := persist(s.route(ctx, ""), s.files().Stat, request)
+	response, err := persist(s.fileRoute(ctx), s.files().Stat, request)
 	if err != nil {
 		return nil, pathError(op, name, err)
 	}
@@ -53,7 +53,7 @@ func (s *Session) stat(ctx context.Context, op, name string, request *pb.StatReq
 
 // Readlink returns the target of a symbolic link.
 func (s *Session) Readlink(ctx context.Context, name string) (string, error) {
-	response, err := persist(s.route(ctx, ""), s.files().ReadLink, &pb.ReadLinkRequest{File: s.ref(name)})
+	response, err := persist(s.fileRoute(ctx), s.files().ReadLink, &pb.ReadLinkRequest{File: s.ref(name)})
 	if len(response.GetTarget()) > pb.MaxPath {
 		return "", pathError("readlink", name, syscall.ENAMETOOLONG)
 	}
@@ -96,7 +96,7 @@ func (s *Session) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, erro
 }
 
 func (s *Session) list(ctx context.Context, dir string) (entries []fs.DirEntry, err error) {
-	ctx, cancel := context.WithCancel(s.route(ctx, ""))
+	ctx, cancel := context.WithCancel(s.fileRoute(ctx))
 	defer cancel()
 	stream, err := s.files().List(ctx, &pb.ListRequest{File: s.ref(dir)})
 	for err == nil {

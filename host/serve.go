@@ -51,9 +51,10 @@ func (h *Host) relay(client grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(client)
 	header, _ := metadata.FromIncomingContext(client.Context())
 	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(client.Context(), metadata.MD{
-		pb.SessionHeader: header.Get(pb.SessionHeader),
-		pb.BootHeader:    header.Get(pb.BootHeader),
-		pb.PatientHeader: header.Get(pb.PatientHeader),
+		pb.SessionHeader:  header.Get(pb.SessionHeader),
+		pb.BootHeader:     header.Get(pb.BootHeader),
+		pb.PatientHeader:  header.Get(pb.PatientHeader),
+		pb.UnderWayHeader: header.Get(pb.UnderWayHeader),
 	}))
 	defer cancel()
 

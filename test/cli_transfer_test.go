@@ -96,7 +96,9 @@ func testCLICopy(c sessionCLI) {
 	c.ok("cp", "dev:/etc/passwd", "dev:")
 	c.ok("exec", "dev", "cmp", "/etc/passwd", "passwd")
 	c.ok("cp", "dev:/root/a:b", "dev:/srv")
+	c.ok("exec", "dev", "chmod", "777", "/srv/a:b/sub")
 	c.ok("cp", "dev:/srv/a:b/.", "dev:/root/again")
+	c.prints("777\n", "exec", "dev", "stat", "-c", "%a", "/root/again/sub") // whatever this machine's umask
 
 	p := c.startOnTerminal("cp", "dev:/root/again/.", back)
 	p.press("", "2/2 files")
@@ -105,12 +107,29 @@ func testCLICopy(c sessionCLI) {
 		t.Errorf("%d bytes came back (%v)", len(got), err)
 	}
 
+	c.ok("exec", "dev", "--", "sh", "-c", "mkdir -p /srv/project/.git; echo guest >/srv/project/.git/config")
+	fileScript(t, back, "mkdir .git; echo own >.git/config")
+	c.run("cp", "dev:/srv/project/.", back).expectFailure(t, 0, "skipped /srv/project/./.git: the target has a git repository there; with --overwrite-git")
+	wantScript(t, back, "cat .git/config", "own\n")
+	c.ok("cp", "--overwrite-git", "dev:/srv/project/.", back)
+	wantScript(t, back, "cat .git/config", "guest\n")
+
 	piped := c.start(c.command("cp", "-u", "agent", "-", "dev:/home/agent/piped"))
 	if _, err := io.WriteString(piped.stdin, contents); errors.Join(err, piped.stdin.Close()) != nil {
 		t.Error(err)
 	}
 	piped.wait().expect(t, cliResult{})
 	c.prints(contents, "cp", "dev:/home/agent/piped", "-")
+	// Ctrl-C ends the producer too, so the end of the input races with the signal.
+	for range 12 {
+		cut := c.start(c.command("cp", "-", "dev:/home/agent/piped"))
+		_, err := io.WriteString(cut.stdin, contents[:len(contents)/2]) // more than a pipe holds, so cp is reading
+		must(t, errors.Join(err, cut.Process.Signal(syscall.SIGINT), cut.stdin.Close()))
+		if got := cut.wait(); got.status == 0 {
+			t.Errorf("an interrupted cp gave %+v", got)
+		}
+	}
+	c.prints("400000\n", "exec", "dev", "stat", "-c", "%s", "/home/agent/piped")
 	c.run("cp", "-u", "agent", "dev:/etc/shadow", "-").expectFailure(t, 125, "permission denied")
 	c.run("cp", "dev:/nosuch", back).expectFailure(t, 125, "/nosuch: no such file")
 }

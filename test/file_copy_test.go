@@ -29,6 +29,7 @@ func fileScript(t *testing.T, dir, text string) string {
 
 func TestFileTreesBothWays(t *testing.T) {
 	const describe = `{ find . -type l -printf '%p %l\n' -o ! -type p -printf '%p %y %m %T@\n'; find . -type f -exec cksum {} +; } | LC_ALL=C sort`
+	setUmask(t, 0)
 	eachShared(t, func(t *testing.T, s *host.Session) {
 		ctx, here, there := testContext(t), t.TempDir(), filesIn(t, s, "")
 		t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+w", here).Run() })

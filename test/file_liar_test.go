@@ -33,6 +33,10 @@ func (fileLiar) GetSession(context.Context, *pb.GetSessionRequest) (*pb.GetSessi
 	return &pb.GetSessionResponse{}, nil
 }
 
+func (fileLiar) WakeSession(context.Context, *pb.WakeSessionRequest) (*pb.WakeSessionResponse, error) {
+	return &pb.WakeSessionResponse{}, nil
+}
+
 func (fileLiar) Stat(context.Context, *pb.StatRequest) (*pb.StatResponse, error) {
 	return &pb.StatResponse{Info: &pb.FileInfo{Mode: syscall.S_IFDIR | 0o755}}, nil
 }

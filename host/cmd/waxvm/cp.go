@@ -6,27 +6,29 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/printable"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 func cpCommand(v *voice) *cobra.Command {
-	var user string
+	var (
+		user    string
+		options host.CopyOptions
+	)
 	cmd := &cobra.Command{
 		Use:        "cp [NAME:]SOURCE [NAME:]TARGET",
 		SuggestFor: []string{"copy", "upload", "download"},
 		Short:      "Copy a file or a tree into or out of a session",
 		Long: `Cp copies as cp -r does: into TARGET if that is a folder, and otherwise as TARGET.
 A SOURCE that ends in /. stands for its contents. Permissions and times are kept, and
-links inside a tree are copied as links.
+links inside a tree are copied as links. A download applies your umask, and skips a .git
+that TARGET has already.
 
 A guest's relative path starts at its image's working directory, by default /. Write a
 local path that has a colon as ./a:b. In place of a local file, - is stdin or stdout.`,
@@ -54,7 +56,7 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 				if err := to.open(ctx, v, h, user); err != nil {
 					return err
 				}
-				if err := copyBetween(cmd, v, from, to); err != nil {
+				if err := copyBetween(cmd, v, from, to, options); err != nil {
 					return fmt.Errorf("copy %s to %s: %w", args[0], args[1], err)
 				}
 				return nil
@@ -62,6 +64,7 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 		},
 	}
 	cmd.Flags().StringVarP(&user, "user", "u", "", "read and write the guest's files as `USER[:GROUP]` (default root, or the image's)")
+	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a download write in a .git that TARGET has already, hooks included")
 	return cmd
 }
 
@@ -92,10 +95,11 @@ func (p *place) open(ctx context.Context, v *voice, h *host.Host, user string) e
 	return v.waiting("waking "+p.name, func() error { return wake(ctx, v, s) })
 }
 
-func copyBetween(cmd *cobra.Command, v *voice, from, to place) error {
-	switch ctx := cmd.Context(); {
+func copyBetween(cmd *cobra.Command, v *voice, from, to place, options host.CopyOptions) error {
+	ctx := cmd.Context()
+	switch {
 	case from == standardStream:
-		return to.session.WriteFileFrom(ctx, to.path, cancelable(ctx, cmd.InOrStdin()), 0o644)
+		return to.session.WriteFileFrom(ctx, to.path, inputFrom(ctx, os.Stdin), 0o644)
 	case to == standardStream:
 		file, err := from.session.Open(ctx, from.path)
 		if err != nil {
@@ -104,57 +108,29 @@ func copyBetween(cmd *cobra.Command, v *voice, from, to place) error {
 		defer file.Close()
 		_, err = io.Copy(cmd.OutOrStdout(), file)
 		return err
-	case from.session == nil:
-		return v.copying(func(report func(host.CopyProgress)) error {
-			return to.session.Upload(ctx, from.path, to.path, host.CopyOptions{Progress: report})
-		})
-	case to.session == nil:
-		return v.copying(func(report func(host.CopyProgress)) error {
-			return from.session.Download(ctx, from.path, to.path, host.CopyOptions{Progress: report})
-		})
 	}
-	return copyAcross(cmd, v, from, to)
-}
-
-// copyAcross copies from one session to another, by way of a temporary folder.
-func copyAcross(cmd *cobra.Command, v *voice, from, to place) error {
-	dir, err := os.MkdirTemp("", "waxvm-cp-")
-	if err != nil {
-		return err
-	}
-	defer removeTree(dir)
-	dir = filepath.Clean(dir)
-	// What goes on has the source's name, or stands for its contents if the source does.
-	stop := filepath.Join(dir, path.Base(from.path))
-	onward := stop
-	if filepath.Dir(stop) != dir { // the base is ".", ".." or "/"
-		stop = filepath.Join(dir, "contents")
-		onward = stop + "/."
-	}
-	if err := copyBetween(cmd, v, from, place{path: stop}); err != nil {
-		return err
-	}
-	return copyBetween(cmd, v, place{path: onward}, to)
-}
-
-// removeTree removes even the folders that can't be written to.
-func removeTree(dir string) {
-	_ = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700)
+	return v.copying(func(report func(host.CopyProgress)) error {
+		options.Progress = func(p host.CopyProgress) {
+			if p.Skipped {
+				v.warn(describeSkip(p))
+			} else {
+				report(p)
+			}
 		}
-		return nil
+		switch {
+		case from.session == nil:
+			return to.session.Upload(ctx, from.path, to.path, options)
+		case to.session == nil:
+			return from.session.Download(ctx, from.path, to.path, options)
+		}
+		return to.session.CopyFrom(ctx, from.session, from.path, to.path, options)
 	})
-	_ = os.RemoveAll(dir)
 }
 
-// cancelable returns a reader of r that stops waiting for it when ctx ends.
-func cancelable(ctx context.Context, r io.Reader) io.Reader {
-	out, in := io.Pipe()
-	context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })
-	go func() {
-		_, err := io.Copy(in, r)
-		in.CloseWithError(err)
-	}()
-	return out
+func describeSkip(p host.CopyProgress) string {
+	text := fmt.Sprintf("skipped %s: %s", printable.Line(p.Path), p.Reason)
+	if p.Reason == host.SkipGit {
+		text += "; with --overwrite-git it is copied, and git here runs the guest's hooks"
+	}
+	return text
 }

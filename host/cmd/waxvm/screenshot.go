@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"image/png"
-	"os"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +17,8 @@ func screenshotCommand(v *voice) *cobra.Command {
 		Use:   "screenshot NAME FILE",
 		Short: "Write a session's screen to a PNG file",
 		Long: `Screenshot needs a session with a display, such as one of stock:desktop, and waits for its boot.
-A FILE of - is stdout. To watch the screen, forward port 5900 and open it in a VNC viewer.`,
+A FILE of - is stdout. To watch the screen, forward port 5900 and open it in a VNC viewer,
+with the password that the guest's desktop-password prints.`,
 		Example: `  waxvm create box --image stock:desktop
   waxvm screenshot box box.png`,
 		Args:              arguments("NAME", "FILE"),
@@ -37,11 +38,10 @@ A FILE of - is stdout. To watch the screen, forward port 5900 and open it in a V
 				}); err != nil {
 					return err
 				}
-				if isStdout(args[1]) {
-					_, err := file.WriteTo(cmd.OutOrStdout())
+				return writeOutput(cmd, args[1], func(w io.Writer) error {
+					_, err := file.WriteTo(w)
 					return err
-				}
-				return os.WriteFile(args[1], file.Bytes(), 0o666)
+				})
 			})
 		},
 	}

@@ -92,7 +92,8 @@ func (e *Engine) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 		return nil, err
 	}
 	d := demand{boot: strings.Join(header.Get(pb.BootHeader), ""), patient: slices.Contains(header.Get(pb.PatientHeader), "1")}
-	d.fresh = d.boot == "" && !d.patient && method != pb.CallService_Signal_FullMethodName
+	underWay := slices.Contains(header.Get(pb.UnderWayHeader), "1")
+	d.fresh = d.boot == "" && !d.patient && !underWay && method != pb.CallService_Signal_FullMethodName
 	for {
 		g, release, err := s.use(ctx, d)
 		if err != nil {

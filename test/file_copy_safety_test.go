@@ -1,0 +1,217 @@
+//go:build linux
+
+package test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+)
+
+// setUmask sets this process's umask until the test ends. The test must not be parallel.
+func setUmask(t *testing.T, mask int) {
+	old := syscall.Umask(mask)
+	t.Cleanup(func() { syscall.Umask(old) })
+}
+
+// whenCopied returns options that call do once, when the copy has finished that many files.
+func whenCopied(files int, do func()) host.CopyOptions {
+	do = sync.OnceFunc(do)
+	return host.CopyOptions{Progress: func(p host.CopyProgress) {
+		if p.Files == files {
+			do()
+		}
+	}}
+}
+
+// notingSkips returns options that also list the paths that are skipped, without their prefix.
+func notingSkips(options host.CopyOptions, prefix string, skipped *[]string) host.CopyOptions {
+	inner := options.Progress
+	options.Progress = func(p host.CopyProgress) {
+		if p.Skipped {
+			*skipped = append(*skipped, p.Path[len(prefix):])
+			slices.Sort(*skipped)
+		}
+		if inner != nil {
+			inner(p)
+		}
+	}
+	return options
+}
+
+func wantScript(t *testing.T, dir, text, want string) {
+	t.Helper()
+	if got := fileScript(t, dir, text); got != want {
+		t.Errorf("%s printed\n%s\nwant\n%s", text, got, want)
+	}
+}
+
+func TestDownloadAppliesTheUmask(t *testing.T) {
+	s, here := sharedSession(t), t.TempDir()
+	there := filesIn(t, s, "mkdir -m 777 open private; mkdir -m 555 locked; : >f; chmod 777 f")
+	fileScript(t, here, "mkdir -m 700 private")
+	setUmask(t, 0o027)
+	must(t, s.Download(testContext(t), there+"/.", here, host.CopyOptions{}))
+	wantScript(t, here, "stat -c '%a %n' *", "750 f\n550 locked\n750 open\n700 private\n")
+}
+
+func TestDownloadLeavesGitAlone(t *testing.T) {
+	s, ctx, here := sharedSession(t), testContext(t), t.TempDir()
+	there := filesIn(t, s, `for git in .git .GIT deep/er/.git worktree/.bare linked/real fresh/.git; do
+			mkdir -p $git/hooks; echo guest >$git/hooks/pre-commit
+		done
+		mkdir module; echo guest | tee module/.git worktree/.git linked/.git .gitignore >/dev/null`)
+	fileScript(t, here, `for git in .git deep/er/.git worktree/.bare linked/real; do mkdir -p $git; echo own >$git/HEAD; done
+		mkdir module; echo own >module/.git; echo 'gitdir: ./.bare' >worktree/.git; ln -s real linked/.git`)
+	var skipped []string
+	must(t, s.Download(ctx, there+"/.", here, notingSkips(host.CopyOptions{}, there+"/./", &skipped)))
+	const fromGuest = "grep -rl guest . | LC_ALL=C sort"
+	wantScript(t, here, fromGuest+"; ls -A fresh/.git", "./.gitignore\n./fresh/.git/hooks/pre-commit\nhooks\n")
+	want := []string{".GIT", ".git", "deep/er/.git", "linked/.git", "linked/real", "module/.git", "worktree/.bare", "worktree/.git"}
+	if !slices.Equal(skipped, want) {
+		t.Errorf("skipped %q, want %q", skipped, want)
+	}
+	// To name it is to ask for it.
+	must(t, s.Download(ctx, there+"/.git", here, host.CopyOptions{}))
+	wantScript(t, here, "cat .git/hooks/pre-commit", "guest\n")
+}
+
+func TestCopyThatIsInterruptedAndRunAgain(t *testing.T) {
+	const describe = `find . -mindepth 1 -printf '%p %m %T@\n' | LC_ALL=C sort`
+	s, here := sharedSession(t).As("1234:56"), t.TempDir() // root could write in a read-only folder
+	there := filesIn(t, s.As(""), "chmod 777 .")
+	t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+w", here).Run() })
+	setUmask(t, 0)
+	want := fileScript(t, here, `mkdir -p tree/.git tree/locked tree/open back; cd tree; touch .git/1 .git/2 .git/3 locked/4 locked/5 open/6 open/7 open/8
+		touch -d @1000000000 .git locked open; chmod 755 .git; chmod 555 locked; `+describe)
+	twice := func(copy func(context.Context, string, string, host.CopyOptions) error, source, target string) {
+		ctx, cancel := context.WithCancel(testContext(t))
+		fileErr(t, copy(ctx, source, target, whenCopied(1, cancel)), context.Canceled)
+		must(t, copy(testContext(t), source, target, host.CopyOptions{}))
+	}
+	twice(s.Upload, here+"/tree", there)
+	expect(t, s, "cd "+there+"/tree; "+describe, want)
+	twice(s.Download, there+"/tree", here+"/back")
+	wantScript(t, here+"/back/tree", describe, want)
+
+	must(t, s.Upload(testContext(t), here+"/tree", there, host.CopyOptions{})) // over a folder that is read-only by now
+	expect(t, s, "cd "+there+"/tree; "+describe, want)
+}
+
+func TestDownloadHasNoNameUntilWhole(t *testing.T) {
+	s, here := sharedSession(t), t.TempDir()
+	must(t, s.Download(testContext(t), filesIn(t, s, "echo text >f")+"/f", here, host.CopyOptions{Progress: func(p host.CopyProgress) {
+		if entries, _ := os.ReadDir(here); p.Files == 0 && len(entries) > 0 {
+			t.Errorf("a kill would leave %v", entries)
+		}
+	}}))
+}
+
+func TestCopySkipsWhatVanishes(t *testing.T) {
+	const tree = "mkdir tree; echo kept | tee tree/kept tree/gone >/dev/null; ln -s kept tree/link"
+	s, ctx, here := sharedSession(t), testContext(t), t.TempDir()
+	there := filesIn(t, s, tree)
+	fileScript(t, here, tree)
+	var skipped []string
+	must(t, s.Download(ctx, there+"/tree", here+"/copy", notingSkips(whenCopied(0, func() {
+		expect(t, s, "cd "+there+"/tree; rm gone link", "")
+	}), there+"/tree/", &skipped)))
+	wantScript(t, here, "ls -A copy", "kept\n")
+	must(t, s.Upload(ctx, here+"/tree", there+"/copy", notingSkips(whenCopied(0, func() {
+		fileScript(t, here+"/tree", "rm gone link")
+	}), here+"/tree/", &skipped)))
+	expect(t, s, "ls -A "+there+"/copy", "kept\n")
+	if !slices.Equal(skipped, []string{"gone", "gone", "link", "link"}) {
+		t.Errorf("skipped %q", skipped)
+	}
+
+	// A source that is gone altogether is a failure, and so is a target.
+	for _, source := range []string{there + "/copy/kept", there + "/tree"} {
+		fileErr(t, s.Download(ctx, source, here+"/"+path.Base(source)+"2", whenCopied(0, func() { expect(t, s, "rm -r "+source, "") })), fs.ErrNotExist)
+	}
+	fileScript(t, here, "ln -s kept tree/link")
+	fileErr(t, s.Upload(ctx, here+"/tree", there+"/lost", whenCopied(1, func() { _ = s.RemoveAll(ctx, there+"/lost") })), fs.ErrNotExist)
+}
+
+func TestCopyKeepsHoles(t *testing.T) {
+	const describe = `cksum holes; [ $(stat -c %b holes) -lt 200 ] && echo sparse || echo filled`
+	s, ctx, here := sharedSession(t), testContext(t), t.TempDir()
+	there := filesIn(t, s, "")
+	want := fileScript(t, here, "mkdir back; echo first >holes; truncate -s 1500001 holes; echo middle >>holes; truncate -s 3M holes; "+describe)
+	must(t, s.Upload(ctx, here+"/holes", there, host.CopyOptions{}))
+	expect(t, s, "cd "+there+"; "+describe, want)
+	must(t, s.Download(ctx, there+"/holes", here+"/back", host.CopyOptions{}))
+	wantScript(t, here+"/back", describe, want)
+}
+
+func TestFileWriteKeepsAttributes(t *testing.T) {
+	const describe = `python3 -Sc 'import os
+for f in "listed", "plain": print(f, oct(os.stat(f).st_mode), [(a, os.getxattr(f, a)) for a in sorted(os.listxattr(f))])'`
+	s, ctx, here := sharedSession(t), testContext(t), t.TempDir()
+	// The folder's default ACL must not take the place of either file's own.
+	there := filesIn(t, s, `: >listed; : >plain; chmod 640 plain; chown 1234:56 . *; python3 -Sc 'import os, struct
+def acl(uid): return struct.pack("<I" + 5 * "HHi", 2, 1, 6, -1, 2, 6, uid, 4, 0, -1, 16, 6, -1, 32, 0, -1)
+os.setxattr("listed", "user.note", b"a\0b")
+os.setxattr("listed", "user.empty", b"")
+os.setxattr("listed", "system.posix_acl_access", acl(77))
+os.setxattr(".", "system.posix_acl_default", acl(88))'`)
+	want := output(t, script(t, s, "cd "+there+"; "+describe))
+	for _, user := range []string{"", "1234:56"} {
+		must(t, errors.Join(s.As(user).WriteFile(ctx, there+"/listed", []byte("new"), 0), s.As(user).WriteFile(ctx, there+"/plain", []byte("new"), 0)))
+	}
+	fileScript(t, here, ": >listed; chmod 660 listed")
+	must(t, s.Upload(ctx, here+"/listed", there, host.CopyOptions{}))
+	expect(t, s, "cd "+there+"; "+describe, want)
+}
+
+// TestCopyOutlastsItsVMAndADrain holds what needs a host of its own, to share the boots.
+func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
+	t.Parallel()
+	h, here := lastingHost(t, host.Config{}), t.TempDir()
+	s := createNamed(t, h, "box", host.Spec{Memory: leastMemory})
+	const names = "1\n2\n3\n4\n5\n6\n7\n8\n9\n"
+	fileScript(t, here, "mkdir -p tree/sub; cd tree/sub; seq 9 | xargs touch")
+
+	// What is in /dev/shm is surely lost with the VM.
+	t.Run("a VMM that is killed", func(t *testing.T) {
+		ctx := testContext(t)
+		must(t, s.Wake(ctx))
+		must(t, s.Upload(ctx, here+"/tree", "/dev/shm", whenCopied(1, holdVMM(t, s).kill)))
+		expect(t, s, "ls /dev/shm/tree/sub", names)
+		fileErr(t, s.Download(ctx, "/dev/shm", here+"/lost", whenCopied(1, holdVMM(t, s).kill)), host.ErrInterrupted)
+	})
+	t.Run("a drain", func(t *testing.T) {
+		ctx := testContext(t)
+		must(t, s.Upload(ctx, here+"/tree", "/", host.CopyOptions{}))
+		// Both copies stop between two requests, where nothing but the copy itself keeps a drain waiting.
+		var stopped sync.WaitGroup
+		stopped.Add(2)
+		goOn, copies := make(chan struct{}), make(chan error, 2)
+		stop := func() { stopped.Done(); <-goOn }
+		go func() { copies <- s.Upload(ctx, here+"/tree", "/again", whenCopied(0, stop)) }()
+		go func() { copies <- s.Download(ctx, "/tree", here+"/back", whenCopied(0, stop)) }()
+		stopped.Wait()
+		pollUntil(t, "a drain begins before its deadline", func() bool {
+			brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+			defer cancel()
+			if err := h.Drain(brief); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("the drain did not wait for the copies, but gave %v", err)
+			}
+			return loadOf(t, h).Draining
+		})
+		fileErr(t, s.Upload(ctx, here+"/tree", "/late", host.CopyOptions{}), host.ErrDraining)
+		close(goOn)
+		must(t, errors.Join(<-copies, <-copies, h.Drain(ctx)))
+		wantScript(t, here, "ls back/sub", names)
+	})
+}
