@@ -51,9 +51,10 @@ var nodeModules = sync.OnceValues(func() (string, error) {
 // An mcpClient is that client, connected to a `waxvm mcp` of its own.
 type mcpClient struct {
 	*cliProcess
-	calls   int
-	replies map[int]toolReply // those that came before they were asked for
-	server  struct {
+	calls      int
+	replies    map[int]toolReply // those that came before they were asked for
+	progressed map[int]bool      // the calls whose progress the server has reported
+	server     struct {
 		PID          int
 		Instructions string
 		Tools        []struct {
@@ -72,7 +73,7 @@ func startMCP(c cli, args ...string) *mcpClient {
 	must(c.t, err)
 	node := exec.CommandContext(testContext(c.t), "node", append([]string{"testdata/mcp/client.js", filepath.Join(binDir, "waxvm"), "mcp"}, args...)...)
 	node.Env = append(slices.Clone(c.env), "NODE_PATH="+modules)
-	m := &mcpClient{cliProcess: c.start(node), replies: map[int]toolReply{}}
+	m := &mcpClient{cliProcess: c.start(node), replies: map[int]toolReply{}, progressed: map[int]bool{}}
 	c.t.Cleanup(func() { m.stdin.Close(); m.wait() })
 	must(c.t, json.Unmarshal(m.nextLine(), &m.server))
 	return m
@@ -133,11 +134,30 @@ func (m *mcpClient) cancel(id int) { fmt.Fprintf(m.stdin, `{"id": %d}`+"\n", id)
 func (m *mcpClient) await(id int) toolReply {
 	m.t.Helper()
 	for m.replies[id].ID == 0 {
-		var reply toolReply
-		must(m.t, json.Unmarshal(m.nextLine(), &reply))
-		m.replies[reply.ID] = reply
+		m.receive()
 	}
 	return m.replies[id]
+}
+
+// awaitProgress fails if the call ends before any progress is reported.
+func (m *mcpClient) awaitProgress(id int) {
+	m.t.Helper()
+	for !m.progressed[id] && m.replies[id].ID == 0 {
+		m.receive()
+	}
+	if !m.progressed[id] {
+		m.t.Errorf("with no progress, the call ended as %q", m.replies[id].text())
+	}
+}
+
+func (m *mcpClient) receive() {
+	m.t.Helper()
+	var line struct {
+		toolReply
+		ProgressOf int
+	}
+	must(m.t, json.Unmarshal(m.nextLine(), &line))
+	m.replies[line.ID], m.progressed[line.ProgressOf] = line.toolReply, true
 }
 
 func (m *mcpClient) call(tool, arguments string, texts ...string) toolReply {

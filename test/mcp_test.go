@@ -24,7 +24,10 @@ func TestMCP(t *testing.T) {
 	if info := cliJSON[cliSession](c, "info", "dev", "--json"); info.State != "asleep" || info.Memory != 256<<20 {
 		t.Errorf("before any call, the session is %+v", info)
 	}
+	long := m.begin("bash", `{"command": "sleep 30", "shell": "long"}`)
 	checkBashTool(t, m)
+	m.awaitProgress(long)
+	m.cancel(long)
 	checkLongOutput(t, m)
 	checkReadTool(t, m)
 	checkWriteTools(t, m)
@@ -47,6 +50,7 @@ func TestMCP(t *testing.T) {
 	if info := cliJSON[cliSession](c, "info", "dev", "--json"); info.Labels["agent"] != "second" || info.Memory != 256<<20 {
 		t.Errorf("for the second agent, the session is %+v", info)
 	}
+	checkRestartNotes(t, c, m)
 	hang(m)
 	server := holdProcess(t, m.server.PID)
 	server.signal(unix.SIGTERM)
@@ -55,6 +59,19 @@ func TestMCP(t *testing.T) {
 	m.stdin.Close()
 	if said := m.wait().stderr; !strings.Contains(said, "dev exists, and keeps its image") {
 		t.Errorf("of another image, the server said %q", said)
+	}
+}
+
+func checkRestartNotes(t *testing.T, c sessionCLI, m *mcpClient) {
+	const restarted = "[the machine has restarted since the last result"
+	holdProcess(t, cliJSON[cliSession](c, "info", "dev", "--json").VM.PID).kill()
+	pollUntil(t, "the crash is noticed", func() bool { return cliJSON[cliSession](c, "info", "dev", "--json").VM == nil })
+	reply := m.call("read", `{"path": "/nope"}`)
+	for _, want := range []string{restarted, "crashed", "no such file"} {
+		reply.fails(t, want)
+	}
+	if got := m.bash("true").text(); got != "[exit status 0]" {
+		t.Errorf("the result after that is %q", got)
 	}
 }
 
@@ -109,6 +126,13 @@ func checkReadTool(t *testing.T, m *mcpClient) {
 	if size := m.call("read", `{"path": "/tmp/picture"}`).image(t).Bounds().Size(); size != image.Pt(3, 2) {
 		t.Errorf("the image is %v", size)
 	}
+	file.Reset()
+	must(t, png.Encode(&file, image.NewGray(image.Rect(0, 0, 4001, 6))))
+	m.bash("base64 -d >/tmp/wide <<<"+base64.StdEncoding.EncodeToString(file.Bytes())).succeeds(t, "")
+	wide := m.call("read", `{"path": "/tmp/wide"}`)
+	if wide.succeeds(t, "1334x2 pixels, scaled down from 4001x6"); wide.image(t).Bounds().Size() != image.Pt(1334, 2) {
+		t.Errorf("the wide image is %v", wide.image(t).Bounds())
+	}
 	m.call("read", `{"path": "/tmp/empty"}`).succeeds(t, "[the file is empty]")
 	m.call("read", `{"path": "/proc/version"}`).succeeds(t, "     1\tLinux version")
 	for path, want := range map[string]string{
@@ -145,6 +169,9 @@ func TestMCPWithoutAName(t *testing.T) {
 	m := startMCP(newCLI(t, "WAXVM_DIR="+dir), "--memory", "256M")
 	if !strings.Contains(m.server.Instructions, "is deleted") {
 		t.Errorf("the instructions are %q", m.server.Instructions)
+	}
+	if got := m.server.Tools[0].Description; !strings.Contains(got, "After 5m0s without a call of a tool") {
+		t.Errorf("bash is described as %q", got)
 	}
 	m.bash("uname").succeeds(t, "Linux\n")
 	m.close()

@@ -13,16 +13,17 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-var bashTool = &mcp.Tool{
-	Name: "bash",
-	Description: `Run a bash script in the virtual machine. Returns its stdout and stderr together, and then how it ended.
+func bashTool(spec host.Spec) *mcp.Tool {
+	return &mcp.Tool{Name: "bash", Description: fmt.Sprintf(bashDescription, describeIdling(spec))}
+}
+
+const bashDescription = `Run a bash script in the virtual machine. Returns its stdout and stderr together, and then how it ended.
 
 The working directory and exported variables carry over to the next script in the same shell; functions, aliases and other variables don't. There is no terminal and no input, so pass flags such as -y.
 
-The call returns when the script exits. To leave a server or a long job running, start it in the background with its output in a file: "make >/tmp/make.log 2>&1 &".
+The call returns when the script exits. To leave a server or a long job running, start it in the background with its output in a file: "make >/tmp/make.log 2>&1 &". %s If the machine has restarted since the last result, the next one starts by saying so.
 
-Output over 20 KB is cut to its start and end, and the result names a file that has the rest. Bytes that are not text are shown as \xNN.`,
-}
+Output over 20 KB is cut to its start and end, and the result names a file that has the rest. Bytes that are not text are shown as \xNN.`
 
 type bashArgs struct {
 	Command string `json:"command" jsonschema:"The script, of one line or many."`
@@ -45,7 +46,7 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	// Cmd.Timeout would also take the servers that a script has left in the background.
+	// With an older init, Cmd.Timeout would also take the servers that a finished script has left in the background.
 	seconds := cmp.Or(args.Timeout, defaultTimeout)
 	timer := time.AfterFunc(time.Duration(seconds)*time.Second, func() { _ = cmd.Kill() })
 	err := cmd.Wait()

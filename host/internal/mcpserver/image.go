@@ -32,18 +32,22 @@ func (s *server) readImage(ctx context.Context, r io.Reader, name string) (*mcp.
 		return nil, fmt.Errorf("%s is an image of over %d MiB, %d pixels a side or %d megapixels; read a smaller copy",
 			name, maxImage>>20, maxSide, maxArea/1_000_000)
 	}
-	if err := s.checkWhole(ctx, data); err != nil {
-		return nil, fmt.Errorf("%s is a damaged or unfinished image (%w); write it again", name, err)
-	}
-	return show(data, format, config.Width, config.Height), nil
-}
-
-// checkWhole decodes an image, since a model's API may refuse the rest of a conversation that holds a broken one.
-func (s *server) checkWhole(ctx context.Context, data []byte) error {
 	if err := s.decoding.take(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	defer s.decoding.release()
+	picture, err := decode(ctx, data)
+	switch {
+	case err != nil: // a model's API may refuse the rest of a conversation that holds a broken image
+		return nil, fmt.Errorf("%s is a damaged or unfinished image (%w); write it again", name, err)
+	case max(config.Width, config.Height) > maxShownSide:
+		return showPicture(picture)
+	}
+	return show(fmt.Sprintf("%dx%d pixels", config.Width, config.Height), data, format), nil
+}
+
+// decode gives up after maxDecoding.
+func decode(ctx context.Context, data []byte) (image.Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxDecoding)
 	defer cancel()
 	r, w := io.Pipe()
@@ -53,6 +57,6 @@ func (s *server) checkWhole(ctx context.Context, data []byte) error {
 		_, _ = w.Write(data)
 		w.Close()
 	}()
-	_, _, err := image.Decode(r)
-	return err
+	picture, _, err := image.Decode(r)
+	return picture, err
 }

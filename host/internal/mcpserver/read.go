@@ -20,7 +20,7 @@ import (
 var readTool = &mcp.Tool{
 	Name:        "read",
 	Annotations: readOnly,
-	Description: `Read a text file in the virtual machine, or look at a PNG, JPEG or GIF image there.
+	Description: `Read a text file in the virtual machine, or look at a PNG, JPEG or GIF image there. An image over 2000 pixels a side is scaled down.
 
 Each line comes after its number and a tab, which are not part of the file. One call returns up to 40 KB, and says where to go on. Lines over 2000 bytes are cut, and bytes that are not text are shown as \xNN. For folders and other binary files, use bash.`,
 }

@@ -1,13 +1,11 @@
 package mcpserver
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"image"
-	"image/jpeg"
-	"image/png"
+	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -48,27 +46,35 @@ type typeArgs struct {
 var buttons = map[string]desktop.Button{"": desktop.Left, "left": desktop.Left, "middle": desktop.Middle, "right": desktop.Right}
 
 func (s *server) offerDesktop() {
-	d := desktop.New(s.session)
+	d := &screen{Desktop: desktop.New(s.session)}
 	offer(s, &mcp.Tool{
 		Name: "screenshot", Annotations: readOnly,
-		Description: "See the whole screen of the virtual machine's desktop, without the pointer. The other desktop tools take this image's pixels.",
-	}, func(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) { return screenshot(ctx, d) })
+		Description: "See the whole screen of the virtual machine's desktop, without the pointer. The other desktop tools take this image's pixels, even if it is scaled down.",
+	}, func(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) {
+		picture, err := d.capture(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return showPicture(picture)
+	})
 
 	offerInput(s, "click", "Click at a point of the desktop.", func(ctx context.Context, a clickArgs) error {
 		button, known := buttons[a.Button]
 		if !known {
 			return fmt.Errorf("the button is %.20q, and must be left, middle or right", a.Button)
 		}
-		return d.Click(ctx, image.Point(a.point), button, cmp.Or(a.Count, 1))
+		return d.at(ctx, a.point, func(at image.Point) error { return d.Click(ctx, at, button, cmp.Or(a.Count, 1)) })
 	})
 	offerInput(s, "move_pointer", "Move the desktop's pointer to a point, to hover there.", func(ctx context.Context, to point) error {
-		return d.Move(ctx, image.Point(to))
+		return d.at(ctx, to, func(to image.Point) error { return d.Move(ctx, to) })
 	})
 	offerInput(s, "drag", "Drag on the desktop with the left button, from x and y to to_x and to_y.", func(ctx context.Context, a dragArgs) error {
-		return d.Drag(ctx, image.Point(a.point), image.Pt(a.ToX, a.ToY))
+		return d.at(ctx, a.point, func(from image.Point) error {
+			return d.at(ctx, point{a.ToX, a.ToY}, func(to image.Point) error { return d.Drag(ctx, from, to) })
+		})
 	})
 	offerInput(s, "scroll", "Turn the mouse wheel over a point of the desktop.", func(ctx context.Context, a scrollArgs) error {
-		return d.Scroll(ctx, image.Point(a.point), a.Right, a.Down)
+		return d.at(ctx, a.point, func(at image.Point) error { return d.Scroll(ctx, at, a.Right, a.Down) })
 	})
 	offerInput(s, "press_key", "Press one key or chord on the desktop, such as Return or ctrl+shift+t.", func(ctx context.Context, a keyArgs) error {
 		return d.Key(ctx, a.Key)
@@ -87,24 +93,40 @@ func offerInput[Args any](s *server, name, description string, send func(context
 	})
 }
 
-func screenshot(ctx context.Context, d *desktop.Desktop) (*mcp.CallToolResult, error) {
-	screen, err := d.Screenshot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return showScreen(screen)
+// A screen is a desktop as the model sees it: in screenshots, which are scaled down if it is large.
+type screen struct {
+	*desktop.Desktop
+	size atomic.Pointer[image.Point] // as of the last screenshot
 }
 
-// showScreen gives up exact colours rather than size, so that the model's points stay the screen's.
-func showScreen(screen *image.RGBA) (*mcp.CallToolResult, error) {
-	var file bytes.Buffer
-	format, err := "png", png.Encode(&file, screen)
-	if file.Len() > maxImage {
-		file.Reset()
-		format, err = "jpeg", jpeg.Encode(&file, screen, nil)
-	}
+func (s *screen) capture(ctx context.Context) (image.Image, error) {
+	picture, err := s.Screenshot(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return show(file.Bytes(), format, screen.Rect.Dx(), screen.Rect.Dy()), nil
+	s.size.Store(new(picture.Rect.Size()))
+	return picture, nil
+}
+
+// at calls act with the pixel of the screen that a point of the last screenshot stands for.
+func (s *screen) at(ctx context.Context, p point, act func(image.Point) error) error {
+	if s.size.Load() == nil { // the model may have its screenshot from an earlier connection
+		if _, err := s.capture(ctx); err != nil {
+			return err
+		}
+	}
+	pixel, err := p.onScreen(*s.size.Load())
+	if err != nil {
+		return err
+	}
+	return act(pixel)
+}
+
+// onScreen undoes the scaling of a screenshot, given the size of the screen.
+func (p point) onScreen(size image.Point) (image.Point, error) {
+	factor, shown := shrinkFactor(size), shrunkSize(size)
+	if factor > 1 && !image.Point(p).In(image.Rectangle{Max: shown}) { // otherwise the desktop checks it
+		return image.Point{}, fmt.Errorf("a point is outside the screenshot, which is %dx%d", shown.X, shown.Y)
+	}
+	return image.Point(p).Mul(factor), nil
 }

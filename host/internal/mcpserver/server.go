@@ -30,16 +30,21 @@ type server struct {
 	running  turns
 	writing  turns // an edit reads and then writes, and agents send several at once
 	decoding turns // a small file can be a very large image
+	boots    bootWatch
 }
 
 // Serve speaks the protocol on stdin and stdout until stdin or ctx ends. It kills the commands that are still running then.
 func Serve(ctx context.Context, session *host.Session, options Options) error {
+	info, err := session.Info(ctx)
+	if err != nil {
+		return err
+	}
 	s := &server{session: session, life: ctx, running: make(turns, maxAtOnce), writing: make(turns, 1), decoding: make(turns, 1)}
 	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "waxvm", Version: options.Version}, &mcp.ServerOptions{
-		Instructions: instructions(options),
+		Instructions: instructions(options, info.Spec),
 		Capabilities: &mcp.ServerCapabilities{Tools: new(mcp.ToolCapabilities)},
 	})
-	offer(s, bashTool, s.bash)
+	offer(s, bashTool(info.Spec), s.bash)
 	offer(s, readTool, s.read)
 	offer(s, writeTool, s.write)
 	offer(s, editTool, s.edit)
@@ -52,27 +57,35 @@ func Serve(ctx context.Context, session *host.Session, options Options) error {
 	return nil
 }
 
-func instructions(options Options) string {
-	lifetime := "Its files last between conversations. Its processes may be stopped once it has been idle for some minutes."
+func instructions(options Options, spec host.Spec) string {
+	lifetime := "Its files last between conversations."
 	if options.Throwaway {
 		lifetime = "It is deleted, with all its files, when this connection ends."
 	}
 	return "These tools work in a sealed Linux virtual machine of your own. It shares no files with the user's computer, " +
-		"and reaches only the hosts that the user has allowed. " + lifetime
+		"and reaches only the hosts that the user has allowed. " + lifetime + " " + describeIdling(spec)
 }
 
 // offer adds a tool, whose schema comes from the type of its arguments. An error is told to the model as the tool's result.
 func offer[Args any](s *server, tool *mcp.Tool, handle func(context.Context, Args) (*mcp.CallToolResult, error)) {
-	mcp.AddTool(s.mcp, tool, func(ctx context.Context, _ *mcp.CallToolRequest, args Args) (*mcp.CallToolResult, any, error) {
+	mcp.AddTool(s.mcp, tool, func(ctx context.Context, request *mcp.CallToolRequest, args Args) (*mcp.CallToolResult, any, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.life, cancel)()
+		defer reportProgress(ctx, request)()
 		if err := s.running.take(ctx); err != nil {
 			return nil, nil, err
 		}
 		defer s.running.release()
 		result, err := handle(ctx, args)
-		return result, nil, err
+		if err != nil {
+			result = say("%v", err)
+			result.IsError = true
+		}
+		if text, ok := result.Content[0].(*mcp.TextContent); ok {
+			text.Text = s.boots.check(ctx, s.session) + text.Text
+		}
+		return result, nil, nil
 	})
 }
 
@@ -80,15 +93,6 @@ var readOnly = &mcp.ToolAnnotations{ReadOnlyHint: true}
 
 func say(format string, args ...any) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprintf(format, args...)}}}
-}
-
-// maxImage stays, in base64, within what models take.
-const maxImage = 3 << 20
-
-func show(data []byte, format string, width, height int) *mcp.CallToolResult {
-	result := say("%dx%d pixels", width, height)
-	result.Content = append(result.Content, &mcp.ImageContent{Data: data, MIMEType: "image/" + format})
-	return result
 }
 
 // turns let as many go ahead at once as the channel has room for.

@@ -79,7 +79,7 @@ func TestPage(t *testing.T) {
 func TestLargeImages(t *testing.T) {
 	noise := image.NewRGBA(image.Rect(0, 0, 1280, 800))
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise.Pix)
-	result, err := showScreen(noise)
+	result, err := showPicture(noise)
 	if err != nil {
 		t.Fatal(err)
 	}

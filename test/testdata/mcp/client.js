@@ -2,7 +2,7 @@
 //
 // Lends the official MCP client to the Go tests. It prints a line of JSON about the server, and then one
 // for each {id, tool, arguments} on stdin, as that ends. A bare {id} cancels the call. Anything on the
-// server's stdout that is not the protocol makes it fail.
+// server's stdout that is not the protocol makes it fail. A call's first progress is printed as {progressOf: id}.
 const { createInterface } = require("node:readline");
 const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
 const { StdioClientTransport } = require("@modelcontextprotocol/sdk/client/stdio.js");
@@ -12,7 +12,7 @@ const print = value => console.log(JSON.stringify(value));
 async function main([command, ...args]) {
   const client = new Client({ name: "waxvm-test", version: "1" });
   client.onerror = error => {
-    if (error.message.includes("unknown message ID")) return; // a server may answer a canceled call
+    if (/unknown (message ID|token)/.test(error.message)) return; // a server may answer a canceled call, or tell of its progress
     console.error(error);
     process.exitCode = 1;
   };
@@ -28,8 +28,10 @@ async function main([command, ...args]) {
       continue;
     }
     calls.set(id, new AbortController());
+    let reports = 0;
+    const onprogress = () => reports++ || print({ progressOf: id });
     client
-      .callTool({ name: tool, arguments: input }, undefined, { signal: calls.get(id).signal, timeout: 300_000 })
+      .callTool({ name: tool, arguments: input }, undefined, { signal: calls.get(id).signal, timeout: 300_000, onprogress })
       .then(result => print({ id, ...result }), error => print({ id, refusal: String(error) }));
   }
   await client.close();
