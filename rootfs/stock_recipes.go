@@ -41,7 +41,7 @@ var recipes = map[string]recipe{
 		packages: slices.Concat(systemdPackages, []string{
 			"dbus-x11", "thunar", "xfce4-panel", "xfce4-session", "xfce4-settings", "xfce4-terminal", "xfdesktop4", "xfwm4",
 			"adwaita-icon-theme", "fonts-dejavu-core", "fonts-wqy-microhei", "librsvg2-common",
-			"tigervnc-standalone-server", "x11-apps", "x11-xserver-utils", "xclip", "xdotool",
+			"tigervnc-standalone-server", "tigervnc-tools", "x11-apps", "x11-xserver-utils", "xclip", "xdotool",
 		}),
 		browser: true,
 		folders: []string{"systemd", "desktop"},

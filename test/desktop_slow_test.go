@@ -4,16 +4,20 @@ package test
 
 import (
 	"bytes"
+	"crypto/des"
+	"encoding/binary"
 	"fmt"
 	"image"
 	"image/png"
 	"io"
 	"io/fs"
+	"math/bits"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,7 +118,6 @@ func TestSlowDesktop(t *testing.T) {
 		}
 		b.enter(t, "echo $kept", "été")
 	})
-	t.Run("vnc", func(t *testing.T) { checkVNC(t, b) })
 	t.Run("bad input", func(t *testing.T) {
 		wantKind(t, b.Click(testContext(t), image.Pt(1280, 0), desktop.Left, 1), fs.ErrInvalid, "1280x800")
 		wantKind(t, b.Key(testContext(t), "ctrl+Enterr"), fs.ErrInvalid, "does not know")
@@ -130,10 +133,39 @@ func TestSlowDesktop(t *testing.T) {
 	checkSleep(t, b.session)
 }
 
-// checkVNC goes as far as a viewer does before it draws: to the size of the screen.
-func checkVNC(t *testing.T, b box) {
+func TestSlowDesktopPassword(t *testing.T) {
+	b := newBox(t)
+	first := b.password(t)
+	if got := b.logInToVNC(t, "wrong"); got != "refused" {
+		t.Errorf("with a wrong password, the viewer got %s", got)
+	}
+	if got := b.logInToVNC(t, first); got != "1280x800" {
+		t.Errorf("with the password %q, the viewer got %s", first, got)
+	}
 	expect(t, b.session, "ss -Hltn | awk '{ print $4 }' | sort", "127.0.0.1:5900\n[::1]:5900\n")
-	forward := b.cli.start(b.cli.command("-q", "forward", "box", "0:5900"))
+	expect(t, b.session.As("agent"), "desktop-password", first+"\n")
+
+	checkSleep(t, b.session)
+	copied := fork(t, b.cli.connect(), b.session, host.SnapshotOptions{}, 1)[0]
+	if again := b.password(t); again != first {
+		t.Errorf("the password was %q, and after a sleep is %q", first, again)
+	}
+	checkSleep(t, b.session)
+	other := box{desktop.New(copied), b.cli, copied}
+	if old, own := other.logInToVNC(t, first), other.logInToVNC(t, other.password(t)); old != "refused" || own != "1280x800" {
+		t.Errorf("in a copy, the original's password got %s, and its own got %s", old, own)
+	}
+}
+
+// password reads it as the manual says to.
+func (b box) password(t *testing.T) string {
+	return strings.TrimSpace(b.cli.ok("exec", b.session.Name(), "--", "desktop-password"))
+}
+
+// logInToVNC goes as far as a viewer does before it draws, by RFC 6143. It returns the size of the screen, or "refused".
+func (b box) logInToVNC(t *testing.T, password string) string {
+	must(t, b.session.WaitForBoot(testContext(t)))
+	forward := b.cli.start(b.cli.command("-q", "forward", b.session.Name(), "0:5900"))
 	defer forward.wait()
 	defer func() { _ = forward.Process.Kill() }()
 	address, _ := forward.stdout.ReadString('\n')
@@ -141,14 +173,36 @@ func checkVNC(t *testing.T, b box) {
 	must(t, err)
 	defer conn.Close()
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
-	for _, step := range [][2]string{
-		{"", "RFB 003.008\n"}, {"RFB 003.008\n", "\x01\x01"}, // one way in, with no password
-		{"\x01", "\x00\x00\x00\x00"}, {"\x01", "\x05\x00\x03\x20"},
-	} {
-		_, err := io.WriteString(conn, step[0])
-		must(t, err)
-		wantNext(t, conn, step[1])
+	exchange := func(say string, hear int) []byte {
+		heard := make([]byte, hear)
+		must(t, fileErrOf(io.WriteString(conn, say)))
+		must(t, fileErrOf(io.ReadFull(conn, heard)))
+		return heard
 	}
+	const version, byPassword = "RFB 003.008\n", "\x02"
+	wantNext(t, conn, version)
+	if ways := exchange(version, 2); string(ways) != "\x01"+byPassword {
+		t.Fatalf("the ways in are %q, want only one, by password", ways)
+	}
+	if result := exchange(answerVNC(t, exchange(byPassword, 16), password), 4); binary.BigEndian.Uint32(result) != 0 {
+		return "refused"
+	}
+	size := exchange("\x01", 4)
+	return fmt.Sprintf("%dx%d", binary.BigEndian.Uint16(size), binary.BigEndian.Uint16(size[2:]))
+}
+
+// answerVNC encrypts a challenge with DES. The key is the password, with the bits of each byte reversed.
+func answerVNC(t *testing.T, challenge []byte, password string) string {
+	key := make([]byte, des.BlockSize)
+	for i := range copy(key, password) {
+		key[i] = bits.Reverse8(key[i])
+	}
+	cipher, err := des.NewCipher(key)
+	must(t, err)
+	for block := range slices.Chunk(challenge, des.BlockSize) {
+		cipher.Encrypt(block, block)
+	}
+	return string(challenge)
 }
 
 // pointerPage shows in its title what the pointer has done.
