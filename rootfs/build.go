@@ -19,6 +19,7 @@ import (
 type build struct {
 	dir      string // where drafts go
 	platform v1.Platform
+	opts     Options
 	progress meter
 
 	draft *draft
@@ -38,7 +39,7 @@ func run(ctx context.Context, dst string, opts Options, fill func(context.Contex
 	if info, err := os.Lstat(dst); err == nil && !info.Mode().IsRegular() {
 		return imagefile.Info{}, fmt.Errorf("%s is a folder, link, pipe or device, which the image would replace; name a plain file", dst)
 	}
-	b := &build{dir: filepath.Dir(dst), platform: platform, progress: meter{report: opts.Progress}}
+	b := &build{dir: filepath.Dir(dst), platform: platform, opts: opts, progress: meter{report: opts.Progress}}
 	if err := b.startDraft(); err != nil {
 		return imagefile.Info{}, err
 	}
@@ -61,9 +62,10 @@ func (b *build) startDraft() error {
 	return err
 }
 
-// plainConfig is that of a source that has only files.
-func (b *build) plainConfig() imagefile.Config {
-	return imagefile.Config{Architecture: b.platform.Architecture}
+// finishPlain is finish for a source that has only files.
+func (b *build) finishPlain(ctx context.Context) error {
+	b.warnIfNoShell()
+	return b.finish(ctx, imagefile.Config{Architecture: b.platform.Architecture})
 }
 
 // finish completes the disk and adds its trailer.

@@ -34,7 +34,7 @@ func (b *build) fromFolder(ctx context.Context, dir, tag string) error {
 	if err != nil {
 		return err
 	}
-	return b.finish(ctx, b.plainConfig())
+	return b.finishPlain(ctx)
 }
 
 func folderFiles(dir string) oci.Files {

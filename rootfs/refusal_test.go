@@ -102,8 +102,18 @@ func TestRefusesTooMuchInLinksAndAttributes(t *testing.T) {
 }
 
 func TestRefusesOtherFormats(t *testing.T) {
-	if err := refuse(t.Context(), t, bytes.Repeat([]byte("PK"), 512)); !strings.Contains(err.Error(), "not a tar") {
-		t.Errorf("got %v", err)
+	const dockerfile = "# syntax=docker/dockerfile:1\nFROM debian:13\n"
+	for input, want := range map[string]string{
+		strings.Repeat("PK", 512):                      "not a tar",
+		strings.Repeat("PK\x00", 100):                  "not a tar",
+		"from os import path\n":                        "not a tar",
+		dockerfile:                                     "is a Dockerfile",
+		dockerfile + strings.Repeat("RUN true\n", 100): "docker save",
+		"from --platform=linux/amd64 go as build\r\n":  "is a Dockerfile",
+	} {
+		if err := refuse(t.Context(), t, []byte(input)); !strings.Contains(err.Error(), want) || errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Errorf("%.40q gives %v, want %q", input, err, want)
+		}
 	}
 }
 

@@ -24,6 +24,10 @@ type Options struct {
 	// Progress, if not nil, is called as each step starts, and up to ten times a second
 	// after that. It runs on the goroutine that called Build.
 	Progress func(Progress)
+	// Warn, if not nil, is told if a folder or a tar of files has no shell, and either looks like a project or is for Root.
+	Warn func(text string)
+	// Root says that a session will boot the image, rather than mount it as a tool disk. It changes nothing in the image.
+	Root bool
 }
 
 // Progress is how far one step of a build has come.

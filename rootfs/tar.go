@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"archive/tar"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -32,8 +33,16 @@ func (b *build) fromTarFile(ctx context.Context, path, tag string) error {
 func (b *build) fromTar(ctx context.Context, archive io.ReadCloser, size int64, tag string) error {
 	var done atomic.Int64
 	b.progress.start("reading the tar", func() (int64, int64) { return done.Load(), size })
-	content, err := stream.Decompress(ctx, stream.Count(archive, &done))
+	plain, err := stream.Decompress(ctx, stream.Count(archive, &done))
 	if err != nil {
+		return err
+	}
+	content := bufio.NewReader(plain)
+	head, err := content.Peek(content.Size())
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if err := checkTarStart(head); err != nil {
 		return err
 	}
 	if err := b.readTar(wholeTar{content}, b.addEntry); err != nil {
@@ -44,7 +53,7 @@ func (b *build) fromTar(ctx context.Context, archive io.ReadCloser, size int64, 
 	}
 	image, err := oci.Load(ctx, storedFiles(b.disk, b.tree), tag, b.platform)
 	if errors.Is(err, oci.ErrPlainFiles) && tag == "" {
-		return b.finish(ctx, b.plainConfig())
+		return b.finishPlain(ctx)
 	}
 	if err != nil {
 		return err
@@ -89,8 +98,6 @@ func (b *build) readTar(archive io.Reader, add func(*tar.Header, io.Reader) erro
 		previous = h.Name
 	}
 }
-
-var errNotTar = errors.New("it is not a tar, either plain or compressed with gzip, zstd or xz")
 
 func explainCut(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {

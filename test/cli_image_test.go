@@ -3,6 +3,8 @@
 package test
 
 import (
+	"errors"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -77,6 +79,39 @@ func TestCLIImages(t *testing.T) {
 		"unknown command":    {"image", "nope"},
 	} {
 		c.run(args...).expectFailure(t, 125, says)
+	}
+}
+
+func TestCLIWarnsOfAnImageWithoutAShell(t *testing.T) {
+	t.Parallel()
+	c, here := newSessionCLI(t), t.TempDir()
+	fileScript(t, here, `mkdir -p script project tool root/usr/bin; touch script/main.py project/go.mod tool/package.json; tar -cf project.tar -C project .
+		touch root/Makefile; ln -s usr/bin root/bin; ln -s /bin/busybox root/usr/bin/sh`)
+	for _, step := range []struct {
+		args  string
+		warns bool
+	}{
+		{"image build a ./project", true}, {"image build b ./project.tar", true}, {"create c --image ./script", true},
+		{"image build d ./script", false}, {"create e --tools ./tool:/opt/tool", false}, {"create f --image ./root", false},
+	} {
+		cmd := c.command(strings.Fields(step.args)...)
+		cmd.Dir = here
+		if got := c.start(cmd).wait(); got.status != 0 || strings.Contains(got.stderr, "has no sh") != step.warns {
+			t.Errorf("%s gives %+v, want a warning: %t", step.args, got, step.warns)
+		}
+	}
+}
+
+func TestCLIImageBuildFromACutPipe(t *testing.T) {
+	t.Parallel()
+	c, here := newSessionCLI(t), t.TempDir()
+	firstEntry := fileScript(t, here, "echo a >a; echo b >b; tar -cf whole --format=ustar a b; head -c 1024 whole")
+	build := c.start(c.command("image", "build", "cut", "/dev/stdin"))
+	_, err := io.WriteString(build.stdin, firstEntry)
+	must(t, errors.Join(err, build.stdin.Close()))
+	build.wait().expectFailure(t, 125, "truncated")
+	if got := c.ownImages(); len(got) > 0 {
+		t.Errorf("it built %+v", got)
 	}
 }
 

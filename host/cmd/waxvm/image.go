@@ -46,6 +46,7 @@ a stock recipe or an image file. Sessions keep the image that had the name befor
 				return usageError(cmd, errors.New("an image can't be written to stdout; give -o a file"))
 			}
 			options.Platform = cmp.Or(options.Platform, guestPlatform())
+			options.Warn = adviseOnProjects(v)
 			digest, err := buildNamed(cmd.Context(), v, args[0], args[1], file, options)
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), digest)
@@ -56,6 +57,13 @@ a stock recipe or an image file. Sessions keep the image that had the name befor
 	cmd.Flags().StringVar(&options.Platform, "platform", "", "build for `OS/CPU`, such as linux/arm64 (default the guests')")
 	cmd.Flags().StringVarP(&file, "output", "o", "", "also write the image to `FILE`")
 	return cmd
+}
+
+// adviseOnProjects says a build's warning that its source is no root file system, with what to do instead.
+func adviseOnProjects(v *voice) func(string) {
+	return func(text string) {
+		v.warn(text + "; to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools")
+	}
 }
 
 // buildNamed stores an image, by way of file if there is one, and returns its digest.

@@ -18,6 +18,15 @@ import (
 
 // imageFor returns the name of the stored image that a NAME or SOURCE stands for, and builds it if need be.
 func imageFor(ctx context.Context, v *voice, text string) (string, error) {
+	return findOrBuild(ctx, v, text, rootfs.Options{})
+}
+
+// rootImageFor is imageFor for the image that a session boots.
+func rootImageFor(ctx context.Context, v *voice, text string) (string, error) {
+	return findOrBuild(ctx, v, text, rootfs.Options{Root: true, Warn: adviseOnProjects(v)})
+}
+
+func findOrBuild(ctx context.Context, v *voice, text string, options rootfs.Options) (string, error) {
 	store, all, err := storedImages()
 	if err != nil {
 		return "", err
@@ -28,7 +37,7 @@ func imageFor(ctx context.Context, v *voice, text string) (string, error) {
 	if text == "base" || stored(text) {
 		return text, nil
 	}
-	options := rootfs.Options{Platform: guestPlatform()}
+	options.Platform = guestPlatform()
 	source, err := rootfs.Identify(text, options)
 	if errors.Is(err, fs.ErrNotExist) && pb.CheckName("image", text) == nil {
 		return "", fmt.Errorf("no image %q, and no such file; 'waxvm image ls' lists the images, and one in a registry needs a tag, as in %s:latest", text, text)
