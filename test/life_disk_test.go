@@ -79,7 +79,7 @@ func TestStalledExportHoldsUpNothing(t *testing.T) {
 
 	must(t, s.Update(ctx, func(spec *host.Spec) { spec.CPUs = 2 }))
 	fork(t, h, s, host.SnapshotOptions{}, 1)
-	expect(t, s, "head -n1 /file; yes after | head -c 16M | dd of=/file conv=notrunc status=none", "before\n")
+	expect(t, s, "head -n1 /file; yes after | head -c 16M | dd of=/file bs=1M conv=notrunc status=none", "before\n")
 	must(t, s.Sleep(ctx))
 	must(t, h.Remove(ctx, "source"))
 	_, err := s.Info(ctx)
