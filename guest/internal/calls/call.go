@@ -42,11 +42,14 @@ type call struct {
 
 	shell   *shell
 	refused func() []string
+	timeout *time.Timer // nil if it has none
+	reading sync.Mutex  // held from reading output until it is in out
 
 	mu          sync.Mutex
 	changed     sync.Cond
 	started     bool
-	process     *space.Process // nil until it has started, and for a turn
+	queued      bool           // a turn that waits for the one before
+	process     *space.Process // nil until it has started; for a turn, the harness while it has the message
 	terminal    *space.Terminal
 	in          input
 	out         output
@@ -105,7 +108,8 @@ func (c *call) run(command *pb.Command) {
 		timeout = time.Duration(c.server.timeout.Load())
 	}
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() { c.kill(errTimedOut) }).Stop()
+		c.timeout = time.AfterFunc(timeout, func() { c.kill(errTimedOut) })
+		defer c.timeout.Stop()
 	}
 	process, err := c.start(command)
 	if err != nil {
@@ -122,7 +126,7 @@ func (c *call) run(command *pb.Command) {
 	defer process.Release()
 	result := c.supervise(process)
 	if c.shell != nil {
-		c.shell.save(process.Env)
+		result.ShellWarning = c.shell.save(process.Env)
 	}
 	c.finish(result)
 	if c.service && c.key.id != "" && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED {
@@ -167,10 +171,7 @@ func (c *call) start(command *pb.Command) (_ *space.Process, err error) {
 		}
 		return nil, err
 	}
-	c.update(func() {
-		c.started, c.process, c.terminal = true, process, terminal
-		c.in.eof = c.in.eof || terminal == nil && !command.GetStdin()
-	})
+	c.update(func() { c.started, c.process, c.terminal = true, process, terminal })
 	return process, nil
 }
 
@@ -192,6 +193,9 @@ func (c *call) supervise(process *space.Process) *pb.Result {
 	draining.Go(func() { c.feed(stdin) })
 
 	exit := process.Wait()
+	if c.timeout != nil {
+		c.timeout.Stop() // what the call has left running has no time limit
+	}
 	wallTime, killedFor := time.Since(began), context.Cause(c.life)
 	if killedFor != nil {
 		process.Kill() // so that the ports and locks of its other processes are free, too
@@ -209,8 +213,9 @@ func (c *call) supervise(process *space.Process) *pb.Result {
 
 func (c *call) finish(result *pb.Result) {
 	result.EgressDenied = c.refused()
+	c.update(func() { c.exited = true })
 	result = c.end(result)
-	c.update(func() { c.exited, c.result = true, result })
+	c.update(func() { c.result = result })
 	c.server.ended(c)
 }
 

@@ -24,6 +24,7 @@ type client struct {
 	streams  int // a new one can arrive before the last is seen to have broken
 	lost     *time.Timer
 	left     bool
+	writer   *writer
 }
 
 // Run implements CallService.
@@ -67,7 +68,7 @@ func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 		c.update(func() {
 			switch request := message.GetRequest().(type) {
 			case *pb.RunRequest_Input:
-				err = c.in.add(request.Input)
+				c.addInput(client.writer, request.Input)
 			case *pb.RunRequest_Consumed:
 				client.consumed = max(client.consumed, request.Consumed)
 				c.trim()
@@ -77,9 +78,6 @@ func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 				}
 			}
 		})
-		if err != nil {
-			return err
-		}
 	}
 }
 
@@ -88,11 +86,13 @@ func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client
 	var (
 		announced bool
 		taken     int64
+		writer    = client.writer
 	)
 	for {
 		c.mu.Lock()
 		err := c.await(ctx, func() bool {
-			return client.left || c.result != nil || c.started && (!announced || offset < c.out.end || taken < c.in.taken)
+			news := !announced || offset < c.out.end || taken < c.in.takenFrom(writer)
+			return client.left || writer.refusal != nil || c.started && news || c.result != nil && (news || !c.awaitsInput(writer))
 		})
 		var (
 			response pb.RunResponse
@@ -101,25 +101,32 @@ func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client
 		)
 		switch {
 		case err != nil || client.left:
+		case writer.refusal != nil:
+			refusal := writer.refusal
+			c.mu.Unlock()
+			c.detach(client)
+			return refusal
 		case !announced && c.result.GetOutcome() != pb.Outcome_OUTCOME_NOT_STARTED:
 			announced = true
-			response.Response = &pb.RunResponse_Started{Started: &pb.Started{InputOffset: c.in.received, Terminal: c.terminal != nil, Serial: c.serial.Load()}}
-		case taken < c.in.taken:
-			taken = c.in.taken
+			response.Response = &pb.RunResponse_Started{Started: &pb.Started{InputOffset: writer.joinedAt, Terminal: c.terminal != nil, Serial: c.serial.Load()}}
+		case taken < c.in.takenFrom(writer):
+			taken = c.in.takenFrom(writer)
 			response.Response = &pb.RunResponse_InputTaken{InputTaken: taken}
 		case offset < c.out.end:
-			output, data = c.out.next(&offset)
+			output, data, err = c.out.next(&offset)
 			response.Response = &pb.RunResponse_Output{Output: output}
 		default:
 			response.Response = &pb.RunResponse_Result{Result: c.result}
 		}
 		c.mu.Unlock()
 
-		if response.Response != nil {
-			err = sendWith(stream, &response, data)
-		}
 		if err != nil {
-			return err
+			return c.server.orStopping(err)
+		}
+		if response.Response != nil {
+			if err := sendWith(stream, &response, data); err != nil {
+				return err
+			}
 		}
 		if response.Response == nil || response.GetResult() != nil {
 			return c.awaitLeaving(ctx, client)
@@ -140,7 +147,7 @@ func (c *call) attach(start *pb.Start) *client {
 	token := string(start.GetToken())
 	cl := c.clients[token]
 	if cl == nil {
-		cl = &client{token: token, consumed: start.GetOffset()}
+		cl = &client{token: token, consumed: start.GetOffset(), writer: c.writerFor(start)}
 		c.clients[token] = cl
 	}
 	if cl.lost != nil {
@@ -184,6 +191,7 @@ func (c *call) abandon(client *client) {
 			c.awaitReturn(client, min(time.Until(*excused), clientGrace))
 		default:
 			c.abandoned = c.key.id == ""
+			c.in.remember(client.token, client.writer)
 			c.drop(client)
 		}
 	})
@@ -200,6 +208,9 @@ func (c *call) detach(client *client) {
 func (c *call) drop(client *client) {
 	client.left = true
 	delete(c.clients, client.token)
+	if c.in.holder == client.writer {
+		c.in.holder = nil
+	}
 	c.trim()
 	if c.key.id == "" && !c.service && !c.exited {
 		c.kill(errKilled)

@@ -26,18 +26,19 @@ func (s *Server) Follow(request *pb.FollowRequest, stream pb.CallService_FollowS
 		response := &pb.FollowResponse{Serial: c.serial.Load()}
 		var data mem.Buffer
 		switch {
+		case err != nil:
 		case offset < c.out.end:
 			var output *pb.Output
-			output, data = c.out.next(&offset)
+			output, data, err = c.out.next(&offset)
 			response.Response = &pb.FollowResponse_Output{Output: output}
 		case c.result != nil:
 			response.Response = &pb.FollowResponse_Result{Result: c.result}
 		}
 		c.mu.Unlock()
-		if err == nil {
-			err = sendWith(stream, response, data)
+		if err != nil {
+			return s.orStopping(err)
 		}
-		if err != nil || response.GetResult() != nil {
+		if err := sendWith(stream, response, data); err != nil || response.GetResult() != nil {
 			return err
 		}
 	}

@@ -53,9 +53,9 @@ func (s *Server) StartHarness(args [][]byte) {
 
 // launchHarness returns nil once the server is stopping.
 func (s *Server) launchHarness(args [][]byte) *call {
-	mode := "new"
-	if s.records.HasTakenMessage() {
-		mode = "resume"
+	mode := "resume" // also if the records can't tell, since a new start would discard what the harness has saved
+	if taken, err := s.records.HasTakenMessage(); !taken && err == nil {
+		mode = "new"
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,32 +17,25 @@ type input struct {
 	taken    int64
 	eof      bool
 	read     int64 // how much the process had read when it exited, if stdin was still open then
+
+	turn     bool               // a turn takes none
+	original *pb.InputDigest    // what has come with the command so far, or nil if that is unknown; replaced, never changed
+	holder   *writer            // the attached client that last added to the queue
+	away     map[string]*writer // by token, for clients that were lost and may still come back
 }
 
-// add queues the part of a message that is new.
-func (in *input) add(message *pb.Input) error {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
-	offset, data := message.GetOffset(), message.GetData()
-	if offset < 0 || offset > in.received {
-		return pb.Errorf(invalid, "input at offset %d leaves a gap after %d", offset, in.received)
-	}
-	data = data[min(in.received-offset, int64(len(data))):]
-	if in.received+int64(len(data))-in.taken > pb.Window {
-		return pb.Errorf(invalid, "input is more than %d bytes ahead of the process", pb.Window)
-	}
-	in.push(data)
-	in.eof = in.eof || message.GetEof()
-	return nil
+// prepare readies the input of a new call.
+func (in *input) prepare(command *pb.Command) {
+	in.turn = command.Message != nil
+	in.eof = in.turn || !command.GetStdin() && command.GetTerminal() == nil
+	in.original = &pb.InputDigest{Ended: in.eof}
 }
 
-// push queues data, or drops it if stdin has ended.
 func (in *input) push(data []byte) {
-	switch in.received += int64(len(data)); {
-	case in.eof:
-		in.taken += int64(len(data))
-	case in.queue == nil:
+	in.received += int64(len(data))
+	if in.queue == nil {
 		in.queue = data
-	default:
+	} else {
 		in.queue = append(in.queue, data...)
 	}
 }

@@ -4,6 +4,7 @@ package calls
 
 import (
 	"bytes"
+	"fmt"
 	"math/bits"
 	"sort"
 	"sync"
@@ -97,7 +98,7 @@ func (o *output) trim(offset int64) {
 
 // next returns output from an offset before the end, and moves the offset past it.
 // If it also returns a buffer, that holds the output's data, and the caller must free it.
-func (o *output) next(offset *int64) (output *pb.Output, data mem.Buffer) {
+func (o *output) next(offset *int64) (output *pb.Output, data mem.Buffer, err error) {
 	at := *offset
 	switch {
 	case at >= o.start():
@@ -105,17 +106,19 @@ func (o *output) next(offset *int64) (output *pb.Output, data mem.Buffer) {
 		output, *offset = &pb.Output{Offset: at, Stderr: c.stderr}, c.end()
 		if c.loan == nil || at > c.offset {
 			output.Data = bytes.Clone(c.data[at-c.offset:])
-			return output, nil
+			return output, nil, nil
 		}
 		c.loan.Ref()
-		return output, c.loan
+		return output, c.loan, nil
 	case o.log != nil:
-		output = o.log.At(at, o.start())
+		if output, err = o.log.At(at, o.start()); err != nil {
+			return nil, nil, fmt.Errorf("read the call's output: %w", err)
+		}
 	default:
 		output = &pb.Output{Offset: at, Lost: o.start() - at}
 	}
 	*offset += int64(len(output.GetData())) + output.GetLost()
-	return output, nil
+	return output, nil, nil
 }
 
 // sendWith sends a response, whose field "output" lacks its data if that is given apart.

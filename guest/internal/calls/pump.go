@@ -22,6 +22,8 @@ func (c *call) pump(file *os.File, stderr bool, drained func()) {
 	for err == nil && c.awaitRoom() {
 		var ended bool
 		err = raw.Read(func(fd uintptr) bool {
+			c.reading.Lock()
+			defer c.reading.Unlock()
 			n, err := c.collect(int(fd), largeChunk(), stderr)
 			ended = n <= 0
 			return !errors.Is(err, unix.EAGAIN)
@@ -35,7 +37,21 @@ func (c *call) pump(file *os.File, stderr bool, drained func()) {
 			return
 		}
 	}
-	_ = raw.Control(func(fd uintptr) {
+	c.collectBacklog(file, stderr)
+	drained()
+	_ = file.SetReadDeadline(time.Time{})
+	_, _ = io.Copy(io.Discard, file)
+}
+
+// collectBacklog returns once all that has been written to a stream so far is in the call's output.
+func (c *call) collectBacklog(file *os.File, stderr bool) {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) { // fails if pump has read to the end, and closed the file
+		c.reading.Lock()
+		defer c.reading.Unlock()
 		for left := c.backlog(int(fd)); left > 0; {
 			n, _ := c.collect(int(fd), left, stderr)
 			if left -= n; n <= 0 {
@@ -43,9 +59,6 @@ func (c *call) pump(file *os.File, stderr bool, drained func()) {
 			}
 		}
 	})
-	drained()
-	_ = file.SetReadDeadline(time.Time{})
-	_, _ = io.Copy(io.Discard, file)
 }
 
 // awaitRoom holds the process back while a client is behind. It returns false once that has exited.
@@ -56,7 +69,7 @@ func (c *call) awaitRoom() bool {
 	return !c.exited
 }
 
-// collect reads once, at most limit bytes, into the call's output.
+// collect reads once, at most limit bytes, into the call's output. The caller holds c.reading.
 func (c *call) collect(fd, limit int, stderr bool) (int, error) {
 	waiting, _ := unix.IoctlGetInt(fd, unix.TIOCINQ)
 	buffer := bulk.Pool.Get(min(max(waiting, smallChunk), limit, largeChunk()))

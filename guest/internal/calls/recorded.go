@@ -35,6 +35,7 @@ func (s *Server) find(k key, serial uint64) (*call, error) {
 	c.serial.Store(record.Serial)
 	c.fingerprint, c.service, c.record = record.Fingerprint, record.GetService(), record
 	c.exited, c.released, c.result = true, true, cmp.Or(record.GetResult(), unfinished())
+	c.in.original = record.GetInput()
 	c.out.log, c.out.end = record.Log, c.result.GetStdoutBytes()+c.result.GetStderrBytes()
 	return c, nil
 }
@@ -68,12 +69,20 @@ func (c *call) begin(command *pb.Command) error {
 	return nil
 }
 
-// end puts the call's result on record, and returns the one to report.
+// end puts the call's result on record, and returns the one to report. The writes of a call that
+// has a record are on disk by then, and those of any other call follow right behind its result.
 func (c *call) end(result *pb.Result) *pb.Result {
 	if c.record == nil {
+		c.server.records.FlushSoon()
 		return result
 	}
-	if err := c.server.records.End(c.record, result); err != nil {
+	c.mu.Lock()
+	input := c.in.original
+	if c.terminal != nil {
+		input = nil
+	}
+	c.mu.Unlock()
+	if err := c.server.records.End(c.record, result, input); err != nil {
 		slog.Error("can't record a result", "error", err)
 		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, "the call ended, but its writes could not be flushed: "+err.Error()
 	}

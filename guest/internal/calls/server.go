@@ -4,6 +4,7 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -94,6 +95,14 @@ func (s *Server) Interrupt(cause error) {
 	}
 }
 
+// orStopping returns err, unless the server is stopping. Then the records may be closed,
+// and the client is told to ask the next boot.
+func (s *Server) orStopping(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.stopping, err)
+}
+
 // Close waits for the calls' results, and gives their clients a moment to collect them.
 func (s *Server) Close() {
 	s.mu.Lock()
@@ -124,6 +133,9 @@ func (s *Server) join(start *pb.Start) (*call, *client, error) {
 		if isSame, err := old.matches(start); err != nil {
 			return nil, nil, err
 		} else if isSame {
+			if s.live[k] == nil && old.in.original != nil && !old.service {
+				s.live[k] = old // so that a retry's input is still compared if its stream breaks
+			}
 			return old, old.attach(start), nil
 		}
 	}
@@ -172,6 +184,7 @@ func (s *Server) launch(c *call, command *pb.Command) *call {
 	if c.service = command.GetService(); !c.service {
 		s.running++
 	}
+	c.in.prepare(command)
 	s.live[c.key] = c
 	s.work.Add(1)
 	c.refused = s.noteRefusals()

@@ -3,7 +3,6 @@
 package calls
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -58,9 +57,7 @@ func (c *call) stop() {
 func (c *call) retire() error {
 	c.stop()
 	if err := c.unlist(); err != nil {
-		c.server.mu.Lock()
-		defer c.server.mu.Unlock()
-		return cmp.Or(c.server.stopping, err) // if the records are closed, the next boot can do it
+		return c.server.orStopping(err)
 	}
 	return nil
 }

@@ -7,15 +7,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
 	"maps"
 	"os"
 	"path"
 	"slices"
 	"strings"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/wire"
@@ -25,41 +21,45 @@ import (
 // shellPrograms are not looked up in PATH, which a script could leave broken for every later one.
 var shellPrograms = []string{"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh", "/usr/bin/sh"}
 
-// shellWrapper runs the script in $1, and then has the shell's state saved: from the exit trap if the
-// script exits, and from the last command if it has set a trap of its own. It is one line, so that
-// errors give the script's line numbers.
-const shellWrapper = `waxvm_save() { set +eux; waxvm_save() { :; }; %s >|%s; return "$1"; }; ` +
-	`trap '{ waxvm_save 0; } 2>/dev/null' EXIT; eval "shift; $1"; { waxvm_save $?; } 2>/dev/null`
-
-// maxShellState is the size of environment past which a shell keeps the one that it had.
-const maxShellState = 256 << 10
+// The sizes, in bytes, of the variables that a shell keeps.
+const (
+	maxShellVariable  = 128<<10 - 1 // as in Linux
+	maxShellVariables = 256 << 10   // all together
+)
 
 // A shell is one call's use of a named shell. No process lasts between its calls, only a directory
 // and the variables that differ from the defaults: NAME=value, or a bare NAME for one that is unset.
+// Calls in one shell may overlap, so each saves only what it has changed.
 type shell struct {
 	name    string
 	records *records.Store
-	before  *pb.Command
-	env     []string // before's, and the call's own
-	file    string   // where the script's shell leaves its state, within the shared folder
+	dir     string   // the shell's, when the call started
+	callDir bool     // whether the call has named a directory, to which the shell then moves
+	callEnv []string // the call's own variables
+	file    string   // where the script's shell leaves its report, within the shared folder
 }
 
 // openShell turns exec, whose one argument is a script, into a run of the named shell.
 func openShell(store *records.Store, name string, exec *wire.Exec) (*shell, error) {
-	before, err := store.Shell(name)
+	state, err := store.Shell(name)
 	if err != nil {
 		return nil, err
 	}
-	sh := &shell{name: name, records: store, before: before, file: "/shell-" + rand.Text()}
-	sh.env = append(texts(before.GetEnv()), exec.Env...)
+	sh := &shell{
+		name: name, records: store, dir: string(state.GetDir()),
+		callDir: len(exec.Dirs) > 0, callEnv: exec.Env, file: "/shell-" + rand.Text(),
+	}
 	if err := errors.Join(os.WriteFile(wire.StagedShared+sh.file, nil, 0), os.Chmod(wire.StagedShared+sh.file, 0o622)); err != nil {
 		return nil, err
 	}
-	exec.Programs, exec.Env = shellPrograms, sh.env
-	exec.Args = []string{"bash", "-c", fmt.Sprintf(shellWrapper, wire.Shared+"/"+wire.RoleSaveShell, wire.Shared+sh.file), "shell", exec.Args[0]}
-	if dir := string(before.GetDir()); dir != "" && (len(exec.Dirs) == 0 || !path.IsAbs(exec.Dirs[0])) {
-		exec.Dirs = append([]string{dir}, exec.Dirs...)
+	env := texts(state.GetEnv())
+	if sh.dir != "" && (!sh.callDir || !path.IsAbs(exec.Dirs[0])) {
+		exec.Dirs = append([]string{sh.dir}, exec.Dirs...)
+		env = append(env, "PWD="+sh.dir) // keeps the links in its path
 	}
+	wrapper := shellWrapper(wire.Shared+"/"+wire.RoleSaveShell, wire.Shared+sh.file, len(sh.callEnv) > 0)
+	exec.Programs, exec.Env = shellPrograms, append(env, sh.callEnv...)
+	exec.Args = []string{"bash", "-c", wrapper, "shell", exec.Args[0]}
 	return sh, nil
 }
 
@@ -68,61 +68,127 @@ func openShell(store *records.Store, name string, exec *wire.Exec) (*shell, erro
 func (sh *shell) failed(err error) error {
 	_ = os.Remove(wire.StagedShared + sh.file)
 	failure, _ := errors.AsType[*wire.Failure](err)
-	if failure == nil || failure.Step != wire.StepDirectory || failure.Path != string(sh.before.GetDir()) {
+	if failure == nil || failure.Step != wire.StepDirectory || failure.Path != sh.dir {
 		return err
 	}
 	failure.Message += fmt.Sprintf("; the next call in shell %q starts in the default directory", sh.name)
-	return cmp.Or(sh.records.SaveShell(sh.name, &pb.Command{Env: sh.before.GetEnv()}), err)
+	return cmp.Or(sh.records.UpdateShell(sh.name, func(state *pb.Command) {
+		if string(state.GetDir()) == sh.dir {
+			state.Dir = nil
+		}
+	}), err)
 }
 
-// save keeps the state that the script's shell left, given the environment that it started with.
-// One that was killed left none, and the named shell stays as it was.
-func (sh *shell) save(startEnv []string) {
+// save keeps what the script has changed, given the environment that it started with.
+// It returns a warning if anything could not be kept.
+func (sh *shell) save(startEnv []string) (warning string) {
 	defer os.Remove(wire.StagedShared + sh.file)
+	if err := sh.saveReport(startEnv); err != nil {
+		return strings.ToValidUTF8(fmt.Sprintf("the shell %q %v", sh.name, err), "\uFFFD")
+	}
+	return ""
+}
+
+func (sh *shell) saveReport(startEnv []string) error {
 	file, err := os.Open(wire.StagedShared + sh.file)
 	if err != nil {
-		return
+		return fmt.Errorf("is as it was before this call: %w", err)
 	}
 	defer file.Close()
-	state, err := wire.Read(io.LimitReader(file, maxShellState), 1)
-	if err != nil {
-		return
+	report, ok := readShellReport(file)
+	if !ok {
+		return errors.New("is as it was before this call: the script was killed, ended in exec, or failed with an EXIT trap of its own")
 	}
-	after := &pb.Command{Dir: []byte(state[0])}
-	for _, entry := range carry(sh.env, startEnv, state[1:]) {
-		after.Env = append(after.Env, []byte(entry))
+	moved := (sh.callDir || report.dir != report.startDir) && path.IsAbs(report.dir) && !strings.Contains(report.dir, "\x00")
+	if moved && len(report.dir) > pb.MaxPath {
+		return fmt.Errorf("is as it was before this call: the path of its directory is over %d bytes", pb.MaxPath)
 	}
-	if proto.Equal(after, sh.before) || proto.Size(after) > maxShellState { // the names that were unset add up
-		return
+	changes, left := report.changes(startEnv, sh.callEnv), report.tooLong
+	if moved || len(changes) > 0 {
+		err = sh.records.UpdateShell(sh.name, func(state *pb.Command) {
+			if moved {
+				state.Dir = []byte(report.dir)
+			}
+			left = append(left, applyChanges(state, changes)...)
+		})
 	}
-	if err := sh.records.SaveShell(sh.name, after); err != nil {
-		slog.Error("can't save a shell", "shell", sh.name, "error", err)
+	switch {
+	case err != nil:
+		return fmt.Errorf("is as it was before this call: %w", err)
+	case !report.hasEnv:
+		return errors.New("has kept this call's directory but none of its variables, which were too large to pass on")
+	case len(left) > 0:
+		return fmt.Errorf("has not kept this call's change to %.200s: a variable must be under 128 KiB, and all of them under 256 KiB; use a file",
+			strings.Join(left, ", "))
 	}
+	return nil
 }
 
-// carry returns own, with the changes from the environment start to the environment end.
-func carry(own, start, end []string) []string {
-	carried, started, ended := byName(own), byName(start), byName(end)
+// changes returns the entries that the script has set, and the bare names of those that it has unset.
+// The call's own variables count only if the script has exported them.
+func (r shellReport) changes(startEnv, callEnv []string) (changes []string) {
+	if !r.hasEnv {
+		return nil
+	}
+	started, ended, own := byName(startEnv), byName(r.env), byName(callEnv)
 	for name := range started {
 		if ended[name] == "" {
-			carried[name] = name
+			ended[name] = name
 		}
 	}
 	for name, entry := range ended {
-		if entry != started[name] {
-			carried[name] = entry
+		changed := entry != started[name]
+		if own[name] != "" {
+			if r.notedExports {
+				changed = slices.Contains(r.exported, name)
+			}
+			changed = changed && entry != name
+		}
+		if changed && !isShellsOwn(name) && !slices.Contains(r.tooLong, name) {
+			changes = append(changes, entry)
 		}
 	}
-	delete(carried, "SHLVL") // each shell sets these for itself
-	delete(carried, "_")
-	return slices.Sorted(maps.Values(carried))
+	return changes
+}
+
+// isShellsOwn reports whether each shell sets a variable for itself.
+func isShellsOwn(name string) bool {
+	return name == "SHLVL" || name == "_" || name == "PWD" || name == "" || strings.HasPrefix(name, wrapperPrefix)
+}
+
+// applyChanges changes a shell's variables as far as the limits allow, and returns the names of those that it has left as they were.
+func applyChanges(state *pb.Command, changes []string) (left []string) {
+	env, size := byName(texts(state.GetEnv())), 0
+	delete(env, "PWD") // earlier releases stored it
+	for _, entry := range env {
+		size += len(entry)
+	}
+	growth := func(entry string) int { return len(entry) - len(env[nameOf(entry)]) }
+	slices.SortFunc(changes, func(a, b string) int { return cmp.Or(growth(a)-growth(b), strings.Compare(a, b)) })
+	for _, entry := range changes {
+		if size+growth(entry) > maxShellVariables || len(entry) > maxShellVariable || strings.Contains(entry, "\x00") {
+			left = append(left, nameOf(entry))
+			continue
+		}
+		size += growth(entry)
+		env[nameOf(entry)] = entry
+	}
+	state.Env = nil
+	for _, entry := range slices.Sorted(maps.Values(env)) {
+		state.Env = append(state.Env, []byte(entry))
+	}
+	return left
+}
+
+func nameOf(entry string) string {
+	name, _, _ := strings.Cut(entry, "=")
+	return name
 }
 
 func byName(env []string) map[string]string {
 	entries := map[string]string{}
 	for _, entry := range env {
-		name, _, _ := strings.Cut(entry, "=")
-		entries[name] = entry
+		entries[nameOf(entry)] = entry
 	}
 	return entries
 }

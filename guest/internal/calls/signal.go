@@ -11,7 +11,7 @@ import (
 )
 
 // Signal implements CallService.
-func (s *Server) Signal(_ context.Context, request *pb.SignalRequest) (*pb.SignalResponse, error) {
+func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.SignalResponse, error) {
 	signal := unix.Signal(request.GetSignal())
 	if signal < 1 || signal > 64 {
 		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "signal %d is not between 1 and 64", signal)
@@ -30,10 +30,26 @@ func (s *Server) Signal(_ context.Context, request *pb.SignalRequest) (*pb.Signa
 		err = errNoCall(k)
 	case c.service && signal == unix.SIGKILL:
 		err = c.retire()
-	default:
+	case signal == unix.SIGKILL:
 		c.signal(signal)
+	default:
+		if err = c.awaitProcess(ctx); err == nil {
+			c.signal(signal)
+		}
 	}
 	return &pb.SignalResponse{}, err
+}
+
+// awaitProcess waits until a call that is starting has a process to signal, or never will.
+func (c *call) awaitProcess(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.await(ctx, func() bool { return c.process != nil || c.exited || c.queued })
+	if c.queued {
+		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID,
+			"the turn %q is queued behind another, so the harness has no work of it to signal; kill it to withdraw its message", c.key.id)
+	}
+	return err
 }
 
 // signal sends SIGKILL to every process of the call, and any other signal to its foreground.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"os"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -30,14 +31,12 @@ func (h *harness) queue(c *call, command *pb.Command) {
 	}()
 }
 
-// takeTurn delivers a message once the turn before has ended, and returns the turn's result.
-// It goes on record only then, so one that is lost while it waits can be sent again.
+// takeTurn puts a message on record, delivers it once the turn before has ended, and returns the turn's result.
 func (c *call) takeTurn(command *pb.Command, before <-chan struct{}) *pb.Result {
-	c.update(func() { c.started, c.in.eof = true, true })
-	select {
-	case <-before:
-	case <-c.life.Done():
+	if err := c.begin(command); err != nil {
+		return c.notStarted(err)
 	}
+	c.awaitTurn(before)
 	var (
 		result *pb.Result
 		began  = time.Now()
@@ -48,13 +47,7 @@ func (c *call) takeTurn(command *pb.Command, before <-chan struct{}) *pb.Result 
 		if run == nil || err != nil {
 			return c.notStarted(cmp.Or(err, space.ErrStopped))
 		}
-		if c.record == nil {
-			err = c.begin(command)
-		}
-		if err == nil {
-			result, err = c.converse(run, command.GetMessage())
-		}
-		if err != nil {
+		if result, err = c.converse(run, command.GetMessage()); err != nil {
 			return c.notStarted(err)
 		}
 	}
@@ -65,12 +58,28 @@ func (c *call) takeTurn(command *pb.Command, before <-chan struct{}) *pb.Result 
 	return result
 }
 
+// awaitTurn tells the clients that the message has been accepted, and waits for the turn before to end.
+func (c *call) awaitTurn(before <-chan struct{}) {
+	defer c.update(func() { c.started, c.queued = true, false })
+	select {
+	case <-before:
+		return
+	default:
+	}
+	c.update(func() { c.started, c.queued = true, true })
+	select {
+	case <-before:
+	case <-c.life.Done():
+	}
+}
+
 // converse sends a run of the harness the message, and copies its output until it is done or has exited.
 // It returns no result if the run ended after an earlier turn, without reading any of this one.
 func (c *call) converse(run *call, message string) (*pb.Result, error) {
 	// The only way to stop a turn is to kill the harness, which is then started again.
 	stopKilling := context.AfterFunc(c.life, func() { run.kill(errKilled) })
 	defer func() {
+		c.update(func() { c.process = nil }) // a signal to a turn that is over must not reach the next
 		if !stopKilling() {
 			run.kill(errKilled) // now, so that the next turn can't take this run for a live one
 		}
@@ -81,19 +90,20 @@ func (c *call) converse(run *call, message string) (*pb.Result, error) {
 		Text string `json:"text"`
 	}{c.key.id, message})
 	run.mu.Lock()
-	offset, started, lineStart := run.out.end, run.started, run.in.received
+	offset, process, lineStart := run.out.end, run.process, run.in.received
 	run.mu.Unlock()
 	client := run.attach(&pb.Start{Token: []byte(c.key.id), Offset: offset})
 	defer run.disconnect(client)
 	defer run.detach(client)
-	if err == nil && started {
+	if err == nil && process != nil {
 		err = c.server.records.NoteMessage()
 	}
 	if err != nil {
 		return nil, err
 	}
-	if started { // or else nothing would ever take it
+	if process != nil { // or else nothing would ever take it
 		run.update(func() { run.in.push(append(line, '\n')) })
+		c.update(func() { c.process = process })
 	}
 
 	for scanner := (turnScanner{id: c.key.id}); ; {
@@ -110,21 +120,44 @@ func (c *call) converse(run *call, message string) (*pb.Result, error) {
 			}
 			return result, nil
 		}
-		output, loan := run.out.next(&offset)
 		run.mu.Unlock()
 
-		data, done := output.GetData(), false
-		if loan != nil {
-			data = bytes.Clone(loan.ReadOnlyData())
-			loan.Free()
-		}
-		if !output.GetStderr() {
+		data, stderr := run.outputAt(&offset)
+		done := false
+		if !stderr {
 			data, done = scanner.scan(data)
 		}
-		if c.emit(run, data, output.GetStderr()); done {
+		if c.emit(run, data, stderr); done {
+			c.emitLastStderr(run, process.Stderr, offset)
 			return &pb.Result{Outcome: pb.Outcome_OUTCOME_EXITED}, nil
 		}
 	}
+}
+
+// emitLastStderr adds to a turn the harness's stderr from an offset on. It has a pipe of its own,
+// so what was written to it before the done line may be read after that line, or not have been read yet.
+func (c *call) emitLastStderr(run *call, pipe *os.File, offset int64) {
+	run.collectBacklog(pipe, true)
+	run.mu.Lock()
+	end := run.out.end
+	run.mu.Unlock()
+	for offset < end {
+		if data, stderr := run.outputAt(&offset); stderr {
+			c.emit(run, data, true)
+		}
+	}
+}
+
+// outputAt returns a copy of the harness's output from an offset before its end, and moves the offset past it.
+func (c *call) outputAt(offset *int64) (data []byte, stderr bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	output, loan, _ := c.out.next(offset) // only a log can fail, and a harness has none
+	if loan == nil {
+		return output.GetData(), output.GetStderr()
+	}
+	defer loan.Free()
+	return bytes.Clone(loan.ReadOnlyData()), output.GetStderr()
 }
 
 // emit adds to a turn's output. It waits for a client that is behind, unless the harness has ended.

@@ -119,14 +119,14 @@ func (s *Store) Begin(id []byte, command *pb.Command) (*Record, error) {
 	})
 }
 
-// End flushes the whole disk, with whatever the call wrote to it, and only then records its result.
-func (s *Store) End(r *Record, result *pb.Result) error {
+// End flushes the whole disk, with whatever the call wrote to it, and only then records its result and its input.
+func (s *Store) End(r *Record, result *pb.Result, input *pb.InputDigest) error {
 	if err := s.flush(); err != nil {
 		return err
 	}
 	s.expiry.Lock()
 	defer s.expiry.Unlock()
-	r.Result, r.Log.finished = result, true
+	r.Result, r.Input, r.Log.finished = result, input, true
 	var expired []uint64
 	err := s.update(func(tx *bolt.Tx) (err error) {
 		expired, err = keep(tx, r.Log)

@@ -34,12 +34,12 @@ func keep(tx *bolt.Tx, log *Log) (expired []uint64, err error) {
 	return expired, errors.Join(err, outputs.Put(encode(log.serial), encode(uint64(log.end))), meta.Put(keptKey, encode(kept)))
 }
 
-func (s *Store) keeps(serial uint64) (kept bool) {
-	_ = s.view(func(tx *bolt.Tx) error {
+func (s *Store) keeps(serial uint64) (kept bool, err error) {
+	err = s.view(func(tx *bolt.Tx) error {
 		kept = tx.Bucket(outputsBucket).Get(encode(serial)) != nil
 		return nil
 	})
-	return kept
+	return kept, err
 }
 
 // slotIsTaken reports whether a call from an earlier lap of the slots still has this one.

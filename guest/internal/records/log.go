@@ -106,28 +106,35 @@ func (l *Log) mark(at int64, n int, stderr bool) error {
 
 // At returns output from an offset up to at most limit, which is greater: either bytes of one stream,
 // or how many are lost.
-func (l *Log) At(offset, limit int64) *pb.Output {
+func (l *Log) At(offset, limit int64) (*pb.Output, error) {
 	l.store.expiry.RLock()
 	defer l.store.expiry.RUnlock()
 	lostUntil := func(end int64) *pb.Output { return &pb.Output{Offset: offset, Lost: min(end, limit) - offset} }
+	if l.finished {
+		if kept, err := l.store.keeps(l.serial); err != nil {
+			return nil, err
+		} else if !kept {
+			return lostUntil(limit), nil
+		}
+	}
 	switch {
-	case offset >= l.end || l.finished && !l.store.keeps(l.serial):
-		return lostUntil(limit)
+	case offset >= l.end:
+		return lostUntil(limit), nil
 	case offset >= headSize && offset < l.end-tailSize:
-		return lostUntil(l.end - tailSize)
+		return lostUntil(l.end - tailSize), nil
 	}
 	at, run := place(offset)
 	n := int(min(run, l.end-offset, limit-offset, pb.MaxChunk))
 	bits, err := l.bitmap(at, n)
 	if err != nil {
-		return lostUntil(limit)
+		return nil, err
 	}
 	stderr, n := firstRun(bits, int(at%8), n)
 	data := make([]byte, n)
 	if _, err := l.store.output.ReadAt(data, slotAt(l.serial)+at); err != nil {
-		return lostUntil(limit)
+		return nil, err
 	}
-	return &pb.Output{Offset: offset, Stderr: stderr, Data: data}
+	return &pb.Output{Offset: offset, Stderr: stderr, Data: data}, nil
 }
 
 // firstRun returns the value of a bit, and how many from there have that value, up to limit.

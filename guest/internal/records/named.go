@@ -24,9 +24,16 @@ func (s *Store) Shell(name string) (*pb.Command, error) {
 	})
 }
 
-// SaveShell replaces a shell's directory and environment.
-func (s *Store) SaveShell(name string, state *pb.Command) error {
-	return s.update(func(tx *bolt.Tx) error { return putCommand(tx.Bucket(shellsBucket), []byte(name), state) })
+// UpdateShell changes a shell's directory and environment in one step, from what they are by now.
+func (s *Store) UpdateShell(name string, change func(state *pb.Command)) error {
+	return s.update(func(tx *bolt.Tx) error {
+		shells, state := tx.Bucket(shellsBucket), new(pb.Command)
+		if err := proto.Unmarshal(shells.Get([]byte(name)), state); err != nil {
+			return err
+		}
+		change(state)
+		return putCommand(shells, []byte(name), state)
+	})
 }
 
 // Services returns the commands to run at boot, by name.
@@ -55,18 +62,18 @@ func (s *Store) RemoveService(name []byte, serial uint64) error {
 }
 
 // HasTakenMessage reports whether NoteMessage has ever been called.
-func (s *Store) HasTakenMessage() (taken bool) {
-	_ = s.view(func(tx *bolt.Tx) error { // damaged records take no turn anyway
+func (s *Store) HasTakenMessage() (taken bool, err error) {
+	err = s.view(func(tx *bolt.Tx) error {
 		taken = tx.Bucket(metaBucket).Get(messagedKey) != nil
 		return nil
 	})
-	return taken
+	return taken, err
 }
 
 // NoteMessage records that the harness is about to get a message.
 func (s *Store) NoteMessage() error {
-	if s.HasTakenMessage() {
-		return nil
+	if taken, err := s.HasTakenMessage(); taken || err != nil {
+		return err
 	}
 	return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(messagedKey, encode(1)) })
 }

@@ -11,10 +11,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
@@ -46,12 +49,13 @@ type Store struct {
 	fresh  bool // nothing had been recorded at Open
 	output *os.File
 
-	openOnce sync.Once
-	db       *bolt.DB
-	openErr  error
+	opening sync.Mutex
+	db      *bolt.DB // nil until it has been opened
+	closed  bool     // set under both opening and flushing
 
 	expiry sync.RWMutex // held to free output, and shared to read that of a finished call
 
+	flushDue atomic.Bool // FlushSoon has a flush waiting
 	flushing sync.Mutex
 	failure  error
 }
@@ -60,33 +64,80 @@ type Store struct {
 func Open(dir string) (*Store, error) {
 	const smallestDB = 4 * 4096
 	s := &Store{path: filepath.Join(dir, "calls.db")}
-	if info, err := os.Stat(s.path); err != nil || info.Size() < smallestDB {
+	info, err := os.Stat(s.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err != nil || info.Size() < smallestDB {
 		// Anything smaller is what a crash left of a new database.
 		if err := os.WriteFile(s.path, nil, 0o600); err != nil {
 			return nil, err
 		}
 		s.fresh = true
 	}
-	var err error
 	s.output, err = os.OpenFile(filepath.Join(dir, "output"), os.O_RDWR|os.O_CREATE, 0o600)
 	return s, err
 }
 
 // Close closes the store's files.
 func (s *Store) Close() error {
-	s.openOnce.Do(func() { s.openErr = os.ErrClosed })
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
+	s.closed = true
 	if s.db == nil {
 		return s.output.Close()
 	}
 	return errors.Join(s.db.Close(), s.output.Close())
 }
 
-func (s *Store) open() (err error) {
-	if s.db, err = bolt.Open(s.path, 0o600, &bolt.Options{PageSize: 4096}); err != nil {
-		return s.damaged(err)
+// open opens the database, unless it is open. A failure may pass, so the next use tries again.
+func (s *Store) open() error {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	switch {
+	case s.closed:
+		return os.ErrClosed
+	case s.db != nil:
+		return nil
 	}
+	file, err := os.OpenFile(s.path, os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("open the call records: %w", err)
+	}
+	var db *bolt.DB
+	err = s.guard(func() (err error) {
+		opened := func(string, int, os.FileMode) (*os.File, error) { return file, nil }
+		if db, err = bolt.Open(s.path, 0o600, &bolt.Options{PageSize: 4096, OpenFile: opened}); err != nil {
+			return s.openFailure(err)
+		}
+		return s.settle(db)
+	})
+	switch {
+	case err == nil:
+		s.db = db
+	case db != nil:
+		db.Close()
+	default: // bbolt may have panicked, and left the file open and locked
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
+		file.Close()
+	}
+	return err
+}
+
+// openFailure tells a system call that failed from a file that bbolt has read and refused.
+func (s *Store) openFailure(err error) error {
+	if _, failed := errors.AsType[unix.Errno](err); failed {
+		return fmt.Errorf("open the call records: %w", err)
+	}
+	return s.damaged(err)
+}
+
+// settle checks a database's format, and tidies up after the last boot.
+func (s *Store) settle(db *bolt.DB) error {
 	var settled bool
-	err = s.db.View(func(tx *bolt.Tx) error {
+	err := db.View(func(tx *bolt.Tx) error {
 		meta := tx.Bucket(metaBucket)
 		if meta == nil {
 			return nil
@@ -104,7 +155,7 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	// What was running when the last boot ended stays without a result, which reads as interrupted.
-	return s.db.Update(func(tx *bolt.Tx) error {
+	return db.Update(func(tx *bolt.Tx) error {
 		_ = tx.DeleteBucket(runningBucket) // a new database has none
 		for _, name := range [][]byte{metaBucket, callsBucket, idsBucket, runningBucket, outputsBucket, shellsBucket, servicesBucket} {
 			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
@@ -129,11 +180,23 @@ func (s *Store) update(write func(*bolt.Tx) error) error {
 	return err
 }
 
+// FlushSoon has the whole disk written out, and does not wait for that. Requests that come together share one flush.
+func (s *Store) FlushSoon() {
+	const lull = 10 * time.Millisecond // in which a call's result goes out first
+	if s.flushDue.CompareAndSwap(false, true) {
+		time.AfterFunc(lull, func() { _ = s.flush() }) // OnFailure hears of a failure
+	}
+}
+
 // flush writes out the whole disk. The kernel tells of a lost write only once, and not whose it was,
 // so flushes take turns, and all fail after the first that does.
 func (s *Store) flush() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
+	if s.closed {
+		return os.ErrClosed
+	}
+	s.flushDue.Store(false)
 	if err := unix.Syncfs(int(s.output.Fd())); err != nil {
 		s.fail(err)
 	}
@@ -150,9 +213,8 @@ func (s *Store) fail(err error) {
 
 // use calls do with the database open.
 func (s *Store) use(do func() error) error {
-	s.openOnce.Do(func() { s.openErr = s.guard(s.open) })
-	if s.openErr != nil {
-		return s.openErr
+	if err := s.open(); err != nil {
+		return err
 	}
 	return s.guard(do)
 }

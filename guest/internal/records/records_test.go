@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -60,6 +61,15 @@ func find(t *testing.T, s *Store, id string) *Record {
 	return r
 }
 
+func outputAt(t *testing.T, log *Log, offset, limit int64) *pb.Output {
+	t.Helper()
+	output, err := log.At(offset, limit)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return output
+}
+
 func allocated(t *testing.T, s *Store) int64 {
 	t.Helper()
 	var info unix.Stat_t
@@ -86,7 +96,7 @@ func TestLogMatchesItsModel(t *testing.T) {
 		}
 		for _, from := range []int{0, random.IntN(size), size - 1} {
 			for at := from; at < size; {
-				output := log.At(int64(at), int64(size))
+				output := outputAt(t, log, int64(at), int64(size))
 				wantLost := 0
 				if at >= headSize {
 					wantLost = max(0, size-tailSize-at)
@@ -107,13 +117,13 @@ func TestOutputExpiresAndIDsDoNot(t *testing.T) {
 	for i := range calls {
 		r := begin(t, s, fmt.Sprint(i))
 		r.Log.Append(output, false)
-		if err := s.End(r, &pb.Result{ExitCode: int32(i)}); err != nil {
+		if err := s.End(r, &pb.Result{ExitCode: int32(i)}, nil); err != nil {
 			t.Fatal(err)
 		}
 	}
 	for i := range calls {
 		r := find(t, s, fmt.Sprint(i))
-		if lost := r.Log.At(0, bitmapAt).GetLost(); r.GetResult().GetExitCode() != int32(i) || (lost == bitmapAt) != (i < calls-7) {
+		if lost := outputAt(t, r.Log, 0, bitmapAt).GetLost(); r.GetResult().GetExitCode() != int32(i) || (lost == bitmapAt) != (i < calls-7) {
 			t.Errorf("call %d has the result %v, and has lost %d bytes", i, r.GetResult(), lost)
 		}
 	}
@@ -128,7 +138,7 @@ func TestCrashLeavesAStartWithoutAResult(t *testing.T) {
 	done := begin(t, s, "done")
 	done.Log.Append([]byte("kept"), true)
 	begin(t, s, "running").Log.Append(make([]byte, 1<<20), false)
-	if err := errors.Join(s.End(done, &pb.Result{}), s.Close()); err != nil {
+	if err := errors.Join(s.End(done, &pb.Result{}, nil), s.Close()); err != nil {
 		t.Fatal(err)
 	}
 
@@ -136,7 +146,7 @@ func TestCrashLeavesAStartWithoutAResult(t *testing.T) {
 	if r := find(t, s, "running"); r.Result != nil || allocated(t, s) >= 1<<20 {
 		t.Errorf("the running call has the result %v, and %d bytes are allocated", r.Result, allocated(t, s))
 	}
-	if output := find(t, s, "done").Log.At(0, 4); string(output.GetData()) != "kept" || !output.GetStderr() {
+	if output := outputAt(t, find(t, s, "done").Log, 0, 4); string(output.GetData()) != "kept" || !output.GetStderr() {
 		t.Errorf("the finished call's output is %v", output)
 	}
 }
@@ -149,7 +159,7 @@ func TestRunningCallKeepsItsSlotWhenSerialsWrap(t *testing.T) {
 		t.Fatal(err)
 	}
 	begin(t, s, "late").Log.Append([]byte("new"), false)
-	if got := service.Log.At(0, 3).GetData(); string(got) != "old" {
+	if got := outputAt(t, service.Log, 0, 3).GetData(); string(got) != "old" {
 		t.Errorf("the service's output became %q", got)
 	}
 }
@@ -175,6 +185,60 @@ func TestUnreadableRecordsAreNamed(t *testing.T) {
 		if kind, _ := pb.KindOf(err); kind != want {
 			t.Errorf("got %v, want %v", err, want)
 		}
+	}
+}
+
+// withoutDescriptors calls do while the process can open no file.
+func withoutDescriptors(t *testing.T, do func()) {
+	var limit unix.Rlimit
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit), unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max})); err != nil {
+		t.Fatal(err)
+	}
+	do()
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPassingErrorIsNoDamage(t *testing.T) {
+	dir := memoryDir(t)
+	s := open(t, dir)
+	begin(t, s, "a")
+	s.Close()
+
+	s = open(t, dir)
+	withoutDescriptors(t, func() {
+		if _, err := s.Find([]byte("a"), 0); !errors.Is(err, unix.EMFILE) {
+			t.Errorf("got %v, want EMFILE", err)
+		}
+		if _, err := s.HasTakenMessage(); !errors.Is(err, unix.EMFILE) {
+			t.Errorf("got %v, want EMFILE", err)
+		}
+	})
+	find(t, s, "a")
+}
+
+// No error that a test can cause fails stat and not open, so this one sees which of them came first.
+func TestFailedStatLeavesTheDatabaseAlone(t *testing.T) {
+	dir := memoryDir(t)
+	if err := os.Symlink("calls.db", filepath.Join(dir, "calls.db")); err != nil {
+		t.Fatal(err)
+	}
+	_, err := Open(dir)
+	if failure, ok := errors.AsType[*fs.PathError](err); !ok || failure.Op != "stat" {
+		t.Errorf("got %v, want the error of stat, and no attempt to write", err)
+	}
+}
+
+func TestUnreadableOutputIsNotLost(t *testing.T) {
+	s := open(t, memoryDir(t))
+	r := begin(t, s, "a")
+	r.Log.Append([]byte("kept"), false)
+	if err := errors.Join(s.End(r, &pb.Result{}, nil), s.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if output, err := r.Log.At(0, 4); err == nil {
+		t.Errorf("got %v, want an error", output)
 	}
 }
 

@@ -137,13 +137,21 @@ func abortHungFUSE() {
 func (c cgroup) awaitEmpty(limit time.Duration) bool { return c.await("populated 0", limit) }
 
 func (c cgroup) await(event string, limit time.Duration) bool {
+	deadline := time.Now().Add(limit)
 	events, err := os.Open(c.file("cgroup.events"))
-	if err != nil {
-		return true // removed
+	for err != nil {
+		switch {
+		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV):
+			return true // removed
+		case limit >= 0 && time.Now().After(deadline):
+			return false
+		}
+		time.Sleep(100 * time.Millisecond) // descriptors or memory have run out, for now
+		events, err = os.Open(c.file("cgroup.events"))
 	}
 	defer events.Close()
 	if limit >= 0 {
-		_ = events.SetReadDeadline(time.Now().Add(limit))
+		_ = events.SetReadDeadline(deadline)
 	}
 	raw, err := events.SyscallConn()
 	if err != nil {

@@ -159,8 +159,8 @@ type Command struct {
 	User []byte `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	// The named shell whose directory and exported variables the script starts with, and updates.
 	Shell string `protobuf:"bytes,5,opt,name=shell,proto3" json:"shell,omitempty"`
-	// This long after the start, every process of the call is killed. Unset or zero means the session's
-	// call_timeout (none for a service), and negative means never.
+	// If the call still runs this long after its start, every process of it is killed. Unset or zero
+	// means the session's call_timeout (none for a service), and negative means never.
 	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Whether the client sends input. If not, stdin is at its end.
 	Stdin bool `protobuf:"varint,7,opt,name=stdin,proto3" json:"stdin,omitempty"`
@@ -457,6 +457,7 @@ type Start struct {
 	// 1 to 256 opaque bytes under which the call runs at most once in its session, or empty.
 	// With the same args, env (in any order), dir, user, shell, service and message, a later Start
 	// joins that call. With others it fails as ERROR_KIND_ID_CONFLICT, unless it replaces a service.
+	// So it does, later, with other input; see Input.
 	Id []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// 16 random bytes that identify this client each time it sends Start.
 	Token []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
@@ -535,8 +536,17 @@ func (x *Start) GetSerial() uint64 {
 	return 0
 }
 
-// Input is part of stdin. The guest drops what it has already, so input can be sent again.
-// At most 1 MiB may be sent beyond the last input_taken.
+// Input is part of what one client gives to stdin. The guest drops what it has had from that client,
+// so input can be sent again. At most 1 MiB may be sent beyond the last input_taken.
+//
+// All clients whose Start has a command give the same input, from offset 0, and the process gets it once.
+// A client whose input differs fails as ERROR_KIND_ID_CONFLICT. To that end, a client that has set stdin
+// gets the Result only after it has sent as much as the call had, unless the call has a terminal.
+//
+// A client whose Start has no command adds to stdin, from Started's input_offset. Unless the call has
+// a terminal, it fails as ERROR_KIND_LOCKED while another client that has sent input is attached.
+//
+// Data for a stdin that has ended, or for a turn, fails as ERROR_KIND_INVALID.
 type Input struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -697,7 +707,7 @@ type RunResponse_Output struct {
 }
 
 type RunResponse_InputTaken struct {
-	// Input before this offset has gone to the process, or been dropped because it closed stdin.
+	// This client's input before this offset has gone to the process, or been dropped because it closed stdin.
 	InputTaken int64 `protobuf:"varint,3,opt,name=input_taken,json=inputTaken,proto3,oneof"`
 }
 
@@ -715,7 +725,7 @@ func (*RunResponse_Result) isRunResponse_Response() {}
 
 type Started struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How much input the call has received, from all its clients.
+	// How much input the call had received, from all its clients, when this one first joined.
 	InputOffset int64 `protobuf:"varint,1,opt,name=input_offset,json=inputOffset,proto3" json:"input_offset,omitempty"`
 	// Whether the call has one.
 	Terminal bool `protobuf:"varint,2,opt,name=terminal,proto3" json:"terminal,omitempty"`
@@ -868,7 +878,9 @@ type Result struct {
 	StdoutBytes int64 `protobuf:"varint,10,opt,name=stdout_bytes,json=stdoutBytes,proto3" json:"stdout_bytes,omitempty"`
 	StderrBytes int64 `protobuf:"varint,11,opt,name=stderr_bytes,json=stderrBytes,proto3" json:"stderr_bytes,omitempty"`
 	// Egress rules that would have allowed what the session was refused during the call. At most 8.
-	EgressDenied  []string `protobuf:"bytes,12,rep,name=egress_denied,json=egressDenied,proto3" json:"egress_denied,omitempty"`
+	EgressDenied []string `protobuf:"bytes,12,rep,name=egress_denied,json=egressDenied,proto3" json:"egress_denied,omitempty"`
+	// If the call's shell could not keep all that its script changed: what is missing and why, for people.
+	ShellWarning  string `protobuf:"bytes,13,opt,name=shell_warning,json=shellWarning,proto3" json:"shell_warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -985,6 +997,13 @@ func (x *Result) GetEgressDenied() []string {
 		return x.EgressDenied
 	}
 	return nil
+}
+
+func (x *Result) GetShellWarning() string {
+	if x != nil {
+		return x.ShellWarning
+	}
+	return ""
 }
 
 type FollowRequest struct {
@@ -1347,7 +1366,10 @@ type Call struct {
 	// Unset while the call runs.
 	Result *Result `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
 	// Whether it is a turn of the harness, whose one argument is the start of its message.
-	Turn          bool `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
+	Turn bool `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
+	// The input that came with the command, against which a retry's is checked. Set with the result,
+	// unless the call had a terminal or an earlier release recorded it.
+	Input         *InputDigest `protobuf:"bytes,7,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1424,6 +1446,75 @@ func (x *Call) GetTurn() bool {
 	return false
 }
 
+func (x *Call) GetInput() *InputDigest {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+type InputDigest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Size  int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	// Empty if size is zero.
+	Sha256 []byte `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	// Whether the input had ended before the call did.
+	Ended         bool `protobuf:"varint,3,opt,name=ended,proto3" json:"ended,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputDigest) Reset() {
+	*x = InputDigest{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputDigest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputDigest) ProtoMessage() {}
+
+func (x *InputDigest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputDigest.ProtoReflect.Descriptor instead.
+func (*InputDigest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *InputDigest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *InputDigest) GetSha256() []byte {
+	if x != nil {
+		return x.Sha256
+	}
+	return nil
+}
+
+func (x *InputDigest) GetEnded() bool {
+	if x != nil {
+		return x.Ended
+	}
+	return false
+}
+
 var File_waxvm_v1_call_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_call_proto_rawDesc = "" +
@@ -1480,7 +1571,7 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\bR\x06stderr\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x12\n" +
-	"\x04lost\x18\x04 \x01(\x03R\x04lost\"\xd6\x03\n" +
+	"\x04lost\x18\x04 \x01(\x03R\x04lost\"\xfb\x03\n" +
 	"\x06Result\x12+\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x11.waxvm.v1.OutcomeR\aoutcome\x12\x1b\n" +
 	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x12\x16\n" +
@@ -1495,7 +1586,8 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\fstdout_bytes\x18\n" +
 	" \x01(\x03R\vstdoutBytes\x12!\n" +
 	"\fstderr_bytes\x18\v \x01(\x03R\vstderrBytes\x12#\n" +
-	"\regress_denied\x18\f \x03(\tR\fegressDenied\"O\n" +
+	"\regress_denied\x18\f \x03(\tR\fegressDenied\x12#\n" +
+	"\rshell_warning\x18\r \x01(\tR\fshellWarning\"O\n" +
 	"\rFollowRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
@@ -1515,14 +1607,19 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"M\n" +
 	"\x11ListCallsResponse\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.waxvm.v1.CallR\x05calls\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xb8\x01\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xe5\x01\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\fR\x04args\x12\x18\n" +
 	"\aservice\x18\x03 \x01(\bR\aservice\x124\n" +
 	"\astarted\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12(\n" +
 	"\x06result\x18\x05 \x01(\v2\x10.waxvm.v1.ResultR\x06result\x12\x12\n" +
-	"\x04turn\x18\x06 \x01(\bR\x04turn*\xb0\x01\n" +
+	"\x04turn\x18\x06 \x01(\bR\x04turn\x12+\n" +
+	"\x05input\x18\a \x01(\v2\x15.waxvm.v1.InputDigestR\x05input\"O\n" +
+	"\vInputDigest\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x16\n" +
+	"\x06sha256\x18\x02 \x01(\fR\x06sha256\x12\x14\n" +
+	"\x05ended\x18\x03 \x01(\bR\x05ended*\xb0\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eOUTCOME_EXITED\x10\x01\x12\x14\n" +
@@ -1557,7 +1654,7 @@ func file_waxvm_v1_call_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_waxvm_v1_call_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: waxvm.v1.Outcome
 	(StartFailure)(0),             // 1: waxvm.v1.StartFailure
@@ -1577,11 +1674,12 @@ var file_waxvm_v1_call_proto_goTypes = []any{
 	(*ListCallsRequest)(nil),      // 15: waxvm.v1.ListCallsRequest
 	(*ListCallsResponse)(nil),     // 16: waxvm.v1.ListCallsResponse
 	(*Call)(nil),                  // 17: waxvm.v1.Call
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*InputDigest)(nil),           // 18: waxvm.v1.InputDigest
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_waxvm_v1_call_proto_depIdxs = []int32{
-	18, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
+	19, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
 	3,  // 1: waxvm.v1.Command.terminal:type_name -> waxvm.v1.TerminalSize
 	5,  // 2: waxvm.v1.RunRequest.start:type_name -> waxvm.v1.Start
 	6,  // 3: waxvm.v1.RunRequest.input:type_name -> waxvm.v1.Input
@@ -1592,26 +1690,27 @@ var file_waxvm_v1_call_proto_depIdxs = []int32{
 	10, // 8: waxvm.v1.RunResponse.result:type_name -> waxvm.v1.Result
 	0,  // 9: waxvm.v1.Result.outcome:type_name -> waxvm.v1.Outcome
 	1,  // 10: waxvm.v1.Result.start_failure:type_name -> waxvm.v1.StartFailure
-	18, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
-	18, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
+	19, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
+	19, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
 	9,  // 13: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
 	10, // 14: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
 	17, // 15: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
-	19, // 16: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
+	20, // 16: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
 	10, // 17: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
-	4,  // 18: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
-	11, // 19: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
-	13, // 20: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
-	15, // 21: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
-	7,  // 22: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
-	12, // 23: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
-	14, // 24: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
-	16, // 25: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
-	22, // [22:26] is the sub-list for method output_type
-	18, // [18:22] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	18, // 18: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
+	4,  // 19: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
+	11, // 20: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
+	13, // 21: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
+	15, // 22: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
+	7,  // 23: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
+	12, // 24: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
+	14, // 25: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
+	16, // 26: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
+	23, // [23:27] is the sub-list for method output_type
+	19, // [19:23] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_call_proto_init() }
@@ -1642,7 +1741,7 @@ func file_waxvm_v1_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_call_proto_rawDesc), len(file_waxvm_v1_call_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

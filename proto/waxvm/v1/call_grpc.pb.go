@@ -45,6 +45,7 @@ type CallServiceClient interface {
 	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error)
 	// Signal signals a running call's process group, or whatever an ended call left running.
 	// SIGKILL takes every process that the call started, and keeps a service from starting again.
+	// A turn's process group is the harness's. A turn that is still queued takes only SIGKILL.
 	Signal(ctx context.Context, in *SignalRequest, opts ...grpc.CallOption) (*SignalResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
@@ -130,6 +131,7 @@ type CallServiceServer interface {
 	Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error
 	// Signal signals a running call's process group, or whatever an ended call left running.
 	// SIGKILL takes every process that the call started, and keeps a service from starting again.
+	// A turn's process group is the harness's. A turn that is still queued takes only SIGKILL.
 	Signal(context.Context, *SignalRequest) (*SignalResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)

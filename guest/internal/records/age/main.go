@@ -50,5 +50,5 @@ func record(store *records.Store, output []byte) error {
 		return err
 	}
 	r.Log.Append(output, false)
-	return store.End(r, &pb.Result{Outcome: pb.Outcome_OUTCOME_EXITED, StdoutBytes: int64(len(output))})
+	return store.End(r, &pb.Result{Outcome: pb.Outcome_OUTCOME_EXITED, StdoutBytes: int64(len(output))}, nil)
 }

@@ -1,0 +1,73 @@
+//go:build linux
+
+package calls
+
+import (
+	"testing"
+
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// callWith returns a running call with an ID, which nothing reads from.
+func callWith(command *pb.Command) *call {
+	c := newCall(new(Server), key{id: "id"})
+	c.in.prepare(command)
+	return c
+}
+
+func (c *call) offer(w *writer, data string, eof bool) error {
+	c.addInput(w, &pb.Input{Offset: w.offset, Data: []byte(data), Eof: eof})
+	return w.refusal
+}
+
+// However two starters take turns, the process gets a prefix of one's input, and a starter has the result only if that is its own.
+func FuzzStartersAreNeverSpliced(f *testing.F) {
+	f.Add("echo hi\n", "echo no thanks\n", []byte{8, 131, 255})
+	f.Add("same", "same", []byte{1, 130, 2, 129})
+	f.Add("short", "shorter", []byte{5, 135})
+	f.Add("", "a", []byte{129})
+	f.Fuzz(func(t *testing.T, a, b string, steps []byte) {
+		command := &pb.Command{Stdin: true}
+		c, inputs := callWith(command), [2]string{a, b}
+		writers := [2]*writer{c.writerFor(&pb.Start{Command: command}), c.writerFor(&pb.Start{Command: command})}
+		step := func(i, size int) {
+			if w := writers[i]; w.refusal == nil && !w.ended {
+				rest := inputs[i][w.offset:]
+				_ = c.offer(w, rest[:min(size, len(rest))], size > len(rest))
+			}
+		}
+		for _, s := range steps {
+			step(int(s>>7), int(s&127))
+		}
+		step(0, pb.Window)
+		step(1, pb.Window)
+		got := string(c.in.queue)
+		if !c.in.eof || got != a && got != b {
+			t.Fatalf("the process got %q, ended: %t", got, c.in.eof)
+		}
+		for i, w := range writers {
+			kind, _ := pb.KindOf(w.refusal)
+			if same := inputs[i] == got; same && (w.refusal != nil || c.awaitsInput(w)) || !same && kind != pb.ErrorKind_ERROR_KIND_ID_CONFLICT {
+				t.Errorf("the process got %q, and the starter of %q got %v", got, inputs[i], w.refusal)
+			}
+		}
+	})
+}
+
+func TestLostWriterGoesOnWhereItWas(t *testing.T) {
+	c := callWith(&pb.Command{Stdin: true})
+	start := &pb.Start{Token: []byte("lost")}
+	lost := c.attach(start)
+	_ = c.offer(lost.writer, "one ", false)
+	lost.streams = 0
+	c.abandon(lost)
+
+	start.Serial = 1
+	back := c.attach(start).writer
+	if c.addInput(back, &pb.Input{Data: []byte("one two")}); back.refusal != nil || string(c.in.queue) != "one two" {
+		t.Errorf("the process got %q, and the client %v", c.in.queue, back.refusal)
+	}
+	if stranger := c.writerFor(&pb.Start{Serial: 1}); c.offer(stranger, "x", false) == nil {
+		t.Error("input was taken from a client whose place is unknown")
+	}
+}
