@@ -30,7 +30,7 @@ func TestAgentBox(t *testing.T) {
 		crash  = "echo ran >>/root/runs; kill -9 $PPID"
 	)
 	ctx, dir, key := testContext(t), lastingDir(t), "fake-key-"+rand.Text()
-	model, err := standin.Start(key, map[string]string{"write": write, "read": read, "crash": crash})
+	model, err := standin.Start(key, map[string]string{"write": write, "read": read, "crash": crash, "stop_reason=max_tokens": crash})
 	must(t, err)
 	t.Cleanup(model.Close)
 	_, err = imagesIn(t, dir).Add(ctx, "harness", filepath.Join(binDir, "harness.img"))
@@ -99,11 +99,18 @@ func TestAgentBox(t *testing.T) {
 	expectTurn("read", read, "remember")
 	expectHeard("write", "(no output)", "read", "remember\n", "crash",
 		"The harness stopped before this call had a result. It may have run in full, in part or not at all.", "read", "remember\n")
+
+	// A reply that was cut off or refused fails its turn, and its tool call does not run.
+	for text, says := range map[string]string{"stop_reason=max_tokens": "cut off", "stop_reason=refusal": "refused"} {
+		if got, _ := sendAll(t, s, "", text); !strings.Contains(got, says) || !strings.HasSuffix(got, "{exit status 1}") {
+			t.Errorf("%s gave %q", text, got)
+		}
+	}
 	expect(t, s, "cat /root/runs", "ran\n")
 
 	requests := model.Requests()
-	if len(requests) != 7 {
-		t.Errorf("the model got %d requests, want 7", len(requests))
+	if len(requests) != 9 {
+		t.Errorf("the model got %d requests, want 9", len(requests))
 	}
 	for _, r := range requests {
 		if r.Proto != "HTTP/2.0" || r.Key != key {

@@ -11,7 +11,8 @@ import (
 const (
 	system      = "You are root on a Linux machine of your own. Its files last between messages; its processes may not."
 	interrupted = "The harness stopped before this call had a result. It may have run in full, in part or not at all."
-	maxSteps    = 100 // replies in one turn
+	maxSteps    = 100   // replies in one turn
+	maxTokens   = 16000 // in one reply
 )
 
 type agent struct {
@@ -27,6 +28,10 @@ func (a *agent) turn(ctx context.Context, text string) error {
 	for range maxSteps {
 		reply, err := a.ask(ctx)
 		if err != nil {
+			return err
+		}
+		// A reply that was cut off or refused is not saved, and its tool calls, which may be partial, don't run.
+		if err := checkStop(reply.StopReason); err != nil {
 			return err
 		}
 		if len(reply.Content) > 0 {
@@ -45,15 +50,28 @@ func (a *agent) turn(ctx context.Context, text string) error {
 			return err
 		}
 	}
-	fmt.Printf("Stopped after %d steps. Send another message to go on.\n", maxSteps)
-	return nil
+	return fmt.Errorf("stopped after %d steps; send another message to go on", maxSteps)
+}
+
+// checkStop returns an error unless the model stopped because its reply was whole.
+func checkStop(reason anthropic.StopReason) error {
+	switch reason {
+	case anthropic.StopReasonEndTurn, anthropic.StopReasonToolUse:
+		return nil
+	case anthropic.StopReasonRefusal:
+		return errors.New("the model refused to go on")
+	case anthropic.StopReasonMaxTokens:
+		return fmt.Errorf("the model's reply was cut off at %d tokens; ask for less at a time", maxTokens)
+	default:
+		return fmt.Errorf("the model stopped before its reply was whole, with the reason %q", reason)
+	}
 }
 
 // ask streams the model's next reply to stdout, and returns it.
 func (a *agent) ask(ctx context.Context) (reply anthropic.Message, err error) {
 	stream := a.client.Messages.NewStreaming(ctx, anthropic.MessageNewParams{
 		Model:     a.model,
-		MaxTokens: 16000,
+		MaxTokens: maxTokens,
 		System:    []anthropic.TextBlockParam{{Text: system}},
 		Tools:     []anthropic.ToolUnionParam{{OfTool: &bashTool}},
 		Messages:  a.transcript.messages,

@@ -77,9 +77,11 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		refuse(w, http.StatusBadRequest, "invalid_request_error", err.Error())
 	case endsInResult:
-		stream(w, "The command printed: "+strings.TrimSpace(said[len(said)-1]), "")
+		stream(w, "The command printed: "+strings.TrimSpace(said[len(said)-1]), "", "")
 	default:
-		stream(w, fmt.Sprintf("Our conversation began with %q", said[0]), s.script[said[len(said)-1]])
+		last := said[len(said)-1]
+		_, reason, _ := strings.Cut(last, "stop_reason=")
+		stream(w, fmt.Sprintf("Our conversation began with %q", said[0]), s.script[last], reason)
 	}
 }
 
@@ -90,7 +92,8 @@ func refuse(w http.ResponseWriter, status int, kind, why string) {
 }
 
 // stream sends a reply as server-sent events, a word at a time: some text, and a bash call if there is a command.
-func stream(w http.ResponseWriter, text, command string) {
+// An empty reason to stop stands for the usual one.
+func stream(w http.ResponseWriter, text, command, reason string) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	send := func(event, fields string) {
 		fmt.Fprintf(w, "event: %s\ndata: {\"type\":%[1]q%s}\n\n", event, fields)
@@ -107,13 +110,12 @@ func stream(w http.ResponseWriter, text, command string) {
 	send("message_start", `,"message":{"id":"msg_`+rand.Text()+`","type":"message","role":"assistant","model":"stand-in",`+
 		`"content":[],"stop_reason":null,"usage":{"input_tokens":0,"output_tokens":0}}`)
 	sendBlock(0, `{"type":"text","text":""}`, `"type":"text_delta","text"`, "[stand-in] "+text)
-	reason := "end_turn"
 	if command != "" {
-		reason = "tool_use"
+		reason = cmp.Or(reason, "tool_use")
 		sendBlock(1, `{"type":"tool_use","id":"toolu_`+rand.Text()+`","name":"bash","input":{}}`,
 			`"type":"input_json_delta","partial_json"`, `{"command":`+quote(command)+`}`)
 	}
-	send("message_delta", `,"delta":{"stop_reason":"`+reason+`","stop_sequence":null},"usage":{"output_tokens":0}`)
+	send("message_delta", `,"delta":{"stop_reason":`+quote(cmp.Or(reason, "end_turn"))+`,"stop_sequence":null},"usage":{"output_tokens":0}`)
 	send("message_stop", "")
 }
 

@@ -41,6 +41,7 @@ type Request struct {
 }
 
 // Start starts a server that takes only key. Its script maps a message's text to a bash command.
+// The reply to a message that ends in stop_reason=REASON stops for that reason.
 func Start(key string, script map[string]string) (*Server, error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
