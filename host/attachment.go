@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -78,7 +79,7 @@ func (a *attachment) follow() error {
 		a.redialer.lasted(began)
 		switch {
 		case a.result != nil:
-			return a.outbox.stdinError()
+			return a.checkInputTaken()
 		case a.ctx.Err() != nil:
 			return a.whyLeft()
 		case a.boot != "" && a.reached && isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED):
@@ -90,6 +91,14 @@ func (a *attachment) follow() error {
 			return cmp.Or(a.whyLeft(), err)
 		}
 	}
+}
+
+// checkInputTaken fails if the Cmd was to add input to a call that ended without taking any of it.
+func (a *attachment) checkInputTaken() error {
+	if a.cmd.joins && a.cmd.Stdin != nil && !a.terminal.Load() && a.outbox.cameTooLate(a.ctx) {
+		return fmt.Errorf("%w: the call has ended, and got none of this input", fs.ErrInvalid)
+	}
+	return nil
 }
 
 // whyLeft returns why the Cmd has left the call, or nil if it hasn't.
@@ -177,7 +186,7 @@ func (a *attachment) receive(stream pb.CallService_RunClient) error {
 		a.redialer.progress()
 		switch response := message.GetResponse().(type) {
 		case *pb.RunResponse_Started:
-			// A call that is started again gets its input again, and drops what it has had.
+			// A call that is started again gets its input again, and compares it with what it has had.
 			var inputOffset int64
 			if a.cmd.joins {
 				inputOffset = response.Started.GetInputOffset()
@@ -185,7 +194,7 @@ func (a *attachment) receive(stream pb.CallService_RunClient) error {
 			if inputOffset < 0 || inputOffset > maxInputOffset {
 				return fmt.Errorf("the guest claims that the call has had %d bytes of input", inputOffset)
 			}
-			a.outbox.startInput(a.ctx, a.cmd.Stdin, inputOffset)
+			a.outbox.startInput(a.ctx, a.cmd.Stdin, inputOffset, a.leave)
 			a.start.Serial = response.Started.GetSerial()
 			a.terminal.Store(response.Started.GetTerminal())
 			a.announce()

@@ -90,6 +90,9 @@ func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, r *redi
 // Attach returns a Cmd that joins the call with an ID instead of starting one. It gets the call's output
 // from the beginning, and its Stdin adds to the call's input. Only its streams may be set.
 // If no call has the ID, Start gives [fs.ErrNotExist].
+//
+// Input that the call can't take is an error from Wait: [ErrLocked] while another Cmd that has written to it
+// is attached, unless it has a terminal, and [fs.ErrInvalid] if its input has ended or it is a turn.
 func (s *Session) Attach(ctx context.Context, id string) *Cmd {
 	return &Cmd{ID: id, session: s, ctx: ctx, joins: true}
 }

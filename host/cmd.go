@@ -40,20 +40,20 @@ type Cmd struct {
 	// User is USER or USER:GROUP, each a name or a number. If empty, it is the image's, by default root.
 	User string
 
-	// Timeout kills every process of the call this long after it starts, even those that it has
-	// left in the background. If zero, it is the session's [Spec.CallTimeout], and if negative there is none.
+	// Timeout kills every process of the call if it is still running this long after its start. What a call that
+	// ends in time leaves running is spared. If zero, it is the session's [Spec.CallTimeout], and if negative there is none.
 	Timeout time.Duration
 
 	// ID, of up to 256 opaque bytes such as a model's tool-use id, makes the call run at most once in its
 	// session, whatever is killed and whenever. Starting it again gives its output from the beginning
-	// and its result, live or replayed; with other Args, Env, Dir, User or Shell it is [ErrIDConflict].
-	// The call's writes are on disk before its result is reported. The end of its context,
+	// and its result, live or replayed; with other Args, Env, Dir, User, Shell or Stdin it is
+	// [ErrIDConflict]. The call's writes are on disk before its result is reported. The end of its context,
 	// or of its caller, only detaches from it.
 	ID string
 
-	// Shell names a shell, in which Args is one script, run by the image's bash or else its sh. The
-	// working directory and exported variables that the script leaves, with this call's Env, carry to
-	// that shell's next call, across sleep too. A script that is killed, or ends in exec, changes neither.
+	// Shell names a shell, in which Args is one script, run by the image's bash or else its sh. What the call
+	// changes of the working directory and the exported variables carries to that shell's next call, across
+	// sleep too. Env is this call's alone, unless the script exports it. See also [Result.ShellWarning].
 	Shell string
 
 	// Service names the call as a service, which the session starts again at each boot until it is
@@ -65,7 +65,10 @@ type Cmd struct {
 	// to Stdout, and Stdin is what is typed, so Ctrl-C and job control work.
 	Terminal *TerminalSize
 
-	// Stdin is the call's input. If nil, there is none. Wait does not wait for a Read that blocks.
+	// Stdin is the call's input. If nil, there is none. Only io.EOF ends the input. Any other error from Read
+	// ends the Cmd as its context would, so the process never takes a part for the whole.
+	//
+	// Wait does not wait for a Read that blocks, except to compare a retry's input with what the ID has had.
 	Stdin io.Reader
 
 	// Stdout and Stderr take the call's output. If nil, it is discarded. A slow writer slows the call.
@@ -115,6 +118,8 @@ func (c *Cmd) Start() error {
 		return c.fail(errors.New("the call has been started already"))
 	}
 	if c.ID != "" && c.Service != "" {
+		closeAll(c.afterCall)
+		closeAll(c.afterWait)
 		return c.fail(fmt.Errorf("%w: a service's name is its ID, so set only one of them", fs.ErrInvalid))
 	}
 	c.run = attach(c, c.start())
@@ -157,7 +162,7 @@ func (c *Cmd) start() *pb.Start {
 
 // Wait waits for the call to end and its output to be written. If it ran and did not succeed,
 // the error is an [*ExitError]. If its context ended first, the error wraps the context's, and a
-// Write that is blocked then gets two seconds to return. If all else went well but there are
+// Write that is blocked then gets two seconds to return. If it has a result and there are
 // Gaps, the error is [ErrOutputLost].
 func (c *Cmd) Wait() error {
 	switch {
@@ -172,9 +177,9 @@ func (c *Cmd) Wait() error {
 	c.Result, c.Gaps = end.result, end.gaps
 	switch {
 	case c.Result != nil && !c.Result.Success():
-		return c.Result.err()
+		return c.Result.err(c.Gaps)
 	case end.err == nil && len(c.Gaps) > 0:
-		return c.fail(fmt.Errorf("the call succeeded, but %w, first the %d bytes from offset %d", ErrOutputLost, c.Gaps[0].Length, c.Gaps[0].Offset))
+		return c.fail(fmt.Errorf("the call succeeded, but %w", outputLost(c.Gaps)))
 	}
 	return c.fail(end.err)
 }

@@ -2,10 +2,10 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -14,17 +14,17 @@ import (
 type outbox struct {
 	news chan struct{} // wakes send
 	room chan struct{} // wakes readInput
-	read chan struct{} // wakes awaitInput
+	read chan struct{} // wakes awaitInput and cameTooLate
 	once sync.Once
 
 	mu       sync.Mutex
 	input    []byte // read from Stdin, and not yet taken by the process
 	base     int64  // the offset of input
+	first    int64  // the offset of Stdin's first byte
 	taken    int64
 	eof      bool
 	live     bool // the guest has answered the current stream
 	eofTold  bool // there has been such a stream since eof was set
-	readErr  error
 	consumed int64 // the output offset to acknowledge
 	unacked  int   // messages of output since consumed was set
 	size     *pb.TerminalSize
@@ -139,17 +139,21 @@ func (o *outbox) awaitInput(ctx context.Context) bool {
 func (o *outbox) resize(size *pb.TerminalSize) { o.update(func() { o.size = size }) }
 
 // startInput starts reading stdin, if there is one, as the call's input from an offset.
-// Only its first use counts.
-func (o *outbox) startInput(ctx context.Context, stdin io.Reader, offset int64) {
+// Only its first use counts. If a read fails, it calls failed, and the input stays without an end.
+func (o *outbox) startInput(ctx context.Context, stdin io.Reader, offset int64, failed func(error)) {
 	if stdin != nil {
 		o.once.Do(func() {
-			o.update(func() { o.base = offset })
-			go o.readInput(ctx, stdin)
+			o.update(func() { o.base, o.first = offset, offset })
+			go func() {
+				if err := o.readInput(ctx, stdin); err != nil {
+					failed(fmt.Errorf("read the call's input: %w", err))
+				}
+			}()
 		})
 	}
 }
 
-func (o *outbox) readInput(ctx context.Context, stdin io.Reader) {
+func (o *outbox) readInput(ctx context.Context, stdin io.Reader) error {
 	buffer := make([]byte, pb.MaxChunk)
 	for ctx.Err() == nil {
 		o.mu.Lock()
@@ -164,23 +168,37 @@ func (o *outbox) readInput(ctx context.Context, stdin io.Reader) {
 			continue
 		}
 		n, err := stdin.Read(buffer)
-		if ctx.Err() != nil {
-			return
+		eof := err == io.EOF // one that is wrapped tells of a failure
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil && !eof:
+			return err
 		}
-		o.update(func() {
-			o.input, o.eof = append(o.input, buffer[:n]...), err != nil
-			if err != nil && !errors.Is(err, io.EOF) {
-				o.readErr = fmt.Errorf("read the call's input: %w", err)
-			}
-		})
-		if err != nil {
-			return
+		o.update(func() { o.input, o.eof = append(o.input, buffer[:n]...), eof })
+		if eof {
+			return nil
 		}
 	}
+	return nil
 }
 
-func (o *outbox) stdinError() error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.readErr
+// cameTooLate reports whether a call that has ended took none of the input, though there is some.
+// Stdin may block for good, so it has only a moment to show that.
+func (o *outbox) cameTooLate(ctx context.Context) bool {
+	const moment = 100 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, moment)
+	defer cancel()
+	for {
+		o.mu.Lock()
+		taken, waiting, eof := o.taken > o.first, len(o.input) > 0, o.eof
+		o.mu.Unlock()
+		if taken || waiting || eof || ctx.Err() != nil {
+			return waiting && !taken
+		}
+		select {
+		case <-o.read:
+		case <-ctx.Done():
+		}
+	}
 }

@@ -12,7 +12,7 @@ func TestJoinedInputStaysInWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const earlier = pb.Window / 2
 		o, sent := newOutbox(), new(cursor)
-		o.startInput(t.Context(), bytes.NewReader(make([]byte, 4*pb.Window)), earlier)
+		o.startInput(t.Context(), bytes.NewReader(make([]byte, 4*pb.Window)), earlier, nil)
 		for _, taken := range []int64{0, earlier, pb.Window} {
 			o.inputTaken(taken)
 			synctest.Wait()

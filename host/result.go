@@ -75,6 +75,10 @@ type Result struct {
 	// EgressDenied lists up to 8 rules for [Spec.Allow] that would have allowed what the session was denied
 	// while the call ran. The tenant chooses these names, so don't allow them unread.
 	EgressDenied []string
+
+	// ShellWarning is empty unless the call's [Cmd.Shell] could not keep all that the script changed.
+	// Then it says what is missing and why, for whoever writes the next script.
+	ShellWarning string
 }
 
 func resultOf(r *pb.Result) *Result {
@@ -93,6 +97,7 @@ func resultOf(r *pb.Result) *Result {
 		PeakMemory:   r.GetPeakMemory(),
 		StdoutBytes:  r.GetStdoutBytes(),
 		StderrBytes:  r.GetStderrBytes(),
+		ShellWarning: fmt.Sprintf("%.4096s", printable.Line(r.GetShellWarning())),
 	}
 	for _, text := range r.GetEgressDenied() {
 		if rule, err := outbound.ParseRule(text); err == nil && text == pb.RuleFor(rule.Pattern, rule.Port) && len(result.EgressDenied) < pb.MaxEgressDenied {
@@ -126,18 +131,29 @@ func (r *Result) String() string {
 }
 
 // An ExitError is the result of a call that ran and did not succeed.
-// If it was interrupted, the error is also [ErrInterrupted].
+// If it was interrupted, the error is also [ErrInterrupted], and if there are [Cmd.Gaps], [ErrOutputLost].
 type ExitError struct {
 	*Result
 	// Stderr is the last 32 KiB of the call's, if [Cmd.Output] collected it.
 	Stderr []byte
+
+	gaps []Gap
 }
 
-func (e *ExitError) Error() string { return e.String() }
+func (e *ExitError) Error() string {
+	if len(e.gaps) > 0 {
+		return fmt.Sprintf("%v, and %v", e.Result, outputLost(e.gaps))
+	}
+	return e.String()
+}
 
-// Is lets [errors.Is] see an interruption.
+// Is lets [errors.Is] see an interruption, and lost output.
 func (e *ExitError) Is(target error) bool {
-	return target == ErrInterrupted && e.Outcome == Interrupted
+	return target == ErrInterrupted && e.Outcome == Interrupted || target == ErrOutputLost && len(e.gaps) > 0
+}
+
+func outputLost(gaps []Gap) error {
+	return fmt.Errorf("%w, first the %d bytes from offset %d; have a call write long output to a file", ErrOutputLost, gaps[0].Length, gaps[0].Offset)
 }
 
 // A StartError is the result of a call whose program never ran. The error is also
@@ -155,13 +171,13 @@ func (e *StartError) Is(target error) bool {
 }
 
 // err returns the error that stands for the result, or nil.
-func (r *Result) err() error {
+func (r *Result) err(gaps []Gap) error {
 	switch {
 	case r.Success():
 		return nil
 	case r.Outcome == NotStarted:
 		return &StartError{r}
 	default:
-		return &ExitError{Result: r}
+		return &ExitError{Result: r, gaps: gaps}
 	}
 }

@@ -5,7 +5,9 @@ package test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -53,13 +55,96 @@ func TestCallNeedNotReadItsInput(t *testing.T) {
 	})
 }
 
-func TestCallReportsAFailedRead(t *testing.T) {
-	errBroken := errors.New("the reader broke")
-	cmd := sharedSession(t).Command(testContext(t), "cat")
-	cmd.Stdin = io.MultiReader(strings.NewReader("before"), iotest.ErrReader(errBroken))
-	if r := try(t, cmd); !errors.Is(r.err, errBroken) || r.stdout != "before" {
-		t.Errorf("got %q and %v, want what was read and the reader's error", r.stdout, r.err)
+func TestFailedReadIsNoEndOfInput(t *testing.T) {
+	s, errBroken := sharedSession(t), errors.New("the reader broke")
+	dir := guestTemp(t, s)
+	cut := func(cmd *host.Cmd) {
+		t.Helper()
+		cmd.Stdin = io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errBroken))
+		if err := cmd.Run(); !errors.Is(err, errBroken) || cmd.Result != nil {
+			t.Errorf("got %v and the result %v, want the reader's error and none", err, cmd.Result)
+		}
 	}
+	cut(script(t, s, "cat && touch "+dir+"/whole"))
+	expect(t, s, "ls "+dir, "")
+
+	cut(withID(t, s, "cat"))
+	retry := withID(t, s, "cat")
+	if retry.Stdin = strings.NewReader("half and half"); output(t, retry) != "half and half" {
+		t.Error("the retry did not finish the input")
+	}
+}
+
+// startWriting starts a Cmd for a call of cat, and returns once a line of its input has come back.
+func startWriting(t *testing.T, cmd *host.Cmd, line string) {
+	t.Helper()
+	stdin, stdout := inputPipe(t, cmd), startReading(t, cmd)
+	_, err := io.WriteString(stdin, line)
+	must(t, err)
+	wantNext(t, stdout, line)
+}
+
+func TestRetryWithOtherInputConflicts(t *testing.T) {
+	s := sharedSession(t)
+	retry := func(input string) *host.Cmd {
+		cmd := withID(t, s, "cat")
+		cmd.Stdin = strings.NewReader(input)
+		return cmd
+	}
+	first := withID(t, s, "cat")
+	startWriting(t, first, "one\n")
+	must(t, first.Detach())
+	for _, other := range []string{"ONE\ntwo\n", "on", ""} {
+		wantKind(t, retry(other).Run(), host.ErrIDConflict, "other input")
+	}
+
+	whole := "one\n" + seqOutput(200000) // more than a window
+	for range 2 {
+		if got := output(t, retry(whole)); got != whole {
+			t.Errorf("with the same input, got %d bytes: %.20q", len(got), got)
+		}
+	}
+	for _, other := range []string{"ONE" + whole[3:], whole + "more", "one\n", ""} {
+		wantKind(t, retry(other).Run(), host.ErrIDConflict, "other input")
+	}
+	if output(t, withID(t, s, "cat")) != whole {
+		t.Error("a retry that offers no input did not get the output")
+	}
+}
+
+func TestSecondWriterIsWholeOrRefused(t *testing.T) {
+	ctx, s := testContext(t), sharedSession(t)
+	starter := withID(t, s, "cat; echo ended; exec sleep 600")
+	inputPipe(t, starter)
+	must(t, starter.Detach())
+
+	// All three join before any has written.
+	first, refused, later := s.Attach(ctx, t.Name()), s.Attach(ctx, t.Name()), s.Attach(ctx, t.Name())
+	refusedIn, laterIn := inputPipe(t, refused), inputPipe(t, later)
+	must(t, refused.Start())
+	laterOut := startReading(t, later)
+	startWriting(t, first, "echo hi\n")
+	fmt.Fprintln(refusedIn, "echo no thanks to that")
+	wantKind(t, refused.Wait(), host.ErrLocked, "another client")
+
+	must(t, first.Detach())
+	fmt.Fprintln(laterIn, "echo my turn now")
+	laterIn.Close()
+	wantNext(t, laterOut, "echo hi\necho my turn now\nended\n")
+
+	last := s.Attach(ctx, t.Name())
+	last.Stdin = strings.NewReader("more\n")
+	wantKind(t, last.Run(), fs.ErrInvalid, "takes no input")
+	must(t, later.Kill())
+	wantEnding(t, later, later.Wait(), killed)
+}
+
+func TestInputForACallThatHasEndedIsRefused(t *testing.T) {
+	s := sharedSession(t)
+	output(t, withID(t, s, "true"))
+	cmd := s.Attach(testContext(t), t.Name())
+	cmd.Stdin = strings.NewReader("more\n")
+	wantKind(t, cmd.Run(), fs.ErrInvalid, "has ended")
 }
 
 func TestCallConversesOverPipes(t *testing.T) {

@@ -79,15 +79,22 @@ func TestCallTimeoutTakesEveryProcess(t *testing.T) {
 	})
 }
 
-func TestCallTimeoutTakesLeftovers(t *testing.T) {
+func TestTimeoutEndsWithItsCall(t *testing.T) {
 	eachShared(t, func(t *testing.T, s *host.Session) {
 		for timeout := time.Second; ; timeout *= 2 {
 			cmd := lockHolder(testContext(t), t, s, "")
 			cmd.Timeout = timeout
-			if try(t, cmd).Success() {
-				awaitUnlock(t, s, cmd)
-				return
+			if !try(t, cmd).Success() {
+				continue
 			}
+			later := script(t, s, "sleep 600") // whose timeout comes after the first would have
+			if later.Timeout = timeout; try(t, later).Outcome != host.TimedOut {
+				t.Fatalf("got %v", later.Result)
+			}
+			wantLock(t, s, cmd, "held")
+			must(t, cmd.Kill())
+			wantLock(t, s, cmd, "free")
+			return
 		}
 	})
 }

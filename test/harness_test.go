@@ -3,10 +3,12 @@
 package test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
@@ -20,6 +22,9 @@ const echoHarness = `while IFS= read -r line; do
 	*crash*) printf '{"cut' && exit 3 ;;
 	*block*) sleep 600 ;;
 	*flood*) head -c 3000000 /dev/zero && echo ;;
+	*huge*) head -c 9000000 /dev/zero && echo ;;
+	*complain*) echo complaint >&2 ;;
+	*trap*) trap 'echo caught' INT && sh -c 'echo ready; exec sleep 600' ;;
 	esac
 	echo '{"type":"done","id":"another"}'
 	echo "{\"type\":\"done\",\"id\":\"$id\"}"
@@ -105,6 +110,70 @@ func TestHarnessTurns(t *testing.T) {
 			t.Fatalf("a missing harness gave %v", err)
 		}
 	}
+}
+
+// startTurn sends a message, and detaches once the harness has printed sign.
+func startTurn(t *testing.T, s *host.Session, id, text, sign string) {
+	t.Helper()
+	var printed string
+	for event, err := range s.Send(testContext(t), id, text) {
+		must(t, err)
+		if printed += string(event.Data); strings.Contains(printed, sign) {
+			return
+		}
+	}
+	t.Fatalf("the turn ended after %q", printed)
+}
+
+func TestHarnessLosesNothing(t *testing.T) {
+	t.Parallel()
+	ctx, s := testContext(t), newSession(t, theDaemon, host.Spec{Harness: []string{"sh", "-c", echoHarness, "harness"}})
+
+	t.Run("stderr before the done line", func(t *testing.T) {
+		for range 20 {
+			if got, err := sendAll(t, s, "", "complain"); !strings.Contains(got, "[complaint\n]") || err != nil {
+				t.Fatalf("got %q and %v", got, err)
+			}
+		}
+	})
+	t.Run("a replay with a hole", func(t *testing.T) {
+		for _, want := range []error{nil, host.ErrOutputLost} {
+			if got, err := sendAll(t, s, "huge", "huge"); !errors.Is(err, want) || !strings.HasSuffix(got, "{exit status 0}") {
+				t.Errorf("got %v, want %v and the result", err, want)
+			}
+		}
+	})
+	t.Run("input and a signal", func(t *testing.T) {
+		startTurn(t, s, "signaled", "trap", "ready")
+		writer := s.Attach(testContext(t), "signaled")
+		writer.Stdin = strings.NewReader("more\n")
+		wantKind(t, writer.Run(), fs.ErrInvalid, "a turn takes no input")
+		must(t, s.Signal(ctx, "signaled", syscall.SIGINT))
+		if got := transcript(followAll(t, s, "signaled", 0)); !strings.Contains(got, "caught") || !strings.HasSuffix(got, "{exit status 0}") {
+			t.Errorf("the turn is %q", got)
+		}
+	})
+	t.Run("a queued message", func(t *testing.T) {
+		startTurn(t, s, "running", "block", "block")
+		sending, detach := context.WithCancel(ctx)
+		defer detach()
+		detached := make(chan struct{})
+		go func() {
+			defer close(detached)
+			for event, err := range s.Send(sending, "queued", "next") {
+				if !errors.Is(err, context.Canceled) {
+					t.Errorf("the queued turn gave %v and %v", event, err)
+				}
+			}
+		}()
+		pollUntil(t, "the message is queued", func() bool { return errors.Is(s.Signal(ctx, "queued", syscall.SIGINT), fs.ErrInvalid) })
+		detach()
+		<-detached
+		must(t, s.Sleep(ctx))
+		if got := transcript(followAll(t, s, "queued", 0)); !strings.Contains(got, "{interrupted") {
+			t.Errorf("after sleep, the queued turn is %q", got)
+		}
+	})
 }
 
 func TestHarnessRefusals(t *testing.T) {

@@ -4,6 +4,7 @@ package test
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"strings"
 	"testing"
@@ -22,25 +23,81 @@ func inShell(t *testing.T, s *host.Session, text string) *host.Cmd {
 // slug is the test's name, as a shell or service can have it.
 func slug(t *testing.T) string { return strings.ToLower(strings.ReplaceAll(t.Name(), "/", "-")) }
 
-// shellSteps are scripts for one shell, in order, and what each prints.
-var shellSteps = []struct{ script, stdout string }{
-	{`cd /usr/lib; export A="$(printf 'a "b"\n\377$c')"; B=local; unset HOME`, ""},
-	{`printf '%s|' "$PWD" "$A" "${B-unset}" "${HOME-unset}" $#`, "/usr/lib|a \"b\"\n\xff$c|unset|unset|0|"},
-	{`set -eu; export A=exit; cd /etc; exit 3`, ""},
-	{`echo $A $PWD; trap 'echo mine' EXIT; export A=trap PATH=/nope`, "exit /etc\nmine\n"},
-	{`echo $A $PATH; export A=killed; kill -9 $$`, "trap /nope\n"},
-	{"echo $A; cd - # a comment, and no newline", "trap\n/usr/lib\n"},
+// shellSteps are scripts for one shell, in order, what each prints, and what its result warns of.
+var shellSteps = []struct{ script, stdout, warning string }{
+	{`cd /usr/lib; export A="$(printf 'a "b"\n\377$c')"; B=local; unset HOME`, "", ""},
+	{`printf '%s|' "$PWD" "$A" "${B-unset}" "${HOME-unset}" $#`, "/usr/lib|a \"b\"\n\xff$c|unset|unset|0|", ""},
+	{`set -eu; export A=exit; cd /etc; exit 3`, "", ""},
+	{`cd /srv; export A=early; trap 'echo bye $?' EXIT; (cd /; exit 1); false; exit`, "bye 1\n", ""},
+	{`echo $A $PWD; (cd /; exit 0); exec true`, "early /srv\n", "exec"},
+	{`echo $PWD; cd /usr/lib; export C=kept BIG=$(printf %0140000d 0)`, "/srv\n", "change to BIG:"},
+	{`echo $C ${BIG-none}; set -a; A=exit; cd /etc`, "kept none\n", ""},
+	{`echo $A $PWD; trap 'echo mine' EXIT; export A=trap PATH=/nope`, "exit /etc\nmine\n", ""},
+	{`echo $A $PATH; export A=killed; kill -9 $$`, "trap /nope\n", "killed"},
+	{"echo $A; cd - # a comment, and no newline", "trap\n/usr/lib\n", ""},
+}
+
+func takeShellSteps(t *testing.T, s *host.Session) {
+	t.Helper()
+	for _, step := range shellSteps {
+		r := try(t, inShell(t, s, step.script))
+		if r.stdout != step.stdout || r.stderr != "" {
+			t.Errorf("%q printed %q and %q, want %q", step.script, r.stdout, r.stderr, step.stdout)
+		}
+		if !strings.Contains(r.ShellWarning, step.warning) || step.warning == "" && r.ShellWarning != "" {
+			t.Errorf("%q warned %q, want %q", step.script, r.ShellWarning, step.warning)
+		}
+	}
 }
 
 func TestShellCarriesState(t *testing.T) {
 	eachShared(t, func(t *testing.T, s *host.Session) {
-		for _, step := range shellSteps {
-			if r := try(t, inShell(t, s, step.script)); r.stdout != step.stdout || r.stderr != "" {
-				t.Errorf("%q printed %q and %q, want %q", step.script, r.stdout, r.stderr, step.stdout)
-			}
-		}
+		takeShellSteps(t, s)
 		expect(t, s, `echo "$PWD ${A-unset}"`, "/ unset\n")
 	})
+}
+
+func TestShellKeepsNoVariableOfACall(t *testing.T) {
+	s := sharedSession(t)
+	output(t, inShell(t, s, "export SHADOWED=shell"))
+	cmd := inShell(t, s, `echo $PW $SHADOWED; ASSIGNED=$ASSIGNED!; (export PW); words='a  b'; export SAME CHANGED=$words`)
+	cmd.Env = []string{"PW=secret", "SHADOWED=call", "ASSIGNED=secret", "SAME=1", "CHANGED=1"}
+	if got := output(t, cmd); got != "secret call\n" {
+		t.Errorf("the call printed %q", got)
+	}
+	if got := output(t, inShell(t, s, `echo "${PW-none} ${ASSIGNED-none} $SHADOWED $SAME $CHANGED"`)); got != "none none shell 1 a  b\n" {
+		t.Errorf("the next call printed %q", got)
+	}
+}
+
+func TestShellSavesAFailureUnderItsOwnTrap(t *testing.T) {
+	s := sharedSession(t)
+	if r := try(t, inShell(t, s, `set -e; trap 'echo bye $?' EXIT; cd /srv; (exit 4); cd /`)); r.stdout != "bye 4\n" || r.ExitCode != 4 {
+		t.Errorf("got %q and %v", r.stdout, r.Result)
+	}
+	if got := output(t, inShell(t, s, "pwd")); got != "/srv\n" {
+		t.Errorf("the next call is in %q", got)
+	}
+}
+
+func TestShellCallsChangeOnlyWhatTheyChanged(t *testing.T) {
+	s := sharedSession(t)
+	output(t, inShell(t, s, "cd /etc; export GONE=1"))
+	// Each has started before any ends.
+	var inputs []io.Closer
+	var calls []*host.Cmd
+	for _, text := range []string{"cd /srv", "unset GONE", "export A=1", "export B=2", "true"} {
+		cmd := inShell(t, s, "read -r _; "+text)
+		inputs, calls = append(inputs, inputPipe(t, cmd)), append(calls, cmd)
+		must(t, cmd.Start())
+	}
+	for i, cmd := range calls {
+		inputs[i].Close()
+		must(t, cmd.Wait())
+	}
+	if got := output(t, inShell(t, s, "echo $PWD ${GONE-gone} $A $B")); got != "/srv gone 1 2\n" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestShellIsStillACall(t *testing.T) {
@@ -59,7 +116,7 @@ func TestShellIsStillACall(t *testing.T) {
 		if r := try(t, inShell(t, s, "echo ran")); r.StartFailure != host.BadDirectory || !strings.Contains(r.Reason, "/tmp/") {
 			t.Errorf("in a removed directory, got %v", r.Result)
 		}
-		if got := output(t, inShell(t, s, "echo $PWD $GIVEN $HOME")); got != "/ 1 /root\n" {
+		if got := output(t, inShell(t, s, "echo $PWD $GIVEN $HOME")); got != "/ /root\n" {
 			t.Errorf("after that, got %q", got)
 		}
 		two := inShell(t, s, "echo")
@@ -74,11 +131,10 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	t.Parallel()
 	ctx, s := testContext(t), newSession(t, theHost, host.Spec{})
 	expect(t, s, "rm /bin/bash", "")
-	for _, step := range shellSteps {
-		if r := try(t, inShell(t, s, step.script)); r.stdout != step.stdout || r.stderr != "" {
-			t.Errorf("in sh, %q printed %q and %q, want %q", step.script, r.stdout, r.stderr, step.stdout)
-		}
-	}
+	takeShellSteps(t, s)
+	own := inShell(t, s, "export KEPT=2")
+	own.Env = []string{"KEPT=1", "PW=x"}
+	output(t, own)
 	serve := func(name string, args ...string) error {
 		cmd := s.Command(ctx, args[0], args[1:]...)
 		cmd.Service = name
@@ -103,7 +159,7 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	}
 
 	expect(t, s, running, "sleep 601\n")
-	if got := output(t, inShell(t, s, "echo $A $PWD")); got != "trap /usr/lib\n" {
+	if got := output(t, inShell(t, s, "echo $A $PWD $KEPT $PW")); got != "trap /usr/lib 2\n" {
 		t.Errorf("after sleep, the shell printed %q", got)
 	}
 	var runs []string
@@ -120,14 +176,12 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 
 func TestShellStateHasALimitInAll(t *testing.T) {
 	s := sharedSession(t)
-	var counts string
-	for range 5 {
-		cmd := s.Command(testContext(t), `echo -n $((++COUNT)); unset ${!LONG@}; export COUNT LONG$COUNT$(printf %0100000d 0)=`)
-		cmd.Shell = "unsetting"
-		counts += output(t, cmd)
+	r := try(t, inShell(t, s, `long=$(printf %0100000d 0); export A=$long B=$long C=$long D=short`))
+	if !strings.Contains(r.ShellWarning, "change to C:") {
+		t.Errorf("the warning is %q", r.ShellWarning)
 	}
-	if counts != "12333" {
-		t.Errorf("the counts are %s, want them to stop once the unset names fill the state", counts)
+	if got := output(t, inShell(t, s, "echo ${#A} ${#B} ${#C} $D")); got != "100000 100000 0 short\n" {
+		t.Errorf("the next call printed %q", got)
 	}
 }
 

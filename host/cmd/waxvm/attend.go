@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -51,24 +50,17 @@ func (a attendance) attend(cmd *cobra.Command, v *voice) error {
 	if result.OOMKills > 0 && result.Outcome != host.OutOfMemory {
 		v.warn(fmt.Sprintf("the guest ran out of memory and killed %d of the command's processes; give it more with --memory", result.OOMKills))
 	}
-	for _, gap := range a.call.Gaps {
-		mentionGap(v, gap)
+	if result.ShellWarning != "" {
+		v.say(result.ShellWarning)
 	}
 	mentionRefusals(v, a.session, result)
 	if args := a.call.Args; result.StartFailure == host.ProgramNotFound && len(args) == 1 && a.call.Shell == "" && strings.Contains(args[0], " ") {
 		v.warn("no shell is implied; for a script, write: sh -c " + shellWord(args[0]))
 	}
-	if errors.Is(err, host.ErrOutputLost) {
-		err = nil
-	}
 	if a.json {
 		return cmp.Or(printJSON(cmd.OutOrStdout(), reportOf(a.call, &stdout, &stderr)), err)
 	}
 	return err
-}
-
-func mentionGap(v *voice, gap host.Gap) {
-	v.warn(fmt.Sprintf("%d bytes of the output, from offset %d, are no longer kept", gap.Length, gap.Offset))
 }
 
 func (a attendance) canReturn() bool { return a.session != "" && a.call.ID != "" }
@@ -81,7 +73,7 @@ func (a attendance) run(stdin io.Reader) error {
 	if a.stdin {
 		g.in = stdin
 	}
-	if joins := len(a.call.Args) == 0; a.stdin || joins {
+	if joins := len(a.call.Args) == 0; a.stdin || joins && isTerminal(os.Stdin) {
 		a.call.Stdin = g
 	}
 	if err := a.call.Start(); err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -95,6 +96,13 @@ func (f *callFlags) run(cmd *cobra.Command, v *voice, session *host.Session, arg
 	}
 	if f.detach {
 		return f.startDetached(cmd.OutOrStdout(), call)
+	}
+	if f.terminal && f.id != "" && !f.json && isTerminal(os.Stdin) {
+		// What is typed adds to the call's input. It is no repeat of what was typed at an earlier exec of this ID.
+		if err := call.Detach(); err != nil {
+			return err
+		}
+		call = session.Attach(ctx, f.id)
 	}
 	return attendance{streamFlags: f.streamFlags, call: call, session: name, ctx: ctx, leave: leave}.attend(cmd, v)
 }

@@ -19,7 +19,7 @@ func killCommand(v *voice) *cobra.Command {
 		Short: "Kill or signal a call with an ID, or stop a service",
 		Long: `Kill kills every process of a call, even those that it left running when it ended, and
 returns once they are gone. A service that is killed is not started again.
-Any other signal goes to the call's process group.`,
+Any other signal goes to the call's process group, which for a turn is the harness's.`,
 		Example: `  waxvm kill dev build-7
   waxvm kill dev web --signal HUP`,
 		Args:              arguments("NAME", "ID"),

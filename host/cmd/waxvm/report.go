@@ -33,6 +33,7 @@ type resultReport struct {
 	Reason       string            `json:"reason,omitempty"`
 	OOMKills     int               `json:"oom_kills"`
 	EgressDenied []string          `json:"egress_denied,omitempty"`
+	ShellWarning string            `json:"shell_warning,omitempty"`
 
 	WallSeconds     float64 `json:"wall_seconds"`
 	CPUSeconds      float64 `json:"cpu_seconds"`
@@ -67,6 +68,7 @@ func resultReportOf(result *host.Result) resultReport {
 		Reason:          result.Reason,
 		OOMKills:        result.OOMKills,
 		EgressDenied:    result.EgressDenied,
+		ShellWarning:    result.ShellWarning,
 		WallSeconds:     result.WallTime.Seconds(),
 		CPUSeconds:      result.CPUTime.Seconds(),
 		PeakMemoryBytes: result.PeakMemory,

@@ -41,8 +41,6 @@ func printTurn(cmd *cobra.Command, v *voice, s *host.Session, id, text string) e
 		case err != nil && cmd.Context().Err() != nil:
 			v.warn(wayBack(s.Name(), id))
 		case err != nil:
-		case event.Lost > 0:
-			mentionGap(v, host.Gap{Offset: event.Offset, Length: event.Lost})
 		case event.Stderr:
 			_, err = cmd.ErrOrStderr().Write(event.Data)
 		default:

@@ -21,7 +21,7 @@ func exitStatus(err error) (status int, why string) {
 	if signal, ok := errors.AsType[signalError](err); ok {
 		return statusSignaled + int(signal), ""
 	}
-	if exit, ok := errors.AsType[*host.ExitError](err); ok {
+	if exit, ok := errors.AsType[*host.ExitError](err); ok && !errors.Is(err, host.ErrOutputLost) {
 		return resultStatus(exit.Result)
 	}
 	if start, ok := errors.AsType[*host.StartError](err); ok {
@@ -54,7 +54,7 @@ func resultStatus(r *host.Result) (status int, why string) {
 
 const exitStatusHelp = `The exit status is the command's, or:
   124    it timed out
-  125    waxvm itself failed, or the call was interrupted
+  125    waxvm itself failed, the call was interrupted, or some of its output is no longer kept
   126    it is not executable
   127    it was not found
   128+N  signal N ended it, or ended waxvm`
