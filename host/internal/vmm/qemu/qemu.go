@@ -124,7 +124,8 @@ func (d Driver) args(m vmm.Machine) []string {
 	for i, disk := range m.Disks {
 		access := "readonly=on"
 		if disk.Writable {
-			access = "cache=writeback,werror=report"
+			// With auto-read-only, a save opens the disk again by its path, which a rename may have changed.
+			access = "cache=writeback,werror=report,auto-read-only=off"
 		}
 		args = append(args,
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,%s,file=%s", i, access, strings.ReplaceAll(disk.Path, ",", ",,")),
