@@ -76,14 +76,14 @@ func TestPauseFallsBackOnTheDisk(t *testing.T) {
 		h = lastingHost(t, host.Config{Dir: dir, Assets: assets})
 		return sessionNamed(t, h, name)
 	}
+	// The saved memory holds the kernel that it runs, so a new kernel doesn't matter. make compat tries a real one.
 	s := upgraded(t, "vmlinux", func(path string) {
 		must(t, os.Symlink(filepath.Join(assetsDir, "vmlinux"), path))
 		rewrite(t, path, func(kernel []byte) []byte { return append(kernel, 1) })
 	})
-	expect(t, s, "cksum </root/f; ls /dev/shm", seqChecksum)
-	wantColdReason(t, s, "guest's kernel has changed")
+	expect(t, s, "ls /dev/shm", "only-in-memory\n")
 
-	// A new init is no reason to lose the old one's guests.
+	// Nor does a new init.
 	s = upgraded(t, "boot.img", func(path string) { must(t, fixture.Disk(testContext(t), path, fixture.Files{"dev/": nil})) })
 	wantWords(t, createNamed(t, h, "new", host.Spec{}).Wake(testContext(t)), "init")
 	expect(t, s, "ls /dev/shm", "only-in-memory\n")

@@ -53,11 +53,11 @@ func PlatformOf(ctx context.Context, info Info, kernel string) (Platform, error)
 }
 
 // CheckSame returns an error that names a way in which the platform has changed.
+// The guest's kernel doesn't count: a restored guest runs the kernel that is in its memory.
 func (p Platform) CheckSame(now Platform) error {
 	for _, part := range [][3]string{
 		{"the VMM", p.VMM, now.VMM},
 		{"the accelerator", p.Accel, now.Accel},
-		{"the guest's kernel", p.Kernel, now.Kernel},
 		{"the host's kernel", p.HostKernel, now.HostKernel},
 		{"the host's CPU", p.CPU, now.CPU},
 	} {
