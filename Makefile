@@ -23,7 +23,6 @@ HOST_PACKAGES := $(RUN_PACKAGES) $(BUILD_PACKAGES) \
 	git bash-completion docker-registry jq lz4 openssh-client skopeo umoci zstd $(if $(shell command -v npm),,nodejs npm)
 
 BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
-APIDIFF := golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
 ACTIONLINT := github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
@@ -34,6 +33,7 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags grpcnotrace
 OWN_TAGS = $(shell grep -rh --include='*.go' '^//go:build ' . | cut -d' ' -f2- | grep -oP '(?<![!\w])\w+' | \
 	grep -vxF "$$(go tool dist list | tr / '\n')" | grep -vxE 'cgo|ignore|race|unix' | sort -u | paste -sd,)
 WITH_ASSETS := WAXVM_ASSETS="$(CURDIR)/bin/assets"
+COMPAT_TEST := $(WITH_ASSETS) go test ./test -count=1 -timeout 1h -tags compat,slow
 
 # $(call place,FROM,TO) gives TO the bytes of FROM, by rename: running VMs hold the old file.
 define place
@@ -54,7 +54,7 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist stage demo demo-agent test test-slow test-kvm soak compat bench fuzz lint generate setup clean help always
+.PHONY: build assets install uninstall dist stage demo demo-agent test test-slow test-kvm soak compat compat-quick bench fuzz lint generate setup clean help always
 
 build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
 	for asset in $(notdir $(ASSETS)); do
@@ -107,16 +107,17 @@ soak: setup ## run the fault campaign for SOAKTIME, from SEED
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	$(WITH_ASSETS) go test -count=1 -timeout 0 -v -run '^TestFaultCampaign$$' ./test -soak $(SOAKTIME) -seed $(SEED)
 
-compat: ## check that the gRPC and Go APIs keep every promise of the commit RELEASE
-	[[ -n '$(RELEASE)' ]] || { echo "name a released commit: make compat RELEASE=COMMIT"; exit 1; }
-	$(call use,$(BUF) $(APIDIFF))
-	old=$$(mktemp -d) && trap 'rm -rf "$$old"' EXIT
-	git archive '$(RELEASE)' | tar -xC "$$old"
-	buf breaking proto --against "$$old/proto"
-	module=$$(go list -m)
-	(cd "$$old" && apidiff -m -w api "$$module")
-	# A new RPC adds a method to its generated interfaces, which gRPC counts as no break. The examples promise nothing.
-	apidiff -m -incompatible "$$old/api" "$$module" | awk '/^- / && !/^- ..proto.*: added$$/ && !/^- (package )?[^ ]*host.examples/ { print; broken = 1 } END { exit broken }'
+compat: compat-quick ## also check that today's code opens what the release stored, and runs its manual's commands
+	$(MAKE) --no-print-directory bin/harness.img
+	release=$$(test/compat/release bin/waxvm assets)
+	$(COMPAT_TEST) -run '^TestCompat' -skip '^TestCompatQuick' -release "$$release"
+
+compat-quick: setup ## check, without guests, that the release's gRPC API and the names in its manual still hold
+	$(call use,$(BUF))
+	release=$$(test/compat/release bin/waxvm)
+	buf breaking proto --against "$$release/proto"
+	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(COMPAT_TEST) -run '^TestCompatQuick' -release "$$release"
 
 bench: setup ## set up, build, print the benchmarks and write bin/bench.json
 	$(MAKE) --no-print-directory build bin/test/tools.img
@@ -168,7 +169,7 @@ clean: ## remove bin/; the cache keeps the kernel, the images and the tools
 	rm -rf bin
 
 help: ## list these targets
-	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 # Go and the scripts know what is up to date, so the rules below always ask them.
 

@@ -4,6 +4,7 @@ package test
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,6 +20,7 @@ type manualPage struct {
 	path   string // from the top of the checkout
 	prose  string // all but the blocks
 	blocks []manualBlock
+	notRun []excuse
 }
 
 // A manualBlock is what lies between two fences.
@@ -31,22 +33,27 @@ func (b manualBlock) firstLine() string {
 
 var fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
 
-func readManualPage(t *testing.T, path string) manualPage {
-	text, err := os.ReadFile(filepath.Join("..", path))
+func readManualPage(t *testing.T, path string) manualPage { return readPageIn(t, "..", path) }
+
+func readPageIn(t *testing.T, tree, path string) manualPage {
+	text, err := os.ReadFile(filepath.Join(tree, path))
 	must(t, err)
-	page := manualPage{path: path, prose: fencedBlock.ReplaceAllString(string(text), "")}
+	page := manualPage{path: path, prose: fencedBlock.ReplaceAllString(string(text), ""), notRun: notRun}
 	for _, match := range fencedBlock.FindAllStringSubmatch(string(text), -1) {
 		page.blocks = append(page.blocks, manualBlock{match[1], match[2]})
 	}
 	return page
 }
 
-func readManual(t *testing.T) []manualPage {
-	pages := []manualPage{readManualPage(t, "README.md")}
-	paths, err := filepath.Glob("../docs/*.md")
+func readManual(t *testing.T) []manualPage { return readManualIn(t, "..") }
+
+// readManualIn returns the pages in a tree of waxvm's source, the README first.
+func readManualIn(t *testing.T, tree string) []manualPage {
+	pages := []manualPage{readPageIn(t, tree, "README.md")}
+	paths, err := fs.Glob(os.DirFS(tree), "docs/*.md")
 	must(t, err)
 	for _, path := range paths {
-		pages = append(pages, readManualPage(t, strings.TrimPrefix(path, "../")))
+		pages = append(pages, readPageIn(t, tree, path))
 	}
 	return pages
 }
@@ -68,7 +75,7 @@ type manualCommand struct{ text, prints string }
 // commands returns those of the page that can be run here.
 func (p manualPage) commands(t *testing.T) (commands []manualCommand) {
 	for _, block := range p.blocks {
-		excused := slices.ContainsFunc(notRun, func(e excuse) bool { return e.page == p.path && strings.HasPrefix(block.text, e.start) })
+		excused := slices.ContainsFunc(p.notRun, func(e excuse) bool { return e.page == p.path && strings.HasPrefix(block.text, e.start) })
 		if block.language != "sh" || excused {
 			continue
 		}

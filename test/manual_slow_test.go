@@ -77,15 +77,20 @@ func (c sessionCLI) serverScene(address string, certificate []byte) string {
 func TestSlowManual(t *testing.T) {
 	t.Parallel()
 	for _, page := range readManual(t)[1:] {
-		if len(page.commands(t)) == 0 {
-			continue
-		}
-		t.Run(filepath.Base(page.path), func(t *testing.T) {
-			if c, rig := newSessionCLI(t), pageRigs[page.path]; rig != nil {
-				rig(c, page)
-			} else {
-				c.follow(page, "")
-			}
-		})
+		followPage(t, page)
 	}
+}
+
+// followPage runs a page's commands, if it has any, as a subtest.
+func followPage(t *testing.T, page manualPage) {
+	if len(page.commands(t)) == 0 {
+		return
+	}
+	t.Run(filepath.Base(page.path), func(t *testing.T) {
+		if c, rig := newSessionCLI(t), pageRigs[page.path]; rig != nil {
+			rig(c, page)
+		} else {
+			c.follow(page, "")
+		}
+	})
 }

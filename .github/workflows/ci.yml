@@ -30,6 +30,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0 # make compat-quick reads the release from history
           persist-credentials: false
 
       - name: Set up
@@ -57,6 +58,7 @@ jobs:
           key: kernel-${{ env.KERNEL_SOURCE }}-${{ hashFiles('kernel-config/*') }}
 
       - run: make lint
+      - run: make compat-quick
       - run: make test
         env:
           WAXVM_VMM: qemu
