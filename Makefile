@@ -93,7 +93,7 @@ test: setup ## set up, build, and run the tests, on real guests
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
 	$(WITH_ASSETS) go test -race -count=1 -timeout 45m ./...
 
-test-slow: HOST_PACKAGES += $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
+test-slow: HOST_PACKAGES += squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
 test-slow: setup ## set up, build, and run the tests that take too long for make test
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64
 	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -tags slow -run '^TestSlow' ./...
