@@ -46,7 +46,7 @@ func TestHousekeepingNeverWakes(t *testing.T) {
 		list, err := h.List(ctx)
 		must(t, err)
 		info := infoOf(t, s)
-		want := host.Spec{Image: "base", CPUs: 2, Memory: 512 << 20, Disk: 10 << 30, IdleTimeout: 5 * time.Minute, OnIdle: host.Asleep, Labels: map[string]string{"team": "b"}}
+		want := host.Spec{Image: "base", ImageDigest: info.ImageDigest, CPUs: 2, Memory: 512 << 20, Disk: 10 << 30, IdleTimeout: 5 * time.Minute, OnIdle: host.Asleep, Labels: map[string]string{"team": "b"}}
 		if info.State != host.Asleep || !reflect.DeepEqual(info.Spec, want) || !reflect.DeepEqual(list, []host.Info{info}) {
 			t.Errorf("Info is %+v and List %+v, want both asleep with %+v", info, list, want)
 		}

@@ -62,7 +62,7 @@ func TestSnapshotCopiesAreTheirOwn(t *testing.T) {
 		seen   = []string{inherited}
 	)
 	for _, name := range strings.Fields("a b c d e f g h") {
-		c := createNamed(t, h, name, host.Spec{From: "warm"})
+		c := createNamed(t, h, name, host.Spec{From: "warm", WithSecrets: true})
 		wantState(t, c, host.Paused)
 		wantSameFile(t, sessionPath(dir, name, "memory/ram"), dir+"/snapshots/warm/memory/ram")
 		own := strings.Fields(output(t, script(t, c, "cat /proc/sys/kernel/random/uuid /run/waxvm/secrets/TOKEN; echo '' $TOKEN; uname -n; getent hosts 127.0.1.1")))

@@ -49,6 +49,9 @@ func (e *Engine) create(ctx context.Context, request *pb.CreateSessionRequest) e
 		if err := scratch.FormatDisk(ctx, stored.Disk); err != nil {
 			return err
 		}
+		if err := storeValues(scratch, stored.Egress, spec); err != nil {
+			return err
+		}
 		return sessions.Put(name, scratch, stored)
 	})
 }
@@ -96,6 +99,9 @@ func (e *Engine) UpdateSession(ctx context.Context, request *pb.UpdateSessionReq
 	if err := checkRequestID(request.GetRequestId()); err != nil {
 		return nil, err
 	}
+	if request.GetSpec().GetWithSecrets() {
+		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "only a new session can take a snapshot's secrets")
+	}
 	var response pb.UpdateSessionResponse
 	return &response, s.inTurn(ctx, func() error {
 		stored, err := s.dir.Load()
@@ -113,7 +119,12 @@ func (e *Engine) UpdateSession(ctx context.Context, request *pb.UpdateSessionReq
 		if err := e.applySpec(&stored, request.GetSpec()); err != nil {
 			return err
 		}
-		if err := e.withImages(ctx, &stored, func() error { return s.dir.Save(stored) }); err != nil {
+		if err := e.withImages(ctx, &stored, func() error {
+			if err := storeValues(s.dir, stored.Egress, request.GetSpec()); err != nil {
+				return err
+			}
+			return s.dir.Save(stored)
+		}); err != nil {
 			return err
 		}
 		s.mu.Lock()

@@ -133,6 +133,9 @@ func (e *Engine) createFrom(ctx context.Context, name string, spec *pb.Spec, req
 		if err == nil && spec.GetWithSecrets() {
 			err = c.dir.CopySecrets(snapshot.dir, stored.Egress)
 		}
+		if err == nil {
+			err = storeValues(c.dir, stored.Egress, spec)
+		}
 		if err == nil && !bootsAlike(before, *stored) {
 			err = c.dir.DropMemory()
 		}
