@@ -156,8 +156,13 @@ func startBystander(t *testing.T) (_ vmRecord, end func() syscall.Signal) {
 
 func plantRecord(t *testing.T, dir, name string, record vmRecord) {
 	t.Helper()
-	text, err := json.Marshal(record)
-	must(t, errors.Join(err, os.Mkdir(sessionPath(dir, name, "vm"), 0o700), os.WriteFile(sessionPath(dir, name, "vm/vm.json"), text, 0o600)))
+	var folder syscall.Stat_t
+	must(t, errors.Join(os.Mkdir(sessionPath(dir, name, "vm"), 0o700), syscall.Stat(sessionPath(dir, name, "vm"), &folder)))
+	text, err := json.Marshal(struct {
+		vmRecord
+		Folder map[string]uint64 `json:"folder"`
+	}{record, map[string]uint64{"device": folder.Dev, "inode": folder.Ino}})
+	must(t, errors.Join(err, os.WriteFile(sessionPath(dir, name, "vm/vm.json"), text, 0o600)))
 	must(t, os.WriteFile(sessionPath(dir, name, "vm/vsock.sock"), nil, 0o600))
 }
 
