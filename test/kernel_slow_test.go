@@ -3,6 +3,7 @@
 package test
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,15 +11,27 @@ import (
 	"testing"
 )
 
-func TestSlowKernelBuildRefusesADroppedOption(t *testing.T) {
+func TestSlowKernelBuildChecksItsOptions(t *testing.T) {
 	t.Parallel()
 	cache := t.TempDir()
-	fragment := filepath.Join(cache, "mine.config")
-	must(t, os.WriteFile(fragment, []byte("\uFEFF# This needs CONFIG_MODULES.\r\n\r\nCONFIG_MODULE_UNLOAD=y\r\n"), 0o644))
-	build := exec.CommandContext(t.Context(), "../kernel-config/build", fragment)
-	build.Env = append(os.Environ(), "WAXVM_CACHE="+cache, "WAXVM_KERNEL_WORK=")
-	said, err := build.CombinedOutput()
-	if err == nil || !strings.Contains(string(said), "kernel: CONFIG_MODULE_UNLOAD=y was dropped; check") {
-		t.Errorf("got %v: %s", err, said)
+	config, fragment := filepath.Join(cache, "config"), filepath.Join(cache, "mine.config")
+	must(t, os.CopyFS(config, os.DirFS("../kernel-config")))
+	wantRefusal := func(says string, fragments ...string) {
+		t.Helper()
+		build := exec.CommandContext(t.Context(), filepath.Join(config, "build"), fragments...)
+		build.Env = append(os.Environ(), "WAXVM_CACHE="+cache, "WAXVM_KERNEL_WORK="+filepath.Join(cache, "work"))
+		if said, err := build.CombinedOutput(); err == nil || !strings.Contains(string(said), says) {
+			t.Errorf("got %v: %s\nwant %q", err, said, says)
+		}
 	}
+
+	must(t, os.WriteFile(fragment, []byte("\uFEFF# This needs CONFIG_MODULES.\r\n\r\nCONFIG_MODULE_UNLOAD=y\r\n"), 0o644))
+	wantRefusal("kernel: CONFIG_MODULE_UNLOAD=y was dropped; check", fragment)
+
+	for name, option := range map[string]string{"amd64": "MITIGATION_TSA", "arm64": "MITIGATE_SPECTRE_BRANCH_HISTORY"} {
+		rewrite(t, filepath.Join(config, name+".config"), func(text []byte) []byte {
+			return bytes.ReplaceAll(text, []byte("CONFIG_"+option+"=y\n"), nil)
+		})
+	}
+	wantRefusal("kernel: no fragment names CONFIG_MITIGAT")
 }
