@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,6 +22,8 @@ const maxUpstreamCA = 256 << 10
 type egressFlags struct {
 	allow, secret, connectTo []string
 	upstreamCA               string
+	// temporary marks the flags of an mcp line, which last only while the line has them.
+	temporary bool
 
 	// These are set by prepare.
 	secrets []secret
@@ -47,7 +48,7 @@ func (f *egressFlags) prepare() error {
 		if err != nil {
 			return fmt.Errorf("--secret: %w; write %s", err, secretSyntax)
 		}
-		if slices.ContainsFunc(f.secrets, func(other secret) bool { return other.Name == s.Name }) {
+		if f.gives(s.Name) {
 			return fmt.Errorf("--secret %s is given twice; for several hosts, repeat host= in one flag", s.Name)
 		}
 		if err := s.read(); err != nil {
@@ -82,7 +83,20 @@ func sinceNone(values []string) []string {
 	return values
 }
 
+// apply adds the flags to a spec. Temporary flags take the place of the last temporary ones.
 func (f *egressFlags) apply(spec *host.Spec) {
+	added := readAdditions(spec.EgressNote)
+	if f.temporary {
+		added.undo(spec)
+		added = f.additionsTo(*spec)
+	} else {
+		added.forget(f)
+	}
+	spec.EgressNote = added.note()
+	f.add(spec)
+}
+
+func (f *egressFlags) add(spec *host.Spec) {
 	if slices.Contains(f.allow, none) {
 		spec.Allow = []string{}
 	}
@@ -95,7 +109,7 @@ func (f *egressFlags) apply(spec *host.Spec) {
 		spec.Secrets = []host.Secret{}
 	}
 	for _, s := range f.secrets {
-		spec.Secrets = append(slices.DeleteFunc(spec.Secrets, func(old host.Secret) bool { return old.Name == s.Name }), s.Secret)
+		spec.Secrets = append(slices.DeleteFunc(spec.Secrets, secretNamed(s.Name)), s.Secret)
 	}
 	if slices.Contains(f.connectTo, none) || spec.ConnectTo == nil {
 		spec.ConnectTo = map[string]string{}
@@ -106,30 +120,28 @@ func (f *egressFlags) apply(spec *host.Spec) {
 	}
 }
 
-// sendSecrets gives a session the values of the secrets that apply has put in its spec,
-// and warns of any secret that the rules leave with no use.
-func (f *egressFlags) sendSecrets(ctx context.Context, v *voice, session *host.Session) error {
+func secretNamed(name string) func(host.Secret) bool {
+	return func(s host.Secret) bool { return s.Name == name }
+}
+
+// gives reports whether the flags have a secret, and so its value.
+func (f *egressFlags) gives(name string) bool {
+	return slices.ContainsFunc(f.secrets, func(s secret) bool { return s.Name == name })
+}
+
+// warnOfUnusedSecrets names each secret's hosts that the rules don't allow, if the flags have changed either.
+func (f *egressFlags) warnOfUnusedSecrets(v *voice, spec host.Spec) {
 	if len(f.secrets)+len(f.allow) == 0 {
-		return nil
+		return
 	}
-	for _, s := range f.secrets {
-		if err := session.SetSecret(ctx, s.Name, s.value); err != nil {
-			return err
-		}
-	}
-	info, err := session.Info(ctx)
-	if err != nil {
-		return err
-	}
-	rules, err := outbound.ParseRules(info.Spec.Allow)
-	for _, s := range info.Spec.Secrets {
+	rules, _ := outbound.ParseRules(spec.Allow) // the host has accepted them
+	for _, s := range spec.Secrets {
 		for _, pattern := range s.Hosts {
 			if !allowsHTTPS(rules, pattern) {
 				v.warn(fmt.Sprintf("the secret %s is for %s, to which no rule allows HTTPS; add --allow %s", s.Name, pattern, shellWord(pattern)))
 			}
 		}
 	}
-	return err
 }
 
 // allowsHTTPS reports whether HTTPS is allowed to any of the names that a pattern covers.

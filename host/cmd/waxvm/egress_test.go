@@ -3,24 +3,24 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
 var secretCases = map[string]string{
 	"name=K,host=a,from-file=f":                       "name=K,host=a f",
 	`host=a, host=b,"from-file=x,y=z",env=0,name=K`:   "name=K,host=a,host=b,env=false x,y=z",
+	"name=K,header=X-A,host=a,header=b,from-file=f":   "name=K,host=a,header=X-A,header=b f",
+	"header=X-Key: hunter2":                           "the header in field 1 is not a name of up to 64 letters, digits, '-', '_' and '.'",
 	"name=K,host=a":                                   "from-file is missing",
 	"name=K,host=,from-file=f":                        "host is empty",
 	"name=K,host=https://hunter2":                     "the host in field 2 is not HOST, *.HOST or *, without a scheme or port",
 	"name=K,name=hunter2":                             "name is given twice",
-	"name=K,host=a,value=hunter2":                     "field 3 is not name, host, from-file or env",
-	"hunter2":                                         "field 1 is not name, host, from-file or env",
+	"name=K,host=a,value=hunter2":                     "field 3 is not name, host, from-file, header or env",
+	"hunter2":                                         "field 1 is not name, host, from-file, header or env",
 	"env=hunter2":                                     "env is neither true nor false",
 	"name=K,host=a,from-file=f\nname=L,host=b,env=no": "it is not one line of fields, with any quotes around a whole field",
 }
@@ -63,20 +63,11 @@ func TestSecretFiles(t *testing.T) {
 			t.Fatal(err)
 		}
 		s := secret{file: "~/file"}
-		if err := s.read(); err == nil && (problem != "" || s.value != "key") {
-			t.Errorf("%.20q gives %.20q", data, s.value)
+		if err := s.read(); err == nil && (problem != "" || s.Value != "key") {
+			t.Errorf("%.20q gives %.20q", data, s.Value)
 		} else if err != nil && (problem == "" || !strings.Contains(err.Error(), problem) || strings.Contains(err.Error(), "hunter2")) {
 			t.Errorf("%.20q gives %v", data, err)
 		}
-	}
-}
-
-func TestSplitMoved(t *testing.T) {
-	at := func(name string, hosts ...string) host.Secret { return host.Secret{Name: name, Hosts: hosts} }
-	before := []host.Secret{at("SAME", "a"), at("NARROWED", "a", "b"), at("WIDENED", "a"), at("MOVED", "a")}
-	after := []host.Secret{at("SAME", "a"), at("NARROWED", "b"), at("NEW", "c"), at("WIDENED", "a", "b"), at("MOVED", "b")}
-	if rest, moved := splitMoved(before, after); !reflect.DeepEqual(rest, after[:3]) || !reflect.DeepEqual(moved, after[3:]) {
-		t.Errorf("got %v and %v", rest, moved)
 	}
 }
 

@@ -50,9 +50,10 @@ type usageReport struct {
 }
 
 type secretReport struct {
-	Name  string   `json:"name"`
-	Hosts []string `json:"hosts"`
-	Env   bool     `json:"env"`
+	Name    string   `json:"name"`
+	Hosts   []string `json:"hosts"`
+	Env     bool     `json:"env"`
+	Headers []string `json:"headers"`
 }
 
 type toolReport struct {
@@ -90,7 +91,9 @@ func sessionReportOf(info host.Info) sessionReport {
 		UpstreamCA: string(spec.UpstreamCA), Harness: append([]string{}, spec.Harness...),
 	}
 	maps.Copy(r.ConnectTo, spec.ConnectTo)
-	r.Secrets = reportsOf(spec.Secrets, func(s host.Secret) secretReport { return secretReport{Name: s.Name, Hosts: s.Hosts, Env: !s.NoEnv} })
+	r.Secrets = reportsOf(spec.Secrets, func(s host.Secret) secretReport {
+		return secretReport{Name: s.Name, Hosts: s.Hosts, Env: !s.NoEnv, Headers: append([]string{}, s.Headers...)}
+	})
 	r.Tools = reportsOf(spec.Tools, func(tool host.ToolDisk) toolReport { return toolReport(tool) })
 	r.IdleSeconds, r.CallTimeoutSeconds, r.MaxAwakeSeconds = secondsOrNever(spec.IdleTimeout), secondsOrNever(spec.CallTimeout), secondsOrNever(spec.MaxAwake)
 	used := info.Usage

@@ -66,6 +66,9 @@ add to what the session has; give one none first to start it afresh.`,
 			if !changes {
 				return usageError(cmd, errors.New("nothing to change"))
 			}
+			if flags.withSecrets {
+				return usageError(cmd, errors.New("only a new session can take a snapshot's secrets; give values with --secret"))
+			}
 			if err := flags.prepare(cmd); err != nil {
 				return err
 			}
@@ -79,7 +82,7 @@ add to what the session has; give one none first to start it afresh.`,
 	}
 	flags.register(cmd.Flags())
 	cmd.Flags().StringArrayVar(&removed, "remove-label", nil, "remove the label `KEY` (repeatable)")
-	hide(cmd, "image", "from")
+	hide(cmd, "image", "from", "with-secrets")
 	return cmd
 }
 

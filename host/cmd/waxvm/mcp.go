@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,7 +18,10 @@ import (
 )
 
 func mcpCommand(v *voice) *cobra.Command {
-	var flags specFlags
+	var (
+		flags     specFlags
+		dir, jail string
+	)
 	cmd := &cobra.Command{
 		Use:   "mcp [NAME]",
 		Short: "Serve a session to an agent, over the Model Context Protocol",
@@ -24,8 +29,11 @@ func mcpCommand(v *voice) *cobra.Command {
 to see and drive the screen. The agent starts it, and speaks to it on stdin and stdout.
 
 The session NAME is created if it is missing. Otherwise the flags change it as those of
-update do, and it keeps its image. Without a NAME, the agent gets a throwaway VM, which is
-deleted with its files when the agent disconnects.`,
+update do, and it keeps its image. What --allow, --secret, --connect-to and --upstream-ca add
+lasts only until mcp is next started without them. Without a NAME, the agent gets a throwaway
+VM, which is deleted with its files when the agent disconnects.
+
+A session that mcp creates pauses when idle, so the agent's background jobs carry on later.`,
 		Example: `  waxvm mcp dev --memory 2G --allow pypi.org --allow files.pythonhosted.org
   waxvm mcp box --image stock:desktop
   waxvm mcp`,
@@ -37,7 +45,11 @@ deleted with its files when the agent disconnects.`,
 		},
 		ValidArgsFunction: inOrder(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := overrideEnvironment(dir, jail); err != nil {
+				return usageError(cmd, err)
+			}
 			if len(args) == 0 {
+				flags.onIdle = pauseByDefault(flags.onIdle)
 				return withoutSession(withThrowaway(cmd, v, &flags, func(ctx context.Context, s *host.Session) error {
 					return serveMCP(ctx, v, s, true)
 				}))
@@ -58,8 +70,29 @@ deleted with its files when the agent disconnects.`,
 		},
 	}
 	flags.register(cmd.Flags())
+	flags.egress.temporary = true
+	cmd.Flag("on-idle").Usage = "when idle, `sleep` or pause (default pause, for a new session)"
+	cmd.Flags().StringVar(&dir, "dir", "", "keep the sessions in `FOLDER` (default $WAXVM_DIR)")
+	cmd.Flags().StringVar(&jail, "jail", "", "make Firecracker's jailer `required`, or off (default $WAXVM_JAIL)")
 	return cmd
 }
+
+// overrideEnvironment sets the variables that --dir and --jail stand for, since some agents clear a server's
+// environment. A daemon that this process starts inherits them.
+func overrideEnvironment(dir, jail string) (err error) {
+	if jail != "" && jail != "required" && jail != "off" {
+		return errors.New("--jail is required or off")
+	}
+	// An agent starts its servers without a shell, so nothing has expanded a tilde.
+	for name, value := range map[string]string{"WAXVM_DIR": expandHome(dir), "WAXVM_JAIL": jail} {
+		if value != "" {
+			err = errors.Join(err, os.Setenv(name, value))
+		}
+	}
+	return err
+}
+
+func pauseByDefault(given onIdle) onIdle { return cmp.Or(given, onIdle(host.Paused)) }
 
 func serveMCP(ctx context.Context, v *voice, s *host.Session, throwaway bool) error {
 	info, err := s.Info(ctx)
@@ -81,7 +114,9 @@ func createOrUpdate(ctx context.Context, v *voice, h *host.Host, name string, fl
 		if err := flags.buildImages(ctx, v); err != nil {
 			return nil, err
 		}
-		if s, err = flags.create(ctx, v, h, name, 0); !errors.Is(err, fs.ErrExist) {
+		fresh := *flags
+		fresh.onIdle = pauseByDefault(flags.onIdle)
+		if s, err = fresh.create(ctx, v, h, name, 0); !errors.Is(err, fs.ErrExist) {
 			return s, err
 		}
 		s, err = h.Session(ctx, name) // another agent was quicker
@@ -93,7 +128,7 @@ func createOrUpdate(ctx context.Context, v *voice, h *host.Host, name string, fl
 	if err != nil {
 		return nil, err
 	}
-	if flags.image != "" && !builtFrom(info.Spec.Image, flags.image) || flags.from != "" && flags.from != info.Spec.From {
+	if flags.image != "" && !hasImage(info, flags.image) || flags.from != "" && flags.from != info.Spec.From {
 		v.warn(fmt.Sprintf("%s exists, and keeps its image and disk; for others, give a new NAME or run 'waxvm rm %[1]s'", name))
 	}
 	flags.image, flags.from = "", ""
@@ -102,6 +137,14 @@ func createOrUpdate(ctx context.Context, v *voice, h *host.Host, name string, fl
 		return nil, err
 	}
 	return s, flags.update(ctx, v, s, nil)
+}
+
+// hasImage reports whether a session's image is the one that a name or a source stands for, as last built.
+func hasImage(info host.Info, source string) bool {
+	_, all, _ := storedImages() // without the list, the name decides
+	return builtFrom(info.Spec.Image, source) && !slices.ContainsFunc(all, func(image host.Image) bool {
+		return builtFrom(image.Name, source) && image.Digest != info.ImageDigest
+	})
 }
 
 // builtFrom reports whether an image is the one named, or any build of that source.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -16,15 +15,14 @@ import (
 )
 
 const (
-	secretSyntax  = "name=NAME,host=HOST,from-file=PATH[,env=false]"
+	secretSyntax  = "name=NAME,host=HOST,from-file=PATH[,header=NAME][,env=false]"
 	maxSecretFile = 16 << 10
 )
 
 // A secret is what one --secret gives.
 type secret struct {
-	host.Secret
-	file  string
-	value string // set by read
+	host.Secret // its Value is set by read
+	file        string
 }
 
 // parseSecret reads a row of CSV. Its errors never quote it, since someone may have put the value there.
@@ -47,6 +45,11 @@ func parseSecret(text string) (s secret, _ error) {
 				return s, fmt.Errorf("the host in field %d is not HOST, *.HOST or *, without a scheme or port", i+1)
 			}
 			s.Hosts = append(s.Hosts, pattern)
+		case "header":
+			if value != "" && !outbound.IsHeaderName(value) {
+				return s, fmt.Errorf("the header in field %d is not a name of up to 64 letters, digits, '-', '_' and '.'", i+1)
+			}
+			s.Headers = append(s.Headers, value)
 		case "from-file":
 			s.file = value
 		case "env":
@@ -56,12 +59,12 @@ func parseSecret(text string) (s secret, _ error) {
 			}
 			s.NoEnv = !env
 		default:
-			return s, fmt.Errorf("field %d is not name, host, from-file or env", i+1)
+			return s, fmt.Errorf("field %d is not name, host, from-file, header or env", i+1)
 		}
 		if value == "" {
 			return s, fmt.Errorf("%s is empty", key)
 		}
-		if seen[key] && key != "host" {
+		if seen[key] && key != "host" && key != "header" {
 			return s, fmt.Errorf("%s is given twice", key)
 		}
 		seen[key] = true
@@ -75,32 +78,27 @@ func parseSecret(text string) (s secret, _ error) {
 }
 
 func (s *secret) read() (err error) {
-	// A shell leaves a tilde alone in the middle of a word.
-	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(s.file, "~/") {
-		s.file = filepath.Join(home, s.file[2:])
-	}
-	if s.value, err = readText(s.file, maxSecretFile); err == nil && strings.ContainsFunc(s.value, unicode.IsControl) {
+	s.file = expandHome(s.file) // a shell leaves a tilde alone in the middle of a word
+	if s.Value, err = readText(s.file, maxSecretFile); err == nil && strings.ContainsFunc(s.Value, unicode.IsControl) {
 		return fmt.Errorf("%s must hold one line of text, since the value goes in a header", s.file)
 	}
 	return err
 }
 
-// splitMoved sets apart the secrets that had been there before, but not for all of their hosts.
-func splitMoved(before, after []host.Secret) (rest, moved []host.Secret) {
-	for _, s := range after {
-		i := slices.IndexFunc(before, func(old host.Secret) bool { return old.Name == s.Name })
-		if i >= 0 && slices.ContainsFunc(s.Hosts, func(name string) bool { return !slices.Contains(before[i].Hosts, name) }) {
-			moved = append(moved, s)
-		} else {
-			rest = append(rest, s)
-		}
+// expandHome puts the user's home in place of the tilde in ~/PATH.
+func expandHome(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
+		return filepath.Join(home, path[2:])
 	}
-	return rest, moved
+	return path
 }
 
 // secretText describes a secret as its flag does, without the file.
 func secretText(s host.Secret) string {
 	text := "name=" + s.Name + ",host=" + strings.Join(s.Hosts, ",host=")
+	for _, header := range s.Headers {
+		text += ",header=" + header
+	}
 	if s.NoEnv {
 		text += ",env=false"
 	}

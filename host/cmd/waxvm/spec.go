@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 type specFlags struct {
 	image                 string
 	from                  string
+	withSecrets           bool
 	onIdle                onIdle
 	tools                 toolDisks
 	init                  string
@@ -38,6 +40,7 @@ func (f *specFlags) register(flags *pflag.FlagSet) {
 	f.set, f.labels, flags.SortFlags = flags, labels{}, false
 	flags.StringVar(&f.image, "image", "", "boot `IMAGE`: a name, or a source to build it from (default base)")
 	flags.StringVar(&f.from, "from", "", "start from the snapshot `SNAP`, whose spec the other flags change")
+	flags.BoolVar(&f.withSecrets, "with-secrets", false, "with --from, also take the values of the snapshot's secrets")
 	flags.Var(&f.tools, "tools", "mount `IMAGE:PATH` read-only (repeatable), or none")
 	flags.StringVar(&f.init, "init", "", "run the image's `PATH` as PID 1, such as /sbin/init; or none (default the image's own choice)")
 	flags.Var(&f.cpus, "cpus", "give the VM `N` CPUs (default 1, or the image's)")
@@ -58,6 +61,9 @@ func (f *specFlags) prepare(cmd *cobra.Command) error {
 	if len(f.harnessArgs) > 0 && (f.harness == "" || f.harness == none) {
 		return usageError(cmd, errors.New("--harness-arg needs --harness PATH beside it"))
 	}
+	if f.withSecrets && f.from == "" {
+		return usageError(cmd, errors.New("--with-secrets needs --from SNAP beside it"))
+	}
 	return f.egress.prepare()
 }
 
@@ -71,6 +77,8 @@ func (f *specFlags) create(ctx context.Context, v *voice, h *host.Host, name str
 	}
 	spec := snapshot.Spec
 	spec.IdleTimeout = cmp.Or(idle, spec.IdleTimeout)
+	spec.WithSecrets = f.withSecrets
+	spec.EgressNote = "" // all that the snapshot has is the new session's own
 	f.apply(&spec)
 	if err := v.waiting("creating the disk", func() error {
 		session, err = h.Create(ctx, name, spec)
@@ -78,36 +86,56 @@ func (f *specFlags) create(ctx context.Context, v *voice, h *host.Host, name str
 	}); err != nil {
 		return nil, err
 	}
-	if snapshot.Memory > 0 {
-		if info, _ := session.Info(ctx); info.State == host.Asleep {
-			v.warn("the snapshot's memory is left out, since these flags take a cold boot")
-		}
+	info, err := session.Info(ctx)
+	if err == nil {
+		err = f.checkDaemon(info.Spec)
 	}
-	if err := f.egress.sendSecrets(ctx, v, session); err != nil {
+	if err != nil {
 		return nil, errors.Join(err, h.Remove(context.WithoutCancel(ctx), name))
 	}
+	if snapshot.Memory > 0 && info.State == host.Asleep {
+		v.warn("the snapshot's memory is left out, since these flags take a cold boot")
+	}
+	for _, s := range info.Spec.Secrets {
+		if !f.withSecrets && !f.egress.gives(s.Name) {
+			v.warn(fmt.Sprintf("the secret %s has no value here; give it one with --secret, or take the snapshot's with --with-secrets", s.Name))
+		}
+	}
+	f.egress.warnOfUnusedSecrets(v, info.Spec)
 	return session, nil
 }
 
 // update changes what the flags name, and removes some labels.
 func (f *specFlags) update(ctx context.Context, v *voice, s *host.Session, removedLabels []string) error {
-	// A secret's old value must never go to its new hosts, so one that gains any is first dropped, with that value.
-	var moved []host.Secret
-	err := s.Update(ctx, func(spec *host.Spec) {
-		for _, key := range removedLabels {
-			delete(spec.Labels, key)
-		}
-		before := slices.Clone(spec.Secrets)
-		f.apply(spec)
-		spec.Secrets, moved = splitMoved(before, spec.Secrets)
-	})
-	if err == nil && len(moved) > 0 {
-		err = s.Update(ctx, func(spec *host.Spec) { spec.Secrets = append(spec.Secrets, moved...) })
-	}
+	info, err := s.Info(ctx)
 	if err != nil {
 		return err
 	}
-	return f.egress.sendSecrets(ctx, v, s)
+	if err := f.checkDaemon(info.Spec); err != nil {
+		return err
+	}
+	var updated host.Spec
+	if err := s.Update(ctx, func(spec *host.Spec) {
+		for _, key := range removedLabels {
+			delete(spec.Labels, key)
+		}
+		f.apply(spec)
+		updated = *spec
+	}); err != nil {
+		return err
+	}
+	f.egress.warnOfUnusedSecrets(v, updated)
+	return nil
+}
+
+// checkDaemon refuses flags that a daemon left running from before an upgrade would get wrong: it would ignore
+// a secret's value, and copy a snapshot's. Only such a daemon returns a spec without its image's digest.
+func (f *specFlags) checkDaemon(returned host.Spec) error {
+	if returned.ImageDigest == "" && (len(f.egress.secrets) > 0 || f.from != "" && len(returned.Secrets) > 0) {
+		return errors.New("the daemon is from an older waxvm, which handles secrets less safely; " +
+			"end 'waxvm serve' with SIGTERM, which leaves its VMs running, and try again")
+	}
+	return nil
 }
 
 // buildImages puts the names of stored images in place of the sources that were given.
@@ -129,7 +157,9 @@ func (f *specFlags) buildTools(ctx context.Context, v *voice) (err error) {
 
 // apply changes the parts of spec whose flags were given. What it clears is empty, since nil would be a snapshot's.
 func (f *specFlags) apply(spec *host.Spec) {
-	spec.Image = cmp.Or(f.image, spec.Image)
+	if f.image != "" {
+		spec.Image, spec.ImageDigest = f.image, "" // the image that has the name now
+	}
 	spec.From = cmp.Or(f.from, spec.From)
 	spec.OnIdle = cmp.Or(host.State(f.onIdle), spec.OnIdle)
 	if f.set.Changed("tools") {
