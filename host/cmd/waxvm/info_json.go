@@ -12,6 +12,7 @@ type sessionReport struct {
 	Name    string     `json:"name"`
 	State   host.State `json:"state"`
 	Problem string     `json:"problem,omitempty"`
+	Crash   string     `json:"crash,omitempty"`
 	*specReport
 	VM *vmReport `json:"vm"`
 }
@@ -74,7 +75,7 @@ type vmReport struct {
 }
 
 func sessionReportOf(info host.Info) sessionReport {
-	r := sessionReport{Name: info.Name, State: info.State}
+	r := sessionReport{Name: info.Name, State: info.State, Crash: info.Crash}
 	if vm := info.VM; vm != nil {
 		r.VM = &vmReport{VMM: vm.VMM, Accel: vm.Accel, VMMReason: vm.VMMReason, Jailed: vm.Jailed, JailReason: vm.JailReason, PID: vm.PID, Booted: vm.Booted, ColdReason: vm.ColdReason}
 	}

@@ -64,7 +64,11 @@ func (f *specFlags) prepare(cmd *cobra.Command) error {
 	if f.withSecrets && f.from == "" {
 		return usageError(cmd, errors.New("--with-secrets needs --from SNAP beside it"))
 	}
-	return f.egress.prepare()
+	if err := f.egress.prepare(); err != nil || len(f.egress.secrets)+len(f.egress.pem) == 0 {
+		return err
+	}
+	awaitSignals(cmd.Context()) // one that has ended a pipe's writer may have cut what was read
+	return context.Cause(cmd.Context())
 }
 
 // create makes a session of the flags, with its secrets or not at all. An idle timeout overrides any snapshot's.
