@@ -69,10 +69,8 @@ func TestCLIEgressAndSend(t *testing.T) {
 	expectSaid(c.ok("logs", "box"), "/v1/messages", "secrets=KEY", "--allow denied.example")
 
 	c.ok("update", "box", "--secret", "name=KEY,host=Other.example,from-file="+keyFile)
-	expectSaid(c.ok("info", "box", "--json"), `"secrets":[{"name":"KEY","hosts":["other.example"],"env":true}]`)
-	if value, err := os.ReadFile(filepath.Join(c.dir, "sessions/box/secrets/KEY")); string(value) != key {
-		t.Errorf("a secret that has moved holds %q (%v)", value, err)
-	}
+	expectSaid(c.ok("info", "box", "--json"), `"secrets":[{"name":"KEY","hosts":["other.example"],"env":true,"headers":[]}]`)
+	wantStoredValue(t, c.dir, "box", "KEY", key+" for [other.example]")
 	c.run("exec", "box", "ls -l").expectFailure(t, 127, "write: sh -c 'ls -l'")
 
 	c.ok("update", "box", "--allow", "none", "--allow", "last.example", "--secret", "none", "--connect-to", "none", "--upstream-ca", "none", "--harness", "none")

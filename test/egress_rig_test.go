@@ -31,7 +31,10 @@ type outside struct {
 func newOutside(t *testing.T) *outside {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/hello", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
-	mux.HandleFunc("/auth", func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.Header.Get("Authorization")) })
+	mux.HandleFunc("/auth", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/octet-stream") // which the gateway does not redact
+		fmt.Fprintln(w, r.Header.Get("Authorization"))
+	})
 	secure, certificate := fixture.HTTPS(mux)
 	t.Cleanup(secure.Close)
 	plain := httptest.NewServer(mux)

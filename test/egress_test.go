@@ -23,6 +23,7 @@ func TestEgress(t *testing.T) {
 		n, _ := io.Copy(io.Discard, conn)
 		fmt.Fprintln(conn, n)
 	})
+	resets := o.serveResets(t)
 	dir := lastingDir(t)
 	h := lastingHost(t, host.Config{Dir: dir, Egress: fixture.Gateway()})
 	create := func(name, image string) *host.Session {
@@ -33,7 +34,7 @@ func TestEgress(t *testing.T) {
 		return s
 	}
 	s := create("box", "tools")
-	if stored, err := os.Stat(sessionPath(dir, "box", "secrets/TOKEN")); err != nil || stored.Mode() != 0o600 {
+	if stored, err := os.Stat(sessionPath(dir, "box", "secrets/TOKEN.json")); err != nil || stored.Mode() != 0o600 {
 		t.Errorf("the secret is stored as %v (%v), want mode 0600", stored, err)
 	}
 
@@ -43,10 +44,13 @@ func TestEgress(t *testing.T) {
 	}{
 		{"curl", egressCurl}, {"git", egressGit}, {"node", egressNode}, {"strict", egressStrictVerifiers},
 		{"events", egressEvents}, {"websocket", egressWebSocket}, {"tcp", egressTCP},
+		{"quoted secret", egressQuotedSecret}, {"resets", resets}, {"many forwarded", egressBesideForwarded},
 		{"refusals", egressRefusals}, {"update", egressUpdate}, {"rebuilt trust", egressRebuiltTrust},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, o, s) })
 	}
+
+	t.Run("new hosts", func(t *testing.T) { egressNewHosts(t, dir, s) })
 
 	const showSecret = `curl -sS -H "Authorization: $TOKEN" https://` + apiName + "/auth"
 	t.Run("another session's token", func(t *testing.T) {
