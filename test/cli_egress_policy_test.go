@@ -34,6 +34,7 @@ func TestCLITemplates(t *testing.T) {
 	addImage(t, c.dir, "app", fixture.Files{"version": []byte("1")})
 	c.ok("create", "builder", "--image", "app", "--disk", "256M", "--allow", "*.test", c.secretFlag("name=KEY,host=a.test", "mine"))
 	c.ok("snapshot", "create", "builder", "template")
+	defer c.ok("snapshot", "rm", "template")
 
 	c.run("create", "plain", "--from", "template").expectFailure(t, 0, "the secret KEY has no value here")
 	wantStoredValue(t, c.dir, "plain", "KEY", "")
