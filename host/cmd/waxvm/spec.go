@@ -145,7 +145,7 @@ func (f *specFlags) checkDaemon(returned host.Spec) error {
 // buildImages puts the names of stored images in place of the sources that were given.
 func (f *specFlags) buildImages(ctx context.Context, v *voice) (err error) {
 	if f.image != "" {
-		if f.image, err = imageFor(ctx, v, f.image); err != nil {
+		if f.image, err = rootImageFor(ctx, v, f.image); err != nil {
 			return withoutSession(err)
 		}
 	}
