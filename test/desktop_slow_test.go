@@ -164,7 +164,7 @@ func (b box) password(t *testing.T) string {
 
 // logInToVNC goes as far as a viewer does before it draws, by RFC 6143. It returns the size of the screen, or "refused".
 func (b box) logInToVNC(t *testing.T, password string) string {
-	must(t, b.session.WaitForBoot(testContext(t)))
+	expect(t, b.session, "until ss -Hltn | grep -q :5900; do sleep 1; done", "") // long before the desktop is drawn
 	forward := b.cli.start(b.cli.command("-q", "forward", b.session.Name(), "0:5900"))
 	defer forward.wait()
 	defer func() { _ = forward.Process.Kill() }()

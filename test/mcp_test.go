@@ -24,6 +24,9 @@ func TestMCP(t *testing.T) {
 	if info := cliJSON[cliSession](c, "info", "dev", "--json"); info.State != "asleep" || info.Memory != 256<<20 {
 		t.Errorf("before any call, the session is %+v", info)
 	}
+	if got := m.server.Tools[0].Description; !strings.Contains(got, "After 5m0s without a call of a tool") {
+		t.Errorf("bash is described as %q", got)
+	}
 	long := m.begin("bash", `{"command": "sleep 30", "shell": "long"}`)
 	checkBashTool(t, m)
 	m.awaitProgress(long)
@@ -170,7 +173,7 @@ func TestMCPWithoutAName(t *testing.T) {
 	if !strings.Contains(m.server.Instructions, "is deleted") {
 		t.Errorf("the instructions are %q", m.server.Instructions)
 	}
-	if got := m.server.Tools[0].Description; !strings.Contains(got, "After 5m0s without a call of a tool") {
+	if got := m.server.Tools[0].Description; !strings.Contains(got, "Background jobs keep running") {
 		t.Errorf("bash is described as %q", got)
 	}
 	m.bash("uname").succeeds(t, "Linux\n")
