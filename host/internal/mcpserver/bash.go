@@ -82,6 +82,9 @@ func notesOn(r *host.Result) (notes string) {
 	if r.OOMKills > 0 && r.Outcome != host.OutOfMemory {
 		notes += fmt.Sprintf("[%d of its processes were killed for lack of memory]\n", r.OOMKills)
 	}
+	if r.ShellWarning != "" {
+		notes += "[" + r.ShellWarning + "]\n"
+	}
 	if len(r.EgressDenied) > 0 {
 		notes += fmt.Sprintf("[network access was refused; only the user can grant it, with --allow %s]\n", strings.Join(r.EgressDenied, " --allow "))
 	}
