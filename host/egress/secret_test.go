@@ -173,7 +173,7 @@ func TestOnlyCredentialHeadersAreSwapped(t *testing.T) {
 		{"Referer", token("c"), token("c"), " 200 "},
 	} {
 		g.get(apiURL+"/"+c.header, c.header, c.sent).expect(t, 200, "")
-		if g.expectAudit(c.audit); <-got != c.want {
+		if g.expectAudit(c.audit); len(got) == 0 || <-got != c.want {
 			t.Errorf("%s did not arrive as %q", c.header, c.want)
 		}
 	}
