@@ -120,16 +120,20 @@ func testCLICopy(c sessionCLI) {
 	}
 	piped.wait().expect(t, cliResult{})
 	c.prints(contents, "cp", "dev:/home/agent/piped", "-")
-	// Ctrl-C ends the producer too, so the end of the input races with the signal.
-	for range 12 {
+	// Ctrl-C ends the producer too. A cp that is stopped meanwhile meets the signal and the end of its input at once.
+	wantWhole := func() { c.prints("400000\n", "exec", "dev", "stat", "-c", "%s", "/home/agent/piped") }
+	for range 5 {
 		cut := c.start(c.command("cp", "-", "dev:/home/agent/piped"))
-		_, err := io.WriteString(cut.stdin, contents[:len(contents)/2]) // more than a pipe holds, so cp is reading
-		must(t, errors.Join(err, cut.Process.Signal(syscall.SIGINT), cut.stdin.Close()))
+		must(t, fileErrOf(io.WriteString(cut.stdin, contents[:len(contents)/2]))) // more than a pipe holds, so cp is reading
+		wantWhole()
+		must(t, cut.Process.Signal(syscall.SIGSTOP))
+		must(t, unix.Waitid(unix.P_PID, cut.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
+		must(t, errors.Join(cut.Process.Signal(syscall.SIGINT), cut.stdin.Close(), cut.Process.Signal(syscall.SIGCONT)))
 		if got := cut.wait(); got.status == 0 {
 			t.Errorf("an interrupted cp gave %+v", got)
 		}
 	}
-	c.prints("400000\n", "exec", "dev", "stat", "-c", "%s", "/home/agent/piped")
+	wantWhole()
 	c.run("cp", "-u", "agent", "dev:/etc/shadow", "-").expectFailure(t, 125, "permission denied")
 	c.run("cp", "dev:/nosuch", back).expectFailure(t, 125, "/nosuch: no such file")
 }
