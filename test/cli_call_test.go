@@ -19,12 +19,14 @@ func TestCLICallsLoseNothing(t *testing.T) {
 	c.ok("create", "dev", "--disk", "256M")
 
 	t.Run("the writes of a call without an ID", func(t *testing.T) {
-		c, mark := c.in(t), rand.Text()
 		disk, err := os.Open(sessionPath(c.dir, "dev", "disk.img"))
 		must(t, err)
 		defer disk.Close()
-		c.ok("exec", "dev", "--", "sh", "-c", "echo "+mark+" >/root/mark")
-		deadline := time.Now().Add(20 * time.Second) // left alone, Linux writes a page out after 30
+		// Linux writes out a call's first writes after 5 seconds, and its later ones only after 30.
+		const earlyWrite = `seq 200000 >>/root/early; until [ "$(awk '/^Dirty/ {print $2}' /proc/meminfo)" -lt 1000 ]; do sleep 0.5; done; `
+		mark := rand.Text()
+		c.in(t).ok("exec", "dev", "--", "sh", "-c", earlyWrite+"{ seq 2000; echo "+mark+"; } >>/root/late")
+		deadline := time.Now().Add(20 * time.Second)
 		pollUntil(t, "the write is on the disk", func() bool {
 			late := time.Now().After(deadline)
 			found := holdsText(t, []*io.SectionReader{io.NewSectionReader(disk, 0, 256<<20)}, mark)
@@ -67,6 +69,19 @@ func TestCLICallsLoseNothing(t *testing.T) {
 				t.Errorf("waxvm %q exited %d, and said %q", args, got.status, got.stderr)
 			}
 		}
+	})
+
+	t.Run("keys typed at a terminal's retry", func(t *testing.T) {
+		c, call := c.in(t), []string{"exec", "dev", "-t", "--id", "typed", "sh", "-c", "echo ready; read a; echo got $a; read b; echo got $b"}
+		p := c.startOnTerminal(call...)
+		p.press("", "ready")
+		p.press("first\r", "got first")
+		p.press("\x1d", "waxvm attach")
+		p.expectExit(130)
+		p = c.startOnTerminal(call...)
+		p.press("", "got first")
+		p.press("the second\r", "got the second")
+		p.expectExit(0)
 	})
 
 	t.Run("a shell that loses state", func(t *testing.T) {
