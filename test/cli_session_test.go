@@ -3,6 +3,7 @@
 package test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -219,14 +220,16 @@ func testCLIGaps(c sessionCLI) {
 	}
 	got := c.run("attach", "dev", "long")
 	lost := 9<<20 - len(got.stdout)
-	if got.status != 0 || lost <= 0 || !strings.Contains(got.stderr, fmt.Sprintf("%d bytes of the output, from offset %d,", lost, 4<<20)) {
+	if got.status != 125 || lost <= 0 || !strings.Contains(got.stderr, fmt.Sprintf("the %d bytes from offset %d;", lost, 4<<20)) {
 		c.t.Errorf("got status %d, %d bytes and %q", got.status, len(got.stdout), got.stderr)
 	}
-	report := cliJSON[struct {
+	var report struct {
 		Bytes int `json:"stdout_bytes"`
 		Gaps  []struct{ Offset, Bytes int }
-	}](c, "attach", "dev", "long", "-q", "--json")
-	if report.Bytes != 9<<20 || len(report.Gaps) != 1 || report.Gaps[0].Offset != 4<<20 || report.Gaps[0].Bytes != lost {
+	}
+	got = c.run("attach", "dev", "long", "-q", "--json")
+	must(c.t, json.Unmarshal([]byte(got.stdout), &report))
+	if got.status != 125 || report.Bytes != 9<<20 || len(report.Gaps) != 1 || report.Gaps[0].Offset != 4<<20 || report.Gaps[0].Bytes != lost {
 		c.t.Errorf("got %+v", report)
 	}
 }
