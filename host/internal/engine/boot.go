@@ -159,8 +159,7 @@ func (s *session) introduce(ctx context.Context, g *guest, stored state.Session)
 // startCold starts a new boot from the session's disk.
 func (s *session) startCold(ctx context.Context, stored state.Session, coldReason string, console *os.File) (*vmm.VM, error) {
 	e := s.engine
-	platform, err := e.currentPlatform(ctx)
-	if err != nil {
+	if err := e.checkAssets(); err != nil {
 		return nil, err
 	}
 	// A boot may outlast an upgrade, and still reads its init from the disk that it started with.
@@ -171,7 +170,7 @@ func (s *session) startCold(ctx context.Context, stored state.Session, coldReaso
 		return nil, err
 	}
 	return s.startVM(ctx, stored.Disk, vmm.Machine{Console: console, Boot: vmm.Boot{
-		ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: platform,
+		ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: vmm.PlatformOf(e.choice),
 		CPUs: stored.CPUs, Memory: stored.Memory, Images: append([]string{bootImage}, stored.Digests()...),
 	}})
 }

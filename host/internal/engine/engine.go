@@ -67,7 +67,6 @@ type Engine struct {
 	work  sync.WaitGroup // all that Close waits for
 	close func() error
 
-	platform platformCache
 	queue    queue
 	room     room
 	mover    *mover

@@ -151,15 +151,14 @@ func (s *session) resume(ctx context.Context, stored state.Session) (whyNot stri
 	if _, err := s.disks([]string{stored.ImageDigest}); err != nil {
 		return "", err
 	}
-	platform, err := s.engine.currentPlatform(ctx)
-	if err = cmp.Or(err, s.engine.checkGateway(stored.Egress)); err != nil {
+	if err := cmp.Or(s.engine.checkAssets(), s.engine.checkGateway(stored.Egress)); err != nil {
 		return "", err
 	}
 	memory, err := s.dir.Memory()
 	if state.IsTransient(err) {
 		return "", err
 	}
-	if err = cmp.Or(err, memory.Boot.Platform.CheckSame(platform)); err == nil {
+	if err = cmp.Or(err, memory.Boot.Platform.CheckSame(vmm.PlatformOf(s.engine.choice))); err == nil {
 		err = s.restore(ctx, stored, memory)
 	}
 	if kind, _ := pb.KindOf(err); err == nil || ctx.Err() != nil || kind == pb.ErrorKind_ERROR_KIND_LOCKED || errors.Is(err, syscall.ENOSPC) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,8 +22,9 @@ func wantKept[Record Session | Memory | Usage | vmm.Record](t *testing.T, path s
 	if err != nil || len(fieldsOf(old)) < 5 {
 		t.Fatalf("%s is %q (%v)", path, old, err)
 	}
+	unused := []string{"/format", "/boot/platform/kernel"}
 	for name, want := range fieldsOf(old) {
-		if got := fieldsOf(now)[name]; got != want && name != "/format" {
+		if got := fieldsOf(now)[name]; got != want && !slices.Contains(unused, name) {
 			t.Errorf("%s has %s = %s, which reads as %s", path, name, want, got)
 		}
 	}

@@ -4,7 +4,6 @@ package vmm
 
 import (
 	"bufio"
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -14,8 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/waxvm/waxvm/host/internal/sparse"
 )
 
 // A Boot is one cold boot of a guest. It lasts through any number of VMs, as it is paused and restored.
@@ -31,29 +28,22 @@ type Boot struct {
 }
 
 // A Platform is what must stay the same for saved memory to be restored, beside the VMM's version.
+// The guest's kernel is no part of it: a restored guest runs the kernel that is in its memory.
 type Platform struct {
 	VMM        string `json:"vmm"`
 	Accel      string `json:"accel"`
-	Kernel     string `json:"kernel"` // a checksum of the guest's
 	HostKernel string `json:"host_kernel"`
 	CPU        string `json:"cpu"` // the host's model, and a digest of its features
 }
 
-// PlatformOf describes this host as it would run a kernel now.
-func PlatformOf(ctx context.Context, info Info, kernel string) (Platform, error) {
-	file, err := os.Open(kernel)
-	if err != nil {
-		return Platform{}, err
-	}
-	defer file.Close()
-	sum, err := sparse.Transfer(ctx, nil, file)
+// PlatformOf describes this host as it would run a guest now.
+func PlatformOf(info Info) Platform {
 	var host unix.Utsname
 	_ = unix.Uname(&host) // fails for no valid pointer
-	return Platform{info.VMM, info.Accel, fmt.Sprintf("%08x", sum), unix.ByteSliceToString(host.Release[:]), hostCPU()}, err
+	return Platform{info.VMM, info.Accel, unix.ByteSliceToString(host.Release[:]), hostCPU()}
 }
 
 // CheckSame returns an error that names a way in which the platform has changed.
-// The guest's kernel doesn't count: a restored guest runs the kernel that is in its memory.
 func (p Platform) CheckSame(now Platform) error {
 	for _, part := range [][3]string{
 		{"the VMM", p.VMM, now.VMM},
