@@ -44,6 +44,9 @@ func TestSlowManualSessions(t *testing.T) {
 			if err != nil {
 				return err
 			}
+			if event.Lost > 0 {
+				fmt.Fprintf(w, "[%d bytes are no longer kept]", event.Lost)
+			}
 			w.Write(event.Data)
 			offset = event.Next()
 		}
