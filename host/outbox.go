@@ -23,8 +23,8 @@ type outbox struct {
 	first    int64  // the offset of Stdin's first byte
 	taken    int64
 	eof      bool
-	live     bool // the guest has answered the current stream
-	eofTold  bool // there has been such a stream since eof was set
+	live     bool  // the guest has answered the current stream
+	eofTold  bool  // there has been such a stream since eof was set
 	consumed int64 // the output offset to acknowledge
 	unacked  int   // messages of output since consumed was set
 	size     *pb.TerminalSize
