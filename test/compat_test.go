@@ -31,6 +31,7 @@ var deliberateBreaks = map[string]string{
 	"a download writes into an existing .git":                  "pass --overwrite-git",
 	"a forwarded desktop has no password":                      "read it with desktop-password",
 	"a screenshot is readable by others":                       "chmod it",
+	"awake sessions may have more memory than the machine":     "serve with --max-memory none",
 	"Firecracker 1.14 to 1.16.0 runs guests":                   "put sessions to sleep, and install 1.16.1",
 }
 
