@@ -42,15 +42,11 @@ func (v *voice) waiting(step string, work func() error) error {
 	return v.showing(step, func(*meter) error { return work() })
 }
 
-// copying is showing for a copy. It says what is skipped, and leaves the final count on the screen.
+// copying is showing for a copy. It leaves the final count on the screen.
 func (v *voice) copying(work func(report func(host.CopyProgress)) error) error {
 	return v.showing("copying", func(m *meter) error {
 		err := work(func(p host.CopyProgress) {
-			if p.Skipped {
-				v.warn("skipped " + printable.Line(p.Path) + ", which is not a file, a folder or a link")
-			} else {
-				m.report(fmt.Sprintf("%d/%d files", p.Files, p.TotalFiles), p.Bytes, p.TotalBytes)
-			}
+			m.report(fmt.Sprintf("%d/%d files", p.Files, p.TotalFiles), p.Bytes, p.TotalBytes)
 		})
 		if err == nil {
 			m.update(func(bar *mpb.Bar) { bar.SetTotal(-1, true) })
