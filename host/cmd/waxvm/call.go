@@ -57,7 +57,11 @@ func (f *callFlags) prepare(cmd *cobra.Command, args []string) error {
 	}
 	f.stdin = f.stdin || f.terminal
 	f.detach = f.detach || f.service != ""
-	return f.readEnv()
+	if err := f.readEnv(); err != nil || len(f.envFiles) == 0 {
+		return err
+	}
+	awaitSignals(cmd.Context()) // one that has ended a pipe's writer may have cut what was read
+	return context.Cause(cmd.Context())
 }
 
 func (f *callFlags) readEnv() error {

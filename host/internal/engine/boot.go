@@ -56,16 +56,19 @@ func (s *session) restoreOrBoot(ctx, wanted context.Context) (event, reason stri
 	if err != nil || s.readyGuest() != nil {
 		return eventRestored, "it was used", err
 	}
+	event, reason = eventWoke, "it was used"
+	crash := s.dir.Crash()
 	if coldReason != "" {
-		return eventRestoredCold, coldReason, s.boot(ctx, stored, coldReason)
+		event, reason = eventRestoredCold, coldReason
+	} else if crash != "" {
+		reason += ", after a crash: " + crash
 	}
-	return eventWoke, "it was used", s.boot(ctx, stored, "")
+	return event, reason, s.boot(ctx, stored, coldReason, crash)
 }
 
 // boot starts a guest from the session's disk. If its kernel panics before it has touched the disk,
 // as an emulated one rarely does under load, it gets a second try.
-func (s *session) boot(ctx context.Context, stored state.Session, coldReason string) error {
-	crash := s.dir.Crash()
+func (s *session) boot(ctx context.Context, stored state.Session, coldReason, crash string) error {
 	start := func(console *os.File) (*vmm.VM, error) {
 		if coldReason != "" {
 			fmt.Fprintln(console, "waxvm: booting without the saved memory:", coldReason)

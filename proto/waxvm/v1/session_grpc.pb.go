@@ -48,6 +48,7 @@ const (
 // Such an RPC names its session in the metadata "waxvm-session", and wakes it. If it also names a
 // boot in "waxvm-boot", it starts no other, and fails with ERROR_KIND_INTERRUPTED once that boot has ended.
 // If "waxvm-patient" is "1", it doesn't resume a paused session, but waits for another use to.
+// If "waxvm-under-way" is "1", it is part of work that has begun, so a host that drains lets it through.
 //
 // Every request can be sent again after a lost connection. Those that make or change something have a
 // request_id for that: up to 64 random characters, the same in each attempt. If an attempt with that id
@@ -278,6 +279,7 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 // Such an RPC names its session in the metadata "waxvm-session", and wakes it. If it also names a
 // boot in "waxvm-boot", it starts no other, and fails with ERROR_KIND_INTERRUPTED once that boot has ended.
 // If "waxvm-patient" is "1", it doesn't resume a paused session, but waits for another use to.
+// If "waxvm-under-way" is "1", it is part of work that has begun, so a host that drains lets it through.
 //
 // Every request can be sent again after a lost connection. Those that make or change something have a
 // request_id for that: up to 64 random characters, the same in each attempt. If an attempt with that id
