@@ -138,6 +138,7 @@ lint: ## check the formatting, the protos, the generated code, all Go code and t
 	diff -ru proto "$$fresh/proto" || { echo "the generated code is stale; run make generate"; exit 1; }
 	go vet -tags '$(OWN_TAGS)' ./...
 	golangci-lint run --build-tags '$(OWN_TAGS)'
+	golangci-lint run --build-tags '$(subst kvm,,$(OWN_TAGS))' ./test # for the files that the tag kvm rules out
 	(cd host/examples/harness && CGO_ENABLED=0 GOFLAGS=-trimpath golangci-lint run) # as it is built, so its SDK is compiled once
 	actionlint .github/workflows/*.yml
 

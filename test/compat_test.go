@@ -12,28 +12,9 @@ import (
 
 var releaseFlag = flag.String("release", "", "the `folder` in which test/compat/release has built the release")
 
-// deliberateBreaks lists all that worked with the release and no longer does, with the upgrade step
-// that docs/changelog.md gives. A key is a name as a failing test prints it, which exempts that name,
-// or else describes a change of behaviour.
-var deliberateBreaks = map[string]string{
-	"a session from a snapshot gets its secrets' values":       "pass --with-secrets",
-	"a token is swapped in any header":                         "name an unusual header with header=",
-	"a stored value goes to a host that Update adds":           "give the value again",
-	"--secret works with the release's daemon":                 "restart the daemon",
-	"an update to a rebuilt image succeeds and does nothing":   "leave the image out",
-	"what a line of waxvm mcp allows stays when it is dropped": "allow it with create or update",
-	"a retried ID takes other input":                           "give the same input, or none",
-	"a call has several writers at once":                       "detach one before the next writes",
-	"a replay that lacks output exits with the call's status":  "read exit_code and gaps from --json",
-	"a call's -e stays in its named shell":                     "export the variable in the script",
-	"a timeout kills what a finished call left running":        "kill the call",
-	"a download ignores the umask":                             "download under umask 0",
-	"a download writes into an existing .git":                  "pass --overwrite-git",
-	"a forwarded desktop has no password":                      "read it with desktop-password",
-	"a screenshot is readable by others":                       "chmod it",
-	"awake sessions may have more memory than the machine":     "serve with --max-memory none",
-	"Firecracker 1.14 to 1.16.0 runs guests":                   "put sessions to sleep, and install 1.16.1",
-}
+// deliberateBreaks holds the commands, flags, variables and snippets of the release's manual that no longer work,
+// by the name under which these tests report them. Each has its upgrade step, which the changelog must give too.
+var deliberateBreaks = map[string]string{}
 
 // inRelease returns the path of a file in the release's source.
 func inRelease(t *testing.T, path string) string {

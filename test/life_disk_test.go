@@ -56,13 +56,18 @@ func TestCopiesLeaveOutDeletedData(t *testing.T) {
 	}
 	holdVMM(t, s).kill()
 	awaitAsleep(t, s)
-	for _, name := range []string{"fork", "source"} {
+	_, err = s.Fork(ctx, host.SnapshotOptions{}, "after-crash")
+	must(t, err)
+	wantCleanDisk(t, sessionPath(dir, "after-crash", "disk.img"))
+	for _, name := range []string{"fork", "after-crash", "source"} {
 		stream := export(t, sessionNamed(t, h, name), host.ExportOptions{WithoutImages: true})
 		if bytes.Contains(stream, []byte(deleted)) || !bytes.Contains(stream, []byte(kept)) {
 			t.Errorf("the export of %s has what was deleted, or lacks what was kept", name)
 		}
 	}
-	wantState(t, s, host.Asleep)
+	if info := infoOf(t, s); info.State != host.Asleep || info.Crash == "" {
+		t.Errorf("the source is %s, and its crash is %q", info.State, info.Crash)
+	}
 }
 
 func TestStalledExportHoldsUpNothing(t *testing.T) {

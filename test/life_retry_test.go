@@ -88,7 +88,10 @@ func TestChangesOutlastALostAnswer(t *testing.T) {
 		s, err = h.Create(ctx, "a", host.Spec{Image: "big"})
 		return err
 	}))
-	updated := func(int) bool { return strings.Contains(readText(t, sessionPath(dir, "a", "session.json")), "count") }
+	updated := func(int) bool { // and then again, by another client
+		return strings.Contains(readText(t, sessionPath(dir, "a", "session.json")), "count") &&
+			sessionNamed(t, local, "a").Update(ctx, func(spec *host.Spec) { spec.Labels["other"] = "1" }) == nil
+	}
 	must(t, link.during(t, updated, func() error { return s.Update(ctx, func(spec *host.Spec) { spec.Labels["count"] += "I" }) }))
 	if got := infoOf(t, s).Spec.Labels["count"]; got != "I" {
 		t.Errorf("the update was made %d times", len(got))

@@ -27,13 +27,23 @@ const (
 	imageDir   = "/run/image"
 )
 
+var sessionMount = mount{sessionDevice, diskDir, "ext4", unix.MS_NODEV | unix.MS_NOATIME, "noinit_itable,errors=remount-ro"}
+
+// recoverSessionDisk leaves the disk clean after a crash: to mount it replays its journal.
+func recoverSessionDisk() error {
+	if err := mountAll(sessionMount); err != nil {
+		return fmt.Errorf("%w; the disk may need e2fsck", err)
+	}
+	return unix.Unmount(diskDir, 0)
+}
+
 // mountSessionDisk mounts the writable disk, and grows its file system if the host has grown the disk.
 func mountSessionDisk() error {
 	blocks, grown, err := prepareSuperblock(sessionDevice)
 	if err != nil {
 		return err
 	}
-	if err := mountAll(mount{sessionDevice, diskDir, "ext4", unix.MS_NODEV | unix.MS_NOATIME, "noinit_itable,errors=remount-ro"}); err != nil {
+	if err := mountAll(sessionMount); err != nil {
 		return fmt.Errorf("%w; the disk may need e2fsck", err)
 	}
 	if grown {

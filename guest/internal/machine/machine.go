@@ -133,6 +133,9 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	if err := setClock(request.GetNow().AsTime()); err != nil {
 		return nil, err
 	}
+	if request.GetRecoverOnly() {
+		return &pb.BootResponse{}, recoverSessionDisk()
+	}
 	m.host.setTimeout(request.GetOrphanTimeout().AsDuration())
 	m.calls.SetTimeout(request.GetCallTimeout().AsDuration())
 	m.bootOnce.Do(func() {

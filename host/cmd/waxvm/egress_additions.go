@@ -11,18 +11,12 @@ import (
 // additions records what the last mcp line added to a session's egress policy, so that the next line can take
 // it out again. The record is the spec's EgressNote, so it changes in one step with the policy.
 type additions struct {
-	Allow []string `json:"allow,omitempty"`
+	Allow   []string `json:"allow,omitempty"`
+	Secrets []string `json:"secrets,omitempty"` // by name; one that the line replaced has lost its value, and goes too
 
 	// These hold what the line replaced, which is empty if there was nothing.
-	Secrets    map[string]replacedSecret `json:"secrets,omitempty"`
-	ConnectTo  map[string]string         `json:"connect_to,omitempty"`
-	UpstreamCA *string                   `json:"upstream_ca,omitempty"`
-}
-
-type replacedSecret struct {
-	Hosts   []string `json:"hosts,omitempty"`
-	Headers []string `json:"headers,omitempty"`
-	NoEnv   bool     `json:"no_env,omitempty"`
+	ConnectTo  map[string]string `json:"connect_to,omitempty"`
+	UpstreamCA *string           `json:"upstream_ca,omitempty"`
 }
 
 // readAdditions takes a note that is empty, or another program's, as no additions.
@@ -37,24 +31,20 @@ func (a *additions) note() string {
 	if len(a.Allow)+len(a.Secrets)+len(a.ConnectTo) == 0 && a.UpstreamCA == nil {
 		return "{}" // an empty note would mean the snapshot's
 	}
-	text, _ := json.Marshal(a) // it has only strings and booleans
+	text, _ := json.Marshal(a) // it has only strings
 	return string(text)
 }
 
 // additionsTo returns what the flags would add to a spec. What they clear with none is gone for good.
 func (f *egressFlags) additionsTo(spec host.Spec) additions {
-	a := additions{Secrets: map[string]replacedSecret{}, ConnectTo: map[string]string{}}
+	a := additions{ConnectTo: map[string]string{}}
 	for _, rule := range sinceNone(f.allow) {
 		if slices.Contains(f.allow, none) || !slices.Contains(spec.Allow, rule) {
 			a.Allow = append(a.Allow, rule)
 		}
 	}
 	for _, s := range f.secrets {
-		var old host.Secret
-		if i := slices.IndexFunc(spec.Secrets, secretNamed(s.Name)); i >= 0 && !slices.Contains(f.secret, none) {
-			old = spec.Secrets[i]
-		}
-		a.Secrets[s.Name] = replacedSecret{Hosts: old.Hosts, Headers: old.Headers, NoEnv: old.NoEnv}
+		a.Secrets = append(a.Secrets, s.Name)
 	}
 	if slices.Contains(f.connectTo, none) {
 		spec.ConnectTo = nil
@@ -72,15 +62,7 @@ func (f *egressFlags) additionsTo(spec host.Spec) additions {
 // It restores nothing that has been removed from the spec since.
 func (a *additions) undo(spec *host.Spec) {
 	spec.Allow = slices.DeleteFunc(spec.Allow, func(rule string) bool { return slices.Contains(a.Allow, rule) })
-	for name, old := range a.Secrets {
-		switch i := slices.IndexFunc(spec.Secrets, secretNamed(name)); {
-		case i < 0:
-		case len(old.Hosts) == 0:
-			spec.Secrets = slices.Delete(spec.Secrets, i, i+1)
-		default:
-			spec.Secrets[i] = host.Secret{Name: name, Hosts: old.Hosts, Headers: old.Headers, NoEnv: old.NoEnv}
-		}
-	}
+	spec.Secrets = slices.DeleteFunc(spec.Secrets, func(s host.Secret) bool { return slices.Contains(a.Secrets, s.Name) })
 	for from, old := range a.ConnectTo {
 		if old == "" {
 			delete(spec.ConnectTo, from)
@@ -98,7 +80,7 @@ func (a *additions) forget(f *egressFlags) {
 	a.Allow = slices.DeleteFunc(a.Allow, func(rule string) bool {
 		return slices.Contains(f.allow, none) || slices.Contains(f.allow, rule)
 	})
-	maps.DeleteFunc(a.Secrets, func(name string, _ replacedSecret) bool {
+	a.Secrets = slices.DeleteFunc(a.Secrets, func(name string) bool {
 		return slices.Contains(f.secret, none) || f.gives(name)
 	})
 	maps.DeleteFunc(a.ConnectTo, func(from, _ string) bool {

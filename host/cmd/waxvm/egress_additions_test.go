@@ -35,7 +35,7 @@ func TestMCPLineLastsUntilTheNext(t *testing.T) {
 	for lines, want := range map[string]string{
 		line + "; " + line:           "[a] [K[a]] map[a:1] A",
 		line + "; " + line + "; mcp": "[] [] map[] ",
-		"update allow:a allow:b secret:K=b route:a=2 ca:B; " + line + "; " + line + "; mcp": "[a b] [K[b]] map[a:2] B",
+		"update allow:a allow:b secret:K=b route:a=2 ca:B; " + line + "; " + line + "; mcp": "[a b] [] map[a:2] B",
 		line + "; update allow:a secret:K=b route:a=2 ca:B; mcp":                            "[a] [K[b]] map[a:2] B",
 		line + "; update allow:b; mcp allow:c":                                              "[b c] [] map[] ",
 		"update allow:a allow:b; mcp allow:none allow:a; mcp":                               "[] [] map[] ",

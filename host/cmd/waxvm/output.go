@@ -40,7 +40,7 @@ func writeOutput(cmd *cobra.Command, path string, write func(io.Writer) error) e
 		path = target
 	}
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
+		file, err := interruptibly(cmd.Context(), func() (*os.File, error) { return os.OpenFile(path, os.O_WRONLY, 0) })
 		if err != nil {
 			return err
 		}
@@ -49,32 +49,36 @@ func writeOutput(cmd *cobra.Command, path string, write func(io.Writer) error) e
 	return durable.WriteFile(path, 0o600, write)
 }
 
-// An interruptibleWriter gives up on a write that is still stuck a second after ctx has ended,
-// so that a reader that has stalled can't keep waxvm from obeying a signal.
+// An interruptibleWriter lets no reader that has stalled keep waxvm from obeying a signal.
 type interruptibleWriter struct {
 	ctx context.Context
 	w   io.Writer
 }
 
 func (w interruptibleWriter) Write(data []byte) (int, error) {
+	return interruptibly(w.ctx, func() (int, error) { return w.w.Write(data) })
+}
+
+// interruptibly calls do, and gives up on it if it is still stuck a second after ctx has ended.
+func interruptibly[T any](ctx context.Context, do func() (T, error)) (T, error) {
 	var (
-		n    int
-		err  error
-		done = make(chan struct{})
+		result, nothing T
+		err             error
+		done            = make(chan struct{})
 	)
 	go func() {
 		defer close(done)
-		n, err = w.w.Write(data)
+		result, err = do()
 	}()
 	select {
 	case <-done:
-		return n, err
-	case <-w.ctx.Done():
+		return result, err
+	case <-ctx.Done():
 	}
 	select {
 	case <-done:
-		return n, err
+		return result, err
 	case <-time.After(time.Second):
-		return 0, context.Cause(w.ctx)
+		return nothing, context.Cause(ctx)
 	}
 }

@@ -39,7 +39,7 @@ func (s *session) wake(ctx, wanted context.Context) error {
 // restoreOrBoot starts a guest from the session's saved memory if that works, and else from its disk.
 func (s *session) restoreOrBoot(ctx, wanted context.Context) (event, reason string, _ error) {
 	stored, err := s.dir.Load()
-	if err = cmp.Or(err, s.dir.CheckDisk(), s.engine.checkRoom(0)); err != nil {
+	if err = cmp.Or(err, s.dir.CheckDisk(), s.engine.checkRoom(0), s.readImage(stored)); err != nil {
 		return "", "", err
 	}
 	if err := s.detachExports(ctx); err != nil {
@@ -141,10 +141,7 @@ func (s *session) introduce(ctx context.Context, g *guest, stored state.Session)
 		return nil, err
 	}
 	g.relay.setPolicy(p)
-	request, err := s.bootRequest(stored)
-	if err != nil {
-		return nil, err
-	}
+	request := s.bootRequest(stored)
 	request.Egress, request.Harness = p.guest, harnessArgs(stored)
 	request.CallTimeout = durationpb.New(stored.CallTimeout)
 	response, err := g.greet(ctx, request, s.engine.config)

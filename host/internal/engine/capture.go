@@ -42,7 +42,7 @@ func (s *session) withCapture(ctx context.Context, withMemory bool, use func(cap
 		if c.stored, err = s.dir.Load(); err != nil {
 			return err
 		}
-		if err := s.copyInto(ctx, scratch, withMemory); err != nil {
+		if err := s.copyInto(ctx, scratch, c.stored, withMemory); err != nil {
 			return err
 		}
 		digests, err := s.dir.Images()
@@ -54,7 +54,7 @@ func (s *session) withCapture(ctx context.Context, withMemory bool, use func(cap
 }
 
 // copyInto copies the session's disk, and its memory if asked to. It wakes the session only if that has none to copy.
-func (s *session) copyInto(ctx context.Context, scratch state.Dir, withMemory bool) error {
+func (s *session) copyInto(ctx context.Context, scratch state.Dir, stored state.Session, withMemory bool) error {
 	_, err := s.dir.Memory()
 	if withMemory && err != nil {
 		if err := s.wake(ctx, ctx); err != nil {
@@ -83,6 +83,9 @@ func (s *session) copyInto(ctx context.Context, scratch state.Dir, withMemory bo
 		return g.whileDiskFrozen(ctx, s.engine.copyLimit(g.Boot.Memory), copyDisk)
 	case withMemory && err != nil:
 		return errVMDied
+	}
+	if err := s.recoverDisk(ctx, stored); err != nil {
+		return err
 	}
 	lock, err := s.dir.LockDisk(0)
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -15,14 +14,12 @@ import (
 // describe tells of a session without waking it. One whose state can't be read is described as damaged,
 // unless the cause is a shortage on the host, which is returned as an error.
 func (e *Engine) describe(name string) (*pb.Session, error) {
-	info := &pb.Session{Name: name}
 	s, err := e.session(name)
-	if err == nil {
-		err = s.describe(info)
-	} else if !state.IsTransient(err) {
+	if err != nil {
 		return nil, err
 	}
-	if vmm.IsShortage(err) {
+	info := &pb.Session{Name: name}
+	if err := s.describe(info); vmm.IsShortage(err) {
 		return nil, err
 	} else if err != nil {
 		info.State, info.Problem = pb.State_STATE_DAMAGED, err.Error()

@@ -174,6 +174,9 @@ func (e *Engine) adopt(name string) error {
 	}
 	s, err := e.session(name)
 	stored, unreadable := dir.Load() // if it is damaged, the guest sleeps as soon as it is idle
+	if err == nil && unreadable == nil {
+		unreadable = s.readImage(stored)
+	}
 	if vmm.IsShortage(unreadable) {
 		err = unreadable
 	}

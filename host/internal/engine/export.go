@@ -5,7 +5,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -69,7 +68,9 @@ func (s *session) openExport(ctx context.Context, withImages bool) (files []expo
 	if s.readyGuest() != nil || s.dir.HasMemory() {
 		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "only a session that is asleep can be exported; put it to sleep first")
 	}
-	s.recoverDisk(ctx)
+	if err := s.recoverDisk(ctx, stored); err != nil {
+		return nil, err
+	}
 	lock, err := s.dir.LockDisk(0)
 	if err != nil {
 		return nil, err
@@ -90,20 +91,6 @@ func (s *session) openExport(ctx context.Context, withImages bool) (files []expo
 	}
 	open(diskEntry, s.dir.Disk(), trim.UsedExtents)
 	return files, err
-}
-
-// recoverDisk boots a session that has crashed, and puts it to sleep again. Until a guest has replayed
-// the disk's journal, deleted data can't be told from the rest. A session that won't boot is left as it is.
-func (s *session) recoverDisk(ctx context.Context) {
-	if !s.dir.DiskIsMounted() {
-		return
-	}
-	crash := s.dir.Crash()
-	if err := s.wake(ctx, ctx); err != nil {
-		s.warn(fmt.Errorf("the export may hold deleted data, since the disk could not be recovered: %w", err))
-		return
-	}
-	s.warn(errors.Join(s.stop(sleeping("it was woken only to recover its disk")), s.dir.NoteCrash(crash)))
 }
 
 // A runningExport reads the session's disk until its context ends.

@@ -91,12 +91,20 @@ func (s *session) disks(digests []string) ([]vmm.Disk, error) {
 	return disks, nil
 }
 
-// bootRequest tells an init about those disks.
-func (s *session) bootRequest(stored state.Session) (*pb.BootRequest, error) {
+// readImage notes the settings of the session's image, before a VM is started or adopted. So greeting a guest
+// opens no file, and a shortage of descriptors can't cost one that is running.
+func (s *session) readImage(stored state.Session) error {
 	image, err := s.engine.store.Images.Check(stored.ImageDigest)
-	if state.IsTransient(err) { // damage since the VM started must not keep a host from adopting it
-		return nil, err
+	if state.IsTransient(err) { // a boot reports any damage, and an adoption must go on in spite of it
+		return err
 	}
+	s.image = image
+	return nil
+}
+
+// bootRequest tells an init about those disks.
+func (s *session) bootRequest(stored state.Session) *pb.BootRequest {
+	image := s.image
 	request := &pb.BootRequest{Hostname: s.name, Defaults: &pb.Defaults{User: []byte(image.User), Dir: []byte(image.WorkingDir)}}
 	request.Init = initOf(s.name, stored)
 	for _, entry := range image.Env {
@@ -105,5 +113,5 @@ func (s *session) bootRequest(stored state.Session) (*pb.BootRequest, error) {
 	for _, tool := range stored.Tools {
 		request.ToolPaths = append(request.ToolPaths, tool.Path)
 	}
-	return request, nil
+	return request
 }

@@ -18,6 +18,7 @@ import (
 type meter struct {
 	mu         sync.Mutex
 	usage      state.Usage
+	unread     bool // the stored totals could not be read, and so must not be replaced
 	lastEgress time.Time
 }
 
@@ -29,6 +30,13 @@ func (m *meter) read(g *guest) state.Usage {
 		m.usage.Count(state.Stretch{Started: g.Started, Awake: time.Since(g.Started), CPU: g.CPUTime()})
 	}
 	return m.usage
+}
+
+// saveUsage stores the session's totals, with its guest counted up to now.
+func (s *session) saveUsage(g *guest) {
+	if usage := s.meter.read(g); !s.engine.config.Throwaway && !s.meter.unread {
+		s.warn(s.dir.SaveUsage(usage))
+	}
 }
 
 func describeUsage(usage state.Usage, dir state.Dir) *pb.Usage {

@@ -11,7 +11,10 @@ import (
 
 // A client that loses its connection sends its request again. These checks keep that from taking effect twice.
 
-const maxRequestID = 64
+const (
+	maxRequestID      = 64
+	maxUpdateRequests = 32 // how many of a session's last updates are known by their ids
+)
 
 func checkRequestID(id string) error {
 	if len(id) > maxRequestID {

@@ -108,14 +108,14 @@ func (e *Engine) UpdateSession(ctx context.Context, request *pb.UpdateSessionReq
 		if err != nil {
 			return err
 		}
-		if id := request.GetRequestId(); id != "" && id == stored.UpdateRequest {
+		if id := request.GetRequestId(); id != "" && slices.Contains(stored.UpdateRequests, id) {
 			return s.dir.PruneSecrets(stored.Egress) // the rest was done by that attempt, or at the adoption since
 		}
 		if response.Stale = request.GetRevision() != 0 && request.GetRevision() != stored.Revision; response.Stale {
 			return nil
 		}
 		callTimeout := stored.CallTimeout
-		stored.UpdateRequest = request.GetRequestId()
+		stored.UpdateRequests = append(stored.UpdateRequests[max(0, len(stored.UpdateRequests)-maxUpdateRequests+1):], request.GetRequestId())
 		if err := e.applySpec(&stored, request.GetSpec()); err != nil {
 			return err
 		}

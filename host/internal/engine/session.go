@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/vmm"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
 // A session is the live side of a stored one: its guest, if it has one, and who is using that.
@@ -25,6 +27,7 @@ type session struct {
 	queued   atomic.Bool               // it waits to be admitted
 	reserved atomic.Int64              // memory for the VM that it is starting
 	evicted  atomic.Pointer[time.Time] // when it was asked to give way, until it has answered
+	image    imagefile.Config          // its image's settings; under the turn
 	exports  []runningExport           // under the turn
 
 	mu       sync.Mutex
@@ -53,12 +56,13 @@ type waking struct {
 
 func newSession(e *Engine, name string) (_ *session, err error) {
 	s := &session{engine: e, name: name, dir: e.store.Sessions.Dir(name), turn: make(chan struct{}, 1)}
-	if s.meter.usage, err = s.dir.Usage(); err != nil {
+	if s.meter.usage, err = s.dir.Usage(); vmm.IsShortage(err) {
 		return nil, err
 	}
+	s.meter.unread = err != nil
 	if s.dir.HasMemory() {
 		memory, err := s.dir.Memory()
-		if state.IsTransient(err) {
+		if vmm.IsShortage(err) {
 			return nil, err
 		}
 		s.keep(cmp.Or(memory.Boot.ID, "unknown"))

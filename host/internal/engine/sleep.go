@@ -114,7 +114,7 @@ func (s *session) warn(err error) {
 
 // sleep stops the session's VM in order. A paused one runs again for that, if it can and there is room.
 func (s *session) sleep() error {
-	if stored, err := s.dir.Load(); err == nil && s.dir.HasMemory() && s.engine.checkRoom(0) == nil {
+	if stored, err := s.dir.Load(); err == nil && s.dir.HasMemory() && cmp.Or(s.engine.checkRoom(0), s.readImage(stored)) == nil {
 		saved, _ := s.dir.Memory()
 		ctx, cancel := context.WithTimeout(s.engine.life, 3*evictionPatience)
 		defer cancel()

@@ -45,9 +45,7 @@ func (s *session) watch(vm *vmm.VM, consoleStart int64) (*guest, error) {
 
 // part leaves the session without its guest, and notes why.
 func (s *session) part(g *guest, exited bool, consoleStart int64) {
-	if usage := s.meter.read(g); !s.engine.config.Throwaway {
-		s.warn(s.dir.SaveUsage(usage))
-	}
+	s.saveUsage(g)
 	shutDown, died := exited && !s.dir.DiskIsMounted(), s.withConsole(errVMDied, consoleStart)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,7 +83,7 @@ func (s *session) tend(g *guest) bool {
 		}
 		s.dir.TrimConsole()
 		if tick%ticksPerSave == 0 {
-			s.warn(s.dir.SaveUsage(s.meter.read(g)))
+			s.saveUsage(g)
 		}
 		s.mu.Lock()
 		limit := s.maxAwake

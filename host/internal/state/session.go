@@ -37,9 +37,9 @@ type Session struct {
 	Harness []string          `json:"harness,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 
-	// The ids of the requests that made it and last updated it, by which their retries are known.
-	CreateRequest string `json:"create_request,omitempty"`
-	UpdateRequest string `json:"update_request,omitempty"`
+	// The ids of the requests that made it and of its last updates, by which their retries are known.
+	CreateRequest  string   `json:"create_request,omitempty"`
+	UpdateRequests []string `json:"update_requests,omitempty"`
 }
 
 // A Dir is the folder of a session or of a snapshot.

@@ -42,7 +42,9 @@ type BootRequest struct {
 	// Random bytes, so that copies of one memory don't draw the same numbers.
 	Entropy []byte `protobuf:"bytes,9,opt,name=entropy,proto3" json:"entropy,omitempty"`
 	// The timeout of a call that has none of its own and is neither a service nor a turn. Each Boot sets it.
-	CallTimeout   *durationpb.Duration `protobuf:"bytes,10,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
+	CallTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
+	// Only replay the journal of the session's disk, and leave it unmounted. The guest has then not booted.
+	RecoverOnly   bool `protobuf:"varint,11,opt,name=recover_only,json=recoverOnly,proto3" json:"recover_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -145,6 +147,13 @@ func (x *BootRequest) GetCallTimeout() *durationpb.Duration {
 		return x.CallTimeout
 	}
 	return nil
+}
+
+func (x *BootRequest) GetRecoverOnly() bool {
+	if x != nil {
+		return x.RecoverOnly
+	}
+	return false
 }
 
 // Init is a program of the image's that runs as the tenant's PID 1.
@@ -780,7 +789,7 @@ var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xa8\x03\n" +
+	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xcb\x03\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12@\n" +
@@ -793,7 +802,8 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x04init\x18\b \x01(\v2\x0e.waxvm.v1.InitR\x04init\x12\x18\n" +
 	"\aentropy\x18\t \x01(\fR\aentropy\x12<\n" +
 	"\fcall_timeout\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\vcallTimeout\"j\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\vcallTimeout\x12!\n" +
+	"\frecover_only\x18\v \x01(\bR\vrecoverOnly\"j\n" +
 	"\x04Init\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
