@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
@@ -133,6 +134,9 @@ func hasText(r *http.Request, response *http.Response) bool {
 	return status >= http.StatusMultipleChoices || textualType.MatchString(response.Header.Get("Content-Type"))
 }
 
+// describesEncoded matches the headers that are true only of a body as it was compressed.
+var describesEncoded = regexp.MustCompile(`^(Content-(Encoding|Md5|Digest)|(Repr-)?Digest|X-Goog-Hash|X-Amz-Checksum-.*)$`)
+
 // decompress returns a response's plain body, and makes its header say so.
 func decompress(response *http.Response) (io.Reader, error) {
 	body := &decompressor{from: response.Body}
@@ -146,7 +150,7 @@ func decompress(response *http.Response) (io.Reader, error) {
 	default:
 		return nil, refuse(http.StatusBadGateway, "the server used a Content-Encoding that was not asked for, in which a secret can't be found")
 	}
-	response.Header.Del("Content-Encoding")
+	maps.DeleteFunc(response.Header, func(name string, _ []string) bool { return describesEncoded.MatchString(name) })
 	return body, nil
 }
 

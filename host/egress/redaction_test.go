@@ -189,7 +189,7 @@ func TestWrapSeesRedactedResponses(t *testing.T) {
 
 func TestWebSocketMessagesAreRedacted(t *testing.T) {
 	const upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\n"
-	long := strings.Repeat(".", 65533)
+	long := strings.Repeat(" ", 65533)
 	g := newGuest(t, Config{})
 	g.addSecret("KEY", api, token("a"), "s3cret")
 	g.serveRaw(func(conn *tls.Conn) {
@@ -207,4 +207,14 @@ func TestWebSocketMessagesAreRedacted(t *testing.T) {
 	fmt.Fprint(conn, "ping")
 	expectRest(t, conn, "\x01\x02a "+"\x89\x06******"+"\x80\x2f"+token("a")+"!"+"\x82\x07\x00******"+
 		"\x01\x7e\xff\xfd"+long+"\x80\x2e"+token("a")+"\x88\x08\x03\xf0******")
+}
+
+func TestKeyIsRedactedWhereverItIsInTheValue(t *testing.T) {
+	const text, want = "ada.lovelace@example.com 0123456789abcdef", "ada.lovelace@example.com TOKEN"
+	for _, value := range []string{"Bearer 0123456789abcdef", "ada.lovelace@example.com:0123456789abcdef", "0123456789abcdef:x-oauth-basic", "0123456789abcdef:"} {
+		var s swap
+		if s.redactValue(value, "TOKEN"); s.redactor.String(text) != want {
+			t.Errorf("for %q, the text became %q", value, s.redactor.String(text))
+		}
+	}
 }

@@ -59,7 +59,7 @@ type redactedWebSocket struct {
 	final    bool             // that frame ends its message
 	opcode   byte             // for the next fragment that is given out
 	redactor *redact.Redactor // for the message
-	held     []byte           // the end of the message so far, if that could be the start of a value
+	held     []byte           // the end of the message so far, which could be the start of a value
 }
 
 func newRedactedWebSocket(server io.ReadWriteCloser, redactor *redact.Redactor) *redactedWebSocket {

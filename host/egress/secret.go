@@ -114,13 +114,20 @@ func (s *swap) replace(header, token string) (_ string, err error) {
 	return s.values[secret.Name], nil
 }
 
-// redactValue has a token come back in place of a value. If the value is "SCHEME KEY" or "USER:KEY",
-// a server may quote the key alone.
+// redactValue has a token come back in place of a value. If the value is "SCHEME KEY", "USER:KEY" or "KEY:WORD",
+// a server may quote the key alone. That is taken to be the last field, or the longest that is no mail address.
 func (s *swap) redactValue(value, token string) {
 	s.redactor.Add(value, token)
-	value = strings.TrimSuffix(value, ":")
-	if key := value[strings.LastIndexAny(value, " :")+1:]; len(key) >= minKeyBytes {
-		s.redactor.Add(key, token)
+	var last, longest string
+	for last = range strings.FieldsFuncSeq(value, func(c rune) bool { return c == ' ' || c == ':' }) {
+		if len(last) > len(longest) && !strings.Contains(last, "@") {
+			longest = last
+		}
+	}
+	for _, key := range []string{last, longest} {
+		if len(key) >= minKeyBytes {
+			s.redactor.Add(key, token)
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 type Redactor struct {
 	patterns []pattern
 	starts   [256]bool // the bytes with which a match can start
+	inside   [256]bool // the bytes that any pattern has
 	masking  bool
 }
 
@@ -39,6 +40,9 @@ func (r *Redactor) AddExact(value, standIn string) {
 	}
 	r.patterns = append(r.patterns, pattern{value, standIn})
 	slices.SortStableFunc(r.patterns, func(a, b pattern) int { return len(b.find) - len(a.find) })
+	for _, c := range []byte(value) {
+		r.inside[c] = true
+	}
 	for c := range r.starts {
 		r.starts[c] = r.starts[c] || lower(byte(c)) == lower(value[0]) || startsEscape(byte(c))
 	}
@@ -81,11 +85,14 @@ func (r *Redactor) String(text string) string {
 	return string(redacted)
 }
 
-// Append redacts a piece of a stream, and appends it to dst. Unless the piece is the last, rest is any end
-// of it that could be the start of a value. The caller puts rest before the next piece.
+// Append redacts a piece of a stream, and appends it to dst. Unless the piece is the last, rest is its
+// unfinished last word, which the caller puts before the next piece.
 func (r *Redactor) Append(dst, piece []byte, last bool) (redacted, rest []byte) {
-	copied := 0
-	for i := 0; i < len(piece); i++ {
+	copied, end := 0, len(piece)
+	if !last {
+		end = r.lastWord(piece)
+	}
+	for i := 0; i < end; i++ {
 		if !r.starts[piece[i]] {
 			continue
 		}
@@ -100,7 +107,21 @@ func (r *Redactor) Append(dst, piece []byte, last bool) (redacted, rest []byte) 
 			copied, i = i+size, i+size-1
 		}
 	}
-	return append(dst, piece[copied:]...), nil
+	end = max(end, copied)
+	return append(dst, piece[copied:end]...), piece[end:]
+}
+
+// separators end a word, unless a value has them. No escape does.
+const separators = "\x00\t\n\r \"',<>[]{}"
+
+// lastWord returns where the end of a piece starts that is held back. That must not depend on whether it looks
+// like the start of a value: a guest that can choose a response's text would learn the value a byte at a time.
+func (r *Redactor) lastWord(piece []byte) int {
+	start, limit := len(piece), max(len(piece)-r.Reach(), 0)
+	for start > limit && (r.inside[piece[start-1]] || strings.IndexByte(separators, piece[start-1]) < 0) {
+		start--
+	}
+	return start
 }
 
 // matchAt returns the size of the value at the start of text, zero if there is none, or undecided.
@@ -113,8 +134,8 @@ func (r *Redactor) matchAt(text []byte, last bool) (size int, standIn string) {
 	return 0, ""
 }
 
-// Reader redacts a stream. It holds back only bytes that could be the start of a value, so the end
-// of a line is never late. If the stream fails, those bytes are dropped.
+// Reader redacts a stream. It holds back only an unfinished word, so the end of a line is never late.
+// If the stream fails, that word is dropped.
 func (r *Redactor) Reader(from io.Reader) io.Reader { return &reader{redactor: r, from: from} }
 
 type reader struct {

@@ -70,8 +70,8 @@ func TestLongestValueWins(t *testing.T) {
 	}
 }
 
-func TestOnlyTheStartOfAValueIsHeld(t *testing.T) {
-	for piece, held := range map[string]string{"data: s3\n\n": "", "a&b\\\n": "", `{"a":"s3cre"}`: "", "a s3cr": "s3cr", `a s\u00`: `s\u00`} {
+func TestWhatIsHeldTellsNothingOfTheValue(t *testing.T) {
+	for piece, held := range map[string]string{"data: s3\n\n": "", "a&b\\\n": "", `{"a":"s3cre"}`: "", "a s3cr": "s3cr", "a s4cr": "s4cr", "a xs3": "xs3", `a s\u00`: `s\u00`} {
 		if redacted, rest := redactorOf("s3cret").Append(nil, []byte(piece), false); string(rest) != held || string(redacted)+held != piece {
 			t.Errorf("%q gave %q, and held %q", piece, redacted, rest)
 		}
