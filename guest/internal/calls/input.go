@@ -18,10 +18,11 @@ type input struct {
 	eof      bool
 	read     int64 // how much the process had read when it exited, if stdin was still open then
 
-	turn     bool               // a turn takes none
-	original *pb.InputDigest    // what has come with the command so far, or nil if that is unknown; replaced, never changed
-	holder   *writer            // the attached client that last added to the queue
-	away     map[string]*writer // by token, for clients that were lost and may still come back
+	turn       bool               // a turn takes none
+	original   *pb.InputDigest    // what has come with the command so far, or nil if that is unknown; replaced, never changed
+	holder     *writer            // the attached client that last added to the queue
+	lastWriter *writer            // whose bytes came last, attached or not
+	away       map[string]*writer // by token, for clients that were lost and may still come back
 }
 
 // prepare readies the input of a new call.

@@ -104,13 +104,27 @@ func (c *call) accept(w *writer, message *pb.Input) error {
 	if err := c.mayWrite(w); err != nil {
 		return err
 	}
+	if len(data) > 0 {
+		if c.wouldSplice(w) {
+			return pb.Errorf(pb.ErrorKind_ERROR_KIND_ID_CONFLICT, "another client has written to the call in the middle of this input; run the command under a new ID")
+		}
+		c.in.lastWriter = w
+	}
 	w.advance(data, eof)
 	c.in.push(data)
 	c.in.eof, c.in.holder = eof, w
-	if w.starter {
+	if original := c.in.original; w.starter {
 		c.in.original = &pb.InputDigest{Size: w.offset, Sha256: w.digest(), Ended: eof}
+	} else if eof && original.GetSize() > 0 && c.terminal == nil { // so that a retry with more input doesn't get this result
+		c.in.original = &pb.InputDigest{Size: original.GetSize(), Sha256: original.GetSha256(), Ended: true}
 	}
 	return nil
+}
+
+// wouldSplice reports whether a writer has given part of its input, and another has written since.
+func (c *call) wouldSplice(w *writer) bool {
+	last, began := c.in.lastWriter, w.starter && w.offset > 0 || !w.starter && w.offset > w.joinedAt
+	return began && last != nil && last != w && (!last.starter || !w.starter) && c.terminal == nil
 }
 
 // skipOriginal moves a starter past what the call has had already, and returns the rest of data.

@@ -71,3 +71,20 @@ func TestLostWriterGoesOnWhereItWas(t *testing.T) {
 		t.Error("input was taken from a client whose place is unknown")
 	}
 }
+
+func TestInputThatWasCutGoesOnOnlyIfNobodyCameBetween(t *testing.T) {
+	for _, between := range []string{"other\n", ""} { // more input, or its end
+		command := &pb.Command{Stdin: true}
+		c := callWith(command)
+		_ = c.offer(c.writerFor(&pb.Start{Command: command}), "half ", false)
+		c.in.holder = nil // it has detached
+		if err := c.offer(c.writerFor(&pb.Start{}), between, between == ""); err != nil {
+			t.Fatal(err)
+		}
+		c.in.holder, c.exited = nil, between == ""
+		err := c.offer(c.writerFor(&pb.Start{Command: command}), "half and the rest", true)
+		if kind, _ := pb.KindOf(err); kind != pb.ErrorKind_ERROR_KIND_ID_CONFLICT || string(c.in.queue) != "half "+between {
+			t.Errorf("after %q, the retry got %v and the process %q", between, err, c.in.queue)
+		}
+	}
+}
