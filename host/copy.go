@@ -243,6 +243,9 @@ func (d *treeDir) open(ctx context.Context, target treeTarget) error {
 		return err
 	}
 	d.made, d.mode = made, mode&^lent
+	if !made { // a source can make a folder that was there read-only, but can't lock its owner out
+		d.mode = mode &^ (lent & 0o200)
+	}
 	if mode&lent == lent {
 		return nil
 	}

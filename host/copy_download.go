@@ -72,7 +72,11 @@ func download(ctx context.Context, from guestSource, source, target string, opti
 	if name == "." {
 		c.onlyContents()
 	}
-	return c.copyTo(ctx, gitMarker{localTarget{top, "."}})
+	if err := c.copyTo(ctx, localTarget{top, "."}); err != nil {
+		_ = c.removeNewRepositories(top) // one that stays is reported by the next copy
+		return err
+	}
+	return nil
 }
 
 // placeCopy returns the folder that will hold a copy, and its name there.

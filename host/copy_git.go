@@ -1,7 +1,6 @@
 package host
 
 import (
-	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -10,14 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Git runs the hooks and the settings of a repository, so a guest that can write there can run programs on this machine.
-
-// unfinishedMark is a file in a .git folder that a download has made and not yet filled.
-// It lets the same download, run again, finish that folder.
-const unfinishedMark = "waxvm-unfinished"
 
 // isGit reports whether name is a .git on any file system, including those that ignore case.
 func isGit(name string) bool { return strings.EqualFold(path.Base(name), ".git") }
@@ -46,9 +40,6 @@ func repositoryIn(root *os.Root, dir string) (parts []fs.FileInfo) {
 	name := path.Join(dir, ".git")
 	entry, err := root.Lstat(name)
 	if err != nil {
-		return nil
-	}
-	if _, err := root.Lstat(path.Join(name, unfinishedMark)); err == nil && entry.IsDir() {
 		return nil
 	}
 	dir = under(root.Name(), dir)
@@ -86,22 +77,13 @@ func followPointer(dir, name, prefix string) string {
 	}
 }
 
-// gitMarker is a localTarget that keeps unfinishedMark in each new .git folder until the copy is whole.
-type gitMarker struct{ localTarget }
-
-func (g gitMarker) mkdir(ctx context.Context, name string, perm fs.FileMode) (fs.FileMode, bool, error) {
-	mode, made, err := g.localTarget.mkdir(ctx, name, perm)
-	if err == nil && made && isGit(name) {
-		err = g.root.WriteFile(path.Join(g.top, name, unfinishedMark), nil, 0o600)
-	}
-	return mode, made, err
-}
-
-func (g gitMarker) finishDir(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error {
-	if isGit(name) {
-		if err := g.root.Remove(path.Join(g.top, name, unfinishedMark)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+// removeNewRepositories deletes the .git folders that a failed copy has made. They may be incomplete,
+// and the same copy, run again, would skip them.
+func (c *treeCopy) removeNewRepositories(root *os.Root) (err error) {
+	for _, dir := range c.dirs {
+		if dir.made && isGit(dir.name) {
+			err = errors.Join(err, root.RemoveAll(dir.name))
 		}
 	}
-	return g.localTarget.finishDir(ctx, name, mode, modified)
+	return err
 }

@@ -111,10 +111,13 @@ func copyBetween(cmd *cobra.Command, v *voice, from, to place, options host.Copy
 	}
 	return v.copying(func(report func(host.CopyProgress)) error {
 		options.Progress = func(p host.CopyProgress) {
-			if p.Skipped {
-				v.warn(describeSkip(p))
-			} else {
+			switch {
+			case !p.Skipped:
 				report(p)
+			case p.Reason == host.SkipSpecial:
+				v.warn(describeSkip(p))
+			default: // data is missing from the copy, which even -q must not hide
+				v.say(describeSkip(p))
 			}
 		}
 		switch {
