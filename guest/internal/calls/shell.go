@@ -58,7 +58,7 @@ func openShell(store *records.Store, name string, exec *wire.Exec) (*shell, erro
 		env = append(env, "PWD="+sh.dir) // keeps the links in its path
 	}
 	wrapper := shellWrapper(wire.Shared+"/"+wire.RoleSaveShell, wire.Shared+sh.file, len(sh.callEnv) > 0)
-	exec.Programs, exec.Env = shellPrograms, append(env, sh.callEnv...)
+	exec.Programs, exec.Env = shellPrograms, slices.Concat(env, sh.callEnv)
 	exec.Args = []string{"bash", "-c", wrapper, "shell", exec.Args[0]}
 	return sh, nil
 }

@@ -66,7 +66,8 @@ func (d *draft) writeSparse(data []byte) error {
 		_, err := d.WriteAt(data[written:end], d.size+int64(written))
 		return err
 	}
-	for start, end := 0, 0; start < len(data); start = end {
+	var end int
+	for start := 0; start < len(data); start = end {
 		end = min(len(data), start+len(zeros)-int((d.size+int64(start))%int64(len(zeros))))
 		if bytes.HasPrefix(zeros[:], data[start:end]) {
 			if err := writeUpTo(start); err != nil {

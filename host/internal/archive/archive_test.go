@@ -19,14 +19,16 @@ var contents = slices.Concat(make([]byte, 4<<20), []byte("in the middle"), make(
 func sample(t testing.TB) []byte {
 	path, stream := filepath.Join(t.TempDir(), "file"), new(bytes.Buffer)
 	w := NewWriter(stream)
-	err := os.WriteFile(path, contents, 0o600)
+	if err := os.WriteFile(path, contents, 0o600); err != nil {
+		t.Fatal(err)
+	}
 	source, err := os.Open(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer source.Close()
 	w.Add(t.Context(), "file", source, sparse.Extents)
-	if err := errors.Join(err, w.Close()); err != nil {
+	if err := w.Close(); err != nil {
 		t.Fatal(err)
 	}
 	return stream.Bytes()

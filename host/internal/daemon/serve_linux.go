@@ -105,7 +105,7 @@ func sleepAll(h *host.Host) error {
 		}
 	}
 	sleeping.Wait()
-	return errors.Join(append(failures, err)...)
+	return errors.Join(err, errors.Join(failures...))
 }
 
 // ServeOnDemand is Serve for a process that [Connect] has started. It logs to a file, and also ends

@@ -5,6 +5,7 @@ package redact
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -151,7 +152,7 @@ func (r *reader) Read(p []byte) (int, error) {
 		var n int
 		n, r.err = r.from.Read(p)
 		r.held = append(r.held, p[:n]...)
-		redacted, rest := r.redactor.Append(r.ready.AvailableBuffer(), r.held, r.err == io.EOF)
+		redacted, rest := r.redactor.Append(r.ready.AvailableBuffer(), r.held, errors.Is(r.err, io.EOF))
 		r.ready.Write(redacted)
 		r.held = append(r.held[:0], rest...)
 	}

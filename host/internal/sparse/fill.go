@@ -27,7 +27,8 @@ func (f *filler) Write(data []byte) (int, error) {
 		_, err := f.file.WriteAt(data[done:end], f.size+int64(done))
 		return err
 	}
-	for start, end := 0, 0; start < len(data); start = end {
+	var end int
+	for start := 0; start < len(data); start = end {
 		end = min(len(data), start+len(zeros)-int((f.size+int64(start))%int64(len(zeros))))
 		if bytes.HasPrefix(zeros[:], data[start:end]) {
 			if err := writeUpTo(start); err != nil {

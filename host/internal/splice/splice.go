@@ -38,7 +38,7 @@ func (e *end) Write(p []byte) (int, error) {
 // Read never takes a reset for the end. A socket reports a reset only once, so if a write gets it, a read gets EOF.
 func (e *end) Read(p []byte) (int, error) {
 	n, err := e.ReadWriteCloser.Read(p)
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		return n, err
 	}
 	select {
