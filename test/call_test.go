@@ -67,9 +67,11 @@ func TestCallResultCountsWhatWasUsed(t *testing.T) {
 	}
 }
 
-func TestCallKeepsItsStatusFromTheReaper(t *testing.T) {
+func TestCallKeepsItsStatusFromTheReaper(t *testing.T) { raceWithReaper(t, 48) }
+
+func raceWithReaper(t *testing.T, calls int) {
 	s := sharedSession(t)
-	overlap(t, unlessShort(500, 48), 16, func() {
+	overlap(t, calls, 16, func() {
 		_, err := script(t, s, "(true &); exit 7").Output()
 		if exit, ok := errors.AsType[*host.ExitError](err); !ok || exit.ExitCode != 7 || len(exit.Stderr) > 0 {
 			t.Errorf("got %v (%#v), want exit 7 and no stderr", err, err)

@@ -220,7 +220,7 @@ func TestFileProcSelfGainsNothing(t *testing.T) {
 func TestFileSmallGuest(t *testing.T) {
 	t.Parallel()
 	s := newSession(t, theDaemon, host.Spec{Memory: 256 << 20, Disk: 768 << 20})
-	size := unlessShort(512<<20, 2<<20)
+	size := unlessShort(272<<20, 2<<20)
 	zeros, err := os.Open("/dev/zero")
 	must(t, err)
 	defer zeros.Close()

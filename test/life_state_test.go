@@ -136,7 +136,9 @@ func TestListSpansPages(t *testing.T) {
 			want = append(want, name)
 			must(t, os.Mkdir(sessionPath(dir, name, ""), 0o700))
 			defer os.RemoveAll(sessionPath(dir, name, ""))
-			must(t, os.Link(sessionPath(dir, "model", "session.json"), sessionPath(dir, name, "session.json")))
+			for _, file := range []string{"session.json", "disk.img"} {
+				must(t, os.Link(sessionPath(dir, "model", file), sessionPath(dir, name, file)))
+			}
 		}
 		list, err := h.List(testContext(t))
 		if !slices.EqualFunc(list, want, func(info host.Info, name string) bool { return info.Name == name && info.Err == nil }) {

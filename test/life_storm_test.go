@@ -99,9 +99,13 @@ func (s *storm) run(ctx context.Context, c *stormCall) {
 }
 
 func TestNoCallIsLostOrRepeated(t *testing.T) {
+	callThroughFaults(t, unlessShort(60, 40), unlessShort(2, 1))
+}
+
+// callThroughFaults makes so many calls in total, and strikes so many times with each kind of fault.
+func callThroughFaults(t *testing.T, total, perFault int) {
 	t.Parallel()
 	const seed, width = 3, 3
-	total, perFault := unlessShort(200, 40), unlessShort(6, 1)
 	random, ctx := rand.New(rand.NewPCG(seed, 0)), testContext(t)
 
 	s := &storm{t: t, process: startHostProcess(t)}

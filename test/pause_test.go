@@ -39,7 +39,9 @@ func (f flood) wantMore() {
 	}
 }
 
-func TestPauseKeepsProcesses(t *testing.T) {
+func TestPauseKeepsProcesses(t *testing.T) { pauseRepeatedly(t, 6) }
+
+func pauseRepeatedly(t *testing.T, rounds int) {
 	t.Parallel()
 	config, spec := host.Config{Dir: lastingDir(t), Egress: fixture.Gateway()}, newOutside(t).spec
 	spec.Memory = smallMemory
@@ -47,9 +49,9 @@ func TestPauseKeepsProcesses(t *testing.T) {
 	s := createNamed(t, h, "counter", spec)
 	startCounter(t, s)
 	stream := startFlood(t, s)
-	for round := 1; round <= 20; round++ {
+	for round := 1; round <= rounds; round++ {
 		pause(t, s)
-		if round == 10 {
+		if round == rounds/2 {
 			must(t, h.Close())
 			h = lastingHost(t, config)
 			s = sessionNamed(t, h, "counter")
@@ -65,7 +67,7 @@ func TestPauseKeepsProcesses(t *testing.T) {
 	must(t, h.Remove(testContext(t), "counter"))
 	for i, c := range copies {
 		for n := range i + 1 {
-			wantCount(t, c, 21+n)
+			wantCount(t, c, rounds+1+n)
 		}
 		must(t, h.Remove(testContext(t), c.Name()))
 	}

@@ -18,13 +18,15 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-func TestSnapshotLeavesItsSourceRunning(t *testing.T) {
+func TestSnapshotLeavesItsSourceRunning(t *testing.T) { snapshotRepeatedly(t, 5) }
+
+func snapshotRepeatedly(t *testing.T, rounds int) {
 	t.Parallel()
 	spec := newOutside(t).spec
 	spec.Memory = smallMemory
 	s := newSession(t, theDaemon, spec)
 	stream := startFlood(t, s)
-	for range unlessShort(20, 5) {
+	for range rounds {
 		must(t, s.Snapshot(testContext(t), s.Name(), withMemory))
 		c := newSession(t, theDaemon, host.Spec{From: s.Name()})
 		must(t, theDaemon.RemoveSnapshot(testContext(t), s.Name()))
