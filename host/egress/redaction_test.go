@@ -121,7 +121,10 @@ func TestCompressedEventsAreRedactedAtOnce(t *testing.T) {
 				close(events)
 			}
 		})
-		response := must(g.client(2).RoundTrip(g.request("GET", apiURL, nil, "Authorization", token("a"), "Accept-Encoding", "br, gzip", "Accept-Charset", "utf-16")))
+		response, err := g.client(2).RoundTrip(g.request("GET", apiURL, nil, "Authorization", token("a"), "Accept-Encoding", "br, gzip", "Accept-Charset", "utf-16"))
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		if got := response.Header; got.Get("Offered") != "gzip" || got["Content-Encoding"] != nil {
 			t.Fatalf("the response has the header %q", got)

@@ -4,7 +4,6 @@ package archive
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"

@@ -46,6 +46,7 @@ func (s *session) recoverDisk(ctx context.Context, stored state.Session) error {
 		<-vm.Done()
 		g.conn.Close() // which ends the greeting
 	}()
+	g.conn.Connect()
 	_, err = g.greet(ctx, &pb.BootRequest{RecoverOnly: true}, s.engine.config)
 	if s.dir.DiskIsMounted() {
 		err = cmp.Or(err, errors.New("the assets are older than this program"))
