@@ -109,7 +109,9 @@ func TestSlowManualEgress(t *testing.T) {
 	t.Parallel()
 	const value = "fake-value"
 	ctx, dir := testContext(t), lastingDir(t)
-	server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization")) }))
+	server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+value)
+	}))
 	defer server.Close()
 	h, err := host.Open(host.Config{Dir: dir, Egress: egress.New(egress.Config{})})
 	must(t, err)
@@ -127,8 +129,8 @@ func TestSlowManualEgress(t *testing.T) {
 
 	const script = `curl -H "Authorization: Bearer $TOKEN" https://api.example.com/user`
 	reply, err := s.Command(ctx, "sh", "-c", script).Output()
-	if string(reply) != "Bearer "+value {
-		t.Errorf("the server got %q (%v)", reply, err)
+	if string(reply) != "true" {
+		t.Errorf("asked whether it got the value, the server said %q (%v)", reply, err)
 	}
 }
 

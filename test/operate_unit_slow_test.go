@@ -43,7 +43,7 @@ func TestSlowVMOutlivesItsUnitsRestart(t *testing.T) {
 	before := run(`install -m 644 /usr/local/units/* /etc/systemd/system
 		printf 'WAXVM_CGROUP=\nWAXVM_ACCEL=tcg\nWAXVM_SERVE_FLAGS=--boot-timeout never --drain 1s\n' >/etc/default/waxvm
 		systemctl enable --now waxvm.socket waxvm.service
-		mkdir /root/empty; waxvm create dev --image /root/empty --disk 256M
+		mkdir /root/empty; waxvm create dev --image /root/empty --memory 128M --disk 256M
 		waxvm wake dev >/dev/null 2>&1 &
 		until ` + vmm + `; do :; done`)
 	for _, restart := range []string{"systemctl restart waxvm", "kill -9 $(" + daemon + ")"} {
