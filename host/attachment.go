@@ -15,6 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -64,7 +66,7 @@ func attach(c *Cmd, start *pb.Start) *attachment {
 		defer close(a.done)
 		defer a.leave(nil)
 		defer a.inbox.flush()
-		if a.err = start.Check(); a.err == nil {
+		if a.err = rpc.CheckStart(start); a.err == nil {
 			a.err = a.follow()
 		}
 	}()
@@ -82,7 +84,7 @@ func (a *attachment) follow() error {
 			return a.checkInputTaken()
 		case a.ctx.Err() != nil:
 			return a.whyLeft()
-		case a.boot != "" && a.reached && isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED):
+		case a.boot != "" && a.reached && errkind.Interrupted.Matches(err):
 			// Only an ID could tell whether it ran, so it must not be started again.
 			a.result = resultOf(&pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: status.Convert(err).Message()})
 			return nil
@@ -276,7 +278,7 @@ func (a *attachment) signal(signal syscall.Signal) error {
 	for r := new(redialer); ; {
 		_, err := a.cmd.session.calls().Signal(a.cmd.session.route(ctx, a.boot), request)
 		// A call without an ID has ended with its boot, and then there is nothing left to signal.
-		if err == nil || a.boot != "" && isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED) {
+		if err == nil || a.boot != "" && errkind.Interrupted.Matches(err) {
 			return nil
 		}
 		if err := r.again(ctx, err); err != nil {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -100,7 +101,7 @@ func (s *Session) Attach(ctx context.Context, id string) *Cmd {
 // Signal is [Cmd.Signal] for the call with an ID. If there is none, the error is [fs.ErrNotExist].
 func (s *Session) Signal(ctx context.Context, id string, signal syscall.Signal) error {
 	if id == "" { // which to the guest is a call without one, and long over
-		return fail("signal a call in", s.name, pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, `no call has the ID ""`))
+		return fail("signal a call in", s.name, errkind.NotFound.Errorf(`no call has the ID ""`))
 	}
 	_, err := persist(s.route(ctx, ""), s.calls().Signal, &pb.SignalRequest{Id: []byte(id), Signal: int32(signal)})
 	return fail("signal a call in", s.name, err)

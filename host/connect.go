@@ -13,7 +13,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/waxvm/waxvm/host/internal/socket"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 )
 
 // Connect returns the host that `waxvm serve`, or [Host.Serve], offers on a Unix socket.
@@ -26,7 +28,7 @@ func Connect(path string) (*Host, error) {
 		return nil, fail("connect", "", fmt.Errorf("%w; is `waxvm serve` running?", err))
 	}
 	first.Close()
-	conn, err := grpc.NewClient("passthrough:///waxvm",
+	conn, err := grpc.NewClient("passthrough:///waxvm", append(rpc.DialOptions(),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return socket.Dial(ctx, path) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -34,10 +36,10 @@ func Connect(path string) (*Host, error) {
 			MinConnectTimeout: redialLimit,
 		}),
 		grpc.WithIdleTimeout(0),
-		grpc.WithStaticStreamWindowSize(2*pb.Window),
-		grpc.WithStaticConnWindowSize(16*pb.Window),
+		grpc.WithStaticStreamWindowSize(2*protocol.Window),
+		grpc.WithStaticConnWindowSize(16*protocol.Window),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), // a page of sessions, with all their labels
-	)
+	)...)
 	if err != nil {
 		return nil, fail("connect", "", err)
 	}
@@ -52,7 +54,7 @@ type daemon struct {
 }
 
 var (
-	errClosed   = pb.Errorf(pb.ErrorKind_ERROR_KIND_CLOSED, "the host has been closed")
+	errClosed   = errkind.Closed.Errorf("the host has been closed")
 	errNoDaemon = fmt.Errorf("no connection for %v; is `waxvm serve` running?", redialLimit)
 )
 

@@ -37,7 +37,7 @@ type SkipReason string
 
 // The reasons for which a path is left out, with all under it.
 const (
-	SkipSpecial  SkipReason = "it is not a file, a folder or a link"
+	SkipSpecial  SkipReason = "it is not a file, a directory or a link"
 	SkipVanished SkipReason = "it was removed during the copy"
 	SkipGit      SkipReason = "the target has a git repository there"
 	SkipName     SkipReason = "Windows would take its name for a path"
@@ -69,12 +69,12 @@ type treeSource interface {
 
 // A treeTarget takes a copy. Its names are relative to the top of that, which is ".".
 type treeTarget interface {
-	// mkdir makes a folder unless there is one, and returns the mode that it has.
+	// mkdir makes a directory unless there is one, and returns the mode that it has.
 	mkdir(ctx context.Context, name string, perm fs.FileMode) (mode fs.FileMode, made bool, err error)
 	chmod(ctx context.Context, name string, mode fs.FileMode) error
 	write(ctx context.Context, name string, info fs.FileInfo, contents io.Reader) error
 	symlink(ctx context.Context, target, name string) error
-	// finishDir gives a folder its mode and time.
+	// finishDir gives a directory its mode and time.
 	finishDir(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error
 }
 
@@ -83,7 +83,7 @@ type treeEntry struct {
 	info fs.FileInfo
 }
 
-// A treeDir is a folder to copy. Its copy has the right mode from the start, in case the copy is interrupted,
+// A treeDir is a directory to copy. Its copy has the right mode from the start, in case the copy is interrupted,
 // except that its owner may enter and write it until the end.
 type treeDir struct {
 	treeEntry
@@ -128,12 +128,12 @@ func (c *treeCopy) scan(ctx context.Context, name string, info fs.FileInfo, dept
 	c.nameBytes += len(name)
 	c.entries++
 	if depth > maxTreeDepth || c.nameBytes > maxTreeNames || c.entries > maxTreeEntries {
-		return pathError("copy", c.top, fmt.Errorf("%w: a tree can be %d folders deep and have %d entries, with %d MiB of paths; copy an archive of it",
+		return pathError("copy", c.top, fmt.Errorf("%w: a tree can be %d directories deep and have %d entries, with %d MiB of paths; copy an archive of it",
 			ErrExhausted, maxTreeDepth, maxTreeEntries, maxTreeNames>>20))
 	}
 	// A guest can have even the top seem a link. As a copy, that would lead the next one to a path of its choosing.
 	if depth == 0 && !info.IsDir() && !info.Mode().IsRegular() {
-		return pathError("copy", c.top, fmt.Errorf("not a file or a folder: %w", syscall.EINVAL))
+		return pathError("copy", c.top, fmt.Errorf("not a file or a directory: %w", syscall.EINVAL))
 	}
 	entry := &treeEntry{name: name, info: info}
 	switch info.Mode().Type() {
@@ -155,7 +155,7 @@ func (c *treeCopy) scanDir(ctx context.Context, dir *treeEntry, depth int) error
 		return err
 	}
 	c.dirs = append(c.dirs, &treeDir{treeEntry: *dir})
-	// Counting a listing while it is held bounds the memory of a deep tree of wide folders.
+	// Counting a listing while it is held bounds the memory of a deep tree of wide directories.
 	held := 0
 	for _, child := range children {
 		held += len(child.Name()) + 128
@@ -196,11 +196,11 @@ func (c *treeCopy) skipIf(reason SkipReason, matches func(name string) bool) {
 	c.files, c.links = slices.DeleteFunc(c.files, skip), slices.DeleteFunc(c.links, skip)
 }
 
-// onlyContents makes a scanned folder stand for what is in it, so that the target keeps its own mode and time.
+// onlyContents makes a scanned directory stand for what is in it, so that the target keeps its own mode and time.
 func (c *treeCopy) onlyContents() { c.dirs = c.dirs[1:] }
 
 // copyTo copies what has been scanned. Links come after files, so that nothing is written through one,
-// and folders get their times last, when nothing more will be put in them.
+// and directories get their times last, when nothing more will be put in them.
 func (c *treeCopy) copyTo(ctx context.Context, target treeTarget) error {
 	c.advance(".", func(p *CopyProgress) {
 		p.TotalFiles = len(c.files) + len(c.links)
@@ -234,7 +234,7 @@ func (c *treeCopy) copyTo(ctx context.Context, target treeTarget) error {
 	return nil
 }
 
-// open makes the folder's copy ready to be filled.
+// open makes the directory's copy ready to be filled.
 func (d *treeDir) open(ctx context.Context, target treeTarget) error {
 	perm := d.info.Mode().Perm()
 	lent := 0o700 &^ perm // what the owner has only while the copy lasts
@@ -243,7 +243,7 @@ func (d *treeDir) open(ctx context.Context, target treeTarget) error {
 		return err
 	}
 	d.made, d.mode = made, mode&^lent
-	if !made { // a source can make a folder that was there read-only, but can't lock its owner out
+	if !made { // a source can make a directory that was there read-only, but can't lock its owner out
 		d.mode = mode &^ (lent & 0o200)
 	}
 	if mode&lent == lent {
@@ -252,7 +252,7 @@ func (d *treeDir) open(ctx context.Context, target treeTarget) error {
 	return d.unlessForeign(target.chmod(ctx, d.name, mode|lent))
 }
 
-// unlessForeign drops a refusal to change a folder that was there before. It may be another user's, or a read-only mount.
+// unlessForeign drops a refusal to change a directory that was there before. It may be another user's, or a read-only mount.
 func (d *treeDir) unlessForeign(err error) error {
 	if !d.made && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)) {
 		return nil
@@ -371,7 +371,7 @@ func (m *meter) moveTo(offset int64) {
 	}
 }
 
-// nameInside returns the name that a copy of source gets in a folder, given the source's last element.
+// nameInside returns the name that a copy of source gets in a directory, given the source's last element.
 func nameInside(base string) string {
 	if base == ".." || base == "/" || base == `\` {
 		return "."

@@ -79,14 +79,14 @@ func download(ctx context.Context, from guestSource, source, target string, opti
 	return nil
 }
 
-// placeCopy returns the folder that will hold a copy, and its name there.
+// placeCopy returns the directory that will hold a copy, and its name there.
 // Only the links in target, which the caller chose, are followed.
 func placeCopy(target, base string, isDir bool) (dir, name string, err error) {
 	switch existing, err := os.Stat(target); {
 	case err == nil && existing.IsDir():
 		return target, base, nil
 	case err == nil && !existing.Mode().IsRegular():
-		return "", "", pathError("copy to", target, fmt.Errorf("not a file or a folder: %w", syscall.EINVAL))
+		return "", "", pathError("copy to", target, fmt.Errorf("not a file or a directory: %w", syscall.EINVAL))
 	case err == nil:
 		if target, err = filepath.EvalSymlinks(target); err != nil {
 			return "", "", err

@@ -35,7 +35,7 @@ func (c *treeCopy) skipRepositories(root *os.Root) {
 	c.skipIf(SkipGit, func(name string) bool { return isGit(name) && hasGit[path.Dir(name)] || isRepository(name) })
 }
 
-// repositoryIn describes the .git in dir, if there is one, and the folders that it leads git to.
+// repositoryIn describes the .git in dir, if there is one, and the directories that it leads git to.
 func repositoryIn(root *os.Root, dir string) (parts []fs.FileInfo) {
 	name := path.Join(dir, ".git")
 	entry, err := root.Lstat(name)
@@ -77,7 +77,7 @@ func followPointer(dir, name, prefix string) string {
 	}
 }
 
-// removeNewRepositories deletes the .git folders that a failed copy has made. They may be incomplete,
+// removeNewRepositories deletes the .git directories that a failed copy has made. They may be incomplete,
 // and the same copy, run again, would skip them.
 func (c *treeCopy) removeNewRepositories(root *os.Root) (err error) {
 	for _, dir := range c.dirs {

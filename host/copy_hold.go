@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -17,7 +19,7 @@ type underWayKey struct{}
 func (s *Session) fileRoute(ctx context.Context) context.Context {
 	route := s.route(ctx, "")
 	if ctx.Value(underWayKey{}) != nil {
-		route = metadata.AppendToOutgoingContext(route, pb.UnderWayHeader, "1")
+		route = metadata.AppendToOutgoingContext(route, protocol.ContinuationHeader, "1")
 	}
 	return route
 }
@@ -72,7 +74,7 @@ func (s *Session) keepOpen(ctx context.Context, stream pb.FileService_WriteClien
 func (s *Session) bootEnded(ctx context.Context, boot string) (bool, error) {
 	for r := new(redialer); ; {
 		_, err := s.files().Stat(s.route(ctx, boot), &pb.StatRequest{File: s.ref("/")})
-		if err == nil || isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED) {
+		if err == nil || errkind.Interrupted.Matches(err) {
 			return err != nil, nil
 		}
 		if err := r.again(ctx, err); err != nil {

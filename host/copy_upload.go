@@ -21,12 +21,12 @@ import (
 
 // Upload copies a file or a tree from this machine to the guest, and returns once it is on disk there.
 //
-// As with cp -r, the copy goes inside target if that is a folder, and otherwise becomes target; a source
+// As with cp -r, the copy goes inside target if that is a directory, and otherwise becomes target; a source
 // that ends in "/." stands for its contents. A link is followed if it is the source, and copied as a link
-// if it is under it. Files and new folders get their source's permission bits and modification time, but
+// if it is under it. Files and new directories get their source's permission bits and modification time, but
 // no setuid, setgid or sticky bit. Blocks of zeros become holes. An entry that is removed during the copy is skipped.
 // Each file is replaced in one step, and a copy that fails keeps those that it had finished.
-// A tree can be 256 folders deep and have a million entries.
+// A tree can be 256 directories deep and have a million entries.
 func (s *Session) Upload(ctx context.Context, source, target string, options CopyOptions) error {
 	return s.copyIn(ctx, localTree{}, source, filepath.Base(source), target, options)
 }
@@ -52,7 +52,7 @@ func (s *Session) copyIn(ctx context.Context, from treeSource, source, base, tar
 		return err
 	}
 	// Nothing is synced until the end. So if the VM ends meanwhile, some of the copy may be lost,
-	// even the folders that the rest was to go in, and it starts again.
+	// even the directories that the rest was to go in, and it starts again.
 	for range 3 {
 		ended := false
 		err := s.hold(ctx, func(ctx context.Context, boot string) error {

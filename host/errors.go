@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/waxvm/waxvm/host/internal/printable"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // Kinds of error, for [errors.Is]. So are [fs.ErrInvalid], [fs.ErrExist], [fs.ErrNotExist]
@@ -29,21 +29,21 @@ var (
 	ErrDraining    = errors.New("the host is draining")
 )
 
-var kinds = map[pb.ErrorKind]error{
-	pb.ErrorKind_ERROR_KIND_INVALID:      fs.ErrInvalid,
-	pb.ErrorKind_ERROR_KIND_NOT_FOUND:    fs.ErrNotExist,
-	pb.ErrorKind_ERROR_KIND_EXISTS:       fs.ErrExist,
-	pb.ErrorKind_ERROR_KIND_PERMISSION:   fs.ErrPermission,
-	pb.ErrorKind_ERROR_KIND_ID_CONFLICT:  ErrIDConflict,
-	pb.ErrorKind_ERROR_KIND_INTERRUPTED:  ErrInterrupted,
-	pb.ErrorKind_ERROR_KIND_EXHAUSTED:    ErrExhausted,
-	pb.ErrorKind_ERROR_KIND_DAMAGED:      ErrDamaged,
-	pb.ErrorKind_ERROR_KIND_NEWER_FORMAT: ErrNewerFormat,
-	pb.ErrorKind_ERROR_KIND_LOCKED:       ErrLocked,
-	pb.ErrorKind_ERROR_KIND_CLOSED:       ErrClosed,
-	pb.ErrorKind_ERROR_KIND_NO_CAPACITY:  ErrNoCapacity,
-	pb.ErrorKind_ERROR_KIND_LOW_DISK:     ErrLowDisk,
-	pb.ErrorKind_ERROR_KIND_DRAINING:     ErrDraining,
+var kinds = map[errkind.Kind]error{
+	errkind.Invalid:     fs.ErrInvalid,
+	errkind.NotFound:    fs.ErrNotExist,
+	errkind.Exists:      fs.ErrExist,
+	errkind.Permission:  fs.ErrPermission,
+	errkind.IDConflict:  ErrIDConflict,
+	errkind.Interrupted: ErrInterrupted,
+	errkind.Exhausted:   ErrExhausted,
+	errkind.Damaged:     ErrDamaged,
+	errkind.NewerFormat: ErrNewerFormat,
+	errkind.Locked:      ErrLocked,
+	errkind.Closed:      ErrClosed,
+	errkind.NoCapacity:  ErrNoCapacity,
+	errkind.LowDisk:     ErrLowDisk,
+	errkind.Draining:    ErrDraining,
 }
 
 // An Error is a failure of waxvm's own, as opposed to one of the command that it was asked to run.
@@ -72,12 +72,12 @@ func fail(op, session string, err error) error {
 
 // fromRPC rebuilds an error that has crossed gRPC, or could have. Its message may be a guest's.
 func fromRPC(err error) error {
-	rpc, ok := status.FromError(err)
-	if !ok || err == nil {
+	kind, hasKind := errkind.Of(err)
+	received, isStatus := status.FromError(err)
+	if err == nil || !hasKind && !isStatus {
 		return err
 	}
-	kind, _ := pb.KindOf(err)
-	return &remoteError{kinds[kind], fmt.Sprintf("%.4096s", printable.Lines(rpc.Message()))}
+	return &remoteError{kinds[kind], fmt.Sprintf("%.4096s", printable.Lines(received.Message()))}
 }
 
 type remoteError struct {
@@ -88,14 +88,9 @@ type remoteError struct {
 func (e *remoteError) Error() string { return e.message }
 func (e *remoteError) Unwrap() error { return e.kind }
 
-func isKind(err error, want pb.ErrorKind) bool {
-	kind, ok := pb.KindOf(err)
-	return ok && kind == want
-}
-
 // orCanceled returns the context's own error in place of gRPC's account of it.
 func orCanceled(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil && !isKind(err, pb.ErrorKind_ERROR_KIND_NO_CAPACITY) {
+	if err != nil && ctx.Err() != nil && !errkind.NoCapacity.Matches(err) {
 		return ctx.Err()
 	}
 	// The other end can notice the deadline just before this one does.

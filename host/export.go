@@ -8,6 +8,7 @@ import (
 	"hash"
 	"io"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -67,7 +68,7 @@ type resumedWriter struct {
 	err     error     // w's own failure
 }
 
-var errExportChanged = pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "the daemon was restarted, and the session has changed since; export it again")
+var errExportChanged = errkind.Interrupted.Errorf("the daemon was restarted, and the session has changed since; export it again")
 
 func (r *resumedWriter) restart() { r.skip, r.skipped = r.size, sha256.New() }
 

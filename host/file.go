@@ -19,7 +19,7 @@ const (
 	restAfterFleeting = time.Minute // for one that can't be resumed
 )
 
-// A File is a guest's file or folder, open for reading. It is safe for concurrent use.
+// A File is a guest's file or directory, open for reading. It is safe for concurrent use.
 //
 // It is a name and an offset more than a descriptor: left unread for a few seconds, it holds nothing
 // in the guest, and the session may sleep. Reading carries on from the same offset after that, or
@@ -37,7 +37,7 @@ type File struct {
 	unread  []byte
 	ended   bool
 	rest    *time.Timer
-	entries []fs.DirEntry // those of a folder that are yet to be returned
+	entries []fs.DirEntry // those of a directory that are yet to be returned
 	listed  bool
 }
 
@@ -47,7 +47,7 @@ var _ interface {
 	io.Seeker
 } = (*File)(nil)
 
-// Open opens a file or folder for reading. Reads fail once ctx ends.
+// Open opens a file or directory for reading. Reads fail once ctx ends.
 func (s *Session) Open(ctx context.Context, name string) (*File, error) {
 	info, err := s.stat(ctx, "open", name, &pb.StatRequest{Readable: true})
 	if err != nil {
@@ -162,7 +162,7 @@ func (f *File) Seek(offset int64, whence int) (int64, error) {
 	return offset, nil
 }
 
-// ReadDir returns the next entries of a folder, as [fs.ReadDirFile] describes.
+// ReadDir returns the next entries of a directory, as [fs.ReadDirFile] describes.
 func (f *File) ReadDir(n int) (entries []fs.DirEntry, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

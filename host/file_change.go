@@ -10,7 +10,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Mkdir makes a folder, with perm less the umask, 022.
+// Mkdir makes a directory, with perm less the umask, 022.
 //
 // Like the other changes, it is on disk when it returns, and a lost connection does not make it
 // happen twice. If the VM ends in the middle and it is unknown whether the change was made, the error
@@ -19,7 +19,7 @@ func (s *Session) Mkdir(ctx context.Context, name string, perm fs.FileMode) erro
 	return pathError("mkdir", name, s.change(ctx, name, &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_MKDIR, Mode: linuxMode(perm)}))
 }
 
-// MkdirAll makes a folder and any above it, unless they exist.
+// MkdirAll makes a directory and any above it, unless they exist.
 func (s *Session) MkdirAll(ctx context.Context, name string, perm fs.FileMode) error {
 	return pathError("mkdir", name, s.change(ctx, name, &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_MKDIR_ALL, Mode: linuxMode(perm)}))
 }
@@ -29,7 +29,7 @@ func (s *Session) Chmod(ctx context.Context, name string, mode fs.FileMode) erro
 	return pathError("chmod", name, s.change(ctx, name, &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_CHMOD, Mode: linuxMode(mode)}))
 }
 
-// Remove removes a file, a link or an empty folder.
+// Remove removes a file, a link or an empty directory.
 func (s *Session) Remove(ctx context.Context, name string) error {
 	return pathError("remove", name, s.change(ctx, name, &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_REMOVE}))
 }
@@ -44,7 +44,7 @@ func (s *Session) Symlink(ctx context.Context, target, name string) error {
 	return linkError("symlink", target, name, s.change(ctx, name, &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_SYMLINK, Other: refPath(target)}))
 }
 
-// Rename moves a file or folder within one file system, in place of any file or empty folder at to.
+// Rename moves a file or directory within one file system, in place of any file or empty directory at to.
 // As from [Session.Symlink], an error is an [*os.LinkError].
 func (s *Session) Rename(ctx context.Context, from, to string) error {
 	return linkError("rename", from, to, s.change(ctx, from, &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_RENAME, Other: refPath(to)}))

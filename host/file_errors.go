@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"syscall"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // pathError returns an *fs.PathError for err, or nil.
@@ -18,7 +18,7 @@ func pathError(op, name string, err error) error {
 
 // fileCause is fromRPC for a file operation.
 func fileCause(err error) error {
-	if errno := pb.ErrnoOf(err); errno > 0 {
+	if errno := errkind.Errno(err); errno > 0 {
 		return localErrno(errno)
 	}
 	return fromRPC(err)

@@ -9,13 +9,14 @@ import (
 	"io/fs"
 	"sync"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // WriteFile replaces a file's contents in one step, and returns once they are on disk. If it fails or
 // is canceled before all is sent, the file stays as it was. A symbolic link is followed. An existing file
 // keeps its mode, owner, ACL and extended attributes, and a new one gets perm less the umask, 022. The user must be allowed
-// to write both the file and its folder, and to give a new file that owner.
+// to write both the file and its directory, and to give a new file that owner.
 //
 // What is not a regular file, such as a FIFO, a device or a setting in /proc, is written in place.
 func (s *Session) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
@@ -66,7 +67,7 @@ type fileWrite struct {
 	inPlace      bool
 }
 
-var chunks = sync.Pool{New: func() any { return new([pb.MaxBulk]byte) }}
+var chunks = sync.Pool{New: func() any { return new([protocol.MaxBulk]byte) }}
 
 func (w *fileWrite) attempt(ctx context.Context, files pb.FileServiceClient, target *pb.WriteTarget) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -82,7 +83,7 @@ func (w *fileWrite) attempt(ctx context.Context, files pb.FileServiceClient, tar
 	}
 	w.inPlace = opened.GetInPlace()
 
-	chunk := chunks.Get().(*[pb.MaxBulk]byte)
+	chunk := chunks.Get().(*[protocol.MaxBulk]byte)
 	defer chunks.Put(chunk)
 	for ended := false; !ended; {
 		n, err := w.source.Read(chunk[:])

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -54,7 +55,7 @@ func (s *Session) stat(ctx context.Context, op, name string, request *pb.StatReq
 // Readlink returns the target of a symbolic link.
 func (s *Session) Readlink(ctx context.Context, name string) (string, error) {
 	response, err := persist(s.fileRoute(ctx), s.files().ReadLink, &pb.ReadLinkRequest{File: s.ref(name)})
-	if len(response.GetTarget()) > pb.MaxPath {
+	if len(response.GetTarget()) > protocol.MaxPath {
 		return "", pathError("readlink", name, syscall.ENAMETOOLONG)
 	}
 	return string(response.GetTarget()), pathError("readlink", name, err)
@@ -80,7 +81,7 @@ func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	}
 }
 
-// ReadDir returns the entries of a folder, sorted by name. It refuses one with over 500,000.
+// ReadDir returns the entries of a directory, sorted by name. It refuses one with over 500,000.
 func (s *Session) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
 	for r := new(redialer); ; {
 		entries, err := s.list(ctx, name)
@@ -108,7 +109,7 @@ func (s *Session) list(ctx context.Context, dir string) (entries []fs.DirEntry, 
 				return nil, fmt.Errorf("the guest listed %.80q, which is no file's name: %w", name, fs.ErrInvalid)
 			}
 			if len(entries) == maxDirEntries {
-				return nil, fmt.Errorf("the folder has over %d entries: %w", maxDirEntries, ErrExhausted)
+				return nil, fmt.Errorf("the directory has over %d entries: %w", maxDirEntries, ErrExhausted)
 			}
 			entries = append(entries, &dirEntry{newFileInfo(name, entry.GetInfo()), dir, entry.GetErrno()})
 		}
@@ -126,4 +127,4 @@ func (s *Session) ref(name string) *pb.FileRef {
 }
 
 // refPath sends no more of a path than the guest needs to refuse it.
-func refPath(name string) []byte { return []byte(name[:min(len(name), pb.MaxPath+1)]) }
+func refPath(name string) []byte { return []byte(name[:min(len(name), protocol.MaxPath+1)]) }

@@ -14,20 +14,21 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // Config says how to open a Host. The zero Config works.
 // In its durations, zero means the default and a negative value means never.
 type Config struct {
-	// Dir holds the sessions. If empty, it is $WAXVM_DIR, or else waxvm in the user's XDG state folder.
+	// Dir holds the sessions. If empty, it is $WAXVM_DIR, or else waxvm in the user's XDG state directory.
 	Dir string
 
 	// Throwaway makes a host that leaves nothing behind. Its sessions are private to it, and are
 	// deleted and their VMs killed on Close or when the process dies. It doesn't lock Dir.
 	Throwaway bool
 
-	// Assets is the folder with the guest kernel, the boot image and the base image. If empty, it is
+	// Assets is the directory with the guest kernel, the boot image and the base image. If empty, it is
 	// $WAXVM_ASSETS, or else the one packaged with the executable, or else the one in the user's cache.
 	Assets string
 
@@ -79,7 +80,7 @@ type Config struct {
 	// value means no floor.
 	MinFreeDisk int64
 
-	// Cgroup is the folder of a cgroup v2 that has no processes of its own. Each VM without a jail gets limits
+	// Cgroup is the directory of a cgroup v2 that has no processes of its own. Each VM without a jail gets limits
 	// in one below it. If empty, it is $WAXVM_CGROUP, or else the parent of this process's cgroup if systemd has
 	// delegated that, or else there are no such limits.
 	Cgroup string
@@ -110,8 +111,8 @@ func newHost(conn connection) *Host {
 	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}
 }
 
-// Open locks a folder of sessions, and adopts the VMs that an earlier host left running in it.
-// If another host has the folder, the error is [ErrLocked].
+// Open locks a directory of sessions, and adopts the VMs that an earlier host left running in it.
+// If another host has the directory, the error is [ErrLocked].
 func Open(config Config) (*Host, error) {
 	conn, err := openEngine(config)
 	if err != nil {
@@ -129,7 +130,7 @@ func (h *Host) Close() error {
 // Create makes a session, which boots when it is first used.
 // Its name must match [a-z0-9][a-z0-9._-]{0,62}. If the name is taken, the error is [fs.ErrExist].
 func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, error) {
-	err := cmp.Or(pb.CheckName("session", name), spec.checkText())
+	err := cmp.Or(protocol.CheckName("session", name), spec.checkText())
 	if err == nil && spec.From != "" {
 		var snapshot Snapshot
 		snapshot, err = h.snapshot(ctx, spec.From)
@@ -175,7 +176,7 @@ func (h *Host) List(ctx context.Context) ([]Info, error) {
 // Its snapshots stay, and [Snapshot.Session] tells which they are.
 // Once it has begun, it goes on even if ctx ends.
 func (h *Host) Remove(ctx context.Context, name string) error {
-	if err := pb.CheckName("session", name); err != nil {
+	if err := protocol.CheckName("session", name); err != nil {
 		return fail("remove", name, err)
 	}
 	found, err := persist(ctx, h.sessions.GetSession, &pb.GetSessionRequest{Name: name})

@@ -6,8 +6,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/images"
 )
 
-// Images is the store of images in a folder of sessions. It needs no VMM, assets or closing, and any
-// number of processes can use it at once, beside the host that has the folder open.
+// Images is the store of images in a directory of sessions. It needs no VMM, assets or closing, and any
+// number of processes can use it at once, beside the host that has the directory open.
 //
 // An image's name must match [a-z0-9][a-z0-9._-]{0,62}. Giving a name to another image, or removing it,
 // never changes a session: an image stays for as long as it has a name or a user.

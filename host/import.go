@@ -7,6 +7,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -16,7 +18,7 @@ import (
 // If the daemon restarts before it has made the session, the import starts again. That takes an r that can seek;
 // with any other, the error is [ErrInterrupted] and nothing is left.
 func (h *Host) Import(ctx context.Context, name string, r io.Reader) (*Session, error) {
-	if err := pb.CheckName("session", name); err != nil {
+	if err := protocol.CheckName("session", name); err != nil {
 		return nil, fail("import", name, err)
 	}
 	first, input := &pb.ImportRequest{Name: name, RequestId: rand.Text()}, &rewindingReader{r: r}
@@ -28,7 +30,7 @@ func (h *Host) Import(ctx context.Context, name string, r io.Reader) (*Session, 
 			return &Session{host: h, name: name}, nil
 		case lostConnection(err) && input.err == nil:
 			err = pace.again(ctx, err)
-		case !rewound && isKind(err, pb.ErrorKind_ERROR_KIND_INVALID): // as an empty export is
+		case !rewound && errkind.Invalid.Matches(err): // as an empty export is
 			err = errImportLost
 		}
 		if err != nil {
@@ -37,7 +39,7 @@ func (h *Host) Import(ctx context.Context, name string, r io.Reader) (*Session, 
 	}
 }
 
-var errImportLost = pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED,
+var errImportLost = errkind.Interrupted.Errorf(
 	"the daemon was restarted, and the input can't be read a second time; no session was made, so import it again")
 
 // sendImport makes one attempt. Without the data, that succeeds only if an earlier one has.
@@ -48,7 +50,7 @@ func (h *Host) sendImport(ctx context.Context, first *pb.ImportRequest, r io.Rea
 	if err != nil {
 		return err
 	}
-	buffer := make([]byte, pb.MaxChunk)
+	buffer := make([]byte, protocol.MaxChunk)
 	for request := first; stream.Send(request) == nil && err == nil && withData; { // if not, the answer says why
 		var n int
 		if n, err = r.Read(buffer); err != nil && !errors.Is(err, io.EOF) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 func TestInboxDeliversOnceWhatTwoStreamsBring(t *testing.T) {
@@ -42,8 +42,8 @@ func TestInboxHoldsBackAGuestThatSendsTooMuch(t *testing.T) {
 		defer close(release)
 		in := newInbox(0, func(Event) { <-release })
 		go func() {
-			for offset := int64(0); offset < 2*maxInbox; offset += pb.MaxBulk {
-				in.put(Event{Offset: offset, Data: make([]byte, pb.MaxBulk)})
+			for offset := int64(0); offset < 2*maxInbox; offset += protocol.MaxBulk {
+				in.put(Event{Offset: offset, Data: make([]byte, protocol.MaxBulk)})
 			}
 		}()
 		synctest.Wait()

@@ -3,6 +3,7 @@ package host
 import (
 	"time"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -94,7 +95,7 @@ func infoOf(s *pb.Session) Info {
 		}
 	}
 	if info.State == Damaged {
-		info.Err = fail("open", info.Name, pb.Errorf(s.GetProblemKind(), "%s", s.GetProblem()))
+		info.Err = fail("open", info.Name, errkind.Kind(s.GetProblemKind()).Errorf("%s", s.GetProblem()))
 	} else {
 		info.Created = s.GetCreated().AsTime()
 	}

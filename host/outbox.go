@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -97,7 +98,7 @@ func (o *outbox) next(sent *cursor) *pb.RunRequest {
 		sent.size = o.size
 		return &pb.RunRequest{Request: &pb.RunRequest_Resize{Resize: o.size}}
 	case len(unsent) > 0 || o.eof && !sent.eof:
-		input := &pb.Input{Offset: sent.input, Data: unsent[:min(len(unsent), pb.MaxChunk)]}
+		input := &pb.Input{Offset: sent.input, Data: unsent[:min(len(unsent), protocol.MaxChunk)]}
 		input.Eof = o.eof && len(input.Data) == len(unsent)
 		sent.input, sent.eof = sent.input+int64(len(input.Data)), input.Eof
 		return &pb.RunRequest{Request: &pb.RunRequest_Input{Input: input}}
@@ -109,7 +110,7 @@ func (o *outbox) next(sent *cursor) *pb.RunRequest {
 func (o *outbox) outputConsumed(offset int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.unacked++; o.unacked >= 1024 || offset-o.consumed >= pb.Window/4 {
+	if o.unacked++; o.unacked >= 1024 || offset-o.consumed >= protocol.Window/4 {
 		o.consumed, o.unacked = offset, 0
 		nudge(o.news)
 	}
@@ -154,11 +155,11 @@ func (o *outbox) startInput(ctx context.Context, stdin io.Reader, offset int64, 
 }
 
 func (o *outbox) readInput(ctx context.Context, stdin io.Reader) error {
-	buffer := make([]byte, pb.MaxChunk)
+	buffer := make([]byte, protocol.MaxChunk)
 	for ctx.Err() == nil {
 		o.mu.Lock()
 		earlier := max(o.base-max(o.taken, 0), 0) // what other clients sent, and the process has yet to take
-		full := earlier+int64(len(o.input)+len(buffer)) > pb.Window
+		full := earlier+int64(len(o.input)+len(buffer)) > protocol.Window
 		o.mu.Unlock()
 		if full {
 			select {

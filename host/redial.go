@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // redialLimit is how long an operation keeps trying, without progress, after it loses its connection.
@@ -19,7 +19,7 @@ const redialLimit = time.Minute
 
 // lostConnection reports whether an RPC failed in transit, so that it may or may not have arrived.
 func lostConnection(err error) bool {
-	_, answered := pb.KindOf(err)
+	_, answered := errkind.Of(err)
 	code := status.Code(err)
 	return !answered && (code == codes.Unavailable || code == codes.Canceled)
 }
@@ -43,7 +43,7 @@ func (r *redialer) lasted(began time.Time) {
 // and otherwise the error of the whole operation.
 func (r *redialer) again(ctx context.Context, err error) error {
 	// A guest that is going to sleep turns requests away, and the next attempt wakes it.
-	if ctx.Err() != nil || !lostConnection(err) && !isKind(err, pb.ErrorKind_ERROR_KIND_INTERRUPTED) {
+	if ctx.Err() != nil || !lostConnection(err) && !errkind.Interrupted.Matches(err) {
 		return orCanceled(ctx, err)
 	}
 	if r.since.IsZero() {
@@ -82,7 +82,7 @@ func persistRemoval[Request, Response proto.Message](
 ) error {
 	for r, retried := new(redialer), false; ; retried = true {
 		_, err := rpc(ctx, request)
-		if err == nil || retried && isKind(err, pb.ErrorKind_ERROR_KIND_NOT_FOUND) {
+		if err == nil || retried && errkind.NotFound.Matches(err) {
 			return nil
 		}
 		if err := r.again(ctx, err); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/printable"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -100,7 +101,7 @@ func resultOf(r *pb.Result) *Result {
 		ShellWarning: fmt.Sprintf("%.4096s", printable.Line(r.GetShellWarning())),
 	}
 	for _, text := range r.GetEgressDenied() {
-		if rule, err := outbound.ParseRule(text); err == nil && text == pb.RuleFor(rule.Pattern, rule.Port) && len(result.EgressDenied) < pb.MaxEgressDenied {
+		if rule, err := outbound.ParseRule(text); err == nil && text == protocol.RuleFor(rule.Pattern, rule.Port) && len(result.EgressDenied) < protocol.MaxEgressDenied {
 			result.EgressDenied = append(result.EgressDenied, text)
 		}
 	}

@@ -14,6 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -22,12 +25,12 @@ import (
 // It answers gRPC's health checks too, and is not serving once it drains.
 // End it before closing the host, so that its clients wait for the next one instead of failing.
 func (h *Host) Serve(ctx context.Context, listener net.Listener) error {
-	server := grpc.NewServer(
+	server := grpc.NewServer(append(rpc.ServerOptions(),
 		grpc.UnknownServiceHandler(func(_ any, client grpc.ServerStream) error { return forClient(h.relay(client)) }),
-		grpc.StaticStreamWindowSize(2*pb.Window),
-		grpc.StaticConnWindowSize(16*pb.Window),
+		grpc.StaticStreamWindowSize(2*protocol.Window),
+		grpc.StaticConnWindowSize(16*protocol.Window),
 		grpc.WaitForHandlers(true),
-	)
+	)...)
 	grpc_health_v1.RegisterHealthServer(server, health{host: h})
 	defer server.Stop()
 	defer context.AfterFunc(ctx, server.Stop)()
@@ -39,7 +42,7 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener) error {
 
 // forClient makes a host that drains seem gone already, so that its clients wait for the next.
 func forClient(err error) error {
-	if isKind(err, pb.ErrorKind_ERROR_KIND_DRAINING) {
+	if errkind.Draining.Matches(err) {
 		return status.Error(codes.Unavailable, "the daemon is draining")
 	}
 	return err
@@ -51,10 +54,10 @@ func (h *Host) relay(client grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(client)
 	header, _ := metadata.FromIncomingContext(client.Context())
 	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(client.Context(), metadata.MD{
-		pb.SessionHeader:  header.Get(pb.SessionHeader),
-		pb.BootHeader:     header.Get(pb.BootHeader),
-		pb.PatientHeader:  header.Get(pb.PatientHeader),
-		pb.UnderWayHeader: header.Get(pb.UnderWayHeader),
+		protocol.SessionHeader:      header.Get(protocol.SessionHeader),
+		protocol.BootHeader:         header.Get(protocol.BootHeader),
+		protocol.NoResumeHeader:     header.Get(protocol.NoResumeHeader),
+		protocol.ContinuationHeader: header.Get(protocol.ContinuationHeader),
 	}))
 	defer cancel()
 

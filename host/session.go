@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -30,12 +32,12 @@ func (s *Session) Info(ctx context.Context) (Info, error) {
 }
 
 func (s *Session) get(ctx context.Context) (*pb.Session, error) {
-	if err := pb.CheckName("session", s.name); err != nil {
+	if err := protocol.CheckName("session", s.name); err != nil {
 		return nil, err
 	}
 	response, err := persist(ctx, s.host.sessions.GetSession, &pb.GetSessionRequest{Name: s.name})
 	if session := response.GetSession(); session.GetState() == pb.State_STATE_DAMAGED {
-		return nil, pb.Errorf(session.GetProblemKind(), "%s", session.GetProblem())
+		return nil, errkind.Kind(session.GetProblemKind()).Errorf("%s", session.GetProblem())
 	}
 	return response.GetSession(), err
 }
@@ -119,12 +121,12 @@ func (s *Session) Logs(ctx context.Context) (Logs, error) {
 
 // route returns a context whose RPCs go to the session's guest: to any boot of it, or only to one.
 func (s *Session) route(ctx context.Context, boot string) context.Context {
-	return metadata.NewOutgoingContext(ctx, metadata.Pairs(pb.SessionHeader, s.name, pb.BootHeader, boot))
+	return metadata.NewOutgoingContext(ctx, metadata.Pairs(protocol.SessionHeader, s.name, protocol.BootHeader, boot))
 }
 
 // patiently returns a route whose RPCs wait for a paused session, rather than resume it.
 func patiently(route context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(route, pb.PatientHeader, "1")
+	return metadata.AppendToOutgoingContext(route, protocol.NoResumeHeader, "1")
 }
 
 func (s *Session) calls() pb.CallServiceClient { return pb.NewCallServiceClient(s.host.conn) }

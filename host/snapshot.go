@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -31,7 +33,7 @@ type SnapshotOptions struct {
 // spec, its disk, its record of IDs and the values given to [Session.SetSecret].
 // If a snapshot has the name, the error is [fs.ErrExist].
 func (s *Session) Snapshot(ctx context.Context, name string, options SnapshotOptions) error {
-	err := pb.CheckName("snapshot", name)
+	err := protocol.CheckName("snapshot", name)
 	if err == nil {
 		_, err = persist(ctx, s.host.sessions.CreateSnapshot,
 			&pb.CreateSnapshotRequest{Session: s.name, Name: name, WithMemory: options.WithMemory, RequestId: rand.Text()})
@@ -44,7 +46,7 @@ func (s *Session) Snapshot(ctx context.Context, name string, options SnapshotOpt
 func (s *Session) Fork(ctx context.Context, options SnapshotOptions, names ...string) ([]*Session, error) {
 	var copies []*Session
 	for _, name := range names {
-		if err := pb.CheckName("session", name); err != nil {
+		if err := protocol.CheckName("session", name); err != nil {
 			return nil, fail("fork", s.name, err)
 		}
 		copies = append(copies, &Session{host: s.host, name: name})
@@ -63,7 +65,7 @@ func (h *Host) Snapshot(ctx context.Context, name string) (Snapshot, error) {
 }
 
 func (h *Host) snapshot(ctx context.Context, name string) (Snapshot, error) {
-	if err := pb.CheckName("snapshot", name); err != nil {
+	if err := protocol.CheckName("snapshot", name); err != nil {
 		return Snapshot{}, err
 	}
 	response, err := persist(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
@@ -93,7 +95,7 @@ func (h *Host) Snapshots(ctx context.Context) ([]Snapshot, error) {
 
 // RemoveSnapshot deletes a snapshot, which does no harm to the sessions that came from it.
 func (h *Host) RemoveSnapshot(ctx context.Context, name string) error {
-	if err := pb.CheckName("snapshot", name); err != nil {
+	if err := protocol.CheckName("snapshot", name); err != nil {
 		return fail("remove snapshot", "", err)
 	}
 	found, err := persist(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
@@ -106,7 +108,7 @@ func (h *Host) RemoveSnapshot(ctx context.Context, name string) error {
 func snapshotOf(s *pb.Snapshot) Snapshot {
 	snapshot := Snapshot{Name: s.GetName(), Session: s.GetSession(), Spec: specOf(s.GetSpec()), Disk: s.GetDiskBytes(), Memory: s.GetMemoryBytes()}
 	if s.GetProblem() != "" {
-		snapshot.Err = fromRPC(pb.Errorf(s.GetProblemKind(), "%s", s.GetProblem()))
+		snapshot.Err = fromRPC(errkind.Kind(s.GetProblemKind()).Errorf("%s", s.GetProblem()))
 	} else {
 		snapshot.Created = s.GetCreated().AsTime()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -124,7 +125,7 @@ func (s Spec) or(defaults Spec) Spec {
 func (s Spec) checkText() error {
 	for field, value := range reflect.ValueOf(s).Fields() {
 		if !utf8.ValidString(fmt.Sprint(value)) {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the spec's %s must be UTF-8", field.Name)
+			return errkind.Invalid.Errorf("the spec's %s must be UTF-8", field.Name)
 		}
 	}
 	return nil

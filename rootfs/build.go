@@ -37,7 +37,7 @@ func run(ctx context.Context, dst string, opts Options, fill func(context.Contex
 		return imagefile.Info{}, err
 	}
 	if info, err := os.Lstat(dst); err == nil && !info.Mode().IsRegular() {
-		return imagefile.Info{}, fmt.Errorf("%s is a folder, link, pipe or device, which the image would replace; name a plain file", dst)
+		return imagefile.Info{}, fmt.Errorf("%s is a directory, link, pipe or device, which the image would replace; name a plain file", dst)
 	}
 	b := &build{dir: filepath.Dir(dst), platform: platform, opts: opts, progress: meter{report: opts.Progress}}
 	if err := b.startDraft(); err != nil {

@@ -11,10 +11,10 @@ import (
 const draftPrefix = ".rootfs-"
 
 // A draft is a file that is not yet in place. Where the file system allows, it
-// is in no folder either, so that not even a kill leaves it behind.
+// is in no directory either, so that not even a kill leaves it behind.
 type draft struct {
 	*os.File
-	listed bool // whether Name is an entry in a folder
+	listed bool // whether Name is an entry in a directory
 }
 
 func newDraft(dir string) (*draft, error) {

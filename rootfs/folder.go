@@ -15,17 +15,17 @@ import (
 	"github.com/waxvm/waxvm/rootfs/internal/stream"
 )
 
-func (b *build) fromFolder(ctx context.Context, dir, tag string) error {
-	image, err := oci.Load(ctx, folderFiles(dir), tag, b.platform)
+func (b *build) fromDirectory(ctx context.Context, dir, tag string) error {
+	image, err := oci.Load(ctx, directoryFiles(dir), tag, b.platform)
 	if err == nil {
 		return b.fromLayers(ctx, image)
 	}
 	if !errors.Is(err, oci.ErrPlainFiles) || tag != "" {
 		return err
 	}
-	f := &folder{build: b, firstNames: map[inodeID]string{}}
-	b.progress.start("reading the folder", func() (int64, int64) { return f.done.Load(), 0 })
-	err = walkFolder(dir, func(path, name string, info fs.FileInfo) error {
+	f := &directory{build: b, firstNames: map[inodeID]string{}}
+	b.progress.start("reading the directory", func() (int64, int64) { return f.done.Load(), 0 })
+	err = walkDirectory(dir, func(path, name string, info fs.FileInfo) error {
 		if err := f.add(ctx, path, name, info); err != nil {
 			return fmt.Errorf("entry %.256q: %w", name, err)
 		}
@@ -37,7 +37,7 @@ func (b *build) fromFolder(ctx context.Context, dir, tag string) error {
 	return b.finishPlain(ctx)
 }
 
-func folderFiles(dir string) oci.Files {
+func directoryFiles(dir string) oci.Files {
 	return func(name string) (io.ReadCloser, int64, error) {
 		path := filepath.Join(dir, name)
 		stat, err := os.Stat(path)
@@ -52,8 +52,8 @@ func folderFiles(dir string) oci.Files {
 	}
 }
 
-// walkFolder visits all that is under dir, in order, giving each file's path and its name within dir.
-func walkFolder(dir string, visit func(path, name string, info fs.FileInfo) error) error {
+// walkDirectory visits all that is under dir, in order, giving each file's path and its name within dir.
+func walkDirectory(dir string, visit func(path, name string, info fs.FileInfo) error) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return err
@@ -76,14 +76,14 @@ func walkFolder(dir string, visit func(path, name string, info fs.FileInfo) erro
 
 type inodeID struct{ device, inode uint64 }
 
-// A folder feeds a build with files from this machine.
-type folder struct {
+// A directory feeds a build with files from this machine.
+type directory struct {
 	*build
 	firstNames map[inodeID]string
 	done       atomic.Int64
 }
 
-func (f *folder) add(ctx context.Context, path, name string, info fs.FileInfo) error {
+func (f *directory) add(ctx context.Context, path, name string, info fs.FileInfo) error {
 	f.progress.tick()
 	if info.Mode().Type() == fs.ModeSocket { // it is nothing without its server
 		return nil
@@ -108,7 +108,7 @@ func (f *folder) add(ctx context.Context, path, name string, info fs.FileInfo) e
 	defer file.Close()
 	err = f.addEntry(h, meteredReader{untilDone{ctx, stream.Count(file, &f.done)}, &f.progress})
 	if errors.Is(err, io.EOF) {
-		return errors.New("it shrank while it was read; build again once the folder is at rest")
+		return errors.New("it shrank while it was read; build again once the directory is at rest")
 	}
 	return err
 }

@@ -23,7 +23,7 @@ func TestWhiteoutsHideOnlyLowerLayers(t *testing.T) {
 			file("same", ""), file(".wh.same", ""),
 			file(".wh.gone", ""), file("lib/.wh.old", ""), file("never/.wh.was", ""), file("same/.wh.was", ""),
 			file(".wh..wh.plnk/1.2", "aufs"), hardLink("shared", ".wh..wh.plnk/1.2")),
-	).folder(t))
+	).directory(t))
 	d.lists("/", "d", "e", "lib", "same", "shared", "usr")
 	d.lists("d", "sub")
 	d.lists("d/sub", "new")
@@ -39,7 +39,7 @@ func TestReplacedFilesTakeNoRoom(t *testing.T) {
 		archive(t, file("gone", "x")),
 		archive(t, file("b", dead), kept[0], file("c", dead), file(".wh..wh..opq", "")),
 		archive(t, kept[1], file(".wh.c", "")))
-	if !bytes.Equal(buildFrom(t, stacked.folder(t)).bytes(), buildFrom(t, layoutOf(archive(t, kept...)).folder(t)).bytes()) {
+	if !bytes.Equal(buildFrom(t, stacked.directory(t)).bytes(), buildFrom(t, layoutOf(archive(t, kept...)).directory(t)).bytes()) {
 		t.Error("the image differs from one that never had the files")
 	}
 }
@@ -69,15 +69,15 @@ func TestEveryFormOfAnImageGivesTheSameBytes(t *testing.T) {
 	newSave["manifest.json"] = []byte(`[{"Config":"` + newSave.add(config).path() + `","Layers":["` +
 		newSave.add(lower).path() + `","` + newSave.add(upper).path() + `","` + newSave.add(lower).path() + `"]}]`)
 
-	want := buildFrom(t, plain.folder(t))
+	want := buildFrom(t, plain.directory(t))
 	for form, source := range map[string]string{
-		"compressed layers": mixed.folder(t),
-		"a compressed tar":  saved(t, compressed(t, mixed.tar(t), "gzip")),
-		"a tag in a folder": nested.folder(t) + ":app:1",
-		"a tag in a tar":    saved(t, nested.tar(t)) + ":app:1",
-		"old docker save":   saved(t, oldSave.tar(t, symlink("3/layer.tar", "../1/layer.tar"))),
-		"new docker save":   saved(t, newSave.tar(t)),
-		"an image file":     want.path,
+		"compressed layers":    mixed.directory(t),
+		"a compressed tar":     saved(t, compressed(t, mixed.tar(t), "gzip")),
+		"a tag in a directory": nested.directory(t) + ":app:1",
+		"a tag in a tar":       saved(t, nested.tar(t)) + ":app:1",
+		"old docker save":      saved(t, oldSave.tar(t, symlink("3/layer.tar", "../1/layer.tar"))),
+		"new docker save":      saved(t, newSave.tar(t)),
+		"an image file":        want.path,
 	} {
 		if !bytes.Equal(buildFrom(t, source).bytes(), want.bytes()) {
 			t.Errorf("%s gives other bytes", form)
@@ -87,8 +87,8 @@ func TestEveryFormOfAnImageGivesTheSameBytes(t *testing.T) {
 	if config := (imagefile.Config{Architecture: runtime.GOARCH, Env: []string{"A=1"}, User: "1000:1000", WorkingDir: "/app"}); err != nil || !reflect.DeepEqual(info.Config, config) {
 		t.Errorf("got %+v, %v", info, err)
 	}
-	refuseSource(t, nested.folder(t), "several images", "docker.io/library/app:1, other")
-	refuseSource(t, nested.folder(t)+":2", `no image tagged "2"`)
+	refuseSource(t, nested.directory(t), "several images", "docker.io/library/app:1, other")
+	refuseSource(t, nested.directory(t)+":2", `no image tagged "2"`)
 }
 
 func TestTagsThatEndAlike(t *testing.T) {
@@ -96,7 +96,7 @@ func TestTagsThatEndAlike(t *testing.T) {
 	named := func(tag, name string) descriptor {
 		return l.addImage(runtime.GOARCH, archive(t, file(name, ""))).tagged(tag)
 	}
-	dir := l.listing(named("team/app:1", "team"), named("app:1", "plain"), named("a/db:1", "a"), named("b/db:1", "b")).folder(t)
+	dir := l.listing(named("team/app:1", "team"), named("app:1", "plain"), named("a/db:1", "a"), named("b/db:1", "b")).directory(t)
 	buildFrom(t, dir+":app:1").lists("/", "plain")
 	refuseSource(t, dir+":db:1", "several images", `"a/db:1, b/db:1"`)
 }
@@ -107,7 +107,7 @@ func TestRefusesBadImages(t *testing.T) {
 	with := func(blob, stored []byte) string {
 		l := layout{}
 		l.listing(l.addManifest(configJSON(runtime.GOARCH, good, tar), good, blob))[l.add(blob).path()] = stored
-		return l.folder(t)
+		return l.directory(t)
 	}
 	changed := bytes.Replace(tar, []byte("content"), []byte("changed"), 1)
 	corrupt := slices.Concat(zipped[:len(zipped)-8], make([]byte, 8))
@@ -120,11 +120,11 @@ func TestRefusesBadImages(t *testing.T) {
 	refuseSource(t, with(tar, changed), second, "its digest is "+digestOf(changed))
 	refuseSource(t, with(changed, changed), second, "its diff ID is "+digestOf(changed))
 	refuseSource(t, with(tar, slices.Concat(tar, good)), second, "longer than")
-	refuseSource(t, layoutOf(good, archive(t, file("../.wh.x", ""))).folder(t), second, `entry "../.wh.x": the path climbs out`)
-	refuseSource(t, layoutOf(good, archive(t, file("d/.wh...", ""))).folder(t), second, "name a file")
-	refuseSource(t, layoutOf(slices.Repeat([][]byte{good}, 501)...).folder(t), "limit of 500")
-	refuseSource(t, layout{"manifest.json": []byte(`[{"Config":"../c"}]`)}.folder(t), "climbs out")
-	refuseSource(t, layout{}.listing().folder(t), "no container image")
+	refuseSource(t, layoutOf(good, archive(t, file("../.wh.x", ""))).directory(t), second, `entry "../.wh.x": the path climbs out`)
+	refuseSource(t, layoutOf(good, archive(t, file("d/.wh...", ""))).directory(t), second, "name a file")
+	refuseSource(t, layoutOf(slices.Repeat([][]byte{good}, 501)...).directory(t), "limit of 500")
+	refuseSource(t, layout{"manifest.json": []byte(`[{"Config":"../c"}]`)}.directory(t), "climbs out")
+	refuseSource(t, layout{}.listing().directory(t), "no container image")
 }
 
 var otherCPU = map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
@@ -132,8 +132,8 @@ var otherCPU = map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOA
 func TestPlatform(t *testing.T) {
 	tar, l := archive(t), layout{}
 	foreign := newDisk(t)
-	indexed := l.listing(l.addImage(otherCPU, tar)).folder(t)
-	unmarked := l.listing(l.addManifest(configJSON(otherCPU, tar), tar)).folder(t)
+	indexed := l.listing(l.addImage(otherCPU, tar)).directory(t)
+	unmarked := l.listing(l.addManifest(configJSON(otherCPU, tar), tar)).directory(t)
 	for _, source := range []string{indexed, unmarked, foreign.path} {
 		_, err := rootfs.Build(t.Context(), newDisk(t).path, source, rootfs.Options{})
 		if !errors.Is(err, imagefile.ErrArchitecture) || !strings.Contains(err.Error(), otherCPU) {
@@ -154,7 +154,7 @@ func TestPlatform(t *testing.T) {
 func TestProgress(t *testing.T) {
 	tar := archive(t, file("f", "content"))
 	last := map[string]rootfs.Progress{}
-	_, err := rootfs.Build(t.Context(), newDisk(t).path, layoutOf(tar, tar).folder(t), rootfs.Options{Progress: func(p rootfs.Progress) { last[p.Step] = p }})
+	_, err := rootfs.Build(t.Context(), newDisk(t).path, layoutOf(tar, tar).directory(t), rootfs.Options{Progress: func(p rootfs.Progress) { last[p.Step] = p }})
 	must(t, err)
 	for _, step := range []string{"layer 1 of 2", "layer 2 of 2"} {
 		if p := last[step]; p.Done != int64(len(tar)) || p.Total != p.Done {

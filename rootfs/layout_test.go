@@ -86,7 +86,7 @@ func layoutOf(tars ...[]byte) layout {
 	return l.listing(l.addImage(runtime.GOARCH, tars...))
 }
 
-func (l layout) folder(t *testing.T) string {
+func (l layout) directory(t *testing.T) string {
 	dir := t.TempDir()
 	for name, content := range l {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o755))
@@ -103,7 +103,7 @@ func (l layout) tar(t *testing.T, more ...entry) []byte {
 }
 
 func saved(t *testing.T, content []byte) string {
-	return filepath.Join(layout{"source.tar": content}.folder(t), "source.tar")
+	return filepath.Join(layout{"source.tar": content}.directory(t), "source.tar")
 }
 
 func compressed(t *testing.T, content []byte, tool ...string) []byte {

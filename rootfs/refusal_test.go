@@ -27,7 +27,7 @@ func refuse(ctx context.Context, t *testing.T, input []byte) error {
 		t.Fatal("the build succeeded")
 	}
 	if left, err := os.ReadDir(filepath.Dir(d.path)); err != nil || len(left) != 1 || string(d.bytes()) != "before" {
-		t.Errorf("the failed build changed its folder, which now holds %v (%v)", left, err)
+		t.Errorf("the failed build changed its directory, which now holds %v (%v)", left, err)
 	}
 	return refusal
 }

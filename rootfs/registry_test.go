@@ -14,7 +14,7 @@ import (
 
 // serve offers l's blobs as a registry does, with manifest under every tag. The handler may take over a request for one blob.
 func serve(t *testing.T, l layout, manifest descriptor, blob []byte, handle func(http.ResponseWriter) bool) (reference string) {
-	t.Setenv("DOCKER_CONFIG", layout{"config.json": []byte("{}")}.folder(t))
+	t.Setenv("DOCKER_CONFIG", layout{"config.json": []byte("{}")}.directory(t))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		wanted := descriptor{Digest: path.Base(r.URL.Path)}
 		if wanted.Digest == "latest" {
@@ -45,7 +45,7 @@ func TestPullSurvivesAFlakyRegistry(t *testing.T) {
 		}
 		return true
 	})
-	if !bytes.Equal(buildFrom(t, reference).bytes(), buildFrom(t, layoutOf(tar).folder(t)).bytes()) || requests.Load() != 3 {
+	if !bytes.Equal(buildFrom(t, reference).bytes(), buildFrom(t, layoutOf(tar).directory(t)).bytes()) || requests.Load() != 3 {
 		t.Errorf("after %d requests, the image differs from its layout's", requests.Load())
 	}
 }

@@ -1,4 +1,4 @@
-// Package rootfs makes the images that guests boot from, out of folders, tars
+// Package rootfs makes the images that guests boot from, out of directories, tars
 // and container images. It needs no privilege, mount or container runtime.
 package rootfs
 
@@ -24,7 +24,7 @@ type Options struct {
 	// Progress, if not nil, is called as each step starts, and up to ten times a second
 	// after that. It runs on the goroutine that called Build.
 	Progress func(Progress)
-	// Warn, if not nil, is told if a folder or a tar of files has no shell, and either looks like a project or is for Root.
+	// Warn, if not nil, is told if a directory or a tar of files has no shell, and either looks like a project or is for Root.
 	Warn func(text string)
 	// Root says that a session will boot the image, rather than mount it as a tool disk. It changes nothing in the image.
 	Root bool
@@ -38,9 +38,9 @@ type Progress struct {
 
 // Build makes an image file at dst, which anyone may read, from one of these sources:
 //
-//	a folder of files       what the user who builds owns becomes root's
+//	a directory of files       what the user who builds owns becomes root's
 //	a tar of files          plain, gzip, zstd or xz
-//	an OCI layout           a folder or such a tar; PATH:TAG picks one of several images
+//	an OCI layout           a directory or such a tar; PATH:TAG picks one of several images
 //	docker save's output    likewise
 //	a registry reference    pulled with Docker's credentials
 //	stock:base              Debian, by way of mmdebstrap; so are stock:systemd and stock:desktop
@@ -81,8 +81,8 @@ func Build(ctx context.Context, dst, source string, opts Options) (imagefile.Inf
 	}
 	info, err := run(ctx, dst, opts, func(ctx context.Context, b *build) error {
 		switch from.kind {
-		case kindFolder:
-			return b.fromFolder(ctx, from.name, from.tag)
+		case kindDirectory:
+			return b.fromDirectory(ctx, from.name, from.tag)
 		case kindArchive:
 			return b.fromTarFile(ctx, from.name, from.tag)
 		case kindImage:

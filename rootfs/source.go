@@ -14,7 +14,7 @@ import (
 
 // A Source says what a source string stands for.
 type Source struct {
-	// Local means that it is a file or folder of this machine's, and not a registry reference or a recipe.
+	// Local means that it is a file or directory of this machine's, and not a registry reference or a recipe.
 	Local bool
 	// ID is 64 hex digits under which to remember the built image. It changes
 	// with the platform, with a recipe, and when a file of the source does. It
@@ -42,7 +42,7 @@ func Identify(source string, opts Options) (Source, error) {
 	fmt.Fprintln(id, builderVersion, from.kind, platform, from.tag)
 	var local bool
 	switch from.kind {
-	case kindFolder, kindArchive, kindImage:
+	case kindDirectory, kindArchive, kindImage:
 		local, err = true, describeFiles(id, from.name)
 	case kindStock:
 		err = describeRecipe(id, source)
@@ -59,17 +59,17 @@ func Identify(source string, opts Options) (Source, error) {
 type kind string
 
 const (
-	kindFolder   kind = "folder"     // a tree of files, or an OCI layout
-	kindArchive  kind = "archive"    // a tar of either, or one from docker save; it may be compressed
-	kindImage    kind = "image file" // what Build makes
-	kindRegistry kind = "registry"   // a reference such as debian:13
-	kindStock    kind = "stock"      // a recipe such as stock:base
+	kindDirectory kind = "directory"  // a tree of files, or an OCI layout
+	kindArchive   kind = "archive"    // a tar of either, or one from docker save; it may be compressed
+	kindImage     kind = "image file" // what Build makes
+	kindRegistry  kind = "registry"   // a reference such as debian:13
+	kindStock     kind = "stock"      // a recipe such as stock:base
 )
 
 // An origin is a source string, taken apart.
 type origin struct {
 	kind      kind
-	name, tag string // the tag picks an image within a folder or archive
+	name, tag string // the tag picks an image within a directory or archive
 }
 
 var (
@@ -83,7 +83,7 @@ func classify(source string) (origin, error) {
 	if err == nil {
 		return origin{kind: kindOfPath(source, stat), name: source}, nil
 	}
-	// In debian:13, a folder or program that happens to be called debian is not meant.
+	// In debian:13, a directory or program that happens to be called debian is not meant.
 	if path, tag, _ := strings.Cut(source, ":"); tag != "" && (looksLikePath(path) || isLayout(path)) {
 		if stat, err = os.Stat(path); err != nil {
 			return origin{}, err
@@ -115,7 +115,7 @@ func isLayout(dir string) bool {
 func kindOfPath(path string, stat fs.FileInfo) kind {
 	switch {
 	case stat.IsDir():
-		return kindFolder
+		return kindDirectory
 	case stat.Mode().IsRegular() && startsWithDisk(path):
 		return kindImage
 	default:
@@ -138,7 +138,7 @@ func startsWithDisk(path string) bool {
 type unknownSource string
 
 func (s unknownSource) Error() string {
-	return fmt.Sprintf("%.256q is no file or folder, and a registry reference needs a slash or a tag, as in %.256q", string(s), string(s)+":latest")
+	return fmt.Sprintf("%.256q is no file or directory, and a registry reference needs a slash or a tag, as in %.256q", string(s), string(s)+":latest")
 }
 
 func (unknownSource) Is(target error) bool { return target == fs.ErrNotExist }
@@ -156,7 +156,7 @@ func describeFiles(w io.Writer, root string) error {
 	if !stat.IsDir() {
 		return nil
 	}
-	return walkFolder(root, func(_, name string, info fs.FileInfo) error {
+	return walkDirectory(root, func(_, name string, info fs.FileInfo) error {
 		describeFile(w, name, info)
 		return nil
 	})

@@ -22,7 +22,7 @@ import (
 
 func TestIdentify(t *testing.T) {
 	image, tar := build(t).bytes(), archive(t)
-	t.Chdir(layout{"debian/f": nil, "team/app": tar, "a.tar": tar, "built": image, "cut": image[:4096], "oci/oci-layout": nil}.folder(t))
+	t.Chdir(layout{"debian/f": nil, "team/app": tar, "a.tar": tar, "built": image, "cut": image[:4096], "oci/oci-layout": nil}.directory(t))
 	for want, sources := range map[string][]string{
 		"local":   {"debian", "oci:v1", "team/app", "a.tar:app:1", "built", "cut"},
 		"named":   {"stock:base", "debian:13", "team/other", "localhost:5000/a.tar"},
@@ -58,7 +58,7 @@ func TestBuildReplacesOnlyAPlainFile(t *testing.T) {
 }
 
 func TestIDChangesWithTheSource(t *testing.T) {
-	dir := layout{"deep/er/f": []byte("old")}.folder(t)
+	dir := layout{"deep/er/f": []byte("old")}.directory(t)
 	id := func(platform string) string {
 		source, err := rootfs.Identify(dir, rootfs.Options{Platform: platform})
 		must(t, err)
@@ -91,8 +91,8 @@ func TestCompressedTars(t *testing.T) {
 	refuseSource(t, saved(t, compressed(t, tar, "zstd", "--long=28")), "limit of 128 MiB")
 }
 
-func TestFolder(t *testing.T) {
-	dir := layout{"d/f": []byte("content"), ".wh.d": nil}.folder(t)
+func TestDirectory(t *testing.T) {
+	dir := layout{"d/f": []byte("content"), ".wh.d": nil}.directory(t)
 	t.Chdir(dir)
 	socket, err := net.Listen("unix", "socket")
 	must(t, err)
@@ -109,7 +109,7 @@ func TestFolder(t *testing.T) {
 	}
 }
 
-// A kill at any moment leaves nothing, because the build has nothing in the folder until it ends.
+// A kill at any moment leaves nothing, because the build has nothing in the directory until it ends.
 func TestUnfinishedBuildHasNoFile(t *testing.T) {
 	d := newDisk(t)
 	r, w := io.Pipe()
@@ -121,7 +121,7 @@ func TestUnfinishedBuildHasNoFile(t *testing.T) {
 	_, err := w.Write(archive(t, file("f", strings.Repeat("f", 8<<20)))[:7<<20])
 	must(t, err)
 	if left, err := os.ReadDir(filepath.Dir(d.path)); err != nil || len(left) > 0 {
-		t.Errorf("the folder holds %v (%v)", left, err)
+		t.Errorf("the directory holds %v (%v)", left, err)
 	}
 	w.CloseWithError(iotest.ErrTimeout)
 	if err := <-built; !errors.Is(err, iotest.ErrTimeout) {

@@ -78,8 +78,8 @@ func (b *build) fromRecipe(ctx context.Context, source string) error {
 
 // eachFile gives add the recipe's own files and links, always in the same order. Scripts are executable.
 func (r recipe) eachFile(add func(*tar.Header, io.Reader) error) error {
-	for _, folder := range r.folders {
-		root := "stock/" + folder
+	for _, directory := range r.directories {
+		root := "stock/" + directory
 		err := fs.WalkDir(stockFiles, root, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err

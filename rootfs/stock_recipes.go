@@ -19,11 +19,11 @@ var stockFiles embed.FS
 
 // A recipe is what a stock image has beyond the tree of stock/base.
 type recipe struct {
-	packages []string
-	browser  bool
-	folders  []string          // in stock/; their files go over the packages'
-	links    map[string]string // from a path to its target
-	config   imagefile.Config
+	packages    []string
+	browser     bool
+	directories []string          // in stock/; their files go over the packages'
+	links       map[string]string // from a path to its target
+	config      imagefile.Config
 
 	suite, mirror string // if empty, those of stock/base
 }
@@ -33,9 +33,9 @@ var systemdPackages = []string{"dbus", "iproute2", "systemd", "systemd-sysv"}
 var recipes = map[string]recipe{
 	"base": {},
 	"systemd": {
-		packages: systemdPackages,
-		folders:  []string{"systemd"},
-		config:   imagefile.Config{Init: "/sbin/init", CPUs: 1, Memory: 1 << 30},
+		packages:    systemdPackages,
+		directories: []string{"systemd"},
+		config:      imagefile.Config{Init: "/sbin/init", CPUs: 1, Memory: 1 << 30},
 	},
 	"desktop": {
 		packages: slices.Concat(systemdPackages, []string{
@@ -43,10 +43,10 @@ var recipes = map[string]recipe{
 			"adwaita-icon-theme", "fonts-dejavu-core", "fonts-wqy-microhei", "librsvg2-common",
 			"tigervnc-standalone-server", "tigervnc-tools", "x11-apps", "x11-xserver-utils", "xclip", "xdotool",
 		}),
-		browser: true,
-		folders: []string{"systemd", "desktop"},
-		links:   map[string]string{"etc/systemd/system/graphical.target.wants/desktop.service": "../desktop.service"},
-		config:  imagefile.Config{Init: "/sbin/init", CPUs: 2, Memory: 2 << 30, Env: []string{"DISPLAY=:0", "LANG=C.UTF-8"}},
+		browser:     true,
+		directories: []string{"systemd", "desktop"},
+		links:       map[string]string{"etc/systemd/system/graphical.target.wants/desktop.service": "../desktop.service"},
+		config:      imagefile.Config{Init: "/sbin/init", CPUs: 2, Memory: 2 << 30, Env: []string{"DISPLAY=:0", "LANG=C.UTF-8"}},
 	},
 }
 

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// createUnlisted makes a file on dir's file system that is in no folder. Its Name opens it again.
+// createUnlisted makes a file on dir's file system that is in no directory. Its Name opens it again.
 func createUnlisted(dir string) (*os.File, error) {
 	fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
 	if err != nil {

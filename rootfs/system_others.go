@@ -11,7 +11,7 @@ import (
 	"os/exec"
 )
 
-// Elsewhere than on Linux, drafts have names, and a folder gives no hard links or attributes.
+// Elsewhere than on Linux, drafts have names, and a directory gives no hard links or attributes.
 
 func createUnlisted(string) (*os.File, error)      { return nil, errors.ErrUnsupported }
 func linkUnlisted(*os.File, string) error          { return errors.ErrUnsupported }

@@ -18,7 +18,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// arm64Assets returns the folder that `make test-slow` fills. Its base image is that of test/arm64/root.
+// arm64Assets returns the directory that `make test-slow` fills. Its base image is that of test/arm64/root.
 func arm64Assets() string { return filepath.Join(binDir, "test/arm64") }
 
 func arm64Host(t *testing.T) *host.Host {
@@ -84,7 +84,7 @@ func TestSlowArm64CommandLine(t *testing.T) {
 	if got := c.run("doctor"); got.status != 0 || !strings.Contains(got.stdout, "qemu-system-aarch64") {
 		t.Errorf("doctor gave %#v", got)
 	}
-	// A folder becomes an image for the guests' CPU.
+	// A directory becomes an image for the guests' CPU.
 	tools := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(tools, "cpu"), []byte("#!/bin/sh\nuname -m\n"), 0o755))
 	c.run("-q", "run", "--tools", tools+":/tools", "--", "/tools/cpu").expect(t, cliResult{stdout: "aarch64\n"})

@@ -18,7 +18,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// spoiledAssets returns a folder of the built assets that lacks one, and the path that this would have.
+// spoiledAssets returns a directory of the built assets that lacks one, and the path that this would have.
 func spoiledAssets(t *testing.T, name string) (dir, path string) {
 	t.Helper()
 	dir = t.TempDir()
@@ -43,7 +43,7 @@ func failToBoot(t *testing.T, config host.Config, spec host.Spec) error {
 		must(t, h.Close())
 	}
 	must(t, filepath.WalkDir(config.Dir, func(path string, entry fs.DirEntry, err error) error {
-		// Images are a cache that all of a folder's hosts share.
+		// Images are a cache that all of a directory's hosts share.
 		if err == nil && !entry.IsDir() && filepath.Dir(path) != filepath.Join(config.Dir, "images") {
 			t.Errorf("%s is left", path)
 		}
@@ -125,7 +125,7 @@ func TestBootWithAQEMUThatFails(t *testing.T) {
 	wantWords(t, err, "exited while booting", "cat: ")
 }
 
-// withBootDisk returns a folder of assets whose boot image holds these files.
+// withBootDisk returns a directory of assets whose boot image holds these files.
 func withBootDisk(t *testing.T, files fixture.Files) string {
 	t.Helper()
 	dir, path := spoiledAssets(t, "boot.img")

@@ -112,7 +112,7 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
-// guestTemp returns a new folder in the guest.
+// guestTemp returns a new directory in the guest.
 func guestTemp(t *testing.T, s *host.Session) string {
 	return strings.TrimSpace(output(t, script(t, s, "mktemp -d")))
 }

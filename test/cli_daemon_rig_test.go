@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A sessionCLI is a cli that keeps sessions, in a folder whose path is too long for a socket's address.
+// A sessionCLI is a cli that keeps sessions, in a directory whose path is too long for a socket's address.
 type sessionCLI struct {
 	cli
 	dir string
@@ -29,12 +29,12 @@ func newSessionCLI(t *testing.T, env ...string) sessionCLI {
 	must(t, seedImages(c.dir))
 	c.env = append(c.env, "WAXVM_DIR="+c.dir)
 	t.Cleanup(func() {
-		if folders, _ := os.ReadDir(filepath.Join(c.dir, "sessions")); len(folders) > 0 {
+		if directories, _ := os.ReadDir(filepath.Join(c.dir, "sessions")); len(directories) > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), patience)
 			defer cancel()
 			rm := exec.CommandContext(ctx, filepath.Join(binDir, "waxvm"), "rm")
-			for _, folder := range folders {
-				rm.Args = append(rm.Args, folder.Name())
+			for _, directory := range directories {
+				rm.Args = append(rm.Args, directory.Name())
 			}
 			rm.Env = c.env
 			c.start(rm).wait().expect(t, cliResult{})

@@ -28,7 +28,7 @@ func (c sessionCLI) ownImages() []cliImage {
 	return slices.DeleteFunc(cliJSON[[]cliImage](c, "image", "ls", "--json"), func(i cliImage) bool { return i.Name == "base" || i.Name == "tools" })
 }
 
-func folderSaying(t *testing.T, dir, text string) string {
+func directorySaying(t *testing.T, dir, text string) string {
 	must(t, os.WriteFile(filepath.Join(dir, "say"), []byte("#!/bin/sh\necho "+text+"\n"), 0o755))
 	return dir
 }
@@ -36,7 +36,7 @@ func folderSaying(t *testing.T, dir, text string) string {
 func TestCLIImages(t *testing.T) {
 	t.Parallel()
 	c := newSessionCLI(t)
-	source, file := folderSaying(t, t.TempDir(), "one"), filepath.Join(t.TempDir(), "one.img")
+	source, file := directorySaying(t, t.TempDir(), "one"), filepath.Join(t.TempDir(), "one.img")
 	digest := c.ok("image", "build", "one", source, "-o", file)
 	c.prints(digest, "image", "build", "copy", file)
 	info, err := imagefile.Verify(testContext(t), file)
@@ -62,7 +62,7 @@ func TestCLIImages(t *testing.T) {
 	c.ok("create", "-q", "first", "--image", source)
 	c.ok("create", "second", "--image", source) // without a word, so without a build
 	c.ok("rm", "first", "second")
-	c.prints("two\n", "run", "-q", "--tools", folderSaying(t, source, "two")+":/opt/a", "--", "/opt/a/say")
+	c.prints("two\n", "run", "-q", "--tools", directorySaying(t, source, "two")+":/opt/a", "--", "/opt/a/say")
 	if got := c.ownImages(); len(got) != 1 || got[0].Digest+"\n" == digest {
 		t.Errorf("got %+v, want only the changed source's", got)
 	}
@@ -131,7 +131,7 @@ func TestCLIImageBuildThatIsKilled(t *testing.T) {
 	defer conn.Close()
 	imagesIn(t, dir)
 	if found, _ := filepath.Glob(filepath.Join(dir, "images", ".scratch-*")); len(found) != 1 {
-		t.Errorf("a running build has the scratch folders %q", found)
+		t.Errorf("a running build has the scratch directories %q", found)
 	}
 	must(t, build.Process.Kill())
 	build.wait()

@@ -113,7 +113,7 @@ func TestCLIShowsLongWork(t *testing.T) {
 func TestCLIBuildsASourceOnce(t *testing.T) {
 	t.Parallel()
 	c := newSessionCLI(t)
-	source := folderSaying(t, t.TempDir(), "one")
+	source := directorySaying(t, t.TempDir(), "one")
 	var all []*cliProcess
 	for _, name := range []string{"a", "b", "c", "d"} {
 		all = append(all, c.start(c.command("create", name, "--image", source)))

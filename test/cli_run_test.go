@@ -48,7 +48,7 @@ func TestCLIRunsPython(t *testing.T) {
 	c.expectNothingLeft()
 }
 
-// The first run waits for its input until the second has come and gone, in the same state folder.
+// The first run waits for its input until the second has come and gone, in the same state directory.
 func TestCLIRunsSideBySide(t *testing.T) {
 	c := newCLI(t, "OF_THE_HOST=leaked")
 	first := c.start(c.command("run", "-qi", "sh", "-c", `touch /first; echo ready; cat; printf '\376err' >&2; exit 7`))

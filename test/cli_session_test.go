@@ -156,7 +156,7 @@ func TestCLISessionLife(t *testing.T) {
 	}
 	c.ok("rm", "dev")
 	if _, err := os.Stat(filepath.Join(c.dir, "sessions/dev")); !errors.Is(err, os.ErrNotExist) {
-		t.Errorf("the session's folder is left (%v)", err)
+		t.Errorf("the session's directory is left (%v)", err)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 
 var stateFixture = flag.String("state-fixture", "", "have TestCompatState write the small parts of the release's state to this `file`")
 
-// The release stores a state folder and leaves a VM running in it. Then waxvm is upgraded.
+// The release stores a state directory and leaves a VM running in it. Then waxvm is upgraded.
 func TestCompatState(t *testing.T) {
 	t.Parallel()
 	c := newSessionCLI(t).withUpstream()
@@ -37,7 +37,7 @@ func TestCompatState(t *testing.T) {
 
 	step("the release's daemon serves today's command", func(_, today operator) { today.wantWorking("running") })
 	c.stopDaemon(unix.SIGTERM)
-	step("a copy of the folder leaves the VM alone", func(_, today operator) {
+	step("a copy of the directory leaves the VM alone", func(_, today operator) {
 		copied := today.sessionCLI
 		copied.dir = copyWithTar(today.t, c.dir)
 		copied.env = append(copied.env, "WAXVM_DIR="+copied.dir)
@@ -80,7 +80,7 @@ func TestCompatState(t *testing.T) {
 	today.sh("waxvm snapshot rm cold warm")
 }
 
-// store fills the state folder. It returns the processes of the sessions that keep their memory.
+// store fills the state directory. It returns the processes of the sessions that keep their memory.
 func (o operator) store() (processes map[string]string) {
 	o.sh("mkdir tree; echo tool >tree/file; waxvm image build tool ./tree")
 	o.fill("sleeping")

@@ -10,7 +10,7 @@ import (
 
 // The tests with the tag compat hold today's code to what the release promised. `make compat` runs them.
 
-var releaseFlag = flag.String("release", "", "the `folder` in which test/compat/release has built the release")
+var releaseFlag = flag.String("release", "", "the `directory` in which test/compat/release has built the release")
 
 // deliberateBreaks holds the commands, flags, variables and snippets of the release's manual that no longer work,
 // by the name under which these tests report them. Each has its upgrade step, which the changelog must give too.

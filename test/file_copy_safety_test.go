@@ -88,7 +88,7 @@ func TestDownloadLeavesGitAlone(t *testing.T) {
 
 func TestCopyThatIsInterruptedAndRunAgain(t *testing.T) {
 	const describe = `find . -mindepth 1 -printf '%p %m %T@\n' | LC_ALL=C sort`
-	s, here := sharedSession(t).As("1234:56"), t.TempDir() // root could write in a read-only folder
+	s, here := sharedSession(t).As("1234:56"), t.TempDir() // root could write in a read-only directory
 	there := filesIn(t, s.As(""), "chmod 777 .")
 	t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+w", here).Run() })
 	setUmask(t, 0)
@@ -104,7 +104,7 @@ func TestCopyThatIsInterruptedAndRunAgain(t *testing.T) {
 	twice(s.Download, there+"/tree", here+"/back")
 	wantScript(t, here+"/back/tree", describe, want)
 
-	must(t, s.Upload(testContext(t), here+"/tree", there, host.CopyOptions{})) // over a folder that is read-only by now
+	must(t, s.Upload(testContext(t), here+"/tree", there, host.CopyOptions{})) // over a directory that is read-only by now
 	expect(t, s, "cd "+there+"/tree; "+describe, want)
 }
 
@@ -158,7 +158,7 @@ func TestFileWriteKeepsAttributes(t *testing.T) {
 	const describe = `python3 -Sc 'import os
 for f in "listed", "plain": print(f, oct(os.stat(f).st_mode), [(a, os.getxattr(f, a)) for a in sorted(os.listxattr(f))])'`
 	s, ctx, here := sharedSession(t), testContext(t), t.TempDir()
-	// The folder's default ACL must not take the place of either file's own.
+	// The directory's default ACL must not take the place of either file's own.
 	there := filesIn(t, s, `: >listed; : >plain; chmod 640 plain; chown 1234:56 . *; python3 -Sc 'import os, struct
 def acl(uid): return struct.pack("<I" + 5 * "HHi", 2, 1, 6, -1, 2, 6, uid, 4, 0, -1, 16, 6, -1, 32, 0, -1)
 os.setxattr("listed", "user.note", b"a\0b")

@@ -15,7 +15,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// fileScript runs a script in a folder of this machine.
+// fileScript runs a script in a directory of this machine.
 func fileScript(t *testing.T, dir, text string) string {
 	t.Helper()
 	cmd := exec.CommandContext(testContext(t), "sh", "-ec", text)
@@ -77,7 +77,7 @@ func TestFileTreesBothWays(t *testing.T) {
 	})
 }
 
-// A first download plants links, and a second has a file and a folder in their places.
+// A first download plants links, and a second has a file and a directory in their places.
 func TestFileDownloadStaysInside(t *testing.T) {
 	s, ctx, here := sharedSession(t), testContext(t), t.TempDir()
 	fileScript(t, here, "mkdir outside target; echo safe >outside/f")
@@ -88,7 +88,7 @@ func TestFileDownloadStaysInside(t *testing.T) {
 	fileErr(t, s.Download(ctx, there+"/3/.", here+"/target", host.CopyOptions{}), fs.ErrExist)
 	fileErr(t, s.Download(ctx, there+"/3/dir", here+"/target", host.CopyOptions{}), fs.ErrExist)
 	if got := fileScript(t, here, "ls -A outside; cat outside/f target/file"); got != "f\nsafe\nbad\n" {
-		t.Errorf("the folders hold %q", got)
+		t.Errorf("the directories hold %q", got)
 	}
 }
 

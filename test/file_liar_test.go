@@ -20,7 +20,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A fileLiar is a guest whose init has been taken over. All its paths are folders, with the entries
+// A fileLiar is a guest whose init has been taken over. All its paths are directories, with the entries
 // that list gives, all its links lead out, and it loses the answer to each first attempt at a change.
 type fileLiar struct {
 	pb.UnimplementedFileServiceServer
@@ -105,14 +105,14 @@ func TestFileLiar(t *testing.T) {
 		liar fileLiar
 		want error
 	}{
-		"parent":       {fileLiar{list: always(entry("..", syscall.S_IFDIR))}, fs.ErrInvalid},
-		"slashes":      {fileLiar{list: always(entry("../outside/f", syscall.S_IFREG))}, fs.ErrInvalid},
-		"no name":      {fileLiar{list: always(entry("", syscall.S_IFLNK))}, fs.ErrInvalid},
-		"long name":    {fileLiar{list: always(entry(strings.Repeat("x", 1<<20), syscall.S_IFREG))}, fs.ErrInvalid},
-		"bottomless":   {fileLiar{list: always(entry("d", syscall.S_IFDIR))}, host.ErrExhausted},
-		"endless":      {fileLiar{list: always(page...), endless: true}, host.ErrExhausted},
-		"link, folder": {twice(syscall.S_IFLNK, syscall.S_IFDIR), nil},
-		"folder, link": {twice(syscall.S_IFDIR, syscall.S_IFLNK), nil},
+		"parent":          {fileLiar{list: always(entry("..", syscall.S_IFDIR))}, fs.ErrInvalid},
+		"slashes":         {fileLiar{list: always(entry("../outside/f", syscall.S_IFREG))}, fs.ErrInvalid},
+		"no name":         {fileLiar{list: always(entry("", syscall.S_IFLNK))}, fs.ErrInvalid},
+		"long name":       {fileLiar{list: always(entry(strings.Repeat("x", 1<<20), syscall.S_IFREG))}, fs.ErrInvalid},
+		"bottomless":      {fileLiar{list: always(entry("d", syscall.S_IFDIR))}, host.ErrExhausted},
+		"endless":         {fileLiar{list: always(page...), endless: true}, host.ErrExhausted},
+		"link, directory": {twice(syscall.S_IFLNK, syscall.S_IFDIR), nil},
+		"directory, link": {twice(syscall.S_IFDIR, syscall.S_IFLNK), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			here := t.TempDir()
@@ -126,7 +126,7 @@ func TestFileLiar(t *testing.T) {
 	t.Run("swapped", func(t *testing.T) {
 		here := t.TempDir()
 		fileScript(t, here, "mkdir outside")
-		// Each report comes before the file's rename, and the first with bytes after its folder is made.
+		// Each report comes before the file's rename, and the first with bytes after its directory is made.
 		err := twice(syscall.S_IFDIR, syscall.S_IFDIR).session(t).Download(testContext(t), "/top", here+"/copy", host.CopyOptions{Progress: func(p host.CopyProgress) {
 			if p.Bytes > 0 && p.Files == 0 {
 				_ = os.Rename(here+"/copy/x", here+"/copy/y")

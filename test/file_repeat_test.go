@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -17,7 +18,7 @@ func TestFileChangeRepeated(t *testing.T) {
 	s := sharedSession(t)
 	dir := filesIn(t, s, "echo first >a")
 	conn := dialGRPC(t, filepath.Join(scratch, "daemon.sock"))
-	ctx := metadata.AppendToOutgoingContext(testContext(t), pb.SessionHeader, s.Name())
+	ctx := metadata.AppendToOutgoingContext(testContext(t), protocol.SessionHeader, s.Name())
 	rename := func(token string, repeat bool) (uncertain bool) {
 		t.Helper()
 		response, err := pb.NewFileServiceClient(conn).Change(ctx, &pb.ChangeRequest{

@@ -20,7 +20,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// filesIn returns a new folder in the guest, after running a script there.
+// filesIn returns a new directory in the guest, after running a script there.
 func filesIn(t *testing.T, s *host.Session, setUp string) string {
 	t.Helper()
 	return strings.TrimSpace(output(t, script(t, s, "set -e; cd $(mktemp -d); chmod 755 .; pwd; "+setUp)))

@@ -15,7 +15,7 @@ import (
 
 // This file checks sessions that another waxvm stored, through the command line alone.
 
-// An operator runs the waxvm in some folder.
+// An operator runs the waxvm in some directory.
 type operator struct {
 	sessionCLI
 	bin string

@@ -11,7 +11,7 @@ import (
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
-// The fixture is part of a state folder that the release's binaries stored, as TestCompatState writes it:
+// The fixture is part of a state directory that the release's binaries stored, as TestCompatState writes it:
 // a sleeping session, a snapshot, an image, and an export. It leaves out the base image, and today's stands in.
 func TestStoredStateStillOpens(t *testing.T) {
 	t.Parallel()

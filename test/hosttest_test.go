@@ -42,8 +42,8 @@ func TestHosttest(t *testing.T) {
 		failed.TB = t
 		createNamed(t, hosttest.Open(&failed, host.Config{}), "box", host.Spec{})
 		consoles, _ := filepath.Glob(dir + "/throwaway/*/sessions/box")
-		for _, folder := range consoles {
-			must(t, os.WriteFile(folder+"/console.log", []byte("last \x1b[0mwords"), 0o600))
+		for _, directory := range consoles {
+			must(t, os.WriteFile(directory+"/console.log", []byte("last \x1b[0mwords"), 0o600))
 		}
 	})
 	if log := failed.log.String(); log != "console of box:\nlast \\x1b[0mwords" {

@@ -15,7 +15,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// A workshop is a folder in which real tools make container images, and an ordinary user builds from them.
+// A workshop is a directory in which real tools make container images, and an ordinary user builds from them.
 type workshop struct {
 	t   *testing.T
 	dir string

@@ -22,7 +22,7 @@ import (
 
 const stackLayers = 4
 
-// Each generated stack has a folder, named after its seed, in one image: so one boot serves them all.
+// Each generated stack has a directory, named after its seed, in one image: so one boot serves them all.
 func TestImageBuildEqualsUmoci(t *testing.T) {
 	t.Parallel()
 	const stacks = 200

@@ -111,7 +111,7 @@ func (w *workshop) startRegistry() string {
 	return ""
 }
 
-func TestImageBuildGivesAFolderToRoot(t *testing.T) {
+func TestImageBuildGivesADirectoryToRoot(t *testing.T) {
 	t.Parallel()
 	w := newWorkshop(t)
 	w.run(w.asUser("sh", "-ec", `mkdir tree && echo >tree/f && chmod 4750 tree/f`))

@@ -15,7 +15,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// seedImages gives a new state folder the image "tools", and its copy of the asset "base".
+// seedImages gives a new state directory the image "tools", and its copy of the asset "base".
 // The store would copy half a gigabyte, so this makes links in its place.
 func seedImages(dir string) error {
 	store := filepath.Join(dir, "images")
@@ -38,7 +38,7 @@ func seedImages(dir string) error {
 	return nil
 }
 
-// seededDir returns a state folder of the test's own.
+// seededDir returns a state directory of the test's own.
 func seededDir(t *testing.T) string {
 	dir := t.TempDir()
 	must(t, seedImages(dir))
@@ -52,7 +52,7 @@ func imagesIn(t *testing.T, dir string) *host.Images {
 	return store
 }
 
-// addImage stores an image of these files in a state folder, such as stateDir, and returns its digest.
+// addImage stores an image of these files in a state directory, such as stateDir, and returns its digest.
 func addImage(t *testing.T, dir, name string, files fixture.Files) string {
 	t.Helper()
 	image, err := imagesIn(t, dir).Build(testContext(t), name, func(dst string) error { return fixture.Disk(testContext(t), dst, files) })

@@ -18,7 +18,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// wantStored checks which images' files a state folder holds, and that no scratch is among them.
+// wantStored checks which images' files a state directory holds, and that no scratch is among them.
 func wantStored(t *testing.T, dir string, digests ...string) {
 	t.Helper()
 	got, _ := filepath.Glob(filepath.Join(dir, "images", "*.img"))
@@ -140,7 +140,7 @@ func TestImagesUnderContention(t *testing.T) {
 
 func TestBadToolDisksAreRefused(t *testing.T) {
 	for paths, says := range map[string]string{
-		"opt": "name a folder", "/": "name a folder", "/a/..": "name a folder", "/a\x00b": "name a folder",
+		"opt": "name a directory", "/": "name a directory", "/a/..": "name a directory", "/a\x00b": "name a directory",
 		"/" + strings.Repeat("a", 255): "255 bytes",
 		"/proc":                        "overlap", "/dev/x": "overlap", "/opt/../run/waxvm": "overlap",
 		"/a /a/": "overlap", "/a /a/b": "overlap", "/a/b /a": "overlap",

@@ -56,7 +56,7 @@ func newRelease(t *testing.T) release {
 	dir, err := os.MkdirTemp("", "waxvm-release-")
 	must(t, err)
 	t.Cleanup(func() {
-		_ = exec.Command("chmod", "-R", "u+w", dir+"/modules").Run() // the go command leaves its folders read-only
+		_ = exec.Command("chmod", "-R", "u+w", dir+"/modules").Run() // the go command leaves its directories read-only
 		must(t, os.RemoveAll(dir))
 	})
 	must(t, os.Chmod(dir, 0o755))
@@ -81,7 +81,7 @@ func newRelease(t *testing.T) release {
 
 const strangerPath = "/usr/local/bin:/usr/bin:/bin"
 
-// A stranger is an ordinary user with an empty home, outside the checkout. $RELEASE is the release's folder.
+// A stranger is an ordinary user with an empty home, outside the checkout. $RELEASE is the release's directory.
 type stranger struct {
 	t    *testing.T
 	home string

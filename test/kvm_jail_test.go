@@ -21,7 +21,7 @@ import (
 
 // A jail is what the kernel says of a jailed VMM.
 type jail struct {
-	proc   string // its folder in /proc
+	proc   string // its directory in /proc
 	uid    string
 	cgroup string
 }

@@ -55,7 +55,7 @@ func TestOneVMMPerDisk(t *testing.T) {
 	ctx, process := testContext(t), startHostProcess(t)
 	createNamed(t, process.connect(), "one", host.Spec{})
 	if _, err := host.Open(host.Config{Dir: process.dir, Assets: assetsDir}); !errors.Is(err, host.ErrLocked) {
-		t.Errorf("opening another process's folder gave %v, want ErrLocked", err)
+		t.Errorf("opening another process's directory gave %v, want ErrLocked", err)
 	}
 
 	clients := []*host.Session{sessionNamed(t, process.connect(), "one"), sessionNamed(t, process.connect(), "one")}
@@ -156,12 +156,12 @@ func startBystander(t *testing.T) (_ vmRecord, end func() syscall.Signal) {
 
 func plantRecord(t *testing.T, dir, name string, record vmRecord) {
 	t.Helper()
-	var folder syscall.Stat_t
-	must(t, errors.Join(os.Mkdir(sessionPath(dir, name, "vm"), 0o700), syscall.Stat(sessionPath(dir, name, "vm"), &folder)))
+	var directory syscall.Stat_t
+	must(t, errors.Join(os.Mkdir(sessionPath(dir, name, "vm"), 0o700), syscall.Stat(sessionPath(dir, name, "vm"), &directory)))
 	text, err := json.Marshal(struct {
 		vmRecord
-		Folder map[string]uint64 `json:"folder"`
-	}{record, map[string]uint64{"device": folder.Dev, "inode": folder.Ino}})
+		Directory map[string]uint64 `json:"folder"`
+	}{record, map[string]uint64{"device": directory.Dev, "inode": directory.Ino}})
 	must(t, errors.Join(err, os.WriteFile(sessionPath(dir, name, "vm/vm.json"), text, 0o600)))
 	must(t, os.WriteFile(sessionPath(dir, name, "vm/vsock.sock"), nil, 0o600))
 }

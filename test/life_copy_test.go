@@ -12,7 +12,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// copyWithTar copies a state folder as a backup would: with its holes, and without its sockets.
+// copyWithTar copies a state directory as a backup would: with its holes, and without its sockets.
 func copyWithTar(t *testing.T, dir string) string {
 	t.Helper()
 	copied := t.TempDir()
@@ -52,7 +52,7 @@ func TestOpenAdoptsNoVMOfACopy(t *testing.T) {
 	must(t, os.Rename(dir, renamed))
 	s = sessionNamed(t, lastingHost(t, host.Config{Dir: lasting(t, renamed)}), "box")
 	if pid := vmOf(t, s).PID; pid != vmm.pid {
-		t.Errorf("in the renamed folder the VMM is %d, want still %d", pid, vmm.pid)
+		t.Errorf("in the renamed directory the VMM is %d, want still %d", pid, vmm.pid)
 	}
 	pause(t, s)
 	expect(t, s, "ls /dev/shm", "only-in-memory\n")

@@ -21,7 +21,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// hostProcessEnv makes the test binary a hostProcess for the folder that it names.
+// hostProcessEnv makes the test binary a hostProcess for the directory that it names.
 const hostProcessEnv = "WAXVM_TEST_HOST_PROCESS"
 
 // A link is a kind of connection, known by the name of the socket that it was made through.

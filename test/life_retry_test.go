@@ -124,6 +124,6 @@ func TestChangesOutlastALostAnswer(t *testing.T) {
 	must(t, link.during(t, replaced, func() error { return h.Remove(ctx, "b") }))
 	wantKind(t, h.Remove(ctx, "f"), fs.ErrNotExist)
 	if left, _ := filepath.Glob(dir + "/s*s/*"); len(left) != 5 {
-		t.Errorf("the folder has %q, want a, the new b, c, d and e", left)
+		t.Errorf("the directory has %q, want a, the new b, c, d and e", left)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// lastingDir returns a folder for hosts that come and go. When the test ends, a last host removes
+// lastingDir returns a directory for hosts that come and go. When the test ends, a last host removes
 // its sessions, which must leave no process behind.
 func lastingDir(t *testing.T) string { return lasting(t, seededDir(t)) }
 
@@ -40,7 +40,7 @@ func lasting(t *testing.T, dir string) string {
 
 func sessionPath(dir, name, file string) string { return filepath.Join(dir, "sessions", name, file) }
 
-// lastingHost opens a host whose VMs outlive it, by default in a new folder.
+// lastingHost opens a host whose VMs outlive it, by default in a new directory.
 func lastingHost(t *testing.T, config host.Config) *host.Host {
 	t.Helper()
 	if config.Dir == "" {

@@ -21,7 +21,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// eachLasting is eachHost for a test that needs the host's folder.
+// eachLasting is eachHost for a test that needs the host's directory.
 func eachLasting(t *testing.T, test func(t *testing.T, h *host.Host, dir string)) {
 	t.Run("open", func(t *testing.T) {
 		dir := lastingDir(t)

@@ -20,7 +20,7 @@ import (
 
 // What all tests share.
 var (
-	scratch   string // a folder that goes when the tests end
+	scratch   string // a directory that goes when the tests end
 	binDir    string // the checkout's bin
 	assetsDir string // the built assets
 	stateDir  string // theHost's, with the image "tools" and those that tests add

@@ -89,7 +89,7 @@ func TestSlowManualFiles(t *testing.T) {
 
 func TestSlowManualImages(t *testing.T) {
 	t.Parallel()
-	ctx, dir, source, file := testContext(t), t.TempDir(), folderSaying(t, t.TempDir(), "hello"), filepath.Join(binDir, "harness.img")
+	ctx, dir, source, file := testContext(t), t.TempDir(), directorySaying(t, t.TempDir(), "hello"), filepath.Join(binDir, "harness.img")
 	images, err := host.OpenImages(dir)
 	must(t, err)
 	built, err := images.Build(ctx, "app", func(dst string) error {

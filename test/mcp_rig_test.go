@@ -19,7 +19,7 @@ import (
 	"testing"
 )
 
-// nodeModules returns the folder with the official TypeScript client, which it installs in the cache once for each lockfile.
+// nodeModules returns the directory with the official TypeScript client, which it installs in the cache once for each lockfile.
 var nodeModules = sync.OnceValues(func() (string, error) {
 	lock, err := os.ReadFile("testdata/mcp/package-lock.json")
 	if err != nil {

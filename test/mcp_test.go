@@ -139,7 +139,7 @@ func checkReadTool(t *testing.T, m *mcpClient) {
 	m.call("read", `{"path": "/tmp/empty"}`).succeeds(t, "[the file is empty]")
 	m.call("read", `{"path": "/proc/version"}`).succeeds(t, "     1\tLinux version")
 	for path, want := range map[string]string{
-		"/bin/true": "is a binary file", "/tmp": "is a folder", "/tmp/fifo": "pipe", "/nope": "/nope: no such file", "passwd": "must be absolute",
+		"/bin/true": "is a binary file", "/tmp": "is a directory", "/tmp/fifo": "pipe", "/nope": "/nope: no such file", "passwd": "must be absolute",
 		"/tmp/cut": "damaged or unfinished",
 	} {
 		m.call("read", `{"path": %s}`, path).fails(t, want)

@@ -71,7 +71,7 @@ func processesIn(dir string) (found []string) {
 	return found
 }
 
-// worksIn takes a process's folder in /proc. A jailed VMM's directory is hidden, but its stdin is its disk.
+// worksIn takes a process's directory in /proc. A jailed VMM's directory is hidden, but its stdin is its disk.
 func worksIn(process, dir string) bool {
 	if _, inner, found := strings.Cut(dir, "/root/"); found && strings.HasPrefix(dir, "/proc/") { // a smallDisk's
 		dir = "/" + inner
@@ -100,7 +100,7 @@ type recordedProcess struct {
 	Started string `json:"started"`
 }
 
-// vmRecordIn reads the record in a session's folder vm.
+// vmRecordIn reads the record in a session's directory vm.
 func vmRecordIn(t *testing.T, dir string) (record vmRecord) {
 	t.Helper()
 	must(t, json.Unmarshal([]byte(readText(t, dir+"/vm.json")), &record))

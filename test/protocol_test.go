@@ -12,6 +12,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -25,7 +27,7 @@ func fromTheFuture[M proto.Message](message M) M {
 func TestProtocol(t *testing.T) {
 	s := sharedSession(t)
 	conn := dialGRPC(t, filepath.Join(scratch, "daemon.sock"))
-	ctx := metadata.AppendToOutgoingContext(testContext(t), pb.SessionHeader, s.Name())
+	ctx := metadata.AppendToOutgoingContext(testContext(t), protocol.SessionHeader, s.Name())
 
 	t.Run("a newer client", func(t *testing.T) {
 		err := conn.Invoke(ctx, "/waxvm.v1.CallService/Future", &pb.ListCallsRequest{}, &pb.ListCallsResponse{})
@@ -75,7 +77,7 @@ func TestProtocol(t *testing.T) {
 		for err == nil {
 			_, err = stream.Recv()
 		}
-		if kind, _ := pb.KindOf(err); kind != pb.ErrorKind_ERROR_KIND_INVALID {
+		if !errkind.Invalid.Matches(err) {
 			t.Errorf("got %v, want a refusal", err)
 		}
 		fileHolds(t, s, path, "old\n")
@@ -87,7 +89,7 @@ func TestProtocol(t *testing.T) {
 		target := &pb.DialTarget{Addresses: []string{"[::2]:80"}} // to which the guest has no route
 		must(t, stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Target{Target: target}}))
 		_, err = stream.Recv()
-		if _, ok := pb.KindOf(err); !ok {
+		if _, ok := errkind.Of(err); !ok {
 			t.Errorf("%v has none, as if it had come from gRPC", err)
 		}
 	})

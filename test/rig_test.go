@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/proto/rpc"
 )
 
 // sharedSession returns the one session for tests that do its guest no harm, which saves them a boot.
@@ -69,7 +70,7 @@ func newSession(t testing.TB, h *host.Host, spec host.Spec) *host.Session {
 // dialGRPC connects to a daemon's socket as a client without the library would.
 func dialGRPC(t *testing.T, socket string) *grpc.ClientConn {
 	t.Helper()
-	conn, err := grpc.NewClient("unix:"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("unix:"+socket, append(rpc.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn

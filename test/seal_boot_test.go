@@ -92,7 +92,7 @@ type bootFile struct {
 	mode         int64
 }
 
-// assetsWithBoot returns a folder of the usual assets, but with a boot image of these files.
+// assetsWithBoot returns a directory of the usual assets, but with a boot image of these files.
 func assetsWithBoot(t *testing.T, files ...bootFile) string {
 	t.Helper()
 	var archive bytes.Buffer

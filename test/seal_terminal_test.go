@@ -10,13 +10,14 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // checkTerminalsStayTheInits puts a link in place of /dev/pts. The init opens and chowns terminals
 // as the real root, so it must not follow that link, which leads nowhere in its own view.
 func checkTerminalsStayTheInits(t *testing.T, h *host.Host, s *host.Session) {
-	ctx := metadata.AppendToOutgoingContext(testContext(t), pb.SessionHeader, s.Name())
+	ctx := metadata.AppendToOutgoingContext(testContext(t), protocol.SessionHeader, s.Name())
 	socket := filepath.Join(scratch, "seal.sock")
 	listener, err := net.Listen("unix", socket)
 	if err != nil {

@@ -50,7 +50,7 @@ func checkSealProbes(t *testing.T, s *host.Session) {
 
 // checkStartGainsNothing starts calls through /proc/self, which until the exec is the operator's helper.
 func checkStartGainsNothing(t *testing.T, s *host.Session) {
-	// The last is the folder that ls is reading.
+	// The last is the directory that ls is reading.
 	expect(t, s, "exec ls /proc/self/fd", "0\n1\n2\n3\n")
 
 	const identify = "stat -c %d:%i . ../../.."
@@ -112,7 +112,7 @@ greet; stat -c %U /usr/bin/greet`, "hello\nagent\n"},
 		{"strace", `sleep 1000 & strace -p $! 2>&1 | { grep -om1 attached; kill $!; }`, "attached\n"},
 		{"gdb", `sleep 1000 & gdb -nx -batch -readnever -p $! -ex 'p $pc != 0' -ex kill 2>&1 | grep '^\$1'`, "$1 = 1\n"},
 		// Not mv, which would hide a refusal by copying.
-		{"rename a folder of the image", `perl -e 'rename "/usr/share/perl5", "/opt/moved" or die $!'; ls -d /opt/moved/Debconf; mv /opt/moved /usr/share/perl5`, "/opt/moved/Debconf\n"},
+		{"rename a directory of the image", `perl -e 'rename "/usr/share/perl5", "/opt/moved" or die $!'; ls -d /opt/moved/Debconf; mv /opt/moved /usr/share/perl5`, "/opt/moved/Debconf\n"},
 	} {
 		t.Run(c.name, func(t *testing.T) { expect(t, s, `set -e; cd "$(mktemp -d)"`+"\n"+c.script, c.want) })
 	}

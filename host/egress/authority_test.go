@@ -28,7 +28,7 @@ func TestAuthorityIsMadeOnce(t *testing.T) {
 		}
 	}
 	if files := must(os.ReadDir(dir)); len(files) != 1 || must(files[0].Info()).Mode() != 0o600 {
-		t.Errorf("the folder holds %v, want one file of mode 0600", files)
+		t.Errorf("the directory holds %v, want one file of mode 0600", files)
 	}
 	if _, err := later.Authority(t.TempDir()); err == nil {
 		t.Error("one gateway served two hosts")

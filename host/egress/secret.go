@@ -16,7 +16,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/redact"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 const (
@@ -162,7 +162,7 @@ func (s *swap) String() (text string) {
 func (l *link) mayHave(secret outbound.Secret) bool { return l.isAmong(secret.Hosts) }
 
 func (l *link) isAmong(patterns []string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return pb.MatchHost(pattern, l.Host) })
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return protocol.MatchHost(pattern, l.Host) })
 }
 
 // lookUp returns a secret's value, without what an editor or a shell may have put around it.

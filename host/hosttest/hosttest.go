@@ -14,7 +14,7 @@ import (
 // or its process dies, the host's VMs are killed and its sessions deleted. If the test has failed, the end of each
 // guest's console is logged first.
 //
-// As `waxvm run` does, it uses the images and snapshots of the user's state folder, but none of its sessions.
+// As `waxvm run` does, it uses the images and snapshots of the user's state directory, but none of its sessions.
 // If there can be no host, as without the assets or outside Linux, the test fails.
 func New(t testing.TB) *host.Host {
 	t.Helper()

@@ -60,7 +60,7 @@ func readTrailer(f *os.File) (Info, error) {
 	case !sealed && disk == 0:
 		return Info{}, fmt.Errorf("%w; make one from it with `waxvm image build`", ErrNotImage)
 	case !sealed && disk == size:
-		return Info{}, fmt.Errorf("%w but a bare ext4 disk; give `waxvm image build` a folder or tar of its files", ErrNotImage)
+		return Info{}, fmt.Errorf("%w but a bare ext4 disk; give `waxvm image build` a directory or tar of its files", ErrNotImage)
 	case !sealed:
 		return Info{}, errors.New("it is truncated, for it ends without a trailer; copy or build it again")
 	case v > version:

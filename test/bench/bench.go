@@ -18,7 +18,7 @@ import (
 type bench struct {
 	report
 	rounds  int
-	scratch string // a folder that goes when the run ends
+	scratch string // a directory that goes when the run ends
 	assets  string
 	host    *host.Host
 }

@@ -28,7 +28,7 @@ func (b *bench) floor(ctx context.Context, init []byte) (side, error) {
 		return nil, err
 	}
 	return func() (time.Duration, error) {
-		// In one state folder, the two boot images would keep replacing each other.
+		// In one state directory, the two boot images would keep replacing each other.
 		cmd := exec.CommandContext(ctx, timer, filepath.Join(assets, "state"), assets)
 		cmd.Stderr = os.Stderr
 		took, err := cmd.Output()

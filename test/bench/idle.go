@@ -54,7 +54,7 @@ func someWork(ctx context.Context, s *host.Session) error {
 	return errors.Join(cmd.Run(), s.WriteFile(ctx, "/root/file", make([]byte, 16<<20), 0o644), readStdout(ctx, s, 32))
 }
 
-// observedAssets returns a folder of assets whose boot disk starts test/bench/internal/observer beside the init.
+// observedAssets returns a directory of assets whose boot disk starts test/bench/internal/observer beside the init.
 func (b *bench) observedAssets(ctx context.Context) (string, error) {
 	dir, err := os.MkdirTemp(b.scratch, "observed-")
 	if err != nil {

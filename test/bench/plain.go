@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// A plainRoot is a folder that test/bench/plain-root has made.
+// A plainRoot is a directory that test/bench/plain-root has made.
 type plainRoot string
 
 // makePlainRoot turns a tar into an ordinary root disk. With none, that is a Debian server's.

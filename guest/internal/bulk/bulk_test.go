@@ -9,11 +9,12 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 func TestMessageReadsAsTheWholeOne(t *testing.T) {
-	for _, size := range []int{1, 127, 128, 1025, 16383, 16384, pb.MaxChunk} {
+	for _, size := range []int{1, 127, 128, 1025, 16383, 16384, protocol.MaxChunk} {
 		output := &pb.Output{Offset: 7, Stderr: true}
 		whole, data := &pb.RunResponse{Response: &pb.RunResponse_Output{Output: output}}, bytes.Repeat([]byte{byte(size)}, size)
 		encoded, err := Codec.Marshal(&Message{Rest: whole, Path: []protowire.Number{2, 3}, Data: mem.Copy(data, Pool)})

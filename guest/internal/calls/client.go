@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/mem"
 
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -34,7 +35,7 @@ func (s *Server) Run(stream pb.CallService_RunServer) error {
 		return err
 	}
 	start := first.GetStart()
-	if err := start.Check(); err != nil {
+	if err := rpc.CheckStart(start); err != nil {
 		return err
 	}
 	c, client, err := s.join(start)

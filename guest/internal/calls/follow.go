@@ -5,6 +5,7 @@ package calls
 import (
 	"google.golang.org/grpc/mem"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -12,7 +13,7 @@ import (
 func (s *Server) Follow(request *pb.FollowRequest, stream pb.CallService_FollowServer) error {
 	offset := request.GetOffset()
 	if offset < 0 {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "offset %d is negative", offset)
+		return errkind.Invalid.Errorf("offset %d is negative", offset)
 	}
 	c, err := s.mustFind(key{id: string(request.GetId())}, request.GetSerial())
 	if err != nil {

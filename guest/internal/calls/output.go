@@ -17,6 +17,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/bulk"
 	"github.com/waxvm/waxvm/guest/internal/records"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -57,12 +58,12 @@ func (o *output) full() bool {
 var windowSize = sync.OnceValue(func() int64 {
 	var machine unix.Sysinfo_t
 	_ = unix.Sysinfo(&machine) // fails for no valid pointer
-	return min(max(int64(machine.Totalram)*int64(machine.Unit)/128, pb.Window), 4*pb.Window)
+	return min(max(int64(machine.Totalram)*int64(machine.Unit)/128, protocol.Window), 4*protocol.Window)
 })
 
 // largeChunk is the most that one read takes, since each costs a message, and a switch to the process and back.
 // It is a power of two, as the pool's buffers are, and leaves room in the window for two more.
-func largeChunk() int { return min(1<<(bits.Len64(uint64(windowSize()/3))-1), pb.MaxBulk) }
+func largeChunk() int { return min(1<<(bits.Len64(uint64(windowSize()/3))-1), protocol.MaxBulk) }
 
 // add takes output in a buffer from the pool.
 func (o *output) add(buffer *[]byte, stderr bool) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -52,7 +53,7 @@ func (s *Server) mustFind(k key, serial uint64) (*call, error) {
 }
 
 func errNoCall(k key) error {
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "no call has the ID %.256q", k.id)
+	return errkind.NotFound.Errorf("no call has the ID %.256q", k.id)
 }
 
 // begin puts the call on record. Nothing may run before that.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -59,7 +60,7 @@ func NewServer(noteRefusals func() (sinceThen func() []string)) *Server {
 	return &Server{noteRefusals: noteRefusals, stopped: make(chan struct{}), live: map[key]*call{}}
 }
 
-// Start gives the server a place to run calls and a folder for their records, and starts the services.
+// Start gives the server a place to run calls and a directory for their records, and starts the services.
 // It calls diskFailed if the disk loses a write.
 func (s *Server) Start(space *space.Space, recordsDir string, diskFailed func(error)) (err error) {
 	if s.records, err = records.Open(recordsDir); err != nil {
@@ -88,7 +89,7 @@ func (s *Server) Idle() time.Duration {
 func (s *Server) Interrupt(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stopping = pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", cause)
+	s.stopping = errkind.Interrupted.Errorf("%v", cause)
 	close(s.stopped)
 	for _, c := range s.live {
 		c.interrupt(cause)
@@ -145,11 +146,11 @@ func (s *Server) join(start *pb.Start) (*call, *client, error) {
 	case s.stopping != nil:
 		return nil, nil, s.stopping
 	case slices.Contains(s.abandoned, k):
-		return nil, nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "the call was killed because its caller was away for over %v", clientGrace)
+		return nil, nil, errkind.Interrupted.Errorf("the call was killed because its caller was away for over %v", clientGrace)
 	case command.Message != nil && s.harness == nil:
-		return nil, nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the session has no harness; give its spec one, which starts at the next cold boot")
+		return nil, nil, errkind.Invalid.Errorf("the session has no harness; give its spec one, which starts at the next cold boot")
 	case s.running >= maxRunning:
-		return nil, nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED, "%d calls are running, which is the limit; wait for one or kill one", maxRunning)
+		return nil, nil, errkind.Exhausted.Errorf("%d calls are running, which is the limit; wait for one or kill one", maxRunning)
 	}
 	c := newCall(s, k)
 	c.replaces, c.onTrial = old, command.GetService()
@@ -170,7 +171,7 @@ func (c *call) matches(start *pb.Start) (bool, error) {
 		return same && !c.exited, nil
 	}
 	if !same {
-		return false, pb.Errorf(pb.ErrorKind_ERROR_KIND_ID_CONFLICT,
+		return false, errkind.IDConflict.Errorf(
 			"the ID %q belongs to a call with other arguments, environment, directory, user, shell or message; give each call its own", c.key.id)
 	}
 	return true, nil

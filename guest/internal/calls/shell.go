@@ -15,6 +15,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -36,7 +37,7 @@ type shell struct {
 	dir     string   // the shell's, when the call started
 	callDir bool     // whether the call has named a directory, to which the shell then moves
 	callEnv []string // the call's own variables
-	file    string   // where the script's shell leaves its report, within the shared folder
+	file    string   // where the script's shell leaves its report, within the shared directory
 }
 
 // openShell turns exec, whose one argument is a script, into a run of the named shell.
@@ -100,8 +101,8 @@ func (sh *shell) saveReport(startEnv []string) error {
 		return errors.New("is as it was before this call: the script was killed, ended in exec, or failed with an EXIT trap of its own")
 	}
 	moved := (sh.callDir || report.dir != report.startDir) && path.IsAbs(report.dir) && !strings.Contains(report.dir, "\x00")
-	if moved && len(report.dir) > pb.MaxPath {
-		return fmt.Errorf("is as it was before this call: the path of its directory is over %d bytes", pb.MaxPath)
+	if moved && len(report.dir) > protocol.MaxPath {
+		return fmt.Errorf("is as it was before this call: the path of its directory is over %d bytes", protocol.MaxPath)
 	}
 	changes, left := report.changes(startEnv, sh.callEnv), report.tooLong
 	if moved || len(changes) > 0 {

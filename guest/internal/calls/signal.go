@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -14,7 +15,7 @@ import (
 func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.SignalResponse, error) {
 	signal := unix.Signal(request.GetSignal())
 	if signal < 1 || signal > 64 {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "signal %d is not between 1 and 64", signal)
+		return nil, errkind.Invalid.Errorf("signal %d is not between 1 and 64", signal)
 	}
 	k := keyOf(request.GetId(), request.GetToken())
 	s.mu.Lock()
@@ -46,7 +47,7 @@ func (c *call) awaitProcess(ctx context.Context) error {
 	defer c.mu.Unlock()
 	err := c.await(ctx, func() bool { return c.process != nil || c.exited || c.queued })
 	if c.queued {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID,
+		return errkind.Invalid.Errorf(
 			"the turn %q is queued behind another, so the harness has no work of it to signal; kill it to withdraw its message", c.key.id)
 	}
 	return err

@@ -7,6 +7,8 @@ import (
 	"crypto/sha256"
 	"hash"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -76,24 +78,23 @@ func (c *call) addInput(w *writer, message *pb.Input) {
 }
 
 func (c *call) accept(w *writer, message *pb.Input) error {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
 	offset, data, eof := message.GetOffset(), message.GetData(), message.GetEof()
 	switch {
 	case c.exited && (w.forgotten || !w.starter || c.in.original == nil):
 		return nil // and the client sees that it was not taken
 	case w.forgotten:
-		return pb.Errorf(invalid, "the client was away for too long to go on with its input; start the call again, or attach to it")
+		return errkind.Invalid.Errorf("the client was away for too long to go on with its input; start the call again, or attach to it")
 	case offset < 0 || offset > w.offset:
-		return pb.Errorf(invalid, "input at offset %d leaves a gap after %d", offset, w.offset)
+		return errkind.Invalid.Errorf("input at offset %d leaves a gap after %d", offset, w.offset)
 	}
 	data = data[min(w.offset-offset, int64(len(data))):]
-	if w.offset+int64(len(data))-c.in.takenFrom(w) > pb.Window {
-		return pb.Errorf(invalid, "input is more than %d bytes ahead of the process", pb.Window)
+	if w.offset+int64(len(data))-c.in.takenFrom(w) > protocol.Window {
+		return errkind.Invalid.Errorf("input is more than %d bytes ahead of the process", protocol.Window)
 	}
 	if w.starter {
 		var same bool
 		if data, same = w.skipOriginal(c.in.original, data, eof); !same {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_ID_CONFLICT,
+			return errkind.IDConflict.Errorf(
 				"the ID %q belongs to a call with other input; give each call its own, or attach to this one", c.key.id)
 		}
 	}
@@ -106,7 +107,7 @@ func (c *call) accept(w *writer, message *pb.Input) error {
 	}
 	if len(data) > 0 {
 		if c.wouldSplice(w) {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_ID_CONFLICT, "another client has written to the call in the middle of this input; run the command under a new ID")
+			return errkind.IDConflict.Errorf("another client has written to the call in the middle of this input; run the command under a new ID")
 		}
 		c.in.lastWriter = w
 	}
@@ -144,16 +145,15 @@ func (w *writer) skipOriginal(original *pb.InputDigest, data []byte, eof bool) (
 
 // mayWrite returns why a writer can't add to the input or end it, if it can't.
 func (c *call) mayWrite(w *writer) error {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
 	switch holder := c.in.holder; {
 	case c.in.turn:
-		return pb.Errorf(invalid, "a turn takes no input beyond its message; send the harness another message")
+		return errkind.Invalid.Errorf("a turn takes no input beyond its message; send the harness another message")
 	case c.in.eof:
-		return pb.Errorf(invalid, "the call takes no input: it was started without any, or a client has ended it")
+		return errkind.Invalid.Errorf("the call takes no input: it was started without any, or a client has ended it")
 	case holder == nil || holder == w || holder.starter && w.starter || c.terminal != nil:
 		return nil
 	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "another client is writing to the call's input; try again once it has detached")
+	return errkind.Locked.Errorf("another client is writing to the call's input; try again once it has detached")
 }
 
 func (w *writer) advance(data []byte, eof bool) {

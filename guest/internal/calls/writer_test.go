@@ -5,6 +5,8 @@ package calls
 import (
 	"testing"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -39,15 +41,15 @@ func FuzzStartersAreNeverSpliced(f *testing.F) {
 		for _, s := range steps {
 			step(int(s>>7), int(s&127))
 		}
-		step(0, pb.Window)
-		step(1, pb.Window)
+		step(0, protocol.Window)
+		step(1, protocol.Window)
 		got := string(c.in.queue)
 		if !c.in.eof || got != a && got != b {
 			t.Fatalf("the process got %q, ended: %t", got, c.in.eof)
 		}
 		for i, w := range writers {
-			kind, _ := pb.KindOf(w.refusal)
-			if same := inputs[i] == got; same && (w.refusal != nil || c.awaitsInput(w)) || !same && kind != pb.ErrorKind_ERROR_KIND_ID_CONFLICT {
+			kind, _ := errkind.Of(w.refusal)
+			if same := inputs[i] == got; same && (w.refusal != nil || c.awaitsInput(w)) || !same && kind != errkind.IDConflict {
 				t.Errorf("the process got %q, and the starter of %q got %v", got, inputs[i], w.refusal)
 			}
 		}
@@ -83,7 +85,7 @@ func TestInputThatWasCutGoesOnOnlyIfNobodyCameBetween(t *testing.T) {
 		}
 		c.in.holder, c.exited = nil, between == ""
 		err := c.offer(c.writerFor(&pb.Start{Command: command}), "half and the rest", true)
-		if kind, _ := pb.KindOf(err); kind != pb.ErrorKind_ERROR_KIND_ID_CONFLICT || string(c.in.queue) != "half "+between {
+		if kind, _ := errkind.Of(err); kind != errkind.IDConflict || string(c.in.queue) != "half "+between {
 			t.Errorf("after %q, the retry got %v and the process %q", between, err, c.in.queue)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Within the shared folder.
+// Within the shared directory.
 const (
 	secretsDir     = "/secrets"
 	authorityFile  = "/ca.crt"
@@ -108,7 +108,7 @@ func shareTokens(tokens []*pb.Token) (env []string, err error) {
 	return env, err
 }
 
-// share replaces a file in the shared folder, whose folders are the init's alone.
+// share replaces a file in the shared directory, whose directories are the init's alone.
 func share(name string, data []byte, mode os.FileMode, owner int) error {
 	file, scratch := wire.StagedShared+name, wire.StagedShared+"/.new"
 	if err := cmp.Or(os.MkdirAll(path.Dir(file), 0o755), os.WriteFile(scratch, data, mode), os.Chown(scratch, owner, owner)); err != nil {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // maxNames is how many can have an address in one boot. An address never changes its meaning.
@@ -85,7 +85,7 @@ func (s *Server) answer(query []byte) ([]byte, error) {
 	switch {
 	case !s.rules.hasName(name):
 		reply.RCode = dnsmessage.RCodeNameError
-		if question.Type == dnsmessage.TypeA && pb.IsHostName(name) { // a look-up asks for each type, and counts once
+		if question.Type == dnsmessage.TypeA && protocol.IsHostName(name) { // a look-up asks for each type, and counts once
 			s.refuse(name, 0)
 		}
 	case question.Type == dnsmessage.TypeA:

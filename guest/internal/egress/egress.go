@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -198,7 +199,7 @@ func (s *Server) NoteRefusals() func() []string {
 		defer s.mu.Unlock()
 		s.readKnocks() // a call can end before the goroutine for that has run
 		for _, a := range s.refusals {
-			if rule := pb.RuleFor(a.host, a.port); a.serial > since && rule != "" && !slices.Contains(rules, rule) && len(rules) < pb.MaxEgressDenied {
+			if rule := protocol.RuleFor(a.host, a.port); a.serial > since && rule != "" && !slices.Contains(rules, rule) && len(rules) < protocol.MaxEgressDenied {
 				rules = append(rules, rule)
 			}
 		}

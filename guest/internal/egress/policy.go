@@ -5,6 +5,7 @@ package egress
 import (
 	"slices"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -12,12 +13,14 @@ import (
 type policy []*pb.EgressRule
 
 func (p policy) allows(name string, port uint16) bool {
-	return slices.ContainsFunc(p, func(r *pb.EgressRule) bool { return r.GetPort() == uint32(port) && pb.MatchHost(r.GetPattern(), name) })
+	return slices.ContainsFunc(p, func(r *pb.EgressRule) bool {
+		return r.GetPort() == uint32(port) && protocol.MatchHost(r.GetPattern(), name)
+	})
 }
 
 // hasName reports whether some port of a name is allowed.
 func (p policy) hasName(name string) bool {
-	return slices.ContainsFunc(p, func(r *pb.EgressRule) bool { return pb.MatchHost(r.GetPattern(), name) })
+	return slices.ContainsFunc(p, func(r *pb.EgressRule) bool { return protocol.MatchHost(r.GetPattern(), name) })
 }
 
 // hasPort reports whether a port of some name is allowed.

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -33,15 +35,15 @@ func (s *Server) Change(ctx context.Context, r *pb.ChangeRequest) (*pb.ChangeRes
 	change, known := changes[r.GetKind()]
 	switch {
 	case !known || len(r.GetToken()) != len(token{}):
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "a change needs a kind that this guest knows, and a token of 16 bytes")
-	case len(r.GetOther()) > pb.MaxPath:
+		return nil, errkind.Invalid.Errorf("a change needs a kind that this guest knows, and a token of 16 bytes")
+	case len(r.GetOther()) > protocol.MaxPath:
 		return nil, refusal(unix.ENAMETOOLONG)
 	}
 	this, earlier := s.changes.add(token(r.GetToken()))
 	defer close(this.done)
 	if earlier != nil {
 		<-earlier.done // which is soon after the guest has noticed that its connection is gone
-		if kind, _ := pb.KindOf(earlier.err); kind != pb.ErrorKind_ERROR_KIND_INTERRUPTED {
+		if !errkind.Interrupted.Matches(earlier.err) {
 			this.response, this.err = earlier.response, earlier.err
 			return this.response, this.err
 		}
@@ -53,7 +55,7 @@ func (s *Server) Change(ctx context.Context, r *pb.ChangeRequest) (*pb.ChangeRes
 		_, err := ask(helper, request, 0)
 		return err
 	})
-	if r.GetRepeat() && change.twice != 0 && pb.ErrnoOf(this.err) == int32(change.twice) {
+	if r.GetRepeat() && change.twice != 0 && errkind.Errno(this.err) == int32(change.twice) {
 		this.response.Uncertain, this.err = true, nil
 	}
 	return this.response, this.err

@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/status"
 
 	"github.com/waxvm/waxvm/guest/internal/space"
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -53,16 +54,16 @@ func (t turns) take(ctx context.Context) error {
 	case t <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", ctx.Err())
+		return errkind.Interrupted.Errorf("%v", ctx.Err())
 	case <-time.After(turnPatience):
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED,
+		return errkind.Exhausted.Errorf(
 			"%d other file operations, the limit, have been running for %v; cancel those that hang", cap(t), turnPatience)
 	}
 }
 
 // run gives a helper to do, and kills it if ctx ends, or a little later if it is changing something.
 func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(helper io.ReadWriter) error) error {
-	if len(file.GetPath()) > pb.MaxPath {
+	if len(file.GetPath()) > protocol.MaxPath {
 		return refusal(unix.ENAMETOOLONG)
 	}
 	turns, delay := s.others, tidyTime
@@ -90,24 +91,20 @@ func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(h
 	} else {
 		helper.Close()
 	}
-	switch _, explained := pb.KindOf(err); {
+	switch _, explained := errkind.Of(err); {
 	case err == nil || explained:
 		return err
 	case refused && failure.Errno != 0:
 		return refusal(unix.Errno(failure.Errno))
 	case refused:
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_UNSPECIFIED, "%v", failure)
+		return errkind.Other.Errorf("%v", failure)
 	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "the process that served the operation was killed")
+	return errkind.Interrupted.Errorf("the process that served the operation was killed")
 }
 
 // refusal is the error of an operation that the kernel refused, or would.
 func refusal(errno unix.Errno) error {
-	plain := status.Convert(pb.Errorf(pb.ErrorKind_ERROR_KIND_UNSPECIFIED, "%v", errno))
-	if detailed, err := plain.WithDetails(&pb.FileError{Errno: int32(errno)}); err == nil {
-		return detailed.Err()
-	}
-	return plain.Err()
+	return &errkind.Error{Message: errno.Error(), Errno: int32(errno)}
 }
 
 // notStarted explains why there is no helper.
@@ -115,9 +112,9 @@ func notStarted(ctx context.Context, err error) error {
 	failure, reported := errors.AsType[*wire.Failure](err)
 	switch {
 	case ctx.Err() != nil || errors.Is(err, space.ErrStopped):
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", err)
+		return errkind.Interrupted.Errorf("%v", err)
 	case reported && failure.Step == wire.StepUser:
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "%v", err)
+		return errkind.Invalid.Errorf("%v", err)
 	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED, "the guest could not start a process for the operation: %v", err)
+	return errkind.Exhausted.Errorf("the guest could not start a process for the operation: %v", err)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/bulk"
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -21,7 +22,7 @@ func (s *Server) Write(stream pb.FileService_WriteServer) error {
 		return err
 	}
 	if len(first.GetData()) > 0 || first.GetCommit() {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the first message of a write takes only its target; send data and the commit after it")
+		return errkind.Invalid.Errorf("the first message of a write takes only its target; send data and the commit after it")
 	}
 	target := first.GetTarget()
 	request := mutation(wire.FileWrite, target)

@@ -125,7 +125,7 @@ func mountMapped(source, target string, userNS int) error {
 }
 
 // asTenantOwner calls do with the init's capabilities, but owning files as the tenant's root does.
-// An overlay acts on its layers as whoever mounted it. It needs those capabilities to rename a folder
+// An overlay acts on its layers as whoever mounted it. It needs those capabilities to rename a directory
 // from the image, and those ids to create anything; they also keep it out of the disk's reserve.
 func asTenantOwner(do func() error) error {
 	const noSetuidFixup = 1 << 2

@@ -19,6 +19,8 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/ports"
 	"github.com/waxvm/waxvm/guest/internal/space"
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -46,7 +48,7 @@ type machine struct {
 // Run serves the host until it is time to shut down, and returns with the disk flushed.
 func Run() error {
 	stopwatch.Finish("start the init")
-	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, pb.VsockPort, nil)
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, protocol.VsockPort, nil)
 	if err != nil {
 		return err
 	}
@@ -83,7 +85,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	if err := runSteps([]step{
 		{"mount the session's disk", mountSessionDisk},
 		{"make the tenant's devices", stageDevices},
-		{"make the shared folder", stageShared},
+		{"make the shared directory", stageShared},
 		{"seal the tenant's space", func() (err error) {
 			m.space, err = space.Start(m.spaceConfig(request))
 			m.ports.Space = m.space
@@ -144,7 +146,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 		}
 	})
 	if m.stopping.Load() {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", space.ErrStopped)
+		return nil, errkind.Interrupted.Errorf("%v", space.ErrStopped)
 	}
 	if m.bootErr != nil {
 		return nil, m.bootErr

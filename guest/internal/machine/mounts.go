@@ -61,7 +61,7 @@ func mountAll(mounts ...mount) error {
 	return nil
 }
 
-// stageShared makes the folder through which the init and the tenant's shells pass files.
+// stageShared makes the directory through which the init and the tenant's shells pass files.
 func stageShared() error {
 	saveShell := wire.StagedShared + "/" + wire.RoleSaveShell
 	return errors.Join(

@@ -16,14 +16,16 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/bulk"
 	"github.com/waxvm/waxvm/guest/internal/files"
 	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // newServer returns the gRPC server, with all of the guest's services.
 func (m *machine) newServer() *grpc.Server {
-	server := grpc.NewServer(
-		grpc.StaticStreamWindowSize(pb.MaxChunk), // what each stream can make the init hold, if the tenant doesn't read
-		grpc.StaticConnWindowSize(16*pb.Window),
+	server := grpc.NewServer(append(rpc.ServerOptions(),
+		grpc.StaticStreamWindowSize(protocol.MaxChunk), // what each stream can make the init hold, if the tenant doesn't read
+		grpc.StaticConnWindowSize(16*protocol.Window),
 		grpc.WriteBufferSize(256<<10),
 		grpc.NumStreamWorkers(4),   // whose stacks have grown already
 		grpc.ReadBufferSize(1<<10), // holds a call's request, and is too small to be a stop on the way for bulk data
@@ -31,14 +33,7 @@ func (m *machine) newServer() *grpc.Server {
 		grpc.ForceServerCodecV2(bulk.Codec),
 		experimental.BufferPool(bulk.Pool),
 		grpc.InTapHandle(m.admit),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			response, err := handle(ctx, request)
-			return response, withKind(err)
-		}),
-		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return withKind(handle(service, stream))
-		}),
-	)
+	)...)
 	pb.RegisterMachineServiceServer(server, m)
 	pb.RegisterCallServiceServer(server, m.calls)
 	pb.RegisterFileServiceServer(server, files.NewServer(func() *space.Space { return m.space }))
@@ -48,17 +43,9 @@ func (m *machine) newServer() *grpc.Server {
 }
 
 // admit refuses every RPC but Boot until the seal is in place.
-func (m *machine) admit(ctx context.Context, rpc *tap.Info) (context.Context, error) {
-	if !m.booted.Load() && rpc.FullMethodName != pb.MachineService_Boot_FullMethodName {
+func (m *machine) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	if !m.booted.Load() && info.FullMethodName != pb.MachineService_Boot_FullMethodName {
 		return nil, status.Error(codes.FailedPrecondition, "the guest has not booted; call Boot first")
 	}
 	return ctx, nil
-}
-
-// withKind marks a failure as the guest's own answer, so that no host takes it for the transport's and tries again.
-func withKind(err error) error {
-	if _, isStatus := status.FromError(err); isStatus || status.FromContextError(err).Code() != codes.Unknown {
-		return err
-	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_UNSPECIFIED, "%v", err)
 }

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // A step is part of a boot. Its name follows "could not".
@@ -20,7 +20,7 @@ func runSteps(steps []step) error {
 	for _, step := range steps {
 		if err := step.run(); err != nil {
 			slog.Error("boot failed", "step", step.name, "error", err)
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_UNSPECIFIED, "the guest could not %s: %v", step.name, err)
+			return errkind.Other.Errorf("the guest could not %s: %v", step.name, err)
 		}
 		stopwatch.Finish(step.name)
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -47,14 +48,14 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 	}
 	defer open.Add(-1)
 	if open.Add(1) > maxConnections {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED, "%d connections are open, which is the limit; close one", maxConnections)
+		return errkind.Exhausted.Errorf("%d connections are open, which is the limit; close one", maxConnections)
 	}
 	conn, err := s.connect(stream.Context(), first.GetTarget())
 	switch {
 	case errors.Is(err, unix.ECONNREFUSED):
 		return stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Refused{Refused: true}})
 	case errors.Is(err, space.ErrStopped):
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", err)
+		return errkind.Interrupted.Errorf("%v", err)
 	case err != nil:
 		return err
 	}
@@ -84,12 +85,12 @@ func (s *Server) connect(ctx context.Context, target *pb.DialTarget) (conn *net.
 	}
 	addresses := target.GetAddresses()
 	if len(addresses) == 0 || len(addresses) > maxAddresses {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "give 1 to %d addresses to dial", maxAddresses)
+		return nil, errkind.Invalid.Errorf("give 1 to %d addresses to dial", maxAddresses)
 	}
 	for _, text := range addresses {
 		address, invalid := netip.ParseAddrPort(text)
 		if invalid != nil {
-			return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "%.80q is not an IP address and a port", text)
+			return nil, errkind.Invalid.Errorf("%.80q is not an IP address and a port", text)
 		}
 		failed := s.Space.InNetwork(func() (err error) {
 			conn, err = (&net.Dialer{KeepAlive: -1}).DialTCP(ctx, "tcp", netip.AddrPort{}, address)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -124,7 +125,7 @@ func (l *Log) At(offset, limit int64) (*pb.Output, error) {
 		return lostUntil(l.end - tailSize), nil
 	}
 	at, run := place(offset)
-	n := int(min(run, l.end-offset, limit-offset, pb.MaxChunk))
+	n := int(min(run, l.end-offset, limit-offset, protocol.MaxChunk))
 	bits, err := l.bitmap(at, n)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -91,7 +92,7 @@ func putCommand(bucket *bolt.Bucket, name []byte, command *pb.Command) error {
 
 func checkRoom(bucket *bolt.Bucket, name []byte) error {
 	if bucket.Get(name) == nil && bucket.Stats().KeyN >= maxNames {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED, "a session can have %d shells and %[1]d services; use one of their names instead of %q", maxNames, name)
+		return errkind.Exhausted.Errorf("a session can have %d shells and %[1]d services; use one of their names instead of %q", maxNames, name)
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 const format = 1
@@ -143,7 +143,7 @@ func (s *Store) settle(db *bolt.DB) error {
 			return nil
 		}
 		if found := number(meta.Get(formatKey)); found > format {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NEWER_FORMAT,
+			return errkind.NewerFormat.Errorf(
 				"the call records have format %d, and this waxvm reads up to %d; upgrade waxvm", found, format)
 		}
 		first, _ := tx.Bucket(runningBucket).Cursor().First()
@@ -231,7 +231,7 @@ func (s *Store) guard(do func() error) (err error) {
 }
 
 func (*Store) damaged(cause error) error {
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED,
+	return errkind.Damaged.Errorf(
 		"the call records are damaged (%v); calls without an ID still work, so copy the files to a new session", cause)
 }
 

@@ -16,10 +16,11 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// memoryDir is a folder whose file system is quick to sync, as End does to the whole of it.
+// memoryDir is a directory whose file system is quick to sync, as End does to the whole of it.
 func memoryDir(t *testing.T) string {
 	dir, err := os.MkdirTemp("/dev/shm", "waxvm-records-")
 	if err != nil {
@@ -165,11 +166,11 @@ func TestRunningCallKeepsItsSlotWhenSerialsWrap(t *testing.T) {
 }
 
 func TestUnreadableRecordsAreNamed(t *testing.T) {
-	for want, spoil := range map[pb.ErrorKind]func(*Store) error{
-		pb.ErrorKind_ERROR_KIND_NEWER_FORMAT: func(s *Store) error {
+	for want, spoil := range map[errkind.Kind]func(*Store) error{
+		errkind.NewerFormat: func(s *Store) error {
 			return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, encode(format+1)) })
 		},
-		pb.ErrorKind_ERROR_KIND_DAMAGED: func(s *Store) error {
+		errkind.Damaged: func(s *Store) error {
 			whole, err := os.ReadFile(s.path)
 			copy(whole[2*4096:], bytes.Repeat([]byte{0xee}, len(whole))) // all but the two meta pages
 			return errors.Join(err, s.Close(), os.WriteFile(s.path, whole, 0o600))
@@ -182,7 +183,7 @@ func TestUnreadableRecordsAreNamed(t *testing.T) {
 		}
 		s.Close()
 		_, err := open(t, filepath.Dir(s.path)).Find([]byte("a"), 0)
-		if kind, _ := pb.KindOf(err); kind != want {
+		if kind, _ := errkind.Of(err); kind != want {
 			t.Errorf("got %v, want %v", err, want)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 const noSuchPID = 1 << 30
 
-// The cgroups are plain folders. Victims are chosen, but never killed.
+// The cgroups are plain directories. Victims are chosen, but never killed.
 func TestWhatIsKilledForThrashing(t *testing.T) {
 	const limit = 200 << 20
 	// A sight is what the init finds at the end of an interval of thrashing.

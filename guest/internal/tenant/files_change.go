@@ -68,7 +68,7 @@ func times(r *wire.FileRequest) *[2]unix.Timespec {
 	return &[2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: r.Seconds, Nsec: r.Nanos}}
 }
 
-// parent returns the folder of path, with a final slash. It is not cleaned, since ".." may follow a link.
+// parent returns the directory of path, with a final slash. It is not cleaned, since ".." may follow a link.
 func parent(path string) string {
 	if end := strings.LastIndexByte(strings.TrimRight(path, "/"), '/'); end >= 0 {
 		return path[:end+1]

@@ -98,7 +98,7 @@ func openDraft(path string, mode uint32) (*draft, error) {
 		fd, err := unix.Open(path, flags|unix.O_TRUNC, 0)
 		return &draft{File: os.NewFile(uintptr(fd), path)}, err
 	default:
-		// A rename asks only for the folder's permission.
+		// A rename asks only for the directory's permission.
 		if err := unix.Access(path, unix.W_OK); err != nil {
 			return nil, err
 		}
@@ -130,7 +130,7 @@ func followLinks(path string) string {
 	return path
 }
 
-// inKernel reports whether a folder is in a file system whose files are the kernel's settings and state.
+// inKernel reports whether a directory is in a file system whose files are the kernel's settings and state.
 func inKernel(dir string) bool {
 	var system unix.Statfs_t
 	_ = unix.Statfs(dir, &system) // if this fails, so will the write

@@ -18,7 +18,7 @@ const (
 // copyXattrs gives a new file the ACL and the other extended attributes of the file at path, which it will replace.
 // File capabilities are left out, since Linux drops them from any file that is written.
 func copyXattrs(fd int, path string) error {
-	// The new file may have taken an ACL from its folder. Where that can't be removed, it has none.
+	// The new file may have taken an ACL from its directory. Where that can't be removed, it has none.
 	_ = unix.Fremovexattr(fd, aclXattr)
 	if size, err := unix.Listxattr(path, nil); err != nil || size == 0 {
 		return orNoXattr(err)

@@ -102,7 +102,7 @@ func pivot(root string) error {
 	return unix.Chdir("/")
 }
 
-// attach puts a mount at target, in place of anything there that is not a folder.
+// attach puts a mount at target, in place of anything there that is not a directory.
 func attach(fd int, target string) error {
 	if info, err := os.Lstat(target); err != nil || !info.IsDir() {
 		_ = os.Remove(target)

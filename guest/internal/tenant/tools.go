@@ -47,7 +47,7 @@ func attachTools(tools []toolDisk) (warnings []string) {
 	return warnings
 }
 
-// makeMountPoint makes path a folder. Links among its parents are followed if that works,
+// makeMountPoint makes path a directory. Links among its parents are followed if that works,
 // since an image may have /lib lead to /usr/lib. Whatever else is in the way is set aside.
 func makeMountPoint(path string) error {
 	err := setAside(path)
@@ -67,7 +67,7 @@ func makeMountPoint(path string) error {
 	return os.MkdirAll(path, 0o755)
 }
 
-// setAside renames what is at path, unless it is a folder, to the first free name of PATH.~1~ and so on.
+// setAside renames what is at path, unless it is a directory, to the first free name of PATH.~1~ and so on.
 func setAside(path string) error {
 	if info, err := os.Lstat(path); err != nil || info.IsDir() {
 		return nil //nolint:nilerr // nothing is there to move

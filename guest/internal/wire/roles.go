@@ -19,7 +19,7 @@ const TimerSlack = 4_000_000
 // RoleSaveShell is the role of the copy in Shared, which a shell runs to report its state.
 const RoleSaveShell = "save-shell"
 
-// Shared is where the tenant sees StagedShared. It can't list that folder or add to it.
+// Shared is where the tenant sees StagedShared. It can't list that directory or add to it.
 const Shared = "/run/waxvm"
 
 // Where the init leaves things for them, in its own mount namespace.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/printable"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 func cpCommand(v *voice) *cobra.Command {
@@ -25,7 +25,7 @@ func cpCommand(v *voice) *cobra.Command {
 		Use:        "cp [NAME:]SOURCE [NAME:]TARGET",
 		SuggestFor: []string{"copy", "upload", "download"},
 		Short:      "Copy a file or a tree into or out of a session",
-		Long: `Cp copies as cp -r does: into TARGET if that is a folder, and otherwise as TARGET.
+		Long: `Cp copies as cp -r does: into TARGET if that is a directory, and otherwise as TARGET.
 A SOURCE that ends in /. stands for its contents. Permissions and times are kept, and
 links inside a tree are copied as links. A download applies your umask, and skips a .git
 that TARGET has already.
@@ -77,7 +77,7 @@ type place struct {
 var standardStream = place{path: "-"}
 
 func placeOf(arg string) place {
-	if name, path, ok := strings.Cut(arg, ":"); ok && pb.CheckName("session", name) == nil {
+	if name, path, ok := strings.Cut(arg, ":"); ok && protocol.CheckName("session", name) == nil {
 		return place{name: name, path: path}
 	}
 	return place{path: arg}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/outbound"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // none, as a flag's value, clears what the spec has, and what the flag was given before.
@@ -146,7 +146,7 @@ func (f *egressFlags) warnOfUnusedSecrets(v *voice, spec host.Spec) {
 
 // allowsHTTPS reports whether HTTPS is allowed to any of the names that a pattern covers.
 func allowsHTTPS(rules outbound.Rules, pattern string) bool {
-	covers := func(wide, narrow string) bool { return pb.MatchHost(wide, strings.Replace(narrow, "*", "x", 1)) }
+	covers := func(wide, narrow string) bool { return protocol.MatchHost(wide, strings.Replace(narrow, "*", "x", 1)) }
 	return slices.ContainsFunc(rules, func(r outbound.Rule) bool {
 		return r.Protocol == outbound.ProtocolHTTPS && (covers(r.Pattern, pattern) || covers(pattern, r.Pattern))
 	})

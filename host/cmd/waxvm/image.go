@@ -11,7 +11,7 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/assets"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
@@ -34,7 +34,7 @@ func imageBuildCommand(v *voice) *cobra.Command {
 		Use:   "build NAME SOURCE",
 		Short: "Build an image, and print its digest",
 		Long: `Build makes an image and stores it under NAME. It needs no root, Docker or mount.
-SOURCE is a folder, a tar, an OCI layout, a docker save archive, a registry reference,
+SOURCE is a directory, a tar, an OCI layout, a docker save archive, a registry reference,
 a stock recipe or an image file. Sessions keep the image that had the name before.`,
 		Example: `  waxvm image build py python:3.13-slim
   waxvm image build harness ./dist -o harness.img
@@ -68,7 +68,7 @@ func adviseOnProjects(v *voice) func(string) {
 
 // buildNamed stores an image, by way of file if there is one, and returns its digest.
 func buildNamed(ctx context.Context, v *voice, name, source, file string, options rootfs.Options) (string, error) {
-	if err := pb.CheckName("image", name); err != nil {
+	if err := protocol.CheckName("image", name); err != nil {
 		return "", err
 	}
 	store, err := host.OpenImages("")

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs"
 )
 
@@ -39,7 +39,7 @@ func findOrBuild(ctx context.Context, v *voice, text string, options rootfs.Opti
 	}
 	options.Platform = guestPlatform()
 	source, err := rootfs.Identify(text, options)
-	if errors.Is(err, fs.ErrNotExist) && pb.CheckName("image", text) == nil {
+	if errors.Is(err, fs.ErrNotExist) && protocol.CheckName("image", text) == nil {
 		return "", fmt.Errorf("no image %q, and no such file; 'waxvm image ls' lists the images, and one in a registry needs a tag, as in %s:latest", text, text)
 	} else if err != nil {
 		return "", err

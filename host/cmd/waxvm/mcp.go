@@ -72,7 +72,7 @@ A session that mcp creates pauses when idle, so the agent's background jobs carr
 	flags.register(cmd.Flags())
 	flags.egress.temporary = true
 	cmd.Flag("on-idle").Usage = "when idle, `sleep` or pause (default pause, for a new session)"
-	cmd.Flags().StringVar(&dir, "dir", "", "keep the sessions in `FOLDER` (default $WAXVM_DIR)")
+	cmd.Flags().StringVar(&dir, "dir", "", "keep the sessions in `DIR` (default $WAXVM_DIR)")
 	cmd.Flags().StringVar(&jail, "jail", "", "make Firecracker's jailer `required`, or off (default $WAXVM_JAIL)")
 	return cmd
 }

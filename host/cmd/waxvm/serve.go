@@ -22,7 +22,7 @@ func serveCommand(v *voice) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Keep the sessions, and serve them on a Unix socket",
-		Long: `Serve opens the state folder, $WAXVM_DIR, and serves it on waxvm.sock there, which only
+		Long: `Serve opens the state directory, $WAXVM_DIR, and serves it on waxvm.sock there, which only
 its owner can use. It logs to stderr. SIGTERM or SIGINT ends it, and leaves the VMs
 running for the next one to adopt. If systemd is shutting the machine down, it first
 puts them to sleep.

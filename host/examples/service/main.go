@@ -24,7 +24,7 @@ import (
 )
 
 func main() {
-	dir := flag.String("dir", "service-state", "keep the sessions in this `folder`")
+	dir := flag.String("dir", "service-state", "keep the sessions in this `directory`")
 	address := flag.String("listen", "127.0.0.1:8080", "serve HTTP at this `address`")
 	flag.Parse()
 	if err := serve(*dir, *address); err != nil {

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host/internal/sparse"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 var contents = slices.Concat(make([]byte, 4<<20), []byte("in the middle"), make([]byte, 4<<20))
@@ -64,7 +64,7 @@ func TestAnyDamageShows(t *testing.T) {
 		flipped := slices.Clone(stream)
 		flipped[at] ^= 0x10
 		for _, damaged := range [][]byte{flipped, stream[:at], append(slices.Clone(stream), 0)} {
-			if _, ours := pb.KindOf(readOne(damaged, (*Reader).Skip)); !ours {
+			if _, ours := errkind.Of(readOne(damaged, (*Reader).Skip)); !ours {
 				t.Fatalf("damage at %d, in %d bytes, is not reported", at, len(damaged))
 			}
 		}
@@ -82,7 +82,7 @@ func FuzzReader(f *testing.F) {
 				return nil
 			})
 		})
-		if _, ours := pb.KindOf(err); err != nil && !ours {
+		if _, ours := errkind.Of(err); err != nil && !ours {
 			t.Errorf("an error without a kind: %v", err)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 	"io"
 	"os"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // An Entry is a file in an archive. It has no name at the archive's end.
@@ -42,15 +42,15 @@ func NewReader(from io.Reader, checkRoom func(needed int64) error) *Reader {
 	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull):
 		r.err = err
 	case mismatch != nil || found < 1:
-		r.err = pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "this is not an export of a session; if it is compressed, unpack it first")
+		r.err = errkind.Invalid.Errorf("this is not an export of a session; if it is compressed, unpack it first")
 	case found > format:
-		r.err = pb.Errorf(pb.ErrorKind_ERROR_KIND_NEWER_FORMAT, "the export has format %d, and this waxvm reads up to %d; upgrade waxvm", found, format)
+		r.err = errkind.NewerFormat.Errorf("the export has format %d, and this waxvm reads up to %d; upgrade waxvm", found, format)
 	}
 	return r
 }
 
 func (r *Reader) fail(what string) {
-	r.err = cmp.Or(r.err, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "the export %s; copy or export it again", what))
+	r.err = cmp.Or(r.err, errkind.Damaged.Errorf("the export %s; copy or export it again", what))
 }
 
 // read returns the next bytes, which last until it is called again. After an error they are zeros.

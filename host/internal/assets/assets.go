@@ -21,12 +21,12 @@ const (
 	Label  = "version" // holds a Stamp
 )
 
-var cure = "run " + setupCommand() + ", or name the folder of assets in WAXVM_ASSETS"
+var cure = "run " + setupCommand() + ", or name the directory of assets in WAXVM_ASSETS"
 
-// A Dir is the absolute path of a folder of assets.
+// A Dir is the absolute path of a directory of assets.
 type Dir string
 
-// Find returns the folder that is named, by the caller or in WAXVM_ASSETS. Without either, it returns
+// Find returns the directory that is named, by the caller or in WAXVM_ASSETS. Without either, it returns
 // the one packaged with this executable, or else the one in the user's cache.
 func Find(named string) (Dir, error) {
 	if named = cmp.Or(named, os.Getenv("WAXVM_ASSETS")); named != "" {
@@ -49,7 +49,7 @@ func Find(named string) (Dir, error) {
 }
 
 // packagedWith returns where an executable's own assets may be. It leaves out
-// what lies directly in a folder like /tmp, where any user could have put it.
+// what lies directly in a directory like /tmp, where any user could have put it.
 func packagedWith(executable string) (places []string) {
 	for _, place := range []struct{ up, down string }{{"..", "assets"}, {"../..", "lib/waxvm"}} {
 		dir := filepath.Join(executable, place.up)
@@ -61,14 +61,14 @@ func packagedWith(executable string) (places []string) {
 	return places
 }
 
-// Cached returns the folder in the user's cache, which `waxvm setup` and `make build` fill.
+// Cached returns the directory in the user's cache, which `waxvm setup` and `make build` fill.
 func Cached() (Dir, error) {
 	if cache := os.Getenv("WAXVM_CACHE"); cache != "" {
 		return Find(filepath.Join(cache, "assets"))
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return "", fmt.Errorf("%w; name a folder for waxvm's cache in WAXVM_CACHE", err)
+		return "", fmt.Errorf("%w; name a directory for waxvm's cache in WAXVM_CACHE", err)
 	}
 	return Find(filepath.Join(cache, "waxvm/assets"))
 }

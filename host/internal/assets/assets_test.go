@@ -134,7 +134,7 @@ func TestFind(t *testing.T) {
 	want("", "assets")
 }
 
-func TestNoAssetsArePackagedInASharedFolder(t *testing.T) {
+func TestNoAssetsArePackagedInASharedDirectory(t *testing.T) {
 	top := t.TempDir()
 	shared := filepath.Join(top, "shared")
 	if err := errors.Join(os.MkdirAll(filepath.Join(shared, "own"), 0o755), os.Chmod(shared, os.ModeSticky|0o777)); err != nil {

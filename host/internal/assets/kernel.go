@@ -19,7 +19,7 @@ func (d Dir) Arch() string {
 	return arch
 }
 
-// GuestArch is the Arch of the folder that Find returns, if there is one.
+// GuestArch is the Arch of the directory that Find returns, if there is one.
 func GuestArch(named string) string {
 	dir, err := Find(named)
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// Connect returns the host of the user's state folder. Until ctx ends, it sees to it that a daemon
+// Connect returns the host of the user's state directory. Until ctx ends, it sees to it that a daemon
 // serves that: it starts this program as one if there is none, and again if that one ends.
 func Connect(ctx context.Context, logger *slog.Logger) (*host.Host, error) {
 	f, err := locate("")
@@ -48,7 +48,7 @@ func Find(ctx context.Context) (*host.Host, error) {
 }
 
 // keep holds one lease after another until ctx ends.
-func (f folder) keep(ctx context.Context, lease net.Conn, logger *slog.Logger) {
+func (f directory) keep(ctx context.Context, lease net.Conn, logger *slog.Logger) {
 	for ; lease != nil; lease = f.renew(ctx, logger) {
 		hold(ctx, lease)
 	}
@@ -62,7 +62,7 @@ func hold(ctx context.Context, lease net.Conn) {
 }
 
 // renew returns a new lease, or nil once ctx has ended.
-func (f folder) renew(ctx context.Context, logger *slog.Logger) net.Conn {
+func (f directory) renew(ctx context.Context, logger *slog.Logger) net.Conn {
 	for told := false; ctx.Err() == nil; told = true {
 		lease, err := f.findOrStart(ctx)
 		if err == nil {
@@ -79,7 +79,7 @@ func (f folder) renew(ctx context.Context, logger *slog.Logger) net.Conn {
 	return nil
 }
 
-func (f folder) findOrStart(ctx context.Context) (net.Conn, error) {
+func (f directory) findOrStart(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := f.withPatience(ctx)
 	defer cancel()
 	for ctx.Err() == nil {
@@ -96,7 +96,7 @@ func (f folder) findOrStart(ctx context.Context) (net.Conn, error) {
 
 // start hands the lock to a new daemon, and waits until that lets go of its stderr.
 // It writes there only if it fails.
-func (f folder) start(ctx context.Context, lock *os.File) error {
+func (f directory) start(ctx context.Context, lock *os.File) error {
 	defer lock.Close()
 	self, err := os.Executable()
 	if err != nil {
@@ -127,7 +127,7 @@ func (f folder) start(ctx context.Context, lock *os.File) error {
 }
 
 // environment is this process's, with waxvm's paths made to mean the same from any directory.
-func (f folder) environment() []string {
+func (f directory) environment() []string {
 	env := append(os.Environ(), "WAXVM_DIR="+string(f))
 	for name, isPath := range map[string]bool{
 		"WAXVM_ASSETS":      os.Getenv("WAXVM_ASSETS") != "",

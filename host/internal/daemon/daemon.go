@@ -1,8 +1,8 @@
-// Package daemon is the life of `waxvm serve`: one to a state folder, started by whichever command
-// needs it, and gone when nothing does. It keeps three files in that folder:
+// Package daemon is the life of `waxvm serve`: one to a state directory, started by whichever command
+// needs it, and gone when nothing does. It keeps three files in that directory:
 //
 //	waxvm.sock  where it serves
-//	serve.lock  held from before it opens the folder until after it has closed it
+//	serve.lock  held from before it opens the directory until after it has closed it
 //	serve.log   the log of one that was started on demand
 package daemon
 

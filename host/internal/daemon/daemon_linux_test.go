@@ -47,7 +47,7 @@ func TestEnvironmentHasAbsolutePaths(t *testing.T) {
 	t.Chdir(dir)
 	for _, name := range []string{"WAXVM_ASSETS", "WAXVM_CACHE", "WAXVM_QEMU", "WAXVM_FIRECRACKER"} {
 		t.Setenv(name, "./here")
-		if !slices.Contains(folder(dir).environment(), name+"="+dir+"/here") {
+		if !slices.Contains(directory(dir).environment(), name+"="+dir+"/here") {
 			t.Errorf("%s is left relative", name)
 		}
 	}

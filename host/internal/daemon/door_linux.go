@@ -83,7 +83,7 @@ func findAwake(ctx context.Context, h *host.Host, guess string) string {
 			return guess
 		}
 	}
-	all, _ := h.List(ctx) // a folder that has been deleted needs no daemon
+	all, _ := h.List(ctx) // a directory that has been deleted needs no daemon
 	for _, info := range all {
 		if info.VM != nil {
 			return info.Name

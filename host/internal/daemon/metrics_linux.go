@@ -85,5 +85,5 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 	report(gauge, "queued_sessions", "Sessions that wait to wake.", float64(load.Queued), nil)
 	report(gauge, "awake_memory_bytes", "The memory of the sessions that are awake.", float64(load.AwakeMemory), nil)
 	report(gauge, "disk_used_bytes", "The room that the sessions' disks and saved memory take.", float64(used), nil)
-	report(gauge, "disk_free_bytes", "The free space in the state folder.", float64(load.FreeDisk), nil)
+	report(gauge, "disk_free_bytes", "The free space in the state directory.", float64(load.FreeDisk), nil)
 }

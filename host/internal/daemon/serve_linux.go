@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// Serve opens a host and serves it in its folder until ctx ends. Its VMs keep running,
+// Serve opens a host and serves it in its directory until ctx ends. Its VMs keep running,
 // unless systemd is shutting the machine down.
 func Serve(ctx context.Context, config host.Config, options Options) error {
 	f, err := locate(config.Dir)
@@ -28,7 +28,7 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	if passed == nil { // or else a lease would wait for this very process, and the folder's own lock must do
+	if passed == nil { // or else a lease would wait for this very process, and the directory's own lock must do
 		lock, err := f.claimAlone(ctx)
 		if err != nil {
 			return err
@@ -61,8 +61,8 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 	})
 }
 
-// claimAlone returns the lock that makes the holder the folder's daemon, unless it has one.
-func (f folder) claimAlone(ctx context.Context) (*os.File, error) {
+// claimAlone returns the lock that makes the holder the directory's daemon, unless it has one.
+func (f directory) claimAlone(ctx context.Context) (*os.File, error) {
 	ctx, cancel := f.withPatience(ctx)
 	defer cancel()
 	rival, lock, err := f.findOrClaim(ctx)
@@ -139,7 +139,7 @@ func ServeOnDemand(ctx context.Context, config host.Config) error {
 }
 
 // serve gives run the host, and a socket of its own unless it has a listener.
-func (f folder) serve(config host.Config, listener net.Listener, run func(*host.Host, net.Listener) error) (err error) {
+func (f directory) serve(config host.Config, listener net.Listener, run func(*host.Host, net.Listener) error) (err error) {
 	h, err := host.Open(config)
 	if err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// createUnnamed makes a file on dir's file system that is in no folder.
+// createUnnamed makes a file on dir's file system that is in no directory.
 func createUnnamed(root *os.Root, dir string, perm fs.FileMode) (*os.File, error) {
 	file, err := root.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, perm)
 	if err != nil {

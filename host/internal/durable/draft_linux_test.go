@@ -9,12 +9,12 @@ import (
 	"testing"
 )
 
-// wantOnly checks that a folder holds nothing but the file f, with this text.
+// wantOnly checks that a directory holds nothing but the file f, with this text.
 func wantOnly(t *testing.T, dir, text string) {
 	t.Helper()
 	entries, _ := os.ReadDir(dir)
 	if got, err := os.ReadFile(filepath.Join(dir, "f")); len(entries) != 1 || string(got) != text {
-		t.Errorf("the folder has %v, and f holds %q (%v); want only f, with %q", entries, got, err, text)
+		t.Errorf("the directory has %v, and f holds %q (%v); want only f, with %q", entries, got, err, text)
 	}
 }
 
@@ -39,7 +39,7 @@ func TestWriteFileHasNoNameUntilWhole(t *testing.T) {
 		wantOnly(t, dir, step.want)
 	}
 	if err := WriteFile(dir+"/none/f", 0o600, nil); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("in a missing folder: %v", err)
+		t.Errorf("in a missing directory: %v", err)
 	}
 }
 

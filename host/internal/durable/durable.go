@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 )
 
-// Sync flushes a file, or a folder's entries.
+// Sync flushes a file, or a directory's entries.
 func Sync(path string) error {
 	file, err := os.Open(path)
 	if err != nil {

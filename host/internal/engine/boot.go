@@ -17,6 +17,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -213,7 +214,7 @@ func (s *session) checkNoVM() error {
 		return err
 	}
 	vm.Release()
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "the session has a VM that this host did not adopt (process %d); open the host again", vm.PID())
+	return errkind.Locked.Errorf("the session has a VM that this host did not adopt (process %d); open the host again", vm.PID())
 }
 
 // adopt takes over a VM that an earlier host started. One that doesn't answer is put to sleep.
@@ -260,7 +261,7 @@ func (e *Engine) enforceable(stored state.Session) state.Session {
 
 // withConsole adds the console's last lines to an error that they may explain.
 func (s *session) withConsole(err error, consoleStart int64) error {
-	if _, explained := pb.KindOf(err); explained {
+	if _, explained := errkind.Of(err); explained {
 		return err
 	}
 	console, _ := s.dir.Console(consoleStart)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -36,7 +37,7 @@ type ticket struct {
 }
 
 var (
-	errNoRoom = pb.Errorf(pb.ErrorKind_ERROR_KIND_NO_CAPACITY,
+	errNoRoom = errkind.NoCapacity.Errorf(
 		"the host is full, and no session came free in time; try again, allow longer, or raise its limits")
 	errAbandoned = errors.New("the session has left the queue")
 )
@@ -46,7 +47,7 @@ var (
 func (s *session) admit(ctx context.Context, memory int64) (started func(), err error) {
 	e := s.engine
 	if limit := e.config.MaxMemory; limit > 0 && memory > limit {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_NO_CAPACITY,
+		return nil, errkind.NoCapacity.Errorf(
 			"the session needs %s of memory, and the host allows %s in all; give it less, or raise that limit", sizeText(memory), sizeText(limit))
 	}
 	s.queued.Store(true)

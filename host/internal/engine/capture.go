@@ -18,7 +18,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A capture is a session as it was at one moment, in a scratch folder.
+// A capture is a session as it was at one moment, in a scratch directory.
 type capture struct {
 	dir    state.Dir
 	stored state.Session

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -23,7 +24,8 @@ func (e *Engine) describe(name string) (*pb.Session, error) {
 		return nil, err
 	} else if err != nil {
 		info.State, info.Problem = pb.State_STATE_DAMAGED, err.Error()
-		info.ProblemKind, _ = pb.KindOf(err)
+		kind, _ := errkind.Of(err)
+		info.ProblemKind = pb.ErrorKind(kind)
 	}
 	return info, nil
 }

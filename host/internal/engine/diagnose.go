@@ -112,7 +112,7 @@ func (d *Diagnosis) checkState(config Config) {
 	}
 	found := fmt.Sprintf("%s, with %.1f GiB free", dir, float64(free)/(1<<30))
 	if err == nil && free < enough {
-		d.add("state", Warning, found+"; guests' disks grow here, so make room or name another folder in WAXVM_DIR")
+		d.add("state", Warning, found+"; guests' disks grow here, so make room or name another directory in WAXVM_DIR")
 		return
 	}
 	d.record("state", found, err)

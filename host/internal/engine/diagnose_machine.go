@@ -9,7 +9,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// A machineFiles is the root folder of the machine that runs the guests. The checks in this file
+// A machineFiles is the root directory of the machine that runs the guests. The checks in this file
 // read its /proc and /sys, and follow Firecracker's docs/prod-host-setup.md.
 type machineFiles struct{ fs.FS }
 

@@ -7,13 +7,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // egressLull is how long a guest's connections must have been quiet for a drain not to wait for them.
 const egressLull = 2 * time.Second
 
-var errDraining = pb.Errorf(pb.ErrorKind_ERROR_KIND_DRAINING, "the host is draining; try again on the next one")
+var errDraining = errkind.Draining.Errorf("the host is draining; try again on the next one")
 
 // Drain implements SessionService.
 func (e *Engine) Drain(ctx context.Context, _ *pb.DrainRequest) (*pb.DrainResponse, error) {

@@ -16,7 +16,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/host/internal/vmm/firecracker"
 	"github.com/waxvm/waxvm/host/internal/vmm/qemu"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // The values of Config.Jail.
@@ -96,7 +96,7 @@ func (c *choice) fail(check string, err error) {
 func (c *choice) setting(check, what, field, variable string, values ...string) string {
 	value := cmp.Or(field, os.Getenv(variable))
 	if value != "" && !slices.Contains(values, value) {
-		c.fail(check, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID,
+		c.fail(check, errkind.Invalid.Errorf(
 			"unknown %s %q: set %s to %s, or unset it", what, value, variable, strings.Join(values, " or ")))
 	}
 	return value

@@ -1,9 +1,9 @@
 //go:build linux
 
-// Package engine owns a folder of sessions and their VMs.
+// Package engine owns a directory of sessions and their VMs.
 //
 // It is used through gRPC's interfaces alone, as a SessionService and as a connection that leads to
-// the guests. So package host needs one implementation for a folder that it opens and for a daemon.
+// the guests. So package host needs one implementation for a directory that it opens and for a daemon.
 package engine
 
 import (
@@ -24,6 +24,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -49,9 +51,9 @@ type Config struct {
 	OnEvent       func(Event)
 }
 
-var errClosed = pb.Errorf(pb.ErrorKind_ERROR_KIND_CLOSED, "the host has been closed")
+var errClosed = errkind.Closed.Errorf("the host has been closed")
 
-// An Engine is an open folder of sessions.
+// An Engine is an open directory of sessions.
 type Engine struct {
 	pb.UnimplementedSessionServiceServer
 	config     Config
@@ -79,7 +81,7 @@ type Engine struct {
 	sessions map[string]*session // those used since Open
 }
 
-// Open locks the folder and adopts the VMs that an earlier host left running.
+// Open locks the directory and adopts the VMs that an earlier host left running.
 func Open(config Config) (_ *Engine, err error) {
 	config.BootTimeout = cmp.Or(config.BootTimeout, time.Minute)
 	config.SleepGrace = cmp.Or(config.SleepGrace, 5*time.Second)
@@ -188,7 +190,7 @@ func (e *Engine) adopt(name string) error {
 	return nil
 }
 
-// Close lets go of the VMs, which keep running unless they are throwaway, and unlocks the folder.
+// Close lets go of the VMs, which keep running unless they are throwaway, and unlocks the directory.
 func (e *Engine) Close() error { return e.close() }
 
 func (e *Engine) shutDown() error {
@@ -225,7 +227,7 @@ func (e *Engine) begin(ctx context.Context) (_ context.Context, end func(), _ er
 
 // session returns the session of that name, which may be damaged.
 func (e *Engine) session(name string) (*session, error) {
-	if err := pb.CheckName("session", name); err != nil {
+	if err := protocol.CheckName("session", name); err != nil {
 		return nil, err
 	}
 	e.mu.Lock()
@@ -246,7 +248,7 @@ func (e *Engine) session(name string) (*session, error) {
 	return e.sessions[name], nil
 }
 
-var errNoSession = pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "no such session; check the name, or create it")
+var errNoSession = errkind.NotFound.Errorf("no such session; check the name, or create it")
 
 // within is context.WithTimeoutCause, except that a negative limit means none.
 func within(ctx context.Context, limit time.Duration, cause error) (context.Context, context.CancelFunc) {

@@ -13,7 +13,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/archive"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/trim"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // An export is an archive of the spec, then any images, each named by its digest, and then the disk.
@@ -66,7 +66,7 @@ func (s *session) openExport(ctx context.Context, withImages bool) (files []expo
 		return nil, err
 	}
 	if s.readyGuest() != nil || s.dir.HasMemory() {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "only a session that is asleep can be exported; put it to sleep first")
+		return nil, errkind.Locked.Errorf("only a session that is asleep can be exported; put it to sleep first")
 	}
 	if err := s.recoverDisk(ctx, stored); err != nil {
 		return nil, err

@@ -23,6 +23,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -48,7 +51,7 @@ type guest struct {
 
 func newGuest(vm *vmm.VM) (*guest, error) {
 	g := &guest{VM: vm, monitor: monitorOf(vm), gone: make(chan struct{})}
-	conn, err := grpc.NewClient("passthrough:///guest",
+	conn, err := grpc.NewClient("passthrough:///guest", append(rpc.DialOptions(),
 		grpc.WithContextDialer(g.dial),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -59,11 +62,11 @@ func newGuest(vm *vmm.VM) (*guest, error) {
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableRetry(),
-		grpc.WithStaticStreamWindowSize(2*pb.Window),
-		grpc.WithStaticConnWindowSize(16*pb.Window),
+		grpc.WithStaticStreamWindowSize(2*protocol.Window),
+		grpc.WithStaticConnWindowSize(16*protocol.Window),
 		grpc.WithWriteBufferSize(256<<10),
 		grpc.WithMaxHeaderListSize(64<<10),
-	)
+	)...)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +75,7 @@ func newGuest(vm *vmm.VM) (*guest, error) {
 }
 
 func (g *guest) dial(ctx context.Context, _ string) (net.Conn, error) {
-	link, err := g.Dial(ctx, pb.VsockPort)
+	link, err := g.Dial(ctx, protocol.VsockPort)
 	if err == nil {
 		g.link.Store(&link)
 	}
@@ -154,8 +157,8 @@ func (g *guest) greet(ctx context.Context, request *pb.BootRequest, config Confi
 		}
 		g.greeted.Store(true)
 		response, err := g.machine.Boot(ctx, request, grpc.WaitForReady(false))
-		if kind, refused := pb.KindOf(err); refused {
-			return nil, pb.Errorf(kind, "%.1000s", status.Convert(err).Message())
+		if kind, refused := errkind.Of(err); refused {
+			return nil, kind.Errorf("%.1000s", status.Convert(err).Message())
 		} else if err == nil {
 			return response, nil
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// vmCgroup returns the folder of the cgroup below which VMs run, or "" if they stay in this process's own.
+// vmCgroup returns the directory of the cgroup below which VMs run, or "" if they stay in this process's own.
 func (e *Engine) vmCgroup() string {
 	if e.choice.Jailed {
 		return path.Join(vmm.CgroupRoot, "waxvm")

@@ -10,6 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -41,7 +42,7 @@ func (e *Engine) withImages(ctx context.Context, stored *state.Session, save fun
 
 func (e *Engine) pin(ctx context.Context, pins *images.Pins, name string) (string, error) {
 	digest, err := pins.Name(name)
-	if kind, _ := pb.KindOf(err); kind != pb.ErrorKind_ERROR_KIND_NOT_FOUND || name != baseImage {
+	if kind, _ := errkind.Of(err); kind != errkind.NotFound || name != baseImage {
 		return digest, err
 	}
 	if err := e.assets.Check(assets.Base); err != nil {
@@ -56,7 +57,7 @@ func (e *Engine) checkSameImage(name, digest string) error {
 	defer pins.Release()
 	current, err := e.pin(e.life, pins, name)
 	if err == nil && current != digest {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the image %q has been rebuilt, and a disk can't move to another image; "+
+		return errkind.Invalid.Errorf("the image %q has been rebuilt, and a disk can't move to another image; "+
 			"create a new session for the new one, or leave the image out to keep the old one", name)
 	}
 	return err
@@ -84,7 +85,7 @@ func (s *session) disks(digests []string) ([]vmm.Disk, error) {
 		if _, err := store.Check(digest); state.IsTransient(err) {
 			return nil, err
 		} else if err != nil {
-			return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "%v; restore it or build it again, or remove the session", err)
+			return nil, errkind.Damaged.Errorf("%v; restore it or build it again, or remove the session", err)
 		}
 		disks = append(disks, vmm.Disk{Path: store.Path(digest)})
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/state"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
@@ -83,7 +84,7 @@ func (a *arrival) read(ctx context.Context) error {
 // extract puts the entry that is due in a new file.
 func (a *arrival) extract(entry archive.Entry, name string, limit int64, path string) error {
 	if entry.Name != name || entry.Size > limit {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED,
+		return errkind.Damaged.Errorf(
 			"the export has %q of %d bytes where %s of at most %d is due; export the session again", entry.Name, entry.Size, name, limit)
 	}
 	return a.archive.Extract(path)
@@ -98,8 +99,8 @@ func (a *arrival) readSpec(entry archive.Entry) error {
 	if err != nil {
 		return err
 	}
-	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || exported.From != "" && pb.CheckName("snapshot", exported.From) != nil {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "the export's spec is not one that waxvm writes; export the session again")
+	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || exported.From != "" && protocol.CheckName("snapshot", exported.From) != nil {
+		return errkind.Damaged.Errorf("the export's spec is not one that waxvm writes; export the session again")
 	}
 	a.stored = state.Session{Created: time.Now().UTC(), From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools}
 	if err := a.engine.applySpec(&a.stored, specOf(exported)); err != nil {
@@ -137,7 +138,7 @@ func (a *arrival) checkImages(ctx context.Context) error {
 	}
 	for i, digest := range a.stored.Digests() {
 		if _, err := e.store.Images.Check(digest); err != nil {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND,
+			return errkind.NotFound.Errorf(
 				"the export only names its image %q (%s), which this host lacks; build that here, or export with the images", names[i], digest)
 		}
 	}

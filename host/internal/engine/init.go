@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -26,7 +27,7 @@ func checkInit(program string) error {
 	if program == "" || program == noInit || path.IsAbs(program) && len(program) <= maxInitPath && !strings.Contains(program, "\x00") {
 		return nil
 	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID,
+	return errkind.Invalid.Errorf(
 		"%.80q can't be an init: give a path in the image such as /sbin/init, in at most %d bytes, or %s", program, maxInitPath, noInit)
 }
 

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -23,10 +25,10 @@ type mover struct {
 }
 
 func startMover(e *Engine) (_ *mover, err error) {
-	m, listener := &mover{engine: e, server: grpc.NewServer()}, bufconn.Listen(pb.Window)
-	m.conn, err = grpc.NewClient("passthrough:///mover",
+	m, listener := &mover{engine: e, server: grpc.NewServer(rpc.ServerOptions()...)}, bufconn.Listen(protocol.Window)
+	m.conn, err = grpc.NewClient("passthrough:///mover", append(rpc.DialOptions(),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
-		grpc.WithTransportCredentials(insecure.NewCredentials()))
+		grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +44,7 @@ func (m *mover) Export(request *pb.ExportRequest, stream pb.MoveService_ExportSe
 		if err != nil {
 			return err
 		}
-		w := bufio.NewWriterSize(exportWriter{stream}, pb.MaxChunk)
+		w := bufio.NewWriterSize(exportWriter{stream}, protocol.MaxChunk)
 		if err := s.export(ctx, w, !request.GetWithoutImages()); err != nil {
 			return err
 		}

@@ -15,10 +15,11 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A session is paused for exactly as long as its folder has memory. That is moved in while its VM is
+// A session is paused for exactly as long as its directory has memory. That is moved in while its VM is
 // stopped for good, and moved out before the next VM runs, so it never meets a disk that has moved on.
 
 // A kept is a boot that can't be used now, but has not ended: its memory is being saved, or has been.
@@ -161,7 +162,7 @@ func (s *session) resume(ctx context.Context, stored state.Session) (whyNot stri
 	if err = cmp.Or(err, memory.Boot.Platform.CheckSame(vmm.PlatformOf(s.engine.choice))); err == nil {
 		err = s.restore(ctx, stored, memory)
 	}
-	if kind, _ := pb.KindOf(err); err == nil || ctx.Err() != nil || kind == pb.ErrorKind_ERROR_KIND_LOCKED || errors.Is(err, syscall.ENOSPC) {
+	if kind, _ := errkind.Of(err); err == nil || ctx.Err() != nil || kind == errkind.Locked || errors.Is(err, syscall.ENOSPC) {
 		return "", err
 	}
 	if vmm.IsShortage(err) && s.dir.HasMemory() {

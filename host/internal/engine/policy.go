@@ -18,6 +18,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -35,21 +37,20 @@ var secretName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
 
 // checkEgress returns the stored form of a spec's policy.
 func checkEgress(spec *pb.Spec) (state.Egress, error) {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
 	egress := state.Egress{Allow: spec.GetAllow(), UpstreamCA: spec.GetUpstreamCa(), EgressNote: spec.GetEgressNote()}
 	switch {
 	case len(spec.GetAllow()) > maxRules || len(spec.GetConnectTo()) > maxRules || len(spec.GetSecrets()) > maxSecrets:
-		return egress, pb.Errorf(invalid, "the limits are %d egress rules, %[1]d connect-to entries and %d secrets", maxRules, maxSecrets)
+		return egress, errkind.Invalid.Errorf("the limits are %d egress rules, %[1]d connect-to entries and %d secrets", maxRules, maxSecrets)
 	case len(egress.UpstreamCA) > maxUpstreamCA:
-		return egress, pb.Errorf(invalid, "the upstream CA has %d bytes, and the limit is %d", len(egress.UpstreamCA), maxUpstreamCA)
+		return egress, errkind.Invalid.Errorf("the upstream CA has %d bytes, and the limit is %d", len(egress.UpstreamCA), maxUpstreamCA)
 	case len(egress.UpstreamCA) > 0 && !x509.NewCertPool().AppendCertsFromPEM(egress.UpstreamCA):
-		return egress, pb.Errorf(invalid, "the upstream CA holds no PEM certificate")
+		return egress, errkind.Invalid.Errorf("the upstream CA holds no PEM certificate")
 	case strings.Contains(string(egress.UpstreamCA), "PRIVATE KEY"):
-		return egress, pb.Errorf(invalid, "the upstream CA holds a private key; give only its certificate")
+		return egress, errkind.Invalid.Errorf("the upstream CA holds a private key; give only its certificate")
 	case len(egress.EgressNote) > maxEgressNote:
-		return egress, pb.Errorf(invalid, "the egress note has %d bytes, and the limit is %d", len(egress.EgressNote), maxEgressNote)
+		return egress, errkind.Invalid.Errorf("the egress note has %d bytes, and the limit is %d", len(egress.EgressNote), maxEgressNote)
 	case spec.GetWithSecrets() && spec.GetFrom() == "":
-		return egress, pb.Errorf(invalid, "only a session that starts from a snapshot can take that snapshot's secrets")
+		return egress, errkind.Invalid.Errorf("only a session that starts from a snapshot can take that snapshot's secrets")
 	}
 	if _, err := outbound.ParseRules(egress.Allow); err != nil {
 		return egress, err
@@ -57,8 +58,8 @@ func checkEgress(spec *pb.Spec) (state.Egress, error) {
 	for from, to := range spec.GetConnectTo() {
 		rule, err := outbound.ParseRule("tcp://" + from)
 		address, port, _ := net.SplitHostPort(to)
-		if n, _ := strconv.ParseUint(port, 10, 17); err != nil || !pb.IsHostName(rule.Pattern) || address == "" || len(address) > 253 || n < 1 || n > 65535 {
-			return egress, pb.Errorf(invalid, "invalid connect-to %.300q: give HOST:PORT=ADDR:PORT", from+"="+to)
+		if n, _ := strconv.ParseUint(port, 10, 17); err != nil || !protocol.IsHostName(rule.Pattern) || address == "" || len(address) > 253 || n < 1 || n > 65535 {
+			return egress, errkind.Invalid.Errorf("invalid connect-to %.300q: give HOST:PORT=ADDR:PORT", from+"="+to)
 		}
 		if egress.ConnectTo == nil {
 			egress.ConnectTo = map[string]string{}
@@ -67,18 +68,18 @@ func checkEgress(spec *pb.Spec) (state.Egress, error) {
 	}
 	for _, secret := range spec.GetSecrets() {
 		if _, taken := egress.Secret(secret.GetName()); taken || !secretName.MatchString(secret.GetName()) {
-			return egress, pb.Errorf(invalid, "secret %.130q needs a name of its own, of up to 128 letters, digits and '_', not starting with a digit", secret.GetName())
+			return egress, errkind.Invalid.Errorf("secret %.130q needs a name of its own, of up to 128 letters, digits and '_', not starting with a digit", secret.GetName())
 		}
 		var hosts []string
 		for _, host := range secret.GetHosts() {
 			hosts = append(hosts, strings.TrimSuffix(strings.ToLower(host), "."))
 		}
 		if len(hosts) == 0 || len(hosts) > maxRules || slices.ContainsFunc(hosts, func(host string) bool { return !outbound.IsPattern(host) }) {
-			return egress, pb.Errorf(invalid, "secret %s needs 1 to %d hosts, each HOST, *.HOST or *, without a scheme or port", secret.GetName(), maxRules)
+			return egress, errkind.Invalid.Errorf("secret %s needs 1 to %d hosts, each HOST, *.HOST or *, without a scheme or port", secret.GetName(), maxRules)
 		}
 		headers := secret.GetHeaders()
 		if len(headers) > maxHeaders || slices.ContainsFunc(headers, func(name string) bool { return !outbound.IsHeaderName(name) }) {
-			return egress, pb.Errorf(invalid, "secret %s can name up to %d headers, each of up to 64 letters, digits, '-', '_' and '.'", secret.GetName(), maxHeaders)
+			return egress, errkind.Invalid.Errorf("secret %s can name up to %d headers, each of up to 64 letters, digits, '-', '_' and '.'", secret.GetName(), maxHeaders)
 		}
 		if err := checkValue(secret.GetName(), secret.GetValue()); err != nil {
 			return egress, err
@@ -90,7 +91,7 @@ func checkEgress(spec *pb.Spec) (state.Egress, error) {
 
 func checkValue(name string, value []byte) error {
 	if len(value) > maxSecretSize {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the value of secret %s has %d bytes, and the limit is %d", name, len(value), maxSecretSize)
+		return errkind.Invalid.Errorf("the value of secret %s has %d bytes, and the limit is %d", name, len(value), maxSecretSize)
 	}
 	return nil
 }
@@ -121,7 +122,7 @@ func secretsOf(egress state.Egress) (secrets []*pb.Secret) {
 // checkGateway refuses a policy that this host could not carry out.
 func (e *Engine) checkGateway(egress state.Egress) error {
 	if len(egress.Allow) > 0 && e.config.Egress == nil {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the spec allows egress, but the host has no gateway; set Config.Egress to egress.New(egress.Config{})")
+		return errkind.Invalid.Errorf("the spec allows egress, but the host has no gateway; set Config.Egress to egress.New(egress.Config{})")
 	}
 	return nil
 }
@@ -189,7 +190,7 @@ func (e *Engine) SetSecret(ctx context.Context, request *pb.SetSecretRequest) (*
 		}
 		secret, ok := stored.Secret(request.GetName())
 		if !ok || !secretName.MatchString(secret.Name) {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "the spec has no secret %.130q; add it there first", request.GetName())
+			return errkind.NotFound.Errorf("the spec has no secret %.130q; add it there first", request.GetName())
 		}
 		if err := checkValue(secret.Name, request.GetValue()); err != nil {
 			return err

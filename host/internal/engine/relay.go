@@ -15,6 +15,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/streamconn"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -70,7 +72,7 @@ func (r *relay) forget(conn *outbound.Conn) {
 }
 
 func notAllowed(host string, port uint16) string {
-	rule := pb.RuleFor(host, port)
+	rule := protocol.RuleFor(host, port)
 	if rule == "" {
 		return fmt.Sprintf("denied %.253s:%d: only names can be allowed", host, port)
 	}
@@ -114,7 +116,7 @@ func (s *session) receive(ctx context.Context, g *guest, arrival *pb.WatchRespon
 		defer g.relay.forget(conn)
 		defer end()
 		stream, err := streamconn.Dial(ctx, g.conn, target)
-		if kind, _ := pb.KindOf(err); kind == pb.ErrorKind_ERROR_KIND_EXHAUSTED { // only an older init shares its limit
+		if errkind.Exhausted.Matches(err) { // only an older init shares its limit
 			s.deny(fmt.Sprintf("denied %s:%d: forwarded ports have used up the guest's connections; "+
 				"close some, or put the session to sleep to lift that limit", conn.Host, conn.Port))
 		}

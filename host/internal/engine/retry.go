@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/state"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // A client that loses its connection sends its request again. These checks keep that from taking effect twice.
@@ -18,7 +18,7 @@ const (
 
 func checkRequestID(id string) error {
 	if len(id) > maxRequestID {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "the request id has %d bytes, and the limit is %d", len(id), maxRequestID)
+		return errkind.Invalid.Errorf("the request id has %d bytes, and the limit is %d", len(id), maxRequestID)
 	}
 	return nil
 }
@@ -29,7 +29,7 @@ func createOnce(shelf state.Shelf, name, requestID string, create func() error) 
 		return err
 	}
 	err := create()
-	if kind, _ := pb.KindOf(err); kind == pb.ErrorKind_ERROR_KIND_EXISTS && shelf.MadeBy(name, requestID) {
+	if kind, _ := errkind.Of(err); kind == errkind.Exists && shelf.MadeBy(name, requestID) {
 		return nil // an earlier attempt was still under way
 	}
 	return err
@@ -45,7 +45,7 @@ func checkCreated(dir state.Dir, created *timestamppb.Timestamp) error {
 		return err
 	}
 	if err == nil && !stored.Created.Equal(created.AsTime()) {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "it has been removed already, and another has its name now")
+		return errkind.NotFound.Errorf("it has been removed already, and another has its name now")
 	}
 	return nil
 }

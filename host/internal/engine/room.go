@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // room is the engine's account of the host's disk.
@@ -24,7 +24,7 @@ func (e *Engine) checkRoom(needed int64) error {
 	if floor < 0 || free-needed >= floor {
 		return nil
 	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_LOW_DISK,
+	return errkind.LowDisk.Errorf(
 		"the host's disk has %dM free, and this needs %s; remove sessions, snapshots or images, or lower the floor",
 		free>>20, sizeText(roundUp(floor+needed, 1<<20)))
 }

@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -66,20 +68,20 @@ func copyMessage(to, from any) error {
 
 // explain gives a kind to an error of the engine's own, so that none is taken for a lost connection.
 func explain(ctx context.Context, err error) error {
-	if _, ok := pb.KindOf(err); ok || ctx.Err() != nil {
+	if _, ok := errkind.Of(err); ok || ctx.Err() != nil {
 		return err
 	}
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_LOW_DISK, "%v; remove sessions, snapshots or images", err)
+		return errkind.LowDisk.Errorf("%v; remove sessions, snapshots or images", err)
 	}
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_UNSPECIFIED, "%v", err)
+	return errkind.Other.Errorf("%v", err)
 }
 
 // NewStream opens a stream to the guest that the metadata names, which stays awake while that lasts.
 func (e *Engine) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
 	switch path.Dir(method)[1:] {
 	case pb.MachineService_ServiceDesc.ServiceName, pb.EgressService_ServiceDesc.ServiceName:
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_PERMISSION, "%s is the host's alone; use SessionService", method)
+		return nil, errkind.Permission.Errorf("%s is the host's alone; use SessionService", method)
 	case pb.MoveService_ServiceDesc.ServiceName:
 		if e.life.Err() != nil {
 			return nil, errClosed
@@ -87,12 +89,12 @@ func (e *Engine) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 		return e.mover.conn.NewStream(ctx, desc, method, options...)
 	}
 	header, _ := metadata.FromOutgoingContext(ctx)
-	s, err := e.session(strings.Join(header.Get(pb.SessionHeader), ""))
+	s, err := e.session(strings.Join(header.Get(protocol.SessionHeader), ""))
 	if err != nil {
 		return nil, err
 	}
-	d := demand{boot: strings.Join(header.Get(pb.BootHeader), ""), patient: slices.Contains(header.Get(pb.PatientHeader), "1")}
-	underWay := slices.Contains(header.Get(pb.UnderWayHeader), "1")
+	d := demand{boot: strings.Join(header.Get(protocol.BootHeader), ""), patient: slices.Contains(header.Get(protocol.NoResumeHeader), "1")}
+	underWay := slices.Contains(header.Get(protocol.ContinuationHeader), "1")
 	d.fresh = d.boot == "" && !d.patient && !underWay && method != pb.CallService_Signal_FullMethodName
 	for {
 		g, release, err := s.use(ctx, d)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -100,7 +101,7 @@ func (e *Engine) UpdateSession(ctx context.Context, request *pb.UpdateSessionReq
 		return nil, err
 	}
 	if request.GetSpec().GetWithSecrets() {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "only a new session can take a snapshot's secrets")
+		return nil, errkind.Invalid.Errorf("only a new session can take a snapshot's secrets")
 	}
 	var response pb.UpdateSessionResponse
 	return &response, s.inTurn(ctx, func() error {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
@@ -223,9 +223,9 @@ func (s *session) guestOrWaking(d demand) (*guest, *waking, error) {
 		w.waiters++
 		return nil, w, nil
 	case g != nil && g.ending != nil:
-		return nil, nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", g.ending)
+		return nil, nil, errkind.Interrupted.Errorf("%v", g.ending)
 	default:
-		return nil, nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INTERRUPTED, "%v", cmp.Or(s.lastEnd, errVMDied))
+		return nil, nil, errkind.Interrupted.Errorf("%v", cmp.Or(s.lastEnd, errVMDied))
 	}
 }
 
@@ -245,7 +245,7 @@ func (s *session) readyGuest() *guest {
 // The reasons for which a guest ends.
 var (
 	errVMDied  = errors.New("the VM died")
-	errRemoved = pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "the session was removed")
+	errRemoved = errkind.NotFound.Errorf("the session was removed")
 )
 
 // startWaking runs wake in its turn, and gives it a second context that ends if all who wait give up.

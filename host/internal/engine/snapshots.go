@@ -14,6 +14,8 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -51,7 +53,7 @@ func (e *Engine) ForkSession(ctx context.Context, request *pb.ForkSessionRequest
 	defer end()
 	names, requestID := request.GetCopies(), cmp.Or(request.GetRequestId(), rand.Text())
 	if len(names) < 1 || len(names) > maxForks || len(slices.Compact(slices.Sorted(slices.Values(names)))) < len(names) {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "name 1 to %d new sessions, each of them once", maxForks)
+		return nil, errkind.Invalid.Errorf("name 1 to %d new sessions, each of them once", maxForks)
 	}
 	return &pb.ForkSessionResponse{}, createOnce(e.store.Sessions, names[len(names)-1], requestID, func() error {
 		s, err := e.session(request.GetName())
@@ -159,7 +161,7 @@ func (e *Engine) found(name string, c capture) error {
 	} else if err == nil {
 		boot := memory.Boot
 		if boot.ID, boot.Forebears = rand.Text(), append(boot.Forebears, boot.ID); len(boot.Forebears) > maxForebears {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXHAUSTED,
+			return errkind.Exhausted.Errorf(
 				"this memory has been copied through %d generations, which is the limit; put its source to sleep first", maxForebears)
 		}
 		if err := c.dir.SetBoot(memory, boot); err != nil {
@@ -207,7 +209,8 @@ func describeSnapshot(shelf state.Shelf, name string) (*pb.Snapshot, error) {
 		return nil, err
 	} else if err != nil {
 		info.Problem = err.Error()
-		info.ProblemKind, _ = pb.KindOf(err)
+		kind, _ := errkind.Of(err)
+		info.ProblemKind = pb.ErrorKind(kind)
 		return info, nil
 	}
 	info.Session, stored.From = stored.From, name
@@ -222,7 +225,7 @@ func (e *Engine) RemoveSnapshot(_ context.Context, request *pb.RemoveSnapshotReq
 	}
 	defer e.work.Done()
 	name, snapshots := request.GetName(), e.store.Snapshots
-	if err := pb.CheckName("snapshot", name); err != nil {
+	if err := protocol.CheckName("snapshot", name); err != nil {
 		return nil, err
 	}
 	if err := checkCreated(snapshots.Dir(name), request.GetCreated()); err != nil {

@@ -11,6 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -25,7 +28,6 @@ const (
 // applySpec checks a spec, fills in its defaults, and puts it in the stored form of a session.
 // It leaves to takeImageDefaults those that the image has a say in.
 func (e *Engine) applySpec(stored *state.Session, spec *pb.Spec) error {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
 	var (
 		image  = cmp.Or(spec.GetImage(), stored.Image, baseImage)
 		disk   = cmp.Or(spec.GetDisk(), stored.Disk, 10<<30)
@@ -33,24 +35,24 @@ func (e *Engine) applySpec(stored *state.Session, spec *pb.Spec) error {
 	)
 	switch {
 	case stored.Image != "" && image != stored.Image:
-		return pb.Errorf(invalid, "a session keeps its image for life; create another session for %q", image)
+		return errkind.Invalid.Errorf("a session keeps its image for life; create another session for %q", image)
 	case spec.GetFrom() != "" && spec.GetFrom() != stored.From:
-		return pb.Errorf(invalid, "only a new session can start from a snapshot; create one from %q", spec.GetFrom())
+		return errkind.Invalid.Errorf("only a new session can start from a snapshot; create one from %q", spec.GetFrom())
 	case onIdle != pb.State_STATE_ASLEEP && onIdle != pb.State_STATE_PAUSED:
-		return pb.Errorf(invalid, "an idle session can only be asleep or paused")
+		return errkind.Invalid.Errorf("an idle session can only be asleep or paused")
 	case disk < minDisk || disk > maxDisk:
-		return pb.Errorf(invalid, "a disk of %s is outside the limits: ask for 256M to 4T", sizeText(disk))
+		return errkind.Invalid.Errorf("a disk of %s is outside the limits: ask for 256M to 4T", sizeText(disk))
 	case roundUp(disk, state.DiskUnit) < stored.Disk:
-		return pb.Errorf(invalid, "a disk can't shrink: ask for at least its %s", sizeText(stored.Disk))
+		return errkind.Invalid.Errorf("a disk can't shrink: ask for at least its %s", sizeText(stored.Disk))
 	case len(spec.GetLabels()) > maxLabels:
-		return pb.Errorf(invalid, "%d labels is over the limit of %d", len(spec.GetLabels()), maxLabels)
+		return errkind.Invalid.Errorf("%d labels is over the limit of %d", len(spec.GetLabels()), maxLabels)
 	}
 	for key, value := range spec.GetLabels() {
 		if key == "" || strings.Contains(key, "=") || len(key)+len(value) > maxLabel {
-			return pb.Errorf(invalid, "label %.40q needs a key without '=', and at most %d bytes in all", key, maxLabel)
+			return errkind.Invalid.Errorf("label %.40q needs a key without '=', and at most %d bytes in all", key, maxLabel)
 		}
 	}
-	if err := pb.CheckName("image", image); err != nil {
+	if err := protocol.CheckName("image", image); err != nil {
 		return err
 	}
 	if stored.ImageDigest != "" && spec.GetImage() != "" && spec.ImageDigest != nil && spec.GetImageDigest() != stored.ImageDigest {
@@ -70,7 +72,7 @@ func (e *Engine) applySpec(stored *state.Session, spec *pb.Spec) error {
 		return err
 	}
 	if stored.Harness = spec.GetHarness(); len(stored.Harness) > 0 {
-		if err := (&pb.Start{Token: make([]byte, 16), Command: &pb.Command{Args: harnessArgs(*stored)}}).Check(); err != nil {
+		if err := rpc.CheckStart(&pb.Start{Token: make([]byte, 16), Command: &pb.Command{Args: harnessArgs(*stored)}}); err != nil {
 			return fmt.Errorf("the harness: %w", err)
 		}
 	}
@@ -85,7 +87,6 @@ func (e *Engine) applySpec(stored *state.Session, spec *pb.Spec) error {
 
 // takeImageDefaults completes applySpec, once the session's image is pinned.
 func (e *Engine) takeImageDefaults(stored *state.Session) error {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
 	image, err := e.store.Images.Check(stored.ImageDigest)
 	if state.IsTransient(err) { // a boot tells of any damage
 		return err
@@ -96,11 +97,11 @@ func (e *Engine) takeImageDefaults(stored *state.Session) error {
 	)
 	switch {
 	case cpus < 1 || cpus > maxCPUs:
-		return pb.Errorf(invalid, "%d CPUs is outside the limits: ask for 1 to %d", cpus, maxCPUs)
+		return errkind.Invalid.Errorf("%d CPUs is outside the limits: ask for 1 to %d", cpus, maxCPUs)
 	case memory < minMemory:
-		return pb.Errorf(invalid, "%s is too little memory to boot: ask for at least 128M", sizeText(memory))
+		return errkind.Invalid.Errorf("%s is too little memory to boot: ask for at least 128M", sizeText(memory))
 	case memory > maxMemory:
-		return pb.Errorf(invalid, "%s of memory is over the limit of 1T", sizeText(memory))
+		return errkind.Invalid.Errorf("%s of memory is over the limit of 1T", sizeText(memory))
 	}
 	stored.CPUs, stored.Memory, stored.Init = cpus, roundUp(memory, 1<<20), cmp.Or(stored.Init, image.Init)
 	return checkInit(stored.Init)

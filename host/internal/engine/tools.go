@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -22,23 +24,22 @@ var guestMounts = []string{"/proc", "/sys", "/dev", "/run"}
 
 // checkTools returns the stored form of a spec's tool disks. Only those that were pinned before have a digest.
 func checkTools(wanted []*pb.ToolDisk, before []state.ToolDisk) ([]state.ToolDisk, error) {
-	const invalid = pb.ErrorKind_ERROR_KIND_INVALID
 	if len(wanted) > maxTools {
-		return nil, pb.Errorf(invalid, "%d tool disks is over the limit of %d; put several tools in one image", len(wanted), maxTools)
+		return nil, errkind.Invalid.Errorf("%d tool disks is over the limit of %d; put several tools in one image", len(wanted), maxTools)
 	}
 	var tools []state.ToolDisk
 	taken := slices.Clone(guestMounts)
 	for _, disk := range wanted {
 		tool := state.ToolDisk{Image: disk.GetImage(), Path: path.Clean(disk.GetPath())}
-		if err := pb.CheckName("image", tool.Image); err != nil {
+		if err := protocol.CheckName("image", tool.Image); err != nil {
 			return nil, err
 		}
 		if !path.IsAbs(tool.Path) || tool.Path == "/" || len(tool.Path) > maxToolPath || strings.Contains(tool.Path, "\x00") {
-			return nil, pb.Errorf(invalid, "a tool disk can't go at %.80q: name a folder such as /opt/tools, in at most %d bytes", disk.GetPath(), maxToolPath)
+			return nil, errkind.Invalid.Errorf("a tool disk can't go at %.80q: name a directory such as /opt/tools, in at most %d bytes", disk.GetPath(), maxToolPath)
 		}
 		for _, other := range taken {
 			if strings.HasPrefix(tool.Path+"/", other+"/") || strings.HasPrefix(other, tool.Path+"/") {
-				return nil, pb.Errorf(invalid, "a tool disk at %q would overlap the mount at %q; give it a folder of its own", tool.Path, other)
+				return nil, errkind.Invalid.Errorf("a tool disk at %q would overlap the mount at %q; give it a directory of its own", tool.Path, other)
 			}
 		}
 		if slices.ContainsFunc(before, func(old state.ToolDisk) bool { return old.Image == tool.Image && old.Digest == disk.GetDigest() }) {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/durable"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
@@ -21,9 +21,9 @@ func (s Store) Add(ctx context.Context, name, path string) (Entry, error) {
 	return s.Build(ctx, name, s.copyOf(ctx, path))
 }
 
-// Build gives a name to the image file that write makes at dst, in a scratch folder of its own.
+// Build gives a name to the image file that write makes at dst, in a scratch directory of its own.
 func (s Store) Build(ctx context.Context, name string, write func(dst string) error) (Entry, error) {
-	if err := pb.CheckName("image", name); err != nil {
+	if err := protocol.CheckName("image", name); err != nil {
 		return Entry{}, err
 	}
 	info, err := s.put(ctx, namePrefix+name, write, func(string) error { return nil })

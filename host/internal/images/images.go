@@ -5,8 +5,8 @@
 //	asset-NAME       the same for an image from the assets, which has its name unless another does
 //	.scratch-RANDOM/ a build, locked for as long as it runs
 //
-// Each change is one rename or unlink, made under a lock on the folder, so a kill can leave only
-// a scratch folder or an image that nothing needs. Sweep removes both.
+// Each change is one rename or unlink, made under a lock on the directory, so a kill can leave only
+// a scratch directory or an image that nothing needs. Sweep removes both.
 package images
 
 import (

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // Pins keep images in a store until their user is on record. They end with Release, or with the process.
@@ -32,12 +32,12 @@ func (p *Pins) Name(name string) (digest string, err error) {
 	err = p.store.locked(func() error {
 		digest, err = p.store.follow(namePrefix + name)
 		if errors.Is(err, fs.ErrNotExist) {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "no image %q; make it with `waxvm image build`", name)
+			return errkind.NotFound.Errorf("no image %q; make it with `waxvm image build`", name)
 		} else if err != nil {
 			return err
 		}
 		if _, err := p.store.Check(digest); err != nil {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "%v; build %q again", err, name)
+			return errkind.Damaged.Errorf("%v; build %q again", err, name)
 		}
 		return p.hold(digest)
 	})

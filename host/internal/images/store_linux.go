@@ -13,7 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/durable"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 	scratchPrefix = ".scratch-"
 )
 
-// A Store is a folder of images. It holds nothing open.
+// A Store is a directory of images. It holds nothing open.
 type Store struct {
 	Dir   string
 	Arch  string         // the CPU that its images must be for
@@ -84,7 +85,7 @@ func (s Store) List() ([]Entry, error) {
 
 // Remove removes a name, and its image unless something else needs that.
 func (s Store) Remove(name string) error {
-	if err := pb.CheckName("image", name); err != nil {
+	if err := protocol.CheckName("image", name); err != nil {
 		return err
 	}
 	return s.locked(func() error {
@@ -93,7 +94,7 @@ func (s Store) Remove(name string) error {
 			err = os.Remove(filepath.Join(s.Dir, assetPrefix+name))
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			return pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "no image %q; `waxvm image ls` lists them", name)
+			return errkind.NotFound.Errorf("no image %q; `waxvm image ls` lists them", name)
 		} else if err != nil {
 			return err
 		}

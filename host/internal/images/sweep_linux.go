@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// contents are what a store's folder holds.
+// contents are what a store's directory holds.
 type contents struct {
 	digests   []string
 	links     map[string]string // to digests

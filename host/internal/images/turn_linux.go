@@ -11,7 +11,7 @@ import (
 )
 
 // Turn waits until no other process has its turn at a valid name, so that those who need the same
-// image build it once. A turn is a locked scratch folder, and so ends with its process at the latest.
+// image build it once. A turn is a locked scratch directory, and so ends with its process at the latest.
 func (s Store) Turn(ctx context.Context, name string) (end func(), _ error) {
 	path := filepath.Join(s.Dir, scratchPrefix+namePrefix+name)
 	for {

@@ -22,7 +22,7 @@ var readTool = &mcp.Tool{
 	Annotations: readOnly,
 	Description: `Read a text file in the virtual machine, or look at a PNG, JPEG or GIF image there. An image over 2000 pixels a side is scaled down.
 
-Each line comes after its number and a tab, which are not part of the file. One call returns up to 40 KB, and says where to go on. Lines over 2000 bytes are cut, and bytes that are not text are shown as \xNN. For folders and other binary files, use bash.`,
+Each line comes after its number and a tab, which are not part of the file. One call returns up to 40 KB, and says where to go on. Lines over 2000 bytes are cut, and bytes that are not text are shown as \xNN. For directories and other binary files, use bash.`,
 }
 
 type readArgs struct {
@@ -81,7 +81,7 @@ func (s *server) checkFile(ctx context.Context, name string) error {
 		}
 		return err
 	case info.IsDir():
-		return fmt.Errorf("%s is a folder; to list it, run ls with bash", name)
+		return fmt.Errorf("%s is a directory; to list it, run ls with bash", name)
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is a device, pipe or socket; use bash for it", name)
 	}

@@ -11,7 +11,7 @@ import (
 
 var writeTool = &mcp.Tool{
 	Name: "write",
-	Description: `Create a file in the virtual machine, with any folders above it, or replace all of an existing one, which keeps its mode, owner and ACL. ` +
+	Description: `Create a file in the virtual machine, with any directories above it, or replace all of an existing one, which keeps its mode, owner and ACL. ` +
 		`To change part of a file, use edit.`,
 }
 

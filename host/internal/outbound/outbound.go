@@ -10,7 +10,7 @@ import (
 // A Gateway takes the connections that guests make to the outside.
 type Gateway interface {
 	// Authority returns the PEM certificate of the gateway's CA, which it keeps in dir and makes on
-	// first use. The engine calls it before Serve, always with one folder, which other processes share.
+	// first use. The engine calls it before Serve, always with one directory, which other processes share.
 	Authority(dir string) ([]byte, error)
 
 	// Serve handles a connection that the rules allow, until it or ctx ends. The engine then closes it.
@@ -79,7 +79,7 @@ type Policy struct {
 // A Secret is one of a session's, without its value.
 type Secret struct {
 	Name    string
-	Hosts   []string // patterns, for pb.MatchHost
+	Hosts   []string // patterns, for protocol.MatchHost
 	Tokens  []string // those that this VM may use for it
 	Headers []string // those that may carry it, beside the usual ones
 	// Stored returns the value given to Session.SetSecret and the hosts that it was given for,

@@ -5,7 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // Protocol is how the gateway treats the connections that a Rule allows.
@@ -29,7 +30,7 @@ type Rule struct {
 // port 80 is HTTP, unless the rule starts with tcp://. It also takes https://PATTERN and http://PATTERN.
 func ParseRule(text string) (Rule, error) {
 	invalid := func(why string) (Rule, error) {
-		return Rule{}, pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "invalid egress rule %.300q: %s", text, why)
+		return Rule{}, errkind.Invalid.Errorf("invalid egress rule %.300q: %s", text, why)
 	}
 	scheme, rest, hasScheme := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "://")
 	if !hasScheme {
@@ -62,7 +63,9 @@ func ParseRule(text string) (Rule, error) {
 }
 
 // IsPattern reports whether text is NAME, *.NAME or *, in lower case.
-func IsPattern(text string) bool { return text == "*" || pb.IsHostName(strings.TrimPrefix(text, "*.")) }
+func IsPattern(text string) bool {
+	return text == "*" || protocol.IsHostName(strings.TrimPrefix(text, "*."))
+}
 
 var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
@@ -85,12 +88,12 @@ func ParseRules(texts []string) (Rules, error) {
 }
 
 // Protocol returns how a port of a name is allowed, or zero if it is not. The most specific rule decides.
-func (rules Rules) Protocol(name string, port uint16) (protocol Protocol) {
+func (rules Rules) Protocol(name string, port uint16) (allowed Protocol) {
 	best := -1
 	for _, r := range rules {
-		if length := len(strings.TrimPrefix(r.Pattern, "*")); r.Port == port && length > best && pb.MatchHost(r.Pattern, name) {
-			protocol, best = r.Protocol, length
+		if length := len(strings.TrimPrefix(r.Pattern, "*")); r.Port == port && length > best && protocol.MatchHost(r.Pattern, name) {
+			allowed, best = r.Protocol, length
 		}
 	}
-	return protocol
+	return allowed
 }

@@ -4,7 +4,7 @@
 // It prints the path of the VM's vsock socket and the time of its launch, in Unix nanoseconds. The VM
 // runs until stdin ends, and its console is stderr.
 //
-//	plain -dir FOLDER -assets FOLDER -kernel FILE -disk FILE
+//	plain -dir DIR -assets DIR -kernel FILE -disk FILE
 package main
 
 import (
@@ -25,8 +25,8 @@ import (
 func main() {
 	log.SetFlags(0)
 	m := vmm.Machine{Console: os.Stderr}
-	dir := flag.String("dir", "", "a `folder` for the VM's state")
-	assets := flag.String("assets", "", "the `folder` of assets")
+	dir := flag.String("dir", "", "a `directory` for the VM's state")
+	assets := flag.String("assets", "", "the `directory` of assets")
 	flag.StringVar(&m.Kernel, "kernel", "", "the kernel's `file`")
 	flag.StringVar(&m.Initrd, "initrd", "", "its initial RAM disk's `file`, if it needs one")
 	flag.Func("disk", "the next disk's `file`; only the first is writable", func(path string) error {

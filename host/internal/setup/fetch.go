@@ -60,7 +60,7 @@ func openFile(ctx context.Context, path string) (io.ReadCloser, int64, error) {
 		return nil, 0, errors.Unwrap(err)
 	}
 	if info.IsDir() {
-		return nil, 0, errors.New("it is a folder; name a tarball, or use a folder of assets through WAXVM_ASSETS")
+		return nil, 0, errors.New("it is a directory; name a tarball, or use a directory of assets through WAXVM_ASSETS")
 	}
 	file, err := os.Open(path)
 	if err != nil {

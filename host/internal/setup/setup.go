@@ -18,11 +18,11 @@ import (
 	"github.com/waxvm/waxvm/host/internal/durable"
 )
 
-// needed is all that a folder of assets holds.
+// needed is all that a directory of assets holds.
 var needed = []string{assets.Label, assets.Kernel, assets.Boot, assets.Base, assets.Vsock}
 
-// replace has fill make a folder of assets, checks that, and gives it dst's place in one step.
-// Whatever fails and whenever the process is killed, dst is whole. Fill may also use the folder around its own.
+// replace has fill make a directory of assets, checks that, and gives it dst's place in one step.
+// Whatever fails and whenever the process is killed, dst is whole. Fill may also use the directory around its own.
 func replace(dst assets.Dir, fill func(draft assets.Dir) error) error {
 	if err := checkOnlyAssets(dst); err != nil {
 		return err
@@ -59,7 +59,7 @@ func replace(dst assets.Dir, fill func(draft assets.Dir) error) error {
 	return swap(string(draft), string(dst))
 }
 
-// checkOnlyAssets refuses a folder whose replacement would delete something else.
+// checkOnlyAssets refuses a directory whose replacement would delete something else.
 func checkOnlyAssets(dst assets.Dir) error {
 	entries, err := os.ReadDir(string(dst))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -67,7 +67,7 @@ func checkOnlyAssets(dst assets.Dir) error {
 	}
 	for _, entry := range entries {
 		if entry.IsDir() || !slices.Contains(needed, pidSuffix.ReplaceAllString(entry.Name(), "")) {
-			return fmt.Errorf("%s holds %q, which is none of waxvm's; move that away, or name another folder in WAXVM_CACHE", dst, entry.Name())
+			return fmt.Errorf("%s holds %q, which is none of waxvm's; move that away, or name another directory in WAXVM_CACHE", dst, entry.Name())
 		}
 	}
 	return err

@@ -21,10 +21,10 @@ import (
 	"github.com/waxvm/waxvm/host/internal/assets"
 )
 
-// A tarball has one folder, laid out like /usr/local.
+// A tarball has one directory, laid out like /usr/local.
 const (
-	assetFolder = "lib/waxvm/"
-	sumsName    = "SHA256SUMS" // beside the assets; its paths start in that one folder
+	assetDirectory = "lib/waxvm/"
+	sumsName       = "SHA256SUMS" // beside the assets; its paths start in that one directory
 )
 
 // The limits of a tarball.
@@ -107,7 +107,7 @@ func extract(archive *tar.Reader, dir assets.Dir) (map[string]string, error) {
 			return nil, err
 		}
 		_, inside, _ := strings.Cut(path.Clean(h.Name), "/")
-		name, isAsset := strings.CutPrefix(inside, assetFolder)
+		name, isAsset := strings.CutPrefix(inside, assetDirectory)
 		switch {
 		case h.Size > maxBytes:
 			return nil, errTooLarge
@@ -152,7 +152,7 @@ func checkLabel(dir assets.Dir) error {
 	case runtime.GOARCH:
 		return nil
 	case "":
-		return fmt.Errorf("its %s%s is not a version and an architecture", assetFolder, assets.Label)
+		return fmt.Errorf("its %s%s is not a version and an architecture", assetDirectory, assets.Label)
 	default:
 		return fmt.Errorf("it is for %s, and this machine is %s; get the linux-%[2]s tarball", arch, runtime.GOARCH)
 	}
@@ -162,7 +162,7 @@ func checkLabel(dir assets.Dir) error {
 func verify(dir assets.Dir, sums map[string]string) error {
 	for _, name := range append([]string{sumsName}, needed...) {
 		if sums[name] == "" {
-			return fmt.Errorf("it has no %s%s; name a tarball that `make dist` made", assetFolder, name)
+			return fmt.Errorf("it has no %s%s; name a tarball that `make dist` made", assetDirectory, name)
 		}
 	}
 	list, err := os.ReadFile(dir.Path(sumsName))
@@ -171,7 +171,7 @@ func verify(dir assets.Dir, sums map[string]string) error {
 	}
 	lines := strings.Split(string(list), "\n")
 	for _, name := range needed {
-		if !slices.Contains(lines, sums[name]+"  "+assetFolder+name) {
+		if !slices.Contains(lines, sums[name]+"  "+assetDirectory+name) {
 			return fmt.Errorf("its %s doesn't match its %s; get it again", name, sumsName)
 		}
 	}

@@ -109,7 +109,7 @@ func TestUnpackWritesOnlyTheAssets(t *testing.T) {
 	}
 }
 
-// oldAssets returns a cache's folder of assets.
+// oldAssets returns a cache's directory of assets.
 func oldAssets(t *testing.T) assets.Dir {
 	dir := assets.Dir(filepath.Join(t.TempDir(), "assets"))
 	if err := errors.Join(os.Mkdir(string(dir), 0o755), os.WriteFile(dir.Path(assets.Kernel), []byte("old"), 0o600)); err != nil {
@@ -168,7 +168,7 @@ func TestBadTarballsChangeNothing(t *testing.T) {
 		}
 		wantRefusal(t.Context(), t, Tarball{Source: path, SHA256: c.sum}, c.says)
 	}
-	wantRefusal(t.Context(), t, Tarball{Source: t.TempDir()}, "it is a folder")
+	wantRefusal(t.Context(), t, Tarball{Source: t.TempDir()}, "it is a directory")
 	wantRefusal(t.Context(), t, Tarball{Source: t.TempDir() + "/nosuch"}, "no such file")
 }
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 )
 
-// The note of a crash lies in the session's folder until the next VM starts. It then moves to that VM's folder,
+// The note of a crash lies in the session's directory until the next VM starts. It then moves to that VM's directory,
 // and so goes when that VM does.
 const crashName = "crash"
 

@@ -20,7 +20,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/durable"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/trim"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // DiskUnit is one ext4 block group. A disk's size is a multiple of it, so the file system fills it.
@@ -64,13 +64,13 @@ func (d Dir) Disk() string { return filepath.Join(string(d), "disk.img") }
 func (d Dir) OpenDisk() (*os.File, error) {
 	disk, err := os.Open(d.Disk())
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED, "%s is missing; restore it, or remove the session", d.Disk())
+		return nil, errkind.Damaged.Errorf("%s is missing; restore it, or remove the session", d.Disk())
 	} else if err != nil {
 		return nil, err
 	}
 	info, err := disk.Stat()
 	if err == nil && info.Size() < max(trim.Size(disk), DiskUnit) {
-		err = pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED,
+		err = errkind.Damaged.Errorf(
 			"%s has been cut short, to %d bytes; restore it whole, or remove the session", d.Disk(), info.Size())
 	}
 	if err != nil {
@@ -89,7 +89,7 @@ func (d Dir) CheckDisk() error {
 	return disk.Close()
 }
 
-// CopyDisk gives a scratch folder a copy of another's disk, which must not change meanwhile. The copy leaves out
+// CopyDisk gives a scratch directory a copy of another's disk, which must not change meanwhile. The copy leaves out
 // the free blocks, and so what was deleted. It asks to be promised the room, unless the copy is a reflink.
 func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) (done func(), _ error)) error {
 	src, err := from.OpenDisk()
@@ -125,7 +125,7 @@ func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) 
 	return errors.Join(err, dst.Truncate(info.Size()), dst.Close())
 }
 
-// ReplaceDisk moves a scratch folder's disk in place of this folder's, in one step.
+// ReplaceDisk moves a scratch directory's disk in place of this directory's, in one step.
 func (d Dir) ReplaceDisk(scratch Dir) error {
 	if err := durable.Sync(scratch.Disk()); err != nil {
 		return err
@@ -174,7 +174,7 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 	if err != nil {
 		lock.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED, "another process is using %s; `fuser` shows which", d.Disk())
+			return nil, errkind.Locked.Errorf("another process is using %s; `fuser` shows which", d.Disk())
 		}
 		return nil, &fs.PathError{Op: "lock", Path: d.Disk(), Err: err}
 	}

@@ -17,13 +17,13 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// OpenImages returns the images of the state folder dir, whether a host has that open or not.
+// OpenImages returns the images of the state directory dir, whether a host has that open or not.
 // It takes only those for arch.
 func OpenImages(dir, arch string) (images.Store, error) {
 	store := images.Store{Dir: filepath.Join(dir, "images"), Arch: arch, Users: imageUsers(dir)}
 	throwaways := filepath.Join(dir, "throwaway")
 	if err := errors.Join(os.MkdirAll(store.Dir, 0o700), os.MkdirAll(throwaways, 0o700)); err != nil {
-		return store, fmt.Errorf("%w; name a folder that you can write to in WAXVM_DIR", err)
+		return store, fmt.Errorf("%w; name a directory that you can write to in WAXVM_DIR", err)
 	}
 	turn, err := lockFile(throwaways, os.O_RDONLY, unix.LOCK_EX)
 	if err != nil {
@@ -35,7 +35,7 @@ func OpenImages(dir, arch string) (images.Store, error) {
 	return store, nil
 }
 
-// imageUsers yields all that pins images in a state folder: its sessions and snapshots, and those of its throwaway hosts.
+// imageUsers yields all that pins images in a state directory: its sessions and snapshots, and those of its throwaway hosts.
 func imageUsers(dir string) iter.Seq[images.User] {
 	return func(yield func(images.User) bool) {
 		throwaways, err := throwawaysIn(dir)

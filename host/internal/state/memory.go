@@ -81,7 +81,7 @@ func (d Dir) Memory() (m Memory, _ error) {
 	return m, nil
 }
 
-// SaveMemory gives a scratch folder memory, whose files write makes in a folder of their own.
+// SaveMemory gives a scratch directory memory, whose files write makes in a directory of their own.
 // It goes with the disk of owner, as that is once write returns.
 func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Saved, error)) (err error) {
 	m := Memory{Format: memoryFormat, Boot: boot}
@@ -100,7 +100,7 @@ func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Sa
 	return writeJSON(d.memoryFile(), m)
 }
 
-// ShareMemory gives a scratch folder, which has a copy of another's disk, links to that one's memory.
+// ShareMemory gives a scratch directory, which has a copy of another's disk, links to that one's memory.
 // Memory that is of no use is passed on as such, so that the copy can say why it boots without it.
 func (d Dir) ShareMemory(from Dir) error {
 	m, unusable := from.Memory()
@@ -119,7 +119,7 @@ func (d Dir) ShareMemory(from Dir) error {
 	})
 }
 
-// SetBoot changes whose the memory in a scratch folder is.
+// SetBoot changes whose the memory in a scratch directory is.
 func (d Dir) SetBoot(m Memory, boot vmm.Boot) error {
 	m.Boot = boot
 	return writeJSON(d.memoryFile(), m)
@@ -130,7 +130,7 @@ func (d Dir) DropMemory() error {
 	return errors.Join(os.RemoveAll(d.memoryDir()), durable.Sync(string(d)))
 }
 
-// MoveMemory moves the saved memory to another folder in one step, which no crash undoes.
+// MoveMemory moves the saved memory to another directory in one step, which no crash undoes.
 func (d Dir) MoveMemory(to Dir) error {
 	if err := os.Rename(d.memoryDir(), to.memoryDir()); err != nil {
 		return err

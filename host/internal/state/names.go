@@ -2,7 +2,7 @@
 
 package state
 
-// Names glances at the folder that [Locate] finds, whoever has it open. It leaves out what it can't read.
+// Names glances at the directory that [Locate] finds, whoever has it open. It leaves out what it can't read.
 func Names(named string) (sessions, snapshots []string) {
 	dir, err := Locate(named)
 	if err != nil {

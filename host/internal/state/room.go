@@ -18,7 +18,7 @@ import (
 func Room(dir string) (int64, error) {
 	var stats unix.Statfs_t
 	for _, path := range []string{filepath.Join(dir, "images"), filepath.Join(dir, "throwaway"), dir} {
-		// The slash makes it an error to be anything but a folder.
+		// The slash makes it an error to be anything but a directory.
 		err := unix.Access(path+"/", unix.W_OK|unix.X_OK)
 		for errors.Is(err, fs.ErrNotExist) && path != "/" {
 			path = filepath.Dir(path)
@@ -28,7 +28,7 @@ func Room(dir string) (int64, error) {
 			err = unix.Statfs(path, &stats)
 		}
 		if err != nil {
-			return 0, fmt.Errorf("can't write to %s: %w; name a folder that you can write to in WAXVM_DIR", path, err)
+			return 0, fmt.Errorf("can't write to %s: %w; name a directory that you can write to in WAXVM_DIR", path, err)
 		}
 	}
 	return int64(stats.Bavail) * stats.Bsize, nil

@@ -96,7 +96,7 @@ func (d Dir) BindSecrets() error {
 	return err
 }
 
-// CopySecrets stores the values that another folder has for a policy's secrets. Each keeps the hosts
+// CopySecrets stores the values that another directory has for a policy's secrets. Each keeps the hosts
 // that it has there, even if the policy gives it others.
 func (d Dir) CopySecrets(from Dir, policy Egress) error {
 	for _, secret := range policy.Secrets {

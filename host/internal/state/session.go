@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/images"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 const sessionFormat = 1
@@ -42,7 +42,7 @@ type Session struct {
 	UpdateRequests []string `json:"update_requests,omitempty"`
 }
 
-// A Dir is the folder of a session or of a snapshot.
+// A Dir is the directory of a session or of a snapshot.
 type Dir string
 
 // Exists reports whether the session does, even if it is damaged. One that can't be looked at now is taken to exist.
@@ -51,7 +51,7 @@ func (d Dir) Exists() bool {
 	return err == nil && info.IsDir() || IsTransient(err)
 }
 
-// VM is the folder for the session's running VM.
+// VM is the directory for the session's running VM.
 func (d Dir) VM() string { return filepath.Join(string(d), "vm") }
 
 // SessionFile is the path of session.json.
@@ -72,7 +72,7 @@ func (d Dir) Load() (Session, error) {
 		err = json.Unmarshal(text, &version)
 	}
 	if version.Format > sessionFormat {
-		return Session{}, pb.Errorf(pb.ErrorKind_ERROR_KIND_NEWER_FORMAT,
+		return Session{}, errkind.NewerFormat.Errorf(
 			"%s has format %d, and this waxvm reads up to %d; upgrade waxvm", d.SessionFile(), version.Format, sessionFormat)
 	}
 	if err == nil {
@@ -82,7 +82,7 @@ func (d Dir) Load() (Session, error) {
 		err = errors.New("its format, image digest or a size is missing")
 	}
 	if err != nil {
-		return Session{}, pb.Errorf(pb.ErrorKind_ERROR_KIND_DAMAGED,
+		return Session{}, errkind.Damaged.Errorf(
 			"%s is damaged (%v); mend or restore it, or remove the session", d.SessionFile(), err)
 	}
 	return session, nil

@@ -13,13 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/durable"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
-// scratchPrefix marks a folder that is being made or removed. No name starts with it.
+// scratchPrefix marks a directory that is being made or removed. No name starts with it.
 const scratchPrefix = ".scratch-"
 
-// A Shelf is a folder of sessions or of snapshots, each of which comes and goes whole.
+// A Shelf is a directory of sessions or of snapshots, each of which comes and goes whole.
 type Shelf struct {
 	path string
 	what string // "session" or "snapshot"
@@ -44,7 +45,7 @@ func (s Shelf) prepare() error {
 	return os.MkdirAll(s.path, 0o700)
 }
 
-// Dir returns the folder for a valid name, whether it exists or not.
+// Dir returns the directory for a valid name, whether it exists or not.
 func (s Shelf) Dir(name string) Dir { return Dir(filepath.Join(s.path, name)) }
 
 // Names lists the shelf in order.
@@ -52,7 +53,7 @@ func (s Shelf) Names() ([]string, error) {
 	entries, err := os.ReadDir(s.path)
 	var names []string
 	for _, entry := range entries {
-		if entry.IsDir() && pb.CheckName(s.what, entry.Name()) == nil {
+		if entry.IsDir() && protocol.CheckName(s.what, entry.Name()) == nil {
 			names = append(names, entry.Name())
 		}
 	}
@@ -61,26 +62,26 @@ func (s Shelf) Names() ([]string, error) {
 
 // CheckFree returns an error unless a name is valid and nothing has it.
 func (s Shelf) CheckFree(name string) error {
-	if err := pb.CheckName(s.what, name); err != nil || !s.Dir(name).Exists() {
+	if err := protocol.CheckName(s.what, name); err != nil || !s.Dir(name).Exists() {
 		return err
 	}
 	return s.errTaken(name)
 }
 
 func (s Shelf) errTaken(name string) error {
-	return pb.Errorf(pb.ErrorKind_ERROR_KIND_EXISTS, "the %s %s exists; use it, or remove it first", s.what, name)
+	return errkind.Exists.Errorf("the %s %s exists; use it, or remove it first", s.what, name)
 }
 
-// Scratch makes an empty folder without a name. The caller must Discard it, even after Put.
+// Scratch makes an empty directory without a name. The caller must Discard it, even after Put.
 func (s Shelf) Scratch() (Dir, error) {
 	scratch := s.Dir(scratchPrefix + rand.Text())
 	return scratch, os.Mkdir(string(scratch), 0o700)
 }
 
-// Discard deletes a scratch folder. If it can't, the next Open does.
+// Discard deletes a scratch directory. If it can't, the next Open does.
 func (d Dir) Discard() { _ = os.RemoveAll(string(d)) }
 
-// Put gives a name to a scratch folder that has a disk.
+// Put gives a name to a scratch directory that has a disk.
 func (s Shelf) Put(name string, scratch Dir, record Session) error {
 	if err := errors.Join(durable.Sync(scratch.Disk()), scratch.Save(record)); err != nil {
 		return err
@@ -95,7 +96,7 @@ func (s Shelf) Put(name string, scratch Dir, record Session) error {
 
 // MadeBy reports whether a name belongs to what the request with an id has made.
 func (s Shelf) MadeBy(name, requestID string) bool {
-	if requestID == "" || pb.CheckName(s.what, name) != nil {
+	if requestID == "" || protocol.CheckName(s.what, name) != nil {
 		return false
 	}
 	record, _ := s.Dir(name).Load()
@@ -106,13 +107,13 @@ func (s Shelf) MadeBy(name, requestID string) bool {
 func (s Shelf) Hold(name string) (release func(), _ error) { return s.lock(name, unix.LOCK_SH) }
 
 func (s Shelf) lock(name string, how int) (release func(), _ error) {
-	if err := pb.CheckName(s.what, name); err != nil {
+	if err := protocol.CheckName(s.what, name); err != nil {
 		return nil, err
 	}
 	for {
 		lock, err := lockFile(string(s.Dir(name)), os.O_RDONLY|unix.O_DIRECTORY, how)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_NOT_FOUND, "there is no %s %s; check the name, or create it", s.what, name)
+			return nil, errkind.NotFound.Errorf("there is no %s %s; check the name, or create it", s.what, name)
 		} else if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package state keeps a host's sessions, snapshots and images in a folder of plain files,
+// Package state keeps a host's sessions, snapshots and images in a directory of plain files,
 // which docs/formats.md describes.
 package state
 
@@ -17,11 +17,11 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/vmm"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// Locate returns the absolute path of the folder that is named, by the caller or in WAXVM_DIR,
-// or else of waxvm in the user's XDG state folder.
+// Locate returns the absolute path of the directory that is named, by the caller or in WAXVM_DIR,
+// or else of waxvm in the user's XDG state directory.
 func Locate(named string) (string, error) {
 	if named = cmp.Or(named, os.Getenv("WAXVM_DIR")); named != "" {
 		return filepath.Abs(named)
@@ -31,22 +31,22 @@ func Locate(named string) (string, error) {
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
-		return "", fmt.Errorf("no folder for waxvm's state: name one in WAXVM_DIR (%w)", err)
+		return "", fmt.Errorf("no directory for waxvm's state: name one in WAXVM_DIR (%w)", err)
 	}
 	return filepath.Join(home, ".local/state/waxvm"), nil
 }
 
-// A Store is an open folder of sessions.
+// A Store is an open directory of sessions.
 type Store struct {
 	Images              images.Store
 	Sessions, Snapshots Shelf
-	shared              Shelf // the snapshots of the folder that was opened, which a throwaway store can start from too
+	shared              Shelf // the snapshots of the directory that was opened, which a throwaway store can start from too
 	dir                 string
 	lock                *os.File
 	throwaway           bool
 }
 
-// Open locks dir, creating it if need be. A throwaway store instead makes a private folder in it,
+// Open locks dir, creating it if need be. A throwaway store instead makes a private directory in it,
 // so any number can be open beside the real one. All share the images.
 func Open(dir, arch string, throwaway bool) (*Store, error) {
 	shared, err := OpenImages(dir, arch)
@@ -55,7 +55,7 @@ func Open(dir, arch string, throwaway bool) (*Store, error) {
 	}
 	s := &Store{Images: shared, dir: dir, throwaway: throwaway}
 	throwaways := filepath.Join(dir, "throwaway")
-	// While this is held, no throwaway folder is between being made and being locked.
+	// While this is held, no throwaway directory is between being made and being locked.
 	turn, err := lockFile(throwaways, os.O_RDONLY, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
@@ -68,8 +68,8 @@ func Open(dir, arch string, throwaway bool) (*Store, error) {
 	}
 	s.lock, err = lockFile(filepath.Join(s.dir, "lock"), os.O_RDONLY|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_LOCKED,
-			"%s is in use by another host; close that one, use another folder, or Connect if it is `waxvm serve`", dir)
+		return nil, errkind.Locked.Errorf(
+			"%s is in use by another host; close that one, use another directory, or Connect if it is `waxvm serve`", dir)
 	}
 	if err != nil {
 		return nil, err
@@ -90,10 +90,10 @@ func (s *Store) ShelfOf(snapshot string) Shelf {
 	return s.shared
 }
 
-// throwawayPrefix tells our folders from any that the user has in the same place.
+// throwawayPrefix tells our directories from any that the user has in the same place.
 const throwawayPrefix = "waxvm-host-"
 
-// throwawaysIn returns the folders of a state folder's throwaway hosts.
+// throwawaysIn returns the directories of a state directory's throwaway hosts.
 func throwawaysIn(dir string) (found []string, _ error) {
 	entries, err := os.ReadDir(filepath.Join(dir, "throwaway"))
 	for _, entry := range entries {
@@ -104,7 +104,7 @@ func throwawaysIn(dir string) (found []string, _ error) {
 	return found, err
 }
 
-// sweep removes the throwaway folders whose hosts have died.
+// sweep removes the throwaway directories whose hosts have died.
 func sweep(stateDir string) {
 	throwaways, _ := throwawaysIn(stateDir)
 	for _, dir := range throwaways {
@@ -128,7 +128,7 @@ func endVMs(dir string) {
 	}
 }
 
-// Tether returns the folder that must go if this process dies, or "" if the store lasts.
+// Tether returns the directory that must go if this process dies, or "" if the store lasts.
 func (s *Store) Tether() string {
 	if s.throwaway {
 		return s.dir

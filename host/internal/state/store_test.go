@@ -23,6 +23,6 @@ func TestSweepTakesOnlyWhatDeadHostsLeft(t *testing.T) {
 		t.Fatal(err)
 	}
 	if left, _ := filepath.Glob(filepath.Join(dir, "throwaway/*")); len(left) != 1 || left[0] != notes {
-		t.Errorf("left %q, want only the user's own folder", left)
+		t.Errorf("left %q, want only the user's own directory", left)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // withoutDescriptors calls do while this process can open no file.
@@ -32,7 +32,7 @@ func TestAShortageIsNoDamage(t *testing.T) {
 		failures["CheckDisk"], failures["ShareMemory"] = dir.CheckDisk(), scratch.ShareMemory(dir)
 	})
 	for method, err := range failures {
-		if _, hasKind := pb.KindOf(err); hasKind || !errors.Is(err, unix.EMFILE) || !IsTransient(err) {
+		if _, hasKind := errkind.Of(err); hasKind || !errors.Is(err, unix.EMFILE) || !IsTransient(err) {
 			t.Errorf("%s gave %v, want the shortage itself", method, err)
 		}
 	}

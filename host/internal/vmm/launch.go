@@ -136,7 +136,7 @@ func (vm *VM) record() (err error) {
 	if vm.HostBoot, err = hostBoot(); err != nil {
 		return err
 	}
-	if vm.Folder, err = folderIDOf(vm.dir); err != nil {
+	if vm.Directory, err = directoryIDOf(vm.dir); err != nil {
 		return err
 	}
 	text, err := json.Marshal(vm.Record)

@@ -10,49 +10,49 @@ import (
 	"syscall"
 )
 
-// A folderID identifies a folder for as long as the host is up. A rename keeps it, and no copy has it.
-type folderID struct {
+// A directoryID identifies a directory for as long as the host is up. A rename keeps it, and no copy has it.
+type directoryID struct {
 	Device uint64 `json:"device"`
 	Inode  uint64 `json:"inode"`
 }
 
-func folderIDOf(path string) (folderID, error) {
+func directoryIDOf(path string) (directoryID, error) {
 	var info syscall.Stat_t
 	if err := syscall.Stat(path, &info); err != nil {
-		return folderID{}, &fs.PathError{Op: "stat", Path: path, Err: err}
+		return directoryID{}, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
-	return folderID{info.Dev, info.Ino}, nil
+	return directoryID{info.Dev, info.Ino}, nil
 }
 
-// isCopy reports whether the VM's folder is a copy of the one in which the VM was started.
+// isCopy reports whether the VM's directory is a copy of the one in which the VM was started.
 // A copy's record names the original's processes and cgroup, which must be left alone.
 func (vm *VM) isCopy() (bool, error) {
-	if vm.Folder == (folderID{}) {
+	if vm.Directory == (directoryID{}) {
 		return vm.worksElsewhere()
 	}
-	here, err := folderIDOf(vm.dir)
-	return here != vm.Folder, err
+	here, err := directoryIDOf(vm.dir)
+	return here != vm.Directory, err
 }
 
-// worksElsewhere is isCopy for a record that names no folder, as the first release wrote them.
-// A VMM's working directory is the VM's folder or, in a jail, a folder below that.
+// worksElsewhere is isCopy for a record that names no directory, as the first release wrote them.
+// A VMM's working directory is the VM's directory or, in a jail, a directory below that.
 func (vm *VM) worksElsewhere() (bool, error) {
 	if len(vm.processes) == 0 || vm.processes[0].processID != vm.Processes[0] {
 		return false, nil // the VMM is gone, so there is nothing to harm
 	}
-	workDir, err := folderIDOf(fmt.Sprintf("/proc/%d/cwd", vm.PID()))
+	workDir, err := directoryIDOf(fmt.Sprintf("/proc/%d/cwd", vm.PID()))
 	if errors.Is(err, fs.ErrNotExist) || vm.processes[0].exited() {
 		return false, nil
 	} else if err != nil {
 		return false, fmt.Errorf("can't tell whether process %d is the VM of %s (%w); "+
-			"run waxvm as the user and group that started it, or delete that folder if it is a copy", vm.PID(), vm.dir, err)
+			"run waxvm as the user and group that started it, or delete that directory if it is a copy", vm.PID(), vm.dir, err)
 	}
 	elsewhere := true
 	err = fs.WalkDir(os.DirFS(vm.dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		id, err := folderIDOf(vm.Path(name))
+		id, err := directoryIDOf(vm.Path(name))
 		if id == workDir {
 			elsewhere = false
 			return fs.SkipAll

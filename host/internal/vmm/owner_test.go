@@ -18,8 +18,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// leaveRunning starts a stand-in for a VMM that works in workDir, below the VM's folder.
-// An empty folder stands in for its cgroup.
+// leaveRunning starts a stand-in for a VMM that works in workDir, below the VM's directory.
+// An empty directory stands in for its cgroup.
 func leaveRunning(t *testing.T, workDir string) (*VM, *process) {
 	t.Helper()
 	said, console, err := os.Pipe()
@@ -42,8 +42,8 @@ func leaveRunning(t *testing.T, workDir string) (*VM, *process) {
 	return vm, vmm
 }
 
-// forgetFolder rewrites a record as the first release wrote it.
-func forgetFolder(t *testing.T, path string) {
+// forgetDirectory rewrites a record as the first release wrote it.
+func forgetDirectory(t *testing.T, path string) {
 	t.Helper()
 	var record map[string]json.RawMessage
 	text, err := os.ReadFile(path)
@@ -53,7 +53,7 @@ func forgetFolder(t *testing.T, path string) {
 	must(t, errors.Join(err, os.WriteFile(path, text, 0o600)))
 }
 
-func TestAdoptTakesOnlyItsOwnFoldersVM(t *testing.T) {
+func TestAdoptTakesOnlyItsOwnDirectoriesVM(t *testing.T) {
 	for name, c := range map[string]struct {
 		workDir string
 		older   bool
@@ -66,7 +66,7 @@ func TestAdoptTakesOnlyItsOwnFoldersVM(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			original, vmm := leaveRunning(t, c.workDir)
 			if c.older {
-				forgetFolder(t, original.Path(recordName))
+				forgetDirectory(t, original.Path(recordName))
 			}
 			for how, script := range map[string]string{
 				"a copy":                    `cp -a "$0" "$1"`,
@@ -90,14 +90,14 @@ func TestAdoptTakesOnlyItsOwnFoldersVM(t *testing.T) {
 			must(t, os.Rename(original.dir, renamed))
 			vm, err := Adopt(renamed)
 			if vm == nil {
-				t.Fatalf("the renamed folder lost its VM (%v)", err)
+				t.Fatalf("the renamed directory lost its VM (%v)", err)
 			}
 			vm.Release()
 		})
 	}
 }
 
-func TestOnlyItsOwnFolderClearsUpAfterAVM(t *testing.T) {
+func TestOnlyItsOwnDirectoryClearsUpAfterAVM(t *testing.T) {
 	original, vmm := leaveRunning(t, ".")
 	copied := original.dir + "-copy"
 	must(t, os.CopyFS(copied, os.DirFS(original.dir)))

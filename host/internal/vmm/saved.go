@@ -18,7 +18,7 @@ type Monitor interface {
 	Resident() int64
 	// SaveRoom returns how many bytes of the host's disk a Save may take while it runs.
 	SaveRoom() int64
-	// Save stops the VM, and writes its memory and devices in the empty folder dir. That breaks its
+	// Save stops the VM, and writes its memory and devices in the empty directory dir. That breaks its
 	// connections. Whether it fails or not, the VM is held until Continue.
 	Save(ctx context.Context, dir string) (Saved, error)
 	// Continue lets a VM that is held run again, whatever its last host was in the middle of.
@@ -60,7 +60,7 @@ func (s Saved) Store(ctx context.Context, name string, from *os.File, limit int6
 	if s.Sums[name], err = sparse.Transfer(ctx, file, from); err != nil {
 		return err
 	}
-	return errors.Join(file.Chmod(0o444), file.Sync()) // so a jail can be given it; its folder is private
+	return errors.Join(file.Chmod(0o444), file.Sync()) // so a jail can be given it; its directory is private
 }
 
 // Load checks one of the files, and copies it to into unless that is nil.
@@ -77,7 +77,7 @@ func (s Saved) Load(ctx context.Context, name string, into *os.File) error {
 	return err
 }
 
-// heldName marks, in its folder, a VM that has been stopped.
+// heldName marks, in its directory, a VM that has been stopped.
 const heldName = "held"
 
 // Hold notes that the VM is about to be stopped, so that any host knows to continue it.

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 	recordFormat = 1
 )
 
-// Record is what a VM leaves in its folder, so that another process can adopt it.
+// Record is what a VM leaves in its directory, so that another process can adopt it.
 type Record struct {
 	Format int `json:"format"`
 	Info
@@ -29,7 +29,7 @@ type Record struct {
 	Started   time.Time   `json:"started"`
 	Mapped    int64       `json:"mapped,omitempty"` // how much saved memory the VMM maps from its file
 	HostBoot  string      `json:"host_boot"`
-	Folder    folderID    `json:"folder,omitzero"` // where the VM was started
+	Directory directoryID `json:"folder,omitzero"` // where the VM was started
 	Processes []processID `json:"processes"`       // the VMM first
 	Cgroup    string      `json:"cgroup,omitempty"`
 }
@@ -45,7 +45,7 @@ type VM struct {
 }
 
 // Adopt returns the VM that an earlier process left running in dir. If there is none,
-// or dir is only a copy of that VM's folder, it removes dir and returns nil.
+// or dir is only a copy of that VM's directory, it removes dir and returns nil.
 func Adopt(dir string) (*VM, error) {
 	vm := &VM{dir: dir}
 	text, err := os.ReadFile(filepath.Join(dir, recordName))
@@ -58,7 +58,7 @@ func Adopt(dir string) (*VM, error) {
 	}
 	err = json.Unmarshal(text, &vm.Record)
 	if vm.HostBoot == boot && vm.Format > recordFormat {
-		return nil, pb.Errorf(pb.ErrorKind_ERROR_KIND_NEWER_FORMAT,
+		return nil, errkind.NewerFormat.Errorf(
 			"a newer waxvm started the VM in %s (format %d); upgrade, or put it to sleep with that one", dir, vm.Format)
 	}
 	// A record that doesn't parse was cut short by a crash of the host, which ended its VM too.
@@ -125,7 +125,7 @@ func (vm *VM) watch() {
 	}()
 }
 
-// Path returns that of a file in the VM's folder.
+// Path returns that of a file in the VM's directory.
 func (vm *VM) Path(name string) string { return filepath.Join(vm.dir, name) }
 
 // PID is the VMM's.
@@ -139,7 +139,7 @@ func (vm *VM) CPUTime() (total time.Duration) {
 	return total
 }
 
-// Done is closed once every process has exited and the VM's folder is gone, or after Release.
+// Done is closed once every process has exited and the VM's directory is gone, or after Release.
 func (vm *VM) Done() <-chan struct{} { return vm.done }
 
 // Kill is like pulling the plug. It does not wait.

@@ -48,14 +48,14 @@ func KernelArgs(console string, own ...string) string {
 type Machine struct {
 	Boot
 	Saved   *Saved // what to restore, or nil
-	Dir     string // an empty folder for the VM's sockets and record, removed after it exits
+	Dir     string // an empty directory for the VM's sockets and record, removed after it exits
 	Kernel  string
 	Initrd  string   // for the benchmarks' stock kernel; ours needs none
 	Disks   []Disk   // in the guest, vda, vdb and so on
 	Console *os.File // open for appending; takes the serial port and the VMM's own messages
 	Lock    *os.File // becomes the VMM's stdin, so that it holds the lock for as long as it lives
 	Cgroup  string   // if set, a VM that has no jail gets a cgroup below this one
-	Tether  string   // if set, this folder is deleted and the VM killed should this process die
+	Tether  string   // if set, this directory is deleted and the VM killed should this process die
 }
 
 // Disk is a raw disk image.

@@ -19,7 +19,7 @@ import (
 // ErrPlainFiles means that some files are neither an OCI layout nor from docker save.
 var ErrPlainFiles = errors.New("it is neither an OCI layout nor from docker save")
 
-// Files opens the regular files of a folder or archive, and gives their sizes.
+// Files opens the regular files of a directory or archive, and gives their sizes.
 type Files func(name string) (io.ReadCloser, int64, error)
 
 // Load finds the image among files. The tag, which may be empty, chooses one of several.

@@ -35,7 +35,7 @@ type repository struct {
 func Pull(ctx context.Context, reference string, want v1.Platform) (*Image, error) {
 	ref, err := name.ParseReference(reference)
 	if err != nil {
-		return nil, fmt.Errorf("it is no file or folder, nor a registry reference such as debian:13: %w", err)
+		return nil, fmt.Errorf("it is no file or directory, nor a registry reference such as debian:13: %w", err)
 	}
 	r := repository{name: ref.Context()}
 	r.puller, err = remote.NewPuller(

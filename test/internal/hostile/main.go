@@ -21,6 +21,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -28,7 +30,7 @@ func main() {
 	if os.Getpid() != 1 || os.Getenv("waxvm") != "guest" {
 		log.Fatal("this is only for PID 1 of a guest")
 	}
-	inner, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, pb.VsockPort, nil)
+	inner, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, protocol.VsockPort, nil)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -116,7 +118,7 @@ func (c calls) Run(stream pb.CallService_RunServer) error {
 			err = stream.Send(&pb.RunResponse{})
 		}
 	case "ranting":
-		return pb.Errorf(pb.ErrorKind_ERROR_KIND_INVALID, "%s", strings.Repeat("\x1b[2J", 2000))
+		return errkind.Invalid.Errorf("%s", strings.Repeat("\x1b[2J", 2000))
 	case "console":
 		fmt.Print(strings.Repeat("flood\n", 400_000))
 		return nil

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Treelist prints a line for each file under a folder, with all that an image must keep of it.
+// Treelist prints a line for each file under a directory, with all that an image must keep of it.
 // Tests run it in a guest and on the host, and compare.
 package main
 

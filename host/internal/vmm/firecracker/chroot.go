@@ -47,7 +47,7 @@ func furnish(root string, id int, m vmm.Machine) error {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err
 	}
-	// The jailer puts a program and devices here, even if the state folder is mounted noexec or nodev.
+	// The jailer puts a program and devices here, even if the state directory is mounted noexec or nodev.
 	if err := bind(root, root, 0); err != nil {
 		return err
 	}
@@ -90,12 +90,12 @@ func lend(path, target string, group int) error {
 }
 
 // reclaimDisks undoes lend. Firecracker has the disks open by then, so nothing is left to do at its exit.
-// A crash before this does no harm: the disk's folder is private, and the next jail mends it.
+// A crash before this does no harm: the disk's directory is private, and the next jail mends it.
 func reclaimDisks(m vmm.Machine) {
 	for _, disk := range m.Disks {
-		if folder, err := os.Stat(filepath.Dir(disk.Path)); err == nil && disk.Writable {
+		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && disk.Writable {
 			_ = os.Chmod(disk.Path, 0o600)
-			_ = os.Chown(disk.Path, -1, int(folder.Sys().(*syscall.Stat_t).Gid))
+			_ = os.Chown(disk.Path, -1, int(directory.Sys().(*syscall.Stat_t).Gid))
 		}
 	}
 }

@@ -19,7 +19,7 @@ import (
 const Name = "firecracker"
 
 // Firecracker knows its files only by these names, in its working directory. So they are the same
-// in and out of a jail, and short enough for a socket wherever the state folder is.
+// in and out of a jail, and short enough for a socket wherever the state directory is.
 const (
 	apiName    = "run/" + apiSocketName
 	vsockName  = "run/" + vmm.SocketName
@@ -27,7 +27,7 @@ const (
 	initrdName = "initrd"
 )
 
-// apiSocketName is Firecracker's control socket, in the VM's folder.
+// apiSocketName is Firecracker's control socket, in the VM's directory.
 const apiSocketName = "api.sock"
 
 func diskName(i int) string { return fmt.Sprint("disk", i) }
@@ -78,7 +78,7 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 		return nil, err
 	}
 	if err = fill(ctx, vm, home, m); errors.Is(err, fs.ErrNotExist) && m.Saved == nil {
-		err = errExited // and its folder went with it
+		err = errExited // and its directory went with it
 	}
 	if err != nil {
 		vm.Kill()

@@ -25,7 +25,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// fakeMachine returns a machine for the fake, in a folder whose path is too long for a socket.
+// fakeMachine returns a machine for the fake, in a directory whose path is too long for a socket.
 func fakeMachine(t *testing.T, fault string) (Driver, vmm.Machine) {
 	self, err := os.Executable()
 	must(t, err)
@@ -116,7 +116,7 @@ func TestStartFailsAndLeavesNothing(t *testing.T) {
 				t.Errorf("got %v, want %q", err, says)
 			}
 			if _, err := os.Stat(m.Dir); err == nil || vmmLives(t, m) {
-				t.Error("the VMM or its folder is left")
+				t.Error("the VMM or its directory is left")
 			}
 		})
 	}

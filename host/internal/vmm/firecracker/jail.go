@@ -60,10 +60,10 @@ func isStatic(path string) bool {
 	return !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }
 
-// jailName is the jailer's base folder, in the VM's folder.
+// jailName is the jailer's base directory, in the VM's directory.
 const jailName = "jail"
 
-// jailRoot returns where, below the VM's folder, the jailer puts the root of a program's jail.
+// jailRoot returns where, below the VM's directory, the jailer puts the root of a program's jail.
 func jailRoot(program, id string) string { return filepath.Join(jailName, program, id, "root") }
 
 // launchJailed is launch under the jailer, which becomes Firecracker and so keeps its pid and its stdin.

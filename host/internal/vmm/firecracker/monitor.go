@@ -28,7 +28,7 @@ type monitor struct{ *vmm.VM }
 func Monitor(vm *vmm.VM) vmm.Monitor { return monitor{vm} }
 
 // inHome returns the path of a file in Firecracker's working directory. That is looked for, and not
-// recorded, because the state folder may have been renamed since the VM started.
+// recorded, because the state directory may have been renamed since the VM started.
 func (m monitor) inHome(name string) string {
 	if roots, _ := fs.Glob(os.DirFS(m.Path(".")), jailRoot("*", "*")); len(roots) > 0 {
 		return m.Path(filepath.Join(roots[0], name))

@@ -43,7 +43,7 @@ const (
 	ramFD
 )
 
-// qmpName is QEMU's control socket, in the VM's folder.
+// qmpName is QEMU's control socket, in the VM's directory.
 const qmpName = "qmp.sock"
 
 // vsockBus is the name of a PC's root bus, which we give to a port on any other board.

@@ -1,4 +1,4 @@
-package waxvmv1
+package protocol
 
 import (
 	"net/netip"

@@ -19,27 +19,27 @@ import (
 // patience is how long a daemon may take to start, or to stop.
 const patience = 30 * time.Second
 
-// A folder is a state folder's absolute path.
-type folder string
+// A directory is a state directory's absolute path.
+type directory string
 
-func locate(named string) (folder, error) {
+func locate(named string) (directory, error) {
 	dir, err := state.Locate(named)
 	if err != nil {
 		return "", err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", fmt.Errorf("%w; name a folder that you can write to in WAXVM_DIR", err)
+		return "", fmt.Errorf("%w; name a directory that you can write to in WAXVM_DIR", err)
 	}
-	return folder(dir), nil
+	return directory(dir), nil
 }
 
-func (f folder) socket() string { return filepath.Join(string(f), "waxvm.sock") }
-func (f folder) lock() string   { return filepath.Join(string(f), "serve.lock") }
-func (f folder) log() string    { return filepath.Join(string(f), "serve.log") }
+func (f directory) socket() string { return filepath.Join(string(f), "waxvm.sock") }
+func (f directory) lock() string   { return filepath.Join(string(f), "serve.lock") }
+func (f directory) log() string    { return filepath.Join(string(f), "serve.log") }
 
-// findOrClaim returns either a lease on the folder's daemon or, if it has none, the lock that makes
+// findOrClaim returns either a lease on the directory's daemon or, if it has none, the lock that makes
 // the holder its daemon. It waits for one that is starting or stopping.
-func (f folder) findOrClaim(ctx context.Context) (net.Conn, *os.File, error) {
+func (f directory) findOrClaim(ctx context.Context) (net.Conn, *os.File, error) {
 	for {
 		if lease, err := f.lease(ctx); err == nil {
 			return lease, nil, nil
@@ -55,12 +55,12 @@ func (f folder) findOrClaim(ctx context.Context) (net.Conn, *os.File, error) {
 	}
 }
 
-// withPatience bounds the wait for the folder's daemon.
-func (f folder) withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
+// withPatience bounds the wait for the directory's daemon.
+func (f directory) withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, patience, fmt.Errorf("no daemon answered on %s within %v; see %s", f.socket(), patience, f.log()))
 }
 
-func (f folder) claim() (*os.File, error) {
+func (f directory) claim() (*os.File, error) {
 	lock, err := os.OpenFile(f.lock(), os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ const greeting = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + "\x00\x00\x00\x04\x00\x00\
 
 // lease returns an idle connection that the daemon has answered, and so counts as a client.
 // The daemon stays for as long as that is open, and if it is stopped, reading shows it.
-func (f folder) lease(ctx context.Context) (net.Conn, error) {
+func (f directory) lease(ctx context.Context) (net.Conn, error) {
 	conn, err := socket.Dial(ctx, f.socket())
 	if err != nil {
 		return nil, err

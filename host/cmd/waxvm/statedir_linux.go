@@ -10,7 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/state"
 )
 
-// These go straight to the state folder, and so need no daemon.
+// These go straight to the state directory, and so need no daemon.
 
 func sessionNames() []string {
 	sessions, _ := state.Names("")

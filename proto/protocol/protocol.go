@@ -1,0 +1,54 @@
+// Package protocol has the names and limits that a guest, its host and the host's clients share.
+// It does not import gRPC. The API itself is in package waxvmv1; to run sessions from Go, use package host.
+//
+// # Compatibility
+//
+// A VM keeps running when its host is upgraded, so either end may be the older one. Each end ignores
+// a field or a oneof case that it doesn't know, and an unknown RPC fails as Unimplemented.
+// A new field's zero value must therefore mean what the field's absence meant. A change that is not
+// safe to ignore needs a new RPC, or a new field in the response that confirms it.
+package protocol
+
+import (
+	"regexp"
+	"sync"
+
+	"github.com/waxvm/waxvm/proto/errkind"
+)
+
+// VsockPort is the port on which a guest serves.
+const VsockPort = 2024
+
+// The gRPC metadata keys that route an RPC through the host. SessionService, in session.proto, explains them.
+const (
+	SessionHeader      = "waxvm-session"
+	SessionIDHeader    = "waxvm-session-id"
+	BootHeader         = "waxvm-boot"
+	NoResumeHeader     = "waxvm-patient"
+	ContinuationHeader = "waxvm-under-way"
+)
+
+// Sizes in bytes. Every release accepts this much, and sends no more.
+const (
+	MaxChunk = 256 << 10 // the data in one message of a stream
+	MaxBulk  = 1 << 20   // the data in one message of a call's output, or of a write to a file
+	Window   = 1 << 20   // a call's input that has been sent and that the process has not yet read
+	MaxPath  = 4095      // a path or a link's target, as in Linux
+)
+
+// MaxEgressDenied is the greatest number of rules in a Result's egress_denied.
+const MaxEgressDenied = 8
+
+var namePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
+})
+
+// CheckName returns an error unless name is valid for a session, snapshot, image, shell or service.
+// The noun says which of those the name is for, and appears in the error.
+func CheckName(noun, name string) error {
+	if !namePattern().MatchString(name) {
+		return errkind.Invalid.Errorf(
+			"invalid %s name %.80q: use 1 to 63 of a-z, 0-9, '.', '_' and '-', starting with a letter or digit", noun, name)
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package rpc
+
+import (
+	"bytes"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// The limits of a Start, in bytes.
+const (
+	maxID      = 256
+	maxArg     = 128<<10 - 1 // one argument or environment entry, as in Linux
+	maxCommand = 1 << 20     // all of them together, or a message for the harness
+)
+
+// CheckStart returns an error if every guest would refuse the request.
+func CheckStart(s *pb.Start) error {
+	switch c := s.GetCommand(); {
+	case len(s.GetId()) > maxID:
+		return errkind.Invalid.Errorf("the call's ID has %d bytes, and the limit is %d", len(s.GetId()), maxID)
+	case len(s.GetToken()) != 16:
+		return errkind.Invalid.Errorf("the call's token has %d bytes, and must have 16", len(s.GetToken()))
+	case s.GetOffset() < 0:
+		return errkind.Invalid.Errorf("offset %d is negative", s.GetOffset())
+	case c == nil:
+		return nil
+	case c.Message != nil && c.GetService():
+		return errkind.Invalid.Errorf("a message can't be a service")
+	case c.Message != nil:
+		return checkTurn(s.GetId(), c.GetMessage())
+	case c.GetService():
+		if err := protocol.CheckName("service", string(s.GetId())); err != nil {
+			return err
+		}
+	}
+	return checkCommand(s.GetCommand())
+}
+
+func checkTurn(id []byte, message string) error {
+	if len(id) == 0 || !utf8.Valid(id) || !utf8.ValidString(message) {
+		return errkind.Invalid.Errorf("a message needs an ID, and both must be UTF-8, since the harness gets them as JSON")
+	}
+	if len(message) > maxCommand {
+		return errkind.Invalid.Errorf("the message has %d bytes, and the limit is %d; write the rest to a file", len(message), maxCommand)
+	}
+	return nil
+}
+
+func checkCommand(c *pb.Command) error {
+	if len(c.GetArgs()) == 0 {
+		return errkind.Invalid.Errorf("no command given")
+	}
+	if c.GetShell() != "" {
+		if err := protocol.CheckName("shell", c.GetShell()); err != nil {
+			return err
+		}
+		if len(c.GetArgs()) != 1 {
+			return errkind.Invalid.Errorf("a call in a shell is one script, not %d arguments", len(c.GetArgs()))
+		}
+	}
+	for _, entry := range c.GetEnv() {
+		if bytes.IndexByte(entry, '=') < 1 {
+			return errkind.Invalid.Errorf("environment entry %.40q is not NAME=value", entry)
+		}
+	}
+	total := 0
+	for _, text := range slices.Concat(c.GetArgs(), c.GetEnv(), [][]byte{c.GetDir(), c.GetUser()}) {
+		total += len(text) + 9 // with its NUL and its pointer, as Linux counts
+		switch {
+		case bytes.IndexByte(text, 0) >= 0:
+			return errkind.Invalid.Errorf("%.20q... holds a NUL byte, which Linux can't pass to a program; send it on stdin", text)
+		case len(text) > maxArg:
+			return errkind.Invalid.Errorf("%.20q... has %d bytes, and the limit is %d; send it on stdin", text, len(text), maxArg)
+		case total > maxCommand:
+			return errkind.Invalid.Errorf("the arguments and environment are over the limit of %d bytes; send some on stdin", maxCommand)
+		}
+	}
+	return nil
+}
