@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -42,7 +43,7 @@ type attachment struct {
 	announce func() // closes started
 	boot     string // the one to which a call without an ID is bound; fixed once started
 	reached  bool   // whether a Start may have reached that boot
-	redialer redialer
+	redialer retry.Backoff
 	terminal atomic.Bool
 	ending
 }
@@ -78,7 +79,7 @@ func (a *attachment) follow() error {
 	for {
 		began := time.Now()
 		err := a.attempt()
-		a.redialer.lasted(began)
+		a.redialer.ResetIfLongLived(began)
 		switch {
 		case a.result != nil:
 			return a.checkInputTaken()
@@ -89,7 +90,7 @@ func (a *attachment) follow() error {
 			a.result = resultOf(&pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: status.Convert(err).Message()})
 			return nil
 		}
-		if err := a.redialer.again(a.ctx, err); err != nil {
+		if err := a.redialer.Wait(a.ctx, err); err != nil {
 			return cmp.Or(a.whyLeft(), err)
 		}
 	}
@@ -149,7 +150,7 @@ func (a *attachment) attempt() error {
 		}()
 		return nil
 	}
-	a.reached = a.reached || lostConnection(err)
+	a.reached = a.reached || retry.LostConnection(err)
 	a.outbox.setLive(false)
 	stopCanceling()
 	cancel()
@@ -185,7 +186,7 @@ func (a *attachment) receive(stream pb.CallService_RunClient) error {
 			continue // to the end of the stream, by when the guest has acted on our leaving
 		}
 		a.reached = true
-		a.redialer.progress()
+		a.redialer.Reset()
 		switch response := message.GetResponse().(type) {
 		case *pb.RunResponse_Started:
 			// A call that is started again gets its input again, and compares it with what it has had.
@@ -272,16 +273,16 @@ func (a *attachment) wait() ending {
 }
 
 func (a *attachment) signal(signal syscall.Signal) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(a.ctx), redialLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(a.ctx), retry.Limit)
 	defer cancel()
 	request := &pb.SignalRequest{Id: a.start.GetId(), Token: a.start.GetToken(), Signal: int32(signal)}
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		_, err := a.cmd.session.calls().Signal(a.cmd.session.route(ctx, a.boot), request)
 		// A call without an ID has ended with its boot, and then there is nothing left to signal.
 		if err == nil || a.boot != "" && errkind.Interrupted.Matches(err) {
 			return nil
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return err
 		}
 	}

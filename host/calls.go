@@ -8,7 +8,11 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -39,14 +43,14 @@ type Gap struct{ Offset, Length int64 }
 func (s *Session) Follow(ctx context.Context, id string, offset int64) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		request := &pb.FollowRequest{Id: []byte(id), Offset: offset}
-		for r, route := new(redialer), s.route(ctx, ""); ; route = patiently(s.route(ctx, "")) {
+		for r, route := new(retry.Backoff), s.route(ctx, ""); ; route = patiently(s.route(ctx, "")) {
 			began := time.Now()
 			err := s.follow(route, request, r, func(event Event) bool { return yield(event, nil) })
 			if err == nil {
 				return
 			}
-			r.lasted(began)
-			if err := r.again(ctx, err); err != nil {
+			r.ResetIfLongLived(began)
+			if err := r.Wait(ctx, err); err != nil {
 				yield(Event{}, fail("follow a call in", s.name, err))
 				return
 			}
@@ -55,7 +59,7 @@ func (s *Session) Follow(ctx context.Context, id string, offset int64) iter.Seq2
 }
 
 // follow follows a call over one stream, and keeps request ready for the next.
-func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, r *redialer, yield func(Event) bool) error {
+func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, r *retry.Backoff, yield func(Event) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := s.calls().Follow(ctx, request)
@@ -70,7 +74,7 @@ func (s *Session) follow(ctx context.Context, request *pb.FollowRequest, r *redi
 		if err != nil {
 			return err
 		}
-		r.progress()
+		r.Reset()
 		if request.Serial = response.GetSerial(); response.GetResponse() == nil {
 			continue
 		}
@@ -103,7 +107,7 @@ func (s *Session) Signal(ctx context.Context, id string, signal syscall.Signal) 
 	if id == "" { // which to the guest is a call without one, and long over
 		return fail("signal a call in", s.name, errkind.NotFound.Errorf(`no call has the ID ""`))
 	}
-	_, err := persist(s.route(ctx, ""), s.calls().Signal, &pb.SignalRequest{Id: []byte(id), Signal: int32(signal)})
+	_, err := retry.Do(s.route(ctx, ""), s.calls().Signal, &pb.SignalRequest{Id: []byte(id), Signal: int32(signal)})
 	return fail("signal a call in", s.name, err)
 }
 
@@ -128,7 +132,7 @@ type Call struct {
 func (s *Session) Calls(ctx context.Context) iter.Seq2[Call, error] {
 	return func(yield func(Call, error) bool) {
 		for request := new(pb.ListCallsRequest); ; {
-			page, err := persist(s.route(ctx, ""), s.calls().ListCalls, request)
+			page, err := retry.Do(s.route(ctx, ""), s.calls().ListCalls, request)
 			if err != nil {
 				yield(Call{}, fail("list the calls of", s.name, err))
 				return
@@ -149,3 +153,21 @@ func (s *Session) Calls(ctx context.Context) iter.Seq2[Call, error] {
 		}
 	}
 }
+
+// wake returns the identity of the session's current boot.
+func (s *Session) wake(ctx context.Context) (string, error) {
+	response, err := retry.Do(ctx, s.host.sessions.WakeSession, &pb.WakeSessionRequest{Name: s.name})
+	return response.GetBoot(), err
+}
+
+// route returns a context whose RPCs go to the session's guest: to any boot of it, or only to one.
+func (s *Session) route(ctx context.Context, boot string) context.Context {
+	return metadata.NewOutgoingContext(ctx, metadata.Pairs(protocol.SessionHeader, s.name, protocol.BootHeader, boot))
+}
+
+// patiently returns a route whose RPCs wait for a paused session, rather than resume it.
+func patiently(route context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(route, protocol.NoResumeHeader, "1")
+}
+
+func (s *Session) calls() pb.CallServiceClient { return pb.NewCallServiceClient(s.host.conn) }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -46,7 +47,7 @@ func (q *quietFollow) RecvMsg(message any) error {
 
 func TestFollowOfAQuietCallOutlastsManyBreaks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &Session{host: &Host{conn: restless{ends: time.Now().Add(3 * redialLimit)}}, name: "quiet"}
+		s := &Session{host: &Host{conn: restless{ends: time.Now().Add(3 * retry.Limit)}}, name: "quiet"}
 		var events []Event
 		for event, err := range s.Follow(t.Context(), "call", 0) {
 			if err != nil {

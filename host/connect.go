@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/socket"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -33,7 +34,7 @@ func Connect(path string) (*Host, error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 250 * time.Millisecond},
-			MinConnectTimeout: redialLimit,
+			MinConnectTimeout: retry.Limit,
 		}),
 		grpc.WithIdleTimeout(0),
 		grpc.WithStaticStreamWindowSize(2*protocol.Window),
@@ -55,7 +56,7 @@ type daemon struct {
 
 var (
 	errClosed   = errkind.Closed.Errorf("the host has been closed")
-	errNoDaemon = fmt.Errorf("no connection for %v; is `waxvm serve` running?", redialLimit)
+	errNoDaemon = fmt.Errorf("no connection for %v; is `waxvm serve` running?", retry.Limit)
 )
 
 func (d *daemon) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
@@ -67,7 +68,7 @@ func (d *daemon) Invoke(ctx context.Context, method string, request, reply any, 
 
 // await waits out a restart of the daemon before anything is sent, since not every request can be repeated.
 func (d *daemon) await(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, redialLimit, errNoDaemon)
+	ctx, cancel := context.WithTimeoutCause(ctx, retry.Limit, errNoDaemon)
 	defer cancel()
 	for state := d.conn.GetState(); !d.closed.Load(); state = d.conn.GetState() {
 		if state == connectivity.Ready {

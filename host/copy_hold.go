@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -46,12 +47,12 @@ func (s *Session) hold(ctx context.Context, work func(ctx context.Context, boot 
 
 // openIdleStream opens a write that never names a file. The host counts the session as in use while that lasts.
 func (s *Session) openIdleStream(ctx context.Context) (pb.FileService_WriteClient, error) {
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		stream, err := s.files().Write(s.fileRoute(ctx))
 		if err == nil {
 			return stream, nil
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return nil, err
 		}
 	}
@@ -60,11 +61,11 @@ func (s *Session) openIdleStream(ctx context.Context) (pb.FileService_WriteClien
 // keepOpen replaces an idle stream whenever its connection is lost. It gives up on any other failure,
 // which the copy's own RPCs then meet and report.
 func (s *Session) keepOpen(ctx context.Context, stream pb.FileService_WriteClient) {
-	for r := new(redialer); stream != nil; stream, _ = s.openIdleStream(ctx) {
+	for r := new(retry.Backoff); stream != nil; stream, _ = s.openIdleStream(ctx) {
 		began := time.Now()
 		_, err := stream.Recv()
-		r.lasted(began)
-		if err == nil || r.again(ctx, err) != nil {
+		r.ResetIfLongLived(began)
+		if err == nil || r.Wait(ctx, err) != nil {
 			return
 		}
 	}
@@ -72,12 +73,12 @@ func (s *Session) keepOpen(ctx context.Context, stream pb.FileService_WriteClien
 
 // bootEnded reports whether the session's VM has slept or crashed since that boot. It starts no other.
 func (s *Session) bootEnded(ctx context.Context, boot string) (bool, error) {
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		_, err := s.files().Stat(s.route(ctx, boot), &pb.StatRequest{File: s.ref("/")})
 		if err == nil || errkind.Interrupted.Matches(err) {
 			return err != nil, nil
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return false, err
 		}
 	}

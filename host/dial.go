@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/streamconn"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -22,13 +24,13 @@ import (
 // but merely being open does not: it breaks when the session sleeps. Up to 512 can be open at once.
 func (s *Session) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	addresses, err := resolve(network, address)
-	for r := new(redialer); err == nil; err = r.again(ctx, err) {
+	for r := new(retry.Backoff); err == nil; err = r.Wait(ctx, err) {
 		var conn *streamconn.Conn
 		if conn, err = streamconn.Dial(s.route(ctx, ""), s.host.conn, &pb.DialTarget{Addresses: addresses}); err == nil {
 			return conn, nil
 		}
 	}
-	return nil, &net.OpError{Op: "dial", Net: network, Addr: guestAddr(s.name + "/" + address), Err: fromRPC(err)}
+	return nil, &net.OpError{Op: "dial", Net: network, Addr: guestAddr(s.name + "/" + address), Err: hosterr.FromRPC(err)}
 }
 
 func resolve(network, address string) ([]string, error) {

@@ -8,6 +8,7 @@ import (
 	"hash"
 	"io"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -27,16 +28,16 @@ type ExportOptions struct {
 func (s *Session) Export(ctx context.Context, w io.Writer, options ExportOptions) error {
 	request := &pb.ExportRequest{Name: s.name, WithoutImages: options.WithoutImages}
 	output := &resumedWriter{w: w, written: sha256.New()}
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		before := output.size
 		err := s.receiveExport(ctx, request, output)
 		if output.size > before {
-			r.progress()
+			r.Reset()
 		}
-		if !lostConnection(err) || output.err != nil {
-			return fail("export", s.name, orCanceled(ctx, err))
+		if !retry.LostConnection(err) || output.err != nil {
+			return fail("export", s.name, retry.ContextError(ctx, err))
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return fail("export", s.name, err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -60,7 +61,7 @@ func linkError(op, from, to string, err error) error {
 func (s *Session) change(ctx context.Context, name string, request *pb.ChangeRequest) error {
 	request.File, request.Token = s.ref(name), make([]byte, 16)
 	_, _ = rand.Read(request.Token) // never fails
-	for r := new(redialer); ; request.Repeat = true {
+	for r := new(retry.Backoff); ; request.Repeat = true {
 		response, err := s.files().Change(s.fileRoute(ctx), request)
 		if response.GetUncertain() {
 			return fmt.Errorf("%w, and may or may not have been done", ErrInterrupted)
@@ -68,7 +69,7 @@ func (s *Session) change(ctx context.Context, name string, request *pb.ChangeReq
 		if err == nil {
 			return nil
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
@@ -21,7 +22,7 @@ func fileCause(err error) error {
 	if errno := errkind.Errno(err); errno > 0 {
 		return localErrno(errno)
 	}
-	return fromRPC(err)
+	return hosterr.FromRPC(err)
 }
 
 // localErrno turns Linux's number for an error into this system's.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -52,7 +53,7 @@ type fileStream struct {
 
 // next returns some bytes, or io.EOF.
 func (f *fileStream) next() ([]byte, error) {
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		data, err := f.receive()
 		switch {
 		case err == nil && len(data) == 0:
@@ -64,7 +65,7 @@ func (f *fileStream) next() ([]byte, error) {
 		if errors.Is(err, io.EOF) {
 			return nil, io.EOF
 		}
-		if err := r.again(f.ctx, err); err != nil {
+		if err := r.Wait(f.ctx, err); err != nil {
 			return nil, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"sync"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -31,7 +32,7 @@ func (s *Session) WriteFileFrom(ctx context.Context, name string, source io.Read
 
 func (s *Session) write(ctx context.Context, target *pb.WriteTarget, source io.Reader) error {
 	var furthest int64
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		w := fileWrite{source: source}
 		err := w.attempt(s.fileRoute(ctx), s.files(), target)
 		if err == nil || w.sourceFailed {
@@ -39,9 +40,9 @@ func (s *Session) write(ctx context.Context, target *pb.WriteTarget, source io.R
 		}
 		if w.taken > furthest {
 			furthest = w.taken
-			r.progress()
+			r.Reset()
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return err
 		}
 		if w.taken > 0 && (w.inPlace || !rewind(source, w.taken)) {

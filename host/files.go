@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -45,7 +46,7 @@ func (s *Session) Lstat(ctx context.Context, name string) (fs.FileInfo, error) {
 
 func (s *Session) stat(ctx context.Context, op, name string, request *pb.StatRequest) (fs.FileInfo, error) {
 	request.File = s.ref(name)
-	response, err := persist(s.fileRoute(ctx), s.files().Stat, request)
+	response, err := retry.Do(s.fileRoute(ctx), s.files().Stat, request)
 	if err != nil {
 		return nil, pathError(op, name, err)
 	}
@@ -54,7 +55,7 @@ func (s *Session) stat(ctx context.Context, op, name string, request *pb.StatReq
 
 // Readlink returns the target of a symbolic link.
 func (s *Session) Readlink(ctx context.Context, name string) (string, error) {
-	response, err := persist(s.fileRoute(ctx), s.files().ReadLink, &pb.ReadLinkRequest{File: s.ref(name)})
+	response, err := retry.Do(s.fileRoute(ctx), s.files().ReadLink, &pb.ReadLinkRequest{File: s.ref(name)})
 	if len(response.GetTarget()) > protocol.MaxPath {
 		return "", pathError("readlink", name, syscall.ENAMETOOLONG)
 	}
@@ -83,14 +84,14 @@ func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
 
 // ReadDir returns the entries of a directory, sorted by name. It refuses one with over 500,000.
 func (s *Session) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
-	for r := new(redialer); ; {
+	for r := new(retry.Backoff); ; {
 		entries, err := s.list(ctx, name)
 		if err == nil {
 			// A name that is replaced during a listing can come twice.
 			slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 			return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }), nil
 		}
-		if err := r.again(ctx, err); err != nil {
+		if err := r.Wait(ctx, err); err != nil {
 			return nil, pathError("readdir", name, err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -137,7 +138,7 @@ func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, er
 		spec = spec.or(snapshot.Spec)
 	}
 	if err == nil {
-		_, err = persist(ctx, h.sessions.CreateSession, &pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text()})
+		_, err = retry.Do(ctx, h.sessions.CreateSession, &pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text()})
 	}
 	if err != nil {
 		return nil, fail("create", name, err)
@@ -159,7 +160,7 @@ func (h *Host) Session(ctx context.Context, name string) (*Session, error) {
 func (h *Host) List(ctx context.Context) ([]Info, error) {
 	var all []Info
 	for request := new(pb.ListSessionsRequest); ; {
-		page, err := persist(ctx, h.sessions.ListSessions, request)
+		page, err := retry.Do(ctx, h.sessions.ListSessions, request)
 		if err != nil {
 			return nil, fail("list sessions", "", err)
 		}
@@ -179,9 +180,9 @@ func (h *Host) Remove(ctx context.Context, name string) error {
 	if err := protocol.CheckName("session", name); err != nil {
 		return fail("remove", name, err)
 	}
-	found, err := persist(ctx, h.sessions.GetSession, &pb.GetSessionRequest{Name: name})
+	found, err := retry.Do(ctx, h.sessions.GetSession, &pb.GetSessionRequest{Name: name})
 	if err == nil {
-		err = persistRemoval(ctx, h.sessions.RemoveSession, &pb.RemoveSessionRequest{Name: name, Created: found.GetSession().GetCreated()})
+		err = retry.Remove(ctx, h.sessions.RemoveSession, &pb.RemoveSessionRequest{Name: name, Created: found.GetSession().GetCreated()})
 	}
 	return fail("remove", name, err)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -22,19 +23,19 @@ func (h *Host) Import(ctx context.Context, name string, r io.Reader) (*Session, 
 		return nil, fail("import", name, err)
 	}
 	first, input := &pb.ImportRequest{Name: name, RequestId: rand.Text()}, &rewindingReader{r: r}
-	for pace := new(redialer); ; {
+	for pace := new(retry.Backoff); ; {
 		rewound := input.rewind()
 		err := h.sendImport(ctx, first, input, rewound)
 		switch {
 		case err == nil:
 			return &Session{host: h, name: name}, nil
-		case lostConnection(err) && input.err == nil:
-			err = pace.again(ctx, err)
+		case retry.LostConnection(err) && input.err == nil:
+			err = pace.Wait(ctx, err)
 		case !rewound && errkind.Invalid.Matches(err): // as an empty export is
 			err = errImportLost
 		}
 		if err != nil {
-			return nil, fail("import", name, orCanceled(ctx, err))
+			return nil, fail("import", name, retry.ContextError(ctx, err))
 		}
 	}
 }

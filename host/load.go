@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -17,7 +18,7 @@ type Load struct {
 
 // Load tells how full the host is.
 func (h *Host) Load(ctx context.Context) (Load, error) {
-	load, err := persist(ctx, h.sessions.GetLoad, &pb.GetLoadRequest{})
+	load, err := retry.Do(ctx, h.sessions.GetLoad, &pb.GetLoadRequest{})
 	return Load{int(load.GetAwake()), load.GetAwakeMemory(), int(load.GetQueued()), load.GetFreeDisk(), load.GetDraining()},
 		fail("read the load", "", err)
 }
@@ -28,5 +29,5 @@ func (h *Host) Load(ctx context.Context) (Load, error) {
 // The VMs keep running, and so do detached calls.
 func (h *Host) Drain(ctx context.Context) error {
 	_, err := h.sessions.Drain(ctx, &pb.DrainRequest{})
-	return fail("drain", "", orCanceled(ctx, err))
+	return fail("drain", "", retry.ContextError(ctx, err))
 }

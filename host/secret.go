@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -29,6 +30,6 @@ type Secret struct {
 //
 // The value goes only to the hosts that the secret has now. If the secret gains hosts, set its value again.
 func (s *Session) SetSecret(ctx context.Context, name, value string) error {
-	_, err := persist(ctx, s.host.sessions.SetSecret, &pb.SetSecretRequest{Session: s.name, Name: name, Value: []byte(value)})
+	_, err := retry.Do(ctx, s.host.sessions.SetSecret, &pb.SetSecretRequest{Session: s.name, Name: name, Value: []byte(value)})
 	return fail("set a secret of", s.name, err)
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/proto/rpc"
@@ -83,7 +84,7 @@ func (h *Host) relay(client grpc.ServerStream) error {
 			cancel()
 		}
 	}()
-	if err = relayMessages(client.SendMsg, guest.RecvMsg); lostConnection(err) {
+	if err = relayMessages(client.SendMsg, guest.RecvMsg); retry.LostConnection(err) {
 		return status.Error(codes.Unavailable, "the daemon lost its connection to the guest")
 	}
 	return err

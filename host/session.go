@@ -4,8 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 
-	"google.golang.org/grpc/metadata"
-
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -35,7 +34,7 @@ func (s *Session) get(ctx context.Context) (*pb.Session, error) {
 	if err := protocol.CheckName("session", s.name); err != nil {
 		return nil, err
 	}
-	response, err := persist(ctx, s.host.sessions.GetSession, &pb.GetSessionRequest{Name: s.name})
+	response, err := retry.Do(ctx, s.host.sessions.GetSession, &pb.GetSessionRequest{Name: s.name})
 	if session := response.GetSession(); session.GetState() == pb.State_STATE_DAMAGED {
 		return nil, errkind.Kind(session.GetProblemKind()).Errorf("%s", session.GetProblem())
 	}
@@ -62,7 +61,7 @@ func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 		if err := spec.checkText(); err != nil {
 			return fail("update", s.name, err)
 		}
-		response, err := persist(ctx, s.host.sessions.UpdateSession,
+		response, err := retry.Do(ctx, s.host.sessions.UpdateSession,
 			&pb.UpdateSessionRequest{Name: s.name, Spec: spec.proto(), Revision: session.GetRevision(), RequestId: rand.Text()})
 		if err != nil || !response.GetStale() {
 			return fail("update", s.name, err)
@@ -72,14 +71,8 @@ func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 
 // Wake boots or resumes the session now, so that its next use needn't wait.
 func (s *Session) Wake(ctx context.Context) error {
-	_, err := s.wake(ctx)
+	_, err := retry.Do(ctx, s.host.sessions.WakeSession, &pb.WakeSessionRequest{Name: s.name})
 	return fail("wake", s.name, err)
-}
-
-// wake returns the identity of the session's current boot.
-func (s *Session) wake(ctx context.Context) (string, error) {
-	response, err := persist(ctx, s.host.sessions.WakeSession, &pb.WakeSessionRequest{Name: s.name})
-	return response.GetBoot(), err
 }
 
 // Sleep ends the session's processes, by SIGTERM and then SIGKILL, and returns once its disk is flushed
@@ -88,7 +81,7 @@ func (s *Session) wake(ctx context.Context) (string, error) {
 // If the VM crashes meanwhile, the session is asleep all the same, and [Info.Crash] says so.
 // Sleep waits for a boot or a copy that is under way. Once it has begun, it goes on even if ctx ends.
 func (s *Session) Sleep(ctx context.Context) error {
-	_, err := persist(ctx, s.host.sessions.SleepSession, &pb.SleepSessionRequest{Name: s.name})
+	_, err := retry.Do(ctx, s.host.sessions.SleepSession, &pb.SleepSessionRequest{Name: s.name})
 	return fail("sleep", s.name, err)
 }
 
@@ -99,7 +92,7 @@ func (s *Session) Sleep(ctx context.Context) error {
 // If the host's disk has no room for that, the session sleeps instead, and the error is [ErrLowDisk].
 // After any other failure it is still awake. Like Sleep, it goes on once it has begun.
 func (s *Session) Pause(ctx context.Context) error {
-	_, err := persist(ctx, s.host.sessions.PauseSession, &pb.PauseSessionRequest{Name: s.name})
+	_, err := retry.Do(ctx, s.host.sessions.PauseSession, &pb.PauseSessionRequest{Name: s.name})
 	return fail("pause", s.name, err)
 }
 
@@ -115,18 +108,6 @@ type Logs struct {
 
 // Logs returns the session's logs without waking it.
 func (s *Session) Logs(ctx context.Context) (Logs, error) {
-	response, err := persist(ctx, s.host.sessions.GetLogs, &pb.GetLogsRequest{Name: s.name})
+	response, err := retry.Do(ctx, s.host.sessions.GetLogs, &pb.GetLogsRequest{Name: s.name})
 	return Logs{Console: response.GetConsole(), Audit: response.GetAudit()}, fail("read the logs of", s.name, err)
 }
-
-// route returns a context whose RPCs go to the session's guest: to any boot of it, or only to one.
-func (s *Session) route(ctx context.Context, boot string) context.Context {
-	return metadata.NewOutgoingContext(ctx, metadata.Pairs(protocol.SessionHeader, s.name, protocol.BootHeader, boot))
-}
-
-// patiently returns a route whose RPCs wait for a paused session, rather than resume it.
-func patiently(route context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(route, protocol.NoResumeHeader, "1")
-}
-
-func (s *Session) calls() pb.CallServiceClient { return pb.NewCallServiceClient(s.host.conn) }

@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -35,7 +37,7 @@ type SnapshotOptions struct {
 func (s *Session) Snapshot(ctx context.Context, name string, options SnapshotOptions) error {
 	err := protocol.CheckName("snapshot", name)
 	if err == nil {
-		_, err = persist(ctx, s.host.sessions.CreateSnapshot,
+		_, err = retry.Do(ctx, s.host.sessions.CreateSnapshot,
 			&pb.CreateSnapshotRequest{Session: s.name, Name: name, WithMemory: options.WithMemory, RequestId: rand.Text()})
 	}
 	return fail("snapshot", s.name, err)
@@ -52,7 +54,7 @@ func (s *Session) Fork(ctx context.Context, options SnapshotOptions, names ...st
 		copies = append(copies, &Session{host: s.host, name: name})
 	}
 	request := &pb.ForkSessionRequest{Name: s.name, Copies: names, WithMemory: options.WithMemory, RequestId: rand.Text()}
-	if _, err := persist(ctx, s.host.sessions.ForkSession, request); err != nil {
+	if _, err := retry.Do(ctx, s.host.sessions.ForkSession, request); err != nil {
 		return nil, fail("fork", s.name, err)
 	}
 	return copies, nil
@@ -68,7 +70,7 @@ func (h *Host) snapshot(ctx context.Context, name string) (Snapshot, error) {
 	if err := protocol.CheckName("snapshot", name); err != nil {
 		return Snapshot{}, err
 	}
-	response, err := persist(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
+	response, err := retry.Do(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
 	if err != nil {
 		return Snapshot{}, err
 	}
@@ -80,7 +82,7 @@ func (h *Host) snapshot(ctx context.Context, name string) (Snapshot, error) {
 func (h *Host) Snapshots(ctx context.Context) ([]Snapshot, error) {
 	var all []Snapshot
 	for request := new(pb.ListSnapshotsRequest); ; {
-		page, err := persist(ctx, h.sessions.ListSnapshots, request)
+		page, err := retry.Do(ctx, h.sessions.ListSnapshots, request)
 		if err != nil {
 			return nil, fail("list snapshots", "", err)
 		}
@@ -98,9 +100,9 @@ func (h *Host) RemoveSnapshot(ctx context.Context, name string) error {
 	if err := protocol.CheckName("snapshot", name); err != nil {
 		return fail("remove snapshot", "", err)
 	}
-	found, err := persist(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
+	found, err := retry.Do(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
 	if err == nil {
-		err = persistRemoval(ctx, h.sessions.RemoveSnapshot, &pb.RemoveSnapshotRequest{Name: name, Created: found.GetSnapshot().GetCreated()})
+		err = retry.Remove(ctx, h.sessions.RemoveSnapshot, &pb.RemoveSnapshotRequest{Name: name, Created: found.GetSnapshot().GetCreated()})
 	}
 	return fail("remove snapshot", "", err)
 }
@@ -108,7 +110,7 @@ func (h *Host) RemoveSnapshot(ctx context.Context, name string) error {
 func snapshotOf(s *pb.Snapshot) Snapshot {
 	snapshot := Snapshot{Name: s.GetName(), Session: s.GetSession(), Spec: specOf(s.GetSpec()), Disk: s.GetDiskBytes(), Memory: s.GetMemoryBytes()}
 	if s.GetProblem() != "" {
-		snapshot.Err = fromRPC(errkind.Kind(s.GetProblemKind()).Errorf("%s", s.GetProblem()))
+		snapshot.Err = hosterr.FromRPC(errkind.Kind(s.GetProblemKind()).Errorf("%s", s.GetProblem()))
 	} else {
 		snapshot.Created = s.GetCreated().AsTime()
 	}
