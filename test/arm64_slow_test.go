@@ -60,7 +60,7 @@ func TestSlowArm64Guest(t *testing.T) {
 	})
 	t.Run("the vsock device's filter", func(t *testing.T) {
 		program := filepath.Join(t.TempDir(), "confined")
-		build := exec.CommandContext(t.Context(), "go", "test", "-c", "-trimpath", "-o", program, "../host/cmd/waxvm-vsock")
+		build := exec.CommandContext(t.Context(), "go", "test", "-c", "-trimpath", "-o", program, "../host/internal/vsockcmd")
 		build.Env = append(os.Environ(), "GOARCH=arm64", "CGO_ENABLED=0")
 		if printed, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, printed)

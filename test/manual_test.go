@@ -19,7 +19,7 @@ import (
 	"testing"
 )
 
-// An excuse is a shell block that can't be run as it stands. The tests of host/cmd/waxvm still parse its arguments.
+// An excuse is a shell block that can't be run as it stands. The tests of host/internal/cli still parse its arguments.
 type excuse struct{ page, start, reason string }
 
 var notRun = []excuse{

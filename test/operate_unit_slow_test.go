@@ -19,7 +19,7 @@ func hostKit(t *testing.T) fixture.Files {
 	for dir, paths := range map[string][]string{
 		"bin/":       {binDir + "/waxvm"},
 		"lib/waxvm/": {assetsDir + "/vmlinux", assetsDir + "/boot.img", assetsDir + "/waxvm-vsock"},
-		"units/":     {"../host/cmd/waxvm/waxvm.service", "../host/cmd/waxvm/waxvm.socket"},
+		"units/":     {"../host/packaging/waxvm.service", "../host/packaging/waxvm.socket"},
 	} {
 		for _, path := range paths {
 			data, err := os.ReadFile(path)

@@ -6,35 +6,9 @@
 package main
 
 import (
-	"fmt"
 	"os"
 
-	"github.com/waxvm/waxvm/host/internal/vhostvsock"
+	"github.com/waxvm/waxvm/host/internal/vsockcmd"
 )
 
-const (
-	qemuFD     = 3
-	listenerFD = 4
-)
-
-func main() {
-	if len(os.Args) > 1 {
-		usage("takes no arguments")
-	}
-	if err := vhostvsock.CheckSockets(qemuFD, listenerFD); err != nil {
-		usage(err.Error())
-	}
-	err := confine()
-	if err == nil {
-		err = vhostvsock.Serve(qemuFD, listenerFD)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "waxvm-vsock:", err)
-		os.Exit(1)
-	}
-}
-
-func usage(problem string) {
-	fmt.Fprintf(os.Stderr, "waxvm-vsock: %s\nwaxvm starts this program for each QEMU guest; run waxvm instead.\n", problem)
-	os.Exit(2)
-}
+func main() { os.Exit(vsockcmd.Main()) }

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/egress"
+)
+
+func runCommand(v *voice) *cobra.Command {
+	var (
+		spec    specFlags
+		call    callFlags
+		timings bool
+	)
+	cmd := &cobra.Command{
+		Use:   "run [flags] [--] COMMAND [ARG...]",
+		Short: "Run a command in a throwaway VM",
+		Long: `Run boots a VM, runs one command in it, and destroys the VM and its disk.
+No shell is implied, and nothing of the host's environment is passed on.
+
+` + exitStatusHelp,
+		Example: `  waxvm run -- python3 -c 'print(6*7)'
+  waxvm run --cpus 2 --memory 2G --timeout 90s -- sh -c 'nproc; free -h'
+  waxvm run -u agent -w /home/agent -e GREETING=hello -- printenv GREETING
+  tar -c src | waxvm run -i -w /root -- sh -c 'tar -x && wc -l src/*'
+  waxvm run --allow example.com -- curl https://example.com
+  waxvm run -t -- bash
+  waxvm run --json -- uname -r`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := call.prepare(cmd, args); err != nil {
+				return err
+			}
+			if call.detach {
+				return errors.New("a throwaway VM ends with waxvm: for -d or --service, create a session and use exec")
+			}
+			return withoutSession(runThrowaway(cmd, v, &spec, &call, args, timings))
+		},
+	}
+	spec.register(cmd.Flags())
+	call.register(cmd.Flags())
+	cmd.Flags().BoolVar(&timings, "timings", false, "at the end, say on stderr where the time went")
+	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service", "harness", "harness-arg") // they mean something only to a session that lasts
+	return cmd
+}
+
+func runThrowaway(cmd *cobra.Command, v *voice, flags *specFlags, call *callFlags, args []string, timings bool) error {
+	began := time.Now()
+	return withThrowaway(cmd, v, flags, func(ctx context.Context, session *host.Session) error {
+		if timings {
+			defer sayTimings(ctx, v, session, began, time.Now())
+		}
+		if err := v.waiting("booting", func() error { return session.Wake(ctx) }); err != nil {
+			return err
+		}
+		return call.run(cmd, v, session, args, "")
+	})
+}
+
+// withThrowaway calls use with a new session, which needs no daemon and ends with waxvm.
+func withThrowaway(cmd *cobra.Command, v *voice, flags *specFlags, use func(context.Context, *host.Session) error) (err error) {
+	if err := flags.prepare(cmd); err != nil {
+		return err
+	}
+	h, err := host.Open(host.Config{Throwaway: true, Egress: egress.New(egress.Config{}), Logger: v.logger()})
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(h.Close(), err) }()
+
+	if err := flags.buildImages(cmd.Context(), v); err != nil {
+		return err
+	}
+	session, err := flags.create(cmd.Context(), v, h, "waxvm", never)
+	if err != nil {
+		return err
+	}
+	return use(cmd.Context(), session)
+}
+
+// sayTimings accounts for the time since a run began, if its session has got as far as a VM.
+func sayTimings(ctx context.Context, v *voice, session *host.Session, began, created time.Time) {
+	total := time.Since(began)
+	info, err := session.Info(ctx)
+	if err != nil || info.VM == nil {
+		return
+	}
+	say := func(step string, took time.Duration) { v.say(fmt.Sprintf("%-32s %8.1f ms", step, took.Seconds()*1000)) }
+	say("create the session", created.Sub(began))
+	rest := total - created.Sub(began)
+	for _, timing := range info.Timings {
+		say(timing.Step, timing.Took)
+		rest -= timing.Took
+	}
+	say("run the command", rest)
+	say("in all", total)
+}

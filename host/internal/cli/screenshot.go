@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"image/png"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/desktop"
+)
+
+func screenshotCommand(v *voice) *cobra.Command {
+	return &cobra.Command{
+		Use:   "screenshot NAME FILE",
+		Short: "Write a session's screen to a PNG file",
+		Long: `Screenshot needs a session with a display, such as one of stock:desktop, and waits for its boot.
+A FILE of - is stdout. To watch the screen, forward port 5900 and open it in a VNC viewer,
+with the password that the guest's desktop-password prints.`,
+		Example: `  waxvm create box --image stock:desktop
+  waxvm screenshot box box.png`,
+		Args:              arguments("NAME", "FILE"),
+		ValidArgsFunction: inOrder(completeSessions, completeFiles),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkOutput(cmd, args[1]); err != nil {
+				return err
+			}
+			return withGuest(cmd, v, args[0], func(ctx context.Context, s *host.Session) error {
+				var file bytes.Buffer
+				if err := v.waiting("waiting for the screen of "+args[0], func() error {
+					screen, err := desktop.New(s).Screenshot(ctx)
+					if err != nil {
+						return err
+					}
+					return png.Encode(&file, screen)
+				}); err != nil {
+					return err
+				}
+				return writeOutput(cmd, args[1], func(w io.Writer) error {
+					_, err := file.WriteTo(w)
+					return err
+				})
+			})
+		},
+	}
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+)
+
+func sendCommand(v *voice) *cobra.Command {
+	var id string
+	cmd := &cobra.Command{
+		Use:   "send NAME [--id ID] TEXT",
+		Short: "Give a session's harness a message, and print its turn",
+		Long: `Send wakes the session if need be, and prints the harness's output until its turn ends.
+A turn is a call with an ID: Ctrl-C only detaches, and attach and kill work on it.
+
+The exit status is 0 if the harness says that it is done. If it exits instead, it is as for exec.`,
+		Example: `  waxvm send box 'Run the tests, and fix what fails.'
+  waxvm send box --id message-7 -- "$text"`,
+		DisableFlagsInUseLine: true,
+		Args:                  arguments("NAME", "TEXT"),
+		ValidArgsFunction:     inOrder(completeSessions),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withGuest(cmd, v, args[0], func(_ context.Context, s *host.Session) error {
+				return printTurn(cmd, v, s, cmp.Or(id, newID()), args[1])
+			})
+		},
+	}
+	cmd.Flags().StringVar(&id, "id", "", "deliver the message at most once under `ID`; sending it again replays the turn")
+	return cmd
+}
+
+func printTurn(cmd *cobra.Command, v *voice, s *host.Session, id, text string) error {
+	for event, err := range s.Send(cmd.Context(), id, text) {
+		switch {
+		case event.Result != nil:
+			mentionRefusals(v, s.Name(), event.Result)
+		case err != nil && cmd.Context().Err() != nil:
+			v.warn(wayBack(s.Name(), id))
+		case err != nil:
+		case event.Stderr:
+			_, err = cmd.ErrOrStderr().Write(event.Data)
+		default:
+			_, err = cmd.OutOrStdout().Write(event.Data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package vsockcmd
+
+import "errors"
+
+func confine() error { return errors.ErrUnsupported }
