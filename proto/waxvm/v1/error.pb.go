@@ -43,7 +43,7 @@ const (
 	ErrorKind_ERROR_KIND_DAMAGED ErrorKind = 8
 	// Stored state was written by a later release.
 	ErrorKind_ERROR_KIND_NEWER_FORMAT ErrorKind = 9
-	// Another process has the folder or disk.
+	// Another process has the directory or disk.
 	ErrorKind_ERROR_KIND_LOCKED ErrorKind = 10
 	// The host has been closed.
 	ErrorKind_ERROR_KIND_CLOSED ErrorKind = 11

@@ -29,7 +29,7 @@ const (
 	ChangeKind_CHANGE_KIND_MKDIR       ChangeKind = 1
 	ChangeKind_CHANGE_KIND_MKDIR_ALL   ChangeKind = 2
 	ChangeKind_CHANGE_KIND_SYMLINK     ChangeKind = 3
-	// Make a link in place of anything but a folder.
+	// Make a link in place of anything but a directory.
 	ChangeKind_CHANGE_KIND_REPLACE_SYMLINK ChangeKind = 4
 	ChangeKind_CHANGE_KIND_RENAME          ChangeKind = 5
 	ChangeKind_CHANGE_KIND_REMOVE          ChangeKind = 6
@@ -931,7 +931,7 @@ type ChangeRequest struct {
 	Kind  ChangeKind             `protobuf:"varint,2,opt,name=kind,proto3,enum=waxvm.v1.ChangeKind" json:"kind,omitempty"`
 	// The new path of a rename, or the target of a link.
 	Other []byte `protobuf:"bytes,3,opt,name=other,proto3" json:"other,omitempty"`
-	// The permissions of a new folder, before the umask, or those that a chmod sets.
+	// The permissions of a new directory, before the umask, or those that a chmod sets.
 	Mode     uint32                 `protobuf:"varint,4,opt,name=mode,proto3" json:"mode,omitempty"`
 	Modified *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=modified,proto3" json:"modified,omitempty"`
 	// Don't wait for the disk.

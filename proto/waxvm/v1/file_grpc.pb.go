@@ -40,7 +40,7 @@ type FileServiceClient interface {
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*StatResponse, error)
 	// ReadLink returns the target of a symbolic link.
 	ReadLink(ctx context.Context, in *ReadLinkRequest, opts ...grpc.CallOption) (*ReadLinkResponse, error)
-	// List sends a folder's entries, in no order.
+	// List sends a directory's entries, in no order.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListResponse], error)
 	// Read describes the file that it has opened, and then sends its bytes, whatever size it claims.
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadResponse], error)
@@ -154,7 +154,7 @@ type FileServiceServer interface {
 	Stat(context.Context, *StatRequest) (*StatResponse, error)
 	// ReadLink returns the target of a symbolic link.
 	ReadLink(context.Context, *ReadLinkRequest) (*ReadLinkResponse, error)
-	// List sends a folder's entries, in no order.
+	// List sends a directory's entries, in no order.
 	List(*ListRequest, grpc.ServerStreamingServer[ListResponse]) error
 	// Read describes the file that it has opened, and then sends its bytes, whatever size it claims.
 	Read(*ReadRequest, grpc.ServerStreamingServer[ReadResponse]) error

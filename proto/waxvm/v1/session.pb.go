@@ -105,8 +105,8 @@ type Spec struct {
 	Init string `protobuf:"bytes,13,opt,name=init,proto3" json:"init,omitempty"`
 	// STATE_ASLEEP, the default, or STATE_PAUSED.
 	OnIdle State `protobuf:"varint,14,opt,name=on_idle,json=onIdle,proto3,enum=waxvm.v1.State" json:"on_idle,omitempty"`
-	// The snapshot that the session starts from. That gives it its image and the least size of its disk,
-	// but no other default: take those from GetSnapshot.
+	// The snapshot that the session starts from. In CreateSession, the snapshot supplies only the image
+	// and the least size of the disk. In CreateSessionFromSnapshot, it supplies every default.
 	From string `protobuf:"bytes,15,opt,name=from,proto3" json:"from,omitempty"`
 	// The timeout of a call that has none of its own. Unless it is positive, there is none.
 	CallTimeout *durationpb.Duration `protobuf:"bytes,16,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
@@ -454,7 +454,10 @@ type Session struct {
 	ProblemKind ErrorKind `protobuf:"varint,9,opt,name=problem_kind,json=problemKind,proto3,enum=waxvm.v1.ErrorKind" json:"problem_kind,omitempty"`
 	Usage       *Usage    `protobuf:"bytes,10,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Set if the session's last VM ended without shutting down, and says how. It stays set through the next boot.
-	Crash         string `protobuf:"bytes,11,opt,name=crash,proto3" json:"crash,omitempty"`
+	Crash string `protobuf:"bytes,11,opt,name=crash,proto3" json:"crash,omitempty"`
+	// Identifies this session. No other session has the same ID, even one that reuses the name.
+	// Empty if the session is damaged.
+	Id            string `protobuf:"bytes,12,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -566,12 +569,19 @@ func (x *Session) GetCrash() string {
 	return ""
 }
 
+func (x *Session) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 // Usage is what a session has cost since it was made, as the host has measured it.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Awake *durationpb.Duration   `protobuf:"bytes,1,opt,name=awake,proto3" json:"awake,omitempty"`
 	Cpu   *durationpb.Duration   `protobuf:"bytes,2,opt,name=cpu,proto3" json:"cpu,omitempty"`
-	// The room that its disk and any saved memory take now.
+	// The space that its disk and any saved memory take now.
 	DiskBytes int64 `protobuf:"varint,3,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	// To and from the outside.
 	SentBytes     int64 `protobuf:"varint,4,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
@@ -768,12 +778,14 @@ type Snapshot struct {
 	Session string                 `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
 	Created *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created,proto3" json:"created,omitempty"`
 	Spec    *Spec                  `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
-	// The room that its disk and its memory take on the host. Without memory, the second is zero.
+	// The space that its disk and its memory take on the host. Without memory, the second is zero.
 	DiskBytes   int64 `protobuf:"varint,5,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	MemoryBytes int64 `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	// Why a snapshot is damaged.
-	Problem       string    `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
-	ProblemKind   ErrorKind `protobuf:"varint,8,opt,name=problem_kind,json=problemKind,proto3,enum=waxvm.v1.ErrorKind" json:"problem_kind,omitempty"`
+	Problem     string    `protobuf:"bytes,7,opt,name=problem,proto3" json:"problem,omitempty"`
+	ProblemKind ErrorKind `protobuf:"varint,8,opt,name=problem_kind,json=problemKind,proto3,enum=waxvm.v1.ErrorKind" json:"problem_kind,omitempty"`
+	// Identifies this snapshot, as a session's ID does.
+	Id            string `protobuf:"bytes,9,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +874,13 @@ func (x *Snapshot) GetProblemKind() ErrorKind {
 		return x.ProblemKind
 	}
 	return ErrorKind_ERROR_KIND_UNSPECIFIED
+}
+
+func (x *Snapshot) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 type CreateSessionRequest struct {
@@ -960,6 +979,112 @@ func (*CreateSessionResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
+type CreateSessionFromSnapshotRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its field "from" names the snapshot. Each field that is zero or empty takes the snapshot's value.
+	Spec *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The names of the fields of spec, such as "allow", that are to stay empty instead.
+	EmptyFields   []string `protobuf:"bytes,3,rep,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	RequestId     string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSessionFromSnapshotRequest) Reset() {
+	*x = CreateSessionFromSnapshotRequest{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSessionFromSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSessionFromSnapshotRequest) ProtoMessage() {}
+
+func (x *CreateSessionFromSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSessionFromSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*CreateSessionFromSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CreateSessionFromSnapshotRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateSessionFromSnapshotRequest) GetSpec() *Spec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *CreateSessionFromSnapshotRequest) GetEmptyFields() []string {
+	if x != nil {
+		return x.EmptyFields
+	}
+	return nil
+}
+
+func (x *CreateSessionFromSnapshotRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type CreateSessionFromSnapshotResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSessionFromSnapshotResponse) Reset() {
+	*x = CreateSessionFromSnapshotResponse{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSessionFromSnapshotResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSessionFromSnapshotResponse) ProtoMessage() {}
+
+func (x *CreateSessionFromSnapshotResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSessionFromSnapshotResponse.ProtoReflect.Descriptor instead.
+func (*CreateSessionFromSnapshotResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{10}
+}
+
 type GetSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -969,7 +1094,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[9]
+	mi := &file_waxvm_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -981,7 +1106,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[9]
+	mi := &file_waxvm_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -994,7 +1119,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetSessionRequest) GetName() string {
@@ -1013,7 +1138,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[10]
+	mi := &file_waxvm_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1150,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[10]
+	mi := &file_waxvm_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1163,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -1050,15 +1175,17 @@ func (x *GetSessionResponse) GetSession() *Session {
 
 type ListSessionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next of the page before, or empty.
-	After         string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	// The previous response's next, or empty for the first page.
+	After string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
+	// If not empty, list only the sessions that have all of these labels, with these values.
+	Labels        map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[11]
+	mi := &file_waxvm_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1197,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[11]
+	mi := &file_waxvm_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1210,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListSessionsRequest) GetAfter() string {
@@ -1093,18 +1220,28 @@ func (x *ListSessionsRequest) GetAfter() string {
 	return ""
 }
 
+func (x *ListSessionsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type ListSessionsResponse struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Sessions []*Session             `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A page can be empty and yet not be the last.
+	Sessions []*Session `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	// Empty on the last page.
-	Next          string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	Next string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
+	// Confirms that the request's labels were applied. An older host ignores them.
+	Filtered      bool `protobuf:"varint,3,opt,name=filtered,proto3" json:"filtered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[12]
+	mi := &file_waxvm_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1116,7 +1253,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[12]
+	mi := &file_waxvm_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1129,7 +1266,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -1146,6 +1283,13 @@ func (x *ListSessionsResponse) GetNext() string {
 	return ""
 }
 
+func (x *ListSessionsResponse) GetFiltered() bool {
+	if x != nil {
+		return x.Filtered
+	}
+	return false
+}
+
 type UpdateSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1159,7 +1303,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[13]
+	mi := &file_waxvm_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1315,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[13]
+	mi := &file_waxvm_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1328,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UpdateSessionRequest) GetName() string {
@@ -1225,7 +1369,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[14]
+	mi := &file_waxvm_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1381,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[14]
+	mi := &file_waxvm_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1394,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UpdateSessionResponse) GetStale() bool {
@@ -1269,7 +1413,7 @@ type WakeSessionRequest struct {
 
 func (x *WakeSessionRequest) Reset() {
 	*x = WakeSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[15]
+	mi := &file_waxvm_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1425,7 @@ func (x *WakeSessionRequest) String() string {
 func (*WakeSessionRequest) ProtoMessage() {}
 
 func (x *WakeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[15]
+	mi := &file_waxvm_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1438,7 @@ func (x *WakeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeSessionRequest.ProtoReflect.Descriptor instead.
 func (*WakeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WakeSessionRequest) GetName() string {
@@ -1307,14 +1451,16 @@ func (x *WakeSessionRequest) GetName() string {
 type WakeSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Identifies the VM's current cold boot.
-	Boot          string `protobuf:"bytes,1,opt,name=boot,proto3" json:"boot,omitempty"`
+	Boot string `protobuf:"bytes,1,opt,name=boot,proto3" json:"boot,omitempty"`
+	// The session's ID, for waxvm-session-id.
+	SessionId     string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WakeSessionResponse) Reset() {
 	*x = WakeSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[16]
+	mi := &file_waxvm_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1472,7 @@ func (x *WakeSessionResponse) String() string {
 func (*WakeSessionResponse) ProtoMessage() {}
 
 func (x *WakeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[16]
+	mi := &file_waxvm_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,12 +1485,19 @@ func (x *WakeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeSessionResponse.ProtoReflect.Descriptor instead.
 func (*WakeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WakeSessionResponse) GetBoot() string {
 	if x != nil {
 		return x.Boot
+	}
+	return ""
+}
+
+func (x *WakeSessionResponse) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
 	}
 	return ""
 }
@@ -1358,7 +1511,7 @@ type SleepSessionRequest struct {
 
 func (x *SleepSessionRequest) Reset() {
 	*x = SleepSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[17]
+	mi := &file_waxvm_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1523,7 @@ func (x *SleepSessionRequest) String() string {
 func (*SleepSessionRequest) ProtoMessage() {}
 
 func (x *SleepSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[17]
+	mi := &file_waxvm_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1536,7 @@ func (x *SleepSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepSessionRequest.ProtoReflect.Descriptor instead.
 func (*SleepSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SleepSessionRequest) GetName() string {
@@ -1401,7 +1554,7 @@ type SleepSessionResponse struct {
 
 func (x *SleepSessionResponse) Reset() {
 	*x = SleepSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[18]
+	mi := &file_waxvm_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1413,7 +1566,7 @@ func (x *SleepSessionResponse) String() string {
 func (*SleepSessionResponse) ProtoMessage() {}
 
 func (x *SleepSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[18]
+	mi := &file_waxvm_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1426,7 +1579,7 @@ func (x *SleepSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepSessionResponse.ProtoReflect.Descriptor instead.
 func (*SleepSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 type PauseSessionRequest struct {
@@ -1438,7 +1591,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	mi := &file_waxvm_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1603,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	mi := &file_waxvm_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1616,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PauseSessionRequest) GetName() string {
@@ -1481,7 +1634,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	mi := &file_waxvm_v1_session_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1646,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	mi := &file_waxvm_v1_session_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1659,7 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{22}
 }
 
 type ForkSessionRequest struct {
@@ -1522,7 +1675,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[21]
+	mi := &file_waxvm_v1_session_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1687,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[21]
+	mi := &file_waxvm_v1_session_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1700,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{21}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ForkSessionRequest) GetName() string {
@@ -1586,7 +1739,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[22]
+	mi := &file_waxvm_v1_session_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1751,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[22]
+	mi := &file_waxvm_v1_session_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1764,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{22}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{24}
 }
 
 type RemoveSessionRequest struct {
@@ -1625,7 +1778,7 @@ type RemoveSessionRequest struct {
 
 func (x *RemoveSessionRequest) Reset() {
 	*x = RemoveSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[23]
+	mi := &file_waxvm_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1790,7 @@ func (x *RemoveSessionRequest) String() string {
 func (*RemoveSessionRequest) ProtoMessage() {}
 
 func (x *RemoveSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[23]
+	mi := &file_waxvm_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1803,7 @@ func (x *RemoveSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSessionRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveSessionRequest) GetName() string {
@@ -1675,7 +1828,7 @@ type RemoveSessionResponse struct {
 
 func (x *RemoveSessionResponse) Reset() {
 	*x = RemoveSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[24]
+	mi := &file_waxvm_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1840,7 @@ func (x *RemoveSessionResponse) String() string {
 func (*RemoveSessionResponse) ProtoMessage() {}
 
 func (x *RemoveSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[24]
+	mi := &file_waxvm_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1853,7 @@ func (x *RemoveSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSessionResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 type SetSecretRequest struct {
@@ -1714,7 +1867,7 @@ type SetSecretRequest struct {
 
 func (x *SetSecretRequest) Reset() {
 	*x = SetSecretRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[25]
+	mi := &file_waxvm_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1879,7 @@ func (x *SetSecretRequest) String() string {
 func (*SetSecretRequest) ProtoMessage() {}
 
 func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[25]
+	mi := &file_waxvm_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1892,7 @@ func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SetSecretRequest) GetSession() string {
@@ -1771,7 +1924,7 @@ type SetSecretResponse struct {
 
 func (x *SetSecretResponse) Reset() {
 	*x = SetSecretResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[26]
+	mi := &file_waxvm_v1_session_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +1936,7 @@ func (x *SetSecretResponse) String() string {
 func (*SetSecretResponse) ProtoMessage() {}
 
 func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[26]
+	mi := &file_waxvm_v1_session_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +1949,7 @@ func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{26}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{28}
 }
 
 type GetLogsRequest struct {
@@ -1808,7 +1961,7 @@ type GetLogsRequest struct {
 
 func (x *GetLogsRequest) Reset() {
 	*x = GetLogsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[27]
+	mi := &file_waxvm_v1_session_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1973,7 @@ func (x *GetLogsRequest) String() string {
 func (*GetLogsRequest) ProtoMessage() {}
 
 func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[27]
+	mi := &file_waxvm_v1_session_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1986,7 @@ func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
 func (*GetLogsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{27}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetLogsRequest) GetName() string {
@@ -1855,7 +2008,7 @@ type GetLogsResponse struct {
 
 func (x *GetLogsResponse) Reset() {
 	*x = GetLogsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[28]
+	mi := &file_waxvm_v1_session_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +2020,7 @@ func (x *GetLogsResponse) String() string {
 func (*GetLogsResponse) ProtoMessage() {}
 
 func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[28]
+	mi := &file_waxvm_v1_session_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +2033,7 @@ func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
 func (*GetLogsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{28}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetLogsResponse) GetConsole() []byte {
@@ -1909,7 +2062,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[29]
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +2074,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[29]
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2087,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{29}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CreateSnapshotRequest) GetSession() string {
@@ -1973,7 +2126,7 @@ type CreateSnapshotResponse struct {
 
 func (x *CreateSnapshotResponse) Reset() {
 	*x = CreateSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[30]
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2138,7 @@ func (x *CreateSnapshotResponse) String() string {
 func (*CreateSnapshotResponse) ProtoMessage() {}
 
 func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[30]
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2151,7 @@ func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{30}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
 }
 
 type GetSnapshotRequest struct {
@@ -2010,7 +2163,7 @@ type GetSnapshotRequest struct {
 
 func (x *GetSnapshotRequest) Reset() {
 	*x = GetSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2175,7 @@ func (x *GetSnapshotRequest) String() string {
 func (*GetSnapshotRequest) ProtoMessage() {}
 
 func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2188,7 @@ func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetSnapshotRequest) GetName() string {
@@ -2054,7 +2207,7 @@ type GetSnapshotResponse struct {
 
 func (x *GetSnapshotResponse) Reset() {
 	*x = GetSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2066,7 +2219,7 @@ func (x *GetSnapshotResponse) String() string {
 func (*GetSnapshotResponse) ProtoMessage() {}
 
 func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2079,7 +2232,7 @@ func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2091,7 +2244,7 @@ func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
 
 type ListSnapshotsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next of the page before, or empty.
+	// The previous response's next, or empty for the first page.
 	After         string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2099,7 +2252,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2111,7 +2264,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2124,7 +2277,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListSnapshotsRequest) GetAfter() string {
@@ -2145,7 +2298,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2310,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2323,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2191,14 +2344,16 @@ type RemoveSnapshotRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// If set, a snapshot that was created at another time is not found. So a retry spares a successor of the same name.
-	Created       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created,proto3" json:"created,omitempty"`
+	Created *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created,proto3" json:"created,omitempty"`
+	// If set, the snapshot must have this ID. A retry then can't remove a later snapshot of the same name.
+	Id            string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2365,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2378,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RemoveSnapshotRequest) GetName() string {
@@ -2240,6 +2395,13 @@ func (x *RemoveSnapshotRequest) GetCreated() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *RemoveSnapshotRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 type RemoveSnapshotResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2248,7 +2410,7 @@ type RemoveSnapshotResponse struct {
 
 func (x *RemoveSnapshotResponse) Reset() {
 	*x = RemoveSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2260,7 +2422,7 @@ func (x *RemoveSnapshotResponse) String() string {
 func (*RemoveSnapshotResponse) ProtoMessage() {}
 
 func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2273,7 +2435,250 @@ func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
+}
+
+// Event is a change in a session's lifecycle.
+type Event struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Session   string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	SessionId string                 `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// "woke", "restored", "restored_cold", "wake_failed", "adopted", "slept", "paused", "crashed"
+	// or "removed". Later releases may add kinds.
+	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	// For people.
+	Reason string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Time   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
+	// How long an attempt to wake took, including its time in the queue.
+	Took          *durationpb.Duration `protobuf:"bytes,6,opt,name=took,proto3" json:"took,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event) Reset() {
+	*x = Event{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event) ProtoMessage() {}
+
+func (x *Event) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event.ProtoReflect.Descriptor instead.
+func (*Event) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *Event) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *Event) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Event) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Event) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Event) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Event) GetTook() *durationpb.Duration {
+	if x != nil {
+		return x.Took
+	}
+	return nil
+}
+
+// EventCursor is a position in a host's events.
+type EventCursor struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Identifies the host process. Each process numbers its own events.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The number of the next event.
+	Next          uint64 `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EventCursor) Reset() {
+	*x = EventCursor{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EventCursor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EventCursor) ProtoMessage() {}
+
+func (x *EventCursor) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EventCursor.ProtoReflect.Descriptor instead.
+func (*EventCursor) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *EventCursor) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *EventCursor) GetNext() uint64 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
+}
+
+type WatchEventsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// To resume, the cursor of the last response. If that came from an earlier host process, the stream
+	// starts with this process's first event. Without a cursor, the stream starts with the next event.
+	Cursor        *EventCursor `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchEventsRequest) Reset() {
+	*x = WatchEventsRequest{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchEventsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchEventsRequest) ProtoMessage() {}
+
+func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
+func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *WatchEventsRequest) GetCursor() *EventCursor {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
+}
+
+type WatchEventsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset in the first response, which comes at once.
+	Event         *Event       `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
+	Cursor        *EventCursor `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchEventsResponse) Reset() {
+	*x = WatchEventsResponse{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchEventsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchEventsResponse) ProtoMessage() {}
+
+func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
+func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *WatchEventsResponse) GetEvent() *Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *WatchEventsResponse) GetCursor() *EventCursor {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
 }
 
 type GetLoadRequest struct {
@@ -2284,7 +2689,7 @@ type GetLoadRequest struct {
 
 func (x *GetLoadRequest) Reset() {
 	*x = GetLoadRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2296,7 +2701,7 @@ func (x *GetLoadRequest) String() string {
 func (*GetLoadRequest) ProtoMessage() {}
 
 func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2714,7 @@ func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
 func (*GetLoadRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
 }
 
 type GetLoadResponse struct {
@@ -2317,9 +2722,9 @@ type GetLoadResponse struct {
 	// The number of VMs, and their memory in bytes.
 	Awake       int32 `protobuf:"varint,1,opt,name=awake,proto3" json:"awake,omitempty"`
 	AwakeMemory int64 `protobuf:"varint,2,opt,name=awake_memory,json=awakeMemory,proto3" json:"awake_memory,omitempty"`
-	// How many sessions wait for room, or for their turn to boot.
+	// How many sessions wait for memory, or for a boot slot.
 	Queued int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
-	// In bytes, on the file system of the host's folder.
+	// In bytes, on the file system of the host's directory.
 	FreeDisk      int64 `protobuf:"varint,4,opt,name=free_disk,json=freeDisk,proto3" json:"free_disk,omitempty"`
 	Draining      bool  `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2328,7 +2733,7 @@ type GetLoadResponse struct {
 
 func (x *GetLoadResponse) Reset() {
 	*x = GetLoadResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2340,7 +2745,7 @@ func (x *GetLoadResponse) String() string {
 func (*GetLoadResponse) ProtoMessage() {}
 
 func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2353,7 +2758,7 @@ func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
 func (*GetLoadResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetLoadResponse) GetAwake() int32 {
@@ -2399,7 +2804,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2411,7 +2816,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2424,7 +2829,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
 }
 
 type DrainResponse struct {
@@ -2435,7 +2840,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2447,7 +2852,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2460,7 +2865,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
 }
 
 var File_waxvm_v1_session_proto protoreflect.FileDescriptor
@@ -2509,7 +2914,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12\x15\n" +
 	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\x12\x18\n" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
-	"\x05value\x18\x05 \x01(\fR\x05value\"\x99\x03\n" +
+	"\x05value\x18\x05 \x01(\fR\x05value\"\xa9\x03\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -2522,7 +2927,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fproblem_kind\x18\t \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\x12%\n" +
 	"\x05usage\x18\n" +
 	" \x01(\v2\x0f.waxvm.v1.UsageR\x05usage\x12\x14\n" +
-	"\x05crash\x18\v \x01(\tR\x05crash\"\xca\x01\n" +
+	"\x05crash\x18\v \x01(\tR\x05crash\x12\x0e\n" +
+	"\x02id\x18\f \x01(\tR\x02id\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +
@@ -2543,7 +2949,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"jailReason\x12\x1f\n" +
 	"\vcold_reason\x18\b \x01(\tR\n" +
 	"coldReason\x12*\n" +
-	"\atimings\x18\t \x03(\v2\x10.waxvm.v1.TimingR\atimings\"\xa6\x02\n" +
+	"\atimings\x18\t \x03(\v2\x10.waxvm.v1.TimingR\atimings\"\xb6\x02\n" +
 	"\bSnapshot\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\asession\x18\x02 \x01(\tR\asession\x124\n" +
@@ -2553,22 +2959,35 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"disk_bytes\x18\x05 \x01(\x03R\tdiskBytes\x12!\n" +
 	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12\x18\n" +
 	"\aproblem\x18\a \x01(\tR\aproblem\x126\n" +
-	"\fproblem_kind\x18\b \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\"m\n" +
+	"\fproblem_kind\x18\b \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\x12\x0e\n" +
+	"\x02id\x18\t \x01(\tR\x02id\"m\n" +
 	"\x14CreateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\"\x17\n" +
-	"\x15CreateSessionResponse\"'\n" +
+	"\x15CreateSessionResponse\"\x9c\x01\n" +
+	" CreateSessionFromSnapshotRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
+	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12!\n" +
+	"\fempty_fields\x18\x03 \x03(\tR\vemptyFields\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"#\n" +
+	"!CreateSessionFromSnapshotResponse\"'\n" +
 	"\x11GetSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
 	"\x12GetSessionResponse\x12+\n" +
-	"\asession\x18\x01 \x01(\v2\x11.waxvm.v1.SessionR\asession\"+\n" +
+	"\asession\x18\x01 \x01(\v2\x11.waxvm.v1.SessionR\asession\"\xa9\x01\n" +
 	"\x13ListSessionsRequest\x12\x14\n" +
-	"\x05after\x18\x01 \x01(\tR\x05after\"Y\n" +
+	"\x05after\x18\x01 \x01(\tR\x05after\x12A\n" +
+	"\x06labels\x18\x02 \x03(\v2).waxvm.v1.ListSessionsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
 	"\x14ListSessionsResponse\x12-\n" +
 	"\bsessions\x18\x01 \x03(\v2\x11.waxvm.v1.SessionR\bsessions\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"\x89\x01\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\x12\x1a\n" +
+	"\bfiltered\x18\x03 \x01(\bR\bfiltered\"\x89\x01\n" +
 	"\x14UpdateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12\x1a\n" +
@@ -2578,9 +2997,11 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x15UpdateSessionResponse\x12\x14\n" +
 	"\x05stale\x18\x01 \x01(\bR\x05stale\"(\n" +
 	"\x12WakeSessionRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\")\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"H\n" +
 	"\x13WakeSessionResponse\x12\x12\n" +
-	"\x04boot\x18\x01 \x01(\tR\x04boot\")\n" +
+	"\x04boot\x18\x01 \x01(\tR\x04boot\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\")\n" +
 	"\x13SleepSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
 	"\x14SleepSessionResponse\")\n" +
@@ -2625,11 +3046,28 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\tR\x05after\"]\n" +
 	"\x15ListSnapshotsResponse\x120\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x12.waxvm.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"a\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"q\n" +
 	"\x15RemoveSnapshotRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
-	"\acreated\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\"\x18\n" +
-	"\x16RemoveSnapshotResponse\"\x10\n" +
+	"\acreated\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\"\x18\n" +
+	"\x16RemoveSnapshotResponse\"\xcb\x01\n" +
+	"\x05Event\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12.\n" +
+	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
+	"\x04took\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04took\"5\n" +
+	"\vEventCursor\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"C\n" +
+	"\x12WatchEventsRequest\x12-\n" +
+	"\x06cursor\x18\x01 \x01(\v2\x15.waxvm.v1.EventCursorR\x06cursor\"k\n" +
+	"\x13WatchEventsResponse\x12%\n" +
+	"\x05event\x18\x01 \x01(\v2\x0f.waxvm.v1.EventR\x05event\x12-\n" +
+	"\x06cursor\x18\x02 \x01(\v2\x15.waxvm.v1.EventCursorR\x06cursor\"\x10\n" +
 	"\x0eGetLoadRequest\"\x9b\x01\n" +
 	"\x0fGetLoadResponse\x12\x14\n" +
 	"\x05awake\x18\x01 \x01(\x05R\x05awake\x12!\n" +
@@ -2644,10 +3082,10 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fSTATE_ASLEEP\x10\x01\x12\x0f\n" +
 	"\vSTATE_AWAKE\x10\x02\x12\x11\n" +
 	"\rSTATE_DAMAGED\x10\x03\x12\x10\n" +
-	"\fSTATE_PAUSED\x10\x042\x9c\n" +
-	"\n" +
+	"\fSTATE_PAUSED\x10\x042\xe0\v\n" +
 	"\x0eSessionService\x12P\n" +
-	"\rCreateSession\x12\x1e.waxvm.v1.CreateSessionRequest\x1a\x1f.waxvm.v1.CreateSessionResponse\x12G\n" +
+	"\rCreateSession\x12\x1e.waxvm.v1.CreateSessionRequest\x1a\x1f.waxvm.v1.CreateSessionResponse\x12t\n" +
+	"\x19CreateSessionFromSnapshot\x12*.waxvm.v1.CreateSessionFromSnapshotRequest\x1a+.waxvm.v1.CreateSessionFromSnapshotResponse\x12G\n" +
 	"\n" +
 	"GetSession\x12\x1b.waxvm.v1.GetSessionRequest\x1a\x1c.waxvm.v1.GetSessionResponse\x12M\n" +
 	"\fListSessions\x12\x1d.waxvm.v1.ListSessionsRequest\x1a\x1e.waxvm.v1.ListSessionsResponse\x12P\n" +
@@ -2662,7 +3100,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x0eCreateSnapshot\x12\x1f.waxvm.v1.CreateSnapshotRequest\x1a .waxvm.v1.CreateSnapshotResponse\x12J\n" +
 	"\vGetSnapshot\x12\x1c.waxvm.v1.GetSnapshotRequest\x1a\x1d.waxvm.v1.GetSnapshotResponse\x12P\n" +
 	"\rListSnapshots\x12\x1e.waxvm.v1.ListSnapshotsRequest\x1a\x1f.waxvm.v1.ListSnapshotsResponse\x12S\n" +
-	"\x0eRemoveSnapshot\x12\x1f.waxvm.v1.RemoveSnapshotRequest\x1a .waxvm.v1.RemoveSnapshotResponse\x12>\n" +
+	"\x0eRemoveSnapshot\x12\x1f.waxvm.v1.RemoveSnapshotRequest\x1a .waxvm.v1.RemoveSnapshotResponse\x12L\n" +
+	"\vWatchEvents\x12\x1c.waxvm.v1.WatchEventsRequest\x1a\x1d.waxvm.v1.WatchEventsResponse0\x01\x12>\n" +
 	"\aGetLoad\x12\x18.waxvm.v1.GetLoadRequest\x1a\x19.waxvm.v1.GetLoadResponse\x128\n" +
 	"\x05Drain\x12\x16.waxvm.v1.DrainRequest\x1a\x17.waxvm.v1.DrainResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
@@ -2679,126 +3118,144 @@ func file_waxvm_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_waxvm_v1_session_proto_goTypes = []any{
-	(State)(0),                     // 0: waxvm.v1.State
-	(*Spec)(nil),                   // 1: waxvm.v1.Spec
-	(*ToolDisk)(nil),               // 2: waxvm.v1.ToolDisk
-	(*Secret)(nil),                 // 3: waxvm.v1.Secret
-	(*Session)(nil),                // 4: waxvm.v1.Session
-	(*Usage)(nil),                  // 5: waxvm.v1.Usage
-	(*Machine)(nil),                // 6: waxvm.v1.Machine
-	(*Snapshot)(nil),               // 7: waxvm.v1.Snapshot
-	(*CreateSessionRequest)(nil),   // 8: waxvm.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil),  // 9: waxvm.v1.CreateSessionResponse
-	(*GetSessionRequest)(nil),      // 10: waxvm.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),     // 11: waxvm.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),    // 12: waxvm.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),   // 13: waxvm.v1.ListSessionsResponse
-	(*UpdateSessionRequest)(nil),   // 14: waxvm.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),  // 15: waxvm.v1.UpdateSessionResponse
-	(*WakeSessionRequest)(nil),     // 16: waxvm.v1.WakeSessionRequest
-	(*WakeSessionResponse)(nil),    // 17: waxvm.v1.WakeSessionResponse
-	(*SleepSessionRequest)(nil),    // 18: waxvm.v1.SleepSessionRequest
-	(*SleepSessionResponse)(nil),   // 19: waxvm.v1.SleepSessionResponse
-	(*PauseSessionRequest)(nil),    // 20: waxvm.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),   // 21: waxvm.v1.PauseSessionResponse
-	(*ForkSessionRequest)(nil),     // 22: waxvm.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),    // 23: waxvm.v1.ForkSessionResponse
-	(*RemoveSessionRequest)(nil),   // 24: waxvm.v1.RemoveSessionRequest
-	(*RemoveSessionResponse)(nil),  // 25: waxvm.v1.RemoveSessionResponse
-	(*SetSecretRequest)(nil),       // 26: waxvm.v1.SetSecretRequest
-	(*SetSecretResponse)(nil),      // 27: waxvm.v1.SetSecretResponse
-	(*GetLogsRequest)(nil),         // 28: waxvm.v1.GetLogsRequest
-	(*GetLogsResponse)(nil),        // 29: waxvm.v1.GetLogsResponse
-	(*CreateSnapshotRequest)(nil),  // 30: waxvm.v1.CreateSnapshotRequest
-	(*CreateSnapshotResponse)(nil), // 31: waxvm.v1.CreateSnapshotResponse
-	(*GetSnapshotRequest)(nil),     // 32: waxvm.v1.GetSnapshotRequest
-	(*GetSnapshotResponse)(nil),    // 33: waxvm.v1.GetSnapshotResponse
-	(*ListSnapshotsRequest)(nil),   // 34: waxvm.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),  // 35: waxvm.v1.ListSnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),  // 36: waxvm.v1.RemoveSnapshotRequest
-	(*RemoveSnapshotResponse)(nil), // 37: waxvm.v1.RemoveSnapshotResponse
-	(*GetLoadRequest)(nil),         // 38: waxvm.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),        // 39: waxvm.v1.GetLoadResponse
-	(*DrainRequest)(nil),           // 40: waxvm.v1.DrainRequest
-	(*DrainResponse)(nil),          // 41: waxvm.v1.DrainResponse
-	nil,                            // 42: waxvm.v1.Spec.LabelsEntry
-	nil,                            // 43: waxvm.v1.Spec.ConnectToEntry
-	(*durationpb.Duration)(nil),    // 44: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 45: google.protobuf.Timestamp
-	(ErrorKind)(0),                 // 46: waxvm.v1.ErrorKind
-	(*Timing)(nil),                 // 47: waxvm.v1.Timing
+	(State)(0),                                // 0: waxvm.v1.State
+	(*Spec)(nil),                              // 1: waxvm.v1.Spec
+	(*ToolDisk)(nil),                          // 2: waxvm.v1.ToolDisk
+	(*Secret)(nil),                            // 3: waxvm.v1.Secret
+	(*Session)(nil),                           // 4: waxvm.v1.Session
+	(*Usage)(nil),                             // 5: waxvm.v1.Usage
+	(*Machine)(nil),                           // 6: waxvm.v1.Machine
+	(*Snapshot)(nil),                          // 7: waxvm.v1.Snapshot
+	(*CreateSessionRequest)(nil),              // 8: waxvm.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil),             // 9: waxvm.v1.CreateSessionResponse
+	(*CreateSessionFromSnapshotRequest)(nil),  // 10: waxvm.v1.CreateSessionFromSnapshotRequest
+	(*CreateSessionFromSnapshotResponse)(nil), // 11: waxvm.v1.CreateSessionFromSnapshotResponse
+	(*GetSessionRequest)(nil),                 // 12: waxvm.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),                // 13: waxvm.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),               // 14: waxvm.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),              // 15: waxvm.v1.ListSessionsResponse
+	(*UpdateSessionRequest)(nil),              // 16: waxvm.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),             // 17: waxvm.v1.UpdateSessionResponse
+	(*WakeSessionRequest)(nil),                // 18: waxvm.v1.WakeSessionRequest
+	(*WakeSessionResponse)(nil),               // 19: waxvm.v1.WakeSessionResponse
+	(*SleepSessionRequest)(nil),               // 20: waxvm.v1.SleepSessionRequest
+	(*SleepSessionResponse)(nil),              // 21: waxvm.v1.SleepSessionResponse
+	(*PauseSessionRequest)(nil),               // 22: waxvm.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),              // 23: waxvm.v1.PauseSessionResponse
+	(*ForkSessionRequest)(nil),                // 24: waxvm.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),               // 25: waxvm.v1.ForkSessionResponse
+	(*RemoveSessionRequest)(nil),              // 26: waxvm.v1.RemoveSessionRequest
+	(*RemoveSessionResponse)(nil),             // 27: waxvm.v1.RemoveSessionResponse
+	(*SetSecretRequest)(nil),                  // 28: waxvm.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),                 // 29: waxvm.v1.SetSecretResponse
+	(*GetLogsRequest)(nil),                    // 30: waxvm.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),                   // 31: waxvm.v1.GetLogsResponse
+	(*CreateSnapshotRequest)(nil),             // 32: waxvm.v1.CreateSnapshotRequest
+	(*CreateSnapshotResponse)(nil),            // 33: waxvm.v1.CreateSnapshotResponse
+	(*GetSnapshotRequest)(nil),                // 34: waxvm.v1.GetSnapshotRequest
+	(*GetSnapshotResponse)(nil),               // 35: waxvm.v1.GetSnapshotResponse
+	(*ListSnapshotsRequest)(nil),              // 36: waxvm.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),             // 37: waxvm.v1.ListSnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),             // 38: waxvm.v1.RemoveSnapshotRequest
+	(*RemoveSnapshotResponse)(nil),            // 39: waxvm.v1.RemoveSnapshotResponse
+	(*Event)(nil),                             // 40: waxvm.v1.Event
+	(*EventCursor)(nil),                       // 41: waxvm.v1.EventCursor
+	(*WatchEventsRequest)(nil),                // 42: waxvm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),               // 43: waxvm.v1.WatchEventsResponse
+	(*GetLoadRequest)(nil),                    // 44: waxvm.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),                   // 45: waxvm.v1.GetLoadResponse
+	(*DrainRequest)(nil),                      // 46: waxvm.v1.DrainRequest
+	(*DrainResponse)(nil),                     // 47: waxvm.v1.DrainResponse
+	nil,                                       // 48: waxvm.v1.Spec.LabelsEntry
+	nil,                                       // 49: waxvm.v1.Spec.ConnectToEntry
+	nil,                                       // 50: waxvm.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),               // 51: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 52: google.protobuf.Timestamp
+	(ErrorKind)(0),                            // 53: waxvm.v1.ErrorKind
+	(*Timing)(nil),                            // 54: waxvm.v1.Timing
 }
 var file_waxvm_v1_session_proto_depIdxs = []int32{
-	44, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
-	42, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
+	51, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
+	48, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
 	2,  // 2: waxvm.v1.Spec.tools:type_name -> waxvm.v1.ToolDisk
 	3,  // 3: waxvm.v1.Spec.secrets:type_name -> waxvm.v1.Secret
-	43, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
+	49, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
 	0,  // 5: waxvm.v1.Spec.on_idle:type_name -> waxvm.v1.State
-	44, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
-	44, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
+	51, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
+	51, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
 	0,  // 8: waxvm.v1.Session.state:type_name -> waxvm.v1.State
 	1,  // 9: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
-	45, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
+	52, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
 	6,  // 11: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
-	46, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
+	53, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
 	5,  // 13: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
-	44, // 14: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
-	44, // 15: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
-	45, // 16: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
-	47, // 17: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
-	45, // 18: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
+	51, // 14: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
+	51, // 15: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	52, // 16: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
+	54, // 17: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
+	52, // 18: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
 	1,  // 19: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
-	46, // 20: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
+	53, // 20: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
 	1,  // 21: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	4,  // 22: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
-	4,  // 23: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
-	1,  // 24: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	45, // 25: waxvm.v1.RemoveSessionRequest.created:type_name -> google.protobuf.Timestamp
-	7,  // 26: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
-	7,  // 27: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	45, // 28: waxvm.v1.RemoveSnapshotRequest.created:type_name -> google.protobuf.Timestamp
-	8,  // 29: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
-	10, // 30: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
-	12, // 31: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
-	14, // 32: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
-	16, // 33: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	18, // 34: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	20, // 35: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	22, // 36: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	24, // 37: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	26, // 38: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	28, // 39: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	30, // 40: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	32, // 41: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	34, // 42: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	36, // 43: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	38, // 44: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	40, // 45: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 46: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 47: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	13, // 48: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	15, // 49: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	17, // 50: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	19, // 51: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	21, // 52: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	23, // 53: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	25, // 54: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	27, // 55: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	29, // 56: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	31, // 57: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	33, // 58: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	35, // 59: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	37, // 60: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	39, // 61: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	41, // 62: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	46, // [46:63] is the sub-list for method output_type
-	29, // [29:46] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	1,  // 22: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
+	4,  // 23: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
+	50, // 24: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
+	4,  // 25: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
+	1,  // 26: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
+	52, // 27: waxvm.v1.RemoveSessionRequest.created:type_name -> google.protobuf.Timestamp
+	7,  // 28: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
+	7,  // 29: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
+	52, // 30: waxvm.v1.RemoveSnapshotRequest.created:type_name -> google.protobuf.Timestamp
+	52, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	51, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	41, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	40, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	41, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	8,  // 36: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
+	10, // 37: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
+	12, // 38: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
+	14, // 39: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
+	16, // 40: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
+	18, // 41: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	20, // 42: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	22, // 43: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	24, // 44: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	26, // 45: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	28, // 46: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	30, // 47: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	32, // 48: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	34, // 49: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	36, // 50: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	38, // 51: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	42, // 52: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	44, // 53: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	46, // 54: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 55: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 56: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 57: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 58: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 59: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 60: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	21, // 61: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	23, // 62: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	25, // 63: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	27, // 64: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	29, // 65: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	31, // 66: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	33, // 67: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	35, // 68: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	37, // 69: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	39, // 70: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	43, // 71: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	45, // 72: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	47, // 73: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	55, // [55:74] is the sub-list for method output_type
+	36, // [36:55] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_session_proto_init() }
@@ -2815,7 +3272,7 @@ func file_waxvm_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_session_proto_rawDesc), len(file_waxvm_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   43,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,43 +19,55 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionService_CreateSession_FullMethodName  = "/waxvm.v1.SessionService/CreateSession"
-	SessionService_GetSession_FullMethodName     = "/waxvm.v1.SessionService/GetSession"
-	SessionService_ListSessions_FullMethodName   = "/waxvm.v1.SessionService/ListSessions"
-	SessionService_UpdateSession_FullMethodName  = "/waxvm.v1.SessionService/UpdateSession"
-	SessionService_WakeSession_FullMethodName    = "/waxvm.v1.SessionService/WakeSession"
-	SessionService_SleepSession_FullMethodName   = "/waxvm.v1.SessionService/SleepSession"
-	SessionService_PauseSession_FullMethodName   = "/waxvm.v1.SessionService/PauseSession"
-	SessionService_ForkSession_FullMethodName    = "/waxvm.v1.SessionService/ForkSession"
-	SessionService_RemoveSession_FullMethodName  = "/waxvm.v1.SessionService/RemoveSession"
-	SessionService_SetSecret_FullMethodName      = "/waxvm.v1.SessionService/SetSecret"
-	SessionService_GetLogs_FullMethodName        = "/waxvm.v1.SessionService/GetLogs"
-	SessionService_CreateSnapshot_FullMethodName = "/waxvm.v1.SessionService/CreateSnapshot"
-	SessionService_GetSnapshot_FullMethodName    = "/waxvm.v1.SessionService/GetSnapshot"
-	SessionService_ListSnapshots_FullMethodName  = "/waxvm.v1.SessionService/ListSnapshots"
-	SessionService_RemoveSnapshot_FullMethodName = "/waxvm.v1.SessionService/RemoveSnapshot"
-	SessionService_GetLoad_FullMethodName        = "/waxvm.v1.SessionService/GetLoad"
-	SessionService_Drain_FullMethodName          = "/waxvm.v1.SessionService/Drain"
+	SessionService_CreateSession_FullMethodName             = "/waxvm.v1.SessionService/CreateSession"
+	SessionService_CreateSessionFromSnapshot_FullMethodName = "/waxvm.v1.SessionService/CreateSessionFromSnapshot"
+	SessionService_GetSession_FullMethodName                = "/waxvm.v1.SessionService/GetSession"
+	SessionService_ListSessions_FullMethodName              = "/waxvm.v1.SessionService/ListSessions"
+	SessionService_UpdateSession_FullMethodName             = "/waxvm.v1.SessionService/UpdateSession"
+	SessionService_WakeSession_FullMethodName               = "/waxvm.v1.SessionService/WakeSession"
+	SessionService_SleepSession_FullMethodName              = "/waxvm.v1.SessionService/SleepSession"
+	SessionService_PauseSession_FullMethodName              = "/waxvm.v1.SessionService/PauseSession"
+	SessionService_ForkSession_FullMethodName               = "/waxvm.v1.SessionService/ForkSession"
+	SessionService_RemoveSession_FullMethodName             = "/waxvm.v1.SessionService/RemoveSession"
+	SessionService_SetSecret_FullMethodName                 = "/waxvm.v1.SessionService/SetSecret"
+	SessionService_GetLogs_FullMethodName                   = "/waxvm.v1.SessionService/GetLogs"
+	SessionService_CreateSnapshot_FullMethodName            = "/waxvm.v1.SessionService/CreateSnapshot"
+	SessionService_GetSnapshot_FullMethodName               = "/waxvm.v1.SessionService/GetSnapshot"
+	SessionService_ListSnapshots_FullMethodName             = "/waxvm.v1.SessionService/ListSnapshots"
+	SessionService_RemoveSnapshot_FullMethodName            = "/waxvm.v1.SessionService/RemoveSnapshot"
+	SessionService_WatchEvents_FullMethodName               = "/waxvm.v1.SessionService/WatchEvents"
+	SessionService_GetLoad_FullMethodName                   = "/waxvm.v1.SessionService/GetLoad"
+	SessionService_Drain_FullMethodName                     = "/waxvm.v1.SessionService/Drain"
 )
 
 // SessionServiceClient is the client API for SessionService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// SessionService is the host's own API, which the daemon serves.
+// SessionService manages a host's sessions and snapshots.
 //
-// The daemon also passes through the guest's services, all but MachineService and EgressService.
-// Such an RPC names its session in the metadata "waxvm-session", and wakes it. If it also names a
-// boot in "waxvm-boot", it starts no other, and fails with ERROR_KIND_INTERRUPTED once that boot has ended.
-// If "waxvm-patient" is "1", it doesn't resume a paused session, but waits for another use to.
-// If "waxvm-under-way" is "1", it is part of work that has begun, so a host that drains lets it through.
+// The host also serves CallService, FileService and PortService, and forwards each of their RPCs to
+// a guest. It forwards nothing else. These metadata keys route such an RPC:
 //
-// Every request can be sent again after a lost connection. Those that make or change something have a
-// request_id for that: up to 64 random characters, the same in each attempt. If an attempt with that id
-// has taken effect, the next one succeeds and does nothing.
+//	waxvm-session     The name of the session. The RPC wakes the session if need be.
+//	waxvm-boot        If set, only this boot may serve the RPC. Once the boot has ended, the RPC
+//	                  fails with ERROR_KIND_INTERRUPTED.
+//	waxvm-patient     If "1", the RPC does not resume a paused session. It waits until another RPC does.
+//	waxvm-under-way   If "1", the RPC continues work that has begun, so a draining host accepts it.
+//
+// Any RPC about a session, in any service, may also have this key:
+//
+//	waxvm-session-id  If set, the session must have this ID, or the RPC fails with ERROR_KIND_NOT_FOUND.
+//	                  A retry then can't reach a later session that has the same name.
+//
+// Every request can be sent again after a lost connection. Requests that create or change something
+// have a request_id for this purpose: up to 64 random characters, the same in each attempt. Once an
+// attempt has taken effect, later attempts with the same request_id succeed and do nothing.
 type SessionServiceClient interface {
 	// CreateSession makes a session and its disk. It is asleep, or paused if it has the memory of a snapshot.
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
+	// CreateSessionFromSnapshot is CreateSession, but the snapshot's spec supplies the defaults.
+	CreateSessionFromSnapshot(ctx context.Context, in *CreateSessionFromSnapshotRequest, opts ...grpc.CallOption) (*CreateSessionFromSnapshotResponse, error)
 	// GetSession describes a session without waking it.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// ListSessions pages through the sessions by name, damaged ones too.
@@ -85,7 +97,10 @@ type SessionServiceClient interface {
 	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	// RemoveSnapshot deletes a snapshot. The sessions that came from it need nothing of it.
 	RemoveSnapshot(ctx context.Context, in *RemoveSnapshotRequest, opts ...grpc.CallOption) (*RemoveSnapshotResponse, error)
-	// GetLoad tells how full the host is.
+	// WatchEvents streams the lifecycle events of all sessions, in order. The host keeps its last 4096
+	// events. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
+	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
+	// GetLoad reports how full the host is.
 	GetLoad(ctx context.Context, in *GetLoadRequest, opts ...grpc.CallOption) (*GetLoadResponse, error)
 	// Drain makes the host refuse new uses of its guests, and returns once those under way have ended.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
@@ -103,6 +118,16 @@ func (c *sessionServiceClient) CreateSession(ctx context.Context, in *CreateSess
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateSessionResponse)
 	err := c.cc.Invoke(ctx, SessionService_CreateSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) CreateSessionFromSnapshot(ctx context.Context, in *CreateSessionFromSnapshotRequest, opts ...grpc.CallOption) (*CreateSessionFromSnapshotResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateSessionFromSnapshotResponse)
+	err := c.cc.Invoke(ctx, SessionService_CreateSessionFromSnapshot_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -249,6 +274,25 @@ func (c *sessionServiceClient) RemoveSnapshot(ctx context.Context, in *RemoveSna
 	return out, nil
 }
 
+func (c *sessionServiceClient) WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[0], SessionService_WatchEvents_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchEventsRequest, WatchEventsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_WatchEventsClient = grpc.ServerStreamingClient[WatchEventsResponse]
+
 func (c *sessionServiceClient) GetLoad(ctx context.Context, in *GetLoadRequest, opts ...grpc.CallOption) (*GetLoadResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetLoadResponse)
@@ -273,20 +317,30 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 // All implementations must embed UnimplementedSessionServiceServer
 // for forward compatibility.
 //
-// SessionService is the host's own API, which the daemon serves.
+// SessionService manages a host's sessions and snapshots.
 //
-// The daemon also passes through the guest's services, all but MachineService and EgressService.
-// Such an RPC names its session in the metadata "waxvm-session", and wakes it. If it also names a
-// boot in "waxvm-boot", it starts no other, and fails with ERROR_KIND_INTERRUPTED once that boot has ended.
-// If "waxvm-patient" is "1", it doesn't resume a paused session, but waits for another use to.
-// If "waxvm-under-way" is "1", it is part of work that has begun, so a host that drains lets it through.
+// The host also serves CallService, FileService and PortService, and forwards each of their RPCs to
+// a guest. It forwards nothing else. These metadata keys route such an RPC:
 //
-// Every request can be sent again after a lost connection. Those that make or change something have a
-// request_id for that: up to 64 random characters, the same in each attempt. If an attempt with that id
-// has taken effect, the next one succeeds and does nothing.
+//	waxvm-session     The name of the session. The RPC wakes the session if need be.
+//	waxvm-boot        If set, only this boot may serve the RPC. Once the boot has ended, the RPC
+//	                  fails with ERROR_KIND_INTERRUPTED.
+//	waxvm-patient     If "1", the RPC does not resume a paused session. It waits until another RPC does.
+//	waxvm-under-way   If "1", the RPC continues work that has begun, so a draining host accepts it.
+//
+// Any RPC about a session, in any service, may also have this key:
+//
+//	waxvm-session-id  If set, the session must have this ID, or the RPC fails with ERROR_KIND_NOT_FOUND.
+//	                  A retry then can't reach a later session that has the same name.
+//
+// Every request can be sent again after a lost connection. Requests that create or change something
+// have a request_id for this purpose: up to 64 random characters, the same in each attempt. Once an
+// attempt has taken effect, later attempts with the same request_id succeed and do nothing.
 type SessionServiceServer interface {
 	// CreateSession makes a session and its disk. It is asleep, or paused if it has the memory of a snapshot.
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
+	// CreateSessionFromSnapshot is CreateSession, but the snapshot's spec supplies the defaults.
+	CreateSessionFromSnapshot(context.Context, *CreateSessionFromSnapshotRequest) (*CreateSessionFromSnapshotResponse, error)
 	// GetSession describes a session without waking it.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// ListSessions pages through the sessions by name, damaged ones too.
@@ -316,7 +370,10 @@ type SessionServiceServer interface {
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	// RemoveSnapshot deletes a snapshot. The sessions that came from it need nothing of it.
 	RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*RemoveSnapshotResponse, error)
-	// GetLoad tells how full the host is.
+	// WatchEvents streams the lifecycle events of all sessions, in order. The host keeps its last 4096
+	// events. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
+	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
+	// GetLoad reports how full the host is.
 	GetLoad(context.Context, *GetLoadRequest) (*GetLoadResponse, error)
 	// Drain makes the host refuse new uses of its guests, and returns once those under way have ended.
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
@@ -332,6 +389,9 @@ type UnimplementedSessionServiceServer struct{}
 
 func (UnimplementedSessionServiceServer) CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateSession not implemented")
+}
+func (UnimplementedSessionServiceServer) CreateSessionFromSnapshot(context.Context, *CreateSessionFromSnapshotRequest) (*CreateSessionFromSnapshotResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSessionFromSnapshot not implemented")
 }
 func (UnimplementedSessionServiceServer) GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSession not implemented")
@@ -375,6 +435,9 @@ func (UnimplementedSessionServiceServer) ListSnapshots(context.Context, *ListSna
 func (UnimplementedSessionServiceServer) RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*RemoveSnapshotResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveSnapshot not implemented")
 }
+func (UnimplementedSessionServiceServer) WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchEvents not implemented")
+}
 func (UnimplementedSessionServiceServer) GetLoad(context.Context, *GetLoadRequest) (*GetLoadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetLoad not implemented")
 }
@@ -416,6 +479,24 @@ func _SessionService_CreateSession_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SessionServiceServer).CreateSession(ctx, req.(*CreateSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_CreateSessionFromSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateSessionFromSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).CreateSessionFromSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_CreateSessionFromSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).CreateSessionFromSnapshot(ctx, req.(*CreateSessionFromSnapshotRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -672,6 +753,17 @@ func _SessionService_RemoveSnapshot_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionService_WatchEvents_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchEventsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SessionServiceServer).WatchEvents(m, &grpc.GenericServerStream[WatchEventsRequest, WatchEventsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_WatchEventsServer = grpc.ServerStreamingServer[WatchEventsResponse]
+
 func _SessionService_GetLoad_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetLoadRequest)
 	if err := dec(in); err != nil {
@@ -718,6 +810,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateSession",
 			Handler:    _SessionService_CreateSession_Handler,
+		},
+		{
+			MethodName: "CreateSessionFromSnapshot",
+			Handler:    _SessionService_CreateSessionFromSnapshot_Handler,
 		},
 		{
 			MethodName: "GetSession",
@@ -784,6 +880,12 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SessionService_Drain_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchEvents",
+			Handler:       _SessionService_WatchEvents_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "waxvm/v1/session.proto",
 }
