@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
 const oldCalls = 100_000
@@ -50,21 +48,21 @@ func (b *bench) age(ctx context.Context, s *host.Session) error {
 		return err
 	}
 	defer os.RemoveAll(records)
-	writer := filepath.Join(b.scratch, "age")
-	if err := fixture.Build(ctx, writer, "guest/internal/records/age"); err != nil {
+	disk, err := b.sessionFile(s, "disk.img")
+	if err != nil {
 		return err
 	}
-	disks, _ := filepath.Glob(filepath.Join(b.stateDir(), "throwaway/*/sessions", s.Name(), "disk.img"))
-	if len(disks) != 1 {
-		return fmt.Errorf("found %d disks for the session", len(disks))
-	}
+	// Only the guest's own package can write records, so a benchmark in that package writes them.
+	write := exec.CommandContext(ctx, "go", "test", "./guest/internal/records", "-run=^$", "-bench=^BenchmarkRecordCall$",
+		fmt.Sprintf("-benchtime=%dx", oldCalls), "-keep-records="+records)
 	debugfs, err := exec.LookPath("debugfs")
 	if err != nil {
 		debugfs = "/usr/sbin/debugfs"
 	}
-	put := exec.CommandContext(ctx, debugfs, "-w", "-f", "-", disks[0])
-	put.Dir, put.Stdin = records, strings.NewReader("mkdir records\ncd records\nwrite calls.db calls.db\nwrite output output\n")
-	for _, cmd := range []*exec.Cmd{exec.CommandContext(ctx, writer, records, fmt.Sprint(oldCalls)), put} {
+	put := exec.CommandContext(ctx, debugfs, "-w", "-f", "-", disk)
+	put.Dir = records
+	put.Stdin = strings.NewReader("mkdir records\ncd records\nwrite calls.db calls.db\nwrite output output\n")
+	for _, cmd := range []*exec.Cmd{write, put} {
 		if output, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", cmd.Path, err, output)
 		}

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/bench/internal/replica"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
@@ -21,6 +21,8 @@ type bench struct {
 	scratch string // a directory that goes when the run ends
 	assets  string
 	host    *host.Host
+
+	defaultVM replica.Template // the VM of a session of the default size
 }
 
 func newBench(ctx context.Context, rounds int) (b *bench, err error) {
@@ -34,7 +36,7 @@ func newBench(ctx context.Context, rounds int) (b *bench, err error) {
 	if b.host, err = host.Open(host.Config{Dir: b.stateDir(), Assets: b.assets, Throwaway: true, Egress: fixture.Gateway()}); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(b.scratch))
 	}
-	if err := b.withSession(ctx, func(s *host.Session) error { return b.noteVM(ctx, s) }); err != nil {
+	if err := b.withSession(ctx, func(s *host.Session) error { return b.inspectVM(ctx, s) }); err != nil {
 		return nil, errors.Join(err, b.close())
 	}
 	return b, nil
@@ -44,26 +46,53 @@ func (b *bench) stateDir() string { return filepath.Join(b.scratch, "state") }
 
 func (b *bench) close() error { return errors.Join(b.host.Close(), os.RemoveAll(b.scratch)) }
 
-// noteVM learns which VMM and accelerator the host has chosen.
-func (b *bench) noteVM(ctx context.Context, s *host.Session) error {
-	if err := s.Wake(ctx); err != nil {
+func (b *bench) asset(name string) string { return filepath.Join(b.assets, name) }
+
+// sessionFile returns the path of a file or directory in the state of a throwaway host's session.
+func (b *bench) sessionFile(s *host.Session, name string) (string, error) {
+	paths, _ := filepath.Glob(filepath.Join(b.stateDir(), "throwaway/*/sessions", s.Name(), name))
+	if len(paths) != 1 {
+		return "", fmt.Errorf("found %d files named %s for the session %s", len(paths), name, s.Name())
+	}
+	return paths[0], nil
+}
+
+// inspectVM boots a session of the default size, and notes how the host runs its VM.
+func (b *bench) inspectVM(ctx context.Context, s *host.Session) (err error) {
+	if b.defaultVM, err = b.captureVM(ctx, s); err != nil {
 		return err
 	}
 	info, err := s.Info(ctx)
 	if err != nil {
 		return err
 	}
-	cpus, err := os.ReadFile("/proc/cpuinfo")
-	_, model, _ := strings.Cut(string(cpus), "model name\t: ")
-	model, _, _ = strings.Cut(model, "\n")
-	b.Machine = fmt.Sprintf("Measured on %d cores of %s, in %s", runtime.NumCPU(), model, info.VM.VMM)
-	b.Emulated = info.VM.Accel != "kvm"
-	return err
+	return b.setMachine(info.VM.VMM, info.VM.Accel)
+}
+
+// captureVM wakes a session, and returns the template with which a baseline gets the same VM.
+func (b *bench) captureVM(ctx context.Context, s *host.Session) (replica.Template, error) {
+	if err := s.Wake(ctx); err != nil {
+		return nil, err
+	}
+	info, err := s.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := b.sessionFile(s, "vm")
+	if err != nil {
+		return nil, err
+	}
+	scratch, err := os.MkdirTemp(b.scratch, "template-")
+	if err != nil {
+		return nil, err
+	}
+	return replica.Capture(ctx, replica.Source{VM: *info.VM, Dir: dir, Assets: b.assets, Scratch: scratch})
 }
 
 // withSession lends use a new session of the default size, which has yet to boot.
 func (b *bench) withSession(ctx context.Context, use func(*host.Session) error) error {
-	s, err := b.host.Create(ctx, strings.ToLower(rand.Text()), host.Spec{IdleTimeout: -1})
+	// The name is short, so that the paths of the VM's sockets fit in a socket address.
+	s, err := b.host.Create(ctx, strings.ToLower(rand.Text()[:6]), host.Spec{IdleTimeout: -1})
 	if err != nil {
 		return err
 	}

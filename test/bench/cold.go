@@ -6,15 +6,10 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
 func coldBoot(ctx context.Context, b *bench) error {
-	init, err := fixture.Program(ctx, "test/bench/internal/nothing", "-E main.start")
-	if err != nil {
-		return err
-	}
-	bare, err := b.floor(ctx, init)
+	bare, err := b.floor(ctx)
 	if err != nil {
 		return err
 	}

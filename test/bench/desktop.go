@@ -12,6 +12,7 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/rootfs"
+	"github.com/waxvm/waxvm/test/bench/internal/replica"
 )
 
 // maxDesktopRounds is low since an emulated desktop takes most of a minute to boot.
@@ -41,20 +42,22 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 	if err != nil {
 		return err
 	}
-	var size host.Spec
+	var desktopVM replica.Template
+	if err := b.withDesktop(ctx, "none", func(s *host.Session) (err error) {
+		desktopVM, err = b.captureVM(ctx, s)
+		return err
+	}); err != nil {
+		return err
+	}
 	ours := func() (took time.Duration, err error) {
-		err = b.withDesktop(ctx, "", func(s *host.Session) error {
-			info, err := s.Info(ctx)
-			if size = info.Spec; err == nil {
-				took, err = timed(s.Command(ctx, "sh", "-c", awaitDesktop).Run)
-			}
+		err = b.withDesktop(ctx, "", func(s *host.Session) (err error) {
+			took, err = timed(s.Command(ctx, "sh", "-c", awaitDesktop).Run)
 			return err
 		})
 		return took, err
 	}
 	theirs := func() (took time.Duration, err error) {
-		flags := []string{"-cpus", fmt.Sprint(size.CPUs), "-memory", fmt.Sprint(size.Memory)}
-		err = b.withPlain(ctx, plainSpec{root: root, flags: flags}, func(g *plainGuest) error {
+		err = b.withPlain(ctx, plainSpec{root: root, vm: desktopVM}, func(g *plainGuest) error {
 			conn, err := g.dial(ctx, 23)
 			if err != nil {
 				return err
@@ -64,7 +67,7 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 			if said, err := io.ReadAll(conn); string(said) != "drawn\n" {
 				return errors.Join(fmt.Errorf("the plain desktop did not start: %q", said), err)
 			}
-			took = time.Since(g.launched)
+			took = time.Since(g.vm.Launched)
 			return nil
 		})
 		return took, err

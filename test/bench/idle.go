@@ -84,11 +84,11 @@ func (b *bench) surveyAfter(ctx context.Context, s *host.Session, delay time.Dur
 		return found, ctx.Err()
 	case <-time.After(delay):
 	}
-	sockets, _ := filepath.Glob(filepath.Join(b.stateDir(), "throwaway/*/sessions", s.Name(), "vm/vsock.sock"))
-	if len(sockets) != 1 {
-		return found, fmt.Errorf("found %d sockets for the session", len(sockets))
+	socket, err := b.sessionFile(s, "vm/vsock.sock")
+	if err != nil {
+		return found, err
 	}
-	conn, err := dialVsock(sockets[0], observerPort)
+	conn, err := dialVsock(socket, observerPort)
 	if err != nil {
 		return found, err
 	}

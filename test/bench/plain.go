@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/waxvm/waxvm/test/bench/internal/replica"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
@@ -33,101 +33,89 @@ func makePlainRoot(ctx context.Context, tar ...string) (plainRoot, error) {
 
 func (r plainRoot) file(name string) string { return filepath.Join(string(r), name) }
 
-// A plainSpec describes a guest with none of waxvm in it, on the same VMM as the sessions.
+// A plainSpec describes a guest that has none of waxvm in it, in the same VM as a session's.
 type plainSpec struct {
-	root  plainRoot // a copy of its disk is the guest's vda, and unless there is an init, its root
-	init  []byte    // a program to run instead of the root's own, from a read-only vdb that has /dev and /mnt
-	flags []string  // for host/internal/plain; without them, it has our kernel and a session's default size
+	root      plainRoot        // the guest's vda is a copy of its disk
+	init      []byte           // if set, a program that runs in place of the root's init, from a read-only vdb with /dev and /mnt
+	ownKernel bool             // whether to boot the root's kernel and initrd instead of waxvm's kernel
+	vm        replica.Template // if nil, the VM has a session's default size
 }
 
-// A plainGuest is one that has been launched.
+// A plainGuest is a running guest made from a plainSpec.
 type plainGuest struct {
-	launched time.Time
-	root     plainRoot
-	dir      string
-	socket   string
-	exited   chan struct{}
+	vm   *replica.VM
+	root plainRoot
+	dir  string
 }
 
-// plainPatience is how long a plain guest has to answer.
-const plainPatience = 2 * time.Minute
+// plainTimeout is how long a plain guest has to answer.
+const plainTimeout = 2 * time.Minute
 
-// withPlain lends use a plain guest that has just begun to boot.
-func (b *bench) withPlain(ctx context.Context, spec plainSpec, use func(*plainGuest) error) (err error) {
-	g := &plainGuest{root: spec.root, exited: make(chan struct{})}
-	if g.dir, err = os.MkdirTemp(b.scratch, "plain-"); err != nil {
+// withPlain calls use with a plain guest that has just begun to boot, and then kills the guest.
+func (b *bench) withPlain(ctx context.Context, spec plainSpec, use func(*plainGuest) error) error {
+	dir, err := os.MkdirTemp(b.scratch, "plain-")
+	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(g.dir)
-	runner, disk := filepath.Join(g.dir, "plain"), filepath.Join(g.dir, "root.img")
-	if err := fixture.Build(ctx, runner, "host/internal/plain"); err != nil {
+	defer os.RemoveAll(dir)
+	guest, err := b.preparePlain(ctx, spec, dir)
+	if err != nil {
 		return err
 	}
-	// The copy is flushed, or else the guest's first fsync would wait for that.
-	if output, err := exec.CommandContext(ctx, "sh", "-c", `cp --sparse=always "$0" "$1" && sync "$1"`, spec.root.file("root.img"), disk).CombinedOutput(); err != nil {
-		return fmt.Errorf("copy the root disk: %w: %s", err, output)
-	}
-	console, err := os.Create(filepath.Join(g.dir, "console.log"))
+	console, err := os.OpenFile(filepath.Join(dir, "console.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer console.Close()
-
-	cmd := exec.CommandContext(ctx, runner, "-dir", g.dir, "-assets", b.assets, "-kernel", filepath.Join(b.assets, "vmlinux"), "-disk", disk)
-	cmd.Args = append(cmd.Args, spec.flags...)
-	if spec.init == nil {
-		cmd.Env = append(os.Environ(), "WAXVM_KERNEL_ARGS=root=/dev/vda rw init=/sbin/init "+os.Getenv("WAXVM_KERNEL_ARGS"))
-	} else {
-		boot := filepath.Join(g.dir, "boot.img")
-		if err := fixture.Disk(ctx, boot, fixture.Files{"dev/": nil, "mnt/": nil, "init": spec.init}); err != nil {
-			return err
-		}
-		cmd.Args = append(cmd.Args, "-disk", boot)
+	template := spec.vm
+	if template == nil {
+		template = b.defaultVM
 	}
-	cmd.Stderr = console
-	if err = g.run(cmd, use); err != nil {
+	vm, err := template.Start(ctx, dir, guest, console)
+	if err != nil {
+		return fmt.Errorf("launch a plain guest: %w", err)
+	}
+	defer vm.Kill()
+	if err := use(&plainGuest{vm: vm, root: spec.root, dir: dir}); err != nil {
 		log, _ := os.ReadFile(console.Name())
 		return fmt.Errorf("%w; the end of the plain guest's console:\n%s", err, log[max(0, len(log)-2000):])
 	}
 	return nil
 }
 
-func (g *plainGuest) run(runner *exec.Cmd, use func(*plainGuest) error) error {
-	lifeline, inErr := runner.StdinPipe()
-	report, outErr := runner.StdoutPipe()
-	if err := cmp.Or(inErr, outErr, runner.Start()); err != nil {
-		return err
+// preparePlain makes a plain guest's disks in dir. The guest has as many disks as a session, even if it uses only one.
+func (b *bench) preparePlain(ctx context.Context, spec plainSpec, dir string) (replica.Guest, error) {
+	disk := filepath.Join(dir, "root.img")
+	// The copy is flushed now, or else the guest's first fsync would have to wait for it.
+	copyDisk := exec.CommandContext(ctx, "sh", "-c", `cp --sparse=always "$0" "$1" && sync "$1"`, spec.root.file("root.img"), disk)
+	if output, err := copyDisk.CombinedOutput(); err != nil {
+		return replica.Guest{}, fmt.Errorf("copy the root disk: %w: %s", err, output)
 	}
-	var nanos int64
-	_, err := fmt.Fscanf(report, "%q %d\n", &g.socket, &nanos)
-	go func() {
-		defer close(g.exited)
-		_ = runner.Wait() // the console tells more
-	}()
-	defer func() {
-		lifeline.Close()
-		<-g.exited
-	}()
-	if err != nil {
-		return fmt.Errorf("launch a plain guest: %w", err)
+	guest := replica.Guest{Kernel: b.asset("vmlinux"), Disks: []string{disk, b.asset("boot.img"), b.asset("base.img")}}
+	if spec.ownKernel {
+		guest.Kernel, guest.Initrd = spec.root.file("vmlinux"), spec.root.file("initrd")
 	}
-	g.launched = time.Unix(0, nanos)
-	return use(g)
+	if spec.init == nil {
+		guest.KernelArgs = "root=/dev/vda rw init=/sbin/init"
+		return guest, nil
+	}
+	guest.Disks[1] = filepath.Join(dir, "boot.img")
+	return guest, fixture.Disk(ctx, guest.Disks[1], fixture.Files{"dev/": nil, "mnt/": nil, "init": spec.init})
 }
 
 // dial connects to a vsock port, as soon as the guest listens on it.
 func (g *plainGuest) dial(ctx context.Context, port int) (*net.UnixConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, plainPatience)
+	ctx, cancel := context.WithTimeout(ctx, plainTimeout)
 	defer cancel()
 	for {
-		conn, err := dialVsock(g.socket, port)
+		conn, err := dialVsock(g.vm.Socket, port)
 		if err == nil {
 			return conn, nil
 		}
 		select {
 		case <-ctx.Done():
 			return nil, fmt.Errorf("dial port %d: %w", port, errors.Join(ctx.Err(), err))
-		case <-g.exited:
+		case <-g.vm.Done():
 			return nil, errors.New("the plain guest has exited")
 		case <-time.After(20 * time.Millisecond):
 		}

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -34,6 +35,19 @@ type figure struct {
 	Name    string  `json:"name"`
 	What    string  `json:"what,omitempty"`
 	Samples samples `json:"samples"`
+}
+
+// setMachine describes this host, and the VMM and accelerator that run its guests.
+func (r *report) setMachine(vmm, accel string) error {
+	cpus, err := os.ReadFile("/proc/cpuinfo")
+	if err != nil {
+		return err
+	}
+	_, model, _ := strings.Cut(string(cpus), "model name\t: ")
+	model, _, _ = strings.Cut(model, "\n")
+	r.Machine = fmt.Sprintf("Measured on %d cores of %s, in %s", runtime.NumCPU(), model, vmm)
+	r.Emulated = accel != "kvm"
+	return nil
 }
 
 // record adds a figure, whose name ends in its unit unless it is a ratio, or replaces the one of that name.

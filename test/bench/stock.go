@@ -15,14 +15,14 @@ func stockBoot(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	debian := plainSpec{root: root, flags: []string{"-kernel", root.file("vmlinux"), "-initrd", root.file("initrd")}}
+	debian := plainSpec{root: root, ownKernel: true}
 	firstCommand := func() (took time.Duration, err error) {
 		err = b.withPlain(ctx, debian, func(g *plainGuest) error {
 			if err := g.login(ctx); err != nil {
 				return err
 			}
 			err := g.ssh(ctx, "true").Run()
-			took = time.Since(g.launched)
+			took = time.Since(g.vm.Launched)
 			return err
 		})
 		syscall.Sync() // so that the other side doesn't pay for this one's writes

@@ -50,7 +50,6 @@ type Machine struct {
 	Saved   *Saved // what to restore, or nil
 	Dir     string // an empty directory for the VM's sockets and record, removed after it exits
 	Kernel  string
-	Initrd  string   // for the benchmarks' stock kernel; ours needs none
 	Disks   []Disk   // in the guest, vda, vdb and so on
 	Console *os.File // open for appending; takes the serial port and the VMM's own messages
 	Lock    *os.File // becomes the VMM's stdin, so that it holds the lock for as long as it lives

@@ -100,7 +100,6 @@ type (
 	}
 	bootSource struct {
 		Kernel string `json:"kernel_image_path"`
-		Initrd string `json:"initrd_path,omitempty"`
 		Args   string `json:"boot_args"`
 	}
 	drive struct {

@@ -24,7 +24,6 @@ const (
 	apiName    = "run/" + apiSocketName
 	vsockName  = "run/" + vmm.SocketName
 	kernelName = "vmlinux"
-	initrdName = "initrd"
 )
 
 // apiSocketName is Firecracker's control socket, in the VM's directory.
@@ -35,9 +34,6 @@ func diskName(i int) string { return fmt.Sprint("disk", i) }
 // files returns all that Firecracker opens, by name.
 func files(m vmm.Machine) map[string]vmm.Disk {
 	all := map[string]vmm.Disk{kernelName: {Path: m.Kernel}}
-	if m.Initrd != "" {
-		all[initrdName] = vmm.Disk{Path: m.Initrd}
-	}
 	for i, disk := range m.Disks {
 		all[diskName(i)] = disk
 	}
@@ -132,11 +128,7 @@ func boot(ctx context.Context, api client, m vmm.Machine) (err error) {
 	}
 	put("/machine-config", machineConfig{CPUs: m.CPUs, MemoryMiB: m.Memory >> 20})
 	// On x86-64, a reset by the keyboard controller is what makes Firecracker exit. On arm64 any reset does.
-	source := bootSource{Kernel: kernelName, Args: vmm.KernelArgs("ttyS0", "reboot=k")}
-	if m.Initrd != "" {
-		source.Initrd = initrdName
-	}
-	put("/boot-source", source)
+	put("/boot-source", bootSource{Kernel: kernelName, Args: vmm.KernelArgs("ttyS0", "reboot=k")})
 	// No drive is the root device, which Firecracker would move to vda.
 	for i, disk := range m.Disks {
 		body := drive{ID: diskName(i), Path: diskName(i), ReadOnly: !disk.Writable}

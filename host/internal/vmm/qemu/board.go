@@ -2,11 +2,7 @@
 
 package qemu
 
-import (
-	"slices"
-
-	"github.com/waxvm/waxvm/host/internal/vmm"
-)
+import "slices"
 
 // A System is the QEMU for one kind of CPU.
 type System struct {
@@ -14,7 +10,7 @@ type System struct {
 	debian   string // the package that has it
 	machine  string // the type that we ask of it
 	firmware string // empty if QEMU itself starts the kernel
-	board    func(m vmm.Machine, emulated bool) board
+	board    func(emulated bool) board
 }
 
 // A board is the part of a machine that depends on its kind of CPU.
@@ -48,13 +44,11 @@ var emulatedPCArgs = []string{
 
 // pcBoard is a PC rather than a microvm, because only that can unplug the vsock device,
 // which it must do to save its memory. With qboot as its firmware it starts almost as fast.
-func pcBoard(m vmm.Machine, emulated bool) board {
+func pcBoard(emulated bool) board {
 	b := board{
 		options: "usb=off,smm=off,vmport=off,i8042=off", cpu: "host", console: "ttyS0",
-		kernelArgs: []string{"reboot=t", "pci=lastbus=0"},
-	}
-	if m.Initrd == "" { // a stock kernel can't read the firmware's own table
-		b.kernelArgs = append(b.kernelArgs, "acpi=noirq") // ACPI routes interrupts by a slow loop, once for each device
+		// ACPI routes interrupts with a slow loop for each device, so the kernel uses the firmware's table instead.
+		kernelArgs: []string{"reboot=t", "pci=lastbus=0", "acpi=noirq"},
 	}
 	if emulated {
 		b.cpu = "max,erms=off,la57=off,svm=off" // emulated, "fast" string instructions copy a byte at a time
@@ -65,7 +59,7 @@ func pcBoard(m vmm.Machine, emulated bool) board {
 
 // virtBoard has the newest interrupt controller that the host allows, since the oldest serves only eight CPUs.
 // Its root bus can unplug nothing, so the vsock device gets a port.
-func virtBoard(_ vmm.Machine, emulated bool) board {
+func virtBoard(emulated bool) board {
 	b := board{
 		options: "gic-version=max,acpi=off", cpu: "host", console: "ttyAMA0",
 		devices: []string{"-device", "pcie-root-port,id=" + vsockBus},

@@ -101,7 +101,7 @@ func (d Driver) overhead() vmm.Overhead {
 
 // args describes the machine. Saved memory can be restored only into the same devices, in the same slots.
 func (d Driver) args(m vmm.Machine) []string {
-	b := d.System.board(m, d.Choice.Accel == vmm.TCG)
+	b := d.System.board(d.Choice.Accel == vmm.TCG)
 	args := []string{
 		d.Binary, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
@@ -117,9 +117,6 @@ func (d Driver) args(m vmm.Machine) []string {
 	args = append(args, b.devices...)
 	if d.System.firmware != "" {
 		args = append(args, "-bios", d.System.firmware)
-	}
-	if m.Initrd != "" {
-		args = append(args, "-initrd", m.Initrd)
 	}
 	for i, disk := range m.Disks {
 		access := "readonly=on"
