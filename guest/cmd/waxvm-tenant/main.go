@@ -1,7 +1,7 @@
 //go:build linux
 
-// Waxvm-tenant is the operator's side inside the tenant's namespaces. Only waxvm-init starts it.
-// It is apart from the init, and small, because it starts once for every call.
+// Waxvm-tenant is the operator's program inside the tenant's namespaces. Only waxvm-init starts it. It is
+// separate from the init, and small, because it starts once for every call.
 package main
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/tenant"
 )
 
-// Namespaces, capabilities and user ids belong to a thread, so main keeps to one.
+// Namespaces, capabilities and user IDs belong to a thread, so main stays on one thread.
 func init() { runtime.LockOSThread() }
 
 func main() { os.Exit(tenant.Main(os.Args)) }

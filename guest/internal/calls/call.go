@@ -11,8 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/waxvm/waxvm/guest/internal/pty"
 	"github.com/waxvm/waxvm/guest/internal/records"
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -48,9 +49,9 @@ type call struct {
 	mu          sync.Mutex
 	changed     sync.Cond
 	started     bool
-	queued      bool           // a turn that waits for the one before
-	process     *space.Process // nil until it has started; for a turn, the harness while it has the message
-	terminal    *space.Terminal
+	queued      bool              // a turn that waits for the one before
+	process     *tenantns.Process // nil until it has started; for a turn, the harness while it has the message
+	terminal    *pty.Terminal
 	in          input
 	out         output
 	clients     map[string]*client // by token
@@ -134,7 +135,7 @@ func (c *call) run(command *pb.Command) {
 	}
 }
 
-func (c *call) start(command *pb.Command) (_ *space.Process, err error) {
+func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	if c.replaces != nil {
 		c.replaces.stop()
 		c.replaces = nil
@@ -156,15 +157,15 @@ func (c *call) start(command *pb.Command) (_ *space.Process, err error) {
 			return nil, err
 		}
 	}
-	var terminal *space.Terminal
+	var terminal *pty.Terminal
 	if size := command.GetTerminal(); size != nil {
-		if terminal, err = space.OpenTerminal(); err != nil {
+		if terminal, err = pty.Open(); err != nil {
 			return nil, err
 		}
 		resize(terminal, size)
 		exec.Terminal, exec.Env = terminal.Path, append([]string{"TERM=xterm-256color"}, exec.Env...)
 	}
-	process, err := c.server.space.Exec(c.life, exec)
+	process, err := c.server.namespaces.Exec(c.life, exec)
 	if err != nil {
 		if terminal != nil {
 			terminal.Close()
@@ -176,7 +177,7 @@ func (c *call) start(command *pb.Command) (_ *space.Process, err error) {
 }
 
 // supervise moves the process's input and output until it ends, and returns its result.
-func (c *call) supervise(process *space.Process) *pb.Result {
+func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	began := time.Now()
 	stdin, outputs := process.Stdin, []*os.File{process.Stdout, process.Stderr}
 	if c.terminal != nil {
@@ -219,7 +220,7 @@ func (c *call) finish(result *pb.Result) {
 	c.server.ended(c)
 }
 
-func resize(terminal *space.Terminal, size *pb.TerminalSize) {
+func resize(terminal *pty.Terminal, size *pb.TerminalSize) {
 	terminal.Resize(uint16(min(size.GetRows(), math.MaxUint16)), uint16(min(size.GetColumns(), math.MaxUint16)))
 }
 

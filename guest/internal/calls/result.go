@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // exitResult is the result of a call that ran. If the init killed it, killedFor says why.
-func (c *call) exitResult(exit space.Exit, wallTime time.Duration, killedFor error) *pb.Result {
+func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killedFor error) *pb.Result {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	result := &pb.Result{
@@ -34,7 +34,7 @@ func (c *call) exitResult(exit space.Exit, wallTime time.Duration, killedFor err
 		result.Outcome = pb.Outcome_OUTCOME_TIMED_OUT
 	case c.interrupted != nil:
 		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, c.interrupted.Error()
-	case exit.SpaceDied:
+	case exit.NamespacesDied:
 		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, "the tenant's PID 1 died"
 	case killed && killedFor == nil && exit.OOMKills > 0:
 		result.Outcome = pb.Outcome_OUTCOME_OUT_OF_MEMORY

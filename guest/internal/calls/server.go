@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/guest/internal/records"
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -37,7 +37,7 @@ func keyOf(id, token []byte) key {
 // Server holds this boot's calls.
 type Server struct {
 	pb.UnimplementedCallServiceServer
-	space        *space.Space
+	namespaces   *tenantns.Namespaces
 	records      *records.Store
 	harness      *harness // nil if the session has none
 	noteRefusals func() (sinceThen func() []string)
@@ -62,12 +62,12 @@ func NewServer(noteRefusals func() (sinceThen func() []string)) *Server {
 
 // Start gives the server a place to run calls and a directory for their records, and starts the services.
 // It calls diskFailed if the disk loses a write.
-func (s *Server) Start(space *space.Space, recordsDir string, diskFailed func(error)) (err error) {
+func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskFailed func(error)) (err error) {
 	if s.records, err = records.Open(recordsDir); err != nil {
 		return err
 	}
 	s.records.OnFailure = diskFailed
-	s.space, s.lastEnded = space, time.Now()
+	s.namespaces, s.lastEnded = namespaces, time.Now()
 	s.startServices()
 	return nil
 }
@@ -110,7 +110,7 @@ func (s *Server) Close() {
 	live := slices.Collect(maps.Values(s.live))
 	s.mu.Unlock()
 	for _, c := range live {
-		c.kill(space.ErrStopped) // which also gives up on a process that SIGKILL can't end
+		c.kill(tenantns.ErrStopped) // which also gives up on a process that SIGKILL can't end
 	}
 	s.work.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)

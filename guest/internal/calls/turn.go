@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/guest/internal/bulk"
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -45,7 +45,7 @@ func (c *call) takeTurn(command *pb.Command, before <-chan struct{}) *pb.Result 
 		run := c.server.harness.current(c.life)
 		err := context.Cause(c.life)
 		if run == nil || err != nil {
-			return c.notStarted(cmp.Or(err, space.ErrStopped))
+			return c.notStarted(cmp.Or(err, tenantns.ErrStopped))
 		}
 		if result, err = c.converse(run, command.GetMessage()); err != nil {
 			return c.notStarted(err)

@@ -15,12 +15,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Within the shared directory.
+// These paths are relative to the shared directory.
 const (
 	secretsDir     = "/secrets"
 	authorityFile  = "/ca.crt"
@@ -36,18 +35,19 @@ func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*
 		return &pb.ConfigureResponse{}, nil
 	}
 	rules := policy(egress.GetRules())
-	s.applied = nil // until all of it is, so that any policy can follow one that failed halfway
+	s.applied = nil // if this fails halfway, the next policy must not be skipped as unchanged
 	pins := s.setRules(rules)
-	trustEnv, trustErr := s.shareAuthority(egress.GetAuthority())
+	trustEnv, trustErr := s.shareCA(egress.GetAuthority())
 	tokenEnv, tokenErr := shareTokens(egress.GetTokens())
 	if err := errors.Join(s.listen(rules), trustErr, tokenErr); err != nil {
 		return nil, err
 	}
-	s.space.SetEnv(append(trustEnv, tokenEnv...))
-	// The tenant may have filled its disk or made anything of these files, and must boot all the same.
-	patient, cancel := context.WithTimeout(ctx, 20*time.Second)
+	s.namespaces.SetEnv(append(trustEnv, tokenEnv...))
+	// A failure here is only logged. The tenant may have filled its disk or broken these files, and the
+	// session must still boot.
+	limited, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	if err := s.space.PinAndTrust(patient, pins, string(egress.GetAuthority())); ctx.Err() != nil {
+	if err := s.namespaces.PinAndTrust(limited, pins, string(egress.GetAuthority())); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
 		slog.Warn("can't update the tenant's hosts file and trust store", "error", err)
@@ -56,7 +56,7 @@ func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*
 	return &pb.ConfigureResponse{}, nil
 }
 
-// setRules returns the lines of /etc/hosts for the names that the rules spell out.
+// setRules replaces the rules. It returns a line of /etc/hosts for each rule that has no wildcard.
 func (s *Server) setRules(rules policy) (pins []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -73,8 +73,9 @@ func (s *Server) setRules(rules policy) (pins []string) {
 	return slices.Compact(pins)
 }
 
-// shareAuthority returns the environment for the programs that don't read the system's trust store.
-func (s *Server) shareAuthority(authority []byte) ([]string, error) {
+// shareCA puts the gateway's CA certificate in the shared directory. It returns the variables that make
+// programs trust that CA, for the programs that don't read the system's trust store.
+func (s *Server) shareCA(authority []byte) ([]string, error) {
 	if len(authority) == 0 {
 		return nil, nil
 	}
@@ -82,7 +83,7 @@ func (s *Server) shareAuthority(authority []byte) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	javaOptions := s.space.ImageVariable("JAVA_TOOL_OPTIONS") + " -Djavax.net.ssl.trustStore=" + wire.Shared + trustStoreFile
+	javaOptions := s.namespaces.ImageVariable("JAVA_TOOL_OPTIONS") + " -Djavax.net.ssl.trustStore=" + wire.Shared + trustStoreFile
 	return []string{
 		"SSL_CERT_FILE=" + wire.TrustBundle,
 		"REQUESTS_CA_BUNDLE=" + wire.TrustBundle, // pip, too
@@ -91,7 +92,8 @@ func (s *Server) shareAuthority(authority []byte) ([]string, error) {
 	}, errors.Join(share(authorityFile, authority, 0o444, 0), share(trustStoreFile, trustStore, 0o444, 0))
 }
 
-// shareTokens leaves each token in a file that only the tenant's root can read, and returns the environment.
+// shareTokens puts each token in a file that only the tenant's root can read, and removes the files of
+// other tokens. It returns the variables that hold tokens.
 func shareTokens(tokens []*pb.Token) (env []string, err error) {
 	old, _ := os.ReadDir(wire.StagedShared + secretsDir)
 	for _, entry := range old {
@@ -100,7 +102,7 @@ func shareTokens(tokens []*pb.Token) (env []string, err error) {
 		}
 	}
 	for _, token := range tokens {
-		err = errors.Join(err, share(path.Join(secretsDir, path.Base(token.GetName())), []byte(token.GetValue()), 0o400, space.RootID))
+		err = errors.Join(err, share(path.Join(secretsDir, path.Base(token.GetName())), []byte(token.GetValue()), 0o400, wire.RootID))
 		if !token.GetNoEnv() {
 			env = append(env, token.GetName()+"="+token.GetValue())
 		}
@@ -108,11 +110,12 @@ func shareTokens(tokens []*pb.Token) (env []string, err error) {
 	return env, err
 }
 
-// share replaces a file in the shared directory, whose directories are the init's alone.
+// share atomically replaces a file in the shared directory. The paths there are safe to follow, since only
+// the init can write to its directories.
 func share(name string, data []byte, mode os.FileMode, owner int) error {
 	file, scratch := wire.StagedShared+name, wire.StagedShared+"/.new"
 	if err := cmp.Or(os.MkdirAll(path.Dir(file), 0o755), os.WriteFile(scratch, data, mode), os.Chown(scratch, owner, owner)); err != nil {
-		_ = os.Remove(scratch) // or the next file would get its mode
+		_ = os.Remove(scratch) // otherwise the next file would inherit its mode
 		return err
 	}
 	return os.Rename(scratch, file)

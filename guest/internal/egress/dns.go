@@ -14,16 +14,17 @@ import (
 	"github.com/waxvm/waxvm/proto/protocol"
 )
 
-// maxNames is how many can have an address in one boot. An address never changes its meaning.
+// maxNames is how many names can get an address in one boot. An address is never reused.
 const maxNames = 8192
 
-// names gives out the addresses of wire.RelayNetwork.
+// names assigns each host name an address in wire.RelayNetwork. Its zero value is ready to use.
 type names struct {
 	addresses map[string]netip.Addr
 	byAddress map[netip.Addr]string
 	last      netip.Addr
 }
 
+// address returns a name's address, assigning it if need be. It returns false if no address is left.
 func (n *names) address(name string) (netip.Addr, bool) {
 	if n.addresses == nil {
 		*n = names{map[string]netip.Addr{}, map[netip.Addr]string{}, netip.AddrFrom4(wire.RelayNetwork).Next()}
@@ -36,34 +37,36 @@ func (n *names) address(name string) (netip.Addr, bool) {
 	return address, ok
 }
 
-// at returns the name that has an address, or else the address.
-func (n *names) at(address netip.Addr) string {
+// nameOf returns the name that has an address. If no name has it, nameOf returns the address as text.
+func (n *names) nameOf(address netip.Addr) string {
 	if name, ok := n.byAddress[address]; ok {
 		return name
 	}
 	return address.String()
 }
 
-// startDNS serves a resolver that forwards nothing, so no query can carry data out.
+// startDNS starts a DNS server that forwards nothing, so no query can carry data out.
 func (s *Server) startDNS() error {
 	conn, err := net.ListenUDP("udp4", &net.UDPAddr{IP: wire.OperatorAddress[:], Port: 53})
 	if err != nil {
 		return err
 	}
 	go func() {
-		for query := make([]byte, 1500); ; {
+		query := make([]byte, 1500)
+		for {
 			n, from, err := conn.ReadFromUDPAddrPort(query)
 			if err != nil {
 				continue
 			}
 			if reply, err := s.answer(query[:n]); err == nil {
-				_, _ = conn.WriteToUDPAddrPort(reply, from) // the resolver asks again
+				_, _ = conn.WriteToUDPAddrPort(reply, from) // if this fails, the client asks again
 			}
 		}
 	}()
 	return nil
 }
 
+// answer returns the reply to a DNS query.
 func (s *Server) answer(query []byte) ([]byte, error) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(query)
@@ -85,7 +88,8 @@ func (s *Server) answer(query []byte) ([]byte, error) {
 	switch {
 	case !s.rules.hasName(name):
 		reply.RCode = dnsmessage.RCodeNameError
-		if question.Type == dnsmessage.TypeA && protocol.IsHostName(name) { // a look-up asks for each type, and counts once
+		// One look-up sends a query for each record type. Only the A query counts as a refusal.
+		if question.Type == dnsmessage.TypeA && protocol.IsHostName(name) {
 			s.refuse(name, 0)
 		}
 	case question.Type == dnsmessage.TypeA:

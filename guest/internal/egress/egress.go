@@ -1,7 +1,12 @@
 //go:build linux
 
-// Package egress is the guest's EgressService. It gives each allowed name an address that leads to
-// the init, and holds the connections that the tenant makes there until the host takes them.
+// Package egress is the guest's EgressService, which relays the tenant's outbound connections to the host.
+//
+// The guest has no network card. The init's DNS server gives each allowed name an address that leads to the
+// init, and the init listens on each allowed port. When the tenant connects, Watch tells the host. The host
+// then claims the connection with PortService's Dial, which calls [Server.Take].
+//
+// The host enforces the policy. The checks here only let a refused attempt fail early, and report it.
 package egress
 
 import (
@@ -13,40 +18,42 @@ import (
 	"sync"
 	"time"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 const (
+	// maxWaiting is how many connections can wait for the host to claim them.
 	maxWaiting = 256
-	// hostPatience is how long a connection waits for a host, which may be restarting.
-	hostPatience = time.Minute
-	// maxRefusals is how many are remembered, for the host's log and for calls' results.
+	// hostTimeout is how long a connection waits for the host, which may be restarting.
+	hostTimeout = time.Minute
+	// maxRefusals is how many refusals are remembered, for the host's log and for the results of calls.
 	maxRefusals = 64
 )
 
-// Server is the relay. Its zero value can be registered, but not used before Start.
+// Server implements EgressService. Its zero value can be registered, but not used before Start.
 type Server struct {
 	pb.UnimplementedEgressServiceServer
-	space       *space.Space
+	namespaces *tenantns.Namespaces
+
 	configuring sync.Mutex
-	applied     *pb.Egress
+	applied     *pb.Egress // the policy in force, or nil if the last Configure failed
 	listeners   map[uint16]*net.TCPListener
 
-	mu       sync.Mutex
-	rules    policy
-	names    names
-	knocks   int    // the socket of watchKnocks, once there has been a rule
-	serial   uint64 // of the last connection or refusal
-	waiting  map[uint64]*arrival
-	refusals []*arrival
-	reported uint64        // the last refusal that a host was told of
-	news     chan struct{} // closed and replaced at each arrival
+	mu        sync.Mutex
+	rules     policy
+	names     names
+	synSocket int                 // the socket of watchClosedPorts, or 0 before the first rule
+	serial    uint64              // of the latest attempt
+	waiting   map[uint64]*attempt // connections that the host has not claimed, by serial
+	refusals  []*attempt
+	reported  uint64        // refusals up to this serial have been sent to a host
+	changed   chan struct{} // closed and replaced at each attempt
 }
 
-// An arrival is a connection, or an attempt that was refused.
-type arrival struct {
+// An attempt is a connection or a DNS query of the tenant's. Its conn and expiry are nil if it was refused.
+type attempt struct {
 	serial uint64
 	host   string
 	port   uint16
@@ -54,9 +61,12 @@ type arrival struct {
 	expiry *time.Timer
 }
 
-// Start serves the tenant of a space.
-func (s *Server) Start(ctx context.Context, space *space.Space, egress *pb.Egress) error {
-	s.space, s.listeners, s.waiting, s.news = space, map[uint16]*net.TCPListener{}, map[uint64]*arrival{}, make(chan struct{})
+// Start starts the DNS server, and applies the first policy.
+func (s *Server) Start(ctx context.Context, namespaces *tenantns.Namespaces, egress *pb.Egress) error {
+	s.namespaces = namespaces
+	s.listeners = map[uint16]*net.TCPListener{}
+	s.waiting = map[uint64]*attempt{}
+	s.changed = make(chan struct{})
 	s.applied = new(pb.Egress)
 	if err := s.startDNS(); err != nil {
 		return err
@@ -65,7 +75,7 @@ func (s *Server) Start(ctx context.Context, space *space.Space, egress *pb.Egres
 	return err
 }
 
-// listen makes the ports of the rules the only ones that take connections.
+// listen listens on the ports that the rules name, and closes all other listeners.
 func (s *Server) listen(rules policy) error {
 	for port, listener := range s.listeners {
 		if !rules.hasPort(port) {
@@ -83,8 +93,8 @@ func (s *Server) listen(rules policy) error {
 			go s.accept(listener)
 		}
 	}
-	if len(rules) > 0 && s.knocks == 0 {
-		return s.watchKnocks()
+	if len(rules) > 0 && s.synSocket == 0 {
+		return s.watchClosedPorts()
 	}
 	return nil
 }
@@ -102,16 +112,17 @@ func (s *Server) accept(listener *net.TCPListener) {
 }
 
 func reset(conn *net.TCPConn) {
-	_ = conn.SetLinger(0) // if not, it is closed in the usual way
+	_ = conn.SetLinger(0) // if this fails, the connection is closed without a reset
 	conn.Close()
 }
 
-// hold keeps a connection for the host, if the rules allow it and there is room.
+// hold keeps a connection for the host to claim. It returns false if the rules refuse the connection, or
+// too many are waiting.
 func (s *Server) hold(conn *net.TCPConn) bool {
 	dialed, _ := conn.LocalAddr().(*net.TCPAddr)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	a := &arrival{host: s.names.at(dialed.AddrPort().Addr().Unmap()), port: dialed.AddrPort().Port(), conn: conn}
+	a := &attempt{host: s.names.nameOf(dialed.AddrPort().Addr().Unmap()), port: dialed.AddrPort().Port(), conn: conn}
 	if !s.rules.allows(a.host, a.port) {
 		s.refuse(a.host, a.port)
 		return false
@@ -121,7 +132,7 @@ func (s *Server) hold(conn *net.TCPConn) bool {
 	}
 	s.announce(a)
 	s.waiting[a.serial] = a
-	a.expiry = time.AfterFunc(hostPatience, func() {
+	a.expiry = time.AfterFunc(hostTimeout, func() {
 		if conn := s.Take(a.serial); conn != nil {
 			reset(conn)
 		}
@@ -129,21 +140,22 @@ func (s *Server) hold(conn *net.TCPConn) bool {
 	return true
 }
 
-// refuse needs s.mu.
+// refuse records a refused attempt. The port is 0 for a DNS query. The caller holds s.mu.
 func (s *Server) refuse(host string, port uint16) {
-	a := &arrival{host: host, port: port}
+	a := &attempt{host: host, port: port}
 	s.announce(a)
 	s.refusals = append(s.refusals[max(0, len(s.refusals)+1-maxRefusals):], a)
 }
 
-func (s *Server) announce(a *arrival) {
+// announce gives an attempt its serial, and wakes Watch. The caller holds s.mu.
+func (s *Server) announce(a *attempt) {
 	s.serial++
 	a.serial = s.serial
-	close(s.news)
-	s.news = make(chan struct{})
+	close(s.changed)
+	s.changed = make(chan struct{})
 }
 
-// Take hands over a waiting connection, or returns nil.
+// Take returns the waiting connection that has a serial, or nil. The caller must close the connection.
 func (s *Server) Take(serial uint64) *net.TCPConn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,7 +170,8 @@ func (s *Server) Take(serial uint64) *net.TCPConn {
 
 // Watch implements EgressService.
 func (s *Server) Watch(_ *pb.WatchRequest, stream pb.EgressService_WatchServer) error {
-	for told := uint64(0); ; {
+	var sent uint64 // connections up to this serial have been sent on this stream
+	for {
 		var batch []*pb.WatchResponse
 		s.mu.Lock()
 		for _, a := range s.refusals {
@@ -167,12 +180,12 @@ func (s *Server) Watch(_ *pb.WatchRequest, stream pb.EgressService_WatchServer) 
 			}
 		}
 		for _, serial := range slices.Sorted(maps.Keys(s.waiting)) {
-			if a := s.waiting[serial]; serial > told {
+			if a := s.waiting[serial]; serial > sent {
 				batch = append(batch, &pb.WatchResponse{Host: a.host, Port: uint32(a.port), Connection: serial})
 			}
 		}
-		told, s.reported = s.serial, s.serial
-		news := s.news
+		sent, s.reported = s.serial, s.serial
+		changed := s.changed
 		s.mu.Unlock()
 
 		for _, response := range batch {
@@ -181,23 +194,23 @@ func (s *Server) Watch(_ *pb.WatchRequest, stream pb.EgressService_WatchServer) 
 			}
 		}
 		select {
-		case <-news:
+		case <-changed:
 		case <-stream.Context().Done():
 			return stream.Context().Err()
 		}
 	}
 }
 
-// NoteRefusals returns a function that lists what has been refused from now on,
-// as the rules that would have allowed it.
-func (s *Server) NoteRefusals() func() []string {
+// TrackRefusals returns a function that lists what has been refused since TrackRefusals was called. Each
+// refusal is given as the rule that would have allowed it.
+func (s *Server) TrackRefusals() func() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	since := s.serial
 	return func() (rules []string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.readKnocks() // a call can end before the goroutine for that has run
+		s.readSYNs() // a call can end before watchClosedPorts has read its packets
 		for _, a := range s.refusals {
 			if rule := protocol.RuleFor(a.host, a.port); a.serial > since && rule != "" && !slices.Contains(rules, rule) && len(rules) < protocol.MaxEgressDenied {
 				rules = append(rules, rule)

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/waxvm/waxvm/guest/internal/bpf/bpftest"
 )
 
 func FuzzDestination(f *testing.F) {
@@ -31,7 +33,7 @@ func FuzzAnswer(f *testing.F) {
 		f.Add(packed)
 	}
 	f.Fuzz(func(t *testing.T, query []byte) {
-		s := &Server{rules: policy{{Pattern: "api.example.com", Port: 443}}, news: make(chan struct{})}
+		s := &Server{rules: policy{{Pattern: "api.example.com", Port: 443}}, changed: make(chan struct{})}
 		packed, err := s.answer(query)
 		var reply dnsmessage.Message
 		if err != nil || reply.Unpack(packed) != nil {
@@ -42,4 +44,22 @@ func FuzzAnswer(f *testing.F) {
 			t.Errorf("%v got %v", asked, reply.Answers)
 		}
 	})
+}
+
+func TestSYNFilter(t *testing.T) {
+	const syn, ack = 0x02, 0x10
+	filter, err := synFilter()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, ipHeader := range []int{20, 60} {
+		for flags, want := range map[byte]uint32{syn: headerBytes, syn | ack: 0, ack: 0} {
+			packet := make([]byte, ipHeader+20)
+			packet[0] = 0x40 | byte(ipHeader/4)
+			packet[ipHeader+13] = flags
+			if got := bpftest.Run(t, filter, packet); got != want {
+				t.Errorf("flags %#x after an IP header of %d bytes: %d bytes pass, want %d", flags, ipHeader, got, want)
+			}
+		}
+	}
 }

@@ -9,7 +9,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A policy is the host's rules. What none of them allows is refused.
+// A policy is the host's rules. Anything that no rule allows is refused.
 type policy []*pb.EgressRule
 
 func (p policy) allows(name string, port uint16) bool {
@@ -18,12 +18,12 @@ func (p policy) allows(name string, port uint16) bool {
 	})
 }
 
-// hasName reports whether some port of a name is allowed.
+// hasName reports whether any rule allows the name, on any port.
 func (p policy) hasName(name string) bool {
 	return slices.ContainsFunc(p, func(r *pb.EgressRule) bool { return protocol.MatchHost(r.GetPattern(), name) })
 }
 
-// hasPort reports whether a port of some name is allowed.
+// hasPort reports whether any rule allows the port, for any name.
 func (p policy) hasPort(port uint16) bool {
 	return slices.ContainsFunc(p, func(r *pb.EgressRule) bool { return r.GetPort() == uint32(port) })
 }

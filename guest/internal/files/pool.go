@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
@@ -21,7 +21,7 @@ const (
 // A pool keeps a few finished helpers for a short while, since starting one costs more than most
 // operations do. They are processes of the tenant's like any other: it can kill them, and so does sleep.
 type pool struct {
-	space func() *space.Space
+	namespaces func() *tenantns.Namespaces
 
 	mu   sync.Mutex
 	idle []*idleHelper // oldest first
@@ -38,7 +38,7 @@ func (p *pool) get(ctx context.Context, user string) (io.ReadWriteCloser, error)
 	for ctx.Err() == nil {
 		h := p.remove(func(h *idleHelper) bool { return h.user == user })
 		if h == nil {
-			return p.space().FileHelper(ctx, user)
+			return p.namespaces().FileHelper(ctx, user)
 		}
 		spare := context.AfterFunc(ctx, func() { h.socket.Close() })
 		_, err := ask(h.socket, &wire.FileRequest{Op: wire.FilePing}, 0)

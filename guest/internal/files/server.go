@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -40,8 +40,8 @@ type Server struct {
 }
 
 // NewServer returns a server that asks for the space only once RPCs come.
-func NewServer(space func() *space.Space) *Server {
-	return &Server{helpers: pool{space: space}, writes: make(turns, maxWrites), others: make(turns, maxOthers)}
+func NewServer(namespaces func() *tenantns.Namespaces) *Server {
+	return &Server{helpers: pool{namespaces: namespaces}, writes: make(turns, maxWrites), others: make(turns, maxOthers)}
 }
 
 var buffers = sync.Pool{New: func() any { return new([wire.MaxRead]byte) }}
@@ -111,7 +111,7 @@ func refusal(errno unix.Errno) error {
 func notStarted(ctx context.Context, err error) error {
 	failure, reported := errors.AsType[*wire.Failure](err)
 	switch {
-	case ctx.Err() != nil || errors.Is(err, space.ErrStopped):
+	case ctx.Err() != nil || errors.Is(err, tenantns.ErrStopped):
 		return errkind.Interrupted.Errorf("%v", err)
 	case reported && failure.Step == wire.StepUser:
 		return errkind.Invalid.Errorf("%v", err)

@@ -12,9 +12,10 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// clockTolerance is more than a request takes to arrive, so that a clock that is right is never set back.
+// clockTolerance is longer than a request takes to arrive, so a correct clock is never set back.
 const clockTolerance = 2 * time.Second
 
+// SetClock implements MachineService.
 func (m *machine) SetClock(_ context.Context, request *pb.SetClockRequest) (*pb.SetClockResponse, error) {
 	now := request.GetNow().AsTime()
 	if time.Since(now).Abs() <= clockTolerance {

@@ -8,16 +8,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/sysfile"
 )
 
-// sysctls can be written by the real root alone.
+// sysctls are set at boot. Only the real root can write them, so the tenant can't undo them.
 var sysctls = [][2]string{
-	// No kernel addresses, log or profiling.
+	// Hide kernel addresses, the kernel's log and profiling.
 	{"kernel/kptr_restrict", "2"},
 	{"kernel/dmesg_restrict", "1"},
 	{"kernel/perf_event_paranoid", "3"},
-	// The tenant meets the limits of its cgroup before any that it shares with the operator.
+	// The tenant must reach the limits of its cgroup before any limit that it shares with the operator.
 	{"kernel/pid_max", "4194304"},
 	{"kernel/threads-max", "4194304"},
 	{"fs/file-max", "9223372036854775807"},
@@ -29,7 +29,7 @@ var sysctls = [][2]string{
 
 func setSysctls() error {
 	for _, setting := range sysctls {
-		if err := space.WriteSetting("/proc/sys/"+setting[0], setting[1]); err != nil {
+		if err := sysfile.Write("/proc/sys/"+setting[0], setting[1]); err != nil {
 			return err
 		}
 	}
@@ -41,7 +41,7 @@ func hardenSelf() error {
 	unlimited := &syscall.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
 	return errors.Join(
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
-		// The spawner counts as one of the tenant's processes, so only the cgroup may limit those.
+		// This limit would count the spawner among the tenant's processes, so only the cgroup limits those.
 		syscall.Setrlimit(unix.RLIMIT_NPROC, unlimited),
 		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 1048576}),
 	)

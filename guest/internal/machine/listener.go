@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// hostListener accepts the host's connections and no others, and notices when there are none.
+// A hostListener accepts connections from the host only. It also notices when the host has stayed away.
 type hostListener struct {
 	net.Listener
-	orphaned *time.Timer // runs while there is no connection
+	orphaned *time.Timer // runs while no connection is open
 	heap     *heapTrimmer
 
 	mu      sync.Mutex
@@ -22,7 +22,8 @@ type hostListener struct {
 	timeout time.Duration // zero means never
 }
 
-// watchHost calls orphaned once the host has been away for the timeout: an hour, until the host sets it.
+// watchHost wraps l, and calls orphaned once no connection has been open for the timeout. The timeout is an
+// hour until the host sets it.
 func watchHost(l net.Listener, orphaned func()) *hostListener {
 	return &hostListener{Listener: l, timeout: time.Hour, orphaned: time.AfterFunc(time.Hour, orphaned), heap: newHeapTrimmer()}
 }
@@ -34,7 +35,7 @@ func (l *hostListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if peer, ok := conn.RemoteAddr().(*vsock.Addr); ok && peer.ContextID == vsock.Host {
-			widen(conn)
+			enlargeBuffer(conn)
 			l.count(+1)
 			return &hostConn{conn, l.heap, sync.OnceFunc(func() { l.count(-1) })}, nil
 		}
@@ -42,12 +43,13 @@ func (l *hostListener) Accept() (net.Conn, error) {
 	}
 }
 
-// widen lets more be in flight than the usual 256 KiB, so that bulk output waits for credit less often.
-func widen(conn net.Conn) {
+// enlargeBuffer raises a vsock connection's buffer from the default 256 KiB, so that bulk data waits for
+// flow control less often.
+func enlargeBuffer(conn net.Conn) {
 	const size = 2 << 20
 	if conn, ok := conn.(*vsock.Conn); ok {
 		if raw, err := conn.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { // if not, it is only slower
+			_ = raw.Control(func(fd uintptr) { // a failure only costs speed
 				_ = unix.SetsockoptUint64(int(fd), unix.AF_VSOCK, unix.SO_VM_SOCKETS_BUFFER_MAX_SIZE, size)
 				_ = unix.SetsockoptUint64(int(fd), unix.AF_VSOCK, unix.SO_VM_SOCKETS_BUFFER_SIZE, size)
 			})
@@ -61,16 +63,19 @@ func (l *hostListener) setTimeout(timeout time.Duration) {
 	l.timeout = timeout
 }
 
+// count adjusts the number of open connections, and starts or stops the orphaned timer.
 func (l *hostListener) count(change int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.open += change; l.open == 0 && l.timeout > 0 {
+	l.open += change
+	if l.open == 0 && l.timeout > 0 {
 		l.orphaned.Reset(l.timeout)
 	} else {
 		l.orphaned.Stop()
 	}
 }
 
+// A hostConn tells its listener when it is written to and when it is closed.
 type hostConn struct {
 	net.Conn
 	heap   *heapTrimmer

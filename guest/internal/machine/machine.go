@@ -1,11 +1,23 @@
 //go:build linux
 
-// Package machine is the life of a guest's PID 1: boot, serve the host, shut down.
+// Package machine is the guest's PID 1, which is called the init. It boots, serves the host, and shuts
+// down.
+//
+// [Main] seals the init and the kernel, and serves gRPC on vsock. The host's first RPC is Boot, which
+// mounts the disks (package disks) and creates the tenant's namespaces (package tenantns). Only then are
+// the other RPCs accepted. This package implements MachineService, and packages calls, files, ports and
+// egress implement one service each.
+//
+// A host sends Boot again whenever it connects. That resumes a guest that Suspend has frozen for a pause or
+// a snapshot.
 package machine
 
 import (
 	"context"
+	"fmt"
+	"log"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,46 +27,68 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/guest/internal/calls"
+	"github.com/waxvm/waxvm/guest/internal/disks"
 	"github.com/waxvm/waxvm/guest/internal/egress"
+	"github.com/waxvm/waxvm/guest/internal/mount"
 	"github.com/waxvm/waxvm/guest/internal/ports"
-	"github.com/waxvm/waxvm/guest/internal/space"
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// orphanGrace is the grace period of a shutdown that no host asked for.
+// orphanGrace is the grace period of a shutdown that the host did not ask for.
 const orphanGrace = 5 * time.Second
 
+// A machine is the state of the init. It implements MachineService.
 type machine struct {
 	pb.UnimplementedMachineServiceServer
-	host   *hostListener
-	calls  *calls.Server
-	ports  ports.Server
-	egress egress.Server
-	space  *space.Space
+	host       *hostListener
+	calls      *calls.Server
+	ports      ports.Server
+	egress     egress.Server
+	namespaces *tenantns.Namespaces
 
 	suspension suspension
 
 	bootOnce sync.Once
 	bootErr  error
-	hasInit  bool // the tenant's PID 1 is the image's
+	hasInit  bool // the host asked for the image's init
 	booted   atomic.Bool
 	stopping atomic.Bool
-	stop     chan time.Duration // the grace period of the shutdown that is wanted
+	stop     chan time.Duration // receives the grace period when a shutdown is requested
 }
 
-// Run serves the host until it is time to shut down, and returns with the disk flushed.
-func Run() error {
+// Main is the main function of waxvm-init. It must be called on the main thread, locked to it.
+// It returns an exit status, but only if this is not a guest or the VM could not be ended.
+func Main() int {
+	// The kernel passes on the host's waxvm=guest argument. The PID 1 of a container doesn't have it.
+	if os.Getpid() != 1 || os.Getenv("waxvm") != "guest" {
+		fmt.Fprintln(os.Stderr, "waxvm-init: refusing to run, as this is not PID 1 of a waxvm guest; use the waxvm command")
+		return 2
+	}
+	log.SetFlags(log.Ltime | log.Lmicroseconds)
+	if err := run(); err != nil {
+		slog.Error("can't serve the host", "error", err)
+	}
+	// Both VMMs exit when their guest restarts. If this fails, the exit of PID 1 also restarts the guest.
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+	return 0
+}
+
+// run serves the host until a shutdown is requested. It returns with the disk flushed.
+func run() error {
 	stopwatch.Finish("start the init")
 	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, protocol.VsockPort, nil)
 	if err != nil {
 		return err
 	}
-	// The kernel takes the host's connection meanwhile, so no time is lost between two of its tries.
-	m := &machine{stop: make(chan time.Duration, 1), bootErr: prepare()}
-	m.calls, m.ports.Take = calls.NewServer(m.egress.NoteRefusals), m.egress.Take
+	m := &machine{stop: make(chan time.Duration, 1)}
+	// The listener comes before prepare, so that the host's connection is queued and need not be retried.
+	m.bootErr = prepare()
+	m.calls = calls.NewServer(m.egress.TrackRefusals)
+	m.ports.Take = m.egress.Take
 	m.host = watchHost(listener, func() { m.requestStop(orphanGrace) })
 
 	server := m.newServer()
@@ -69,31 +103,27 @@ func Run() error {
 	return err
 }
 
-// prepare is the part of a boot that needs no word from the host, and leaves the disks alone.
+// prepare runs the steps of a boot that need nothing from the host. It does not touch the disks.
 func prepare() error {
 	return runSteps([]step{
 		{"seal the init", hardenSelf},
-		{"mount the kernel's file systems", func() error { return mountAll(systemMounts...) }},
-		{"calm its timers", slackenTimers},
+		{"mount the kernel's file systems", func() error { return mount.All(systemMounts...) }},
+		{"set the timer slack", setTimerSlack},
 		{"seal the kernel", setSysctls},
 	})
 }
 
-// boot takes a prepared machine to one that runs calls.
+// boot runs the remaining steps of a boot, after which the guest can run calls.
 func (m *machine) boot(request *pb.BootRequest) error {
-	stopwatch.Finish("meet the host")
+	stopwatch.Finish("wait for the host")
 	if err := runSteps([]step{
-		{"mount the session's disk", mountSessionDisk},
+		{"mount the session's disk", disks.MountSession},
 		{"make the tenant's devices", stageDevices},
 		{"make the shared directory", stageShared},
-		{"seal the tenant's space", func() (err error) {
-			m.space, err = space.Start(m.spaceConfig(request))
-			m.ports.Space = m.space
-			return err
-		}},
+		{"create the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkInit(request.GetInit().GetPath()) }},
-		{"relay egress", func() error { return m.egress.Start(context.Background(), m.space, request.GetEgress()) }},
-		{"take calls", func() error { return m.calls.Start(m.space, recordsDir, m.diskFailed) }},
+		{"start the egress relay", func() error { return m.egress.Start(context.Background(), m.namespaces, request.GetEgress()) }},
+		{"start the call server", func() error { return m.calls.Start(m.namespaces, disks.RecordsDir, m.diskFailed) }},
 	}); err != nil {
 		return err
 	}
@@ -104,49 +134,54 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	return nil
 }
 
+// shutDown ends the tenant's processes, records the results of their calls, and unmounts the disk.
 func (m *machine) shutDown(grace time.Duration) {
 	m.bootOnce.Do(func() {}) // waits for a boot that is under way
 	if !m.booted.Load() {
 		unix.Sync()
 		return
 	}
-	thawDisk() // a host may have died in the middle of a save
-	m.calls.Interrupt(space.ErrStopped)
-	m.space.Stop(grace)
+	disks.Thaw() // a host may have died while it was saving the VM
+	m.calls.Interrupt(tenantns.ErrStopped)
+	m.namespaces.Stop(grace)
 	m.calls.Close()
-	if err := unmountDisks(); err != nil {
+	if err := disks.Unmount(); err != nil {
 		slog.Warn("the disk is flushed but still mounted", "error", err)
 	}
 }
 
-// diskFailed ends a boot whose writes can no longer be trusted. The next one starts from the journal.
+// diskFailed shuts down after the disk has lost a write. The next boot replays the journal.
 func (m *machine) diskFailed(err error) {
-	slog.Error("the disk has failed, as it does when the host's is full", "error", err)
+	slog.Error("the disk has failed; the host's disk may be full", "error", err)
 	m.requestStop(0)
 }
 
+// requestStop makes run shut down. Only the first request counts.
 func (m *machine) requestStop(grace time.Duration) {
 	if m.stopping.CompareAndSwap(false, true) {
 		m.stop <- grace
 	}
 }
 
+// Boot implements MachineService. The first request boots the guest. Later requests resume it if it is
+// suspended, and update its clock, timeouts and egress policy.
 func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
 	if err := setClock(request.GetNow().AsTime()); err != nil {
 		return nil, err
 	}
 	if request.GetRecoverOnly() {
-		return &pb.BootResponse{}, recoverSessionDisk()
+		return &pb.BootResponse{}, disks.Recover()
 	}
 	m.host.setTimeout(request.GetOrphanTimeout().AsDuration())
 	m.calls.SetTimeout(request.GetCallTimeout().AsDuration())
 	m.bootOnce.Do(func() {
 		if m.bootErr == nil {
-			m.bootErr, m.hasInit = m.boot(request), request.GetInit() != nil
+			m.hasInit = request.GetInit() != nil
+			m.bootErr = m.boot(request)
 		}
 	})
 	if m.stopping.Load() {
-		return nil, errkind.Interrupted.Errorf("%v", space.ErrStopped)
+		return nil, errkind.Interrupted.Errorf("%v", tenantns.ErrStopped)
 	}
 	if m.bootErr != nil {
 		return nil, m.bootErr
@@ -155,7 +190,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 		return nil, err
 	}
 	if _, err := m.egress.Configure(ctx, &pb.ConfigureRequest{Egress: request.GetEgress()}); err != nil {
-		slog.Error("can't take the new host's egress policy", "error", err) // which that host enforces anyway
+		slog.Error("can't apply the new host's egress policy", "error", err) // the host enforces it regardless
 	}
 	response := &pb.BootResponse{HasInit: m.hasInit}
 	for _, lap := range stopwatch.Take() {
@@ -164,10 +199,12 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	return response, nil
 }
 
+// Activity implements MachineService.
 func (m *machine) Activity(context.Context, *pb.ActivityRequest) (*pb.ActivityResponse, error) {
 	return &pb.ActivityResponse{Idle: durationpb.New(m.calls.Idle())}, nil
 }
 
+// Shutdown implements MachineService. It does not wait for the shutdown.
 func (m *machine) Shutdown(_ context.Context, request *pb.ShutdownRequest) (*pb.ShutdownResponse, error) {
 	m.requestStop(request.GetGrace().AsDuration())
 	return &pb.ShutdownResponse{}, nil

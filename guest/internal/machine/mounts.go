@@ -9,36 +9,36 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/mount"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// A mount is one call of mount(2).
-type mount struct {
-	source, target, fstype string
-	flags                  uintptr
-	options                string
+const restricted = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// systemMounts are the init's own mounts. The kernel has already mounted /dev.
+var systemMounts = []mount.Mount{
+	{Source: "proc", Target: "/proc", Type: "proc", Flags: restricted},
+	{Source: "sysfs", Target: "/sys", Type: "sysfs", Flags: restricted},
+	{Source: "cgroup2", Target: "/sys/fs/cgroup", Type: "cgroup2", Flags: restricted, Options: "nsdelegate,favordynmods"},
+	{Source: "tmpfs", Target: "/run", Type: "tmpfs", Flags: restricted, Options: "mode=755"},
 }
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-
-// systemMounts are the init's own. The kernel has mounted /dev.
-var systemMounts = []mount{
-	{"proc", "/proc", "proc", inert, ""},
-	{"sysfs", "/sys", "sysfs", inert, ""},
-	{"cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "nsdelegate,favordynmods"},
-	{"tmpfs", "/run", "tmpfs", inert, "mode=755"},
-}
-
-// deviceMounts become the tenant's /dev. They are the init's because only its mounts can hold devices.
-var deviceMounts = []mount{
-	{"tmpfs", wire.StagedDev, "tmpfs", unix.MS_NOSUID, fmt.Sprintf("mode=755,size=1m,nr_inodes=1k,uid=%d,gid=%[1]d", space.RootID)},
-	{"devpts", wire.StagedPts, "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, fmt.Sprintf("mode=620,ptmxmode=666,gid=%d", space.RootID+ttyGroup)},
+// deviceMounts become the tenant's /dev. The init makes them, because device nodes don't work on a file
+// system that was mounted in a user namespace.
+var deviceMounts = []mount.Mount{
+	{
+		Source: "tmpfs", Target: wire.StagedDev, Type: "tmpfs", Flags: unix.MS_NOSUID,
+		Options: fmt.Sprintf("mode=755,size=1m,nr_inodes=1k,uid=%d,gid=%[1]d", wire.RootID),
+	},
+	{
+		Source: "devpts", Target: wire.StagedPts, Type: "devpts", Flags: unix.MS_NOSUID | unix.MS_NOEXEC,
+		Options: fmt.Sprintf("mode=620,ptmxmode=666,gid=%d", wire.RootID+ttyGroup),
+	},
 }
 
 const ttyGroup = 5
 
-// devices are all that the tenant can open, with their major and minor numbers.
+// devices are the only devices that the tenant can open, with their major and minor numbers.
 var devices = map[string][2]uint32{
 	"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9},
 	"tty": {5, 0}, "fuse": {10, 229},
@@ -49,39 +49,29 @@ var deviceLinks = map[string]string{
 	"ptmx": "pts/ptmx",
 }
 
-func mountAll(mounts ...mount) error {
-	for _, m := range mounts {
-		if err := os.MkdirAll(m.target, 0o755); err != nil {
-			return err
-		}
-		if err := unix.Mount(m.source, m.target, m.fstype, m.flags, m.options); err != nil {
-			return fmt.Errorf("mount %s (%s) on %s: %w", m.source, m.fstype, m.target, err)
-		}
-	}
-	return nil
-}
-
-// stageShared makes the directory through which the init and the tenant's shells pass files.
+// stageShared creates the directory that the init shares with the tenant. It holds the gateway's
+// certificate and tokens, the reports of named shells, and the program that writes those reports.
 func stageShared() error {
 	saveShell := wire.StagedShared + "/" + wire.RoleSaveShell
 	return errors.Join(
-		mountAll(mount{"tmpfs", wire.StagedShared, "tmpfs", inert, "mode=711,size=8m"}),
+		mount.All(mount.Mount{Source: "tmpfs", Target: wire.StagedShared, Type: "tmpfs", Flags: restricted, Options: "mode=711,size=8m"}),
 		os.WriteFile(saveShell, nil, 0),
 		unix.Mount(wire.SealedDir+"/"+wire.Binary, saveShell, "", unix.MS_BIND, ""))
 }
 
+// stageDevices creates the tenant's /dev.
 func stageDevices() error {
-	errs := []error{mountAll(deviceMounts...)}
+	errs := []error{mount.All(deviceMounts...)}
 	for name, number := range devices {
 		path := wire.StagedDev + "/" + name
 		errs = append(errs,
 			unix.Mknod(path, unix.S_IFCHR, int(unix.Mkdev(number[0], number[1]))),
 			unix.Chmod(path, 0o666),
-			unix.Chown(path, space.RootID, space.RootID))
+			unix.Chown(path, wire.RootID, wire.RootID))
 	}
 	for name, target := range deviceLinks {
 		path := wire.StagedDev + "/" + name
-		errs = append(errs, unix.Symlink(target, path), unix.Lchown(path, space.RootID, space.RootID))
+		errs = append(errs, unix.Symlink(target, path), unix.Lchown(path, wire.RootID, wire.RootID))
 	}
 	return errors.Join(errs...)
 }

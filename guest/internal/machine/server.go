@@ -15,7 +15,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/bulk"
 	"github.com/waxvm/waxvm/guest/internal/files"
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -24,26 +24,26 @@ import (
 // newServer returns the gRPC server, with all of the guest's services.
 func (m *machine) newServer() *grpc.Server {
 	server := grpc.NewServer(append(rpc.ServerOptions(),
-		grpc.StaticStreamWindowSize(protocol.MaxChunk), // what each stream can make the init hold, if the tenant doesn't read
+		grpc.StaticStreamWindowSize(protocol.MaxChunk), // bounds what a stream buffers while the tenant is not reading
 		grpc.StaticConnWindowSize(16*protocol.Window),
 		grpc.WriteBufferSize(256<<10),
-		grpc.NumStreamWorkers(4),   // whose stacks have grown already
-		grpc.ReadBufferSize(1<<10), // holds a call's request, and is too small to be a stop on the way for bulk data
+		grpc.NumStreamWorkers(4),   // reused goroutines need not grow their stacks again
+		grpc.ReadBufferSize(1<<10), // fits a call's request, and is small enough for bulk data to bypass it
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second}),
 		grpc.ForceServerCodecV2(bulk.Codec),
 		experimental.BufferPool(bulk.Pool),
-		grpc.InTapHandle(m.admit),
+		grpc.InTapHandle(m.requireBoot),
 	)...)
 	pb.RegisterMachineServiceServer(server, m)
 	pb.RegisterCallServiceServer(server, m.calls)
-	pb.RegisterFileServiceServer(server, files.NewServer(func() *space.Space { return m.space }))
+	pb.RegisterFileServiceServer(server, files.NewServer(func() *tenantns.Namespaces { return m.namespaces }))
 	pb.RegisterPortServiceServer(server, &m.ports)
 	pb.RegisterEgressServiceServer(server, &m.egress)
 	return server
 }
 
-// admit refuses every RPC but Boot until the seal is in place.
-func (m *machine) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+// requireBoot refuses every RPC but Boot until the seal is in place.
+func (m *machine) requireBoot(ctx context.Context, info *tap.Info) (context.Context, error) {
 	if !m.booted.Load() && info.FullMethodName != pb.MachineService_Boot_FullMethodName {
 		return nil, status.Error(codes.FailedPrecondition, "the guest has not booted; call Boot first")
 	}

@@ -9,13 +9,13 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// A step is part of a boot. Its name follows "could not".
+// A step is one part of a boot. Its name must complete the sentence "the guest could not ...".
 type step struct {
 	name string
 	run  func() error
 }
 
-// runSteps times each step. Any that fails is fatal.
+// runSteps runs and times each step, and stops at the first that fails.
 func runSteps(steps []step) error {
 	for _, step := range steps {
 		if err := step.run(); err != nil {

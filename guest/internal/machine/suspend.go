@@ -12,34 +12,40 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/guest/internal/disks"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// suspension is the state of a guest whose memory may be saved, and restored any number of times.
+// suspension tracks whether the guest is suspended. The host may save a suspended guest's memory, and
+// restore it any number of times. The mutex serializes Suspend, resume and FreezeDisk.
 type suspension struct {
 	sync.Mutex
 	suspended bool
 }
 
+// Suspend implements MachineService. It freezes the tenant and the disk until the next Boot.
 func (m *machine) Suspend(ctx context.Context, request *pb.SuspendRequest) (*pb.SuspendResponse, error) {
 	m.suspension.Lock()
 	defer m.suspension.Unlock()
-	if ctx.Err() != nil { // its host has given up, and may have resumed already
+	// The host has given up on this request, and may already have resumed the guest.
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
 	m.suspension.suspended = true
 	m.calls.Suspend()
-	if err := m.space.Freeze(); err != nil {
+	if err := m.namespaces.Freeze(); err != nil {
 		return nil, fmt.Errorf("freeze the tenant: %w", err)
 	}
-	if err := freezeDisk(); err != nil && !errors.Is(err, unix.EBUSY) { // as it is for a request that is repeated
+	// EBUSY means that an earlier Suspend has already frozen the disk.
+	if err := disks.Freeze(); err != nil && !errors.Is(err, unix.EBUSY) {
 		return nil, err
 	}
 	zeroFreeMemory(request.GetZeroBytes())
 	return &pb.SuspendResponse{}, nil
 }
 
-// resume makes a suspended guest a machine of its own, whichever copy it is, and lets its tenant run.
+// resume undoes Suspend, and does nothing if the guest is not suspended. The guest may be one of many
+// copies of a saved memory, so it first takes new entropy and its own hostname.
 func (m *machine) resume(ctx context.Context, request *pb.BootRequest) error {
 	m.suspension.Lock()
 	defer m.suspension.Unlock()
@@ -49,11 +55,11 @@ func (m *machine) resume(ctx context.Context, request *pb.BootRequest) error {
 	if err := reseed(request.GetEntropy()); err != nil {
 		return fmt.Errorf("the guest could not reseed its random numbers: %w", err)
 	}
-	thawDisk()
+	disks.Thaw()
 	m.suspension.suspended = false
 	m.calls.Resume()
-	if err := m.space.Thaw(ctx, request.GetHostname()); err != nil {
-		slog.Warn("can't rename the machine", "error", err)
+	if err := m.namespaces.Thaw(ctx, request.GetHostname()); err != nil {
+		slog.Warn("can't change the hostname", "error", err)
 	}
 	return nil
 }
@@ -70,14 +76,17 @@ func reseed(entropy []byte) error {
 	return unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0)
 }
 
-// zeroFreeMemory wipes what the tenant has used and freed, since the host saves no zeros. The kernel
-// zeroes the pages that it hands out, and hands out those first that were freed last.
+// zeroFreeMemory zeroes the memory that has been used and freed, because the host does not save zero pages.
+// The host says that zeroAlready bytes have never been used.
+//
+// It works by mapping memory and releasing it. The kernel zeroes the pages that it hands out, and hands out
+// the most recently freed pages first.
 func zeroFreeMemory(zeroAlready int64) {
 	var machine unix.Sysinfo_t
-	_ = unix.Sysinfo(&machine) // fails for no valid pointer
+	_ = unix.Sysinfo(&machine) // can't fail with a valid pointer
 	free := int64(machine.Freeram) * int64(machine.Unit)
-	spare := 24<<20 + free/64 // so that nothing is reclaimed for this
-	if size := free - max(zeroAlready, spare); size > 0 {
+	margin := 24<<20 + free/64 // so that the kernel need not reclaim anything
+	if size := free - max(zeroAlready, margin); size > 0 {
 		if pages, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE); err == nil {
 			_ = unix.Munmap(pages)
 		}

@@ -6,15 +6,15 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/sysfile"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// slackenTimers gives the init's threads, and all that they start, wire.TimerSlack.
-func slackenTimers() error {
+// setTimerSlack gives each of the init's threads wire.TimerSlack. New threads and processes inherit it.
+func setTimerSlack() error {
 	threads, err := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
-		_ = space.WriteSetting("/proc/"+thread.Name()+"/timerslack_ns", strconv.Itoa(wire.TimerSlack)) // it may have exited
+		_ = sysfile.Write("/proc/"+thread.Name()+"/timerslack_ns", strconv.Itoa(wire.TimerSlack)) // the thread may have exited
 	}
 	return err
 }

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/waxvm/waxvm/guest/internal/space"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -30,8 +30,8 @@ const (
 // Server dials from inside a space.
 type Server struct {
 	pb.UnimplementedPortServiceServer
-	Space *space.Space
-	Take  func(connection uint64) *net.TCPConn // hands over one that the tenant has made, or nil
+	Namespaces *tenantns.Namespaces
+	Take       func(connection uint64) *net.TCPConn // hands over one that the tenant has made, or nil
 
 	forwarded, outbound atomic.Int64 // how many are open, counted apart so that neither can starve the other
 }
@@ -54,7 +54,7 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 	switch {
 	case errors.Is(err, unix.ECONNREFUSED):
 		return stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Refused{Refused: true}})
-	case errors.Is(err, space.ErrStopped):
+	case errors.Is(err, tenantns.ErrStopped):
 		return errkind.Interrupted.Errorf("%v", err)
 	case err != nil:
 		return err
@@ -92,7 +92,7 @@ func (s *Server) connect(ctx context.Context, target *pb.DialTarget) (conn *net.
 		if invalid != nil {
 			return nil, errkind.Invalid.Errorf("%.80q is not an IP address and a port", text)
 		}
-		failed := s.Space.InNetwork(func() (err error) {
+		failed := s.Namespaces.InNetwork(func() (err error) {
 			conn, err = (&net.Dialer{KeepAlive: -1}).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 			return err
 		})

@@ -1,5 +1,5 @@
-// Package stopwatch times the init's boot, step by step. It starts as it is initialised, which
-// is ahead of nearly all else because it imports nearly nothing.
+// Package stopwatch times the steps of the init's boot. The clock starts when this package is initialised.
+// That happens before nearly every other package, because this one imports so little.
 package stopwatch
 
 import (
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// A Lap is a step, and the time from the end of the one before.
+// A Lap is a step, and the time between the end of the previous step and its own end.
 type Lap struct {
 	Name string
 	Took time.Duration
@@ -19,15 +19,16 @@ var (
 	laps []Lap
 )
 
-// Finish notes that a step has just ended.
+// Finish records that a step has just ended.
 func Finish(step string) {
 	mu.Lock()
 	defer mu.Unlock()
 	now := time.Now()
-	laps, last = append(laps, Lap{step, now.Sub(last)}), now
+	laps = append(laps, Lap{step, now.Sub(last)})
+	last = now
 }
 
-// Take returns the laps since it was last called.
+// Take returns the laps that have finished since the last Take.
 func Take() (taken []Lap) {
 	mu.Lock()
 	defer mu.Unlock()

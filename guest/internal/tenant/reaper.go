@@ -19,7 +19,7 @@ func reaper(control *os.File) error {
 	if err != nil {
 		return err
 	}
-	f, err := wire.ParseFurnishing(request)
+	f, err := wire.ParseSetup(request)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func reaper(control *os.File) error {
 	// The tenant may have filled its disk or made anything of these paths, and must boot all the same.
 	warnings := attachTools(tools)
 	_ = os.MkdirAll(f.WorkingDir, 0o755)
-	_ = furnishNames(f.Hostname)
+	_ = configureResolver(f.Hostname)
 	verdict := func() error { return wire.WriteOK(control, warnings...) }
 	if f.Init != "" {
 		if err := verdict(); err != nil {

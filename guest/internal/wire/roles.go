@@ -71,3 +71,10 @@ func ParseExec(fields []string) (Exec, error) {
 	}
 	return Exec{Args: args, Programs: programs, Env: env, Dirs: dirs, MakeDir: fields[8] == "true", User: fields[4], MergeStderr: fields[5] == "true", Terminal: fields[6]}, nil
 }
+
+// RootID is the user and group ID of the tenant's root, as the init sees it. The tenant has IDCount IDs
+// from there on, so none of its users owns anything of the operator's.
+const (
+	RootID  = 1 << 30
+	IDCount = 1 << 30
+)

@@ -1,0 +1,89 @@
+//go:build linux
+
+package disks
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/wire"
+)
+
+// MountSession mounts the session's disk, and grows its file system if the host has enlarged the disk.
+func MountSession() error {
+	blocks, grown, err := prepareSuperblock(sessionDisk.device(0))
+	if err != nil {
+		return err
+	}
+	if err := mountSession(); err != nil {
+		return err
+	}
+	if grown {
+		if err = growFileSystem(sessionDir, blocks); err == nil {
+			// Growing also scales up the reserved blocks. Mounting again resets them.
+			if err := unix.Unmount(sessionDir, 0); err != nil {
+				return err
+			}
+			return MountSession()
+		}
+		slog.Warn("can't grow the file system; after a write error, the disk needs e2fsck first", "error", err)
+	}
+	for _, dir := range []string{sessionDir + "/upper", sessionDir + "/work", RecordsDir} {
+		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func mountSession() error {
+	if err := sessionDisk.mount(0, sessionDir); err != nil {
+		return fmt.Errorf("%w; the disk may need e2fsck", err)
+	}
+	return nil
+}
+
+// Recover replays the journal of the session's disk after a crash, by mounting and unmounting the disk.
+func Recover() error {
+	if err := mountSession(); err != nil {
+		return err
+	}
+	return unix.Unmount(sessionDir, 0)
+}
+
+// Unmount flushes and unmounts the session's disk. If a stuck process keeps the disk busy,
+// Unmount fails, but the disk has still been flushed.
+func Unmount() error {
+	unix.Sync()
+	return errors.Join(unix.Unmount(wire.StagedRoot, 0), unix.Unmount(layersDir, 0), unix.Unmount(sessionDir, 0))
+}
+
+// Freeze leaves the session's disk as clean as an unmount would, and blocks all writes until Thaw.
+// It fails with EBUSY if the disk is already frozen.
+func Freeze() error {
+	const freeze = 0xc0045877 // FIFREEZE
+	if err := sessionIoctl(freeze); err != nil {
+		return fmt.Errorf("freeze the disk: %w", err)
+	}
+	return nil
+}
+
+// Thaw undoes Freeze. It does nothing if the disk is not frozen.
+func Thaw() {
+	const thaw = 0xc0045878 // FITHAW
+	_ = sessionIoctl(thaw)
+}
+
+func sessionIoctl(request uint) error {
+	dir, err := unix.Open(sessionDir, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return unix.IoctlSetInt(dir, request, 0)
+}

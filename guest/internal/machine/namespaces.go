@@ -1,0 +1,50 @@
+//go:build linux
+
+package machine
+
+import (
+	"fmt"
+	"path"
+
+	"github.com/waxvm/waxvm/guest/internal/disks"
+	"github.com/waxvm/waxvm/guest/internal/stopwatch"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// startNamespaces creates the tenant's namespaces, on the image and tool disks that the host has attached.
+func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
+	image, init := request.GetDefaults(), request.GetInit()
+	defaults := tenantns.Defaults{User: string(image.GetUser()), Dir: path.Join("/", string(image.GetDir()))}
+	for _, entry := range image.GetEnv() {
+		defaults.Env = append(defaults.Env, string(entry))
+	}
+	m.namespaces, err = tenantns.Start(tenantns.Config{
+		Hostname:  request.GetHostname(),
+		Defaults:  defaults,
+		ToolPaths: request.GetToolPaths(),
+		Init: tenantns.Init{
+			Path:      init.GetPath(),
+			MachineID: init.GetMachineId(),
+			Grace:     init.GetGrace().AsDuration(),
+			PowerOff:  func() { m.requestStop(0) },
+		},
+		Stage: func(userNS int) error {
+			stopwatch.Finish("start the spawner")
+			defer stopwatch.Finish("mount the image")
+			return disks.Stage(request.GetToolPaths(), userNS)
+		},
+	})
+	m.ports.Namespaces = m.namespaces
+	return err
+}
+
+// checkInit fails if the image's init is not running because the image has no such program.
+// If the tenant has broken the program instead, the session boots without it, so that calls can repair it.
+func (m *machine) checkInit(path string) error {
+	err := m.namespaces.InitError()
+	if err == nil || disks.ImageHasProgram(path) {
+		return nil
+	}
+	return fmt.Errorf("the image has no program %q (%w); use an image that has it, such as stock:systemd, or set the init to none", path, err)
+}

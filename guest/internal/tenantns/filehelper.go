@@ -1,0 +1,51 @@
+//go:build linux
+
+package tenantns
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/sysfile"
+	"github.com/waxvm/waxvm/guest/internal/wire"
+)
+
+// FileHelper returns the socket of a helper that serves wire.FileRequests as the user. Closing the socket
+// kills the helper. It may be closed at any time, and more than once.
+func (n *Namespaces) FileHelper(ctx context.Context, user string) (io.ReadWriteCloser, error) {
+	defaults := n.config.Defaults
+	p, err := n.request(ctx, []string{wire.RequestFiles, cmp.Or(user, defaults.User), defaults.Dir})
+	if err != nil {
+		return nil, err
+	}
+	// The pipes are closed so that no path through /proc/self/fd leads to the init.
+	p.Stdin.Close()
+	p.Stdout.Close()
+	p.Stderr.Close()
+	defer p.control.Close()
+	// With a larger buffer, a chunk of a file fits in one write. A failure only costs speed.
+	_ = sysfile.Control(p.control, func(fd int) error {
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, wire.MaxWrite)
+	})
+	socket, err := net.FileConn(p.control)
+	if err != nil {
+		p.discard()
+		return nil, err
+	}
+	return fileHelper{socket.(*net.UnixConn), sync.OnceFunc(p.discard)}, nil
+}
+
+type fileHelper struct {
+	*net.UnixConn // sends net.Buffers in one system call
+	kill          func()
+}
+
+func (h fileHelper) Close() error {
+	h.kill()
+	return h.UnixConn.Close()
+}

@@ -1,0 +1,153 @@
+//go:build linux
+
+package tenantns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/cgroup"
+	"github.com/waxvm/waxvm/guest/internal/sysfile"
+	"github.com/waxvm/waxvm/guest/internal/systemd"
+	"github.com/waxvm/waxvm/guest/internal/wire"
+)
+
+// An Init is a program in the image that runs as the tenant's PID 1, in place of the idle reaper.
+type Init struct {
+	Path      string // empty if there is none
+	MachineID string
+	Grace     time.Duration // how long it has to shut down
+	PowerOff  func()        // called when the image's init powers off
+}
+
+// initFailureFile tells the tenant and the host why the image's init is not running.
+const initFailureFile = wire.StagedShared + "/init-failure"
+
+// The image's init is disabled after it has exited maxEarlyExits times in a row, each within earlyExit of
+// its start.
+const (
+	maxEarlyExits = 3
+	earlyExit     = 30 * time.Second
+)
+
+// startInit waits for PID 1 to become the image's init. If the exec fails, PID 1 stays as the idle reaper,
+// and ns.initErr says why.
+func (ns *namespaceSet) startInit() error {
+	reply, err := wire.ReadReply(ns.pid1Socket, 1)
+	if err != nil {
+		return err
+	}
+	// A successful exec closes the socket.
+	if _, err = wire.ReadReply(ns.pid1Socket, 0); !errors.Is(err, io.EOF) {
+		ns.initErr = err
+		return cgroup.Root.Add(ns.pid1.PID)
+	}
+	ns.imageInitStarted = time.Now()
+	ns.pid1.MarkImageInit()
+	if isSystemd := reply[0] == "true"; isSystemd {
+		ns.systemd = systemd.Watch(ns.pid1, ns.cgroup, ns.stopPreforking)
+	}
+	return ns.raiseOOMScore()
+}
+
+// delegateCgroup moves PID 1 into a cgroup that the tenant may manage. The limits are in its parent and the
+// calls are its siblings, so the image's init can't raise the limits or move the calls.
+func (ns *namespaceSet) delegateCgroup() error {
+	c, err := ns.cgroup.Create("os")
+	if err != nil {
+		return err
+	}
+	errs := []error{c.Set("cgroup.max.depth", "12"), c.Set("cgroup.max.descendants", "2048")}
+	for _, name := range []string{".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"} {
+		errs = append(errs, os.Chown(c.File(name), wire.RootID, wire.RootID))
+	}
+	return errors.Join(append(errs, c.Add(ns.pid1.PID))...)
+}
+
+// raiseOOMScore makes the kernel's OOM killer treat each process of a call as 32 MiB larger than it is. The
+// processes inherit the setting from the spawner. Without it, a small program that fills a tmpfs would get
+// the image's init killed, and everything else with it.
+func (ns *namespaceSet) raiseOOMScore() error {
+	const extraBytes = 32 << 20
+	thousandths := min(1+1000*extraBytes/max(ns.cgroup.Counter("memory.max", ""), 1), 1000)
+	return sysfile.Write(fmt.Sprintf("/proc/%d/oom_score_adj", ns.spawner.PID), fmt.Sprint(thousandths))
+}
+
+// handleInitExit acts on how the image's init of a dying set ended: by a power-off, a reboot or a crash.
+// The caller holds n.mu.
+func (n *Namespaces) handleInitExit(ns *namespaceSet) {
+	if ns.imageInitStarted.IsZero() {
+		return
+	}
+	began := ns.imageInitStarted
+	ns.imageInitStarted = time.Time{} // handle the exit once, even if the next set can't be built
+	if ns.systemd != nil {
+		ns.systemd.FinishShutdown()
+	}
+	ns.destroy() // the old and the new init must not run on the same files at once
+	// Inside a PID namespace, reboot(2) kills PID 1. The signal is SIGINT for a power-off and SIGHUP for a
+	// restart.
+	var status unix.WaitStatus
+	if ns.pid1.Wait(cgroup.KillTimeout) {
+		status = ns.pid1.Status()
+	}
+	switch {
+	case status.Signal() == unix.SIGINT:
+		slog.Info("the tenant powered off")
+		n.stopped = true
+		n.config.Init.PowerOff()
+	case status.Signal() == unix.SIGHUP, time.Since(began) > earlyExit:
+		n.earlyExits = 0
+	default:
+		n.earlyExits++
+		if n.earlyExits == maxEarlyExits {
+			n.disableInit(fmt.Errorf("it ended %d times soon after its start, last with %s", maxEarlyExits, describeExit(status)))
+		}
+	}
+}
+
+func describeExit(status unix.WaitStatus) string {
+	if status.Signaled() {
+		return "the signal " + unix.SignalName(status.Signal())
+	}
+	return fmt.Sprint("exit status ", status.ExitStatus())
+}
+
+// disableInit makes the idle reaper the tenant's PID 1 for the rest of this boot, so that calls can repair
+// the tenant's files.
+func (n *Namespaces) disableInit(cause error) {
+	message := fmt.Sprintf("%s is not running: %v", n.config.Init.Path, cause)
+	slog.Error(message)
+	_ = os.WriteFile(initFailureFile, []byte(message+"\n"), 0o444) // the log has the message too
+	n.initErr = cause
+	n.config.Init.Path = ""
+}
+
+// InitError returns why Config.Init is not running, or nil.
+func (n *Namespaces) InitError() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.initErr
+}
+
+// waitForSystemd waits until systemd accepts commands, which is long before it has finished booting. It
+// returns at once if the tenant's PID 1 is not systemd.
+func (n *Namespaces) waitForSystemd(ctx context.Context) {
+	if !n.hasInit {
+		return
+	}
+	// An error is ignored here, since the caller's next step returns it too.
+	if ns, err := n.liveSet(); err == nil && ns.systemd != nil {
+		select {
+		case <-ns.systemd.Listening():
+		case <-ctx.Done():
+		}
+	}
+}

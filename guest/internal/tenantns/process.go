@@ -1,0 +1,243 @@
+//go:build linux
+
+package tenantns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/cgroup"
+	"github.com/waxvm/waxvm/guest/internal/children"
+	"github.com/waxvm/waxvm/guest/internal/wire"
+)
+
+// A Process is a helper in a cgroup of its own. After Exec, it is the program that the helper has become,
+// which is called the main process. The caller of Exec must call Release.
+type Process struct {
+	// These are the init's ends of the standard streams. The caller of Exec must close them.
+	Stdin, Stdout, Stderr *os.File
+	// Env is the environment that the program was started with.
+	Env []string
+
+	set       *namespaceSet
+	main      *children.Child
+	control   *os.File // the helper's socket
+	cgroup    cgroup.Group
+	usage     *cgroup.Usage
+	stuck     chan struct{} // closed if the main process survives Kill
+	markStuck func()        // closes stuck, once
+}
+
+// helperStartTimeout bounds a helper's start. Its Go runtime reads the tenant's /sys, which the tenant can
+// make hang.
+const helperStartTimeout = 20 * time.Second
+
+// errHelperDied means that a helper died or stalled before it had run anything.
+var errHelperDied = errors.New("the tenant killed or stalled the helper that starts each call")
+
+// newHelper starts a helper, and returns when it is ready for a request.
+func (ns *namespaceSet) newHelper() (_ *Process, err error) {
+	p := &Process{set: ns, stuck: make(chan struct{})}
+	p.markStuck = sync.OnceFunc(func() { close(p.stuck) })
+	defer func() {
+		if err != nil {
+			p.discard()
+		}
+	}()
+	var theirs [3]*os.File
+	for fd, ours := range []**os.File{&p.Stdin, &p.Stdout, &p.Stderr} {
+		if *ours, theirs[fd], err = pipe(fd != 0); err != nil {
+			return nil, err
+		}
+		defer theirs[fd].Close()
+	}
+	if p.main, p.control, err = ns.spawn(theirs); err != nil {
+		return nil, err
+	}
+	if p.cgroup, err = ns.cgroup.Create(fmt.Sprint(callCgroupPrefix, ns.helpers.Add(1))); err != nil {
+		return nil, err
+	}
+	p.usage = p.cgroup.OpenUsage()
+	// The helper joins its cgroup only after its runtime has started its threads. That lets a call run even
+	// when the tenant is at its limits.
+	ctx, cancel := context.WithTimeout(context.Background(), helperStartTimeout)
+	defer cancel()
+	if _, err := p.reply(ctx); err != nil {
+		return nil, helperError(err)
+	}
+	err = errHelperDied
+	p.main.WhileUnreaped(func() { err = p.cgroup.Add(p.main.PID) })
+	return p, err
+}
+
+// helperError returns err if the helper itself reported it, and otherwise errHelperDied.
+func helperError(err error) error {
+	if _, reported := errors.AsType[*wire.Failure](err); reported {
+		return err
+	}
+	return errHelperDied
+}
+
+// discard kills a helper that will not become a program, and frees its resources.
+func (p *Process) discard() {
+	for _, file := range []*os.File{p.Stdin, p.Stdout, p.Stderr, p.control} {
+		file.Close()
+	}
+	if p.main != nil {
+		p.main.Signal(unix.SIGKILL)
+	}
+	if p.usage != nil {
+		go func() {
+			p.Kill()
+			p.Release()
+		}()
+	}
+}
+
+// request sends a request to a helper, and returns the helper once it has replied. The tenant can kill a
+// waiting helper, so request tries a few helpers before it fails.
+func (n *Namespaces) request(ctx context.Context, fields []string) (p *Process, err error) {
+	for range 4 {
+		if p, err = n.takeHelper(ctx); err != nil {
+			if ctx.Err() != nil || errors.Is(err, ErrStopped) {
+				return nil, err
+			}
+			continue
+		}
+		_ = wire.Write(p.control, fields...) // if this fails, so does reading the reply
+		if p.Env, err = p.reply(ctx); err == nil {
+			return p, nil
+		}
+		outOfMemory := p.oomKills() > 0
+		p.discard()
+		err = helperError(err)
+		switch {
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case outOfMemory:
+			return nil, unix.ENOMEM
+		case !errors.Is(err, errHelperDied):
+			return nil, err
+		}
+	}
+	return nil, err
+}
+
+// runHelper has a helper serve a request that is complete with its first reply.
+func (n *Namespaces) runHelper(ctx context.Context, fields ...string) error {
+	p, err := n.request(ctx, fields)
+	if err == nil {
+		p.discard()
+	}
+	return err
+}
+
+// reply waits for the helper's next reply. If ctx ends first, the helper's socket is closed.
+func (p *Process) reply(ctx context.Context) ([]string, error) {
+	defer context.AfterFunc(ctx, func() { p.control.Close() })()
+	return wire.ReadReply(p.control, 0)
+}
+
+// Exec starts a program in the tenant's namespaces. If the request is at fault, as with an unknown user,
+// the error is a *wire.Failure.
+//
+// An error means that the program did not run, with one exception: if ctx ends during Exec, the program may
+// have started, and is killed.
+func (n *Namespaces) Exec(ctx context.Context, e wire.Exec) (*Process, error) {
+	n.waitForSystemd(ctx)
+	e.Env = slices.Concat(*n.env.Load(), e.Env)
+	p, err := n.request(ctx, n.config.Defaults.apply(e).Fields())
+	if err != nil {
+		return nil, err
+	}
+	// A successful exec closes the socket.
+	_, err = p.reply(ctx)
+	if _, refused := errors.AsType[*wire.Failure](err); refused {
+		p.discard()
+		return nil, err
+	}
+	if !errors.Is(err, io.EOF) && ctx.Err() != nil {
+		p.discard()
+		return nil, context.Cause(ctx)
+	}
+	p.main.AllowStop()
+	return p, nil
+}
+
+// An Exit says how a main process ended, and what its cgroup had used by then.
+type Exit struct {
+	Status         unix.WaitStatus
+	NamespacesDied bool // the process was killed along with the tenant's PID 1
+	OOMKills       int64
+	CPUTime        time.Duration
+	PeakMemory     int64
+}
+
+// Wait waits for the main process to exit. It also returns if the process survives Kill, and then reports
+// SIGKILL.
+func (p *Process) Wait() Exit {
+	status := unix.WaitStatus(unix.SIGKILL)
+	select {
+	case <-p.main.Exited():
+		status = p.main.Status()
+	case <-p.stuck:
+	}
+	return Exit{
+		Status:         status,
+		NamespacesDied: status.Signal() == unix.SIGKILL && p.set.dying() || p.set.systemd.InFinalStage(),
+		OOMKills:       p.oomKills(),
+		CPUTime:        p.usage.CPUTime(),
+		PeakMemory:     p.usage.PeakMemory(),
+	}
+}
+
+// oomKills counts the kills for lack of memory in the process's cgroup, by the kernel and by the init.
+func (p *Process) oomKills() int64 {
+	kills := p.usage.OOMKills()
+	if p.set.oom.Killed(p.cgroup) {
+		kills++
+	}
+	return kills
+}
+
+// Signal signals the process group of the main process. After the main process has exited, Signal signals
+// every process that is left in the cgroup.
+func (p *Process) Signal(signal unix.Signal) {
+	running := false
+	p.main.WhileUnreaped(func() {
+		running = true
+		_ = unix.Kill(-p.main.PID, signal)
+	})
+	if !running {
+		p.cgroup.Signal(signal)
+	}
+}
+
+// Kill kills every process in the cgroup. It returns when they are gone, or after a few seconds.
+func (p *Process) Kill() {
+	p.cgroup.Kill()
+	if !p.main.Wait(cgroup.KillTimeout) {
+		p.markStuck()
+	}
+}
+
+// Release waits for any background processes in the cgroup to exit, and then removes the cgroup.
+func (p *Process) Release() {
+	const cleanupDelay = 10 * time.Millisecond // lets the call's result go out first
+	p.set.preforkAfter(cleanupDelay)
+	time.Sleep(cleanupDelay)
+	p.control.Close()
+	p.usage.Close()
+	if errors.Is(unix.Rmdir(string(p.cgroup)), unix.EBUSY) {
+		p.cgroup.WaitEmpty(-1)
+		p.cgroup.Remove()
+	}
+}

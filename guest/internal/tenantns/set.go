@@ -1,0 +1,225 @@
+//go:build linux
+
+package tenantns
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/cgroup"
+	"github.com/waxvm/waxvm/guest/internal/children"
+	"github.com/waxvm/waxvm/guest/internal/oom"
+	"github.com/waxvm/waxvm/guest/internal/sysfile"
+	"github.com/waxvm/waxvm/guest/internal/systemd"
+	"github.com/waxvm/waxvm/guest/internal/wire"
+)
+
+// A namespaceSet is one set of the tenant's namespaces. It lasts until its spawner or its PID 1 exits.
+type namespaceSet struct {
+	children *children.Table
+	cgroup   cgroup.Group // holds the tenant's limits
+	oom      *oom.Killer
+	destroy  func() // calls teardown once
+
+	spawner       *children.Child
+	spawnerSocket *os.File
+	pid1          *children.Child
+	pid1Socket    *os.File // an idle PID 1 exits when this is closed
+
+	helpers   atomic.Int64 // how many have been started
+	preforked preforked
+
+	imageInitStarted time.Time        // when PID 1 became the image's init, or zero
+	initErr          error            // why PID 1 could not become the image's init
+	systemd          *systemd.Monitor // nil unless the image's init is systemd
+}
+
+// runtimeEnv keeps the Go runtime small and quiet in processes that do almost nothing.
+var runtimeEnv = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=asyncpreemptoff=1,containermaxprocs=0,updatemaxprocs=0"}
+
+// newNamespaceSet creates the tenant's cgroup and namespaces, and starts the tenant's PID 1.
+func newNamespaceSet(table *children.Table, name string, config Config) (*namespaceSet, error) {
+	ns := &namespaceSet{children: table}
+	ns.destroy = sync.OnceFunc(ns.teardown)
+	var err error
+	if ns.cgroup, err = newTenantCgroup(name); err != nil {
+		return nil, fmt.Errorf("limit the tenant's cgroup: %w", err)
+	}
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"start the spawner in a user namespace", func() error { return ns.startSpawner(config) }},
+		{"stage the tenant's mounts", func() error { return ns.stage(config.Stage) }},
+		{"link the tenant's network to the init's", ns.linkNetwork},
+		{"start the tenant's PID 1", func() error { return ns.startPID1(config) }},
+	} {
+		if err := step.run(); err != nil {
+			// If the spawner has failed, its exit broke this step, so its own error is the better one.
+			err = cmp.Or(ns.spawnerFailure(), fmt.Errorf("%s: %w", step.name, err))
+			ns.destroy()
+			return nil, err
+		}
+	}
+	ns.oom = oom.Watch(ns.cgroup, ns.pid1.PID)
+	ns.prefork()
+	return ns, nil
+}
+
+func (ns *namespaceSet) startSpawner(config Config) error {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	ns.spawnerSocket = ours
+	cgroupDir, err := os.Open(string(ns.cgroup))
+	if err != nil {
+		return err
+	}
+	defer cgroupDir.Close()
+
+	args := []string{wire.RoleSpawner}
+	if config.Init.Path != "" {
+		args = append(args, wire.MayReboot)
+	}
+	idMap := []syscall.SysProcIDMap{{ContainerID: 0, HostID: wire.RootID, Size: wire.IDCount}}
+	ns.spawner, err = ns.children.Start(func() (int, error) {
+		return syscall.ForkExec(wire.SealedDir+"/"+wire.Binary, args, &syscall.ProcAttr{
+			Env:   runtimeEnv,
+			Files: []uintptr{0, 1, 2, theirs.Fd()},
+			Sys: &syscall.SysProcAttr{
+				Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP,
+				UidMappings: idMap, GidMappings: idMap, GidMappingsEnableSetgroups: true,
+				Credential:  &syscall.Credential{},
+				UseCgroupFD: true, CgroupFD: int(cgroupDir.Fd()),
+			},
+		})
+	})
+	if err != nil {
+		return err
+	}
+	// The spawner started in the tenant's cgroup to make that the root of its cgroup namespace. It must not
+	// stay under the tenant's limits.
+	if err := cgroup.Root.Add(ns.spawner.PID); err != nil {
+		return err
+	}
+	return ns.cgroup.EnableControllers()
+}
+
+// stage calls Config.Stage, if it is set, with the spawner's user namespace.
+func (ns *namespaceSet) stage(stage func(userNS int) error) error {
+	if stage == nil {
+		return nil
+	}
+	userNS, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", ns.spawner.PID), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(userNS)
+	return stage(userNS)
+}
+
+// startPID1 starts the tenant's PID 1, and waits until it has set up the tenant's mounts and network.
+func (ns *namespaceSet) startPID1(config Config) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	if ns.pid1, ns.pid1Socket, err = ns.spawn([3]*os.File{null, null, null}); err != nil {
+		return err
+	}
+	setup := wire.Setup{
+		Hostname: config.Hostname, WorkingDir: config.Defaults.Dir, ToolPaths: config.ToolPaths,
+		Init: config.Init.Path, MachineID: config.Init.MachineID,
+	}
+	if setup.Init != "" {
+		setup.Console, err = openConsole(ns.pid1.Exited())
+		if err := errors.Join(err, ns.delegateCgroup()); err != nil {
+			return err
+		}
+	}
+	// This write fails if PID 1 has already failed, and then its reply says why.
+	_ = wire.Write(ns.pid1Socket, setup.Fields()...)
+	warnings, err := wire.ReadReply(ns.pid1Socket, 0)
+	for _, warning := range warnings {
+		slog.Warn(warning)
+	}
+	if err != nil || setup.Init == "" {
+		return err
+	}
+	return ns.startInit()
+}
+
+// spawn asks the spawner for a process with the given standard streams. It returns the process and its
+// control socket.
+func (ns *namespaceSet) spawn(stdio [3]*os.File) (*children.Child, *os.File, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer theirs.Close()
+	c, err := ns.children.Start(func() (int, error) {
+		if err := sendFiles(ns.spawnerSocket, stdio[0], stdio[1], stdio[2], theirs); err != nil {
+			return 0, err
+		}
+		reply, err := wire.ReadReply(ns.spawnerSocket, 1)
+		if err != nil {
+			return 0, err
+		}
+		return strconv.Atoi(reply[0])
+	})
+	if err != nil {
+		ours.Close()
+		return nil, nil, err
+	}
+	return c, ours, nil
+}
+
+// spawnerFailure returns the fatal error that the spawner has reported, if any. No reply can be read from
+// the spawner afterwards.
+func (ns *namespaceSet) spawnerFailure() error {
+	_ = sysfile.Control(ns.spawnerSocket, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_RD) }) // so that the read can't block
+	_, err := wire.ReadReply(ns.spawnerSocket, 0)
+	if failure, ok := errors.AsType[*wire.Failure](err); ok {
+		return fmt.Errorf("the spawner gave up: %w", failure)
+	}
+	return nil
+}
+
+// dying reports whether the spawner has exited, or the tenant's PID 1 has begun to exit. In both cases, all
+// the tenant's processes are about to die.
+func (ns *namespaceSet) dying() bool {
+	select {
+	case <-ns.spawner.Exited():
+		return true
+	default:
+		return ns.pid1.Exiting() || ns.systemd.InFinalStage()
+	}
+}
+
+// teardown kills every process in the set, and removes its cgroups.
+func (ns *namespaceSet) teardown() {
+	ns.stopPreforking()
+	ns.cgroup.Kill()
+	for _, c := range []*children.Child{ns.spawner, ns.pid1} {
+		if c != nil {
+			c.Signal(unix.SIGKILL)
+			c.Wait(cgroup.KillTimeout)
+		}
+	}
+	ns.spawnerSocket.Close()
+	ns.pid1Socket.Close()
+	ns.cgroup.Remove()
+}

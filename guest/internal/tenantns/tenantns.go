@@ -1,0 +1,152 @@
+//go:build linux
+
+// Package tenantns creates the tenant's namespaces and starts processes in them.
+//
+// The init never enters the tenant's mount or PID namespace, and never follows the tenant's paths. It works
+// through three kinds of process, whose code is in package tenant and whose messages are in package wire:
+//
+//   - The spawner is created in a new user namespace. It forks the other two, and stays outside their PID
+//     namespace, where the tenant can't reach it.
+//   - The tenant's PID 1 sets up the tenant's mounts. Then it idles, or becomes the image's init.
+//   - A helper serves one request. For [Namespaces.Exec] it looks up the user, directory and program, and
+//     then becomes that program. For [Namespaces.FileHelper] it performs file operations.
+//
+// All three are children of the init, so the init sees their exits directly. One helper is always started
+// ahead of need (prefork.go), so that a call does not wait for a Go runtime to start.
+//
+// A spawner, its PID 1 and their cgroup make up a namespaceSet. If the spawner or PID 1 dies, all the
+// tenant's processes die too, and [Namespaces] builds a new set on the same files.
+//
+// The cgroups look like this:
+//
+//	/                 the init and the spawner
+//	/tenant-N         the limits of the Nth set
+//	/tenant-N/call-M  one helper, its program, and all that the program starts
+//	/tenant-N/os      the image's init, if there is one
+package tenantns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/waxvm/waxvm/guest/internal/children"
+)
+
+// ErrStopped is returned by any attempt to start a process after Stop.
+var ErrStopped = errors.New("the session is going to sleep")
+
+// Config describes the tenant's namespaces.
+type Config struct {
+	Hostname string
+	Defaults Defaults
+	Init     Init
+	// ToolPaths are where the tenant sees the disks that Stage puts at wire.StagedTool.
+	ToolPaths []string
+	// Stage mounts the tenant's disks in the init's mount namespace. It is called once, with the descriptor
+	// of a user namespace that has the tenant's ID mapping.
+	Stage func(userNS int) error
+}
+
+// Namespaces is where the tenant's processes run. It is safe for concurrent use.
+type Namespaces struct {
+	config   Config
+	children *children.Table
+	hasInit  bool                     // the image's init was asked for
+	env      atomic.Pointer[[]string] // set by SetEnv
+
+	mu      sync.Mutex
+	current *namespaceSet
+	built   int // how many sets have been built
+	stopped bool
+
+	earlyExits int   // how many times in a row the image's init has exited early
+	initErr    error // why the image's init is not running
+}
+
+// Start creates the namespaces. From then on, nothing else may wait for the init's children.
+func Start(config Config) (*Namespaces, error) {
+	n := &Namespaces{config: config, children: children.Watch(), hasInit: config.Init.Path != ""}
+	n.SetEnv(nil)
+	if _, err := n.liveSet(); err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// liveSet returns the current set of namespaces. If that set is dying, liveSet builds a new one.
+func (n *Namespaces) liveSet() (*namespaceSet, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.stopped && n.current != nil {
+		if !n.current.dying() {
+			return n.current, nil
+		}
+		n.handleInitExit(n.current)
+	}
+	if n.stopped {
+		return nil, ErrStopped
+	}
+	n.built++
+	ns, err := newNamespaceSet(n.children, fmt.Sprintf("tenant-%d", n.built), n.config)
+	if err != nil {
+		return nil, err
+	}
+	n.current = ns
+	n.config.Stage = nil // the mounts stay staged for later sets
+	if ns.initErr != nil {
+		n.disableInit(ns.initErr)
+	}
+	go n.rebuildOnDeath(ns)
+	return ns, nil
+}
+
+// rebuildOnDeath waits for a set to die, and then builds the next.
+func (n *Namespaces) rebuildOnDeath(ns *namespaceSet) {
+	select {
+	case <-ns.pid1.Exited():
+	case <-ns.spawner.Exited():
+		if err := ns.spawnerFailure(); err != nil {
+			slog.Error(err.Error())
+		}
+	}
+	ns.destroy()
+	switch _, err := n.liveSet(); {
+	case err == nil:
+		slog.Warn("the tenant's namespaces died and were rebuilt")
+	case !errors.Is(err, ErrStopped):
+		slog.Error("the tenant's namespaces died and can't be rebuilt", "error", err)
+	}
+}
+
+// takeHelper returns a helper that is waiting for its request.
+func (n *Namespaces) takeHelper(ctx context.Context) (*Process, error) {
+	ns, err := n.liveSet()
+	if err != nil {
+		return nil, err
+	}
+	return ns.takeHelper(ctx)
+}
+
+// Stop ends every process of the tenant, first with SIGTERM and after the grace period with SIGKILL.
+// Under systemd, only the calls are ended that way, and systemd then stops its own units.
+func (n *Namespaces) Stop(grace time.Duration) {
+	n.mu.Lock()
+	ns := n.current
+	n.stopped = true
+	n.mu.Unlock()
+
+	ns.stopPreforking()
+	if ns.systemd != nil {
+		ns.stopCalls(grace) // first, since calls may need the units until they end
+		ns.systemd.PowerOff(n.config.Init.Grace)
+	} else {
+		terminate(ns.cgroup)
+		ns.cgroup.WaitEmpty(grace)
+	}
+	ns.destroy()
+}
