@@ -8,6 +8,7 @@ CACHE := $(or $(WAXVM_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/waxvm)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 FUZZTIME ?= 15s
 SOAKTIME ?= 30m
+FAULTS ?= 100000
 SEED ?= 1
 PREFIX ?= /usr/local
 ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
@@ -33,7 +34,9 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags grpcnotrace
 OWN_TAGS = $(shell grep -rh --include='*.go' '^//go:build ' . | cut -d' ' -f2- | grep -oP '(?<![!\w])\w+' | \
 	grep -vxF "$$(go tool dist list | tr / '\n')" | grep -vxE 'cgo|ignore|race|unix' | sort -u | paste -sd,)
 WITH_ASSETS := WAXVM_ASSETS="$(CURDIR)/bin/assets"
-COMPAT_TEST := $(WITH_ASSETS) go test ./test -count=1 -timeout 1h -tags compat,slow
+COMPAT_TEST := $(WITH_ASSETS) go test ./test/compat -count=1 -timeout 1h -tags compat,slow
+# Suites run side by side, one for each core. So a suite runs fewer tests at once than Go would by default.
+PARALLEL ?= $(shell echo $$(($$(nproc) > 4 ? $$(nproc) / 2 : 2)))
 
 # $(call place,FROM,TO) gives TO the bytes of FROM, by rename: running VMs hold the old file.
 define place
@@ -54,7 +57,7 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist stage demo demo-agent test test-slow test-kvm soak compat compat-quick bench fuzz lint generate setup clean help always
+.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-kvm soak compat compat-quick bench fuzz lint generate setup clean help always
 
 build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
 	for asset in $(notdir $(ASSETS)); do
@@ -89,23 +92,30 @@ demo-agent: setup ## set up, build, and show the example harness at work, with a
 	$(MAKE) --no-print-directory build bin/harness.img
 	$(WITH_ASSETS) go run ./host/examples/agent -harness bin/harness.img $(if $(DEMO_KEY_FILE),-key-file '$(DEMO_KEY_FILE)')
 
+# The longest suite starts first, so that the others run beside it.
 test: setup ## set up, build, and run the tests, on real guests
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
-	$(WITH_ASSETS) go test -race -count=1 -timeout 45m ./...
+	$(WITH_ASSETS) go test -race -count=1 -timeout 45m -parallel $(PARALLEL) ./test/lifecycle ./...
 
+# Outside the guest suites, a test file that boots a guest has the build constraint !quick.
+test-quick: ## run the tests that need no guest, no assets and no setup
+	go test -count=1 -tags quick $$(go list ./... | grep -v /waxvm/test/) ./test/bench ./test/docs
+
+# Some slow tests need the whole machine, so these suites run one at a time.
 test-slow: HOST_PACKAGES += squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
 test-slow: setup ## set up, build, and run the tests that take too long for make test
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64
-	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -tags slow -run '^TestSlow' ./...
+	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -p 1 -tags slow -run '^TestSlow' ./...
 
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
 	test/kvm/run --check
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
 	test/kvm/run
 
-soak: setup ## run the fault campaign for SOAKTIME, from SEED
+soak: setup ## simulate FAULTS faults, then inject real ones for SOAKTIME, both from SEED
+	go test ./host/internal/simulation -count=1 -timeout 0 -v -run '^TestSimulation$$' -faults $(FAULTS) -seed $(SEED)
 	$(MAKE) --no-print-directory build bin/test/tools.img
-	$(WITH_ASSETS) go test -count=1 -timeout 0 -v -run '^TestFaultCampaign$$' ./test -soak $(SOAKTIME) -seed $(SEED)
+	$(WITH_ASSETS) go test ./test/lifecycle -count=1 -timeout 0 -v -run '^TestFaultCampaign$$' -soak $(SOAKTIME) -seed $(SEED)
 
 compat: compat-quick ## also check that today's code opens what the release stored, and runs its manual's commands
 	$(MAKE) --no-print-directory bin/harness.img
@@ -138,7 +148,7 @@ lint: ## check the formatting, the protos, the generated code, all Go code and t
 	diff -ru proto "$$fresh/proto" || { echo "the generated code is stale; run make generate"; exit 1; }
 	go vet -tags '$(OWN_TAGS)' ./...
 	golangci-lint run --build-tags '$(OWN_TAGS)'
-	golangci-lint run --build-tags '$(subst kvm,,$(OWN_TAGS))' ./test # for the files that the tag kvm rules out
+	golangci-lint run --build-tags '$(subst kvm,,$(OWN_TAGS))' ./test/docs ./test/images # for the files that the tag kvm rules out
 	(cd host/examples/harness && CGO_ENABLED=0 GOFLAGS=-trimpath golangci-lint run) # as it is built, so its SDK is compiled once
 	actionlint .github/workflows/*.yml
 

@@ -57,6 +57,7 @@ jobs:
           path: ${{ env.WAXVM_CACHE }}/kernel
           key: kernel-${{ env.KERNEL_SOURCE }}-${{ hashFiles('kernel-config/*') }}
 
+      - run: make test-quick
       - run: make lint
       - run: make compat-quick
       - run: make test

@@ -1,0 +1,9 @@
+//go:build linux && slow
+
+package calls
+
+import (
+	"testing"
+)
+
+func TestSlowCallKeepsItsStatusFromTheReaper(t *testing.T) { raceWithReaper(t, 500) }

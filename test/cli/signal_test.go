@@ -1,0 +1,85 @@
+//go:build linux
+
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestCLILeavesNothingWhenStopped(t *testing.T) {
+	for _, way := range []struct {
+		name string
+		stop func(p *rig.CLIProcess, vm []int) error
+		want int
+		says string
+	}{
+		{"Ctrl-C", func(p *rig.CLIProcess, _ []int) error { return syscall.Kill(-p.Process.Pid, syscall.SIGINT) }, 130, ""},
+		{"kill -9", func(p *rig.CLIProcess, _ []int) error { return p.Process.Kill() }, -1, ""},
+		{"closed stdout", func(p *rig.CLIProcess, _ []int) error { return p.OutPipe.Close() }, 141, ""},
+		{"dead VM", func(_ *rig.CLIProcess, vm []int) error { return unix.PidfdSendSignal(vm[0], unix.SIGKILL, nil, 0) }, 125, "interrupted"},
+	} {
+		t.Run(way.name, func(t *testing.T) {
+			c := rig.NewCLI(t)
+			p := rig.StartStoppable(c, "run", "-q", "sh", "-c", "trap '' INT PIPE; while :; do echo tick; sleep 0.1; done")
+			p.AwaitLine("tick")
+			vm := c.VMProcesses()
+			if len(vm) < 2 {
+				t.Fatalf("found %d of the VM's processes", len(vm))
+			}
+			if err := way.stop(p, vm); err != nil {
+				t.Fatal(err)
+			}
+			got := p.Finish()
+			if got.Stdout = ""; way.says != "" {
+				got.WantFailure(t, way.want, way.says)
+			} else {
+				got.Want(t, rig.CLIResult{Status: way.want})
+			}
+			if way.want == -1 { // only then may the cleaning up come after the exit
+				c.AwaitExits(vm)
+			}
+			c.WantNothingLeft()
+		})
+	}
+}
+
+// The VMM here says that it has started and never answers, so the signal is sure to come during boot.
+func TestCLIStoppedDuringBoot(t *testing.T) {
+	dir := t.TempDir()
+	fifo, vmm := filepath.Join(dir, "started"), filepath.Join(dir, "vmm")
+	if err := errors.Join(
+		unix.Mkfifo(fifo, 0o600),
+		os.WriteFile(vmm, fmt.Appendf(nil, "#!/bin/sh\necho >'%s'\nexec sleep 1000\n", fifo), 0o700),
+	); err != nil {
+		t.Fatal(err)
+	}
+	started, err := os.OpenFile(fifo, os.O_RDWR, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer started.Close()
+	_ = started.SetReadDeadline(time.Now().Add(rig.Timeout))
+
+	c := rig.NewCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+vmm)
+	for _, s := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+		p := rig.StartStoppable(c, "run", "-q", "true")
+		if _, err := started.Read(make([]byte, 1)); err != nil {
+			t.Fatal(err)
+		}
+		if err := p.Process.Signal(s); err != nil {
+			t.Fatal(err)
+		}
+		p.Finish().Want(t, rig.CLIResult{Status: 128 + int(s)})
+		c.WantNothingLeft()
+	}
+}

@@ -1,0 +1,69 @@
+//go:build linux
+
+package compat
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// This file checks sessions that another waxvm stored, through the command line alone.
+
+// An installation runs the waxvm in some directory.
+type installation struct {
+	rig.CLI
+	bin string
+}
+
+// sh runs a script in the user's home, and returns its stdout. Every command must succeed.
+// The script has its arguments in $1 and on, and the function expect WANT COMMAND...
+func (o installation) sh(script string, args ...string) string {
+	o.T.Helper()
+	const prelude = `set -Eeuo pipefail; trap 'echo "failed: $BASH_COMMAND" >&2' ERR
+		expect() { local got; got=$("${@:2}"); [[ $got == "$1" ]] || { echo "${*:2} printed '$got', want '$1'" >&2; false; }; }
+	`
+	ctx, cancel := context.WithTimeout(o.T.Context(), rig.Timeout)
+	defer cancel()
+	cmd := o.Bash(ctx, append([]string{"-c", prelude + script, "bash"}, args...)...)
+	cmd.Env = append(cmd.Env, "PATH="+o.bin+":"+os.Getenv("PATH"))
+	got := o.Start(cmd).Finish()
+	if got.Status != 0 {
+		o.T.Fatalf("with %s/waxvm, for %q: status %d\n%s", o.bin, args, got.Status, got.Stderr)
+	}
+	return got.Stdout
+}
+
+// withUpstream starts a server that says whether a request has the secret's value, which is in the file token.
+// It puts the flags that lead there in $UPSTREAM.
+func withUpstream(c rig.CLI) rig.CLI {
+	const value = "stored-value"
+	server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+value)
+	}))
+	c.T.Cleanup(server.Close)
+	rig.Must(c.T, os.WriteFile(filepath.Join(c.Home, "server.pem"), certificate, 0o600))
+	rig.Must(c.T, os.WriteFile(filepath.Join(c.Home, "token"), []byte(value), 0o600))
+	c.Env = append(c.Env, fmt.Sprintf("UPSTREAM=--connect-to %s:443=%s --upstream-ca server.pem", rig.APIHost, server.Listener.Addr()))
+	return c
+}
+
+// wantPopulated checks all that the release put in a session, or in the one that it was copied from. See TestCompatState.
+func (o installation) wantPopulated(name string) {
+	o.T.Helper()
+	o.sh(`
+		expect $'first\nsecond' waxvm exec $1 --id once -- sh -c 'echo once >>/root/log; echo first; echo second'
+		expect $'once\nwritten\ntool' waxvm exec $1 -- cat /root/log /root/file /opt/tool/file
+		expect '/srv kept' waxvm exec $1 --shell main -- 'echo $PWD $KEPT'
+		expect true waxvm exec $1 -- sh -c 'curl -sS -H "Authorization: Bearer $TOKEN" https://api.example.com/'
+		waxvm exec $1 --timeout 1m -- sh -c 'until pgrep -x sleep; do :; done'`, name)
+	if got := o.sh(`waxvm attach $1 failed 2>&1 || echo $?; waxvm attach $1 turn`, name); !strings.HasPrefix(got, "sorry\n3\n") || !strings.Contains(got, "hello") {
+		o.T.Errorf("in %s, the failed call and the turn replay as %q", name, got)
+	}
+}

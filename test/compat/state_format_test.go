@@ -1,0 +1,44 @@
+//go:build linux && amd64
+
+package compat
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/waxvm/waxvm/rootfs/imagefile"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// The fixture is part of a state directory that the release's binaries stored, as TestCompatState writes it:
+// a sleeping session, a snapshot, an image, and an export. It leaves out the base image, and today's stands in.
+func TestStoredStateStillOpens(t *testing.T) {
+	t.Parallel()
+	c := withUpstream(rig.NewDaemonCLI(t))
+	today := installation{c, rig.BinDir}
+	fixture, err := filepath.Abs("testdata/state-ec674ca.tar.xz")
+	rig.Must(t, err)
+	base, err := imagefile.Read(filepath.Join(rig.AssetsDir, "base.img"))
+	rig.Must(t, err)
+	today.sh(`
+		tar -C "$WAXVM_DIR" --no-same-owner -xf "$1"
+		sed -i -E "s/(\"image_digest\": )\".*\"/\1\"$2\"/" "$WAXVM_DIR"/*/*/session.json
+		waxvm update sleeping $UPSTREAM`, fixture, base.Digest)
+	today.wantPopulated("sleeping")
+
+	today.sh(`waxvm create copy --from cold; waxvm import imported "$WAXVM_DIR/unused.export"`)
+	for _, name := range []string{"sleeping", "copy", "imported"} {
+		if got := rig.CLIJSON[rig.CLISession](c, "info", name, "--json"); got.Labels["kept"] != "yes" {
+			t.Errorf("%s is %+v", name, got)
+		}
+	}
+	c.OK("snapshot", "rm", "cold")
+	if images := c.OK("image", "ls"); !strings.Contains(images, "tool") {
+		t.Errorf("the images are:\n%s", images)
+	}
+	if disk, err := os.Stat(rig.SessionPath(c.Dir, "copy", "disk.img")); err != nil || disk.Size() != 256<<20 {
+		t.Errorf("the copy's disk is %v (%v)", disk, err)
+	}
+}

@@ -1,0 +1,98 @@
+//go:build linux
+
+package egress
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"testing"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// wantStoredValue takes "VALUE for [HOST...]", or "" for no value.
+func wantStoredValue(t *testing.T, dir, session, secret, want string) {
+	t.Helper()
+	var (
+		got    string
+		stored struct {
+			Value []byte
+			Hosts []string
+		}
+	)
+	if text, err := os.ReadFile(rig.SessionPath(dir, session, "secrets/"+secret+".json")); !errors.Is(err, fs.ErrNotExist) {
+		rig.Must(t, errors.Join(err, json.Unmarshal(text, &stored)))
+		got = fmt.Sprintf("%s for %v", stored.Value, stored.Hosts)
+	} else if bare, err := os.ReadFile(rig.SessionPath(dir, session, "secrets/"+secret)); err == nil {
+		got = string(bare) + " for any host"
+	}
+	if got != want {
+		t.Errorf("%s has %q as its %s, want %q", session, got, secret, want)
+	}
+}
+
+func checkQuotedSecret(t *testing.T, o *rig.Upstream, s *host.Session) {
+	o.HandleFunc("/complain", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		w.WriteHeader(http.StatusBadRequest)
+		body := gzip.NewWriter(w)
+		defer body.Close()
+		text := r.Header.Get("Anthropic-Beta") + r.Header.Get("X-Api-Key")
+		fmt.Fprintf(body, "bad %s of %d bytes\n", text, len(text))
+	})
+	const complain = `for header in anthropic-beta x-api-key; do
+		curl -sS --compressed -H "$header: $TOKEN" https://` + rig.APIHost + `/complain; done | sed s/$TOKEN/token/`
+	rig.WantOutput(t, s, complain, "bad token of 46 bytes\nbad token of 6 bytes\n")
+	awaitAudit(t, s, "/complain 400", "header=Anthropic-Beta")
+
+	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[0].Headers = []string{"anthropic-beta"} })
+	rig.WantOutput(t, s, complain, "bad token of 6 bytes\nbad token of 6 bytes\n")
+}
+
+func checkSecretWithNewHosts(t *testing.T, dir string, s *host.Session) {
+	// The value is stored as the first release did.
+	rig.Must(t, os.RemoveAll(rig.SessionPath(dir, s.Name(), "secrets/TOKEN.json")))
+	rig.Must(t, os.WriteFile(rig.SessionPath(dir, s.Name(), "secrets/TOKEN"), []byte("s3cret"), 0o600))
+	const both = `curl -sS -H "Authorization: $TOKEN" https://` + rig.APIHost + "/auth https://" + rig.FilesHost + "/auth | sed s/$TOKEN/token/"
+	rig.WantOutput(t, s, both, "s3cret\ntoken\n")
+
+	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[0].Hosts = []string{"*.example.com"} })
+	rig.WantOutput(t, s, both, "s3cret\nwaxvm gateway: the value of the secret TOKEN was given for other hosts than "+rig.FilesHost+"; give it a value again\n")
+
+	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[0].Value = "s3cret" })
+	rig.WantOutput(t, s, both, "s3cret\ns3cret\n")
+}
+
+func TestSecretValuesOfCopies(t *testing.T) {
+	t.Parallel()
+	dir, ctx := rig.StateDir(t), rig.Context(t)
+	h := rig.OpenHost(t, host.Config{Dir: dir})
+	secret := func(at, value string) []host.Secret {
+		return []host.Secret{{Name: "KEY", Hosts: []string{at}, Value: value}}
+	}
+	builder := rig.Create(t, h, "builder", host.Spec{Disk: 256 << 20, Secrets: secret("a.test", "mine")})
+	if got := rig.Info(t, builder).Spec.Secrets[0].Value; got != "" {
+		t.Errorf("Info has the value %q", got)
+	}
+	rig.Must(t, builder.Snapshot(ctx, "template", host.SnapshotOptions{}))
+	_, err := builder.Fork(ctx, host.SnapshotOptions{}, "fork", "fork2")
+	rig.Must(t, err)
+	rig.Create(t, h, "plain", host.Spec{From: "template"})
+	rig.Create(t, h, "trusted", host.Spec{From: "template", WithSecrets: true})
+	rig.Create(t, h, "moved", host.Spec{From: "template", WithSecrets: true, Secrets: secret("b.test", "")})
+	rig.Create(t, h, "own", host.Spec{From: "template", WithSecrets: true, Secrets: secret("b.test", "yours")})
+	const mine = "mine for [a.test]"
+	for name, want := range map[string]string{"fork": mine, "fork2": mine, "plain": "", "trusted": mine, "moved": mine, "own": "yours for [b.test]"} {
+		wantStoredValue(t, dir, name, "KEY", want)
+	}
+
+	_, err = h.Create(ctx, "bad", host.Spec{WithSecrets: true})
+	rig.WantKind(t, err, fs.ErrInvalid, "from a snapshot")
+	rig.WantKind(t, builder.Update(ctx, func(spec *host.Spec) { spec.Secrets[0].Headers = []string{"X-Key:"} }), fs.ErrInvalid, "headers")
+}

@@ -1,0 +1,97 @@
+//go:build linux
+
+package files
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestFileTreesBothWays(t *testing.T) {
+	const describe = `{ find . -type l -printf '%p %l\n' -o ! -type p -printf '%p %y %m %T@\n'; find . -type f -exec cksum {} +; } | LC_ALL=C sort`
+	setUmask(t, 0)
+	s := rig.SharedSession(t)
+	ctx, here, there := rig.Context(t), t.TempDir(), rig.GuestDirWith(t, s, "")
+	t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+w", here).Run() })
+	want := rig.RunOnHost(t, here, `mkdir -p tree/locked tree/empty back; cd tree; seq 200000 >locked/big; : >"$(printf '\377 x')"
+			echo hi >run; chmod 777 run; ln -s /etc/passwd link; mkfifo fifo; touch -d @1000000000.5 run locked; chmod 555 locked; `+describe)
+	var last host.CopyProgress
+	var skipped []string
+	progress := func(p host.CopyProgress) {
+		if last = p; p.Skipped {
+			skipped = append(skipped, filepath.Base(p.Path))
+		}
+	}
+	check := func(got string) {
+		t.Helper()
+		if got != want {
+			t.Errorf("the copy is\n%s\nwant\n%s", got, want)
+		}
+		if last.Files != 4 || last.TotalFiles != 4 || last.Bytes != 1288898 || last.TotalBytes != 1288898 {
+			t.Errorf("the last report is %+v", last)
+		}
+	}
+	rig.Must(t, s.Upload(ctx, here+"/tree", there, host.CopyOptions{Progress: progress}))
+	check(rig.Output(t, rig.Script(t, s, "cd "+there+"/tree; "+describe)))
+	if !slices.Equal(skipped, []string{"fifo"}) {
+		t.Errorf("skipped %q", skipped)
+	}
+	rig.Must(t, s.Upload(ctx, here+"/tree/.", there+"/tree", host.CopyOptions{}))
+	rig.Must(t, s.Upload(ctx, here+"/tree", there+"/new", host.CopyOptions{}))
+	rig.Must(t, s.Chmod(ctx, there+"/new/run", fs.ModeSetuid|0o777))
+	rig.Must(t, s.Download(ctx, there+"/new", here+"/back", host.CopyOptions{Progress: progress}))
+	check(rig.RunOnHost(t, here+"/back/new", describe))
+	rig.Must(t, s.Download(ctx, there+"/new/", here+"/named/", host.CopyOptions{Progress: progress}))
+	check(rig.RunOnHost(t, here+"/named", describe))
+
+	rig.Must(t, s.Upload(ctx, here+"/tree/run", there+"/one", host.CopyOptions{}))
+	rig.Must(t, s.Download(ctx, there+"/one", here, host.CopyOptions{}))
+	if data, err := os.ReadFile(here + "/one"); err != nil || string(data) != "hi\n" {
+		t.Errorf("a single file came back as %q, %v", data, err)
+	}
+	wantError(t, s.Upload(ctx, here+"/one", there+"/none/", host.CopyOptions{}), fs.ErrNotExist)
+	wantError(t, s.Download(ctx, there+"/one", here+"/none/", host.CopyOptions{}), fs.ErrNotExist)
+	wantError(t, s.Upload(ctx, here+"/tree", there+"/one", host.CopyOptions{}), fs.ErrExist)
+	wantError(t, s.Download(ctx, there+"/tree", here+"/one", host.CopyOptions{}), fs.ErrExist)
+	wantError(t, s.Download(ctx, there+"/one", here+"/tree/fifo", host.CopyOptions{}), syscall.EINVAL)
+}
+
+// A first download plants links, and a second has a file and a directory in their places.
+func TestFileDownloadStaysInside(t *testing.T) {
+	s, ctx, here := rig.SharedSession(t), rig.Context(t), t.TempDir()
+	rig.RunOnHost(t, here, "mkdir outside target; echo safe >outside/f")
+	there := rig.GuestDirWith(t, s, strings.ReplaceAll(`mkdir -p 1 2 3/dir; ln -s OUT/f 1/file; ln -s ../outside 1/dir
+		echo bad >2/file; echo bad >3/dir/f`, "OUT", here+"/outside"))
+	rig.Must(t, s.Download(ctx, there+"/1/.", here+"/target", host.CopyOptions{}))
+	rig.Must(t, s.Download(ctx, there+"/2/.", here+"/target", host.CopyOptions{}))
+	wantError(t, s.Download(ctx, there+"/3/.", here+"/target", host.CopyOptions{}), fs.ErrExist)
+	wantError(t, s.Download(ctx, there+"/3/dir", here+"/target", host.CopyOptions{}), fs.ErrExist)
+	if got := rig.RunOnHost(t, here, "ls -A outside; cat outside/f target/file"); got != "f\nsafe\nbad\n" {
+		t.Errorf("the directories hold %q", got)
+	}
+}
+
+// A descriptor that holds a link itself makes even stat see a link.
+func TestDownloadNeverMakesItsTopALink(t *testing.T) {
+	s := rig.SharedSession(t)
+	holder := s.Command(rig.Context(t), "python3", "-Suc", `
+import os, signal, tempfile
+link = tempfile.mkdtemp() + "/link"
+os.symlink("/etc", link)
+print(f"/proc/{os.getpid()}/fd/{os.open(link, os.O_PATH | os.O_NOFOLLOW)}")
+signal.pause()`)
+	source, here := strings.TrimSpace(rig.ReadUntil(t, rig.StartReading(t, holder), "\n")), t.TempDir()
+	wantError(t, s.Download(rig.Context(t), source, here+"/copy", host.CopyOptions{}), syscall.EINVAL)
+	if left, _ := os.ReadDir(here); len(left) > 0 {
+		t.Errorf("the download made %v", left)
+	}
+}

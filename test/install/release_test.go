@@ -1,0 +1,145 @@
+//go:build linux && slow
+
+package install
+
+import (
+	"bytes"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+const (
+	ordinaryUID    = 65534 // for when the tests run as root
+	releaseVersion = "v0.9.0"
+)
+
+// A release is the working tree as strangers would get it, and what spares them building all of it afresh.
+type release struct {
+	dir string   // anyone may read it. It holds the git repository "repo", and the module proxy "proxy".
+	env []string // for those who have Go
+}
+
+// The module's zip is made by the go command, which is told that the repository is at its module path.
+const releaseScript = `
+	go mod download # strangers get modules from this cache, and "go get" wants those of other systems too
+	git ls-files -zco --exclude-standard | tar -c --null -T - --ignore-failed-read | tar -xC "$1" --one-top-level=repo
+
+	mkdir "$1/cache"
+	share() { cp -Rl "$@" 2>/dev/null || cp -Rn "$@"; }
+	for built in "$(kernel-config/build)" "$(dirname "$(kernel-config/build)")/config" "$(rootfs/stock/base)"; do
+		copy=$1/cache/$(grep -o '[^/]*/[^/]*/[^/]*$' <<<"$built")
+		mkdir -p "${copy%/*}" && share "$built" "$copy"
+	done
+	cp -Rl "$(go env GOCACHE)" "$1/go-build" 2>/dev/null || mkdir -p "$1/go-build" # which only saves time
+
+	cd "$1/repo"
+	export HOME=$1 GIT_ALLOW_PROTOCOL=file
+	git config --global user.name Test && git config --global user.email test@example.com
+	git config --global "url.file://$1/repo.insteadOf" https://github.com/waxvm/waxvm
+	git init -q && git add -A && git commit -qm Release && git tag "$2"
+	(cd / && GOMODCACHE=$1/fetched GOPROXY=direct GOSUMDB=off GOFLAGS=-modcacherw go mod download "github.com/waxvm/waxvm@$2")
+	mv "$1/fetched/cache/download" "$1/proxy"
+	mkdir "$1/modules"
+	if ((EUID == 0)); then # but not the files that are links to root's own
+		chown -R "$3" "$1/repo" && find "$1"/{go-build,modules} -type d -exec chown "$3" {} +
+	fi`
+
+func newRelease(t *testing.T) release {
+	dir, err := os.MkdirTemp("", "waxvm-release-")
+	rig.Must(t, err)
+	t.Cleanup(func() {
+		_ = exec.Command("chmod", "-R", "u+w", dir+"/modules").Run() // the go command leaves its directories read-only
+		rig.Must(t, os.RemoveAll(dir))
+	})
+	rig.Must(t, os.Chmod(dir, 0o755))
+	cmd := exec.CommandContext(rig.Context(t), "bash", "-euo", "pipefail", "-c", "umask 022"+releaseScript, "bash", dir, releaseVersion, strconv.Itoa(ordinaryUID))
+	cmd.Dir, cmd.Stderr = rig.Root, t.Output()
+	rig.Must(t, cmd.Run())
+
+	modules, err := exec.Command("go", "env", "GOMODCACHE").Output()
+	rig.Must(t, err)
+	dependencies := httptest.NewServer(http.FileServer(http.Dir(filepath.Join(string(bytes.TrimSpace(modules)), "cache/download"))))
+	t.Cleanup(dependencies.Close)
+	goProgram, err := exec.LookPath("go")
+	rig.Must(t, err)
+	return release{dir, []string{
+		"PATH=" + filepath.Dir(goProgram) + ":" + defaultPath,
+		"GOPROXY=file://" + dir + "/proxy," + dependencies.URL, "GOSUMDB=off", "GOTOOLCHAIN=local",
+		"GOCACHE=" + dir + "/go-build", "GOMODCACHE=" + dir + "/modules",
+		"GOFLAGS=-trimpath -tags=grpcnotrace", "CGO_ENABLED=0", // as make builds, so that the cache serves
+		"WAXVM_KERNEL_SOURCE=" + os.Getenv("WAXVM_KERNEL_SOURCE"), "WAXVM_DEBIAN_SOURCES=" + os.Getenv("WAXVM_DEBIAN_SOURCES"),
+	}}
+}
+
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
+// A user is an ordinary user with an empty home, outside the checkout. $RELEASE is the release's directory.
+type user struct {
+	t    *testing.T
+	home string
+	env  []string
+}
+
+func (r release) newUser(t *testing.T, env ...string) user {
+	home, err := os.MkdirTemp(r.dir, "home-")
+	rig.Must(t, err)
+	if os.Geteuid() == 0 {
+		rig.Must(t, os.Chown(home, ordinaryUID, ordinaryUID))
+	}
+	return user{t, home, append([]string{
+		"HOME=" + home, "PATH=" + defaultPath, "RELEASE=" + r.dir, "VERSION_TAG=" + releaseVersion, "WAXVM_ACCEL=" + os.Getenv("WAXVM_ACCEL"),
+	}, env...)}
+}
+
+// newBuilder is a stranger who has Go, and a cache with the kernel and the base image's tar, but no assets.
+func (r release) newBuilder(t *testing.T) user {
+	s := r.newUser(t, r.env...)
+	s.ok(`mkdir .cache && cp -r "$RELEASE/cache" .cache/waxvm`)
+	return s
+}
+
+func (s user) command(text string) *exec.Cmd {
+	cmd := exec.CommandContext(rig.Context(s.t), "bash", "-euo", "pipefail", "-c", text)
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = s.env, s.home, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: ordinaryUID, Gid: ordinaryUID}
+	}
+	return cmd
+}
+
+// ok runs a script that must succeed, and print all of these words on either stream. It returns what that printed.
+func (s user) ok(text string, words ...string) string {
+	s.t.Helper()
+	start := time.Now()
+	printed, err := s.command(text).CombinedOutput()
+	s.t.Logf("%.0fs: %s", time.Since(start).Seconds(), text)
+	if err != nil {
+		s.t.Fatalf("%v:\n%s", err, printed)
+	}
+	for _, word := range words {
+		if !strings.Contains(string(printed), word) {
+			s.t.Errorf("it didn't print %q:\n%s", word, printed)
+		}
+	}
+	return string(printed)
+}
+
+// wantGuestRuns wants the waxvm at a path to find its own assets.
+func (s user) wantGuestRuns(waxvm string) {
+	s.t.Helper()
+	if got := s.ok(waxvm+" run -- uname -a", "Linux ", " 6.12.", "GNU/Linux\n"); strings.Contains(got, "assets") {
+		s.t.Errorf("it complains of its assets:\n%s", got)
+	}
+	s.ok(waxvm+" version", "waxvm "+releaseVersion+" ")
+}

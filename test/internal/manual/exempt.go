@@ -1,0 +1,19 @@
+//go:build linux
+
+package manual
+
+var Exemptions = []Exemption{
+	{"README.md", "make demo", "it runs these tests"},
+	{"docs/arm64.md", "make build", "it needs the checkout; TestSlowArm64CommandLine runs its like"},
+	{"docs/desktop.md", "waxvm create web", "it needs a Debian mirror; TestSlowSystemdStock brings nginx in as files"},
+	{"docs/harness.md", "make demo-agent", "it needs the real API and a key"},
+	{"docs/images.md", "waxvm image build py", "it needs the internet; the tests of registries have one on loopback"},
+	{"docs/install.md", "make install", "it needs root and a clone; TestSlowInstall runs its like"},
+	{"docs/install.md", "sudo apt-get", "it needs root; TestSlowInstall installs the package in a guest"},
+	{"docs/install.md", "mkdir -p ~/.local && tar -xf", "it needs make dist; TestSlowInstall runs its like"},
+	{"docs/install.md", "go get", "it needs a published module; TestSlowInstall runs its like"},
+	{"docs/mcp.md", "claude mcp add", "it needs the agents; TestMCP has the official client"},
+	{"docs/operating.md", "echo 'WAXVM_SERVE_FLAGS", "it needs root and systemd; a slow test runs the units in a guest"},
+	{"docs/performance.md", "make bench", "it takes a quiet machine, and rewrites the page"},
+	{"docs/testing.md", "WAXVM_FIRECRACKER=", "it runs these tests"},
+}

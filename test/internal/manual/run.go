@@ -1,0 +1,120 @@
+//go:build linux
+
+package manual
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host/examples/agent/standin"
+	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// loopbackOnly makes waxvm send each name that it allows to the server at $SERVER, whose certificate is in $SERVER_CA.
+const loopbackOnly = `waxvm() {
+	local word before routes=()
+	for word; do
+		[[ $word != --allow=* ]] || { echo "write --allow RULE" >&2; return 1; }
+		[[ $before != --allow ]] || routes+=(--connect-to "$word:443=${SERVER:?}" --upstream-ca "$SERVER_CA")
+		before=$word
+	done
+	command waxvm "${@:1:1}" "${routes[@]}" "${@:2}"
+}`
+
+// RunCommands does what a page says, in the user's home, after a script that sets the scene.
+// It returns what each command printed.
+func RunCommands(c rig.CLI, page Page, scene string) []string {
+	t, commands := c.T, page.Commands(c.T)
+	script := fmt.Sprintf("set -eo pipefail\n%s\n%s\nset +e\n", loopbackOnly, scene)
+	for _, command := range commands {
+		script += "printf '\\0'\n" + command.text + "\n(($? == 0)) || exit 1\n"
+	}
+	got := c.Start(c.Bash(t.Context(), "-c", script)).Finish() // a stock image's first build outlasts a test's patience
+	printed := strings.Split(got.Stdout, "\x00")[1:]
+	for i, output := range printed {
+		if !strings.Contains(output, commands[i].prints) {
+			t.Errorf("%s: %s\nprinted: %.2000s", page.Path, commands[i].text, output)
+		}
+	}
+	if got.Status != 0 || len(printed) != len(commands) {
+		t.Fatalf("%s failed at the last of %q:\n%s", page.Path, commands[:len(printed)], got.Stderr)
+	}
+	return printed
+}
+
+// pageSetups give the pages what they take for granted, and check what they don't print. Any other page needs nothing.
+var pageSetups = map[string]func(c rig.CLI, page Page){
+	"docs/cli.md": func(c rig.CLI, page Page) {
+		server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/user" && r.Header.Get("Authorization") != "Bearer fake-value" {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+		}))
+		defer server.Close()
+		RunCommands(c, page, serverSetup(c, server.Listener.Addr().String(), certificate)+`
+			echo fake-value >token.txt
+			mkdir -p app/dist dist && touch app/dist/index.html
+			printf '#!/bin/sh\necho hello\n' >dist/hello && chmod +x dist/hello`)
+		_, err := os.Stat(filepath.Join(c.Home, "public/index.html"))
+		rig.Must(c.T, err)
+	},
+	"docs/desktop.md": func(c rig.CLI, page Page) {
+		c.Env = append(c.Env, rig.StockEnv(c.T)...)
+		RunCommands(c, page, "")
+	},
+	"docs/embedding.md": func(c rig.CLI, page Page) {
+		rig.Must(c.T, fixture.Build(rig.Context(c.T), filepath.Join(c.Home, "service"), "host/examples/service"))
+		rig.Must(c.T, unix.Mkfifo(filepath.Join(c.Home, "address"), 0o600))
+		rig.Must(c.T, os.Symlink(rig.StateDir(c.T), filepath.Join(c.Home, "service-state")))
+		// The service takes a free port, which curl dials in place of 8080.
+		printed := RunCommands(c, page, `
+			go() { WAXVM_ASSETS=`+rig.AssetsDir+` exec ./"${2##*/}" "${@:3}" -listen 127.0.0.1:0 >address; }
+			curl() { [[ $url ]] || read -r url <address; command curl -sS --connect-to "::${url#http://}" "$@"; }
+			trap 'kill $!; wait' EXIT`)
+		if got, want := printed[len(printed)-1], FindBlock(c.T, page.Path, "event:")+"\n"; got != want {
+			c.T.Errorf("the stream is %q, want %q", got, want)
+		}
+	},
+	"docs/harness.md": func(c rig.CLI, page Page) {
+		model, err := standin.Start("fake-key", map[string]string{"What kernel are you on?": "uname"})
+		rig.Must(c.T, err)
+		defer model.Close()
+		RunCommands(c, page, serverSetup(c, model.Address, model.CA)+"echo fake-key >anthropic.key; ln -s "+rig.BinDir+" bin")
+	},
+	"docs/images.md": func(c rig.CLI, page Page) {
+		RunCommands(c, page, "mkdir tree && touch tree/file")
+	},
+	"docs/operating.md": func(c rig.CLI, page Page) {
+		other := rig.NewDaemonCLI(c.T)
+		RunCommands(c, page, `waxvm create dev; ssh() { WAXVM_DIR=`+other.Dir+` "${@:2}"; }`)
+	},
+	"docs/snapshots.md": func(c rig.CLI, page Page) {
+		RunCommands(c, page, "")
+		c.OK("snapshot", "rm", "warm")
+	},
+}
+
+// serverSetup returns the lines that tell loopbackOnly of a server.
+func serverSetup(c rig.CLI, address string, certificate []byte) string {
+	rig.Must(c.T, os.WriteFile(filepath.Join(c.Home, "server.pem"), certificate, 0o600))
+	return fmt.Sprintf("SERVER=%s SERVER_CA=server.pem\n", address)
+}
+
+// RunPage runs a page's commands as a new user, after the setup that the page takes for granted.
+// It returns that user.
+func RunPage(t *testing.T, page Page) rig.CLI {
+	c := rig.NewDaemonCLI(t)
+	if run := pageSetups[page.Path]; run != nil {
+		run(c, page)
+	} else {
+		RunCommands(c, page, "")
+	}
+	return c
+}

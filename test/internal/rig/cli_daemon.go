@@ -1,0 +1,118 @@
+//go:build linux
+
+package rig
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host"
+)
+
+// StartServe starts `waxvm serve`, and returns once it is serving.
+func (c CLI) StartServe(flags ...string) (stop func(syscall.Signal)) {
+	c.T.Helper()
+	cmd := c.Command(append([]string{"serve"}, flags...)...)
+	log, err := cmd.StderrPipe()
+	if err = errors.Join(err, cmd.Start()); err != nil {
+		c.T.Fatal(err)
+	}
+	for lines := bufio.NewScanner(log); !strings.Contains(lines.Text(), "msg=serving"); {
+		if last := lines.Text(); !lines.Scan() {
+			c.T.Fatalf("serve ended with %q: %v", last, cmd.Wait())
+		}
+	}
+	return func(signal syscall.Signal) {
+		if err := errors.Join(cmd.Process.Signal(signal), cmd.Wait()); err != nil {
+			c.T.Errorf("serve ended with %v", err)
+		}
+	}
+}
+
+// NewDaemonCLI sees to it that the test ends with no VM, and that the daemon then ends by itself.
+func NewDaemonCLI(t *testing.T, env ...string) CLI {
+	c := NewCLI(t, env...)
+	c.Dir = filepath.Join(c.Home, strings.Repeat("long", 30))
+	Must(t, SeedImages(c.Dir))
+	c.Env = append(c.Env, "WAXVM_DIR="+c.Dir)
+	t.Cleanup(func() {
+		if directories, _ := os.ReadDir(filepath.Join(c.Dir, "sessions")); len(directories) > 0 {
+			ctx, cancel := context.WithTimeout(context.Background(), Timeout)
+			defer cancel()
+			rm := exec.CommandContext(ctx, filepath.Join(BinDir, "waxvm"), "rm")
+			for _, directory := range directories {
+				rm.Args = append(rm.Args, directory.Name())
+			}
+			rm.Env = c.Env
+			c.Start(rm).Finish().Want(t, CLIResult{})
+		}
+		if _, pidfd := c.Daemon(); pidfd >= 0 {
+			defer unix.Close(pidfd)
+			c.AwaitExits([]int{pidfd})
+		}
+		if left := c.VMProcesses(); len(left) > 0 {
+			t.Errorf("%d processes are left", len(left))
+			for _, pidfd := range left {
+				_ = unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0)
+			}
+		}
+	})
+	return c
+}
+
+// ShortSocket returns a path to the daemon's socket that is short enough to dial.
+func (c CLI) ShortSocket() string {
+	link := filepath.Join(TempDir, rand.Text())
+	Must(c.T, os.Symlink(filepath.Join(c.Dir, "waxvm.sock"), link))
+	return link
+}
+
+// Daemon returns the process that listens on this user's socket, and a pidfd for it, or -1.
+func (c CLI) Daemon() (pid, pidfd int) {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: c.ShortSocket()})
+	if err != nil {
+		return -1, -1
+	}
+	defer conn.Close()
+	file, err := conn.File()
+	if err != nil {
+		c.T.Fatal(err)
+	}
+	defer file.Close()
+	peer, err := unix.GetsockoptUcred(int(file.Fd()), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		c.T.Fatal(err)
+	}
+	pidfd, _ = unix.PidfdOpen(int(peer.Pid), 0)
+	return int(peer.Pid), pidfd
+}
+
+// StopDaemon signals the daemon, and waits until it has gone.
+func (c CLI) StopDaemon(signal unix.Signal) {
+	c.T.Helper()
+	_, pidfd := c.Daemon()
+	if err := unix.PidfdSendSignal(pidfd, signal, nil, 0); err != nil {
+		c.T.Fatal(err)
+	}
+	defer unix.Close(pidfd)
+	c.AwaitExits([]int{pidfd})
+}
+
+// Connect returns the host of the user's daemon, which must be running.
+func (c CLI) Connect() *host.Host {
+	h, err := host.Connect(filepath.Join(c.Dir, "waxvm.sock"))
+	Must(c.T, err)
+	c.T.Cleanup(func() { Must(c.T, h.Close()) })
+	return h
+}

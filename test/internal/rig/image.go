@@ -1,0 +1,108 @@
+//go:build linux
+
+package rig
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
+	"github.com/waxvm/waxvm/test/internal/fixture"
+)
+
+// SeedImages gives a new state directory the image "tools", and its copy of the asset "base".
+// The store would copy half a gigabyte, so this makes links in its place.
+func SeedImages(dir string) error {
+	store := filepath.Join(dir, "images")
+	if err := os.MkdirAll(store, 0o700); err != nil {
+		return err
+	}
+	for link, built := range map[string]string{"asset-base": "assets/base.img", "name-tools": "test/tools.img"} {
+		info, err := imagefile.Read(filepath.Join(BinDir, built))
+		if err != nil {
+			return err
+		}
+		file := ImagePath(dir, info.Digest)
+		if err := os.Symlink(filepath.Join(BinDir, built), file); err != nil {
+			return err
+		}
+		if err := os.Symlink(filepath.Base(file), filepath.Join(store, link)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SeededDir returns a state directory of the test's own.
+func SeededDir(t *testing.T) string {
+	dir := t.TempDir()
+	Must(t, SeedImages(dir))
+	return dir
+}
+
+func OpenImages(t *testing.T, dir string) *host.Images {
+	t.Helper()
+	store, err := host.OpenImages(dir)
+	Must(t, err)
+	return store
+}
+
+// AddImage stores an image of these files in a state directory, such as SharedStateDir, and returns its digest.
+func AddImage(t *testing.T, dir, name string, files fixture.Files) string {
+	t.Helper()
+	image, err := OpenImages(t, dir).Build(Context(t), name, func(dst string) error { return fixture.Disk(Context(t), dst, files) })
+	Must(t, err)
+	return image.Digest
+}
+
+// WriteImage makes an image at dst of a bare ext4 disk.
+func WriteImage(t *testing.T, dst string, disk io.Reader, config imagefile.Config) error {
+	file, err := os.Create(dst)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := io.Copy(file, disk); err != nil {
+		return err
+	}
+	config.Architecture = runtime.GOARCH
+	_, err = imagefile.Finish(Context(t), file, config)
+	return err
+}
+
+func ImagePath(dir, digest string) string {
+	return filepath.Join(dir, "images", strings.TrimPrefix(digest, "sha256:")+".img")
+}
+
+// AssetsWithout returns a directory of the built assets that lacks one, and the path that this would have.
+func AssetsWithout(t *testing.T, name string) (dir, path string) {
+	t.Helper()
+	dir = t.TempDir()
+	Must(t, fixture.LinkAssets(dir, filepath.Join(BinDir, "assets"), name))
+	return dir, filepath.Join(dir, name)
+}
+
+// AssetsWithBootImage returns a directory of assets whose boot image holds these files.
+func AssetsWithBootImage(t *testing.T, files fixture.Files) string {
+	t.Helper()
+	dir, path := AssetsWithout(t, "boot.img")
+	Must(t, fixture.Disk(Context(t), path, files))
+	return dir
+}
+
+func SourceThatSays(t *testing.T, dir, text string) string {
+	Must(t, os.WriteFile(filepath.Join(dir, "say"), []byte("#!/bin/sh\necho "+text+"\n"), 0o755))
+	return dir
+}
+
+// StockEnv lets a user with an empty home share this one's stock images.
+func StockEnv(t *testing.T) []string {
+	cache, err := os.UserCacheDir()
+	Must(t, err)
+	return []string{"XDG_CACHE_HOME=" + cache, "WAXVM_CACHE=" + os.Getenv("WAXVM_CACHE"), "WAXVM_DEBIAN_SOURCES=" + os.Getenv("WAXVM_DEBIAN_SOURCES")}
+}

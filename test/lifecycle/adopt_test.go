@@ -1,0 +1,250 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestOpenAdoptsARunningVM(t *testing.T) {
+	t.Parallel()
+	ctx, dir := rig.Context(t), rig.StateDir(t)
+	first := rig.OpenHost(t, host.Config{Dir: dir})
+	s := rig.Create(t, first, "kept", host.Spec{})
+	call := rig.ScriptWithID(t, s, "mkfifo /root/go; echo before; cat /root/go")
+	rig.WantNext(t, rig.StartReading(t, call), "before\n")
+	vm := rig.VM(t, s)
+	rig.Must(t, first.Close())
+	_, err := s.Info(ctx)
+	if ended := call.Wait(); !errors.Is(ended, host.ErrClosed) || !errors.Is(err, host.ErrClosed) {
+		t.Errorf("after Close, the call gave %v and Info %v, want ErrClosed", ended, err)
+	}
+
+	second := rig.OpenHost(t, host.Config{Dir: dir, OrphanTimeout: time.Second})
+	s = rig.Session(t, second, "kept")
+	if now := rig.VM(t, s); now != vm {
+		t.Errorf("the VM is %v, want still %v", now, vm)
+	}
+	rig.Output(t, rig.Script(t, s, "echo after >/root/go"))
+	if got := rig.Output(t, s.Attach(ctx, call.ID)); got != "before\nafter\n" {
+		t.Errorf("the call printed %q, want before and after", got)
+	}
+
+	// With no host, it goes to sleep by itself, and in order.
+	rig.Output(t, rig.Script(t, s, "seq 1 1000 >/root/f"))
+	rig.Must(t, second.Close())
+	rig.PollUntil(t, "the orphan sleeps", func() bool { return len(rig.ProcessesIn(dir)) == 0 })
+	rig.WantCleanDisk(t, rig.SessionPath(dir, "kept", "disk.img"))
+	s = rig.Session(t, rig.OpenHost(t, host.Config{Dir: dir}), "kept")
+	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
+}
+
+func TestOneVMMPerDisk(t *testing.T) {
+	t.Parallel()
+	ctx, process := rig.Context(t), startHostProcess(t)
+	rig.Create(t, process.connect(), "one", host.Spec{})
+	if _, err := host.Open(host.Config{Dir: process.dir, Assets: rig.AssetsDir}); !errors.Is(err, host.ErrLocked) {
+		t.Errorf("opening another process's directory gave %v, want ErrLocked", err)
+	}
+
+	clients := []*host.Session{rig.Session(t, process.connect(), "one"), rig.Session(t, process.connect(), "one")}
+	const uses = 8
+	boots := make(chan string)
+	for i := range uses {
+		go func() {
+			boot, err := clients[i%2].Command(ctx, "cat", "/proc/sys/kernel/random/boot_id").Output()
+			boots <- fmt.Sprintf("%s%v", boot, err)
+		}()
+	}
+	seen := map[string]int{}
+	for range uses {
+		seen[<-boots]++
+	}
+	if want := rig.Output(t, rig.Script(t, clients[0], "cat /proc/sys/kernel/random/boot_id")) + "<nil>"; seen[want] != uses {
+		t.Errorf("concurrent uses saw %v, want one boot", seen)
+	}
+
+	// Even a host that can't find the VM is kept off its disk.
+	vmm, vmDir, hidden := rig.VMMProcess(t, clients[0]), rig.SessionPath(process.dir, "one", "vm"), filepath.Join(process.dir, "hidden")
+	process.kill()
+	rig.Must(t, os.Rename(vmDir, hidden))
+	process.start()
+	if err := clients[0].Wake(ctx); !errors.Is(err, host.ErrLocked) {
+		t.Errorf("a second boot from the disk gave %v, want ErrLocked", err)
+	}
+	process.kill()
+	rig.Must(t, os.Rename(hidden, vmDir))
+
+	process.start()
+	if pid := rig.VM(t, clients[0]).PID; pid != vmm.PID {
+		t.Errorf("the VMM is %d, want still %d", pid, vmm.PID)
+	}
+	rig.Must(t, process.connect().Remove(ctx, "one"))
+	if !vmm.Exited() {
+		t.Error("the VMM outlives its session")
+	}
+}
+
+// A VMM that inherited another's lock would keep that one from starting again.
+func TestSessionsStartSideBySide(t *testing.T) {
+	ctx, woken := rig.Context(t), make(chan error)
+	sessions := make([]*host.Session, rig.UnlessShort(8, 2))
+	for i := range sessions {
+		sessions[i] = rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: 128 << 20})
+	}
+	for _, s := range sessions {
+		go func() { woken <- s.Wake(ctx) }()
+	}
+	var err error
+	for range sessions {
+		err = errors.Join(err, <-woken)
+	}
+	rig.Must(t, err)
+	rig.Sleep(t, sessions[0])
+	rig.WantOutput(t, sessions[0], "echo ok", "ok\n")
+	for _, s := range sessions {
+		rig.VM(t, s)
+	}
+}
+
+// Under QEMU, the last of a VM's processes is waxvm-vsock.
+func TestVMEndsWithAnyOfItsProcesses(t *testing.T) {
+	t.Parallel()
+	dir := rig.StateDir(t)
+	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir}), "whole", host.Spec{})
+	call := rig.Script(t, s, "echo ready; sleep 600")
+	rig.WantNext(t, rig.StartReading(t, call), "ready\n")
+	record := rig.ReadVMRecord(t, rig.SessionPath(dir, "whole", "vm"))
+	rig.OpenProcess(t, record.Processes[len(record.Processes)-1].PID).Kill()
+	rig.WantEnding(t, call, call.Wait(), rig.Interrupted)
+	rig.WantNoProcessIn(t, dir)
+	rig.WantOutput(t, s, "echo ok", "ok\n")
+}
+
+// startUnrelatedProcess starts a process, and returns a true record of it. Its end tells who killed it.
+func startUnrelatedProcess(t *testing.T) (_ rig.VMRecord, end func() syscall.Signal) {
+	cmd := exec.Command("sleep", "600")
+	rig.Must(t, cmd.Start())
+	end = func() syscall.Signal {
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		_ = cmd.Wait()
+		if cmd.ProcessState == nil {
+			_ = cmd.Process.Release() // a host has reaped it
+			return syscall.SIGKILL
+		}
+		status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
+		return status.Signal()
+	}
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", cmd.Process.Pid))
+	rig.Must(t, err)
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	rig.Must(t, err)
+	const startedField = 21
+	return rig.VMRecord{Format: 1, HostBoot: strings.TrimSpace(string(boot)), Processes: []rig.RecordedProcess{{PID: cmd.Process.Pid, Started: strings.Fields(string(stat))[startedField]}}}, end
+}
+
+func writeVMRecord(t *testing.T, dir, name string, record rig.VMRecord) {
+	t.Helper()
+	var directory syscall.Stat_t
+	rig.Must(t, errors.Join(os.Mkdir(rig.SessionPath(dir, name, "vm"), 0o700), syscall.Stat(rig.SessionPath(dir, name, "vm"), &directory)))
+	text, err := json.Marshal(struct {
+		rig.VMRecord
+		Directory map[string]uint64 `json:"folder"`
+	}{record, map[string]uint64{"device": directory.Dev, "inode": directory.Ino}})
+	rig.Must(t, errors.Join(err, os.WriteFile(rig.SessionPath(dir, name, "vm/vm.json"), text, 0o600)))
+	rig.Must(t, os.WriteFile(rig.SessionPath(dir, name, "vm/vsock.sock"), nil, 0o600))
+}
+
+func TestOpenAdoptsNoStranger(t *testing.T) {
+	dir := rig.StateDir(t)
+	for name, c := range map[string]struct {
+		alter func(*rig.VMRecord)
+		state host.State
+	}{
+		"another boot":  {func(r *rig.VMRecord) { r.HostBoot = "00000000-0000-0000-0000-000000000000" }, host.Asleep},
+		"a reused pid":  {func(r *rig.VMRecord) { r.Processes[0].Started = "1" }, host.Asleep},
+		"a true record": {func(*rig.VMRecord) {}, host.Awake}, // so the others differ from ours in nothing else
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := rig.OpenHost(t, host.Config{Dir: dir})
+			rig.Create(t, h, "stale", host.Spec{})
+			rig.Must(t, h.Close())
+			record, end := startUnrelatedProcess(t)
+			c.alter(&record)
+			writeVMRecord(t, dir, "stale", record)
+
+			h = rig.OpenHost(t, host.Config{Dir: dir})
+			if state := rig.Info(t, rig.Session(t, h, "stale")).State; state != c.state {
+				t.Errorf("the session is %s, want %s", state, c.state)
+			}
+			if c.state == host.Asleep {
+				rig.Must(t, h.Remove(rig.Context(t), "stale"))
+			} else {
+				rig.Must(t, h.Close())
+				rig.Must(t, os.RemoveAll(rig.SessionPath(dir, "stale", "")))
+			}
+			if signal := end(); signal != syscall.SIGTERM {
+				t.Errorf("the bystander was %v", signal)
+			}
+		})
+	}
+}
+
+func TestVMOfANewerWaxvmIsLeftAlone(t *testing.T) {
+	ctx, dir := rig.Context(t), rig.StateDir(t)
+	h := rig.OpenHost(t, host.Config{Dir: dir})
+	s := rig.Create(t, h, "newer", host.Spec{})
+	record, end := startUnrelatedProcess(t)
+	record.Format = 99
+	writeVMRecord(t, dir, "newer", record)
+	defer os.RemoveAll(rig.SessionPath(dir, "newer", "vm"))
+	for use, err := range map[string]error{"Wake": s.Wake(ctx), "Sleep": s.Sleep(ctx), "Remove": h.Remove(ctx, "newer")} {
+		if !errors.Is(err, host.ErrNewerFormat) {
+			t.Errorf("%s gave %v, want ErrNewerFormat", use, err)
+		}
+	}
+	if signal := end(); signal != syscall.SIGTERM {
+		t.Errorf("its VMM was %v", signal)
+	}
+}
+
+func TestRemoveDoesNotWaitForAVMThatIsSilent(t *testing.T) {
+	dir := rig.StateDir(t)
+	h := rig.OpenHost(t, host.Config{Dir: dir})
+	rig.Create(t, h, "silent", host.Spec{})
+	rig.Must(t, h.Close())
+	record, end := startUnrelatedProcess(t)
+	defer end()
+	writeVMRecord(t, dir, "silent", record)
+	vmm := rig.OpenProcess(t, record.Processes[0].PID)
+	rig.Must(t, rig.OpenHost(t, host.Config{Dir: dir, BootTimeout: -1}).Remove(rig.Context(t), "silent"))
+	if !vmm.Exited() {
+		t.Error("the VMM outlives its session")
+	}
+}
+
+// An update needs the turn that the adoption does.
+func TestUpdateRightAfterOpen(t *testing.T) {
+	t.Parallel()
+	config := host.Config{Dir: rig.StateDir(t)}
+	h := rig.OpenHost(t, config)
+	rig.Must(t, rig.Create(t, h, "box", host.Spec{Memory: rig.MinMemory}).Wake(rig.Context(t)))
+	for range 20 {
+		rig.Must(t, h.Close())
+		h = rig.OpenHost(t, config)
+		rig.Update(t, rig.Session(t, h, "box"), func(spec *host.Spec) { spec.Labels["n"] += "." })
+	}
+	rig.WantOutput(t, rig.Session(t, h, "box"), "echo well", "well\n")
+}

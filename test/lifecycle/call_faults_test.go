@@ -1,0 +1,177 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// A faultRun is one session, a client of it, and the faults that befall them.
+type faultRun struct {
+	t       *testing.T
+	process *hostProcess
+	client  *host.Host
+	session atomic.Pointer[host.Session] // the living client's
+	vmKills atomic.Int64                 // twice the number of kills, and odd during one
+}
+
+func (s *faultRun) cutClient() { s.process.cut(clientConn) }
+
+func (s *faultRun) cutGuest() {
+	rig.Must(s.t, s.session.Load().Wake(rig.Context(s.t))) // or the cut might take a mere attempt to connect
+	s.process.cut(guestConn)
+}
+
+func (s *faultRun) killHost() {
+	s.process.kill()
+	s.process.start()
+}
+
+// killHostAndClient ends the client while it has nobody to say goodbye to.
+func (s *faultRun) killHostAndClient() {
+	s.process.kill()
+	rig.Must(s.t, s.client.Close())
+	s.process.start()
+	s.client = s.process.connect()
+	s.session.Store(rig.Session(s.t, s.client, "storm"))
+}
+
+func (s *faultRun) killVMM() {
+	session := s.session.Load()
+	rig.Must(s.t, session.Wake(rig.Context(s.t)))
+	vmm := rig.VMMProcess(s.t, session)
+	s.vmKills.Add(1)
+	vmm.Kill()
+	s.vmKills.Add(1)
+	// The host must have noticed, or the next fault might be aimed at this VM.
+	rig.PollUntil(s.t, "the host sees its VM die", func() bool {
+		vm := rig.Info(s.t, session).VM
+		return vm == nil || vm.PID != vmm.PID
+	})
+}
+
+// A faultCall copies its input to stdout, and counts on stderr.
+type faultCall struct {
+	id             string
+	input          string
+	lines          int
+	result         *host.Result
+	stdout, stderr string
+}
+
+// try runs the call with a new Cmd. Its start is synced, so that a second run would show even after
+// a crash. Its last write is not: putting that on disk is waxvm's job.
+func (c *faultCall) try(ctx context.Context, s *host.Session) error {
+	var stdout, stderr strings.Builder
+	cmd := s.Command(ctx, "sh", "-ec", `echo $0 >>/root/ran; sync /root/ran; cat; seq $1 >&2; echo $0 >>/root/done`, c.id, fmt.Sprint(c.lines))
+	cmd.ID, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.id, strings.NewReader(c.input), &stdout, &stderr
+	err := cmd.Run()
+	c.result, c.stdout, c.stderr = cmd.Result, stdout.String(), stderr.String()
+	return err
+}
+
+// run sees a call through as a real client would, and checks what it is told.
+func (s *faultRun) run(ctx context.Context, c *faultCall) {
+	killsBefore := s.vmKills.Load()
+	err := c.try(ctx, s.session.Load())
+	for ; c.result == nil && errors.Is(err, host.ErrClosed) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		err = c.try(ctx, s.session.Load())
+	}
+	hit := killsBefore%2 == 1 || s.vmKills.Load() != killsBefore
+	switch {
+	case c.result == nil, err != nil && (!hit || c.result.Outcome != host.Interrupted):
+		s.t.Errorf("%s: %v (hit by a VMM kill: %t)", c.id, err, hit)
+	case !strings.HasPrefix(c.input, c.stdout) || !strings.HasPrefix(rig.SeqOutput(c.lines), c.stderr):
+		s.t.Errorf("%s printed what it should not have", c.id)
+	case err == nil && (c.stdout != c.input || c.stderr != rig.SeqOutput(c.lines)):
+		s.t.Errorf("%s succeeded with its output cut, to %d and %d bytes", c.id, len(c.stdout), len(c.stderr))
+	}
+}
+
+func TestNoCallIsLostOrRepeated(t *testing.T) {
+	callThroughFaults(t, rig.UnlessShort(60, 40), rig.UnlessShort(2, 1))
+}
+
+// callThroughFaults makes so many calls in total, and strikes so many times with each kind of fault.
+func callThroughFaults(t *testing.T, total, perFault int) {
+	t.Parallel()
+	const seed, width = 3, 3
+	random, ctx := rand.New(rand.NewPCG(seed, 0)), rig.Context(t)
+
+	s := &faultRun{t: t, process: startHostProcess(t)}
+	s.client = s.process.connect()
+	s.session.Store(rig.Create(t, s.client, "storm", host.Spec{IdleTimeout: -1}))
+	rig.Must(t, s.session.Load().Wake(ctx))
+
+	// A fault follows the start of its call by up to the time that one call takes.
+	began := time.Now()
+	rig.Must(t, (&faultCall{id: "pace", lines: 1}).try(ctx, s.session.Load()))
+	pace := time.Since(began)
+	faults := []func(){s.cutClient, s.cutGuest, s.killHost, s.killHostAndClient, s.killVMM}
+	plan := map[int]func(){}
+	for n, i := range random.Perm(total)[:perFault*len(faults)] {
+		plan[i] = faults[n%len(faults)]
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	calls, lanes := make([]faultCall, total), make(chan struct{}, width)
+	for i := range calls {
+		id := fmt.Sprint("call-", i)
+		calls[i] = faultCall{id: id, input: id + "\n" + rig.SeqOutput(random.IntN(20000)), lines: random.IntN(2000)}
+		lanes <- struct{}{}
+		running.Go(func() {
+			s.run(rig.Context(t), &calls[i])
+			<-lanes
+		})
+		if fault := plan[i]; fault != nil {
+			time.Sleep(time.Duration(random.Float64() * float64(pace)))
+			fault()
+		}
+	}
+	running.Wait()
+	if t.Failed() {
+		return
+	}
+	s.killVMM() // only what is on disk counts
+	checkCallsRanOnce(t, s.session.Load(), calls)
+}
+
+// checkCallsRanOnce compares what the client was told with the disk, and with what it is told on asking again.
+func checkCallsRanOnce(t *testing.T, s *host.Session, calls []faultCall) {
+	ctx := rig.Context(t)
+	for _, c := range calls {
+		again := c
+		if err := again.try(ctx, s); again.result == nil || again.result.Outcome != c.result.Outcome {
+			t.Errorf("%s was %v, and on replay %v (%v)", c.id, c.result, again.result, err)
+		} else if c.result.Success() && (again.stdout != c.stdout || again.stderr != c.stderr) {
+			t.Errorf("%s has other output on replay", c.id)
+		}
+	}
+	ran, done := rig.Output(t, rig.Script(t, s, "cat /root/ran")), rig.Output(t, rig.Script(t, s, "cat /root/done"))
+	succeeded := 0
+	for _, c := range calls {
+		runs, ends := strings.Count(ran, c.id+"\n"), strings.Count(done, c.id+"\n")
+		if runs > 1 || ends > 1 || c.result.Success() && runs+ends != 2 {
+			t.Errorf("%s (%v) began %d times and ended %d times", c.id, c.result, runs, ends)
+		}
+		if c.result.Success() {
+			succeeded++
+		}
+	}
+	t.Logf("%d of %d calls succeeded", succeeded, len(calls))
+	if succeeded < len(calls)*3/4 {
+		t.Error("that is under three quarters")
+	}
+}

@@ -1,0 +1,126 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/waxvm/waxvm/host"
+)
+
+// A model is what a session's client has been promised. Only one worker has it at a time.
+type model struct {
+	*host.Session
+	files map[string]string // under /root/kept: those whose writing was acknowledged
+	ids   []string          // of all the calls that were tried
+	acked map[string]bool   // those of them that succeeded
+}
+
+// A violation is a broken promise, as opposed to an operation that failed and said so.
+type violation struct{ error }
+
+// contentsOf is the same for each try of an ID, and up to about 600 kB.
+func contentsOf(name string) string {
+	return strings.Repeat(name+"\n", int(1+crc32.ChecksumIEEE([]byte(name))%40000))
+}
+
+// run tries the call with an ID. Its start is synced, so that a second run would show even after a crash.
+// Putting its file on disk is waxvm's job.
+func (m *model) run(ctx context.Context, id string) error {
+	cmd := m.Command(ctx, "sh", "-ec", `echo $0 >>/root/ran; sync /root/ran; mkdir -p /root/kept; cat >/root/kept/$0; echo $0`, id)
+	cmd.ID, cmd.Stdin = id, strings.NewReader(contentsOf(id))
+	printed, err := cmd.Output()
+	if err == nil && string(printed) != id+"\n" {
+		return violation{fmt.Errorf("%s printed %q", id, printed)}
+	}
+	return err
+}
+
+func (m *model) call(ctx context.Context, id string) error {
+	m.ids = append(m.ids, id)
+	err := m.run(ctx, id)
+	if err == nil {
+		m.files[id], m.acked[id] = contentsOf(id), true
+	}
+	return err
+}
+
+// retry repeats a recent call. Unless that was acknowledged, it may well have been interrupted.
+func (m *model) retry(ctx context.Context, random *rand.Rand) error {
+	id := m.ids[len(m.ids)-1-random.IntN(min(len(m.ids), 20))]
+	err := m.run(ctx, id)
+	_, ran := errors.AsType[*host.ExitError](err)
+	_, tried := errors.AsType[*host.StartError](err)
+	switch {
+	case !ran && !tried:
+		return err
+	case m.acked[id]:
+		return violation{fmt.Errorf("%s was acknowledged, and now gives: %w", id, err)}
+	}
+	return nil
+}
+
+func (m *model) writeFile(ctx context.Context, name string) error {
+	err := m.MkdirAll(ctx, "/root/kept", 0o755)
+	if err == nil {
+		err = m.WriteFile(ctx, "/root/kept/"+name, []byte(contentsOf(name)), 0o644)
+	}
+	if err == nil {
+		m.files[name] = contentsOf(name)
+	}
+	return err
+}
+
+// prune deletes files, so that the disk stays small and has blocks to give back.
+func (m *model) prune(ctx context.Context) error {
+	const kept = 6
+	names := slices.Sorted(maps.Keys(m.files))
+	for _, name := range names[:max(0, len(names)-kept)] {
+		delete(m.files, name)
+	}
+	args := append([]string{"-c", `mkdir -p /root/kept; cd /root/kept; for f in *; do case " $* " in *" $f "*) ;; *) rm -f "$f";; esac; done`, "sh"}, slices.Collect(maps.Keys(m.files))...)
+	return m.Command(ctx, "sh", args...).Run()
+}
+
+// verify holds the guest's disk against the model.
+func (m *model) verify(ctx context.Context) error {
+	for name, want := range m.files {
+		got, err := m.ReadFile(ctx, "/root/kept/"+name)
+		if errors.Is(err, os.ErrNotExist) || err == nil && string(got) != want {
+			return violation{fmt.Errorf("%s was acknowledged with %d bytes, and has %d", name, len(want), len(got))}
+		} else if err != nil {
+			return err
+		}
+	}
+	ran, err := m.ReadFile(ctx, "/root/ran")
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	runs := map[string]int{}
+	for id := range strings.FieldsSeq(strings.ReplaceAll(string(ran), "\x00", "")) {
+		if runs[id]++; runs[id] > 1 {
+			return violation{fmt.Errorf("%s has run twice", id)}
+		}
+	}
+	for id := range m.acked {
+		if runs[id] == 0 {
+			return violation{fmt.Errorf("%s was acknowledged, and has left no trace", id)}
+		}
+	}
+	return nil
+}
+
+func (m *model) copyAs(s *host.Session) *model {
+	return &model{s, maps.Clone(m.files), slices.Clone(m.ids), maps.Clone(m.acked)}
+}
+
+func (m *model) path(dir, file string) string { return filepath.Join(dir, "sessions", m.Name(), file) }

@@ -1,0 +1,38 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestDrainLetsWorkFinish(t *testing.T) {
+	t.Parallel()
+	h := rig.OpenHost(t, host.Config{})
+	s := rig.Create(t, h, "box", host.Spec{Memory: rig.MinMemory})
+	running := rig.Script(t, s, "exec sleep 600")
+	rig.Must(t, errors.Join(running.Start(), rig.ScriptWithID(t, s, "exec sleep 600").Detach()))
+	rig.PollUntil(t, "a drain begins before its deadline", func() bool {
+		brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		rig.WantKind(t, h.Drain(brief), context.DeadlineExceeded)
+		return rig.Load(t, h).Draining
+	})
+
+	late := rig.Script(t, s, "true")
+	late.ID = "late"
+	rig.WantKind(t, late.Run(), host.ErrDraining)
+	rig.WantKind(t, rig.Script(t, s, "true").Run(), host.ErrDraining)
+	rig.Must(t, running.Kill())
+	rig.WantEnding(t, running, running.Wait(), rig.Ending{Outcome: host.Signaled, Code: -1, Signal: unix.SIGKILL})
+	rig.Must(t, h.Drain(rig.Context(t)))
+	rig.WantState(t, s, host.Awake)
+}

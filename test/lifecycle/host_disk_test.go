@@ -1,0 +1,89 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestHostDiskThatFills(t *testing.T) {
+	t.Parallel()
+	const floor = 64 << 20
+	disk, seen := newSmallDisk(t, 256<<20), newEvents()
+	config := host.Config{Dir: disk.dir, MinFreeDisk: floor, Jail: "off", OnEvent: seen.hook}
+	h, ctx, spec := rig.OpenHost(t, config), rig.Context(t), host.Spec{Memory: rig.MinMemory}
+	s, other := rig.Create(t, h, "busy", spec), rig.Create(t, h, "other", spec)
+	rig.Create(t, h, "third", spec)
+	rig.WantOutput(t, s, "true", "")
+
+	disk.fill(floor / 2)
+	_, createErr := h.Create(ctx, "new", spec)
+	_, forkErr := s.Fork(ctx, host.SnapshotOptions{}, "new")
+	_, importErr := h.Import(ctx, "new", strings.NewReader(""))
+	for _, err := range []error{createErr, forkErr, importErr, s.Snapshot(ctx, "new", rig.WithMemory), other.Wake(ctx)} {
+		rig.WantKind(t, err, host.ErrLowDisk, "free", "remove")
+	}
+
+	rig.Must(t, h.Remove(ctx, "third"))
+
+	// What the guest has yet to flush gets to its disk, although the host's has nothing free.
+	rig.WantOutput(t, s, "seq 1 1000 >/root/f", "")
+	disk.fill(0)
+	rig.WantKind(t, s.Pause(ctx), host.ErrLowDisk, "put to sleep instead")
+	seen.wantNext(t, "busy", host.SessionWoke, "")
+	seen.wantNext(t, "other", host.SessionWakeFailed, "free")
+	seen.wantNext(t, "third", host.SessionRemoved, "")
+	seen.wantNext(t, "busy", host.SessionSlept, "no room to pause")
+	disk.fill(0)
+	rig.Must(t, h.Close())
+	h = rig.OpenHost(t, config)
+	rig.Must(t, h.Remove(ctx, "other"))
+	disk.unfill()
+	s = rig.Session(t, h, "busy")
+	rig.WantCleanDisk(t, rig.SessionPath(disk.dir, "busy", "disk.img"))
+	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
+
+	// A write that the host's disk can't take is never acknowledged.
+	lost := rig.ScriptWithID(t, s, "echo ready; read -r _; head -c 4M /dev/urandom >/root/lost")
+	input, _ := lost.StdinPipe()
+	rig.WantNext(t, rig.StartReading(t, lost), "ready\n")
+	disk.fill(0)
+	input.Close()
+	if err := lost.Wait(); lost.Result == nil || lost.Result.Outcome != host.Interrupted {
+		t.Errorf("the call ended with %+v, %v", lost.Result, err)
+	}
+	rig.AwaitAsleep(t, s)
+	disk.unfill()
+	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
+	rig.Must(t, s.Sleep(ctx))
+	rig.WantCleanDisk(t, rig.SessionPath(disk.dir, "busy", "disk.img"))
+}
+
+// The disk grows first, which moves the descriptors of its new groups.
+func TestFreedBlocksGoBackToTheHost(t *testing.T) {
+	t.Parallel()
+	dir := rig.StateDir(t)
+	h := rig.OpenHost(t, host.Config{Dir: dir, BootTimeout: rig.Timeout}) // the boot grows the disk, which is slow if emulated twice
+	s := rig.Create(t, h, "trimmed", host.Spec{Memory: rig.MinMemory, Disk: 256 << 20})
+	rig.Update(t, s, func(spec *host.Spec) { spec.Disk = 64 << 30 })
+	const write = `for i in 1 2 3 4 5 6; do mkdir -p /$i; yes $i | head -c 4M | tee -a /$i/kept >/$i/freed; done; sync; cat /?/kept | cksum`
+	for _, rest := range []func() error{func() error { return s.Pause(rig.Context(t)) }, func() error { return s.Sleep(rig.Context(t)) }} {
+		sum := rig.Output(t, rig.Script(t, s, write))
+		before := rig.Info(t, s).Usage.Disk
+		rig.WantOutput(t, s, "rm /?/freed", "")
+		rig.Must(t, rest())
+		var stat unix.Stat_t
+		path := rig.SessionPath(dir, "trimmed", "disk.img")
+		if rig.Must(t, unix.Stat(path, &stat)); stat.Blocks*512 > before-22<<20 {
+			t.Errorf("the disk took %d bytes, and %d once 24 MiB were freed", before, stat.Blocks*512)
+		}
+		rig.WantCleanDisk(t, path)
+		rig.WantOutput(t, s, "for f in /?/kept; do dd if=$f iflag=direct bs=1M status=none; done | cksum", sum)
+	}
+}

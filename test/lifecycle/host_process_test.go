@@ -1,0 +1,172 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// hostProcessEnv makes the test binary a hostProcess for the directory that it names.
+const hostProcessEnv = "WAXVM_TEST_HOST_PROCESS"
+
+// A connKind is a kind of connection, known by the name of the socket that it was made through.
+type connKind string
+
+const (
+	clientConn connKind = "host.sock"
+	guestConn  connKind = "vsock.sock"
+)
+
+// A hostProcess is a host in a process of its own, which a test can kill and start again.
+type hostProcess struct {
+	t        *testing.T
+	dir      string
+	cmd      *exec.Cmd
+	commands io.WriteCloser
+	replies  *bufio.Scanner
+	stderr   bytes.Buffer
+}
+
+func startHostProcess(t *testing.T) *hostProcess {
+	t.Helper()
+	p := &hostProcess{t: t, dir: rig.StateDir(t)}
+	t.Cleanup(func() {
+		if p.kill(); t.Failed() {
+			t.Logf("the host process logged:\n%s", &p.stderr)
+		}
+	})
+	p.start()
+	return p
+}
+
+// start returns once the host is serving.
+func (p *hostProcess) start() {
+	p.t.Helper()
+	self, err := os.Executable()
+	rig.Must(p.t, err)
+	cmd := exec.Command(self)
+	cmd.Env = append(os.Environ(), hostProcessEnv+"="+p.dir, "WAXVM_ASSETS="+rig.AssetsDir, "GORACE=halt_on_error=1")
+	cmd.Stderr = &p.stderr
+	p.commands, err = cmd.StdinPipe()
+	rig.Must(p.t, err)
+	answers, err := cmd.StdoutPipe()
+	rig.Must(p.t, err)
+	rig.Must(p.t, cmd.Start())
+	p.cmd, p.replies = cmd, bufio.NewScanner(answers)
+	p.reply()
+}
+
+func (p *hostProcess) reply() string {
+	p.t.Helper()
+	if !p.replies.Scan() {
+		p.t.Fatal("the host process does not answer")
+	}
+	return p.replies.Text()
+}
+
+// kill is kill -9.
+func (p *hostProcess) kill() {
+	if p.cmd == nil {
+		return
+	}
+	_ = p.cmd.Process.Kill()
+	if err := p.cmd.Wait(); p.cmd.ProcessState.Exited() {
+		p.t.Errorf("the host process had ended by itself: %v\n%s", err, &p.stderr)
+	}
+	p.cmd = nil
+}
+
+// cut breaks the host's connections of one kind, as soon as it has any.
+func (p *hostProcess) cut(kind connKind) {
+	p.t.Helper()
+	rig.PollUntil(p.t, "there is a connection to cut", func() bool {
+		fmt.Fprintln(p.commands, kind)
+		return p.reply() != "0"
+	})
+}
+
+// awaitRedial starts a client's request to a host that has been killed, and returns once that client
+// has dialed anew: it then knows that its connection is gone.
+func (p *hostProcess) awaitRedial(request func()) {
+	p.t.Helper()
+	socket := filepath.Join(p.dir, string(clientConn))
+	rig.Must(p.t, os.Remove(socket))
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: socket})
+	rig.Must(p.t, err)
+	defer listener.Close()
+	rig.Must(p.t, listener.SetDeadline(time.Now().Add(rig.Timeout)))
+	go request()
+	conn, err := listener.Accept()
+	rig.Must(p.t, err)
+	conn.Close()
+}
+
+func (p *hostProcess) connect() *host.Host {
+	p.t.Helper()
+	h, err := host.Connect(filepath.Join(p.dir, string(clientConn)))
+	rig.Must(p.t, err)
+	p.t.Cleanup(func() { h.Close() })
+	return h
+}
+
+// runHostProcess is the other side of a hostProcess. It serves until its stdin ends.
+func runHostProcess(dir string) error {
+	h, err := host.Open(host.Config{Dir: dir})
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	socket := filepath.Join(dir, string(clientConn))
+	os.Remove(socket)
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		defer stop()
+		fmt.Println("serving")
+		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
+			fmt.Println(cutConnections(connKind(orders.Text())))
+		}
+	}()
+	return h.Serve(ctx, listener)
+}
+
+// cutConnections shuts down this process's connections of one kind under their users, and counts them.
+func cutConnections(kind connKind) (count int) {
+	isKind := func(address unix.Sockaddr) bool {
+		named, ok := address.(*unix.SockaddrUnix)
+		return ok && filepath.Base(named.Name) == string(kind)
+	}
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		number, _ := strconv.Atoi(entry.Name())
+		fd, err := unix.FcntlInt(uintptr(number), unix.F_DUPFD_CLOEXEC, 0) // the number may be reused meanwhile
+		if err != nil {
+			continue
+		}
+		local, _ := unix.Getsockname(fd)
+		if peer, err := unix.Getpeername(fd); err == nil && (isKind(local) || isKind(peer)) && unix.Shutdown(fd, unix.SHUT_RDWR) == nil {
+			count++
+		}
+		unix.Close(fd)
+	}
+	return count
+}

@@ -1,0 +1,84 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestCallWithoutAnIDAndItsConnections(t *testing.T) {
+	t.Parallel()
+	process := startHostProcess(t)
+	s := rig.Create(t, process.connect(), "cut", host.Spec{})
+	checkStreamsSurvive(t, s,
+		func() { process.cut(clientConn) },
+		func() { process.cut(guestConn) },
+		func() { process.kill(); process.start() })
+
+	// This caller and its host vanish without a word.
+	caller := process.connect()
+	holder := rig.LockHolder(rig.Context(t), t, rig.Session(t, caller, s.Name()), "sleep 600")
+	rig.WantNext(t, rig.StartReading(t, holder), "held\n")
+	vm := rig.VM(t, s)
+	process.kill()
+	rig.Must(t, caller.Close())
+	if err := holder.Wait(); !errors.Is(err, host.ErrClosed) {
+		t.Errorf("a call on a closed host gave %v, want ErrClosed", err)
+	}
+	process.start()
+	rig.AwaitUnlock(t, s, holder)
+	if now := rig.VM(t, s); now != vm {
+		t.Errorf("the VM is %v, want still %v", now, vm)
+	}
+}
+
+// checkStreamsSurvive pipes data through one call, with a fault at every MiB while both ways are full.
+func checkStreamsSurvive(t *testing.T, s *host.Session, faults ...func()) {
+	const step = 1 << 20
+	steps := len(faults) * rig.UnlessShort(3, 1)
+	input := make([]byte, (steps+4)*step)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(input) // never fails
+	var stderr strings.Builder
+	cmd := rig.Script(t, s, "echo run >>/root/runs; echo before >&2; cat; echo after >&2")
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
+	stdout := rig.StartReading(t, cmd)
+	var got bytes.Buffer
+	for i := range steps {
+		_, err := io.CopyN(&got, stdout, step)
+		rig.Must(t, err)
+		faults[i%len(faults)]()
+	}
+	_, err := got.ReadFrom(stdout)
+	rig.Must(t, errors.Join(err, cmd.Wait()))
+	if !bytes.Equal(got.Bytes(), input) || stderr.String() != "before\nafter\n" {
+		t.Errorf("%d bytes came back as %d, with the stderr %q; want the same bytes", len(input), got.Len(), &stderr)
+	}
+	rig.WantOutput(t, s, "cat /root/runs", "run\n")
+}
+
+func TestChangesWaitForTheDaemonToRestart(t *testing.T) {
+	process := startHostProcess(t)
+	h, ctx := process.connect(), rig.Context(t)
+	for _, change := range []func() error{
+		func() error { _, err := h.Create(ctx, "late", host.Spec{}); return err },
+		func() error { return h.Remove(ctx, "late") },
+	} {
+		process.kill()
+		done := make(chan error, 2)
+		process.awaitRedial(func() {
+			_, err := h.List(ctx)
+			done <- err
+		})
+		go func() { done <- change() }()
+		process.start()
+		rig.Must(t, errors.Join(<-done, <-done))
+	}
+}

@@ -1,0 +1,64 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// A smallDisk is a file system for a test to fill. It is mounted in a process of its own and reached
+// through that, so it needs no root and goes when the test does. No jail can be made in it.
+type smallDisk struct {
+	root string
+	dir  string // a lastingDir
+}
+
+func newSmallDisk(t *testing.T, size int64) smallDisk {
+	t.Helper()
+	mountPoint := t.TempDir()
+	holder := exec.Command("sh", "-c", `mount -t tmpfs -o "size=$1" small "$0" && echo mounted && read -r _`, mountPoint, fmt.Sprint(size))
+	holder.Stderr, holder.SysProcAttr = t.Output(), &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	if os.Geteuid() != 0 {
+		holder.SysProcAttr.Cloneflags = unix.CLONE_NEWUSER
+		holder.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		holder.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	leash, _ := holder.StdinPipe()
+	said, _ := holder.StdoutPipe()
+	rig.Must(t, holder.Start())
+	t.Cleanup(func() {
+		leash.Close()
+		_ = holder.Wait()
+	})
+	rig.WantNext(t, bufio.NewReader(said), "mounted\n")
+	root := fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, mountPoint)
+	d := smallDisk{root, filepath.Join(root, "state")}
+	rig.Must(t, rig.SeedImages(d.dir))
+	rig.RemoveSessionsAtEnd(t, d.dir)
+	return d
+}
+
+// fill takes all the free space but so many bytes.
+func (d smallDisk) fill(leave int64) {
+	filler, _ := os.OpenFile(filepath.Join(d.root, "filler"), os.O_WRONLY|os.O_CREATE, 0o600)
+	defer filler.Close()
+	for stats := new(unix.Statfs_t); unix.Statfs(d.root, stats) == nil && int64(stats.Bavail)*stats.Bsize > leave; {
+		end, _ := filler.Seek(0, unix.SEEK_END)
+		if err := unix.Fallocate(int(filler.Fd()), 0, end, min(int64(stats.Bavail)*stats.Bsize-leave, 32<<20)); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EINTR) {
+			panic(err)
+		}
+	}
+}
+
+func (d smallDisk) unfill() { _ = os.Remove(filepath.Join(d.root, "filler")) }

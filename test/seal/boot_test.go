@@ -1,0 +1,117 @@
+//go:build linux
+
+package seal
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/rootfs"
+	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// No tenant can be sure to kill its PID 1, so a saboteur on the operator's side does.
+// That it boots is also the control for the altered boot image of the next test.
+func TestSealRebuildsTheSpace(t *testing.T) {
+	saboteur := filepath.Join(t.TempDir(), "saboteur")
+	rig.Must(t, fixture.Build(rig.Context(t), saboteur, "test/internal/saboteur"))
+	h := rig.OpenHost(t, host.Config{Dir: rig.SeededDir(t), Throwaway: true, Assets: assetsWithBoot(t,
+		bootFile{"init", saboteur, 0o500},
+		bootFile{"real-init", filepath.Join(rig.BinDir, "obj/waxvm-init"), 0o500},
+		bootFile{"sealed/waxvm-tenant", filepath.Join(rig.BinDir, "obj/waxvm-tenant"), 0o111})})
+	s := rig.NewSession(t, h, host.Spec{Tools: []host.ToolDisk{{Image: "tools", Path: "/opt/tools"}}})
+	rig.WantOutput(t, s, "echo kept >/note", "")
+	vm := rig.VM(t, s)
+
+	for _, victim := range []string{"waxvm-reaper", "waxvm-spawner"} {
+		bystander := rig.Script(t, s, "touch /run/old; umount /opt/tools; umount -l /proc; echo ready; exec sleep 1000")
+		startUntil(t, bystander, "ready")
+		culprit := rig.Script(t, s, ": >/dev/kill-"+victim+"; exec sleep 1000")
+		for _, err := range []error{culprit.Run(), bystander.Wait()} {
+			if !errors.Is(err, host.ErrInterrupted) {
+				t.Errorf("a call when %s died: %v, want it interrupted", victim, err)
+			}
+		}
+		rig.WantOutput(t, s, "ls /opt/tools/usr/bin/gdb", "/opt/tools/usr/bin/gdb\n")
+		rig.WantOutput(t, s, "test ! -e /run/old && ! cat /proc/1/environ && cat /note /proc/1/comm", "kept\nwaxvm-tenant\n")
+	}
+
+	next := s.Command(rig.Context(t), "sleep", "1000")
+	if err := next.Start(); err != nil {
+		t.Fatal(err)
+	}
+	rig.KillCall(t, next)
+	if now := rig.VM(t, s); now != vm {
+		t.Errorf("the VM is now %v, want %v still", now, vm)
+	}
+	rig.Sleep(t, s)
+}
+
+func TestSealFailsBootOnReadableHelper(t *testing.T) {
+	h := rig.OpenHost(t, host.Config{Dir: rig.SeededDir(t), Throwaway: true, Assets: assetsWithBoot(t,
+		bootFile{"init", filepath.Join(rig.BinDir, "obj/waxvm-init"), 0o500},
+		bootFile{"sealed/waxvm-tenant", filepath.Join(rig.BinDir, "obj/waxvm-tenant"), 0o755})})
+	checkBootFails(t, rig.NewSession(t, h, host.Spec{}), "not started non-dumpable")
+}
+
+func TestSealFailsBootOnLackingKernel(t *testing.T) {
+	for argument, part := range map[string]string{
+		"cgroup_disable=memory":             "limit the tenant's cgroup",
+		"sysctl.user.max_user_namespaces=0": "user namespace",
+	} {
+		t.Run(argument, func(t *testing.T) {
+			t.Setenv("WAXVM_KERNEL_ARGS", os.Getenv("WAXVM_KERNEL_ARGS")+" "+argument)
+			h := rig.OpenHost(t, host.Config{Dir: rig.SeededDir(t), Throwaway: true})
+			checkBootFails(t, rig.NewSession(t, h, host.Spec{}), part)
+		})
+	}
+}
+
+func checkBootFails(t *testing.T, s *host.Session, part string) {
+	t.Helper()
+	err := s.Command(rig.Context(t), "true").Run()
+	if err == nil || !strings.Contains(err.Error(), "could not seal") || !strings.Contains(err.Error(), part) {
+		t.Errorf("got %v, want a failed boot that names %q", err, part)
+	}
+	t.Log(err)
+	if logs, err := s.Logs(rig.Context(t)); !bytes.Contains(logs.Console, []byte("ERROR boot failed")) {
+		t.Errorf("the init's own log did not reach the console: %v", err)
+	}
+	if info, err := s.Info(rig.Context(t)); err != nil || info.VM != nil {
+		t.Errorf("the VM is %v, want none: %v", info.VM, err)
+	}
+}
+
+type bootFile struct {
+	name, source string
+	mode         int64
+}
+
+// assetsWithBoot returns a directory of the usual assets, but with a boot image of these files.
+func assetsWithBoot(t *testing.T, files ...bootFile) string {
+	t.Helper()
+	var archive bytes.Buffer
+	var errs []error
+	w := tar.NewWriter(&archive)
+	for _, name := range []string{"dev", "proc", "run", "sys"} {
+		errs = append(errs, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}))
+	}
+	for _, file := range files {
+		content, err := os.ReadFile(file.source)
+		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: file.name, Mode: file.mode, Size: int64(len(content))}))
+		_, err = w.Write(content)
+		errs = append(errs, err)
+	}
+	rig.Must(t, errors.Join(append(errs, w.Close())...))
+	dir, path := rig.AssetsWithout(t, "boot.img")
+	_, err := rootfs.BuildTar(rig.Context(t), path, &archive, rootfs.Options{})
+	rig.Must(t, err)
+	return dir
+}

@@ -1,0 +1,195 @@
+//go:build linux
+
+package seal
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+//go:embed testdata/hungfuse.py
+var hungFUSE string
+
+// A disaster is the worst that a tenant can do, in one of the ways that point 5 lists.
+type disaster struct {
+	name           string
+	script         string // for bash; it fails unless the harm is done, and then goes on to wait
+	marker         string // what it prints by then, if it never gets to wait
+	exhausts       string // what a new call may then name as having run out
+	endsWithCall   bool   // killing its call ends it, so it must strike again before the sleep
+	needsInertInit bool   // it is aimed at the inert PID 1, and an image's own init would obey
+	during         func(*testing.T, *host.Session)
+	repair         string // a script for the next boot
+}
+
+var disasters = []disaster{
+	{name: "kill -9 -1", script: `sleep 1000 & kill -9 -1; wait $! || (($? == 137))`},
+	{name: "signals to PID 1 and helpers", needsInertInit: true, script: `
+		sleep 1000 & prlimit -p $! --nofile=0:0; kill -SEGV $!; wait $! || (($? == 139))
+		born=$(cut -d' ' -f22 /proc/1/stat)
+		for signal in {1..64}; do for thread in /proc/1/task/*; do kill -n $signal ${thread##*/}; done; done
+		prlimit -p 1 --{as,core,cpu,data,fsize,locks,memlock,msgqueue,nofile,nproc,rss,rttime,sigpending,stack}=0:0
+		[[ $(cut -d' ' -f3,22 /proc/1/stat) == "S $born" ]]`,
+		during: checkSignaledHelpers},
+	{name: "SIGSTOP loop to the helper", endsWithCall: true, script: signalHelper + `
+		signal_helper STOP; while :; do signal_helper STOP; done &`},
+	{name: "reboot", needsInertInit: true, script: `
+		reboot='import ctypes; exit(ctypes.CDLL(None).reboot(0x1234567) and 7)'
+		unshare -Urpf python3 -c "$reboot" || (($? == 129)) # its own PID namespace does restart
+		python3 -c "$reboot" || (($? == 7))`},
+	{name: "fork bomb", endsWithCall: true, exhausts: "processes", marker: "fork: retry", script: `
+		bomb() { bomb | bomb & }; bomb; exec sleep 1000`},
+	// These children fill the memory first, each too small to be worth the kernel's killing.
+	{name: "heavy fork bomb", endsWithCall: true, exhausts: "memory", marker: "forking", script: `
+		echo forking; exec perl -e 'while (1) { $own .= "x" x 1e6 if defined($pid = fork) && !$pid; system "true" }'`},
+	{name: "memory hog", endsWithCall: true, exhausts: "memory", script: `
+		tail /dev/zero || (($? == 137))
+		while :; do tail /dev/zero || :; done &`},
+	{name: "tmpfs fills memory", exhausts: "memory", marker: "filling", script: `
+		mount -t tmpfs -o size=1g none /mnt; echo filling; exec cat /dev/zero >/mnt/fill`,
+		during: func(t *testing.T, s *host.Session) {
+			r := rig.Try(t, rig.Script(t, s, "exec cat /dev/zero >/mnt/more"))
+			if r.Outcome != host.OutOfMemory && r.StartFailure != host.OutOfResources {
+				t.Errorf("filling a tmpfs: %v, want it to run out of memory", r.Result)
+			}
+		}},
+	{name: "full disk", script: `
+		mkdir /fill; fallocate -l 1G /fill/most || :
+		(cat /dev/zero >/fill/rest) 2>&1 | grep -q 'No space'`,
+		repair: "rm -r /fill"},
+	{name: "full inodes", script: `
+		mkdir /fill; cd /fill
+		seq 1000000 | xargs sh -c 'touch "$@" 2>/dev/null || exit 255' sh || :
+		(($(stat -fc %d /) == 0))`,
+		repair: "rm -r /fill"},
+	{name: "hung FUSE", endsWithCall: true, script: `umount -l /mnt || :; exec python3 -c "$HUNG_FUSE"`, during: checkHungPaths},
+	{name: "umount /proc", script: `umount -l /dev /sys /proc; [[ ! -e /proc/self ]]`},
+	{name: "rm -rf /bin", script: `cp /bin/{sh,sleep} /usr/local/bin; rm -rf /bin /usr/bin; hash -r`},
+}
+
+func TestSealOutlastsDisasters(t *testing.T) {
+	t.Parallel()
+	checkDisasters(t, "")
+}
+
+func checkDisasters(t *testing.T, init string) {
+	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Init: init, Memory: 192 << 20, Disk: 256 << 20})
+	for _, d := range disasters {
+		if init == "" || !d.needsInertInit {
+			t.Run(d.name, func(t *testing.T) { checkDisaster(t, s, d) })
+		}
+	}
+}
+
+func checkDisaster(t *testing.T, s *host.Session, d disaster) {
+	strike := func() *host.Cmd {
+		cmd := s.Command(rig.Context(t), "bash", "-ec", d.script+"\necho struck; exec sleep 1000")
+		cmd.Env = []string{"HUNG_FUSE=" + hungFUSE}
+		startUntil(t, cmd, cmp.Or(d.marker, "struck"))
+		return cmd
+	}
+	note := rig.Script(t, s, `echo "$NOTE" >/note`)
+	note.Env = []string{"NOTE=" + d.name}
+	rig.Output(t, note)
+	vm := rig.VM(t, s)
+
+	culprit := strike()
+	if d.during != nil {
+		d.during(t, s)
+	}
+	next := s.Command(rig.Context(t), "sleep", "1000")
+	if err := next.Start(); err == nil {
+		rig.KillCall(t, next)
+	} else if d.exhausts == "" || !errors.Is(err, host.ErrExhausted) || !strings.Contains(err.Error(), d.exhausts) {
+		t.Errorf("a new call: %v", err)
+	}
+	rig.KillCall(t, culprit)
+	if now := rig.VM(t, s); now != vm {
+		t.Errorf("the VM is now %v, want %v still", now, vm)
+	}
+
+	if d.endsWithCall {
+		rig.WantOutput(t, s, "echo well", "well\n")
+		culprit = strike()
+		defer func() { _ = culprit.Wait() }()
+	}
+	rig.Sleep(t, s)
+	rig.WantOutput(t, s, d.repair+"\n"+`read -r note </note && echo "$note" && : >/note`, d.name+"\n")
+}
+
+// signalHelper defines a function that waits for a helper and signals it.
+const signalHelper = `signal_helper() {
+	while :; do
+		for process in /proc/[0-9]*; do
+			read -rd '' name <$process/cmdline && [[ $name == waxvm-helper ]] && kill -$1 ${process##*/} && return
+		done
+	done 2>/dev/null
+}`
+
+// checkSignaledHelpers runs calls that each signal the helper of the next.
+func checkSignaledHelpers(t *testing.T, s *host.Session) {
+	for _, signal := range []string{"HUP", "QUIT", "KILL", "SEGV", "PIPE", "TERM", "TSTP", "CONT"} {
+		rig.Output(t, s.Command(rig.Context(t), "bash", "-c", signalHelper+"; signal_helper "+signal))
+	}
+}
+
+// checkHungPaths starts calls whose helper blocks on /mnt, where even SIGKILL waits for the server.
+func checkHungPaths(t *testing.T, s *host.Session) {
+	inDir, asProgram := s.Command(rig.Context(t), "true"), s.Command(rig.Context(t), "/mnt/program")
+	inDir.Dir = "/mnt/dir"
+	for _, cmd := range []*host.Cmd{inDir, asProgram} {
+		cmd.Timeout = 500 * time.Millisecond
+		if r := rig.Try(t, cmd); r.Outcome != host.TimedOut {
+			t.Errorf("%q in %q: %v, want a timeout", cmd.Args, cmd.Dir, r.Result)
+		}
+	}
+}
+
+// startUntil starts a call, and returns its first line of output that holds sign. The rest is discarded.
+func startUntil(t *testing.T, cmd *host.Cmd, sign string) string {
+	t.Helper()
+	pipe, err := cmd.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	var seen string
+	for lines := bufio.NewReader(pipe); ; {
+		line, err := lines.ReadString('\n')
+		if strings.Contains(line, sign) {
+			go func() { _, _ = io.Copy(io.Discard, lines) }()
+			return line
+		}
+		if seen += line; err != nil {
+			t.Fatalf("%.200q ended (%v) without printing %q: %.2000s", cmd.Args, cmd.Wait(), sign, seen)
+		}
+	}
+}
+
+func TestFileHungFUSE(t *testing.T) {
+	s, ctx := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools"}), rig.Context(t)
+	server := s.Command(ctx, "python3", "-c", hungFUSE)
+	startUntil(t, server, "struck")
+	defer func() { _ = errors.Join(server.Kill(), server.Wait()) }()
+	rig.Must(t, rig.ErrOf(s.ReadDir(ctx, "/")))
+	soon, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	if err := s.WriteFile(soon, "/mnt/f", nil, 0o644); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("a write to the hung mount gave %v, want context.DeadlineExceeded", err)
+	}
+	rig.Must(t, s.WriteFile(ctx, "/f", []byte("well"), 0o644))
+	rig.WantGuestFile(t, s, "/f", "well")
+}

@@ -1,0 +1,47 @@
+//go:build linux
+
+package seal
+
+import (
+	"net"
+	"path/filepath"
+	"testing"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/proto/protocol"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+// checkInitIgnoresTenantPts puts a link in place of /dev/pts. The init opens and chowns terminals
+// as the real root, so it must not follow that link, which leads nowhere in its own view.
+func checkInitIgnoresTenantPts(t *testing.T, h *host.Host, s *host.Session) {
+	ctx := metadata.AppendToOutgoingContext(rig.Context(t), protocol.SessionHeader, s.Name())
+	socket := filepath.Join(rig.TempDir, "seal.sock")
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	go func() { _ = h.Serve(ctx, listener) }()
+	conn := rig.DialGRPC(t, socket)
+
+	rig.WantOutput(t, s, `set -e; mkdir /pts; mount --bind /dev/pts /pts; cd /dev; umount -l /dev
+mv pts old; ln -s /pts pts; rm -rf /dev/pts; ln -s /pts /dev/pts`, "")
+
+	call, err := pb.NewCallServiceClient(conn).Run(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	command := &pb.Command{Args: [][]byte{[]byte("test"), []byte("-t"), []byte("0")}, Terminal: &pb.TerminalSize{Rows: 24, Columns: 80}}
+	err = call.Send(&pb.RunRequest{Request: &pb.RunRequest_Start{Start: &pb.Start{Token: []byte("sixteen bytes..."), Command: command}}})
+	var response *pb.RunResponse
+	for err == nil && response.GetResult() == nil {
+		response, err = call.Recv()
+	}
+	if r := response.GetResult(); r.GetOutcome() != pb.Outcome_OUTCOME_EXITED || r.GetExitCode() != 0 {
+		t.Errorf("a call on a terminal: %v, %v", r, err)
+	}
+}
