@@ -26,7 +26,7 @@ const (
 	idCount = 1 << 24
 )
 
-// overhead is for Firecracker's buffers and the disks' cache.
+// overhead is what Firecracker needs beyond the guest's memory and CPUs: its buffers and the disks' cache.
 var overhead = vmm.Overhead{Memory: 256 << 20, Threads: 16}
 
 func checkCgroups() error {
@@ -45,16 +45,20 @@ func checkCgroups() error {
 	return nil
 }
 
-// newCgroup makes a VM's cgroup, and names it after an id for the VM's user and group.
-// Making it claims that id among all the hosts on this machine.
+// newCgroup picks an id for a VM's user and group, and makes a cgroup with that id as its name. Making the cgroup
+// claims the id among all the hosts on this machine.
 func newCgroup(m vmm.Machine) (id int, path string, err error) {
 	parent := filepath.Join(vmm.CgroupRoot, cgroupParent)
 	if err := vmm.PrepareCgroup(parent); err != nil {
 		return 0, "", err
 	}
-	for err = fs.ErrExist; errors.Is(err, fs.ErrExist); err = os.Mkdir(path, 0o755) {
+	for {
 		id = firstID + rand.N(idCount)
 		path = filepath.Join(parent, strconv.Itoa(id))
+		err = os.Mkdir(path, 0o755)
+		if !errors.Is(err, fs.ErrExist) {
+			break
+		}
 	}
 	if err != nil {
 		return 0, "", err

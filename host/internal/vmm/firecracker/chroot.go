@@ -16,15 +16,15 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// withPrivateMounts calls do in a new mount namespace. Only the processes that it starts see
-// its mounts, which go when they do, so no crash can leave one behind. They also get an empty
+// withPrivateMounts calls do in a new mount namespace. Only the processes that do starts see its mounts. The
+// mounts vanish when those processes exit, so no crash can leave one behind. The processes also get an empty
 // network namespace, which keeps them from the host's ports and abstract sockets.
 func withPrivateMounts(do func() error) error {
 	done := make(chan error)
 	go func() {
-		runtime.LockOSThread() // left locked, the thread ends with this goroutine
+		runtime.LockOSThread() // never unlocked, so that the thread exits with this goroutine
 		if unix.Gettid() == unix.Getpid() {
-			// But the main thread never ends. While it is held here, another must be used.
+			// The main thread never exits. Holding it here forces the next goroutine onto another thread.
 			defer runtime.UnlockOSThread()
 			done <- withPrivateMounts(do)
 			return
@@ -41,23 +41,27 @@ func withPrivateMounts(do func() error) error {
 	return <-done
 }
 
-// furnish makes a jail's root, and mounts the machine's files in it for the user and group id.
-// Unlike hard links, mounts cross file systems, and can be read-only whatever the file's mode.
-func furnish(root string, id int, m vmm.Machine) error {
+// prepareRoot makes a jail's root directory, and mounts the machine's files in it for the user and group id.
+// Unlike hard links, mounts can cross file systems, and can be read-only whatever the file's mode.
+func prepareRoot(root string, id int, m vmm.Machine) error {
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return err
 	}
-	// The jailer puts a program and devices here, even if the state directory is mounted noexec or nodev.
+	// The jailer puts a program and devices here. They must work even if the state directory is mounted noexec or
+	// nodev.
 	if err := bind(root, root, 0); err != nil {
 		return err
 	}
 	for name, file := range files(m) {
 		target := filepath.Join(root, name)
-		err := os.WriteFile(target, nil, 0o600)
-		if err == nil && file.Writable {
-			err = lend(file.Path, target, id)
-		} else if err == nil {
-			err = share(file.Path, target)
+		if err := os.WriteFile(target, nil, 0o600); err != nil {
+			return err
+		}
+		var err error
+		if file.Writable {
+			err = mountWritable(file.Path, target, id)
+		} else {
+			err = mountReadOnly(file.Path, target)
 		}
 		if err != nil {
 			return err
@@ -66,8 +70,9 @@ func furnish(root string, id int, m vmm.Machine) error {
 	return nil
 }
 
-// share lets a jail read a file, and never changes that file. One that isn't public is copied.
-func share(path, target string) error {
+// mountReadOnly lets a jail read a file, without changing the file's owner or mode. If the file is not
+// world-readable, the jail gets a copy.
+func mountReadOnly(path, target string) error {
 	info, err := os.Stat(path)
 	if err != nil {
 		return err
@@ -81,16 +86,18 @@ func share(path, target string) error {
 	return bind(path, target, unix.MS_RDONLY|unix.MS_NODEV|unix.MS_NOEXEC)
 }
 
-// lend lets a jail's group open a disk for writing, until reclaimDisks. The disk keeps its owner.
-func lend(path, target string, group int) error {
+// mountWritable lets a jail's group open a disk for writing, until reclaimDisks is called. The disk keeps its
+// owner.
+func mountWritable(path, target string, group int) error {
 	if err := errors.Join(os.Chown(path, -1, group), os.Chmod(path, 0o660)); err != nil {
 		return err
 	}
 	return bind(path, target, unix.MS_NODEV|unix.MS_NOEXEC)
 }
 
-// reclaimDisks undoes lend. Firecracker has the disks open by then, so nothing is left to do at its exit.
-// A crash before this does no harm: the disk's directory is private, and the next jail mends it.
+// reclaimDisks takes back the access that mountWritable gave. Firecracker has opened the disks by then, so nothing
+// is left to do when it exits. A crash before this point does no harm: the disk's directory is private, and the
+// next jailed start restores the mode.
 func reclaimDisks(m vmm.Machine) {
 	for _, disk := range m.Disks {
 		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && disk.Writable {
@@ -100,7 +107,7 @@ func reclaimDisks(m vmm.Machine) {
 	}
 }
 
-// bind mounts source on target, with these flags in place of its own.
+// bind mounts source on target. The new mount has these flags instead of the source's.
 func bind(source, target string, flags uintptr) error {
 	if err := mount(source, target, unix.MS_BIND); err != nil {
 		return err

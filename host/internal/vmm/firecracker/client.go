@@ -18,15 +18,15 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// maxReply bounds a reply, headers and all.
+// maxReply is the most bytes in a reply, including its headers.
 const maxReply = 64 << 10
 
 var errExited = errors.New("the VM exited while booting")
 
-// A client is a connection to Firecracker's API, for one request at a time.
+// A client is a connection to Firecracker's API. It makes one request at a time.
 type client struct{ net.Conn }
 
-// dial waits for a Firecracker that is starting to serve its API.
+// dial connects to Firecracker's API. It retries until a Firecracker that is starting has begun to listen.
 func dial(ctx context.Context, path string, exited <-chan struct{}) (client, error) {
 	for {
 		if conn, err := socket.Dial(ctx, path); err == nil {
@@ -59,18 +59,18 @@ func (c client) version(ctx context.Context) (string, error) {
 	return printable.Line(got.Version), err
 }
 
-// An answer has every field that we read from any reply.
-type answer struct {
+// A replyBody has every field that the driver reads from any reply.
+type replyBody struct {
 	Version string `json:"firecracker_version"`
 	Fault   string `json:"fault_message"`
 }
 
 // do makes one request. If ctx ends first, the client is closed.
-func (c client) do(ctx context.Context, method, path string, body []byte) (answer, error) {
+func (c client) do(ctx context.Context, method, path string, body []byte) (replyBody, error) {
 	defer context.AfterFunc(ctx, func() { c.Close() })()
 	request, err := http.NewRequest(method, "http://firecracker"+path, bytes.NewReader(body))
 	if err != nil {
-		return answer{}, err
+		return replyBody{}, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	var reply *http.Response
@@ -79,15 +79,15 @@ func (c client) do(ctx context.Context, method, path string, body []byte) (answe
 	}
 	if err != nil {
 		if ctx.Err() != nil {
-			return answer{}, context.Cause(ctx)
+			return replyBody{}, context.Cause(ctx)
 		}
-		return answer{}, fmt.Errorf("no answer from Firecracker to %s %s: %w", method, path, err)
+		return replyBody{}, fmt.Errorf("no answer from Firecracker to %s %s: %w", method, path, err)
 	}
 	defer reply.Body.Close()
-	got := answer{Fault: reply.Status}
-	_ = json.NewDecoder(reply.Body).Decode(&got) // without a message, the status will do
+	got := replyBody{Fault: reply.Status}
+	_ = json.NewDecoder(reply.Body).Decode(&got) // if the body has no message, the status is reported
 	if reply.StatusCode != http.StatusNoContent && reply.StatusCode != http.StatusOK {
-		return answer{}, fmt.Errorf("%s %s was refused by Firecracker: %.1000s", method, path, printable.Line(got.Fault))
+		return replyBody{}, fmt.Errorf("%s %s was refused by Firecracker: %.1000s", method, path, printable.Line(got.Fault))
 	}
 	return got, nil
 }

@@ -21,8 +21,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// fake stands in for Firecracker, and prints the requests that it gets.
-// Its kernel is a text that may name a fault and the request at which to commit it.
+// fake stands in for Firecracker, and prints the requests that it gets. Its kernel file holds text, which may name
+// a fault and the request at which to inject it.
 func fake(apiSocket string) error {
 	kernel, err := os.ReadFile(kernelName)
 	if err != nil {
@@ -30,7 +30,7 @@ func fake(apiSocket string) error {
 	}
 	fault, at, _ := strings.Cut(string(kernel), " at ")
 	if at == "start" {
-		commit(fault, nil)
+		injectFault(fault, nil)
 	}
 	listener, err := net.Listen("unix", apiSocket)
 	if err != nil {
@@ -40,7 +40,7 @@ func fake(apiSocket string) error {
 		body, _ := io.ReadAll(r.Body)
 		fmt.Println(r.Method, r.URL, string(body))
 		if r.URL.Path == at {
-			commit(fault, w)
+			injectFault(fault, w)
 			return
 		}
 		if r.URL.Path == "/vsock" {
@@ -50,7 +50,7 @@ func fake(apiSocket string) error {
 	}))
 }
 
-func commit(fault string, w http.ResponseWriter) {
+func injectFault(fault string, w http.ResponseWriter) {
 	switch fault {
 	case "exit":
 		os.Exit(0)
@@ -58,7 +58,7 @@ func commit(fault string, w http.ResponseWriter) {
 		time.Sleep(time.Hour)
 	case "refuse":
 		http.Error(w, `{"fault_message": "no \u001b[2Jway"}`, http.StatusBadRequest)
-	case "mumble":
+	case "html":
 		http.Error(w, "<html>", http.StatusInternalServerError)
 	case "flood":
 		w.Header().Set("Flood", strings.Repeat("x", 2*maxReply))

@@ -18,8 +18,8 @@ import (
 // Name is this VMM's name in settings and reports.
 const Name = "firecracker"
 
-// Firecracker knows its files only by these names, in its working directory. So they are the same
-// in and out of a jail, and short enough for a socket wherever the state directory is.
+// Firecracker refers to its files by these names, relative to its working directory. The names are therefore the
+// same with and without a jail, and they fit in a socket address wherever the state directory is.
 const (
 	apiName    = "run/" + apiSocketName
 	vsockName  = "run/" + vmm.SocketName
@@ -31,7 +31,7 @@ const apiSocketName = "api.sock"
 
 func diskName(i int) string { return fmt.Sprint("disk", i) }
 
-// files returns all that Firecracker opens, by name.
+// files returns every file that Firecracker opens, keyed by its name in the working directory.
 func files(m vmm.Machine) map[string]vmm.Disk {
 	all := map[string]vmm.Disk{kernelName: {Path: m.Kernel}}
 	for i, disk := range m.Disks {
@@ -45,7 +45,7 @@ func files(m vmm.Machine) map[string]vmm.Disk {
 	return all
 }
 
-// mapped returns how much of the guest's memory will come from a file.
+// mapped returns how many bytes of the guest's memory Firecracker will map from a saved file.
 func mapped(m vmm.Machine) int64 {
 	if m.Saved == nil {
 		return 0
@@ -55,7 +55,7 @@ func mapped(m vmm.Machine) int64 {
 
 var flags = []string{"--api-sock", apiName, "--level", "Error"}
 
-// Driver is a vmm.Driver.
+// Driver is the vmm.Driver for Firecracker.
 type Driver struct {
 	Install
 	Jailer string // from FindJailer, or empty for no jail
@@ -69,12 +69,13 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 		launch = d.launchJailed
 		defer reclaimDisks(m)
 	}
-	vm, home, err := launch(m)
+	vm, workDir, err := launch(m)
 	if err != nil {
 		return nil, err
 	}
-	if err = fill(ctx, vm, home, m); errors.Is(err, fs.ErrNotExist) && m.Saved == nil {
-		err = errExited // and its directory went with it
+	err = startGuest(ctx, vm, workDir, m)
+	if errors.Is(err, fs.ErrNotExist) && m.Saved == nil {
+		err = errExited // the VM's directory was removed when Firecracker exited
 	}
 	if err != nil {
 		vm.Kill()
@@ -84,8 +85,8 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 	return vm, nil
 }
 
-// launch returns a Firecracker that has no guest yet, and its working directory.
-func (d Driver) launch(m vmm.Machine) (_ *vmm.VM, home string, err error) {
+// launch starts a Firecracker that has no guest yet, and returns its working directory too.
+func (d Driver) launch(m vmm.Machine) (_ *vmm.VM, workDir string, err error) {
 	if err := os.Mkdir(filepath.Join(m.Dir, "run"), 0o700); err != nil {
 		return nil, "", err
 	}
@@ -98,9 +99,9 @@ func (d Driver) launch(m vmm.Machine) (_ *vmm.VM, home string, err error) {
 	return vm, m.Dir, err
 }
 
-// fill gives a new Firecracker its guest, and puts its sockets where hosts dial them.
-func fill(ctx context.Context, vm *vmm.VM, home string, m vmm.Machine) error {
-	api, err := dial(ctx, filepath.Join(home, apiName), vm.Done())
+// startGuest boots or restores the guest of a new Firecracker. It then moves the sockets to where hosts dial them.
+func startGuest(ctx context.Context, vm *vmm.VM, workDir string, m vmm.Machine) error {
+	api, err := dial(ctx, filepath.Join(workDir, apiName), vm.Done())
 	if err != nil {
 		return err
 	}
@@ -111,12 +112,12 @@ func fill(ctx context.Context, vm *vmm.VM, home string, m vmm.Machine) error {
 		err = boot(ctx, api, m)
 	}
 	if err == nil {
-		err = publish(filepath.Join(home, apiName), vm.Path(apiSocketName))
+		err = publish(filepath.Join(workDir, apiName), vm.Path(apiSocketName))
 	}
 	if err != nil {
 		return err
 	}
-	return publish(filepath.Join(home, vsockName), vm.Path(vmm.SocketName))
+	return publish(filepath.Join(workDir, vsockName), vm.Path(vmm.SocketName))
 }
 
 // boot describes the machine to Firecracker, and starts it.
@@ -127,9 +128,9 @@ func boot(ctx context.Context, api client, m vmm.Machine) (err error) {
 		}
 	}
 	put("/machine-config", machineConfig{CPUs: m.CPUs, MemoryMiB: m.Memory >> 20})
-	// On x86-64, a reset by the keyboard controller is what makes Firecracker exit. On arm64 any reset does.
+	// On x86-64, Firecracker exits only on a reset by the keyboard controller. On arm64 it exits on any reset.
 	put("/boot-source", bootSource{Kernel: kernelName, Args: vmm.KernelArgs("ttyS0", "reboot=k")})
-	// No drive is the root device, which Firecracker would move to vda.
+	// No drive is marked as the root device, because Firecracker would move that drive to vda.
 	for i, disk := range m.Disks {
 		body := drive{ID: diskName(i), Path: diskName(i), ReadOnly: !disk.Writable}
 		if disk.Writable {
@@ -138,12 +139,13 @@ func boot(ctx context.Context, api client, m vmm.Machine) (err error) {
 		put("/drives/"+body.ID, body)
 	}
 	put("/vsock", vsock{CID: 3, Path: vsockName})
-	put("/balloon", balloon{Reporting: true}) // never inflated: the guest only tells of the pages that it has free
+	put("/balloon", balloon{Reporting: true}) // never inflated; the guest uses it only to report its free pages
 	put("/actions", action{"InstanceStart"})
 	return err
 }
 
-// publish moves a socket out of Firecracker's working directory. There a jailed VMM can't swap it for a link.
+// publish moves a socket out of Firecracker's working directory, so that a jailed VMM can't replace it with a
+// link.
 func publish(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err

@@ -46,8 +46,8 @@ func fakeMachine(t *testing.T, fault string) (Driver, vmm.Machine) {
 	return Driver{Install: Install{Binary: self}}, m
 }
 
-// vmmLives tells by the disk's lock.
-func vmmLives(t *testing.T, m vmm.Machine) bool {
+// vmmIsRunning reports whether a VMM still holds the disk's lock.
+func vmmIsRunning(t *testing.T, m vmm.Machine) bool {
 	m.Lock.Close()
 	disk, err := os.Open(m.Disks[0].Path)
 	must(t, err)
@@ -88,21 +88,21 @@ PUT /actions {"action_type":"InstanceStart"}
 	if got, err := io.ReadAll(conn); string(got) != "port 2024" {
 		t.Errorf("the guest said %q (%v)", got, err)
 	}
-	if !vmmLives(t, m) {
+	if !vmmIsRunning(t, m) {
 		t.Error("the VMM doesn't hold the disk's lock")
 	}
 }
 
 func TestStartFailsAndLeavesNothing(t *testing.T) {
 	for fault, says := range map[string]string{
-		"exit at start":             "exited while booting",
-		"exit at /actions":          "no answer from Firecracker to PUT /actions",
-		"hang at start":             "too slow",
-		"hang at /boot-source":      "too slow",
-		"refuse at /drives/disk1":   `PUT /drives/disk1 was refused by Firecracker: no \x1b[2Jway`,
-		"mumble at /machine-config": "500 Internal Server Error",
-		"flood at /actions":         "no answer from Firecracker",
-		"link at /vsock":            "is not a socket",
+		"exit at start":           "exited while booting",
+		"exit at /actions":        "no answer from Firecracker to PUT /actions",
+		"hang at start":           "too slow",
+		"hang at /boot-source":    "too slow",
+		"refuse at /drives/disk1": `PUT /drives/disk1 was refused by Firecracker: no \x1b[2Jway`,
+		"html at /machine-config": "500 Internal Server Error",
+		"flood at /actions":       "no answer from Firecracker",
+		"link at /vsock":          "is not a socket",
 	} {
 		t.Run(fault, func(t *testing.T) {
 			limit := time.Minute
@@ -115,7 +115,7 @@ func TestStartFailsAndLeavesNothing(t *testing.T) {
 			if _, err := d.Start(ctx, m); err == nil || !strings.Contains(err.Error(), says) {
 				t.Errorf("got %v, want %q", err, says)
 			}
-			if _, err := os.Stat(m.Dir); err == nil || vmmLives(t, m) {
+			if _, err := os.Stat(m.Dir); err == nil || vmmIsRunning(t, m) {
 				t.Error("the VMM or its directory is left")
 			}
 		})
@@ -130,9 +130,9 @@ func TestHalfStartedVMIsNotAdopted(t *testing.T) {
 	vm.Release()
 	if vm, err := vmm.Adopt(m.Dir); vm != nil {
 		vm.Kill()
-		t.Error("it was adopted")
-	} else if err != nil || vmmLives(t, m) {
-		t.Errorf("it lives on (%v)", err)
+		t.Error("the half-started VM was adopted")
+	} else if err != nil || vmmIsRunning(t, m) {
+		t.Errorf("the VMM is still running (%v)", err)
 	}
 }
 

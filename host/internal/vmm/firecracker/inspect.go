@@ -16,20 +16,20 @@ import (
 
 const releases = "https://github.com/firecracker-microvm/firecracker/releases"
 
-// oldest is the first Firecracker that saves the register IA32_XSS. On a host with shadow stacks,
-// a guest that an older one resumes has corrupt registers.
+// oldest is the first version of Firecracker that saves the register IA32_XSS. On a host with shadow stacks, an
+// older version resumes guests with corrupt registers.
 const oldest = "1.16.1"
 
-// An Install is a Firecracker that can run our machine.
+// An Install is an installed Firecracker that is new enough to run guests.
 type Install struct {
 	Binary  string // absolute, and not a link
 	Version string
 }
 
-// Find returns the Firecracker at binary, or if that is empty, the one on PATH.
-// If PATH has none, the error is exec.ErrNotFound.
+// Find returns the Firecracker at binary. If binary is empty, it looks on PATH, and the error for finding none is
+// exec.ErrNotFound.
 func Find(ctx context.Context, binary string) (Install, error) {
-	const cure = "put a release from " + releases + " on PATH, or name it in WAXVM_FIRECRACKER"
+	const advice = "put a release from " + releases + " on PATH, or name it in WAXVM_FIRECRACKER"
 	path, err := exec.LookPath(cmp.Or(binary, Name))
 	if err == nil {
 		path, err = filepath.Abs(path)
@@ -38,14 +38,14 @@ func Find(ctx context.Context, binary string) (Install, error) {
 		path, err = filepath.EvalSymlinks(path)
 	}
 	if err != nil {
-		return Install{}, fmt.Errorf("there is no Firecracker: %s (%w)", cure, err)
+		return Install{}, fmt.Errorf("there is no Firecracker: %s (%w)", advice, err)
 	}
 	version, err := versionOf(ctx, path, "Firecracker")
 	if err != nil {
-		return Install{}, fmt.Errorf("%w; %s", err, cure)
+		return Install{}, fmt.Errorf("%w; %s", err, advice)
 	}
 	if tooOld(version) {
-		return Install{}, fmt.Errorf("%s is Firecracker %s, which is older than %s; %s", path, version, oldest, cure)
+		return Install{}, fmt.Errorf("%s is Firecracker %s, which is older than %s; %s", path, version, oldest, advice)
 	}
 	return Install{Binary: path, Version: version}, nil
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// FindJailer returns the jailer beside Firecracker, or why this process can't jail a VM. It changes nothing.
+// FindJailer returns the path of the jailer beside Firecracker. Its error says why this process can't jail a VM.
+// It changes nothing on the host.
 func (in Install) FindJailer(ctx context.Context) (string, error) {
 	if os.Geteuid() != 0 {
 		return "", errors.New("the jailer needs root; run waxvm as root")
@@ -63,10 +64,11 @@ func isStatic(path string) bool {
 // jailName is the jailer's base directory, in the VM's directory.
 const jailName = "jail"
 
-// jailRoot returns where, below the VM's directory, the jailer puts the root of a program's jail.
+// jailRoot returns the path at which the jailer puts a jail's root, relative to the VM's directory.
 func jailRoot(program, id string) string { return filepath.Join(jailName, program, id, "root") }
 
-// launchJailed is launch under the jailer, which becomes Firecracker and so keeps its pid and its stdin.
+// launchJailed is like launch, but runs the jailer. The jailer executes Firecracker, which therefore has the same
+// pid and stdin.
 func (d Driver) launchJailed(m vmm.Machine) (vm *vmm.VM, root string, err error) {
 	id, cgroup, err := newCgroup(m)
 	if err != nil {
@@ -83,7 +85,7 @@ func (d Driver) launchJailed(m vmm.Machine) (vm *vmm.VM, root string, err error)
 		Cgroup: cgroup,
 		Around: func(start func() error) error {
 			return withPrivateMounts(func() error {
-				if err := furnish(root, id, m); err != nil {
+				if err := prepareRoot(root, id, m); err != nil {
 					return fmt.Errorf("prepare the jail: %w", err)
 				}
 				return start()

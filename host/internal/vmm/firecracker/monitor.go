@@ -18,18 +18,18 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// Firecracker writes a snapshot in full, under these names in its working directory. We keep a copy
-// without the zeros, which no VMM has ever been able to write.
-var written = snapshot{Memory: "saving-" + vmm.RAMFile, State: "saving-" + vmm.DevicesFile}
+// rawSnapshot names the files in which Firecracker writes a whole snapshot, in its working directory. What is kept
+// is a sparse copy, which no VMM can write to.
+var rawSnapshot = snapshot{Memory: "saving-" + vmm.RAMFile, State: "saving-" + vmm.DevicesFile}
 
 type monitor struct{ *vmm.VM }
 
-// Monitor returns that of a VM that Firecracker runs.
+// Monitor returns the monitor of a VM that Firecracker runs.
 func Monitor(vm *vmm.VM) vmm.Monitor { return monitor{vm} }
 
-// inHome returns the path of a file in Firecracker's working directory. That is looked for, and not
-// recorded, because the state directory may have been renamed since the VM started.
-func (m monitor) inHome(name string) string {
+// inWorkDir returns the path of a file in Firecracker's working directory. It searches for that directory each
+// time, because the state directory may have been renamed since the VM started.
+func (m monitor) inWorkDir(name string) string {
 	if roots, _ := fs.Glob(os.DirFS(m.Path(".")), jailRoot("*", "*")); len(roots) > 0 {
 		return m.Path(filepath.Join(roots[0], name))
 	}
@@ -52,9 +52,9 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 		return saved, err
 	}
 	defer api.Close()
-	defer m.removeWritten()
+	defer m.removeRawSnapshot()
 	version, err := api.version(ctx)
-	if err == nil && tooOld(version) { // the VM was adopted
+	if err == nil && tooOld(version) { // possible only for an adopted VM
 		err = fmt.Errorf("the VM runs in Firecracker %.40s, and saving memory needs %s; put the session to sleep, and its next boot can be saved", version, oldest)
 	}
 	if err == nil {
@@ -64,29 +64,29 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 		err = api.send(ctx, http.MethodPatch, "/vm", vmState{"Paused"})
 	}
 	if err == nil {
-		err = api.put(ctx, "/snapshot/create", written)
+		err = api.put(ctx, "/snapshot/create", rawSnapshot)
 	}
 	if err != nil {
 		return saved, err
 	}
 	saved = vmm.NewSaved(dir, version)
 	store := func(name, from string, limit int64) error {
-		file, err := os.OpenFile(m.inHome(from), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+		file, err := os.OpenFile(m.inWorkDir(from), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
 		return saved.Store(ctx, name, file, limit)
 	}
-	return saved, errors.Join(store(vmm.DevicesFile, written.State, vmm.MaxDevices), store(vmm.RAMFile, written.Memory, m.Boot.Memory))
+	return saved, errors.Join(store(vmm.DevicesFile, rawSnapshot.State, vmm.MaxDevices), store(vmm.RAMFile, rawSnapshot.Memory, m.Boot.Memory))
 }
 
-func (m monitor) removeWritten() {
-	_ = os.Remove(m.inHome(written.Memory))
-	_ = os.Remove(m.inHome(written.State))
+func (m monitor) removeRawSnapshot() {
+	_ = os.Remove(m.inWorkDir(rawSnapshot.Memory))
+	_ = os.Remove(m.inWorkDir(rawSnapshot.State))
 }
 
-// load gives a Firecracker that has no guest yet a saved one, which maps its memory from the file.
+// load restores a saved guest in a new Firecracker, which maps the guest's memory from the saved file.
 func load(ctx context.Context, vm *vmm.VM, api client, saved vmm.Saved) error {
 	version, err := api.version(ctx)
 	if err == nil && version != saved.Version {
@@ -108,12 +108,12 @@ func (m monitor) Continue(ctx context.Context) error {
 			return err
 		}
 		defer api.Close()
-		defer m.removeWritten()
+		defer m.removeRawSnapshot()
 		if err := api.send(ctx, http.MethodPatch, "/vm", vmState{"Paused"}); err != nil {
 			return err
 		}
-		// After any resume, Firecracker 1.16.1 stalls vsock until the guest acknowledges a reset, which only
-		// making a snapshot sends. This one gets that far, and is then refused for having nowhere to go.
+		// After any resume, Firecracker 1.16.1 stalls vsock until the guest acknowledges a reset. Only making a
+		// snapshot sends that reset. This request sends it, and then fails because its paths are not files.
 		_ = api.put(ctx, "/snapshot/create", snapshot{Memory: ".", State: "."})
 		return api.send(ctx, http.MethodPatch, "/vm", vmState{"Resumed"})
 	})

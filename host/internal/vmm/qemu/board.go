@@ -4,18 +4,18 @@ package qemu
 
 import "slices"
 
-// A System is the QEMU for one kind of CPU.
+// A System describes the QEMU that runs guests of one architecture.
 type System struct {
-	program  string // its usual name
-	debian   string // the package that has it
-	machine  string // the type that we ask of it
+	program  string // the usual name of the executable
+	debian   string // the Debian package that provides it
+	machine  string // the machine type
 	firmware string // empty if QEMU itself starts the kernel
 	board    func(emulated bool) board
 }
 
-// A board is the part of a machine that depends on its kind of CPU.
+// A board is the part of a machine's configuration that depends on its architecture.
 type board struct {
-	options    string // of the machine type
+	options    string // for the machine type
 	cpu        string
 	console    string
 	kernelArgs []string
@@ -30,20 +30,20 @@ func For(arch string) System {
 	return System{"qemu-system-x86_64", "qemu-system-x86", "pc", "qboot.rom", pcBoard}
 }
 
-// emulatedArgs are for a kernel whose CPUs are emulated.
+// emulatedArgs are kernel arguments for any emulated CPU.
 var emulatedArgs = []string{
-	"norandmaps", // code is translated again for each address, which makes every exec about eight times slower
+	"norandmaps", // QEMU translates code again at each new address, so random addresses make exec about eight times slower
 }
 
-// emulatedPCArgs are for one whose CPUs are emulated x86-64 ones.
+// emulatedPCArgs are kernel arguments for emulated x86-64 CPUs.
 var emulatedPCArgs = []string{
-	"no_timer_check", "tsc=reliable", // these checks are races that a busy host can lose
-	"lpj=10000000",  // so is the timing of each further CPU's delay loop, on which no emulated device depends
-	"noreplace-smp", // a lone CPU's locks are free, and patching them out is not
+	"no_timer_check", "tsc=reliable", // the kernel's checks of its timers can fail on a busy host
+	"lpj=10000000",  // so can its calibration of delay loops, which no emulated device needs
+	"noreplace-smp", // patching out a single CPU's locks takes longer than it saves
 }
 
-// pcBoard is a PC rather than a microvm, because only that can unplug the vsock device,
-// which it must do to save its memory. With qboot as its firmware it starts almost as fast.
+// pcBoard configures a PC. QEMU's microvm machine can't unplug the vsock device, which saving memory requires.
+// With qboot as its firmware, a PC starts almost as fast.
 func pcBoard(emulated bool) board {
 	b := board{
 		options: "usb=off,smm=off,vmport=off,i8042=off", cpu: "host", console: "ttyS0",
@@ -51,21 +51,21 @@ func pcBoard(emulated bool) board {
 		kernelArgs: []string{"reboot=t", "pci=lastbus=0", "acpi=noirq"},
 	}
 	if emulated {
-		b.cpu = "max,erms=off,la57=off,svm=off" // emulated, "fast" string instructions copy a byte at a time
+		b.cpu = "max,erms=off,la57=off,svm=off" // QEMU emulates "fast" string instructions a byte at a time
 		b.kernelArgs = slices.Concat(b.kernelArgs, emulatedPCArgs, emulatedArgs, clockArgs())
 	}
 	return b
 }
 
-// virtBoard has the newest interrupt controller that the host allows, since the oldest serves only eight CPUs.
-// Its root bus can unplug nothing, so the vsock device gets a port.
+// virtBoard configures an arm64 machine. It has the newest interrupt controller that the host allows, because the
+// oldest serves only eight CPUs. The root bus can't unplug a device, so the vsock device gets a port of its own.
 func virtBoard(emulated bool) board {
 	b := board{
 		options: "gic-version=max,acpi=off", cpu: "host", console: "ttyAMA0",
 		devices: []string{"-device", "pcie-root-port,id=" + vsockBus},
 	}
 	if emulated {
-		b.cpu = "max,pauth=off,sve=off" // emulated, these slow every function call and every copy
+		b.cpu = "max,pauth=off,sve=off" // when emulated, these features slow every function call and every copy
 		b.kernelArgs = emulatedArgs
 	}
 	return b

@@ -10,7 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// listen returns a listening socket, for a child.
+// listen returns a listening Unix socket for a child process to inherit.
 func listen(path string) (*os.File, error) {
 	listener, err := socket.Listen(path)
 	if err != nil {

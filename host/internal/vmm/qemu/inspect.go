@@ -17,33 +17,33 @@ import (
 
 const (
 	vsockDriver = "vhost-user-vsock-pci"
-	oldestMajor = 7 // the first whose PC can do without a keyboard controller
+	oldestMajor = 7 // the first version that can run a PC without a keyboard controller
 )
 
-// Version returns the version of a QEMU, and an error if it can't run our machine.
+// Version returns the version of the QEMU at binary. It fails if that QEMU lacks something that guests need.
 func (s System) Version(ctx context.Context, binary string) (string, error) {
-	cure := "install a current one (on Debian, apt-get install " + s.debian + ") or name one in WAXVM_QEMU"
+	advice := "install a current one (on Debian, apt-get install " + s.debian + ") or name one in WAXVM_QEMU"
 	banner, err := vmm.Ask(ctx, binary, "-version")
 	if err != nil {
-		return "", fmt.Errorf("%w; %s", err, cure)
+		return "", fmt.Errorf("%w; %s", err, advice)
 	}
 	match := regexp.MustCompile(`QEMU emulator version ((\d+)[\d.]*)`).FindStringSubmatch(banner)
 	if match == nil {
-		return "", fmt.Errorf("%s is not QEMU; %s", binary, cure)
+		return "", fmt.Errorf("%s is not QEMU; %s", binary, advice)
 	}
 	if major, _ := strconv.Atoi(match[2]); major < oldestMajor {
-		return "", fmt.Errorf("%s is QEMU %s, which is older than %d.0; %s", binary, match[1], oldestMajor, cure)
+		return "", fmt.Errorf("%s is QEMU %s, which is older than %d.0; %s", binary, match[1], oldestMajor, advice)
 	}
 	if devices, err := vmm.Ask(ctx, binary, "-device", "help"); err != nil || !strings.Contains(devices, vsockDriver) {
-		return "", fmt.Errorf("%s was built without the device %s; %s", binary, vsockDriver, cure)
+		return "", fmt.Errorf("%s was built without the device %s; %s", binary, vsockDriver, advice)
 	}
 	if machines, err := vmm.Ask(ctx, binary, "-machine", "help"); err != nil || !slices.Contains(strings.Fields(machines), s.machine) {
-		return "", fmt.Errorf("%s lacks the machine %q, which %s has; %s", binary, s.machine, s.program, cure)
+		return "", fmt.Errorf("%s lacks the machine %q, which %s has; %s", binary, s.machine, s.program, advice)
 	}
 	return match[1], nil
 }
 
-// Firmware returns the path of the firmware that a QEMU would boot our machine with, if that needs any.
+// Firmware returns the path of the firmware that the QEMU at binary boots guests with, or "" if they need none.
 func (s System) Firmware(ctx context.Context, binary string) (string, error) {
 	if s.firmware == "" {
 		return "", nil

@@ -15,11 +15,15 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// A monitor saves a VM as a migration that leaves out its memory, which is a file that we copy ourselves.
-// No VM can migrate while it has the vsock device, so that is unplugged first, and plugged in afterwards.
+// retryDelay is the wait before repeating a command that QEMU has refused.
+const retryDelay = 10 * time.Millisecond
+
+// A monitor saves and restores a QEMU VM. It migrates the state of the devices, and copies the file that holds the
+// guest's memory itself. QEMU can't migrate a VM that has the vsock device, so the monitor unplugs the device
+// first and plugs it in again afterwards.
 type monitor struct{ *vmm.VM }
 
-// Monitor returns that of a VM that QEMU runs.
+// Monitor returns the monitor of a VM that QEMU runs.
 func Monitor(vm *vmm.VM) vmm.Monitor { return monitor{vm} }
 
 func (m monitor) ramPath() string { return fmt.Sprintf("/proc/%d/fd/%d", m.PID(), ramFD) }
@@ -52,7 +56,7 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 		func() error { return q.do("stop", `{}`) },
 		func() error {
 			return q.migrate("migrate", func(stream net.Conn) error {
-				state, err := io.ReadAll(io.LimitReader(stream, vmm.MaxDevices+1)) // a copy would splice, and keep a pipe
+				state, err := io.ReadAll(io.LimitReader(stream, vmm.MaxDevices+1)) // io.Copy would use splice, which leaves a pipe open
 				if err == nil {
 					_, err = devices.Write(state)
 				}
@@ -64,10 +68,14 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 	)
 }
 
-// load fills a VM that is waiting for a migration, and leaves it held.
+// load restores saved state into a QEMU that is waiting for a migration. It leaves the VM held.
 func (m monitor) load(ctx context.Context, saved vmm.Saved, ram *os.File) error {
 	// The memory is copied while QEMU starts.
-	if err := inOrder(m.Hold, func() error { return saved.Load(ctx, vmm.DevicesFile, nil) }, func() error { return saved.Load(ctx, vmm.RAMFile, ram) }); err != nil {
+	if err := inOrder(
+		m.Hold,
+		func() error { return saved.Load(ctx, vmm.DevicesFile, nil) },
+		func() error { return saved.Load(ctx, vmm.RAMFile, ram) },
+	); err != nil {
 		return err
 	}
 	q, err := dialQMP(ctx, m.Path(qmpName))
@@ -84,27 +92,27 @@ func (m monitor) load(ctx context.Context, saved vmm.Saved, ram *os.File) error 
 	}
 	defer devices.Close()
 	return q.migrate("migrate-incoming", func(stream net.Conn) error {
-		_, _ = io.Copy(stream, devices) // QEMU may stop reading before the end, and says if it has too little
+		_, _ = io.Copy(stream, devices) // QEMU may stop reading before the end, and reports a stream that is too short
 		return nil
 	})
 }
 
 func (m monitor) Continue(ctx context.Context) error {
-	return m.WhileHeld(func() error { return carryOn(ctx, m.Path(qmpName)) })
+	return m.WhileHeld(func() error { return resume(ctx, m.Path(qmpName)) })
 }
 
-// carryOn lets a guest run, with a new vsock device. What the last host began may not have ended yet, be that
-// a migration or the old device's release, and QEMU refuses much until it has.
-func carryOn(ctx context.Context, qmpPath string) error {
+// resume runs a stopped guest, with a new vsock device. A host that died may have left a migration or an unplug in
+// progress. QEMU refuses many commands until that ends, so resume retries.
+func resume(ctx context.Context, qmpPath string) error {
 	for {
 		err := runAndReplug(ctx, qmpPath)
-		if _, refused := errors.AsType[*refusal](err); !refused {
+		if _, refused := errors.AsType[*qmpError](err); !refused {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(10 * time.Millisecond):
+		case <-time.After(retryDelay):
 		}
 	}
 }
@@ -122,38 +130,45 @@ func runAndReplug(ctx context.Context, qmpPath string) error {
 	)
 }
 
-// unplugVsock needs the guest to be running.
+// unplugVsock removes the vsock device, if there is one. The guest must be running, since it has to release the device.
 func (q *qmp) unplugVsock() error {
-	// Any other refusal means that the device is on its way out, or on a PCI Express port, still on its way in.
-	ask := func() (*refusal, bool) { return errors.AsType[*refusal](q.do("device_del", `{"id":"vsock"}`)) }
-	const absent = "DeviceNotFound"
-	refused, ok := ask()
-	if ok && refused.Class == absent {
-		return nil
-	}
-	for ; ok && refused.Class != absent; refused, ok = ask() {
-		time.Sleep(10 * time.Millisecond)
+	for first := true; ; first = false {
+		refused, ok := errors.AsType[*qmpError](q.do("device_del", `{"id":"vsock"}`))
+		if !ok {
+			break
+		}
+		if refused.Class == "DeviceNotFound" {
+			if first {
+				return nil
+			}
+			break
+		}
+		// The device is still being removed or, on a PCI Express port, still being added.
+		// QEMU sends no event when it is ready for the command.
+		time.Sleep(retryDelay)
 	}
 	_, err := q.await(func(e event) bool { return e.Event == "DEVICE_DELETED" && e.Data.Device == "vsock" })
 	return err
 }
 
-// migrate runs a migration in either direction, while serve has our end of its stream.
+// migrate runs the migration that command starts, in either direction. It calls serve with the host's end of the
+// migration's stream.
 func (q *qmp) migrate(command string, serve func(stream net.Conn) error) error {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return err
 	}
 	defer theirs.Close()
-	stream, err := net.FileConn(ours) // unlike the file, this can be closed under a reader
-	if ours.Close(); err != nil {
+	stream, err := net.FileConn(ours) // unlike the file, a Conn can be closed during a read
+	ours.Close()
+	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	defer context.AfterFunc(q.ctx, func() { stream.Close() })()
 	var end event
 	err = inOrder(
-		func() error { return errors.Join(q.give(theirs), theirs.Close()) },
+		func() error { return errors.Join(q.passStream(theirs), theirs.Close()) },
 		func() error {
 			return q.do("migrate-set-capabilities", `{"capabilities":[{"capability":"x-ignore-shared","state":true},{"capability":"events","state":true}]}`)
 		},
@@ -169,7 +184,7 @@ func (q *qmp) migrate(command string, serve func(stream net.Conn) error) error {
 	return err
 }
 
-// inOrder stops at the first step that fails.
+// inOrder runs steps until one fails, and returns its error.
 func inOrder(steps ...func() error) error {
 	for _, step := range steps {
 		if err := step(); err != nil {

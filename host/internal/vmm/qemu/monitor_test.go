@@ -11,15 +11,15 @@ import (
 	"testing"
 )
 
-// A straggler is a QEMU that is still busy with what a host that died had asked of it.
-// It answers that host first, and refuses one command the first few times.
-type straggler struct {
+// A busyQEMU is a fake QEMU that is still working for a host that died. It sends that host's replies first, and
+// refuses one command the first few times.
+type busyQEMU struct {
 	refuses  string
 	refusals int
 	plugged  atomic.Bool
 }
 
-func (s *straggler) serve(conn net.Conn) {
+func (s *busyQEMU) serve(conn net.Conn) {
 	defer conn.Close()
 	fmt.Fprint(conn, `{"QMP":{"version":{"qemu":{"major":7}}}} {"return":{},"id":"old"} {"error":{},"id":"older"}`)
 	var request struct{ Execute, ID string }
@@ -40,20 +40,20 @@ func (s *straggler) serve(conn net.Conn) {
 	}
 }
 
-func TestCarryOnOutwaitsTheLastHost(t *testing.T) {
+func TestResumeRetriesWhileQEMUIsBusy(t *testing.T) {
 	for _, command := range []string{"qmp_capabilities", "cont", "device_del", "device_add"} {
 		path := filepath.Join(t.TempDir(), qmpName)
 		listener, err := net.Listen("unix", path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		qemu := &straggler{refuses: command, refusals: 3}
+		qemu := &busyQEMU{refuses: command, refusals: 3}
 		go func() {
 			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 				qemu.serve(conn)
 			}
 		}()
-		if err := carryOn(t.Context(), path); err != nil || !qemu.plugged.Load() {
+		if err := resume(t.Context(), path); err != nil || !qemu.plugged.Load() {
 			t.Errorf("with %s refused at first, the error is %v, and plugged is %t", command, err, qemu.plugged.Load())
 		}
 		listener.Close()

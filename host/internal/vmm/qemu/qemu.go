@@ -19,7 +19,7 @@ import (
 // Name is this VMM's name in settings and reports.
 const Name = "qemu"
 
-// Find returns the absolute path of QEMU: of binary, or if that is empty, of the usual one on PATH.
+// Find returns the absolute path of the QEMU at binary. If binary is empty, it looks for the usual name on PATH.
 func (s System) Find(binary string) (string, error) {
 	path, err := exec.LookPath(cmp.Or(binary, s.program))
 	if err != nil {
@@ -28,7 +28,7 @@ func (s System) Find(binary string) (string, error) {
 	return filepath.Abs(path)
 }
 
-// Driver is a vmm.Driver.
+// Driver is the vmm.Driver for QEMU.
 type Driver struct {
 	System System
 	Binary string // from Find
@@ -36,7 +36,7 @@ type Driver struct {
 	Choice vmm.Info
 }
 
-// QEMU's descriptors.
+// The descriptors that QEMU inherits.
 const (
 	vsockFD = 3 + iota
 	qmpFD
@@ -46,10 +46,11 @@ const (
 // qmpName is QEMU's control socket, in the VM's directory.
 const qmpName = "qmp.sock"
 
-// vsockBus is the name of a PC's root bus, which we give to a port on any other board.
+// vsockBus is the bus of the vsock device. On a PC this is the name of the root bus. Other boards give the same
+// name to a port.
 const vsockBus = "pci.0"
 
-// vsockDevice is in JSON, so that the command line and QMP can share it.
+// vsockDevice describes the vsock device in JSON, which both the command line and QMP accept.
 const vsockDevice = `{"driver":"` + vsockDriver + `","id":"vsock","chardev":"vsock","bus":"` + vsockBus + `"}`
 
 // Start implements vmm.Driver.
@@ -82,7 +83,7 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 	if err != nil || m.Saved == nil {
 		return vm, err
 	}
-	control.Close() // or a QEMU that has exited would still seem to be listening
+	control.Close() // otherwise a QEMU that has exited would still seem to be listening
 	if err := (monitor{vm}).load(ctx, *m.Saved, ram); err != nil {
 		vm.Kill()
 		<-vm.Done()
@@ -91,7 +92,8 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 	return vm, nil
 }
 
-// overhead is for QEMU's buffers, its pool of threads and the disks' cache, and for any code that it translates.
+// overhead returns what QEMU needs beyond the guest's memory and CPUs: buffers, a pool of threads, the disks'
+// cache and any translated code.
 func (d Driver) overhead() vmm.Overhead {
 	if d.Choice.Accel == vmm.TCG {
 		return vmm.Overhead{Memory: 1536 << 20, Threads: 128}
@@ -99,7 +101,7 @@ func (d Driver) overhead() vmm.Overhead {
 	return vmm.Overhead{Memory: 512 << 20, Threads: 128}
 }
 
-// args describes the machine. Saved memory can be restored only into the same devices, in the same slots.
+// args returns QEMU's command line. Saved memory can be restored only into the same devices, in the same slots.
 func (d Driver) args(m vmm.Machine) []string {
 	b := d.System.board(d.Choice.Accel == vmm.TCG)
 	args := []string{
@@ -128,10 +130,10 @@ func (d Driver) args(m vmm.Machine) []string {
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,%s,file=%s", i, access, strings.ReplaceAll(disk.Path, ",", ",,")),
 			"-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d,num-queues=1,disable-legacy=on", i))
 	}
-	// The balloon is never inflated: the guest only tells it of the pages that it has free.
+	// The balloon is never inflated. The guest uses it only to report its free pages.
 	args = append(args, "-device", "virtio-balloon-pci,free-page-reporting=on,disable-legacy=on")
 	if m.Saved != nil {
 		return append(args, "-S", "-incoming", "defer")
 	}
-	return append(args, "-device", vsockDevice) // last, so that no other device moves in its absence
+	return append(args, "-device", vsockDevice) // last, so that the other devices keep their slots without it
 }

@@ -17,16 +17,16 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// maxReplies bounds all that is read from one connection.
+// maxReplies is the most bytes that are read from one connection.
 const maxReplies = 16 << 20
 
-// A qmp is a connection to QEMU's control socket, for one command at a time.
+// A qmp is a connection to QEMU's control socket. It runs one command at a time.
 type qmp struct {
 	ctx     context.Context
 	conn    *net.UnixConn
 	replies *json.Decoder
 	version string
-	events  []event // those that await has yet to look at
+	events  []event // received, but not yet examined by await
 	close   func()
 }
 
@@ -39,17 +39,17 @@ type reply struct {
 	event
 	QMP   *struct{ Version version }
 	ID    string
-	Error *refusal
+	Error *qmpError
 }
 
 type version struct {
 	QEMU struct{ Major, Minor, Micro int }
 }
 
-// A refusal is QEMU's answer to a command that failed.
-type refusal struct{ Class, Desc string }
+// A qmpError is QEMU's reply to a command that failed.
+type qmpError struct{ Class, Desc string }
 
-func (r *refusal) Error() string { return fmt.Sprintf("%.1000s", printable.Line(r.Desc)) }
+func (r *qmpError) Error() string { return fmt.Sprintf("%.1000s", printable.Line(r.Desc)) }
 
 // dialQMP returns a connection that lasts until ctx ends or it is closed.
 func dialQMP(ctx context.Context, path string) (*qmp, error) {
@@ -59,8 +59,11 @@ func dialQMP(ctx context.Context, path string) (*qmp, error) {
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	q := &qmp{ctx: ctx, conn: conn.(*net.UnixConn), replies: json.NewDecoder(io.LimitReader(conn, maxReplies))}
-	q.close = func() { stop(); conn.Close() }
-	for err == nil && q.version == "" { // what was meant for the last host may come first
+	q.close = func() {
+		stop()
+		conn.Close()
+	}
+	for err == nil && q.version == "" { // replies meant for an earlier host may precede the greeting
 		_, err = q.read()
 	}
 	if err == nil {
@@ -74,9 +77,11 @@ func dialQMP(ctx context.Context, path string) (*qmp, error) {
 }
 
 func (q *qmp) read() (r reply, _ error) {
-	if err := q.replies.Decode(&r); q.ctx.Err() != nil {
+	err := q.replies.Decode(&r)
+	if q.ctx.Err() != nil {
 		return r, context.Cause(q.ctx)
-	} else if err != nil {
+	}
+	if err != nil {
 		return r, fmt.Errorf("no answer from QEMU: %w", err)
 	}
 	if r.QMP != nil {
@@ -91,22 +96,23 @@ func (q *qmp) read() (r reply, _ error) {
 
 // do runs a command, whose arguments are JSON.
 func (q *qmp) do(command, arguments string) error {
-	return q.ask(command, arguments, nil)
+	return q.execute(command, arguments, nil)
 }
 
-// give passes QEMU a file, which the next migration knows as "fd:stream".
-func (q *qmp) give(file *os.File) error {
-	return q.ask("getfd", `{"fdname":"stream"}`, unix.UnixRights(int(file.Fd())))
+// passStream sends QEMU a descriptor, which the next migration refers to as "fd:stream".
+func (q *qmp) passStream(file *os.File) error {
+	return q.execute("getfd", `{"fdname":"stream"}`, unix.UnixRights(int(file.Fd())))
 }
 
-func (q *qmp) ask(command, arguments string, rights []byte) error {
+func (q *qmp) execute(command, arguments string, rights []byte) error {
 	id := rand.Text()
-	_, _, _ = q.conn.WriteMsgUnix(fmt.Appendf(nil, `{"execute":%q,"arguments":%s,"id":%q}`, command, arguments, id), rights, nil) // read tells
+	request := fmt.Appendf(nil, `{"execute":%q,"arguments":%s,"id":%q}`, command, arguments, id)
+	_, _, _ = q.conn.WriteMsgUnix(request, rights, nil) // the read below reports a broken connection
 	for {
 		switch r, err := q.read(); {
 		case err != nil:
 			return err
-		case r.ID != id: // an event, or an answer to the last host
+		case r.ID != id: // an event, or a reply to an earlier host
 		case r.Error != nil:
 			return fmt.Errorf("QEMU refused %s: %w", command, r.Error)
 		default:
@@ -115,12 +121,13 @@ func (q *qmp) ask(command, arguments string, rights []byte) error {
 	}
 }
 
-// await returns the next event that is wanted.
+// await returns the next event for which wanted is true, and discards the events before it.
 func (q *qmp) await(wanted func(event) bool) (event, error) {
 	for {
 		for len(q.events) > 0 {
 			e := q.events[0]
-			if q.events = q.events[1:]; wanted(e) {
+			q.events = q.events[1:]
+			if wanted(e) {
 				return e, nil
 			}
 		}

@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// clockArgs tell an emulated guest the rate of its time stamp counter, which is the host's. Left to time that
-// itself, a guest that is descheduled at the wrong moment gets a clock that runs many times too fast.
+// clockArgs returns the kernel arguments that tell an emulated guest the rate of its time stamp counter, which is
+// the host's. A guest that measures the rate itself may be descheduled meanwhile, and then its clock runs many
+// times too fast.
 var clockArgs = sync.OnceValue(func() []string {
 	first, began := sampleTSC()
 	time.Sleep(2 * time.Millisecond)
@@ -15,7 +16,8 @@ var clockArgs = sync.OnceValue(func() []string {
 	return []string{fmt.Sprintf("tsc_early_khz=%.0f", float64(last-first)/ended.Sub(began).Seconds()/1000)}
 })
 
-// sampleTSC returns the counter at a known time: of several tries, the one that was least disturbed.
+// sampleTSC reads the counter and the clock together. It tries several times, and returns the pair that was read
+// in the shortest time.
 func sampleTSC() (count uint64, at time.Time) {
 	best := ^uint64(0)
 	for range 16 {
