@@ -15,6 +15,7 @@ import (
 
 const oldCalls = 100_000
 
+// aged compares a wake and a call in a session that has made many calls with the same in a new session.
 func aged(ctx context.Context, b *bench) error {
 	wakeAndCall := func(s *host.Session) side {
 		return func() (time.Duration, error) {
@@ -70,7 +71,8 @@ func (b *bench) age(ctx context.Context, s *host.Session) error {
 	return errors.Join(checkAged(ctx, s), s.Sleep(ctx))
 }
 
-// checkAged asks the guest for its calls and the last one's output, since debugfs exits 0 even if it fails.
+// checkAged confirms that the guest lists the old calls and can replay the last. This is needed because debugfs
+// exits with 0 even when it fails.
 func checkAged(ctx context.Context, s *host.Session) error {
 	var (
 		count int
@@ -80,7 +82,8 @@ func checkAged(ctx context.Context, s *host.Session) error {
 		if err != nil {
 			return err
 		}
-		count, last = count+1, call
+		count++
+		last = call
 	}
 	if count != oldCalls {
 		return fmt.Errorf("the aged session has %d calls, not %d", count, oldCalls)

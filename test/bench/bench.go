@@ -14,11 +14,11 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// A bench is what every benchmark works with: a throwaway host, and the report so far.
+// A bench is the state that all benchmarks share: a throwaway host, and the report so far.
 type bench struct {
 	report
 	rounds  int
-	scratch string // a directory that goes when the run ends
+	scratch string // a temporary directory, removed when the run ends
 	assets  string
 	host    *host.Host
 
@@ -89,7 +89,7 @@ func (b *bench) captureVM(ctx context.Context, s *host.Session) (replica.Templat
 	return replica.Capture(ctx, replica.Source{VM: *info.VM, Dir: dir, Assets: b.assets, Scratch: scratch})
 }
 
-// withSession lends use a new session of the default size, which has yet to boot.
+// withSession calls use with a new session of the default size, which has not booted. It then removes the session.
 func (b *bench) withSession(ctx context.Context, use func(*host.Session) error) error {
 	// The name is short, so that the paths of the VM's sockets fit in a socket address.
 	s, err := b.host.Create(ctx, strings.ToLower(rand.Text()[:6]), host.Spec{IdleTimeout: -1})

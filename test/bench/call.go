@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// A model takes seconds between its calls. This is long enough for both guests to have gone idle.
+	// callGap separates timed calls. A model takes seconds between its calls, and this is long enough for both
+	// guests to become idle.
 	callGap = 70 * time.Millisecond
-	// Calls are quick, so each round of the other benchmarks is this many of them.
+	// callsPerRound is how many calls are timed in each round, since calls are quick.
 	callsPerRound = 12
 
 	trueProgram = "/usr/bin/true"
@@ -36,7 +37,7 @@ func calls(ctx context.Context, b *bench) error {
 
 func (b *bench) callsAndFloor(ctx context.Context, ours, withID side, g *baselineGuest) error {
 	bare := timing(func() error { return g.run(ctx, trueProgram) })
-	times, err := byTurns(b.rounds*callsPerRound, spaced(ours, bare, withID)...)
+	times, err := alternate(b.rounds*callsPerRound, spaced(ours, bare, withID)...)
 	if err != nil {
 		return err
 	}
@@ -49,7 +50,7 @@ func (b *bench) callsAndFloor(ctx context.Context, ours, withID side, g *baselin
 	b.record("call_floor_p99_ms", samples{floor.quantile(0.99)}, "its 99th percentile")
 	b.record("call_vs_floor", call.over(floor), "target: at most 1.5")
 
-	if times, err = byTurns(b.rounds, spaced(backToBack(ours), backToBack(bare))...); err != nil {
+	if times, err = alternate(b.rounds, spaced(backToBack(ours), backToBack(bare))...); err != nil {
 		return err
 	}
 	b.record("call_burst_ms", times[0], "`true`, on average over a run of calls back to back")
@@ -64,7 +65,7 @@ func (b *bench) callsAndOthers(ctx context.Context, ours side, g *baselineGuest)
 	}
 	ssh := timing(func() error { return g.ssh(ctx, trueProgram).Run() })
 	empty := timing(func() error { return g.run(ctx) })
-	times, err := byTurns(b.rounds*callsPerRound/4, spaced(ours, agent, ssh, empty)...)
+	times, err := alternate(b.rounds*callsPerRound/4, spaced(ours, agent, ssh, empty)...)
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (b *bench) callsAndOthers(ctx context.Context, ours side, g *baselineGuest)
 	return nil
 }
 
-// spaced leaves a gap after each use of the sides.
+// spaced makes each side wait for callGap after it runs. The wait is not timed.
 func spaced(sides ...side) []side {
 	for i := range sides {
 		sides[i] = sides[i].then(func() error {
@@ -88,7 +89,7 @@ func spaced(sides ...side) []side {
 	return sides
 }
 
-// backToBack gives the mean time of a run of uses.
+// backToBack returns a side that runs another several times without a gap, and reports the mean time.
 func backToBack(one side) side {
 	return func() (time.Duration, error) {
 		began := time.Now()

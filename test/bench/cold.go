@@ -8,6 +8,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
+// coldBoot compares a cold start and a wake with the floor.
 func coldBoot(ctx context.Context, b *bench) error {
 	bare, err := b.floor(ctx)
 	if err != nil {
@@ -19,13 +20,13 @@ func coldBoot(ctx context.Context, b *bench) error {
 			took, err := timed(sleeper.Command(ctx, "true").Run)
 			return took, errors.Join(err, sleeper.Sleep(ctx))
 		}
-		times, err := byTurns(b.rounds, b.firstCall(ctx, host.Spec{}, phases.add), wakeUp, bare)
+		times, err := alternate(b.rounds, b.firstCall(ctx, host.Spec{}, phases.add), wakeUp, bare)
 		if err != nil {
 			return err
 		}
 		cold, wake, floor := times[0], times[1], times[2]
 		for _, phase := range phases {
-			b.Phases = append(b.Phases, figure{Name: phase.Name, Samples: phase.Samples[1:]}) // without the round that warms up
+			b.Phases = append(b.Phases, figure{Name: phase.Name, Samples: phase.Samples[1:]}) // without the warm-up round
 		}
 		b.record("floor_ms", floor, "VMM launch to a do-nothing init")
 		b.record("cold_ms", cold, "VMM launch to the result of `true`, in a new session")
@@ -41,7 +42,7 @@ func (b *bench) coldStart(ctx context.Context, tools ...host.ToolDisk) side {
 	return b.firstCall(ctx, host.Spec{Tools: tools}, func([]host.Timing, time.Duration) {})
 }
 
-// firstCall is coldStart, and shows note the steps of each boot, and the time of the whole.
+// firstCall is like coldStart. It also calls note with the steps of each boot and the total time.
 func (b *bench) firstCall(ctx context.Context, spec host.Spec, note func([]host.Timing, time.Duration)) side {
 	return func() (time.Duration, error) {
 		s, err := b.host.Create(ctx, "cold", spec)

@@ -18,14 +18,15 @@ import (
 // maxDesktopRounds is low since an emulated desktop takes most of a minute to boot.
 const maxDesktopRounds = 5
 
-// desktopPatience outlasts the time that systemd gives the desktop to start.
-const desktopPatience = 6 * time.Minute
+// desktopTimeout is longer than the time that systemd gives the desktop to start.
+const desktopTimeout = 6 * time.Minute
 
-// awaitDesktop joins the start of the unit that is ready once the panel and the background are on the screen.
+// awaitDesktop is a command that returns once the panel and the background are on the screen.
 const awaitDesktop = "systemctl start desktop.service"
 
-// plainDesktop has a plain guest run awaitDesktop for whoever dials vsock port 23, and spares it the
-// wait for a serial port that no udev announces. Then it prints the image's files as a tar.
+// plainDesktop is a script that prints the image's files as a tar, after two changes for a plain guest. The guest
+// runs awaitDesktop for each connection to vsock port 23. It also starts no getty, which would wait for a serial
+// port that no udev announces.
 const plainDesktop = `set -e; cd /etc/systemd/system; mkdir -p sockets.target.wants
 printf '[Socket]\nListenStream=vsock::23\nAccept=yes\n' >await.socket
 printf '[Service]\nExecStart=sh -c "` + awaitDesktop + ` && echo drawn"\nStandardOutput=socket\n' >await@.service
@@ -63,7 +64,7 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 				return err
 			}
 			defer conn.Close()
-			_ = conn.SetDeadline(time.Now().Add(desktopPatience)) // if not, an interrupt still ends it
+			_ = conn.SetDeadline(time.Now().Add(desktopTimeout)) // if this fails, an interrupt still ends the wait
 			if said, err := io.ReadAll(conn); string(said) != "drawn\n" {
 				return errors.Join(fmt.Errorf("the plain desktop did not start: %q", said), err)
 			}
@@ -77,12 +78,12 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.host.Remove(ctx, paused.Name())) }()
-	// Its first use, which is not counted, is a boot.
+	// The first run of resume is a boot, and falls in the warm-up round.
 	resume := func() (time.Duration, error) {
 		took, err := timed(paused.Command(ctx, "sh", "-c", awaitDesktop+" && xdotool getmouselocation").Run)
 		return took, errors.Join(err, checkRestored(ctx, paused), paused.Pause(ctx))
 	}
-	times, err := byTurns(min(b.rounds, maxDesktopRounds), ours, theirs, resume)
+	times, err := alternate(min(b.rounds, maxDesktopRounds), ours, theirs, resume)
 	if err != nil {
 		return err
 	}
@@ -95,7 +96,7 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 	return nil
 }
 
-// addDesktop puts stock:desktop in the store, once.
+// addDesktop builds stock:desktop into the store, as the image "desktop".
 func (b *bench) addDesktop(ctx context.Context) (host.Image, error) {
 	store, err := host.OpenImages(b.stateDir())
 	if err != nil {
@@ -107,7 +108,8 @@ func (b *bench) addDesktop(ctx context.Context) (host.Image, error) {
 	})
 }
 
-// withDesktop lends use a new session of that image, which has yet to boot.
+// withDesktop calls use with a new session of the desktop image, which has not booted. It then removes the
+// session.
 func (b *bench) withDesktop(ctx context.Context, init string, use func(*host.Session) error) error {
 	s, err := b.host.Create(ctx, "desktop", host.Spec{Image: "desktop", Init: init, IdleTimeout: -1})
 	if err != nil {
@@ -116,7 +118,8 @@ func (b *bench) withDesktop(ctx context.Context, init string, use func(*host.Ses
 	return errors.Join(use(s), b.host.Remove(ctx, s.Name()))
 }
 
-// plainDesktopRoot has a guest unpack the image, and keeps its tar in bin for the next run.
+// plainDesktopRoot makes a plain root with the desktop image's files. A guest turns the image into a tar, which
+// stays in bin for the next run.
 func (b *bench) plainDesktopRoot(ctx context.Context, image host.Image) (plainRoot, error) {
 	tar := filepath.Join(resultsDir, "obj", "desktop-"+strings.TrimPrefix(image.Digest, "sha256:")[:16]+".tar")
 	if _, err := os.Stat(tar); err == nil {

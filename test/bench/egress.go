@@ -13,7 +13,8 @@ import (
 
 const downloadMiB = 64
 
-// egress has curl fetch one file from one server under two names: one intercepted, one passed through.
+// egress compares curl's downloads of one file from one server under two names. The gateway intercepts one name,
+// and passes the other through.
 func egress(ctx context.Context, b *bench) error {
 	const intercepted, unread = "read.example.com", "unread.example.com"
 	file := make([]byte, downloadMiB<<20)

@@ -9,8 +9,8 @@ import (
 	"github.com/waxvm/waxvm/test/bench/internal/baseline"
 )
 
-// guestAgent starts qemu-guest-agent, and returns a side that has it run a program and capture the output.
-// The agent can only be polled for the result.
+// guestAgent starts qemu-guest-agent, and returns a side that runs a program through it and captures the output.
+// The side polls for the result, since the agent offers no way to wait.
 func (g *baselineGuest) guestAgent(ctx context.Context, program string) (side, error) {
 	const anyCID = 1<<32 - 1
 	if err := g.run(ctx, "/usr/sbin/qemu-ga", "--daemonize", "--statedir=/run", "--method=vsock-listen",

@@ -13,7 +13,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// idleGuest watches the operator's processes in a session that has done some work, and then nothing.
+// idleGuest measures the memory and wake-ups of the operator's processes, in a session that has done some work and
+// is now idle.
 func idleGuest(ctx context.Context, b *bench) (err error) {
 	const settling, window = 8 * time.Second, 30 * time.Second
 	assets, err := b.observedAssets(ctx)
@@ -47,7 +48,7 @@ func idleGuest(ctx context.Context, b *bench) (err error) {
 	return nil
 }
 
-// someWork has the init touch most of its code, and fill its buffers.
+// someWork makes the init run most of its code and fill its buffers.
 func someWork(ctx context.Context, s *host.Session) error {
 	cmd := s.Command(ctx, "true")
 	cmd.ID = "first"
@@ -74,7 +75,7 @@ func (b *bench) observedAssets(ctx context.Context) (string, error) {
 	return dir, nil
 }
 
-// A survey is the observer's answer.
+// A survey is the observer's report on the operator's processes.
 type survey struct{ processes, pssKiB, sleeps int }
 
 func (b *bench) surveyAfter(ctx context.Context, s *host.Session, delay time.Duration) (found survey, _ error) {

@@ -15,10 +15,10 @@ import (
 	"github.com/waxvm/waxvm/rootfs"
 )
 
-// imageRounds is few, for each round writes about a gigabyte.
+// imageRounds is low because each round writes about a gigabyte.
 const imageRounds = 5
 
-// imageBuild makes a disk of the stock Debian tree, as one gzip layer in an OCI layout.
+// imageBuild times the build of an image from an OCI layout that holds the stock Debian tree in one gzip layer.
 func imageBuild(ctx context.Context, b *bench) error {
 	dir, err := os.MkdirTemp(b.scratch, "image-")
 	if err != nil {
@@ -71,7 +71,7 @@ func buildingFrom(ctx context.Context, source string) side {
 	return func() (time.Duration, error) {
 		image := source + ".img"
 		defer os.Remove(image)
-		syscall.Sync() // so as not to pay for the other side's writes
+		syscall.Sync() // so that this side doesn't wait for the other side's writes
 		return timed(func() error {
 			_, err := rootfs.Build(ctx, image, source, rootfs.Options{})
 			return err

@@ -1,6 +1,8 @@
-// Bench measures waxvm against baselines on the same VMM, in the same run. It prints a table, and in bin
-// writes bench.json and fresh copies of docs/performance.md and docs/boot.svg. Run it from the top of
+// Bench measures waxvm against baselines on the same VMM, in the same run. It prints a table, and writes
+// bench.json and fresh copies of docs/performance.md and docs/boot.svg in bin. Run it from the top of
 // the source, with `make bench`.
+//
+// With -against CHECKOUT, it compares this checkout's build with that one's instead, and only prints a table.
 //
 // To add a measurement, write its function in a file of its own and list it in benchmarks.
 package main
@@ -18,7 +20,7 @@ import (
 	"time"
 )
 
-// A benchmark records the figure that it is named after, and those that explain that one.
+// A benchmark records the figures that its name lists, and further figures that explain them.
 type benchmark struct {
 	name    string
 	measure func(context.Context, *bench) error
@@ -51,22 +53,34 @@ func main() {
 	log.SetPrefix("bench: ")
 	only := flag.String("run", "", "run only the benchmarks that match this `regexp`, and keep the last run's other figures")
 	rounds := flag.Int("rounds", 9, "how many `times` to measure each side")
+	other := flag.String("against", "", "compare this build with that of another `checkout`, instead of with the baselines")
 	flag.Parse()
-	if err := run(*only, *rounds); err != nil {
+	if err := run(*only, *other, *rounds); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(only string, rounds int) (err error) {
+func run(only, other string, rounds int) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	pattern, err := regexp.Compile(only)
 	if err != nil {
 		return err
 	}
+	if rounds < 1 {
+		return fmt.Errorf("-rounds is %d, but must be at least 1", rounds)
+	}
+	if other != "" {
+		return compare(ctx, other, pattern, rounds)
+	}
+	return runBenchmarks(ctx, pattern, rounds)
+}
+
+// runBenchmarks runs the benchmarks whose names match pattern, and publishes their figures.
+func runBenchmarks(ctx context.Context, pattern *regexp.Regexp, rounds int) (err error) {
 	chosen := slices.DeleteFunc(benchmarks, func(b benchmark) bool { return !pattern.MatchString(b.name) })
-	if len(chosen) == 0 || rounds < 1 {
-		return fmt.Errorf("nothing to measure: -run matches %d benchmarks, and -rounds is %d", len(chosen), rounds)
+	if len(chosen) == 0 {
+		return fmt.Errorf("-run %q matches no benchmark", pattern)
 	}
 	b, err := newBench(ctx, rounds)
 	if err != nil {
@@ -77,17 +91,20 @@ func run(only string, rounds int) (err error) {
 	for _, benchmark := range chosen {
 		began := time.Now()
 		log.Print("measuring ", benchmark.name)
-		if err := benchmark.measure(ctx, b); ctx.Err() != nil {
+		err := benchmark.measure(ctx, b)
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", benchmark.name, err))
 		}
 		log.Print("that took ", time.Since(began).Round(time.Second))
 	}
 	fmt.Print(b.table())
-	return errors.Join(append(failures, publish(&b.report, only != ""))...)
+	return errors.Join(append(failures, publish(&b.report, pattern.String() != ""))...)
 }
 
+// publish saves a report. With merge, it keeps the last run's figures that this run did not measure.
 func publish(r *report, merge bool) (err error) {
 	if merge {
 		if r, err = r.merged(resultsDir); err != nil {

@@ -14,7 +14,7 @@ import (
 
 const smallMiB, largeMiB = 32, 256
 
-// memory compares the peaks of this process, which is the host, while a little and a lot passes through it.
+// memory compares the peak memory of this process, which is the host, during a small transfer and a large one.
 func memory(ctx context.Context, b *bench) error {
 	return b.withSession(ctx, func(s *host.Session) error {
 		if err := b.comparePeaks("memory", "a call's stdout", func(mib int) error { return readStdout(ctx, s, mib) }); err != nil {
@@ -59,7 +59,7 @@ func (b *bench) comparePeaks(name, what string, move func(mib int) error) error 
 	return nil
 }
 
-// peakMiB returns the most that this process had resident during do.
+// peakMiB returns this process's peak resident memory while do runs.
 func peakMiB(do func() error) (float64, error) {
 	const resetPeak = "5"
 	debug.FreeOSMemory()

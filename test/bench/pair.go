@@ -18,13 +18,13 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// A baselineGuest is a plain guest under the init that package baseline describes.
+// A baselineGuest is a plain guest that runs the init in internal/baseline/init.
 type baselineGuest struct {
 	*plainGuest
 	runs *grpc.ClientConn
 }
 
-// withPair lends use a session and a baseline, both awake, of one size and with the same files.
+// withPair calls use with an awake session and a baseline guest, which have the same size and the same files.
 func (b *bench) withPair(ctx context.Context, use func(*host.Session, *baselineGuest) error) error {
 	root, err := makePlainRoot(ctx)
 	if err != nil {
@@ -79,7 +79,7 @@ func (b *bench) withBaseline(ctx context.Context, root plainRoot, use func(*base
 	})
 }
 
-// run is one RPC, in which the guest forks and waits for a program. Without args it does nothing.
+// run makes one RPC, in which the guest forks a program and waits for it. Without args, the RPC does nothing.
 func (g *baselineGuest) run(ctx context.Context, args ...string) error {
 	return g.runs.Invoke(ctx, baseline.RunMethod, wrapperspb.String(strings.Join(args, "\x00")), new(emptypb.Empty))
 }

@@ -20,7 +20,7 @@ import (
 // A plainRoot is a directory that test/bench/plain-root has made.
 type plainRoot string
 
-// makePlainRoot turns a tar into an ordinary root disk. With none, that is a Debian server's.
+// makePlainRoot turns a tar into an ordinary root disk. Without a tar, it makes the disk of a Debian server.
 func makePlainRoot(ctx context.Context, tar ...string) (plainRoot, error) {
 	cmd := exec.CommandContext(ctx, "test/bench/plain-root", tar...)
 	cmd.Stderr = os.Stderr
@@ -122,7 +122,7 @@ func (g *plainGuest) dial(ctx context.Context, port int) (*net.UnixConn, error) 
 	}
 }
 
-// dialVsock makes one attempt at a port, through a VM's socket.
+// dialVsock makes one attempt to connect to a guest's port, through the VM's socket.
 func dialVsock(socket string, port int) (*net.UnixConn, error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	if err != nil {
@@ -140,7 +140,7 @@ func dialVsock(socket string, port int) (*net.UnixConn, error) {
 	return conn, conn.SetDeadline(time.Time{})
 }
 
-// login waits for sshd, and opens the connection that ssh shares. That ends with the guest.
+// login waits for sshd, and opens a master connection for the method ssh. The connection ends when the guest does.
 func (g *plainGuest) login(ctx context.Context) error {
 	conn, err := g.dial(ctx, 22)
 	if err != nil {
@@ -158,13 +158,14 @@ func (g *plainGuest) login(ctx context.Context) error {
 		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile="+os.DevNull, "root@guest")
 	master.Stdin, master.Stdout = socket, socket
 	if err := master.Run(); err != nil {
-		said, _ := os.ReadFile(log)
-		return fmt.Errorf("log in: %w: %s", err, said)
+		output, _ := os.ReadFile(log)
+		return fmt.Errorf("log in: %w: %s", err, output)
 	}
 	return nil
 }
 
-// ssh returns a command that runs a line of shell in the guest, over login's connection and no other.
+// ssh returns a command that runs a line of shell in the guest. It fails unless it can use the connection that
+// login opened.
 func (g *plainGuest) ssh(ctx context.Context, line ...string) *exec.Cmd {
 	return g.sshWith(ctx, "-o", "ProxyCommand=false", "root@guest", strings.Join(line, " "))
 }

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// plot draws a cold start as an SVG: each phase's median begins where the last one's ended, and a line marks the floor.
+// plot draws a cold start as an SVG. Each phase is a bar as long as its median, which begins where the previous
+// bar ends. A line marks the floor.
 func (r *report) plot() string {
 	const width, labels, bars, top, row = 760, 250, 450, 50, 20
 	var total, floor float64

@@ -50,7 +50,8 @@ func (r *report) setMachine(vmm, accel string) error {
 	return nil
 }
 
-// record adds a figure, whose name ends in its unit unless it is a ratio, or replaces the one of that name.
+// record adds a figure, or replaces the figure of that name. A name ends in its unit, unless the figure is a
+// ratio.
 func (r *report) record(name string, values samples, what string) {
 	if i := slices.IndexFunc(r.Figures, func(f figure) bool { return f.Name == name }); i >= 0 {
 		r.Figures[i] = figure{name, what, values}
@@ -59,7 +60,7 @@ func (r *report) record(name string, values samples, what string) {
 	}
 }
 
-// table is in Markdown, and aligned for a terminal.
+// table returns the figures as a Markdown table, aligned for a terminal.
 func (r *report) table() string {
 	var text strings.Builder
 	accel := "with KVM"
@@ -82,12 +83,13 @@ func (r *report) table() string {
 	return text.String()
 }
 
-// rounded keeps about three digits, and all of a whole number.
+// rounded formats a value with about three significant digits. It never drops digits before the decimal point.
 func rounded(value float64) string {
 	return fmt.Sprintf("%.*f", int(min(max(2-math.Floor(math.Log10(math.Abs(value))), 0), 3)), value)
 }
 
-// merged returns the report that was last saved in dir, updated by r. One from another machine is left out.
+// merged returns the report that was last saved in dir, updated with r's figures. If that report is from another
+// machine, it returns just r.
 func (r *report) merged(dir string) (*report, error) {
 	var old report
 	text, err := os.ReadFile(filepath.Join(dir, reportFile))
@@ -109,7 +111,8 @@ func (r *report) merged(dir string) (*report, error) {
 	return &old, nil
 }
 
-// save writes the report's files. The page is the manual's, with this table in place of its own.
+// save writes the report's files in dir. One is a copy of page, the text of docs/performance.md, with this
+// report's table.
 func (r *report) save(dir, page string) error {
 	medians := map[string]float64{"emulated": 0}
 	if r.Emulated {

@@ -9,6 +9,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
+// restore compares the resume of a paused session with a cold start.
 func restore(ctx context.Context, b *bench) error {
 	return b.withSession(ctx, func(s *host.Session) error {
 		resume := func() (time.Duration, error) {
@@ -18,7 +19,7 @@ func restore(ctx context.Context, b *bench) error {
 		if _, err := resume(); err != nil {
 			return err
 		}
-		times, err := byTurns(b.rounds, resume, b.coldStart(ctx))
+		times, err := alternate(b.rounds, resume, b.coldStart(ctx))
 		if err != nil {
 			return err
 		}
@@ -36,7 +37,8 @@ func checkRestored(ctx context.Context, s *host.Session) error {
 	return err
 }
 
-// pausedBytes measures one guest of 2 GiB: fresh from its boot, and then at work.
+// pausedBytes compares the size of a guest's saved memory with the memory that it uses, first after a boot and
+// then after some work.
 func pausedBytes(ctx context.Context, b *bench) error {
 	s, err := b.host.Create(ctx, "paused", host.Spec{Memory: 2 << 30, IdleTimeout: -1})
 	if err != nil {
@@ -51,7 +53,7 @@ func pausedBytes(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		// A snapshot of a paused session shares its files, and tells their size.
+		// A snapshot of a paused session shares its files, and reports their size.
 		if err := errors.Join(s.Pause(ctx), s.Snapshot(ctx, name, host.SnapshotOptions{WithMemory: true})); err != nil {
 			return err
 		}

@@ -9,27 +9,28 @@ import (
 // samples are one quantity's values, round by round.
 type samples []float64
 
-// A side is one of the things compared. Each use does it once, and returns how long that took.
+// A side is one of the things that are compared. Each call does the thing once, and returns how long it took.
 type side func() (time.Duration, error)
 
-// timing makes a side of do.
+// timing returns a side that times all of do.
 func timing(do func() error) side { return func() (time.Duration, error) { return timed(do) } }
 
-// then adds a step that is not timed.
-func (s side) then(tidy func() error) side {
+// then returns a side that runs cleanup after s. The cleanup is not timed.
+func (s side) then(cleanup func() error) side {
 	return func() (time.Duration, error) {
 		took, err := s()
-		return took, errors.Join(err, tidy())
+		return took, errors.Join(err, cleanup())
 	}
 }
 
-// byTurns times its sides in milliseconds, one after another, so that a busy spell slows them all.
-// Each round starts one further on, and a first round warms the caches and is not counted.
-func byTurns(rounds int, sides ...side) ([]samples, error) {
+// alternate runs each side once in each round, and returns their times in milliseconds. A period of load on the
+// host therefore slows all sides alike. Each round starts with a different side. An extra first round warms the
+// caches, and is not counted.
+func alternate(rounds int, sides ...side) ([]samples, error) {
 	times := make([]samples, len(sides))
 	for round := range 1 + rounds {
-		for turn := range sides {
-			i := (round + turn) % len(sides)
+		for step := range sides {
+			i := (round + step) % len(sides)
 			took, err := sides[i]()
 			if err != nil {
 				return nil, err
@@ -42,9 +43,9 @@ func byTurns(rounds int, sides ...side) ([]samples, error) {
 	return times, nil
 }
 
-// interleave is byTurns for two sides.
+// interleave is alternate for two sides.
 func interleave(rounds int, ours, theirs side) (_, _ samples, _ error) {
-	times, err := byTurns(rounds, ours, theirs)
+	times, err := alternate(rounds, ours, theirs)
 	if err != nil {
 		return nil, nil, err
 	}

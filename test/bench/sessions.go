@@ -11,6 +11,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
+// manySessions compares the time to open a host and make a call, with 2,000 stored sessions and with 200.
 func manySessions(ctx context.Context, b *bench) error {
 	var sides []side
 	for _, count := range []int{2000, 200} {
@@ -21,7 +22,7 @@ func manySessions(ctx context.Context, b *bench) error {
 		}
 		sides = append(sides, func() (time.Duration, error) { return openListAndCall(ctx, config, count) })
 	}
-	times, err := byTurns(b.rounds, sides...)
+	times, err := alternate(b.rounds, sides...)
 	if err != nil {
 		return err
 	}

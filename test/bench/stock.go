@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// stockRounds are few, since each takes many times as long as any other boot.
+// stockRounds is low because Debian's boot takes many times as long as any other.
 const stockRounds = 2
 
 // stockBoot compares a cold start with that of a Debian server, which is what a plain cloud VM gives.

@@ -14,6 +14,7 @@ import (
 
 const streamMiB, uploadMiB = 256, 64
 
+// stream compares a call's stdout with bare copies from a plain guest.
 func stream(ctx context.Context, b *bench) error {
 	return b.withPair(ctx, func(s *host.Session, g *baselineGuest) error {
 		send, sendErr := g.copier(ctx, baseline.PortSend, streamMiB, receiving(streamMiB<<20))
@@ -21,7 +22,7 @@ func stream(ctx context.Context, b *bench) error {
 		if err := errors.Join(sendErr, relayErr); err != nil {
 			return err
 		}
-		times, err := byTurns(b.rounds, timing(func() error { return readStdout(ctx, s, streamMiB) }), send, relay)
+		times, err := alternate(b.rounds, timing(func() error { return readStdout(ctx, s, streamMiB) }), send, relay)
 		if err != nil {
 			return err
 		}
@@ -35,6 +36,7 @@ func stream(ctx context.Context, b *bench) error {
 	})
 }
 
+// upload compares WriteFile with bare copies to a plain guest.
 func upload(ctx context.Context, b *bench) error {
 	content := bytes.Repeat([]byte("x"), uploadMiB<<20)
 	return b.withPair(ctx, func(s *host.Session, g *baselineGuest) error {
@@ -48,7 +50,7 @@ func upload(ctx context.Context, b *bench) error {
 			return err
 		}
 		write := timing(func() error { return s.WriteFile(ctx, baseline.Stored, content, 0o644) })
-		times, err := byTurns(b.rounds,
+		times, err := alternate(b.rounds,
 			write.then(func() error { return s.Remove(ctx, baseline.Stored) }),
 			store.then(func() error { return g.run(ctx, "/bin/rm", baseline.Stored) }),
 			discard)
@@ -64,10 +66,11 @@ func upload(ctx context.Context, b *bench) error {
 	})
 }
 
-// copier returns a side that asks a port for a copy, and then does the host's half of it.
-func (g *baselineGuest) copier(ctx context.Context, port int, mib int64, half func(io.ReadWriter) error) (side, error) {
+// copier returns a side that asks a port of the guest to transfer mib MiB, and then calls hostSide to send or
+// receive them.
+func (g *baselineGuest) copier(ctx context.Context, port int, mib int64, hostSide func(io.ReadWriter) error) (side, error) {
 	conn, err := g.dial(ctx, port)
-	return timing(func() error { return errors.Join(binary.Write(conn, binary.LittleEndian, mib), half(conn)) }), err
+	return timing(func() error { return errors.Join(binary.Write(conn, binary.LittleEndian, mib), hostSide(conn)) }), err
 }
 
 func receiving(count int) func(io.ReadWriter) error {
@@ -82,7 +85,7 @@ func receiving(count int) func(io.ReadWriter) error {
 
 func readStdout(ctx context.Context, s *host.Session, mib int) error {
 	var received byteCount
-	args := baseline.Spew(mib)
+	args := baseline.WriteCommand(mib)
 	cmd := s.Command(ctx, args[0], args[1:]...)
 	cmd.Stdout = &received
 	err := cmd.Run()

@@ -9,7 +9,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// toolDisk compares cold starts with and without a large tool disk, which only what is read should slow.
+// toolDisk compares cold starts with and without a large tool disk. A guest reads only the parts that it uses, so
+// the size should not matter.
 func toolDisk(ctx context.Context, b *bench) error {
 	const files, fileSize = 324, 1_000_000
 	content, harness := make([]byte, fileSize), fixture.Files{}

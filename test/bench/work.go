@@ -59,7 +59,7 @@ func work(ctx context.Context, b *bench) error {
 	})
 }
 
-// working returns a side that does all the steps afresh, and notes the seconds that each took.
+// working returns a side that does all the steps from the start. It records the seconds that each took in steps.
 func working(sh func(script string) error, steps map[string]samples) side {
 	return func() (total time.Duration, _ error) {
 		if err := sh("rm -r /root/project; sync"); err != nil {
@@ -71,7 +71,8 @@ func working(sh func(script string) error, steps map[string]samples) side {
 			if err != nil {
 				return 0, fmt.Errorf("%s: %w", step.name, err)
 			}
-			total, steps[step.name] = total+took, append(steps[step.name], took.Seconds())
+			total += took
+			steps[step.name] = append(steps[step.name], took.Seconds())
 		}
 		return total, sh("sync") // so that the other side doesn't pay for these writes
 	}

@@ -15,5 +15,6 @@ var Exemptions = []Exemption{
 	{"docs/mcp.md", "claude mcp add", "it needs the agents; TestMCP has the official client"},
 	{"docs/operating.md", "echo 'WAXVM_SERVE_FLAGS", "it needs root and systemd; a slow test runs the units in a guest"},
 	{"docs/performance.md", "make bench", "it takes a quiet machine, and rewrites the page"},
+	{"docs/performance.md", "git worktree add", "it needs the checkout"},
 	{"docs/testing.md", "WAXVM_FIRECRACKER=", "it runs these tests"},
 }

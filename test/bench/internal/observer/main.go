@@ -1,8 +1,8 @@
 //go:build linux
 
-// Observer is an init that leaves a copy of itself beside the real one, and then becomes that. From outside
-// the seal, the copy answers each connection to its vsock port with a line about all the other processes:
-// how many there are, their summed PSS in KiB, and how often their threads have gone to sleep.
+// Observer is an init that starts a copy of itself, and then executes the real init. The copy stays outside the
+// seal. It answers each connection to its vsock port with one line about all other processes: their number, their
+// summed PSS in KiB, and how often their threads have gone to sleep.
 package main
 
 import (
@@ -52,7 +52,8 @@ func survey() string {
 		if kib == 0 || filepath.Base(dir) == strconv.Itoa(os.Getpid()) {
 			continue // a kernel thread, or this process
 		}
-		processes, pss = processes+1, pss+kib
+		processes++
+		pss += kib
 		threads, _ := filepath.Glob(dir + "/task/*/status")
 		for _, status := range threads {
 			sleeps += field(status, "voluntary_ctxt_switches:")

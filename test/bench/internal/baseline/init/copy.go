@@ -12,10 +12,10 @@ import (
 	"github.com/waxvm/waxvm/test/bench/internal/baseline"
 )
 
-// buffer serves every copy, since they come one at a time.
+// buffer is shared by all transfers, since they run one at a time.
 var buffer = make([]byte, 1<<20)
 
-// copies calls do for each size that comes on a connection, with its count of bytes.
+// copies returns a handler that reads sizes from a connection, and calls do with each size in bytes.
 func copies(do func(conn *os.File, count int)) func(*os.File) {
 	return func(conn *os.File) {
 		for mib := int64(0); binary.Read(conn, binary.LittleEndian, &mib) == nil; {
@@ -39,26 +39,26 @@ func relay(conn *os.File, count int) {
 	check(err)
 	go func() {
 		defer w.Close()
-		check(run(baseline.Spew(count>>20), w))
+		check(run(baseline.WriteCommand(count>>20), w))
 	}()
-	pass(conn, r, count)
+	copyN(conn, r, count)
 }
 
 func discard(conn *os.File, count int) {
-	pass(io.Discard, conn, count)
+	copyN(io.Discard, conn, count)
 	write(conn, []byte{0})
 }
 
 func store(conn *os.File, count int) {
 	file, err := os.Create(baseline.Stored)
 	check(err)
-	pass(file, conn, count)
+	copyN(file, conn, count)
 	check(file.Sync())
 	check(file.Close())
 	write(conn, []byte{0})
 }
 
-func pass(to io.Writer, from io.Reader, count int) {
+func copyN(to io.Writer, from io.Reader, count int) {
 	for count > 0 {
 		n, err := from.Read(buffer[:min(count, len(buffer))])
 		check(err)

@@ -19,7 +19,7 @@ func main() {
 		log.Fatal("refusing to run, as this is not PID 1 of a waxvm guest")
 	}
 	enterRoot()
-	slackenTimers()
+	setTimerSlack()
 	serveRuns()
 	serve(baseline.PortSend, copies(send))
 	serve(baseline.PortRelay, copies(relay))
@@ -29,7 +29,7 @@ func main() {
 	runtime.Goexit()
 }
 
-// enterRoot leaves the init's own disk for the plain root.
+// enterRoot mounts the plain root disk, and makes it the root directory.
 func enterRoot() {
 	check(unix.Mount("/dev/vda", "/mnt", "ext4", unix.MS_NOATIME, "noinit_itable"))
 	check(unix.Mount("/dev", "/mnt/dev", "", unix.MS_BIND, ""))
@@ -40,8 +40,8 @@ func enterRoot() {
 	check(os.Mkdir("/run/sshd", 0o755))
 }
 
-// slackenTimers spares this init the wake-ups of Go's runtime that the product's is spared.
-func slackenTimers() {
+// setTimerSlack gives this init the same timer slack as the product's, so that Go's runtime wakes it as rarely.
+func setTimerSlack() {
 	threads, err := os.ReadDir("/proc/self/task")
 	check(err)
 	for _, thread := range threads {
@@ -49,7 +49,8 @@ func slackenTimers() {
 	}
 }
 
-// serve takes one connection on a port, as a file that blocks, with the same buffer as the product's.
+// serve accepts one connection on a port, and passes it to handle as a blocking file. The socket's buffer is as
+// large as the product's.
 func serve(port uint32, handle func(conn *os.File)) {
 	const buffer = 2 << 20
 	listener, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
@@ -65,11 +66,12 @@ func serve(port uint32, handle func(conn *os.File)) {
 	}()
 }
 
-// sshd leaves out PAM, and all else that a distribution's configuration adds to a session.
+// sshd serves SSH on a connection, without PAM or anything else that a distribution's configuration adds to a
+// login.
 func sshd(conn *os.File) {
 	cmd := exec.Command("/usr/sbin/sshd", "-i", "-f", os.DevNull)
 	cmd.Stdin, cmd.Stdout = conn, conn
-	_ = cmd.Run() // the client tells
+	_ = cmd.Run() // the client reports a failure
 }
 
 func check(err error) {

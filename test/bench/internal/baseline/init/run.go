@@ -21,7 +21,7 @@ import (
 func serveRuns() {
 	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, baseline.PortRun, nil)
 	check(err)
-	// Fixed windows spare each RPC the ping by which gRPC would size them.
+	// With fixed windows, gRPC doesn't send a ping with each RPC to estimate their size.
 	server := grpc.NewServer(grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: "Baseline", Methods: []grpc.MethodDesc{{
 		MethodName: "Run",
