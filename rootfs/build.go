@@ -13,25 +13,26 @@ import (
 
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 	"github.com/waxvm/waxvm/rootfs/internal/ext4"
+	"github.com/waxvm/waxvm/rootfs/internal/trailer"
 )
 
-// A build is one image in the making.
+// A build is the state of one image while it is being made.
 type build struct {
-	dir      string // where drafts go
+	dir      string // the directory for drafts
 	platform v1.Platform
 	opts     Options
-	progress meter
+	progress progressReporter
 
 	draft *draft
-	disk  *ext4.Writer // to draft
+	disk  *ext4.Writer // writes to draft
 	tree  *tree
-	info  imagefile.Info // once draft is a whole image
+	info  imagefile.Info // set once draft is a complete image
 }
 
-// run has fill make a whole image of a build's draft, and moves that to dst.
+// run calls fill to turn a new build's draft into a complete image, and then moves the draft to dst.
 func run(ctx context.Context, dst string, opts Options, fill func(context.Context, *build) error) (imagefile.Info, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel() // which ends all reading ahead
+	defer cancel() // stops the goroutines that read ahead
 	platform, err := parsePlatform(opts.Platform)
 	if err != nil {
 		return imagefile.Info{}, err
@@ -39,7 +40,7 @@ func run(ctx context.Context, dst string, opts Options, fill func(context.Contex
 	if info, err := os.Lstat(dst); err == nil && !info.Mode().IsRegular() {
 		return imagefile.Info{}, fmt.Errorf("%s is a directory, link, pipe or device, which the image would replace; name a plain file", dst)
 	}
-	b := &build{dir: filepath.Dir(dst), platform: platform, opts: opts, progress: meter{report: opts.Progress}}
+	b := &build{dir: filepath.Dir(dst), platform: platform, opts: opts, progress: progressReporter{report: opts.Progress}}
 	if err := b.startDraft(); err != nil {
 		return imagefile.Info{}, err
 	}
@@ -53,31 +54,34 @@ func run(ctx context.Context, dst string, opts Options, fill func(context.Contex
 	return b.info, nil
 }
 
-// startDraft gives b an empty disk. An earlier draft is the caller's to discard.
+// startDraft gives b a new, empty disk. The caller must discard any earlier draft.
 func (b *build) startDraft() error {
 	draft, err := newDraft(b.dir)
 	if err == nil {
-		b.draft, b.disk, b.tree = draft, ext4.NewWriter(draft), newTree()
+		b.draft = draft
+		b.disk = ext4.NewWriter(draft)
+		b.tree = newTree()
 	}
 	return err
 }
 
-// finishPlain is finish for a source that has only files.
+// finishPlain is like finish, for a source that has only files and no configuration.
 func (b *build) finishPlain(ctx context.Context) error {
 	b.warnIfNoShell()
 	return b.finish(ctx, imagefile.Config{Architecture: b.platform.Architecture})
 }
 
 // finish completes the disk and adds its trailer.
-func (b *build) finish(ctx context.Context, config imagefile.Config) (err error) {
+func (b *build) finish(ctx context.Context, config imagefile.Config) error {
 	b.progress.start("finishing the disk", nil)
 	dropOverlayWhiteouts(b.tree.root)
 	if err := b.disk.Finish(ctx, b.tree.root); err != nil {
 		return err
 	}
 	synced := make(chan error)
-	go func() { synced <- b.draft.Sync() }() // while the CPU hashes
-	b.info, err = imagefile.Finish(ctx, b.draft.File, config)
+	go func() { synced <- b.draft.Sync() }() // overlaps with hashing
+	summary, err := trailer.Append(ctx, b.draft.File, config)
+	b.info = imagefile.Info{Digest: summary.Digest, Size: summary.Size, Config: config}
 	return errors.Join(err, <-synced)
 }
 
@@ -110,7 +114,7 @@ func (b *build) fromImageFile(ctx context.Context, path string) error {
 	return withoutPath(err)
 }
 
-// withoutPath is for an error about the source, which Build names itself.
+// withoutPath removes the path from an error about the source, since Build names the source itself.
 func withoutPath(err error) error {
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		return failure.Err

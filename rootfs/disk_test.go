@@ -104,7 +104,7 @@ func (d disk) run(tool string, args ...string) string {
 	return string(out)
 }
 
-// check requires that e2fsck has nothing to ask, and that the disk fills the file but for a trailer of one block.
+// check requires that e2fsck finds nothing to repair, and that the disk fills the file except for a trailer of one block.
 func (d disk) check() {
 	d.t.Helper()
 	report := d.run("e2fsck", "-fn")

@@ -10,25 +10,25 @@ import (
 
 const draftPrefix = ".rootfs-"
 
-// A draft is a file that is not yet in place. Where the file system allows, it
-// is in no directory either, so that not even a kill leaves it behind.
+// A draft is a file that is still being written. Where the file system allows, it has no name, so that not even a
+// kill leaves it behind.
 type draft struct {
 	*os.File
-	listed bool // whether Name is an entry in a directory
+	named bool // whether Name is an entry in a directory
 }
 
 func newDraft(dir string) (*draft, error) {
-	if f, err := createUnlisted(dir); err == nil {
+	if f, err := createUnnamed(dir); err == nil {
 		return &draft{File: f}, nil
 	}
 	f, err := os.CreateTemp(dir, draftPrefix)
 	if err != nil {
 		return nil, err
 	}
-	return &draft{File: f, listed: true}, nil
+	return &draft{File: f, named: true}, nil
 }
 
-// publish makes the draft appear at dst, whole and durably.
+// publish gives the draft the name dst, atomically and durably.
 func (d *draft) publish(dst string) error {
 	if err := errors.Join(d.Chmod(0o644), d.Sync()); err != nil {
 		return err
@@ -45,25 +45,25 @@ func (d *draft) publish(dst string) error {
 }
 
 func (d *draft) moveTo(dst string) error {
-	if d.listed {
+	if d.named {
 		return os.Rename(d.Name(), dst)
 	}
-	if err := linkUnlisted(d.File, dst); !errors.Is(err, fs.ErrExist) {
+	if err := linkUnnamed(d.File, dst); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	// Only a rename replaces, and it needs a name to start from.
-	beside := filepath.Join(filepath.Dir(dst), draftPrefix+rand.Text())
-	if err := linkUnlisted(d.File, beside); err != nil {
+	// A link can't replace dst. A rename can, but it needs a temporary name to start from.
+	temporary := filepath.Join(filepath.Dir(dst), draftPrefix+rand.Text())
+	if err := linkUnnamed(d.File, temporary); err != nil {
 		return err
 	}
-	defer os.Remove(beside)
-	return os.Rename(beside, dst)
+	defer os.Remove(temporary)
+	return os.Rename(temporary, dst)
 }
 
-// discard frees the draft. What was published stays.
+// discard closes the draft, and deletes it unless it was published.
 func (d *draft) discard() {
 	d.Close()
-	if d.listed {
+	if d.named {
 		os.Remove(d.Name())
 	}
 }

@@ -72,13 +72,14 @@ func setXattrs(n *ext4.Inode, records map[string]string) error {
 	return nil
 }
 
-// isForeign tells the attributes that belong to the machine which made a tar: its labels, and
-// its overlay's marks, which the guest's overlay would obey.
+// isForeign reports whether an attribute belongs to the machine that made the tar. Those are its SELinux labels
+// and its overlay's markers, which the guest's overlay would obey.
 func isForeign(xattr string) bool {
 	return xattr == "security.selinux" || strings.HasPrefix(xattr, "trusted.overlay.")
 }
 
-// setACL gives n the named list, which records may hold as an attribute or as text.
+// setACL gives n the access control list with this name. The records may hold the list as an attribute, or as text
+// under textKey.
 func setACL(n *ext4.Inode, name string, records map[string]string, textKey string) error {
 	parse, value := parseBinaryACL, records[xattrRecord+name]
 	if value == "" {
@@ -93,7 +94,7 @@ func setACL(n *ext4.Inode, name string, records map[string]string, textKey strin
 		return err
 	}
 	if name == ext4.AccessACL && len(acl) == 3 {
-		return nil // owner, group and other: the mode says as much
+		return nil // it has only owner, group and other, which the mode already gives
 	}
 	return n.SetXattr(name, stored)
 }

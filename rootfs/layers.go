@@ -37,7 +37,8 @@ func (b *build) fromLayers(ctx context.Context, image *oci.Image) error {
 	return b.finish(ctx, image.Config)
 }
 
-// applyLayer needs no end marker, which some builders leave out: the diff ID vouches for the length.
+// applyLayer adds a layer's changes to the tree. It doesn't require the tar's end marker, which some builders
+// leave out. The diff ID detects truncation instead.
 func (b *build) applyLayer(ctx context.Context, layer *oci.Layer) error {
 	archive, err := layer.Tar(ctx)
 	if err != nil {
@@ -51,7 +52,7 @@ func (b *build) applyLayer(ctx context.Context, layer *oci.Layer) error {
 	return drain(archive)
 }
 
-// addChange is addEntry for a layer, in which some names stand for removals.
+// addChange is like addEntry for an entry of a layer, where some names stand for removals.
 func (b *build) addChange(h *tar.Header, content io.Reader) error {
 	dir, base := path.Split(strings.TrimRight(h.Name, "/"))
 	switch hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix); {

@@ -32,7 +32,7 @@ func TestWhiteoutsHideOnlyLowerLayers(t *testing.T) {
 	d.holds("shared", "aufs")
 }
 
-func TestReplacedFilesTakeNoRoom(t *testing.T) {
+func TestReplacedFilesTakeNoSpace(t *testing.T) {
 	kept := []entry{file("a", strings.Repeat("a", 3<<20)), file("b", "b")}
 	dead := strings.Repeat("dead", 5000)
 	stacked := layoutOf(
@@ -163,19 +163,28 @@ func TestProgress(t *testing.T) {
 	}
 }
 
-// FuzzLayout requires that whatever Build makes of a layout's documents is a sound disk.
+// FuzzLayout varies a layout's JSON documents. It requires that Build accepts the valid seeds, and that whatever
+// it accepts makes a sound disk.
 func FuzzLayout(f *testing.F) {
 	tar := archive(f, file("d/f", "content"))
 	seed := layout{}
 	image := seed.addImage(runtime.GOARCH, tar)
-	f.Add([]byte(`[{"Config":"config","Layers":["layer"]}]`), []byte("{}"), configJSON(runtime.GOARCH, tar))
-	f.Add([]byte{}, seed[image.path()], []byte{})
+	valid := [][3]string{
+		{`[{"Config":"config","Layers":["layer"]}]`, "{}", string(configJSON(runtime.GOARCH, tar))},
+		{"", string(seed[image.path()]), ""},
+	}
+	for _, documents := range valid {
+		f.Add([]byte(documents[0]), []byte(documents[1]), []byte(documents[2]))
+	}
 	f.Fuzz(func(t *testing.T, saved, manifest, config []byte) {
 		l := layoutOf(tar)
 		l.listing(l.add(manifest))
 		l["manifest.json"], l["config"], l["layer"] = saved, config, tar
-		if d := newDisk(t); d.buildTar(t.Context(), l.tar(t)) == nil {
+		d := newDisk(t)
+		if err := d.buildTar(t.Context(), l.tar(t)); err == nil {
 			d.check()
+		} else if slices.Contains(valid, [3]string{string(saved), string(manifest), string(config)}) {
+			t.Fatalf("a valid layout was refused: %v", err)
 		}
 	})
 }

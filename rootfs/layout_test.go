@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/rootfs"
 )
 
-// A layout is the files of an OCI layout or of docker save's output, for tests to spoil at will.
+// A layout is the files of an OCI layout or of docker save's output, for tests to modify.
 type layout map[string][]byte
 
 type descriptor struct {

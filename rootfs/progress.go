@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A meter reports a build's progress, from the build's own goroutine.
-type meter struct {
+// A progressReporter reports a build's progress, on the build's own goroutine.
+type progressReporter struct {
 	report   func(Progress) // may be nil
 	step     string
 	measure  func() (done, total int64) // nil for a step that has no size
@@ -14,40 +14,40 @@ type meter struct {
 }
 
 // start ends the current step and begins another.
-func (m *meter) start(step string, measure func() (done, total int64)) {
-	if m.measure != nil {
-		m.send()
+func (r *progressReporter) start(step string, measure func() (done, total int64)) {
+	if r.measure != nil {
+		r.send()
 	}
-	m.step, m.measure = step, measure
-	m.send()
+	r.step, r.measure = step, measure
+	r.send()
 }
 
 // tick sends a report if one is due.
-func (m *meter) tick() {
-	if m.report != nil && time.Since(m.reported) >= 100*time.Millisecond {
-		m.send()
+func (r *progressReporter) tick() {
+	if r.report != nil && time.Since(r.reported) >= 100*time.Millisecond {
+		r.send()
 	}
 }
 
-func (m *meter) send() {
-	if m.report == nil {
+func (r *progressReporter) send() {
+	if r.report == nil {
 		return
 	}
-	p := Progress{Step: m.step}
-	if m.measure != nil {
-		p.Done, p.Total = m.measure()
+	p := Progress{Step: r.step}
+	if r.measure != nil {
+		p.Done, p.Total = r.measure()
 	}
-	m.report(p)
-	m.reported = time.Now()
+	r.report(p)
+	r.reported = time.Now()
 }
 
-// A meteredReader ticks as it is read.
-type meteredReader struct {
+// A progressReader sends the reports that come due while it is read.
+type progressReader struct {
 	io.Reader
-	meter *meter
+	progress *progressReporter
 }
 
-func (r meteredReader) Read(p []byte) (int, error) {
-	r.meter.tick()
+func (r progressReader) Read(p []byte) (int, error) {
+	r.progress.tick()
 	return r.Reader.Read(p)
 }

@@ -24,7 +24,8 @@ type Options struct {
 	// Progress, if not nil, is called as each step starts, and up to ten times a second
 	// after that. It runs on the goroutine that called Build.
 	Progress func(Progress)
-	// Warn, if not nil, is told if a directory or a tar of files has no shell, and either looks like a project or is for Root.
+	// Warn, if not nil, is called if a directory or a tar of files has no shell, and either looks like a project
+	// or is built with Root.
 	Warn func(text string)
 	// Root says that a session will boot the image, rather than mount it as a tool disk. It changes nothing in the image.
 	Root bool
@@ -38,7 +39,7 @@ type Progress struct {
 
 // Build makes an image file at dst, which anyone may read, from one of these sources:
 //
-//	a directory of files       what the user who builds owns becomes root's
+//	a directory of files    files that the building user owns become root's
 //	a tar of files          plain, gzip, zstd or xz
 //	an OCI layout           a directory or such a tar; PATH:TAG picks one of several images
 //	docker save's output    likewise
@@ -51,15 +52,14 @@ type Progress struct {
 // disturbed. If Build fails, ctx ends or the process is killed, dst is as it was
 // and no file is left.
 //
-// The image keeps numeric owners, modes, modification times, hard and symbolic
-// links, devices, FIFOs, Linux's extended attributes and POSIX access control
-// lists. It drops SELinux labels, and what an overlay mount would act on:
-// trusted.overlay attributes and character devices numbered 0:0. Names are bytes.
-// A directory with no entry of its own is root's, with mode 0755.
+// The image keeps numeric owners, modes, modification times, hard and symbolic links, devices, FIFOs, Linux's
+// extended attributes and POSIX access control lists. It drops SELinux labels. It also drops what an overlay mount
+// would interpret: trusted.overlay attributes, and character devices numbered 0:0. Names need not be UTF-8. A
+// directory with no entry of its own belongs to root, and has mode 0755.
 //
 // Build refuses input that is truncated, that fails a checksum or digest, that is
 // for another platform ([imagefile.ErrArchitecture]), that climbs out of the
-// root, or that passes one of these limits:
+// root, or that exceeds one of these limits:
 //
 //	the files of all layers           64 GiB, holes in sparse files included
 //	entries in all layers             2,000,000, implied directories included
@@ -99,8 +99,8 @@ func Build(ctx context.Context, dst, source string, opts Options) (imagefile.Inf
 	return info, nil
 }
 
-// BuildTar is Build for any kind of tar that comes as a stream. It reads archive
-// to its end. If it fails, a Read of archive may still be under way.
+// BuildTar is like Build, for any kind of tar that comes as a stream. It reads archive to its end. If BuildTar
+// fails, a Read of archive may still be in progress.
 func BuildTar(ctx context.Context, dst string, archive io.Reader, opts Options) (imagefile.Info, error) {
 	info, err := run(ctx, dst, opts, func(ctx context.Context, b *build) error {
 		return b.fromTar(ctx, io.NopCloser(archive), 0, "")

@@ -20,7 +20,7 @@ import (
 	"github.com/waxvm/waxvm/rootfs"
 )
 
-func TestIdentify(t *testing.T) {
+func TestKindsOfSource(t *testing.T) {
 	image, tar := build(t).bytes(), archive(t)
 	t.Chdir(layout{"debian/f": nil, "team/app": tar, "a.tar": tar, "built": image, "cut": image[:4096], "oci/oci-layout": nil}.directory(t))
 	for want, sources := range map[string][]string{
@@ -29,9 +29,9 @@ func TestIdentify(t *testing.T) {
 		"missing": {"", "ubuntu", "./team/other", "out/root.tar", "b.tar:v1"},
 	} {
 		for _, source := range sources {
-			got, err := rootfs.Identify(source, rootfs.Options{})
-			if missing := want == "missing"; got.Local != (want == "local") || (got.ID == "") != missing || errors.Is(err, fs.ErrNotExist) != missing {
-				t.Errorf("%q is %+v (%v), want it %s", source, got, err, want)
+			key, local, err := rootfs.CacheKey(source, rootfs.Options{})
+			if missing := want == "missing"; local != (want == "local") || (key == "") != missing || errors.Is(err, fs.ErrNotExist) != missing {
+				t.Errorf("%q has the key %q and local is %t (%v), want it %s", source, key, local, err, want)
 			}
 		}
 	}
@@ -57,20 +57,20 @@ func TestBuildReplacesOnlyAPlainFile(t *testing.T) {
 	}
 }
 
-func TestIDChangesWithTheSource(t *testing.T) {
+func TestCacheKeyChangesWithTheSource(t *testing.T) {
 	dir := layout{"deep/er/f": []byte("old")}.directory(t)
 	id := func(platform string) string {
-		source, err := rootfs.Identify(dir, rootfs.Options{Platform: platform})
+		key, _, err := rootfs.CacheKey(dir, rootfs.Options{Platform: platform})
 		must(t, err)
-		return source.ID
+		return key
 	}
 	before := id("")
 	if id("linux/"+runtime.GOARCH) != before || id("linux/"+otherCPU) == before {
-		t.Error("the ID does not follow the platform")
+		t.Error("the key does not change with the platform")
 	}
 	must(t, os.WriteFile(filepath.Join(dir, "deep/er/f"), []byte("newer"), 0o644))
 	if id("") == before {
-		t.Error("the ID outlasted a change")
+		t.Error("the key did not change with a file")
 	}
 }
 

@@ -23,9 +23,10 @@ import (
 // stockScript is a bash script that makes a tar, unless its cache has it, and prints the tar's path.
 const stockScript = "stock/base"
 
-// stockTime is the time of a recipe's own files: just after that of the packages'.
+// stockTime is the modification time of a recipe's own files. It is just after that of the packages' files.
 var stockTime = time.Date(2024, time.January, 1, 0, 0, 1, 0, time.UTC)
 
+// describeRecipe writes a description that changes whenever a recipe or its Debian sources change.
 func describeRecipe(w io.Writer, source string) error {
 	r, err := parseRecipe(source)
 	if err != nil {
@@ -76,7 +77,8 @@ func (b *build) fromRecipe(ctx context.Context, source string) error {
 	return b.finish(ctx, r.config)
 }
 
-// eachFile gives add the recipe's own files and links, always in the same order. Scripts are executable.
+// eachFile calls add with each of the recipe's own files and links, always in the same order. Scripts are
+// executable.
 func (r recipe) eachFile(add func(*tar.Header, io.Reader) error) error {
 	for _, directory := range r.directories {
 		root := "stock/" + directory
@@ -107,8 +109,9 @@ func (r recipe) eachFile(add func(*tar.Header, io.Reader) error) error {
 // install returns the path of a tar in which the recipe's packages are installed.
 func (r recipe) install(ctx context.Context) (string, error) {
 	script, _ := stockFiles.ReadFile(stockScript) // embedded
-	// The script reads both of these twice, once to key its cache, so they can't be pipes.
-	// Nor can it inherit them: mmdebstrap fails unless the descriptors below 10 are nearly all free.
+	// The script and its list of sources are each read twice, once to compute a cache key, so they can't be pipes.
+	// They can't be inherited descriptors either, because mmdebstrap needs nearly all descriptors below 10 to be
+	// free.
 	var paths []string
 	for _, text := range []string{string(script), r.sources()} {
 		file, err := newDraft(os.TempDir())

@@ -17,15 +17,15 @@ const stockPrefix = "stock:"
 //go:embed stock/base all:stock/systemd all:stock/desktop
 var stockFiles embed.FS
 
-// A recipe is what a stock image has beyond the tree of stock/base.
+// A recipe lists what a stock image adds to the tree that stock/base makes.
 type recipe struct {
 	packages    []string
 	browser     bool
-	directories []string          // in stock/; their files go over the packages'
+	directories []string          // in stock/; their files replace the packages' files
 	links       map[string]string // from a path to its target
 	config      imagefile.Config
 
-	suite, mirror string // if empty, those of stock/base
+	suite, mirror string // if empty, stock/base chooses them
 }
 
 var systemdPackages = []string{"dbus", "iproute2", "systemd", "systemd-sysv"}
@@ -83,12 +83,12 @@ func isMirror(text string) bool {
 
 func (r recipe) isUbuntu() bool { return strings.Contains(r.mirror, "ubuntu") }
 
-// arguments are those of stock/base.
+// arguments returns the arguments for stock/base, which are the packages to add.
 func (r recipe) arguments() []string {
 	switch {
 	case !r.browser:
 		return r.packages
-	case r.isUbuntu(): // whose Firefox is a snap
+	case r.isUbuntu(): // Ubuntu's Firefox is a snap
 		return append(slices.Clip(r.packages), "epiphany-browser")
 	default:
 		return append(slices.Clip(r.packages), "firefox-esr")

@@ -13,8 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// createUnlisted makes a file on dir's file system that is in no directory. Its Name opens it again.
-func createUnlisted(dir string) (*os.File, error) {
+// createUnnamed makes a file on dir's file system that is in no directory. The file's Name is a path in /proc that
+// opens it again.
+func createUnnamed(dir string) (*os.File, error) {
 	fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return nil, err
@@ -26,7 +27,7 @@ func createUnlisted(dir string) (*os.File, error) {
 	return f, nil
 }
 
-func linkUnlisted(f *os.File, path string) error {
+func linkUnnamed(f *os.File, path string) error {
 	if err := unix.Linkat(unix.AT_FDCWD, f.Name(), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW); err != nil {
 		return &fs.PathError{Op: "create", Path: path, Err: err}
 	}
@@ -65,7 +66,8 @@ func readXattrs(path string) (map[string]string, error) {
 	return records, nil
 }
 
-// cancelAsGroup has the end of cmd's context stop all that cmd started, and lets them clean up.
+// cancelAsGroup makes the end of cmd's context send SIGTERM to cmd and all that it started, so that they can clean
+// up.
 func cancelAsGroup(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }

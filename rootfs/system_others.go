@@ -11,10 +11,11 @@ import (
 	"os/exec"
 )
 
-// Elsewhere than on Linux, drafts have names, and a directory gives no hard links or attributes.
+// On systems other than Linux, drafts have names, and a directory's hard links and extended attributes are not
+// read.
 
-func createUnlisted(string) (*os.File, error)      { return nil, errors.ErrUnsupported }
-func linkUnlisted(*os.File, string) error          { return errors.ErrUnsupported }
+func createUnnamed(string) (*os.File, error)       { return nil, errors.ErrUnsupported }
+func linkUnnamed(*os.File, string) error           { return errors.ErrUnsupported }
 func sharedInode(fs.FileInfo) (inodeID, bool)      { return inodeID{}, false }
 func readXattrs(string) (map[string]string, error) { return nil, nil }
 func cancelAsGroup(*exec.Cmd)                      {}

@@ -28,8 +28,8 @@ func (b *build) fromTarFile(ctx context.Context, path, tag string) error {
 	return b.fromTar(ctx, f, stat.Size(), tag)
 }
 
-// fromTar writes a tar's files to the disk, and closes the tar. Only then can it tell whether they
-// are a container image; if so, that disk serves as the archive from which another is built.
+// fromTar writes a tar's files to the disk, and closes the tar. Only then can it tell whether the files are a
+// container image. If they are, it reads the layers from that first disk, and builds a second.
 func (b *build) fromTar(ctx context.Context, archive io.ReadCloser, size int64, tag string) error {
 	var done atomic.Int64
 	b.progress.start("reading the tar", func() (int64, int64) { return done.Load(), size })
@@ -76,30 +76,31 @@ func storedFiles(disk *ext4.Writer, t *tree) oci.Files {
 	}
 }
 
-// readTar gives each entry of archive to add.
+// readTar calls add with each entry of archive.
 func (b *build) readTar(archive io.Reader, add func(*tar.Header, io.Reader) error) error {
-	entries := tar.NewReader(meteredReader{archive, &b.progress})
-	for previous := ""; ; {
+	entries := tar.NewReader(progressReader{archive, &b.progress})
+	var previous string
+	for {
 		h, err := entries.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil
-		case err == nil, errors.Is(err, tar.ErrInsecurePath): // the tree judges paths
+		case err == nil, errors.Is(err, tar.ErrInsecurePath): // the tree checks paths itself
 		case previous != "":
-			return fmt.Errorf("after entry %.256q: %w", previous, explainCut(err))
+			return fmt.Errorf("after entry %.256q: %w", previous, explainTruncation(err))
 		case errors.Is(err, tar.ErrHeader):
 			return errNotTar
 		default:
-			return explainCut(err)
+			return explainTruncation(err)
 		}
 		if err := add(h, entries); err != nil {
-			return fmt.Errorf("entry %.256q: %w", h.Name, explainCut(err))
+			return fmt.Errorf("entry %.256q: %w", h.Name, explainTruncation(err))
 		}
 		previous = h.Name
 	}
 }
 
-func explainCut(err error) error {
+func explainTruncation(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return stream.ErrTruncated
 	}
@@ -117,7 +118,7 @@ func (b *build) addEntry(h *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := b.tree.weigh(n); err != nil {
+	if err := b.tree.countExtras(n); err != nil {
 		return err
 	}
 	if err := b.tree.put(h.Name, n); err != nil || n.Type != ext4.Regular {
@@ -126,7 +127,8 @@ func (b *build) addEntry(h *tar.Header, content io.Reader) error {
 	return b.disk.WriteContent(n, content, h.Size)
 }
 
-// drain reads the padding after a tar's end marker, for checksums and digests are tested at the very end.
+// drain reads the padding after a tar's end marker, because checksums and digests are checked only at the end of
+// the stream.
 func drain(archive io.Reader) error {
 	const maxPadding = 16 << 20
 	n, err := io.Copy(io.Discard, io.LimitReader(archive, maxPadding+1))
@@ -136,8 +138,8 @@ func drain(archive io.Reader) error {
 	return err
 }
 
-// A wholeTar must have its end marker. Package tar stops at that, and would take
-// a cut between two entries for one, so here any EOF is an error.
+// A wholeTar reads a tar that must have its end marker. Package tar stops reading at the marker, but it also
+// accepts EOF between two entries. A wholeTar therefore turns any EOF into an error.
 type wholeTar struct{ r io.Reader }
 
 func (w wholeTar) Read(p []byte) (int, error) {

@@ -50,8 +50,8 @@ func impliedDirectory() *ext4.Inode {
 	return &ext4.Inode{Type: ext4.Directory, Perm: 0o755, ModTime: time.Unix(0, 0), Children: map[string]*ext4.Inode{}}
 }
 
-// put places n at name, in place of what was there. A directory that takes
-// another's place keeps its children.
+// put places n at name, replacing what was there. When a directory replaces a directory, it keeps the old one's
+// children.
 func (t *tree) put(name string, n *ext4.Inode) error {
 	at, err := t.locate(name, true)
 	if err != nil {
@@ -81,7 +81,7 @@ func (t *tree) link(name, target string) error {
 	return t.put(name, at.inode())
 }
 
-// find returns what name leads to, through symbolic links, or nil.
+// find returns the inode at name, following symbolic links. It returns nil if there is none.
 func (t *tree) find(name string) *ext4.Inode {
 	for range maxSymlinks {
 		at, err := t.locate(name, false)
@@ -97,7 +97,7 @@ func (t *tree) find(name string) *ext4.Inode {
 	return nil
 }
 
-// locate returns the slot for name. If it is to be written, missing directories are made on the way.
+// locate returns the slot for name. If write is set, it creates missing parent directories.
 func (t *tree) locate(name string, write bool) (slot, error) {
 	name = path.Clean(strings.TrimLeft(name, "/"))
 	if name == ".." || strings.HasPrefix(name, "../") {
@@ -118,7 +118,7 @@ func (t *tree) locate(name string, write bool) (slot, error) {
 }
 
 // walk returns the directories from the root down to a path. It follows
-// symbolic links as the guest would, so none leads out of the tree.
+// symbolic links as the guest would, so no link leads out of the tree.
 func (t *tree) walk(rest string, create bool) ([]slot, error) {
 	trail := append(make([]slot, 0, 16), slot{t.root, "."})
 	for followed := 0; rest != ""; {
@@ -154,7 +154,7 @@ func (t *tree) attach(at slot, n *ext4.Inode) error {
 	if len(at.name) > ext4.MaxName {
 		return fmt.Errorf("a name in the path is longer than the limit of %d bytes", ext4.MaxName)
 	}
-	at.dir.Children[strings.Clone(at.name)] = n // not a slice of the whole path
+	at.dir.Children[strings.Clone(at.name)] = n // a slice would keep the whole path in memory
 	t.noteWritten(at)
 	return t.count()
 }
@@ -167,16 +167,19 @@ func (t *tree) noteWritten(slots ...slot) {
 	}
 }
 
-// weigh counts what a new inode holds beside its fixed fields.
-func (t *tree) weigh(n *ext4.Inode) error {
-	if t.extras += len(n.Target) + n.XattrBytes(); t.extras > maxExtras {
+// countExtras adds a new inode's link target and attributes to the total, which maxExtras limits.
+func (t *tree) countExtras(n *ext4.Inode) error {
+	t.extras += len(n.Target) + n.XattrBytes()
+	if t.extras > maxExtras {
 		return errors.New("link targets and extended attributes together take more than the limit of 256 MiB")
 	}
 	return nil
 }
 
+// count adds one to the number of entries, which maxEntries limits.
 func (t *tree) count() error {
-	if t.entries++; t.entries > maxEntries {
+	t.entries++
+	if t.entries > maxEntries {
 		return errTooMany
 	}
 	return nil

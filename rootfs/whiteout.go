@@ -8,8 +8,8 @@ import (
 
 var errBadWhiteout = errors.New("a whiteout must be empty, and name a file")
 
-// A layer remembers what the current layer has done, because its whiteouts hide
-// only what lower layers made, wherever they come in its tar.
+// A layer records what the current layer has written. A whiteout hides only the files of lower layers, even if it
+// comes after this layer's own files in the tar.
 type layer struct {
 	written map[slot]bool        // its entries, and the directories that lead to them
 	cleared map[*ext4.Inode]bool // directories in which nothing older is left

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/rootfs/imagefile"
+	"github.com/waxvm/waxvm/rootfs/internal/trailer"
 )
 
 var config = imagefile.Config{Architecture: runtime.GOARCH, Env: []string{"A=1"}, User: "1000:1000", WorkingDir: "/app"}
@@ -34,14 +35,14 @@ func save(t testing.TB, content []byte) string {
 	return path
 }
 
-func sealed(t testing.TB, config imagefile.Config) []byte {
+func newImage(t testing.TB, config imagefile.Config) []byte {
 	t.Helper()
 	f, err := os.OpenFile(save(t, bareDisk()), os.O_RDWR, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer f.Close()
-	if _, err := imagefile.Finish(t.Context(), f, config); err != nil {
+	if _, err := trailer.Append(t.Context(), f, config); err != nil {
 		t.Fatal(err)
 	}
 	image, err := os.ReadFile(f.Name())
@@ -59,7 +60,7 @@ func TestReadGivesWhatWasWritten(t *testing.T) {
 	long := config
 	long.Architecture, long.Env = "s390x", []string{strings.Repeat("A", 5000)}
 	for size, config := range map[int64]imagefile.Config{3 * 4096: config, 4 * 4096: long} {
-		image := sealed(t, config)
+		image := newImage(t, config)
 		got, err := imagefile.Read(save(t, image))
 		if want := (imagefile.Info{Digest: digestOf(image), Size: size, Config: config}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %.80v, %v; want %.80v", got, err, want)
@@ -68,7 +69,7 @@ func TestReadGivesWhatWasWritten(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	image := sealed(t, config)
+	image := newImage(t, config)
 	with := func(at int, b byte) []byte {
 		changed := slices.Clone(image)
 		changed[at] = b
@@ -79,9 +80,9 @@ func TestRefusals(t *testing.T) {
 		says    string
 		is      error
 	}{
-		{nil, "not a waxvm image", imagefile.ErrNotImage},
-		{bytes.Repeat([]byte("text"), 4096), "not a waxvm image", imagefile.ErrNotImage},
-		{bareDisk(), "a bare ext4 disk", imagefile.ErrNotImage},
+		{nil, "not a waxvm image", trailer.ErrNotImage},
+		{bytes.Repeat([]byte("text"), 4096), "not a waxvm image", trailer.ErrNotImage},
+		{bareDisk(), "a bare ext4 disk", trailer.ErrNotImage},
 		{image[:4096], "truncated", nil},
 		{image[:len(image)-1], "truncated", nil},
 		{with(len(image)-44, 2), "format 2 is newer", nil},
@@ -98,7 +99,7 @@ func TestRefusals(t *testing.T) {
 
 // FuzzVerify requires that whatever passes has the digest that it claims.
 func FuzzVerify(f *testing.F) {
-	image := sealed(f, config)
+	image := newImage(f, config)
 	f.Add(image[1024:1024+64], image[2*4096:][:128], image[len(image)-48:], uint16(0))
 	f.Fuzz(func(t *testing.T, superblock, text, footer []byte, cut uint16) {
 		fuzzed := slices.Clone(image)

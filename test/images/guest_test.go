@@ -26,7 +26,7 @@ func addBaseWith(t *testing.T, name string, config imagefile.Config) {
 	rig.Must(t, err)
 	const trailer = 4096
 	_, err = rig.OpenImages(t, rig.SharedStateDir(t)).Build(rig.Context(t), name, func(dst string) error {
-		return rig.WriteImage(t, dst, io.LimitReader(base, info.Size()-trailer), config)
+		return rig.WriteImage(dst, io.LimitReader(base, info.Size()-trailer), config)
 	})
 	rig.Must(t, err)
 }

@@ -161,6 +161,6 @@ func TestBootWithADamagedImage(t *testing.T) {
 	rig.Must(t, err)
 	disk = disk[:len(disk)-4096] // less its trailer
 	clear(disk[4096:])           // all but the superblock, which is what the host checks
-	rig.Must(t, rig.WriteImage(t, path, bytes.NewReader(disk), imagefile.Config{}))
+	rig.Must(t, rig.WriteImage(path, bytes.NewReader(disk), imagefile.Config{}))
 	rig.WantWords(t, failToBoot(t, host.Config{Assets: dir}, host.Spec{}), "mount", "image")
 }

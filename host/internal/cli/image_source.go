@@ -38,14 +38,14 @@ func findOrBuild(ctx context.Context, v *voice, text string, options rootfs.Opti
 		return text, nil
 	}
 	options.Platform = guestPlatform()
-	source, err := rootfs.Identify(text, options)
+	key, local, err := rootfs.CacheKey(text, options)
 	if errors.Is(err, fs.ErrNotExist) && protocol.CheckName("image", text) == nil {
 		return "", fmt.Errorf("no image %q, and no such file; 'waxvm image ls' lists the images, and one in a registry needs a tag, as in %s:latest", text, text)
 	} else if err != nil {
 		return "", err
 	}
-	family := familyOf(text, source.Local)
-	name := family + source.ID[:12]
+	family := familyOf(text, local)
+	name := family + key[:12]
 	if stored(name) {
 		return name, nil
 	}

@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// compact slides the content of inodes down over all other content, and cuts the disk off after it.
+// compact moves the content of these inodes to the start of the disk, overwriting content that is no longer used.
+// It then truncates the disk.
 func (w *Writer) compact(ctx context.Context, inodes []*Inode) error {
 	files := slices.DeleteFunc(slices.Clone(inodes), func(n *Inode) bool { return n.content.count == 0 })
 	slices.SortFunc(files, func(a, b *Inode) int { return cmp.Compare(a.content.start, b.content.start) })
@@ -16,7 +17,7 @@ func (w *Writer) compact(ctx context.Context, inodes []*Inode) error {
 	buffer := make([]byte, 256*blockSize)
 	end := uint32(headBlocks)
 	for len(files) > 0 {
-		// Neighbours move as one.
+		// Adjacent files are moved together.
 		from := run{start: files[0].content.start}
 		for ; len(files) > 0 && files[0].content.start == from.start+from.count; files = files[1:] {
 			files[0].content.start = end + from.count

@@ -12,8 +12,8 @@ const (
 	maxLinks   = 65000
 )
 
-// number gives each inode under root its number and link count, and lists them
-// in that order. Siblings are neighbours, so listing a directory reads few blocks.
+// number gives each inode under root its number and link count, and returns the inodes in that order. Siblings get
+// consecutive numbers, so listing a directory reads few blocks.
 func number(root *Inode) ([]*Inode, error) {
 	root.number, root.parent, root.links = rootInode, rootInode, 1
 	inodes := []*Inode{root}
@@ -47,7 +47,7 @@ func encodeDirectory(dir *Inode) []byte {
 		b    []byte
 		last int // where the latest entry starts
 	)
-	// No entry crosses a block's end: the last one in a block stretches to it.
+	// An entry can't cross the end of a block, so the last entry in each block is extended to fill it.
 	endBlock := func() {
 		b = append(b, zeroBlock[:ceilDiv(len(b), blockSize)*blockSize-len(b)]...)
 		le.PutUint16(b[last+4:], uint16(len(b)-last))

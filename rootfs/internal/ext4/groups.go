@@ -11,7 +11,7 @@ const (
 	inodesPerBlock = blockSize / inodeSize
 	descriptorSize = 32
 
-	// The disk starts with the superblock and room for the most group descriptors.
+	// The disk starts with the superblock and space for the largest possible table of group descriptors.
 	headBlocks = 1 + maxBlocks/groupBlocks*descriptorSize/blockSize
 )
 
@@ -19,9 +19,9 @@ const (
 // lie together after the content, followed by the bitmaps.
 type geometry struct {
 	groups, groupInodes uint32
-	tables, bitmaps     uint32 // first blocks
+	tables, bitmaps     uint32 // the first block of each
 	end                 uint32 // the block after the bitmaps
-	blocks              uint32 // past end only if the inodes need more groups than the content
+	blocks              uint32 // the disk's size; more than end only if the inodes need more groups than the content
 }
 
 // plan finds the fewest groups that hold the given blocks and inodes.

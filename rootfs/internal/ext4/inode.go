@@ -23,7 +23,7 @@ var modeBits = [...]uint16{
 	Regular: 0o100000, Directory: 0o40000, CharDevice: 0o20000, BlockDevice: 0o60000, FIFO: 0o10000, Symlink: 0o120000,
 }
 
-// What the format can hold. Callers keep within these.
+// The format's limits. Callers must check them.
 const (
 	MaxName   = 255           // bytes in a directory entry's name
 	MaxTarget = blockSize - 1 // bytes in a symbolic link's target
@@ -125,8 +125,8 @@ type extentRecord [3]uint32
 
 const extentRecordSize = 12
 
-// writeExtents maps content in root, by way of leaf blocks if it needs more
-// extents than root holds. One level is enough for the largest disk.
+// writeExtents writes the extent tree for content in root. If root can't hold all the extents, it appends leaf
+// blocks and returns their number. One level of leaves is enough for the largest disk.
 func (w *Writer) writeExtents(content run, root []byte) (leaves uint32, err error) {
 	const maxLength = 1 << 15
 	var extents, index []extentRecord

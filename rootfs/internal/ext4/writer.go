@@ -2,7 +2,7 @@
 //
 // File contents go to the disk as they arrive, each in one run of blocks. The
 // tree stays in memory, free to change, until Finish appends the directories
-// and tables. Nothing depends on the clock or on chance. The structures are
+// and tables. The output is deterministic. The structures are
 // those of Documentation/filesystems/ext4 in the Linux source.
 package ext4
 
@@ -56,10 +56,10 @@ func (w *Writer) appendAt(block uint32) {
 	w.tail.Reset(io.NewOffsetWriter(w.disk, int64(block)*blockSize))
 }
 
-// Flush hands all content so far to the disk.
+// Flush writes all buffered content to the disk.
 func (w *Writer) Flush() error { return w.tail.Flush() }
 
-// Content reads back the content of n, between Flush and Finish.
+// Content returns a reader of n's content. It is valid after Flush and before Finish.
 func (w *Writer) Content(n *Inode) *io.SectionReader {
 	return io.NewSectionReader(w.disk, int64(n.content.start)*blockSize, n.size)
 }

@@ -35,18 +35,18 @@ type xattr struct {
 func (n *Inode) SetXattr(name, value string) error {
 	name = strings.Clone(name) // both may be slices of a far larger header
 	x := xattr{value: strings.Clone(value)}
-	switch space, rest, _ := strings.Cut(name, "."); {
+	switch namespace, rest, _ := strings.Cut(name, "."); {
 	case name == AccessACL:
 		x.index = 2
 	case name == DefaultACL:
 		x.index = 3
 	case rest == "":
 		return nil
-	case space == "user":
+	case namespace == "user":
 		x.index, x.name = 1, rest
-	case space == "trusted":
+	case namespace == "trusted":
 		x.index, x.name = 4, rest
-	case space == "security":
+	case namespace == "security":
 		x.index, x.name = 6, rest
 	default:
 		return nil
@@ -65,7 +65,7 @@ func (n *Inode) SetXattr(name, value string) error {
 	return nil
 }
 
-// XattrBytes returns the room that n's extended attributes take.
+// XattrBytes returns how many bytes n's extended attributes take.
 func (n *Inode) XattrBytes() int { return xattrBytes(n.xattrs) }
 
 func xattrBytes(xattrs []xattr) int {
@@ -76,7 +76,7 @@ func xattrBytes(xattrs []xattr) int {
 	return size
 }
 
-// writeXattrs stores xattrs in the spare end of an inode's record if they fit,
+// writeXattrs stores xattrs in the unused end of an inode's record if they fit,
 // and otherwise in a block, which it returns.
 func (w *Writer) writeXattrs(xattrs []xattr, spare []byte) (run, error) {
 	if len(xattrs) == 0 {

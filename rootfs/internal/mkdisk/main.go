@@ -14,7 +14,8 @@ import (
 
 func main() {
 	platform := flag.String("platform", "", "as in rootfs.Options")
-	if flag.Parse(); flag.NArg() != 2 {
+	flag.Parse()
+	if flag.NArg() != 2 {
 		fmt.Fprintln(os.Stderr, "usage: mkdisk [-platform OS/CPU] IMAGE SOURCE")
 		os.Exit(2)
 	}

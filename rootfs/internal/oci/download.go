@@ -10,7 +10,7 @@ import (
 
 const maxAttempts = 4
 
-// A download reads a blob of known size, and asks for it again if the connection breaks or stalls.
+// A download reads a blob of known size, and requests it again if the connection breaks or stalls.
 // Requests that fail outright are retried by the registry client.
 type download struct {
 	ctx          context.Context
@@ -19,8 +19,8 @@ type download struct {
 	attempts     int
 
 	body     io.ReadCloser // nil between attempts
-	skip     int64         // how much of body was delivered by earlier attempts
-	hangUp   context.CancelFunc
+	skip     int64         // how many bytes of body to skip, since earlier attempts delivered them
+	cancel   context.CancelFunc
 	watchdog *time.Timer
 }
 
@@ -31,17 +31,18 @@ func startDownload(ctx context.Context, size int64, request func(context.Context
 
 func (d *download) connect() error {
 	ctx, cancel := context.WithCancelCause(d.ctx)
-	d.hangUp = func() { cancel(nil) }
-	d.watchdog = time.AfterFunc(patience, func() { cancel(errSilent) })
+	d.cancel = func() { cancel(nil) }
+	d.watchdog = time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer d.watchdog.Stop()
 	d.attempts++
 	body, err := d.request(ctx)
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
-		d.hangUp()
+		d.cancel()
 		return err
 	}
-	d.body, d.skip = body, d.offset
+	d.body = body
+	d.skip = d.offset
 	return nil
 }
 
@@ -52,7 +53,7 @@ func (d *download) Read(p []byte) (int, error) {
 				return 0, err
 			}
 		}
-		d.watchdog.Reset(patience)
+		d.watchdog.Reset(stallTimeout)
 		n, err := d.body.Read(p)
 		d.watchdog.Stop()
 		repeated := min(int64(n), d.skip)
@@ -62,7 +63,7 @@ func (d *download) Read(p []byte) (int, error) {
 		if err != nil && d.offset < d.size {
 			d.Close()
 			if d.attempts == maxAttempts {
-				return n, fmt.Errorf("its download broke off %d times, at last after %d of %d bytes: %v", d.attempts, d.offset, d.size, err) //nolint:errorlint // it must not pass for io.EOF
+				return n, fmt.Errorf("its download failed %d times, the last time after %d of %d bytes: %v", d.attempts, d.offset, d.size, err) //nolint:errorlint // the error must not match io.EOF
 			}
 		}
 		if n > 0 || len(p) == 0 {
@@ -82,9 +83,10 @@ func (d *download) reconnect() error {
 }
 
 func (d *download) Close() error {
-	defer d.hangUp()
+	defer d.cancel()
 	body := d.body
-	if d.body = nil; body == nil {
+	d.body = nil
+	if body == nil {
 		return nil
 	}
 	return body.Close()

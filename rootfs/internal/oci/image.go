@@ -35,7 +35,7 @@ type Layer struct {
 	fetched atomic.Int64
 }
 
-// A blob is stored bytes, and what is promised about them.
+// A blob is stored bytes, with their expected digest and size.
 type blob struct {
 	digest v1.Hash // zero if the source gives none
 	size   int64
@@ -79,8 +79,8 @@ func (l *Layer) Digest() string {
 // Progress returns how many of the layer's stored bytes have been fetched.
 func (l *Layer) Progress() (done, total int64) { return l.fetched.Load(), l.size }
 
-// Tar returns the layer's tar, which ends with an error unless it matches both its digest and its
-// diff ID. The caller ends ctx when it has done with the tar.
+// Tar returns the layer's tar. Reading it ends with an error unless it matches both its digest and its diff ID.
+// The caller must end ctx when it is done with the tar.
 func (l *Layer) Tar(ctx context.Context) (io.Reader, error) {
 	stored, err := l.open(ctx)
 	if err != nil {
@@ -93,7 +93,8 @@ func (l *Layer) Tar(ctx context.Context) (io.Reader, error) {
 	return verify(io.NopCloser(content), "diff ID", l.diffID, unknownSize)
 }
 
-// A configuration is the part of an image's that matters here. Builders disagree on the rest.
+// A configuration holds the fields of an image's configuration that waxvm uses. The other fields are not decoded,
+// because builders disagree on their types.
 type configuration struct {
 	v1.Platform
 	Config struct {
@@ -113,11 +114,11 @@ func assemble(ctx context.Context, config blob, layers []blob, want v1.Platform)
 	if err != nil {
 		return nil, fmt.Errorf("its configuration: %w", err)
 	}
-	if !suits(c.Platform, want) {
+	if !isCompatible(c.Platform, want) {
 		return nil, wrongPlatform(want, c.String())
 	}
 	if len(c.RootFS.DiffIDs) != len(layers) {
-		return nil, fmt.Errorf("it is not a sound container image: it has %d layers and %d diff IDs", len(layers), len(c.RootFS.DiffIDs))
+		return nil, fmt.Errorf("it is not a valid container image: it has %d layers and %d diff IDs", len(layers), len(c.RootFS.DiffIDs))
 	}
 	image := &Image{Config: imagefile.Config{
 		Architecture: want.Architecture, Env: c.Config.Env, User: c.Config.User, WorkingDir: c.Config.WorkingDir,
@@ -128,8 +129,8 @@ func assemble(ctx context.Context, config blob, layers []blob, want v1.Platform)
 	return image, nil
 }
 
-// suits compares two platforms, in the parts that both of them state.
-func suits(have, want v1.Platform) bool {
+// isCompatible reports whether two platforms agree in each part that both of them state.
+func isCompatible(have, want v1.Platform) bool {
 	agree := func(a, b string) bool { return a == "" || b == "" || a == b }
 	return agree(have.OS, want.OS) && agree(have.Architecture, want.Architecture) && agree(have.Variant, want.Variant)
 }

@@ -24,7 +24,8 @@ type Files func(name string) (io.ReadCloser, int64, error)
 
 // Load finds the image among files. The tag, which may be empty, chooses one of several.
 func Load(ctx context.Context, files Files, tag string, want v1.Platform) (*Image, error) {
-	// A newer docker save writes both forms, but its index may list images that it left out.
+	// A newer docker save writes both manifest.json and an OCI index. The index may list images that were left
+	// out, so manifest.json comes first.
 	saved, err := decode[[]savedImage](ctx, files.named("manifest.json"))
 	if err == nil && len(saved) > 0 && saved[0].Config != "" {
 		return loadSaved(ctx, files, saved, tag, want)
@@ -37,7 +38,8 @@ func Load(ctx context.Context, files Files, tag string, want v1.Platform) (*Imag
 		return nil, fmt.Errorf("index.json: %w", err)
 	}
 	index.Manifests, err = tagged(index.Manifests, tag, func(d v1.Descriptor) (string, []string) {
-		// Where there are both, the second is a bare "latest", which different images may share.
+		// If both annotations are present, the second is a bare tag such as "latest", which different images may
+		// share.
 		return d.Digest.Hex, []string{d.Annotations["io.containerd.image.name"], d.Annotations["org.opencontainers.image.ref.name"]}
 	})
 	if err != nil {
@@ -68,8 +70,8 @@ func loadSaved(ctx context.Context, files Files, saved []savedImage, tag string,
 	return image, err
 }
 
-// tagged returns the images that bear a tag, or all if it is empty. They must not be different
-// images under different names.
+// tagged returns the images that have a tag, or all images if tag is empty. It fails if the result would include
+// different images with different names.
 func tagged[T any](images []T, tag string, describe func(T) (id string, tags []string)) ([]T, error) {
 	var all []string
 	for _, image := range images {
@@ -102,7 +104,7 @@ func tagged[T any](images []T, tag string, describe func(T) (id string, tags []s
 	return matching, nil
 }
 
-// distinct returns each of words that isn't empty, once and in order.
+// distinct returns the words that aren't empty, sorted and without duplicates.
 func distinct(words []string) []string {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(words))), func(word string) bool { return word == "" })
 }

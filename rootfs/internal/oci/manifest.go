@@ -17,7 +17,7 @@ type store interface {
 	blob(v1.Descriptor) blob
 }
 
-// A manifest is an image's, or an index of others.
+// A manifest describes one image, or is an index of other manifests.
 type manifest struct {
 	Manifests []v1.Descriptor
 	Config    v1.Descriptor
@@ -51,7 +51,7 @@ func resolve(ctx context.Context, s store, m manifest, want v1.Platform) (*Image
 	return assemble(ctx, s.blob(m.Config), layers, want)
 }
 
-// choose picks the entry for exactly the wanted platform, or else the first that suits it.
+// choose picks the entry for exactly the wanted platform, or else the first that is compatible with it.
 func choose(entries []v1.Descriptor, want v1.Platform) (v1.Descriptor, error) {
 	var suitable []v1.Descriptor
 	var others []string
@@ -59,9 +59,9 @@ func choose(entries []v1.Descriptor, want v1.Platform) (v1.Descriptor, error) {
 		switch {
 		case d.Digest == (v1.Hash{}):
 			return d, errors.New("an entry of its index has no digest")
-		case d.Platform == nil || suits(*d.Platform, want):
+		case d.Platform == nil || isCompatible(*d.Platform, want):
 			suitable = append(suitable, d)
-		case d.Platform.OS != "unknown": // as attestations are marked
+		case d.Platform.OS != "unknown": // attestations have this OS
 			others = append(others, d.Platform.String())
 		}
 	}

@@ -20,10 +20,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
-// patience is how long a registry may stay silent.
-const patience = time.Minute
+// stallTimeout is how long a registry may send nothing.
+const stallTimeout = time.Minute
 
-var errSilent = errors.New("the registry was silent for a minute; check the network and HTTPS_PROXY, and try again")
+var errStalled = errors.New("the registry sent nothing for a minute; check the network and HTTPS_PROXY, and try again")
 
 // A repository is a store in a registry.
 type repository struct {
@@ -40,7 +40,7 @@ func Pull(ctx context.Context, reference string, want v1.Platform) (*Image, erro
 	r := repository{name: ref.Context()}
 	r.puller, err = remote.NewPuller(
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithTransport(encrypted{r.name.RegistryStr()}),
+		remote.WithTransport(httpsOnly{r.name.RegistryStr()}),
 		remote.WithUserAgent("waxvm"))
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func Pull(ctx context.Context, reference string, want v1.Platform) (*Image, erro
 }
 
 func (r repository) get(ctx context.Context, ref name.Reference) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errSilent)
+	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout, errStalled)
 	defer cancel()
 	found, err := r.puller.Get(ctx, ref)
 	if err != nil {
@@ -90,7 +90,7 @@ func (r repository) blob(d v1.Descriptor) blob {
 	}}
 }
 
-// explain adds the cure to a registry's refusal.
+// explain adds advice to an error that the registry returned.
 func (r repository) explain(err error) error {
 	refusal, ok := errors.AsType[*transport.Error](err)
 	if !ok {
@@ -106,12 +106,12 @@ func (r repository) explain(err error) error {
 	}
 }
 
-// encrypted keeps Docker's rule that only a registry on loopback may speak plain HTTP.
-// Left alone, the library would send a password in the clear to any private address.
-type encrypted struct{ registry string }
+// httpsOnly is a transport that enforces Docker's rule that only a registry on loopback may use plain HTTP. By
+// default, the library would send a password unencrypted to any private address.
+type httpsOnly struct{ registry string }
 
-func (e encrypted) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.URL.Scheme != "https" && req.URL.Host == e.registry && !isLoopback(req.URL.Hostname()) {
+func (t httpsOnly) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Scheme != "https" && req.URL.Host == t.registry && !isLoopback(req.URL.Hostname()) {
 		return nil, errors.New("plain HTTP is only for a registry on loopback")
 	}
 	return remote.DefaultTransport.RoundTrip(req)

@@ -13,7 +13,7 @@ import (
 
 const unknownSize = -1
 
-// A verifier passes a stream on, but ends with an error unless that had the promised digest and size.
+// A verifier reads a stream, and returns an error at its end unless the stream had the expected digest and size.
 type verifier struct {
 	io.ReadCloser
 	what       string // the digest's name in errors

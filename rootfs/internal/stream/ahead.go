@@ -12,7 +12,7 @@ const (
 	chunks    = 8
 )
 
-// An aheadReader hands on what a goroutine has read before it was asked for.
+// An aheadReader returns data that a goroutine has read in advance.
 type aheadReader struct {
 	ctx          context.Context
 	filled, free chan []byte
@@ -21,7 +21,7 @@ type aheadReader struct {
 	chunk, unread []byte
 }
 
-// readAhead starts a goroutine that reads source until that or ctx ends, and then closes it.
+// readAhead starts a goroutine that reads source until source or ctx ends. The goroutine then closes source.
 func readAhead(ctx context.Context, source io.ReadCloser) io.Reader {
 	a := &aheadReader{ctx: ctx, filled: make(chan []byte, chunks), free: make(chan []byte, chunks)}
 	for range chunks {
@@ -42,7 +42,8 @@ func readAhead(ctx context.Context, source io.ReadCloser) io.Reader {
 	return a
 }
 
-// fill passes on one chunk. It holds data back only while the reader has other chunks to work on.
+// fill reads one chunk and queues it. It waits for the chunk to be full only while the reader has other chunks to
+// work on.
 func (a *aheadReader) fill(chunk []byte, source io.Reader) (err error) {
 	if chunk == nil {
 		chunk = make([]byte, chunkSize)

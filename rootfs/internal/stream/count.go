@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// Count returns a reader of r that adds to total as it goes.
+// Count returns a reader of r that adds the bytes it reads to total.
 func Count(r io.ReadCloser, total *atomic.Int64) io.ReadCloser { return counter{r, total} }
 
 type counter struct {

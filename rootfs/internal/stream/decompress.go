@@ -22,14 +22,14 @@ var ErrTruncated = fmt.Errorf("it is truncated; copy or make it again: %w", io.E
 // Decompress returns the content of blob, which is plain, gzip, zstd or xz. The content ends only
 // once all of blob has been read. Goroutines read ahead until blob or ctx ends, and then close blob.
 func Decompress(ctx context.Context, blob io.ReadCloser) (io.Reader, error) {
-	source := &watched{Reader: readAhead(ctx, blob)}
+	source := &errorRecorder{Reader: readAhead(ctx, blob)}
 	raw := bufio.NewReaderSize(source, 64<<10)
-	head, _ := raw.Peek(512) // an error will come again
+	head, _ := raw.Peek(512) // the next read returns any error again
 	d := &decoder{source: source}
 	var err error
 	switch {
 	case len(head) == 512 && bytes.HasPrefix(head[257:], []byte("ustar")):
-		return raw, nil // whatever its first name looks like
+		return raw, nil // a plain tar, even if its first name starts like a compressed stream
 	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
 		d.format = "gzip"
 		d.content, err = gzip.NewReader(raw)
@@ -48,20 +48,20 @@ func Decompress(ctx context.Context, blob io.ReadCloser) (io.Reader, error) {
 	return readAhead(ctx, io.NopCloser(d)), nil
 }
 
-// watched remembers how its reader ended, which a decompressor might hide.
-type watched struct {
+// An errorRecorder remembers its reader's last error, which a decompressor might hide.
+type errorRecorder struct {
 	io.Reader
 	err error
 }
 
-func (w *watched) Read(p []byte) (n int, err error) {
+func (w *errorRecorder) Read(p []byte) (n int, err error) {
 	n, w.err = w.Reader.Read(p)
 	return n, w.err
 }
 
 type decoder struct {
 	format  string
-	source  *watched
+	source  *errorRecorder
 	content io.Reader
 }
 

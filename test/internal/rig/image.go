@@ -3,10 +3,15 @@
 package rig
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
 	"io"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -60,18 +65,29 @@ func AddImage(t *testing.T, dir, name string, files fixture.Files) string {
 	return image.Digest
 }
 
-// WriteImage makes an image at dst of a bare ext4 disk.
-func WriteImage(t *testing.T, dst string, disk io.Reader, config imagefile.Config) error {
+// WriteImage makes an image at dst from a bare ext4 disk. It writes the trailer as package imagefile documents it.
+func WriteImage(dst string, disk io.Reader, config imagefile.Config) error {
+	config.Architecture = runtime.GOARCH
+	text, err := json.Marshal(config)
+	if err != nil {
+		return err
+	}
+	footer := binary.LittleEndian.AppendUint32(nil, uint32(len(text)))
+	footer = binary.LittleEndian.AppendUint32(footer, 1) // the format's version
+	footer = append(footer, "waxvmimg"...)
+	padding := make([]byte, -(len(text)+len(footer)+sha256.Size)&4095)
+
 	file, err := os.Create(dst)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if _, err := io.Copy(file, disk); err != nil {
+	digest := sha256.New()
+	content := io.MultiReader(disk, bytes.NewReader(slices.Concat(text, padding, footer)))
+	if _, err := io.Copy(io.MultiWriter(file, digest), content); err != nil {
 		return err
 	}
-	config.Architecture = runtime.GOARCH
-	_, err = imagefile.Finish(Context(t), file, config)
+	_, err = file.Write(digest.Sum(nil))
 	return err
 }
 

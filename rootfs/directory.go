@@ -23,7 +23,7 @@ func (b *build) fromDirectory(ctx context.Context, dir, tag string) error {
 	if !errors.Is(err, oci.ErrPlainFiles) || tag != "" {
 		return err
 	}
-	f := &directory{build: b, firstNames: map[inodeID]string{}}
+	f := &directoryReader{build: b, firstNames: map[inodeID]string{}}
 	b.progress.start("reading the directory", func() (int64, int64) { return f.done.Load(), 0 })
 	err = walkDirectory(dir, func(path, name string, info fs.FileInfo) error {
 		if err := f.add(ctx, path, name, info); err != nil {
@@ -52,7 +52,8 @@ func directoryFiles(dir string) oci.Files {
 	}
 }
 
-// walkDirectory visits all that is under dir, in order, giving each file's path and its name within dir.
+// walkDirectory calls visit for everything under dir, in lexical order. It passes each file's path, and its name
+// relative to dir.
 func walkDirectory(dir string, visit func(path, name string, info fs.FileInfo) error) error {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
@@ -63,7 +64,8 @@ func walkDirectory(dir string, visit func(path, name string, info fs.FileInfo) e
 		if err != nil || path == dir {
 			return err
 		}
-		if count++; count > maxEntries {
+		count++
+		if count > maxEntries {
 			return errTooMany
 		}
 		name, err := filepath.Rel(dir, path)
@@ -76,16 +78,16 @@ func walkDirectory(dir string, visit func(path, name string, info fs.FileInfo) e
 
 type inodeID struct{ device, inode uint64 }
 
-// A directory feeds a build with files from this machine.
-type directory struct {
+// A directoryReader adds the files of a local directory to a build.
+type directoryReader struct {
 	*build
 	firstNames map[inodeID]string
 	done       atomic.Int64
 }
 
-func (f *directory) add(ctx context.Context, path, name string, info fs.FileInfo) error {
+func (f *directoryReader) add(ctx context.Context, path, name string, info fs.FileInfo) error {
 	f.progress.tick()
-	if info.Mode().Type() == fs.ModeSocket { // it is nothing without its server
+	if info.Mode().Type() == fs.ModeSocket { // a socket is useless without its server
 		return nil
 	}
 	if id, shared := sharedInode(info); shared {
@@ -106,14 +108,14 @@ func (f *directory) add(ctx context.Context, path, name string, info fs.FileInfo
 		return err
 	}
 	defer file.Close()
-	err = f.addEntry(h, meteredReader{untilDone{ctx, stream.Count(file, &f.done)}, &f.progress})
+	err = f.addEntry(h, progressReader{contextReader{ctx, stream.Count(file, &f.done)}, &f.progress})
 	if errors.Is(err, io.EOF) {
-		return errors.New("it shrank while it was read; build again once the directory is at rest")
+		return errors.New("it shrank while it was read; build again when nothing is changing the directory")
 	}
 	return err
 }
 
-// headerOf describes a file as a tar would, but gives to root what the user who builds owns.
+// headerOf returns the tar header for a file. A file that the building user owns becomes root's.
 func headerOf(path, name string, info fs.FileInfo) (h *tar.Header, err error) {
 	var target string
 	if info.Mode().Type() == fs.ModeSymlink {
@@ -132,15 +134,15 @@ func headerOf(path, name string, info fs.FileInfo) (h *tar.Header, err error) {
 	return h, err
 }
 
-// untilDone reads until its context ends.
-type untilDone struct {
+// A contextReader fails once its context ends.
+type contextReader struct {
 	ctx context.Context
 	r   io.Reader
 }
 
-func (u untilDone) Read(p []byte) (int, error) {
-	if err := u.ctx.Err(); err != nil {
+func (c contextReader) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}
-	return u.r.Read(p)
+	return c.r.Read(p)
 }

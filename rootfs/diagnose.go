@@ -14,7 +14,8 @@ var (
 
 var fromInstruction = regexp.MustCompile(`(?im)^[ \t]*FROM([ \t]+--\S+)*[ \t]+\S+([ \t]+AS[ \t]+\S+)?[ \t\r]*$`)
 
-// checkTarStart refuses input that can't be the start of a tar. Package tar would call it truncated if it is short.
+// checkTarStart refuses input that can't be the start of a tar. Package tar would report such input as truncated
+// if it is short.
 func checkTarStart(head []byte) error {
 	const headerSize, modeStart, modeEnd = 512, 100, 108
 	isText := len(head) > 0 && bytes.IndexByte(head, 0) < 0 // a header pads its fields with zeros
@@ -33,8 +34,8 @@ var (
 	projectFiles = []string{".git", "Cargo.toml", "Containerfile", "Dockerfile", "Makefile", "go.mod", "package.json", "pyproject.toml", "requirements.txt"}
 )
 
-// warnIfNoShell is for a source of plain files, which may be a project given in place of a root file system.
-// It is no error, since a tool disk or a single program needs no shell.
+// warnIfNoShell warns about a source of plain files that may be a project, given by mistake instead of a root file
+// system. This is not an error, because a tool disk or a single program needs no shell.
 func (b *build) warnIfNoShell() {
 	has := func(name string) bool {
 		at, err := b.tree.locate(name, false)
