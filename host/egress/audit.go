@@ -6,19 +6,19 @@ import (
 	"sync/atomic"
 )
 
-// An entry gathers the audit line of one request, or of one connection that is passed through.
-type entry struct {
+// An auditEntry collects the audit line of one request, or of one connection that is passed through.
+type auditEntry struct {
 	subject        string
 	status         int
 	sent, received atomic.Int64           // bytes of body, as the guest sees it
-	secrets        atomic.Pointer[string] // what was done with its tokens
+	secrets        atomic.Pointer[string] // which tokens were swapped or skipped
 	problem        string
 }
 
-// entryKey finds a request's entry in its context.
+// entryKey is the context key for a request's auditEntry.
 type entryKey struct{}
 
-func (e *entry) String() string {
+func (e *auditEntry) String() string {
 	var line strings.Builder
 	line.WriteString(e.subject)
 	if e.status != 0 {

@@ -21,20 +21,20 @@ import (
 )
 
 const (
-	authorityFile = "authority.pem" // the certificate and its key: one file, so that they appear together
+	authorityFile = "authority.pem" // holds both the certificate and its key, so that they are created atomically
 
-	day           = 24 * time.Hour
-	authorityLife = 30 * 365 * day
-	leafLife      = 30 * day
-	clockSlack    = 2 * day // by which a guest's clock may be wrong
-	maxLeaves     = 1024
+	day               = 24 * time.Hour
+	authorityLifetime = 30 * 365 * day
+	leafLifetime      = 30 * day
+	clockSlack        = 2 * day // how wrong a guest's clock may be
+	maxLeaves         = 1024
 )
 
-// An authority is the CA that guests trust, and the certificates that it has minted.
+// An authority is the CA that guests trust, and the certificates that it has issued.
 type authority struct {
 	dir     string
 	root    tls.Certificate
-	leafKey *ecdsa.PrivateKey // of every leaf; never stored
+	leafKey *ecdsa.PrivateKey // shared by all leaf certificates, and never stored
 
 	mu     sync.Mutex
 	leaves map[string]*tls.Certificate
@@ -79,7 +79,7 @@ func parseAuthority(data []byte) (tls.Certificate, error) {
 	return root, root.Leaf.CheckSignatureFrom(root.Leaf)
 }
 
-// createAuthority makes sure of a CA at path. Of processes that race, the first wins.
+// createAuthority creates a CA at path, unless one is there already. If several processes race, the first wins.
 func createAuthority(path string) error {
 	data, err := generateAuthority()
 	if err != nil {
@@ -116,7 +116,7 @@ func generateAuthority() ([]byte, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: outbound.AuthorityName},
 		NotBefore:             time.Now().Add(-clockSlack),
-		NotAfter:              time.Now().Add(authorityLife),
+		NotAfter:              time.Now().Add(authorityLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
@@ -146,11 +146,11 @@ func (a *authority) leaf(name string) (*tls.Certificate, error) {
 	if leaf := a.leaves[name]; leaf != nil && time.Until(leaf.Leaf.NotAfter) > clockSlack {
 		return leaf, nil
 	}
-	leaf, err := a.mint(name)
+	leaf, err := a.issue(name)
 	if err != nil {
 		return nil, err
 	}
-	for victim := range a.leaves { // any will do: to mint it again costs one signature
+	for victim := range a.leaves { // evicts at random, since issuing a certificate again is cheap
 		if len(a.leaves) < maxLeaves {
 			break
 		}
@@ -160,7 +160,7 @@ func (a *authority) leaf(name string) (*tls.Certificate, error) {
 	return leaf, nil
 }
 
-func (a *authority) mint(name string) (*tls.Certificate, error) {
+func (a *authority) issue(name string) (*tls.Certificate, error) {
 	point, err := a.leafKey.PublicKey.Bytes()
 	if err != nil {
 		return nil, err
@@ -170,13 +170,13 @@ func (a *authority) mint(name string) (*tls.Certificate, error) {
 		Subject:               pkix.Name{Organization: []string{outbound.AuthorityName}},
 		DNSNames:              []string{name},
 		NotBefore:             time.Now().Add(-clockSlack),
-		NotAfter:              time.Now().Add(leafLife),
+		NotAfter:              time.Now().Add(leafLifetime),
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		BasicConstraintsValid: true,
 		SubjectKeyId:          keyID[:20],
 	}
-	if len(name) <= 64 { // the most that X.509 allows there
+	if len(name) <= 64 { // X.509's limit for a common name
 		template.Subject.CommonName = name
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, a.leafKey.Public(), a.root.PrivateKey)

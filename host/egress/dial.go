@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	maxAddresses = 16                     // of one name, that are tried
-	headStart    = 300 * time.Millisecond // that each address has on the next
+	maxAddresses  = 16                     // how many of a name's addresses are tried
+	fallbackDelay = 300 * time.Millisecond // how long to wait for one address before also trying the next
 )
 
 // dial connects to the link's server, or to connectTo if that is set.
@@ -24,7 +24,7 @@ func (l *link) dial(connectTo string) (net.Conn, error) {
 	return l.openSocket(func(ctx context.Context) (net.Conn, error) { return l.connect(ctx, connectTo) })
 }
 
-// openSocket makes a connection within the session's limits. It is the gateway's only way out.
+// openSocket calls connect within the session's limits. Every connection that the gateway makes goes through it.
 func (l *link) openSocket(connect func(context.Context) (net.Conn, error)) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
@@ -101,8 +101,9 @@ func (l *link) resolve(ctx context.Context) (addresses []string, _ error) {
 
 type dialFunc func(ctx context.Context, address string) (net.Conn, error)
 
-// dialFirst returns the first connection to any of the addresses, or the first error.
-// An address that is silent, as on a host whose IPv6 is broken, holds the next up only briefly.
+// dialFirst returns the first connection that succeeds, or else the first error. It starts the attempts
+// fallbackDelay apart, so an address that never answers delays the next only briefly. That happens on a host whose
+// IPv6 is broken.
 func dialFirst(ctx context.Context, dial dialFunc, addresses []string) (winner net.Conn, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -129,7 +130,7 @@ func dialFirst(ctx context.Context, dial dialFunc, addresses []string) (winner n
 		})
 		select {
 		case <-failed:
-		case <-time.After(headStart):
+		case <-time.After(fallbackDelay):
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
@@ -143,7 +144,7 @@ func dialFirst(ctx context.Context, dial dialFunc, addresses []string) (winner n
 	return nil, err
 }
 
-// A socket is a connection to a server. It counts against its session, and closes with its link.
+// A socket is a connection to a server. It counts against its session's limit, and is closed when its link ends.
 type socket struct {
 	net.Conn
 	close func() error

@@ -30,7 +30,7 @@ const (
 type fakeNetwork struct {
 	mu     sync.Mutex
 	answer string            // the addresses of every name
-	routes map[string]string // where on loopback an address leads; "" is silence
+	routes map[string]string // where on loopback an address leads; "" never answers
 	dialed []string
 }
 

@@ -24,27 +24,28 @@ import (
 // Config is a gateway's settings. The zero Config works. Its functions are called concurrently, and
 // must return when their context ends. The text of their errors reaches neither a guest nor a log.
 type Config struct {
-	// Secret returns the value of a session's secret, for each request that uses it. If Secret is nil,
-	// or its error is fs.ErrNotExist, the value is the one given to Session.SetSecret.
-	// A value from Secret goes to whichever hosts the session's spec has for that name.
+	// Secret returns the value of a session's secret, and is called for each request that uses the secret. If
+	// Secret is nil, or its error is fs.ErrNotExist, the value is the one given to Session.SetSecret. A value from
+	// Secret is sent to whichever hosts the session's spec lists for that secret.
 	Secret func(ctx context.Context, session, name string) (string, error)
 
-	// Wrap returns the RoundTripper for the HTTP requests of one of a session's connections, so that
-	// a service can meter them, or answer some itself. Requests still hold tokens here: next puts the
-	// secrets in, and takes them out of its response. next refuses any scheme, host or port but the
-	// connection's own. The body of a 101 response must remain an io.ReadWriteCloser.
+	// Wrap returns the RoundTripper for the HTTP requests of one of a session's connections. With it, a service
+	// can count requests, or answer some itself. The requests still hold tokens: next puts the secrets in, and
+	// removes them from its response. next refuses any scheme, host or port other than the connection's own. The
+	// body of a 101 response must remain an io.ReadWriteCloser.
 	Wrap func(session string, next http.RoundTripper) http.RoundTripper
 
 	// Resolve returns a name's addresses, of which the gateway dials only public ones.
 	// Nil means the host's resolver.
 	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
 
-	// Dial connects to an address that passed the check, to one in Spec.ConnectTo, or to a proxy.
+	// Dial connects to a public address, to an address in Spec.ConnectTo, or to a proxy.
 	// Nil means a net.Dialer.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-	// Proxy returns the http or https proxy for a request that has only a scheme and a host, or nil
-	// for none. If Proxy is nil, HTTPS_PROXY, HTTP_PROXY and NO_PROXY decide, as New found them.
+	// Proxy returns the http or https proxy for a request, or nil for none. The request has only a scheme and a
+	// host. If Proxy is nil, the gateway uses the values that HTTPS_PROXY, HTTP_PROXY and NO_PROXY had when New
+	// was called.
 	Proxy func(*http.Request) (*url.URL, error)
 
 	// ProxyNames gives a proxy the names of servers, rather than addresses that the gateway has checked.
@@ -55,9 +56,9 @@ type Config struct {
 }
 
 const (
-	maxSockets     = 1024 // to servers, for one session: HTTP/2 can need many for one connection
-	maxStreams     = 100  // requests at once on one HTTP/2 connection
-	maxRequests    = 512  // at once, for one session
+	maxSockets     = 1024 // one session's connections to servers; one HTTP/2 connection from a guest can need many
+	maxStreams     = 100  // concurrent requests on one HTTP/2 connection
+	maxRequests    = 512  // concurrent requests of one session
 	maxHeaderBytes = 64 << 10
 
 	handshakeTimeout = 30 * time.Second // for each of: a dial, a TLS handshake, a request's headers
@@ -66,7 +67,7 @@ const (
 
 type gateway struct {
 	config                         Config
-	connections, sockets, requests tally
+	connections, sockets, requests sessionCounter
 
 	mu        sync.Mutex
 	authority *authority
@@ -135,8 +136,8 @@ func (g *gateway) Serve(allowed context.Context, conn *outbound.Conn) {
 	}
 }
 
-// A link is a guest's connection, and all that the gateway opens for it. Links share no connection
-// to a server, so none can borrow another's trust or route.
+// A link is one connection from a guest, and everything that the gateway opens for it. Links never share a
+// connection to a server, so no link can use another's trusted CAs or route.
 type link struct {
 	*outbound.Conn
 	gateway *gateway
@@ -155,17 +156,17 @@ func (l *link) scheme() string {
 	return "tcp"
 }
 
-// target is HOST:PORT.
+// target returns the server's HOST:PORT.
 func (l *link) target() string { return fmt.Sprintf("%s:%d", l.Host, l.Port) }
 
-// A tally counts what each session has open.
-type tally struct {
+// A sessionCounter holds a count for each session.
+type sessionCounter struct {
 	mu     sync.Mutex
 	counts map[string]int
 }
 
-// add changes a session's count, and returns it.
-func (t *tally) add(session string, delta int) int {
+// add changes a session's count, and returns the new count.
+func (t *sessionCounter) add(session string, delta int) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// notPublic holds the ranges in which no server of the internet's is found.
+// notPublic lists the ranges that no server on the internet has an address in.
 var notPublic = []netip.Prefix{
 	netip.MustParsePrefix("0.0.0.0/8"),        // unspecified
 	netip.MustParsePrefix("10.0.0.0/8"),       // private
@@ -33,8 +33,8 @@ var (
 	sixToFour     = netip.MustParsePrefix("2002::/16")
 )
 
-// isPublic reports whether a guest may reach an address. An IPv6 address that stands for an IPv4 one
-// is judged as that.
+// isPublic reports whether a guest may reach an address. For an IPv6 address that embeds an IPv4 address, it
+// checks the IPv4 address.
 func isPublic(addr netip.Addr) bool {
 	switch bytes := addr.As16(); {
 	case addr.Is4In6(), nat64.Contains(addr):

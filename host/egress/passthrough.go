@@ -8,7 +8,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
-// passThrough serves a link whose bytes are not to be read.
+// passThrough connects the guest to the server without reading their bytes.
 func (l *link) passThrough() {
 	server, err := l.dial(l.Policy().ConnectTo[l.target()])
 	if err != nil {
@@ -16,13 +16,14 @@ func (l *link) passThrough() {
 		l.auditRefusal(explain("can't connect", err))
 		return
 	}
-	e := &entry{subject: "tcp://" + l.target()}
+	e := &auditEntry{subject: "tcp://" + l.target()}
 	l.join(l.Stream, server, e)
 	l.Audit(e.String())
 }
 
-// join copies both ways until both have ended, closes the two, and notes in the entry if either broke.
-func (l *link) join(guest, server io.ReadWriteCloser, e *entry) {
+// join copies in both directions until both have ended, and then closes both connections. If either was reset, it
+// records that in e.
+func (l *link) join(guest, server io.ReadWriteCloser, e *auditEntry) {
 	switch broken := splice.Join(guest, server, &e.sent, &e.received); {
 	case broken == nil:
 		e.problem = ""
@@ -35,16 +36,16 @@ func (l *link) join(guest, server io.ReadWriteCloser, e *entry) {
 	}
 }
 
-// resume returns conn with the bytes put back that reader took from it and has not given out.
-func resume(conn net.Conn, reader *bufio.Reader) net.Conn {
-	return &resumed{conn, io.MultiReader(io.LimitReader(reader, int64(reader.Buffered())), conn)}
+// withBuffered returns a connection that reads the bytes left in reader's buffer, and then reads from conn.
+func withBuffered(conn net.Conn, reader *bufio.Reader) net.Conn {
+	return &bufferedConn{conn, io.MultiReader(io.LimitReader(reader, int64(reader.Buffered())), conn)}
 }
 
-type resumed struct {
+type bufferedConn struct {
 	net.Conn
 	reader io.Reader
 }
 
-func (r *resumed) Read(p []byte) (int, error) { return r.reader.Read(p) }
-func (r *resumed) CloseWrite() error          { return splice.CloseWrite(r.Conn) }
-func (r *resumed) NetConn() net.Conn          { return r.Conn }
+func (r *bufferedConn) Read(p []byte) (int, error) { return r.reader.Read(p) }
+func (r *bufferedConn) CloseWrite() error          { return splice.CloseWrite(r.Conn) }
+func (r *bufferedConn) NetConn() net.Conn          { return r.Conn }

@@ -14,13 +14,13 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
-// proxyFor returns the host's proxy for target, a HOST:PORT, or nil if that is dialed directly.
+// proxyFor returns the host's proxy for target, a HOST:PORT, or nil if target is dialed directly.
 func (l *link) proxyFor(ctx context.Context, target string) (*url.URL, error) {
-	question := &http.Request{URL: &url.URL{Scheme: "https", Host: target}, Host: target, Header: http.Header{}}
+	request := &http.Request{URL: &url.URL{Scheme: "https", Host: target}, Host: target, Header: http.Header{}}
 	if l.Protocol == outbound.ProtocolHTTP {
-		question.URL.Scheme = "http"
+		request.URL.Scheme = "http"
 	}
-	proxy, err := l.gateway.config.Proxy(question.WithContext(ctx))
+	proxy, err := l.gateway.config.Proxy(request.WithContext(ctx))
 	if err != nil || proxy != nil && proxy.Scheme != "http" && proxy.Scheme != "https" {
 		return nil, refuse(http.StatusBadGateway, "the host's proxy setting is not an http or https URL")
 	}
@@ -92,5 +92,5 @@ func openTunnel(conn net.Conn, proxy *url.URL, address string) (net.Conn, error)
 		why.needsNames = response.StatusCode == http.StatusForbidden
 		return nil, why
 	}
-	return resume(conn, reader), nil
+	return withBuffered(conn, reader), nil
 }

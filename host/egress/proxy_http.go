@@ -11,8 +11,9 @@ import (
 	"github.com/waxvm/waxvm/host/internal/redact"
 )
 
-// httpProxy returns the proxy that takes the link's requests one by one, or nil if they go through a tunnel or
-// directly. Such a proxy replaces a request's Host with the one in its URL, so it can't be given an address instead.
+// httpProxy returns the proxy to which the link's requests are sent as plain HTTP. It returns nil if they go
+// through a tunnel, or directly to the server. Such a proxy replaces a request's Host with the host in its URL, so
+// it works only with names and not with addresses.
 func (l *link) httpProxy(connectTo string, http2 bool) (*url.URL, error) {
 	if l.Protocol != outbound.ProtocolHTTP || !l.gateway.config.ProxyNames || connectTo != "" || http2 {
 		return nil, nil
@@ -20,7 +21,7 @@ func (l *link) httpProxy(connectTo string, http2 bool) (*url.URL, error) {
 	return l.proxyFor(l.ctx, l.target())
 }
 
-// A proxiedHTTP gives plain HTTP requests to a proxy, since most refuse a tunnel to port 80.
+// A proxiedHTTP sends plain HTTP requests to a proxy, because most proxies refuse a tunnel to port 80.
 type proxiedHTTP struct {
 	*http.Transport
 	target      string
@@ -40,11 +41,11 @@ func (p proxiedHTTP) RoundTrip(r *http.Request) (*http.Response, error) {
 	if !strings.HasPrefix(path, "/") { // OPTIONS *
 		path = ""
 	}
-	r.URL.Opaque = "//" + p.target + path // which is sent as a whole URL
+	r.URL.Opaque = "//" + p.target + path // the transport sends this as an absolute URL
 	r.Header.Del("Proxy-Authorization")
 	if p.credentials != "" {
 		r.Header.Set("Proxy-Authorization", "Basic "+p.credentials)
-		askForReadable(r)
+		requestReadableResponse(r)
 	}
 	response, err := p.Transport.RoundTrip(r)
 	if err != nil {

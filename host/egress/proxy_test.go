@@ -51,7 +51,7 @@ func TestPlainHTTPGoesToTheProxyWhole(t *testing.T) {
 	do("GET", "/", "407").expect(t, 502, "the host's proxy answered with status 407")
 }
 
-func TestRefusedTunnelNamesTheCure(t *testing.T) {
+func TestRefusedTunnelNamesTheFix(t *testing.T) {
 	network := &fakeNetwork{answer: public4, routes: map[string]string{"proxy.test:80": listen(t, func(conn net.Conn) {
 		expectRead(t, conn, "CONNECT "+public4+":80 ")
 		fmt.Fprint(conn, "HTTP/1.1 403 Forbidden\r\n\r\n")

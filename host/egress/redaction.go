@@ -18,15 +18,15 @@ import (
 	"github.com/waxvm/waxvm/host/internal/redact"
 )
 
-// A redaction is the transport for a request that carries secrets. It takes their values out of the response,
-// since a server may quote what it was sent.
-type redaction struct {
+// A redactingTransport sends a request that carries secrets. It removes their values from the response, because a
+// server may quote what it was sent.
+type redactingTransport struct {
 	next     http.RoundTripper
 	redactor *redact.Redactor
 }
 
-func (x redaction) RoundTrip(r *http.Request) (*http.Response, error) {
-	askForReadable(r)
+func (x redactingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	requestReadableResponse(r)
 	r = r.WithContext(x.withInterim(r.Context()))
 	response, err := x.next.RoundTrip(r)
 	if err != nil {
@@ -35,7 +35,7 @@ func (x redaction) RoundTrip(r *http.Request) (*http.Response, error) {
 	masked := false
 	if response.StatusCode == http.StatusPartialContent && hasText(r, response) {
 		response.Body.Close()
-		if response, err = x.fetchPart(r, response.Header.Get("Content-Range")); err != nil {
+		if response, err = x.refetchRange(r, response.Header.Get("Content-Range")); err != nil {
 			return nil, err
 		}
 		masked = response.StatusCode == http.StatusPartialContent
@@ -47,14 +47,16 @@ func (x redaction) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// askForReadable keeps a guest from choosing a form of response in which the gateway can't find a value.
-func askForReadable(r *http.Request) {
+// requestReadableResponse changes a request so that the guest can't ask for an encoding in which the gateway would
+// miss a secret.
+func requestReadableResponse(r *http.Request) {
 	r.Header.Del("Accept-Charset")
 	r.Header.Del("Sec-Websocket-Extensions")
 	if r.Header["Accept-Encoding"] == nil {
 		return
 	}
-	// A part of a compressed body can't be read, and the length in a HEAD would tell what it compresses with.
+	// A range of a compressed body can't be decompressed. The compressed length in a reply to HEAD would leak
+	// information about a secret in the body.
 	if httpguts.HeaderValuesContainsToken(r.Header["Accept-Encoding"], "gzip") && r.Header["Range"] == nil && r.Method != http.MethodHead {
 		r.Header.Set("Accept-Encoding", "gzip")
 	} else {
@@ -62,17 +64,19 @@ func askForReadable(r *http.Request) {
 	}
 }
 
-// withInterim redacts each 1xx response. The trace that was added last is called first.
-func (x redaction) withInterim(ctx context.Context) context.Context {
+// withInterim returns a context that redacts each 1xx response. This happens before the response is relayed,
+// because the trace that was added last is called first.
+func (x redactingTransport) withInterim(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(_ int, header textproto.MIMEHeader) error {
 		redactHeader(x.redactor, http.Header(header))
 		return nil
 	}})
 }
 
-// redactResponse changes a response in place: its status line, header and trailers, and its body if asked to.
+// redactResponse redacts a response's status line, header and trailers in place. If withBody is set, it redacts
+// the body too.
 func redactResponse(redactor *redact.Redactor, response *http.Response, withBody bool) error {
-	defer func() { // last, since the header says how to read the body
+	defer func() { // this comes last, because the original header says how to read the body
 		response.Status = redactor.String(response.Status)
 		redactHeader(redactor, response.Header)
 		redactHeader(redactor, response.Trailer)
@@ -86,14 +90,15 @@ func redactResponse(redactor *redact.Redactor, response *http.Response, withBody
 		if err != nil {
 			return err
 		}
-		body, response.ContentLength = redactor.Reader(plain), -1
+		body = redactor.Reader(plain)
+		response.ContentLength = -1
 		response.Header.Del("Content-Length")
 	}
 	response.Body = &redactedBody{Reader: body, Closer: response.Body, redactor: redactor, response: response}
 	return nil
 }
 
-// redactHeader drops a field that has a value in its name.
+// redactHeader redacts each field's values. It deletes a field whose name contains a secret.
 func redactHeader(redactor *redact.Redactor, header http.Header) {
 	for name, values := range header {
 		if redactor.String(name) != name {
@@ -105,7 +110,7 @@ func redactHeader(redactor *redact.Redactor, header http.Header) {
 	}
 }
 
-// A redactedBody redacts its response's trailers, which arrive with its end.
+// A redactedBody redacts its response's trailers, which arrive at the end of the body.
 type redactedBody struct {
 	io.Reader
 	io.Closer
@@ -124,8 +129,9 @@ func (b *redactedBody) Read(p []byte) (int, error) {
 var textualType = regexp.MustCompile(`(?i)^$|^(text|message|multipart)/|charset=|` +
 	`(json|jsonl|jsonlines|[/+-]xml|script|yaml|toml|csv|graphql|urlencoded)\b`)
 
-// hasText reports whether a response has a body that could quote the request: text, or an error of any type.
-// Other bodies are downloads and binary streams, which must keep their lengths and can't wait for a next byte.
+// hasText reports whether a response has a body that could quote the request: text, or an error of any type. Other
+// bodies are downloads and binary streams. Those are not redacted, because their lengths must not change and their
+// bytes must not be delayed.
 func hasText(r *http.Request, response *http.Response) bool {
 	status := response.StatusCode
 	if r.Method == http.MethodHead || response.ContentLength == 0 || status == http.StatusNoContent || status == http.StatusNotModified {
@@ -134,10 +140,10 @@ func hasText(r *http.Request, response *http.Response) bool {
 	return status >= http.StatusMultipleChoices || textualType.MatchString(response.Header.Get("Content-Type"))
 }
 
-// describesEncoded matches the headers that are true only of a body as it was compressed.
+// describesEncoded matches the headers that describe a compressed body, and are wrong once it is decompressed.
 var describesEncoded = regexp.MustCompile(`^(Content-(Encoding|Md5|Digest)|(Repr-)?Digest|X-Goog-Hash|X-Amz-Checksum-.*)$`)
 
-// decompress returns a response's plain body, and makes its header say so.
+// decompress returns a response's plain body, and updates its header to match.
 func decompress(response *http.Response) (io.Reader, error) {
 	body := &decompressor{from: response.Body}
 	switch contentEncoding(response) {
@@ -154,7 +160,7 @@ func decompress(response *http.Response) (io.Reader, error) {
 	return body, nil
 }
 
-// contentEncoding is empty for a body that is not compressed.
+// contentEncoding returns a body's encoding, or "" if it is not compressed.
 func contentEncoding(response *http.Response) string {
 	if encoding := strings.ToLower(strings.Join(response.Header["Content-Encoding"], ",")); encoding != "identity" {
 		return encoding
@@ -179,7 +185,7 @@ func (d *decompressor) Read(p []byte) (int, error) {
 	}
 	n, err := d.plain.Read(p)
 	if errors.Is(err, io.EOF) {
-		if _, err := io.Copy(io.Discard, d.from); err != nil { // for the trailers
+		if _, err := io.Copy(io.Discard, d.from); err != nil { // the trailers arrive only at EOF
 			return n, err
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 )
 
-// A byteRange is what a Content-Range header says.
+// A byteRange is a parsed Content-Range header.
 type byteRange struct {
 	first, last int64
 	size        string // a number or *
@@ -20,20 +20,21 @@ func parseContentRange(text string) (part byteRange, ok bool) {
 
 func (p byteRange) String() string { return fmt.Sprintf("bytes %d-%d/%s", p.first, p.last, p.size) }
 
-// fetchPart asks again for the part of a text that a server has just offered, since a guest could read a value
-// a few bytes at a time. It asks for enough on each side to see any value that the part cuts, masks the values, and
-// trims the rest off. For several ranges it asks for the whole text. Only a 206 that it returns has been redacted.
-func (x redaction) fetchPart(r *http.Request, contentRange string) (*http.Response, error) {
+// refetchRange repeats a request that the server answered with a range of a text. Otherwise a guest could read a
+// secret a few bytes at a time. It requests a range wide enough to hold any secret that overlaps the original
+// range, masks the secrets, and trims off the extra bytes. If the guest asked for several ranges, it requests the
+// whole text. The body of the response is already redacted only if its status is 206.
+func (x redactingTransport) refetchRange(r *http.Request, contentRange string) (*http.Response, error) {
 	unreadable := refuse(http.StatusBadGateway, "the server sent a part of a text, in which a secret can't be found; ask for all of it")
 	if r.Method != http.MethodGet || r.Body != nil && r.Body != http.NoBody {
 		return nil, unreadable
 	}
 	r = r.Clone(r.Context())
 	r.Header.Del("Range")
-	r.Header.Del("X-Ms-Range") // Azure's, which it would prefer
+	r.Header.Del("X-Ms-Range") // Azure's servers would prefer this to Range
 	wanted, single := parseContentRange(contentRange)
-	reach := int64(x.redactor.Reach())
-	first, last := max(0, wanted.first-reach), wanted.last+reach
+	margin := int64(x.redactor.MaxMatch())
+	first, last := max(0, wanted.first-margin), wanted.last+margin
 	if single {
 		r.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", first, last))
 	}
@@ -52,14 +53,15 @@ func (x redaction) fetchPart(r *http.Request, contentRange string) (*http.Respon
 		response.Body.Close()
 		return nil, err
 	}
-	wanted.size, response.ContentLength = got.size, wanted.last-wanted.first+1
+	wanted.size = got.size
+	response.ContentLength = wanted.last - wanted.first + 1
 	response.Body = struct {
 		io.Reader
 		io.Closer
 	}{io.LimitReader(body, response.ContentLength), response.Body}
 	response.Header.Set("Content-Range", wanted.String())
 	response.Header.Set("Content-Length", strconv.FormatInt(response.ContentLength, 10))
-	for _, name := range []string{"Content-Md5", "Content-Digest"} { // they are of the wider part
+	for _, name := range []string{"Content-Md5", "Content-Digest"} { // these describe the wider range
 		response.Header.Del(name)
 	}
 	return response, nil

@@ -30,7 +30,7 @@ const (
 	length64        = 127
 )
 
-// maxFragment is the most of a frame that is read at once. A longer frame is passed on in fragments.
+// maxFragment is the most bytes of a frame that are read at once. A longer frame is passed on in fragments.
 const maxFragment = 64 << 10
 
 var errBadFrame = errors.New("the server sent an invalid WebSocket frame")
@@ -48,18 +48,18 @@ func redactWebSocket(redactor *redact.Redactor, response *http.Response) error {
 	return nil
 }
 
-// A redactedWebSocket reads a server's frames, and gives out frames with the same messages, redacted.
+// A redactedWebSocket reads a server's frames, and returns frames with the same messages, redacted.
 type redactedWebSocket struct {
 	io.WriteCloser
 	from         *bufio.Reader
 	text, binary *redact.Redactor // only text can change its length safely
 	ready        bytes.Buffer
 
-	left     uint64           // of the frame that is being read
-	final    bool             // that frame ends its message
-	opcode   byte             // for the next fragment that is given out
-	redactor *redact.Redactor // for the message
-	held     []byte           // the end of the message so far, which could be the start of a value
+	left     uint64           // the unread bytes of the current frame
+	final    bool             // whether the current frame ends its message
+	opcode   byte             // for the next fragment that Read returns
+	redactor *redact.Redactor // for the current message; nil between messages
+	held     []byte           // the end of the message so far, which could be the start of a secret
 }
 
 func newRedactedWebSocket(server io.ReadWriteCloser, redactor *redact.Redactor) *redactedWebSocket {
@@ -77,26 +77,30 @@ func (w *redactedWebSocket) Read(p []byte) (int, error) {
 	return w.ready.Read(p)
 }
 
-// nextFragment makes one frame ready.
+// nextFragment reads a frame or a part of one, and writes it to w.ready as a redacted frame.
 func (w *redactedWebSocket) nextFragment() error {
 	if w.left == 0 {
 		first, size, err := readFrameHeader(w.from)
 		if err != nil {
 			return err
 		}
-		if first&frameControl != 0 { // it may come between a message's fragments
+		if first&frameControl != 0 { // a control frame may come between a message's fragments
 			payload, err := w.readPayload(nil, size)
 			if err == nil {
 				writeFrame(&w.ready, first, []byte(w.binary.String(string(payload))))
 			}
 			return err
 		}
-		w.left, w.final, w.opcode = size, first&frameFinal != 0, first&frameOpcode
-		if inMessage := w.redactor != nil; inMessage != (w.opcode == opcodeContinuation) {
+		w.left = size
+		w.final = first&frameFinal != 0
+		w.opcode = first & frameOpcode
+		inMessage := w.redactor != nil
+		switch {
+		case inMessage != (w.opcode == opcodeContinuation):
 			return errBadFrame
-		} else if w.opcode == opcodeBinary {
+		case w.opcode == opcodeBinary:
 			w.redactor = w.binary
-		} else if !inMessage {
+		case !inMessage:
 			w.redactor = w.text
 		}
 	}
@@ -109,14 +113,15 @@ func (w *redactedWebSocket) nextFragment() error {
 	first, last := w.opcode, w.final && w.left == 0
 	piece, w.held = w.redactor.Append(nil, piece, last)
 	if last {
-		first, w.redactor = first|frameFinal, nil
+		first |= frameFinal
+		w.redactor = nil
 	}
 	writeFrame(&w.ready, first, piece)
 	w.opcode = opcodeContinuation
 	return nil
 }
 
-// readPayload returns a copy of prefix, followed by the next bytes.
+// readPayload returns a copy of prefix, followed by the next size bytes from the server.
 func (w *redactedWebSocket) readPayload(prefix []byte, size uint64) ([]byte, error) {
 	payload := make([]byte, len(prefix)+int(size))
 	_, err := io.ReadFull(w.from, payload[copy(payload, prefix):])

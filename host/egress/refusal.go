@@ -11,12 +11,12 @@ import (
 	"syscall"
 )
 
-// A refusal is an error in the gateway's own words, and so the only kind that a guest or the log
-// may see: any other could quote a secret.
+// A refusal is an error whose text the gateway wrote itself. It is the only kind that a guest or the log may see,
+// because any other error could quote a secret.
 type refusal struct {
 	status     int
 	reason     string
-	needsNames bool // behind a proxy, Config.ProxyNames may cure it
+	needsNames bool // whether Config.ProxyNames may fix it, if there is a proxy
 }
 
 func refuse(status int, format string, args ...any) *refusal {

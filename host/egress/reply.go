@@ -13,18 +13,18 @@ import (
 	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
-// A reply is the way back to the guest for one request.
+// A reply writes the response to one of the guest's requests.
 type reply struct {
 	link    *link
 	w       http.ResponseWriter
 	request *http.Request
-	entry   *entry
+	entry   *auditEntry
 
 	mu    sync.Mutex
 	final bool // no more 1xx responses may be written
 }
 
-// interim passes on a 1xx response. The server itself says 100 Continue, when the body is first read.
+// interim relays a 1xx response. It skips 100 Continue, which net/http sends itself when the body is first read.
 func (r *reply) interim(status int, header textproto.MIMEHeader) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -40,10 +40,10 @@ func (r *reply) endInterim() {
 	r.final = true
 }
 
-// writeHeader sends exactly these headers, but for those that HTTP/2 forbids.
+// writeHeader sends exactly these headers, except those that HTTP/2 forbids.
 func (r *reply) writeHeader(status int, from http.Header) {
 	header := r.w.Header()
-	header["Date"], header["Content-Type"] = nil, nil // or the server would make them up
+	header["Date"], header["Content-Type"] = nil, nil // otherwise net/http would add its own
 	maps.Copy(header, from)
 	if r.request.ProtoMajor == 2 {
 		for _, name := range []string{"Connection", "Keep-Alive", "Proxy-Connection", "Transfer-Encoding", "Upgrade"} {
@@ -55,19 +55,21 @@ func (r *reply) writeHeader(status int, from http.Header) {
 	clear(header)
 }
 
-// refuse answers in the gateway's own name.
+// refuse sends the guest an error from the gateway itself.
 func (r *reply) refuse(why *refusal) {
 	if r.request.Context().Err() != nil {
 		r.abort("the connection ended before the response")
 	}
-	r.entry.status, r.entry.problem = why.status, "refused: "+why.reason
+	r.entry.status = why.status
+	r.entry.problem = "refused: " + why.reason
 	if r.request.ProtoMajor == 1 {
 		r.w.Header().Set("Connection", "close") // the body may be unread
 	}
 	http.Error(r.w, why.Error(), why.status)
 }
 
-// abort breaks the response off, so that the guest can't take a part for the whole. It does not return.
+// abort ends the response abnormally, so that the guest can't mistake a part of it for the whole. It does not
+// return.
 func (r *reply) abort(why string) {
 	r.entry.problem = "aborted: " + why
 	if !r.request.ProtoAtLeast(1, 1) { // a body without a length ends with its connection
@@ -76,7 +78,7 @@ func (r *reply) abort(why string) {
 	panic(http.ErrAbortHandler)
 }
 
-// relay passes on a response, each piece as it comes.
+// relay sends a response to the guest, and flushes each piece as it arrives.
 func (r *reply) relay(response *http.Response) {
 	r.entry.status = response.StatusCode
 	header := http.Header{}
@@ -89,8 +91,8 @@ func (r *reply) relay(response *http.Response) {
 	}
 	r.writeHeader(response.StatusCode, header)
 	body := flushingWriter{r.w}
-	if response.ContentLength != 0 { // else the headers end the stream, as gRPC needs of an early error
-		_, _ = body.Write(nil) // if this fails, so does the next
+	if response.ContentLength != 0 { // without a body, the headers must end the stream, as gRPC requires for an early error
+		_, _ = body.Write(nil) // flushes the headers; if this fails, so does the next write
 	}
 	switch readErr, writeErr := splice.Copy(body, response.Body, &r.entry.received); {
 	case writeErr != nil || readErr != nil && r.request.Context().Err() != nil:
@@ -115,7 +117,7 @@ func (f flushingWriter) Write(p []byte) (n int, err error) {
 	return n, http.NewResponseController(f.w).Flush()
 }
 
-// upgrade passes on a 101 response, and then the bytes of both sides, until they end.
+// upgrade relays a 101 response, and then copies bytes in both directions until they end.
 func (r *reply) upgrade(response *http.Response) {
 	server, ok := response.Body.(io.ReadWriteCloser)
 	if !ok || r.request.Header.Get("Upgrade") == "" || strings.EqualFold(response.Header.Get("Upgrade"), "h2c") {
@@ -131,5 +133,5 @@ func (r *reply) upgrade(response *http.Response) {
 	_ = response.Header.Write(buffered) // a failure here shows in join
 	fmt.Fprint(buffered, "\r\n")
 	buffered.Flush()
-	r.link.join(resume(guest, buffered.Reader), server, r.entry)
+	r.link.join(withBuffered(guest, buffered.Reader), server, r.entry)
 }

@@ -14,13 +14,13 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// ServeHTTP forwards a request and audits it. httputil.ReverseProxy would not do: it edits headers
+// ServeHTTP forwards a request and audits it. httputil.ReverseProxy is unsuitable, because it edits headers
 // and queries, and loses a request's trailers and the bytes that follow an upgrade.
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.handlers.RLock()
 	defer s.handlers.RUnlock()
 	s.unhandled.Store(false)
-	e := &entry{
+	e := &auditEntry{
 		subject: fmt.Sprintf("%.20s %s://%s%.300s", r.Method, s.scheme(), s.Host, r.URL.EscapedPath()),
 		problem: "aborted: a function in egress.Config panicked",
 	}
@@ -39,7 +39,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply.refuse(explain("the request to "+s.Host+" failed", err))
 		return
 	}
-	if response.Body == nil { // as http.Client allows of a RoundTripper
+	if response.Body == nil { // http.Client allows a RoundTripper to return a nil body
 		response.Body = http.NoBody
 	}
 	defer response.Body.Close()
@@ -53,7 +53,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	reply.relay(response)
 	if r.ProtoMajor == 1 && !body.ended.Load() {
-		s.http.SetKeepAlivesEnabled(false) // the rest of the body must not be taken for a request
+		s.http.SetKeepAlivesEnabled(false) // the rest of the body must not be parsed as a request
 	}
 }
 
@@ -72,24 +72,25 @@ func (s *server) forward(r *http.Request, body *requestBody, reply *reply) (*htt
 	if r.ContentLength == 0 {
 		out.Body = http.NoBody
 	} else if len(r.Trailer) > 0 {
-		// Left to choose, the transport probes the body in a goroutine that fills r.Trailer while another reads it.
+		// By default, the transport probes the body in a goroutine that fills r.Trailer while another goroutine
+		// reads it.
 		out.TransferEncoding = []string{"chunked"}
 	}
-	if httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "h2c") { // it would carry requests unread
+	if httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "h2c") { // after this upgrade, the gateway could not read the requests
 		for _, name := range []string{"Upgrade", "Connection", "Http2-Settings"} {
 			delete(out.Header, name)
 		}
 	}
-	_ = http.NewResponseController(reply.w).EnableFullDuplex() // both of net/http's servers can
+	_ = http.NewResponseController(reply.w).EnableFullDuplex() // supported for both HTTP/1 and HTTP/2
 	return s.transport.RoundTrip(out)
 }
 
-// check returns the URL to which a request goes, or why it may not go.
+// check returns the URL to which a request goes, or an error that says why the request is refused.
 func (l *link) check(r *http.Request) (*url.URL, error) {
 	switch {
 	case r.Method == http.MethodConnect:
 		return nil, refuse(http.StatusMethodNotAllowed, "CONNECT is not forwarded; connect to the server itself, with no proxy")
-	case !l.isAuthority(r.Host):
+	case !l.isServer(r.Host):
 		return nil, refuse(http.StatusMisdirectedRequest, "the request is for %.100q, but the connection was made to %s", r.Host, l.Host)
 	case headerSize(r) > maxHeaderBytes:
 		return nil, refuse(http.StatusRequestHeaderFieldsTooLarge, "the request's URL and headers exceed %d KiB", maxHeaderBytes>>10)
@@ -101,10 +102,10 @@ func (l *link) check(r *http.Request) (*url.URL, error) {
 	return &target, nil
 }
 
-// isAuthority reports whether a request's HOST or HOST:PORT names the link's server.
-func (l *link) isAuthority(authority string) bool {
+// isServer reports whether a request's HOST or HOST:PORT names the link's server.
+func (l *link) isServer(authority string) bool {
 	name := strings.TrimSuffix(strings.TrimSuffix(authority, ":"+strconv.Itoa(int(l.Port))), ".")
-	return len(name) == len(l.Host) && strings.EqualFold(name, l.Host) // of one length, so ASCII
+	return len(name) == len(l.Host) && strings.EqualFold(name, l.Host) // equal lengths rule out Unicode case folding
 }
 
 func headerSize(r *http.Request) int {
@@ -117,10 +118,11 @@ func headerSize(r *http.Request) int {
 	return size
 }
 
-// A requestBody counts what is read of a request's body, and leaves its closing to the server.
+// A requestBody counts the bytes read from a request's body. Its Close leaves the underlying body for net/http to
+// close.
 type requestBody struct {
 	from          io.Reader
-	entry         *entry
+	entry         *auditEntry
 	ended, closed atomic.Bool
 }
 

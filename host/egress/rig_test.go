@@ -40,9 +40,9 @@ func must[T any](value T, err error) T {
 }
 
 const (
-	api      = "api.example.test"
-	apiURL   = "https://" + api
-	patience = time.Minute // tells a hang from slowness
+	api         = "api.example.test"
+	apiURL      = "https://" + api
+	testTimeout = time.Minute // long enough that only a hang exceeds it
 )
 
 // A guest stands in for a session and the engine: it hands loopback connections to a gateway.
@@ -74,7 +74,7 @@ func newGuest(t *testing.T, config Config) *guest {
 
 // sibling returns another session of the same gateway.
 func (g *guest) sibling(session string) *guest {
-	ctx, cancel := context.WithTimeout(g.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(g.t.Context(), testTimeout)
 	s := &guest{t: g.t, ctx: ctx, session: session, gateway: g.gateway, trust: g.trust, audit: make(chan string, 4096)}
 	s.policy.Store(&outbound.Policy{})
 	g.t.Cleanup(func() {
@@ -145,7 +145,7 @@ func (g *guest) client(version int) *http.Transport {
 		TLSClientConfig:       &tls.Config{RootCAs: g.trust},
 		Protocols:             new(http.Protocols),
 		DisableCompression:    true,
-		ExpectContinueTimeout: patience,
+		ExpectContinueTimeout: testTimeout,
 	}
 	transport.Protocols.SetHTTP1(version == 1)
 	transport.Protocols.SetHTTP2(version == 2)

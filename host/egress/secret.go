@@ -29,14 +29,15 @@ const (
 
 var tokenShape = regexp.MustCompile(fmt.Sprintf("%s[0-9a-f]{%d}", outbound.TokenPrefix, outbound.TokenDigits))
 
-// credentialHeaders are those in which any secret's token is swapped, in lower case. Servers often quote
-// other headers in their errors, so a token elsewhere stays a token, unless its secret names the header.
+// credentialHeaders lists the headers in which any secret's token is swapped, in lower case. Servers often quote
+// other headers in their errors. A token in another header is therefore swapped only if its secret names that
+// header.
 var credentialHeaders = []string{
 	"authorization", "api-key", "apikey", "x-api-key", "x-api-token", "x-auth-key", "x-auth-token", "x-access-token",
 	"x-goog-api-key", "ocp-apim-subscription-key", "x-subscription-token", "private-token", "job-token", "x-vault-token",
 }
 
-func carries(header string, secret outbound.Secret) bool {
+func mayCarry(header string, secret outbound.Secret) bool {
 	return slices.Contains(credentialHeaders, strings.ToLower(header)) ||
 		slices.ContainsFunc(secret.Headers, func(named string) bool { return strings.EqualFold(named, header) })
 }
@@ -54,9 +55,9 @@ type swap struct {
 }
 
 // swapTokens puts secrets in place of the tokens in a request's credential headers. It returns the redactor
-// for the response, or nil if there was no token. A server that has no secret gets the request as it is.
+// for the response, or nil if there was no token. If no secret is for this server, the request is unchanged.
 func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) (*redact.Redactor, error) {
-	if !slices.ContainsFunc(policy.Secrets, l.mayHave) {
+	if !slices.ContainsFunc(policy.Secrets, l.mayReceive) {
 		return nil, nil
 	}
 	s := &swap{link: l, request: r, secrets: policy.Secrets, values: map[string]string{}}
@@ -72,7 +73,7 @@ func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) (*redact.Red
 			}
 		}
 	}
-	if e, ok := r.Context().Value(entryKey{}).(*entry); ok {
+	if e, ok := r.Context().Value(entryKey{}).(*auditEntry); ok {
 		e.secrets.Store(new(s.String()))
 	}
 	if s.tokens == 0 {
@@ -89,15 +90,15 @@ func (s *swap) replace(header, token string) (_ string, err error) {
 	}
 	method := s.request.Method
 	switch {
-	case secret.Name == "" && !slices.ContainsFunc(s.secrets, func(s outbound.Secret) bool { return carries(header, s) }):
+	case secret.Name == "" && !slices.ContainsFunc(s.secrets, func(s outbound.Secret) bool { return mayCarry(header, s) }):
 		return token, nil
 	case secret.Name == "":
 		return "", refuse(http.StatusUnauthorized, "the request holds a token from an earlier boot or another session; "+
 			"this boot's tokens are in /run/waxvm/secrets")
-	case !carries(header, secret):
+	case !mayCarry(header, secret):
 		s.skipped = fmt.Sprintf("%s was not swapped in %.64s, for which the secret needs header=%.64[2]s", secret.Name, header)
 		return token, nil
-	case !s.link.mayHave(secret):
+	case !s.link.mayReceive(secret):
 		return "", refuse(http.StatusUnauthorized, "the secret %s is not for %s", secret.Name, s.link.Host)
 	case strings.EqualFold(method, http.MethodTrace) || strings.EqualFold(method, "TRACK"):
 		return "", refuse(http.StatusMethodNotAllowed, "%s can't carry a secret, since the server would send it back", method)
@@ -114,8 +115,9 @@ func (s *swap) replace(header, token string) (_ string, err error) {
 	return s.values[secret.Name], nil
 }
 
-// redactValue has a token come back in place of a value. If the value is "SCHEME KEY", "USER:KEY" or "KEY:WORD",
-// a server may quote the key alone. That is taken to be the last field, or the longest that is no mail address.
+// redactValue makes the redactor replace value with token. If the value is "SCHEME KEY", "USER:KEY" or "KEY:WORD",
+// a server may quote the key alone. So it also replaces the likely keys: the last field, and the longest field
+// that is not a mail address.
 func (s *swap) redactValue(value, token string) {
 	s.redactor.Add(value, token)
 	var last, longest string
@@ -131,23 +133,23 @@ func (s *swap) redactValue(value, token string) {
 	}
 }
 
-// redactBasic covers a header that the server will read as Basic credentials.
+// redactBasic adds redactions for a header that the server will read as Basic credentials.
 func (s *swap) redactBasic(sent, swapped string) {
 	_, credentials, isBasic := cutBasic(swapped)
 	_, _, wasBasic := cutBasic(sent)
 	switch {
-	case isBasic && !wasBasic: // the value is base64 itself, and a server may quote what it stands for
+	case isBasic && !wasBasic: // the value is base64 itself, and a server may quote it decoded
 		s.redactValue(credentials, tokenShape.FindString(sent))
 	case isBasic && len(sent) <= maxExactBasic:
-		// They come back exactly as the guest sent them. Longer ones would let a guest make the search slow,
-		// and lose only their value, as any base64 does.
+		// Quoted credentials come back exactly as the guest sent them. Longer credentials would let a guest make
+		// the search slow. In those, only the secret's value is replaced, as in any other base64.
 		swapped, sent = swapped[len("Basic "):], strings.TrimSpace(sent[len("Basic "):])
 		s.redactor.AddExact(swapped, sent)
 		s.redactor.AddExact(strings.TrimRight(swapped, "="), strings.TrimRight(sent, "="))
 	}
 }
 
-// String is the swap's part of the audit line.
+// String returns the swap's part of the audit line.
 func (s *swap) String() (text string) {
 	if len(s.values) > 0 {
 		text = " secrets=" + strings.Join(slices.Sorted(maps.Keys(s.values)), ",")
@@ -158,14 +160,14 @@ func (s *swap) String() (text string) {
 	return text
 }
 
-// mayHave reports whether the link's server is one that a secret is for.
-func (l *link) mayHave(secret outbound.Secret) bool { return l.isAmong(secret.Hosts) }
+// mayReceive reports whether a secret may be sent to the link's server.
+func (l *link) mayReceive(secret outbound.Secret) bool { return l.matchesHost(secret.Hosts) }
 
-func (l *link) isAmong(patterns []string) bool {
+func (l *link) matchesHost(patterns []string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return protocol.MatchHost(pattern, l.Host) })
 }
 
-// lookUp returns a secret's value, without what an editor or a shell may have put around it.
+// lookUp returns a secret's value, without any byte order mark or surrounding white space.
 func (l *link) lookUp(ctx context.Context, secret outbound.Secret) (string, error) {
 	value, err := "", fs.ErrNotExist
 	if hook := l.gateway.config.Secret; hook != nil {
@@ -173,7 +175,7 @@ func (l *link) lookUp(ctx context.Context, secret outbound.Secret) (string, erro
 	}
 	if errors.Is(err, fs.ErrNotExist) && secret.Stored != nil {
 		var givenFor []string
-		if value, givenFor, err = secret.Stored(); err == nil && !l.isAmong(givenFor) {
+		if value, givenFor, err = secret.Stored(); err == nil && !l.matchesHost(givenFor) {
 			return "", refuse(http.StatusBadGateway, "the value of the secret %s was given for other hosts than %s; give it a value again", secret.Name, l.Host)
 		}
 	}
@@ -190,7 +192,7 @@ func (l *link) lookUp(ctx context.Context, secret outbound.Secret) (string, erro
 	return value, nil
 }
 
-// replaceTokens replaces all that has a token's shape in a header's value, or inside its Basic credentials.
+// replaceTokens replaces everything that looks like a token in a header's value, or inside its Basic credentials.
 // It stops at the first error.
 func replaceTokens(value string, replace func(token string) (string, error)) (_ string, err error) {
 	replaceIn := func(text string) string {

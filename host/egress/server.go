@@ -18,11 +18,11 @@ type server struct {
 	*link
 	http      http.Server
 	transport http.RoundTripper
-	handlers  sync.RWMutex // each holds it for reading
+	handlers  sync.RWMutex // each running handler holds a read lock
 	unhandled atomic.Bool  // a request has begun, and has not reached a handler
 }
 
-// serveHTTP serves a link whose requests are to be read.
+// serveHTTP reads the guest's HTTP requests, and forwards each to the server.
 func (l *link) serveHTTP() {
 	var conn net.Conn = l.Stream
 	if l.Protocol == outbound.ProtocolHTTPS {
@@ -36,12 +36,12 @@ func (l *link) serveHTTP() {
 	if wrap := l.gateway.config.Wrap; wrap != nil {
 		s.transport = wrap(l.Session, s.transport)
 	}
-	listener := &soleListener{conn: conn, done: make(chan struct{})}
+	listener := &oneConnListener{conn: conn, done: make(chan struct{})}
 	s.http = http.Server{
 		Handler:                      s,
 		Protocols:                    new(http.Protocols),
 		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 64 << 10},
-		MaxHeaderBytes:               2 * maxHeaderBytes, // so that the handler can explain a near miss
+		MaxHeaderBytes:               2 * maxHeaderBytes, // so that the handler can explain a header that is slightly too large
 		ReadHeaderTimeout:            handshakeTimeout,
 		IdleTimeout:                  idleTimeout,
 		DisableGeneralOptionsHandler: true,
@@ -72,8 +72,8 @@ func (l *link) serveHTTP() {
 // discardLog keeps a guest from filling the log of the program that the gateway is part of.
 var discardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 
-// handshake poses as the link's server. It does so whatever name the guest asks for, so that a
-// client that goes on can be told in HTTP what was wrong.
+// handshake accepts the guest's TLS connection, with a certificate for the link's server. It does so even if the
+// guest asks for another name. A client that continues is then told what was wrong in an HTTP response.
 func (l *link) handshake() (net.Conn, error) {
 	l.gateway.mu.Lock()
 	authority := l.gateway.authority
@@ -93,21 +93,22 @@ func (l *link) handshake() (net.Conn, error) {
 	defer cancel()
 	err := conn.HandshakeContext(ctx)
 	if misnamed != nil {
-		if l.refused = misnamed; err != nil {
+		l.refused = misnamed
+		if err != nil {
 			err = misnamed
 		}
 	}
 	return conn, err
 }
 
-// A soleListener gives out one connection, and then waits for done.
-type soleListener struct {
+// A oneConnListener accepts one connection. Its next Accept blocks until done is closed.
+type oneConnListener struct {
 	conn  net.Conn
 	taken bool
 	done  chan struct{}
 }
 
-func (l *soleListener) Accept() (net.Conn, error) {
+func (l *oneConnListener) Accept() (net.Conn, error) {
 	if !l.taken {
 		l.taken = true
 		return l.conn, nil
@@ -116,5 +117,5 @@ func (l *soleListener) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-func (l *soleListener) Addr() net.Addr { return l.conn.LocalAddr() }
-func (l *soleListener) Close() error   { return nil }
+func (l *oneConnListener) Addr() net.Addr { return l.conn.LocalAddr() }
+func (l *oneConnListener) Close() error   { return nil }

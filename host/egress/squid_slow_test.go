@@ -45,7 +45,7 @@ shutdown_lifetime 0 seconds
 	must(0, os.WriteFile(filepath.Join(dir, "hosts"), []byte("127.0.0.1 "+api+"\n"), 0o644))
 	must(0, os.WriteFile(filepath.Join(dir, "squid.conf"), []byte(config), 0o644))
 
-	ctx, stop := context.WithTimeout(context.Background(), patience)
+	ctx, stop := context.WithTimeout(context.Background(), testTimeout)
 	squid := exec.CommandContext(ctx, "/usr/sbin/squid", "-N", "-d1", "-n", fmt.Sprint("waxvm", os.Getpid()), "-f", filepath.Join(dir, "squid.conf"))
 	squid.Cancel = func() error { return squid.Process.Signal(os.Interrupt) } // so that it removes its shared memory
 	log := must(squid.StderrPipe())

@@ -16,14 +16,15 @@ import (
 	"github.com/waxvm/waxvm/host/internal/redact"
 )
 
-// An upstream takes a link's requests to its server, and to no other. Secrets exist only below it.
+// An upstream is the transport that sends a link's requests to its server, and to no other. It adds the secrets,
+// so its callers never see them.
 type upstream struct {
 	*link
 
 	mu        sync.Mutex
 	transport idleCloser
-	connectTo string // as it was when transport was made
-	trusted   []byte // likewise
+	connectTo string // the policy's route when transport was made
+	trusted   []byte // the policy's UpstreamCA at that time
 }
 
 type idleCloser interface {
@@ -41,7 +42,7 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err == nil && u.Protocol == outbound.ProtocolHTTPS {
 		var redactor *redact.Redactor
 		if redactor, err = u.swapTokens(out, policy); redactor != nil {
-			transport = redaction{transport, redactor}
+			transport = redactingTransport{transport, redactor}
 		}
 	}
 	if err != nil {
@@ -62,9 +63,9 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// prepare returns a request as the server is to get it, but for its tokens.
+// prepare returns a copy of r to send to the server. The copy still holds tokens.
 func (u *upstream) prepare(r *http.Request) (*http.Request, error) {
-	if r.URL.Scheme != u.scheme() || !u.isAuthority(r.URL.Host) || r.Host != "" && !u.isAuthority(r.Host) {
+	if r.URL.Scheme != u.scheme() || !u.isServer(r.URL.Host) || r.Host != "" && !u.isServer(r.Host) {
 		return nil, refuse(http.StatusBadGateway, "Config.Wrap sent a request for %s elsewhere; Spec.ConnectTo is the way to do that", u.Host)
 	}
 	out := r.WithContext(r.Context())
@@ -73,7 +74,7 @@ func (u *upstream) prepare(r *http.Request) (*http.Request, error) {
 		out.Header = http.Header{}
 	}
 	if _, ok := out.Header["User-Agent"]; !ok {
-		out.Header["User-Agent"] = nil // or the transport would give its own
+		out.Header["User-Agent"] = nil // otherwise the transport would add its own
 	}
 	return out, nil
 }
@@ -122,7 +123,8 @@ func (u *upstream) transportFor(policy *outbound.Policy, http2 bool) (http.Round
 	return u.transport, nil
 }
 
-// protocols offers a server what the guest's client speaks, as it would have been offered with no gateway.
+// protocols returns the protocols to offer a server. They are those that the guest's client would have offered
+// without a gateway.
 func protocols(http2, secure bool) *http.Protocols {
 	var p http.Protocols
 	p.SetHTTP1(!http2 || secure)
@@ -131,7 +133,8 @@ func protocols(http2, secure bool) *http.Protocols {
 	return &p
 }
 
-// roots returns the system's CAs and some more.
+// roots returns the system's CAs and those in the PEM text more. If more is empty it returns nil, which means the
+// system's.
 func roots(more []byte) *x509.CertPool {
 	if len(more) == 0 {
 		return nil

@@ -45,7 +45,7 @@ func readOne(stream []byte, use func(*Reader) error) error {
 	return r.End()
 }
 
-func TestZerosTakeNoRoom(t *testing.T) {
+func TestZerosTakeNoSpace(t *testing.T) {
 	stream, path := sample(t), filepath.Join(t.TempDir(), "copy")
 	if err := readOne(stream, func(r *Reader) error { return r.Extract(path) }); err != nil {
 		t.Fatal(err)

@@ -16,25 +16,26 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// An Entry is a file in an archive. It has no name at the archive's end.
+// An Entry describes a file in an archive. An empty Name marks the archive's end.
 type Entry struct {
 	Name string
 	Size int64
 }
 
-// A Reader trusts nothing that it reads. After its first error, it returns only that.
+// A Reader reads an archive, which may be untrusted. After its first error, every method returns that error.
 type Reader struct {
-	from      *bufio.Reader
-	checkRoom func(needed int64) error
-	sum       hash.Hash
-	buffer    []byte
-	entry     Entry
-	err       error
+	from       *bufio.Reader
+	checkSpace func(needed int64) error
+	sum        hash.Hash
+	buffer     []byte
+	entry      Entry
+	err        error
 }
 
-// NewReader starts to read an archive. It asks checkRoom before each write to a file.
-func NewReader(from io.Reader, checkRoom func(needed int64) error) *Reader {
-	r := &Reader{from: bufio.NewReader(from), checkRoom: checkRoom, sum: sha256.New(), buffer: make([]byte, maxRun)}
+// NewReader starts to read an archive. Before each write to a file, the Reader calls checkSpace with the number of
+// bytes, and stops if that fails.
+func NewReader(from io.Reader, checkSpace func(needed int64) error) *Reader {
+	r := &Reader{from: bufio.NewReader(from), checkSpace: checkSpace, sum: sha256.New(), buffer: make([]byte, maxRun)}
 	line, err := r.from.ReadSlice('\n')
 	r.sum.Write(line)
 	var found int
@@ -53,7 +54,7 @@ func (r *Reader) fail(what string) {
 	r.err = cmp.Or(r.err, errkind.Damaged.Errorf("the export %s; copy or export it again", what))
 }
 
-// read returns the next bytes, which last until it is called again. After an error they are zeros.
+// read returns the next length bytes, which are valid until the next call. After an error they are zeros.
 func (r *Reader) read(length int) []byte {
 	data := r.buffer[:length]
 	if r.err == nil {
@@ -76,17 +77,22 @@ func (r *Reader) checkSum() {
 	}
 }
 
-// Next moves to the next entry. The one before must have been extracted or skipped.
+// Next moves to the next entry. The previous entry must have been extracted or skipped.
 func (r *Reader) Next() (Entry, error) {
-	if r.entry = (Entry{Name: string(r.read(int(r.read(1)[0])))}); r.entry.Name == "" {
+	nameLength := int(r.read(1)[0])
+	r.entry = Entry{Name: string(r.read(nameLength))}
+	if r.entry.Name == "" {
 		r.checkSum()
-	} else if r.entry.Size = int64(le.Uint64(r.read(8))); r.entry.Size < 0 {
+		return r.entry, r.err
+	}
+	r.entry.Size = int64(le.Uint64(r.read(8)))
+	if r.entry.Size < 0 {
 		r.fail("is damaged")
 	}
 	return r.entry, r.err
 }
 
-// Extract puts the entry in a new file. If it fails, that is not to be used.
+// Extract writes the entry to a new file at path. If it fails, the caller must discard the file.
 func (r *Reader) Extract(path string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -94,7 +100,7 @@ func (r *Reader) Extract(path string) error {
 	}
 	defer file.Close()
 	if err := r.eachRun(func(offset int64, data []byte) error {
-		err := r.checkRoom(int64(len(data)))
+		err := r.checkSpace(int64(len(data)))
 		if err == nil {
 			_, err = file.WriteAt(data, offset)
 		}
@@ -109,7 +115,8 @@ func (r *Reader) Extract(path string) error {
 func (r *Reader) Skip() error { return r.eachRun(func(int64, []byte) error { return nil }) }
 
 func (r *Reader) eachRun(visit func(offset int64, data []byte) error) error {
-	for end := int64(0); ; {
+	var end int64 // of the previous run
+	for {
 		length := int64(le.Uint32(r.read(4)))
 		if length == 0 {
 			r.checkSum()
@@ -119,7 +126,8 @@ func (r *Reader) eachRun(visit func(offset int64, data []byte) error) error {
 		if length > maxRun || offset < end || offset > r.entry.Size-length {
 			r.fail("is damaged")
 		} else if data := r.read(int(length)); r.err == nil {
-			r.err, end = visit(offset, data), offset+length
+			r.err = visit(offset, data)
+			end = offset + length
 		}
 	}
 }

@@ -1,13 +1,13 @@
 //go:build linux
 
-// Package archive is a stream of sparse files that proves itself whole. Its numbers are little-endian:
+// Package archive reads and writes a stream of sparse files with checksums. Its numbers are little-endian:
 //
 //	"waxvm export 1\n"
 //	for each file:
 //	    the length of its name (1 byte), its name, and its size (8 bytes)
 //	    for each run of its data, in order: a length (4 bytes, 1 to 2^20), an offset (8 bytes), and the data
 //	    a length of zero, and the SHA-256 of all the stream so far
-//	a name of no length, and the SHA-256 again
+//	an empty name, and the SHA-256 again
 package archive
 
 import (
@@ -30,7 +30,7 @@ const (
 
 var le = binary.LittleEndian
 
-// A Writer keeps its first error for Close.
+// A Writer writes an archive. After its first error it writes nothing more, and Close returns that error.
 type Writer struct {
 	to  io.Writer
 	sum hash.Hash
@@ -76,7 +76,7 @@ func (w *Writer) add(ctx context.Context, name string, file *os.File, extents sp
 	return w.err
 }
 
-// Close ends the archive.
+// Close ends the archive, and returns the first error. It does not close the underlying writer.
 func (w *Writer) Close() error {
 	w.write([]byte{0})
 	w.write(w.sum.Sum(nil))

@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 )
 
-// WriteFile gives path the contents that write makes, on disk, or else leaves it as it was. See [Place].
+// WriteFile replaces the file at path with what write writes, and flushes it to disk. A failure or a crash never
+// leaves part of the new contents there. See [Place].
 func WriteFile(path string, perm fs.FileMode, write func(io.Writer) error) error {
 	dir, name := filepath.Split(path)
 	dir = cmp.Or(dir, ".")
@@ -31,8 +32,8 @@ func WriteFile(path string, perm fs.FileMode, write func(io.Writer) error) error
 	return Sync(dir)
 }
 
-// Place makes a file with perm less the umask, and has fill write it. Only then does the file take the name,
-// in place of any file or link there. Place does not wait for the disk.
+// Place creates a file with perm less the umask, and calls fill to write it. Only then does the file get its name,
+// replacing any file or link there. Place does not flush the file.
 //
 // On Linux the file has no name while it is written, so not even a kill leaves a part of it. On other systems,
 // and on a file system without O_TMPFILE, it is called .waxvm-* meanwhile.
@@ -58,15 +59,15 @@ func placeByRename(root *os.Root, name string, perm fs.FileMode, fill func(*os.F
 	})
 }
 
-// Link has link make a hard or symbolic link at name, in place of any file or link there.
+// Link calls link to create a hard or symbolic link at name, replacing any file or link there.
 func Link(root *os.Root, name string, link func(name string) error) error {
 	if err := link(name); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return renameOver(root, name, link) // only a rename replaces, and it needs a name to start from
+	return renameOver(root, name, link) // a link can't replace a file, but a rename can
 }
 
-// renameOver has create make an entry beside name, and renames it to name.
+// renameOver calls create to make an entry with a temporary name in name's directory, and renames it to name.
 func renameOver(root *os.Root, name string, create func(temporary string) error) error {
 	temporary := filepath.Join(filepath.Dir(name), ".waxvm-"+rand.Text())
 	err := create(temporary)

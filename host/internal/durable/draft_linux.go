@@ -22,7 +22,7 @@ func createUnnamed(root *os.Root, dir string, perm fs.FileMode) (*os.File, error
 	return file, nil
 }
 
-// linkUnnamed gives such a file a name that is free.
+// linkUnnamed gives a file from createUnnamed a name, which must not exist yet.
 func linkUnnamed(root *os.Root, file *os.File, name string) error {
 	dir, err := root.OpenFile(filepath.Dir(name), os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {

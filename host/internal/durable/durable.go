@@ -16,7 +16,8 @@ func Sync(path string) error {
 	return file.Sync()
 }
 
-// Replace gives a private file new contents, or leaves it as it was. A path takes one writer at a time.
+// Replace atomically replaces the contents of a file with mode 0600, and flushes it. Calls for the same path must
+// not overlap.
 func Replace(path string, data []byte) error {
 	scratch := path + ".new"
 	err := os.WriteFile(scratch, data, 0o600)

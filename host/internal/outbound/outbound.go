@@ -1,5 +1,5 @@
-// Package outbound has the rules of egress, and the seam between the engine and package egress,
-// which package host doesn't link.
+// Package outbound defines the rules of egress, and the interface through which the engine uses package egress.
+// Package host can therefore accept a gateway without linking package egress.
 package outbound
 
 import (
@@ -7,27 +7,28 @@ import (
 	"net"
 )
 
-// A Gateway takes the connections that guests make to the outside.
+// A Gateway handles the connections that guests make to the outside.
 type Gateway interface {
-	// Authority returns the PEM certificate of the gateway's CA, which it keeps in dir and makes on
-	// first use. The engine calls it before Serve, always with one directory, which other processes share.
+	// Authority returns the PEM certificate of the gateway's CA. The gateway keeps the CA in dir, and creates it
+	// on first use. The engine calls Authority before Serve, and always with the same directory. Other processes
+	// may share that directory.
 	Authority(dir string) ([]byte, error)
 
-	// Serve handles a connection that the rules allow, until it or ctx ends. The engine then closes it.
+	// Serve handles a connection that the rules allow, until conn or ctx ends. The engine then closes conn.
 	Serve(ctx context.Context, conn *Conn)
 }
 
-// An Opaque is a Gateway as users hold it, with no method that they could come to rely on.
+// An Opaque wraps a Gateway for the public API. It has no exported methods, so users can't come to rely on any.
 type Opaque interface{ reveal() Gateway }
 
 type hidden struct{ gateway Gateway }
 
 func (h hidden) reveal() Gateway { return h.gateway }
 
-// Hide is for package egress, and Reveal undoes it.
+// Hide wraps a Gateway as an Opaque.
 func Hide(g Gateway) Opaque { return hidden{g} }
 
-// Reveal returns nil for nil.
+// Reveal returns the Gateway that Hide wrapped, or nil if o is nil.
 func Reveal(o Opaque) Gateway {
 	if o == nil {
 		return nil
@@ -39,14 +40,15 @@ func Reveal(o Opaque) Gateway {
 // Guests rely on it to know the name that OpenSSL gives the certificate's file.
 const AuthorityName = "waxvm gateway"
 
-// MaxConnections is how many of a session's connections a gateway serves at once. The engine hands it
-// SpareConnections more, so that it can tell those why not, and resets the rest.
+// MaxConnections is how many of a session's connections a gateway serves at once. The engine passes it up to
+// SpareConnections more, so that the gateway can refuse those with an explanation. The engine resets any beyond
+// that.
 const (
 	MaxConnections   = 256
 	SpareConnections = 16
 )
 
-// Stream is a connection whose sending side can be closed alone, and that can be reset, as a net.TCPConn can.
+// Stream is a connection that can be half-closed and reset, like a net.TCPConn.
 type Stream interface {
 	net.Conn
 	CloseWrite() error
@@ -61,7 +63,7 @@ type Conn struct {
 	Port     uint16
 	Protocol Protocol
 
-	// Policy returns the session's current policy. The engine ends ctx if the rules stop allowing Host.
+	// Policy returns the session's current policy. The engine ends the context of Serve if the rules stop allowing Host.
 	Policy func() *Policy
 	// Audit adds a line to the session's log. It escapes the line and bounds its length.
 	Audit func(line string)
@@ -76,12 +78,12 @@ type Policy struct {
 	Secrets    []Secret
 }
 
-// A Secret is one of a session's, without its value.
+// A Secret describes one of a session's secrets. It does not hold the value.
 type Secret struct {
 	Name    string
 	Hosts   []string // patterns, for protocol.MatchHost
-	Tokens  []string // those that this VM may use for it
-	Headers []string // those that may carry it, beside the usual ones
+	Tokens  []string // the tokens that this VM may use for the secret
+	Headers []string // headers that may carry the secret, besides the usual ones
 	// Stored returns the value given to Session.SetSecret and the hosts that it was given for,
 	// or an error that is fs.ErrNotExist.
 	Stored func() (value string, hosts []string, err error)

@@ -15,11 +15,11 @@ type Protocol int
 // The protocols.
 const (
 	ProtocolHTTPS Protocol = iota + 1 // intercepted
-	ProtocolHTTP                      // plain, and read
-	ProtocolTCP                       // passed through unread
+	ProtocolHTTP                      // unencrypted, and inspected
+	ProtocolTCP                       // passed through without inspection
 )
 
-// A Rule allows egress to one port of some names.
+// A Rule allows egress to one port of the names that match a pattern.
 type Rule struct {
 	Pattern  string // NAME, *.NAME or *, in lower case
 	Port     uint16
@@ -72,7 +72,7 @@ var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 // IsHeaderName reports whether a secret may name text as a header.
 func IsHeaderName(text string) bool { return headerName.MatchString(text) }
 
-// Rules is an egress policy: what none of them allows is denied.
+// Rules is an egress policy. A connection that no rule allows is denied.
 type Rules []Rule
 
 // ParseRules reads each of the texts with ParseRule.
@@ -87,7 +87,8 @@ func ParseRules(texts []string) (Rules, error) {
 	return rules, nil
 }
 
-// Protocol returns how a port of a name is allowed, or zero if it is not. The most specific rule decides.
+// Protocol returns the protocol with which a port of a name is allowed, or zero if it is denied. The rule with the
+// most specific pattern decides.
 func (rules Rules) Protocol(name string, port uint16) (allowed Protocol) {
 	best := -1
 	for _, r := range rules {

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// undecided is a size that only more text can tell.
+	// undecided is returned as a size when more text is needed to decide.
 	undecided = -1
 	// maxEscape is the size of the longest escape, a pair of surrogates.
 	maxEscape = len(`\ud83d\ude00`)
@@ -19,12 +19,14 @@ const (
 // An unescaper decodes the escape at the start of text. The size is zero if there is none, or undecided.
 type unescaper func(text []byte) (plain string, size int)
 
-// An encoder may escape any character or leave it, so a value has too many forms to list. The text is decoded instead.
+// unescapers lists the kinds of escaping that are recognized. An encoder may escape any character or leave it, so
+// a value has too many forms to search for. The text is decoded instead.
 var unescapers = []unescaper{unescapeURL, unescapeJSON, unescapeHTML}
 
 func startsEscape(c byte) bool { return c == '%' || c == '+' || c == '\\' || c == '&' }
 
-// match returns the size of value at the start of text, zero if it is not there, or undecided.
+// match returns how many bytes at the start of text spell value, zero if they don't, or undecided. last means that
+// no more text follows.
 func match(text []byte, value string, last bool) int {
 	plain := 0 // the bytes that read the same under every kind of escaping
 	for ; plain < min(len(text), len(value)) && !startsEscape(text[plain]); plain++ {
@@ -82,7 +84,7 @@ func lower(c byte) byte {
 	return c
 }
 
-// readHex reads a prefix and then a number of so many digits.
+// readHex reads prefix and then a hexadecimal number with the given count of digits.
 func readHex(text []byte, prefix string, digits int) (number rune, size int) {
 	size = len(prefix) + digits
 	for i, c := range text[:min(len(text), size)] {
@@ -105,7 +107,7 @@ func unescapeURL(text []byte) (string, int) {
 	return string([]byte{byte(number)}), size
 }
 
-// unescapeJSON also reads the string literals of most programming languages.
+// unescapeJSON decodes the escapes of JSON, and those of most programming languages' string literals.
 func unescapeJSON(text []byte) (string, int) {
 	switch {
 	case text[0] != '\\':

@@ -1,5 +1,5 @@
-// Package redact finds secret values in text and in streams, also where they have been escaped or
-// encoded in the usual ways, and puts stand-ins in their place.
+// Package redact finds secret values in text and in streams, and replaces them. It also finds values that have
+// been escaped or encoded in the usual ways.
 package redact
 
 import (
@@ -16,30 +16,30 @@ import (
 type Redactor struct {
 	patterns []pattern
 	starts   [256]bool // the bytes with which a match can start
-	inside   [256]bool // the bytes that any pattern has
+	inside   [256]bool // the bytes that occur in any pattern
 	masking  bool
 }
 
-type pattern struct{ find, standIn string }
+type pattern struct{ find, replacement string }
 
-// Add has a value replaced by a stand-in: as it is, and at any position within base64.
-// Of the values that match at one position, the longest is replaced.
-func (r *Redactor) Add(value, standIn string) {
-	r.AddExact(value, standIn)
-	r.AddExact(asLatin1(value), standIn)
+// Add makes r replace value with replacement, both as plain text and at any position within base64. If several
+// values match at one position, the longest is replaced.
+func (r *Redactor) Add(value, replacement string) {
+	r.AddExact(value, replacement)
+	r.AddExact(asLatin1(value), replacement)
 	for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
 		for offset := range 3 {
-			r.AddExact(encodedAt(encoding, offset, value), encodedAt(encoding, offset, standIn))
+			r.AddExact(encodedAt(encoding, offset, value), encodedAt(encoding, offset, replacement))
 		}
 	}
 }
 
-// AddExact is Add without the encodings. Escapes still match.
-func (r *Redactor) AddExact(value, standIn string) {
+// AddExact is like Add, but ignores base64 and Latin-1. It still matches escaped characters.
+func (r *Redactor) AddExact(value, replacement string) {
 	if value == "" || slices.ContainsFunc(r.patterns, func(p pattern) bool { return p.find == value }) {
 		return
 	}
-	r.patterns = append(r.patterns, pattern{value, standIn})
+	r.patterns = append(r.patterns, pattern{value, replacement})
 	slices.SortStableFunc(r.patterns, func(a, b pattern) int { return len(b.find) - len(a.find) })
 	for _, c := range []byte(value) {
 		r.inside[c] = true
@@ -49,7 +49,7 @@ func (r *Redactor) AddExact(value, standIn string) {
 	}
 }
 
-// asLatin1 returns text as a server sends it back that takes a header's bytes for characters.
+// asLatin1 returns text as it is quoted by a server that decodes headers as Latin-1.
 func asLatin1(text string) string {
 	var runes strings.Builder
 	for _, c := range []byte(text) {
@@ -72,8 +72,8 @@ func (r *Redactor) Masking() *Redactor {
 	return &masking
 }
 
-// Reach is the most bytes that one match can span.
-func (r *Redactor) Reach() int {
+// MaxMatch is the most bytes that one match can span.
+func (r *Redactor) MaxMatch() int {
 	if len(r.patterns) == 0 {
 		return 0
 	}
@@ -86,8 +86,8 @@ func (r *Redactor) String(text string) string {
 	return string(redacted)
 }
 
-// Append redacts a piece of a stream, and appends it to dst. Unless the piece is the last, rest is its
-// unfinished last word, which the caller puts before the next piece.
+// Append redacts a piece of a stream, and appends it to dst. Unless last is set, it holds back the piece's
+// unfinished last word and returns it as rest. The caller must put rest before the next piece.
 func (r *Redactor) Append(dst, piece []byte, last bool) (redacted, rest []byte) {
 	copied, end := 0, len(piece)
 	if !last {
@@ -97,14 +97,14 @@ func (r *Redactor) Append(dst, piece []byte, last bool) (redacted, rest []byte) 
 		if !r.starts[piece[i]] {
 			continue
 		}
-		switch size, standIn := r.matchAt(piece[i:], last); {
+		switch size, replacement := r.matchAt(piece[i:], last); {
 		case size == undecided:
 			return append(dst, piece[copied:i]...), piece[i:]
 		case size > 0:
 			if r.masking {
-				standIn = strings.Repeat("*", size)
+				replacement = strings.Repeat("*", size)
 			}
-			dst = append(append(dst, piece[copied:i]...), standIn...)
+			dst = append(append(dst, piece[copied:i]...), replacement...)
 			copied, i = i+size, i+size-1
 		}
 	}
@@ -112,13 +112,14 @@ func (r *Redactor) Append(dst, piece []byte, last bool) (redacted, rest []byte) 
 	return append(dst, piece[copied:end]...), piece[end:]
 }
 
-// separators end a word, unless a value has them. No escape does.
+// separators are the bytes that end a word, unless a value contains them. None of them occurs inside an escape.
 const separators = "\x00\t\n\r \"',<>[]{}"
 
-// lastWord returns where the end of a piece starts that is held back. That must not depend on whether it looks
-// like the start of a value: a guest that can choose a response's text would learn the value a byte at a time.
+// lastWord returns the offset from which a piece is held back. The offset must not depend on whether the text
+// looks like the start of a value. Otherwise a guest that can choose a response's text could learn the value a
+// byte at a time.
 func (r *Redactor) lastWord(piece []byte) int {
-	start, limit := len(piece), max(len(piece)-r.Reach(), 0)
+	start, limit := len(piece), max(len(piece)-r.MaxMatch(), 0)
 	for start > limit && (r.inside[piece[start-1]] || strings.IndexByte(separators, piece[start-1]) < 0) {
 		start--
 	}
@@ -126,16 +127,16 @@ func (r *Redactor) lastWord(piece []byte) int {
 }
 
 // matchAt returns the size of the value at the start of text, zero if there is none, or undecided.
-func (r *Redactor) matchAt(text []byte, last bool) (size int, standIn string) {
+func (r *Redactor) matchAt(text []byte, last bool) (size int, replacement string) {
 	for _, p := range r.patterns {
 		if size := match(text, p.find, last); size != 0 {
-			return size, p.standIn
+			return size, p.replacement
 		}
 	}
 	return 0, ""
 }
 
-// Reader redacts a stream. It holds back only an unfinished word, so the end of a line is never late.
+// Reader redacts a stream. It holds back only an unfinished word, so the end of a line is never delayed.
 // If the stream fails, that word is dropped.
 func (r *Redactor) Reader(from io.Reader) io.Reader { return &reader{redactor: r, from: from} }
 

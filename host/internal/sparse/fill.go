@@ -6,7 +6,7 @@ import (
 	"os"
 )
 
-// Fill writes all of source in an empty file, and leaves a hole for each block that has only zeros.
+// Fill copies source into an empty file, and leaves a hole for each block that has only zeros.
 func Fill(file *os.File, source io.Reader) error {
 	size, err := io.Copy(&filler{file: file}, source)
 	if err != nil {

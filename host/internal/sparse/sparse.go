@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package sparse reads and copies files that are mostly holes, in time and room that go with their data.
+// Package sparse reads and copies files that are mostly holes. The time and disk space that this takes
+// depend on a file's data, not on its size.
 package sparse
 
 import (
@@ -22,9 +23,11 @@ const (
 
 var zeroPage [pageSize]byte
 
-// Extents calls visit, in order, with the bounds of each part of a file that is not a hole, in whole pages.
+// Extents calls visit with the bounds of each part of a file that is not a hole, in order. The bounds are rounded
+// out to whole pages.
 func Extents(file *os.File, visit func(start, end int64) error) error {
-	for end := int64(0); ; {
+	var end int64
+	for {
 		start, err := file.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			return nil
@@ -45,8 +48,8 @@ func Extents(file *os.File, visit func(start, end int64) error) error {
 // An ExtentFunc chooses the parts of a file to read, and calls visit with each as [Extents] does.
 type ExtentFunc func(file *os.File, visit func(start, end int64) error) error
 
-// Walk calls visit, in order, with each run of pages that lie in the extents and are not all zeros, up to 1 MiB at a time.
-// The data is valid only until visit returns.
+// Walk calls visit with each run of pages that lie in the extents and are not all zeros. It goes in order, and
+// passes up to 1 MiB at a time. The data is valid only until visit returns.
 func Walk(ctx context.Context, file *os.File, extents ExtentFunc, visit func(offset int64, data []byte) error) error {
 	piece := make([]byte, pieceSize)
 	return extents(file, func(offset, end int64) error {
@@ -85,9 +88,9 @@ func visitRuns(offset int64, piece []byte, visit func(int64, []byte) error) erro
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Transfer gives dst, which holds only zeros, the contents of src, and returns their checksum: the CRC-32C
-// of each page that is not all zeros, after its offset, and then of the size. Where the holes are doesn't count.
-// With a nil dst, it only sums.
+// Transfer copies src to dst, which must hold only zeros, and returns a checksum of the contents. If dst is nil,
+// it only computes the checksum. The checksum is the CRC-32C of the offset and data of each page that is not all
+// zeros, followed by the file's size. It therefore doesn't depend on where the holes are.
 func Transfer(ctx context.Context, dst, src *os.File) (uint32, error) {
 	info, err := src.Stat()
 	if err != nil {
@@ -113,7 +116,7 @@ func Transfer(ctx context.Context, dst, src *os.File) (uint32, error) {
 	return sum.Sum32(), err
 }
 
-// Allocated returns how many bytes the file at path takes, or zero if that can't be told.
+// Allocated returns how much disk space the file at path uses, or zero if it can't be examined.
 func Allocated(path string) int64 {
 	var stat unix.Stat_t
 	_ = unix.Stat(path, &stat)

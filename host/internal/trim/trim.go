@@ -1,8 +1,8 @@
 //go:build linux
 
-// Package trim tells the free blocks of a session's disk, which hold deleted data, from those in use.
-// It reads ext4's superblock and bitmaps itself, since Firecracker's disks can't discard.
-// A guest that lies in them harms only its own disk.
+// Package trim finds the free blocks of a session's disk, which may still hold deleted data. It reads ext4's
+// superblock and bitmaps itself, because Firecracker's disks don't support discard. A guest that falsifies those
+// structures harms only its own disk.
 package trim
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/sparse"
 )
 
-// The shape of every session's disk.
+// The geometry of every session's disk.
 const (
 	blockSize      = 4096
 	groupBlocks    = 8 * blockSize
@@ -28,8 +28,8 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// Disk punches a hole for each free block of a disk that nothing is writing to.
-// Its work goes with the disk's data, not its size.
+// Disk punches a hole for each free block of a disk. Nothing else may write to the disk meanwhile. The time
+// depends on how much data the disk has, not on its size.
 func Disk(disk *os.File) error {
 	return extents(disk, true, func(start, end int64) error {
 		const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
@@ -37,13 +37,13 @@ func Disk(disk *os.File) error {
 	})
 }
 
-// UsedExtents is [sparse.Extents] without the free blocks.
+// UsedExtents is like [sparse.Extents], but skips the free blocks.
 func UsedExtents(disk *os.File, visit func(start, end int64) error) error {
 	return extents(disk, false, visit)
 }
 
-// extents visits the parts of a disk's data that are free, or else those that are not. No block counts as free
-// on a disk that was not unmounted or frozen, or in a group whose checksums fail.
+// extents calls visit with the parts of a disk's data that are free, or if free is false, with those in use. No
+// block counts as free on a disk that was neither unmounted nor frozen, or in a group with a bad checksum.
 func extents(disk *os.File, free bool, visit func(start, end int64) error) error {
 	system := readSuperblock(disk)
 	return sparse.Extents(disk, func(start, end int64) error {
@@ -62,7 +62,8 @@ func extents(disk *os.File, free bool, visit func(start, end int64) error) error
 	})
 }
 
-// IsMounted reports whether a disk's last guest has neither unmounted nor frozen it, so that its journal needs recovery.
+// IsMounted reports whether a disk's journal needs recovery, because its last guest neither unmounted nor froze
+// it.
 func IsMounted(disk io.ReaderAt) bool { return readSuperblock(disk).mounted }
 
 // Size returns how many bytes a disk's file system has, or zero if its superblock is damaged.
@@ -74,11 +75,11 @@ type fileSystem struct {
 	mounted    bool   // its journal needs recovery
 	clean      bool   // it is not mounted and has met no error, so its bitmaps are right
 	seed       uint32 // of its checksums
-	scattered  bool   // it has grown, so that some descriptors lie with their groups
-	contiguous int64  // if so, how many blocks of them don't
+	scattered  bool   // it has grown, so some group descriptors are stored with their groups
+	contiguous int64  // if scattered, how many blocks of descriptors still follow the superblock
 
 	group  int64
-	bitmap []byte // that group's, or nil if it is not to be trusted
+	bitmap []byte // the block bitmap of group, or nil if it can't be trusted
 }
 
 func readSuperblock(disk io.ReaderAt) *fileSystem {
@@ -90,7 +91,7 @@ func readSuperblock(disk io.ReaderAt) *fileSystem {
 		needsRecovery, metaGroups = 0x04, 0x10
 	)
 	super := make([]byte, 1024)
-	_, _ = disk.ReadAt(super, 1024) // the checksum tells
+	_, _ = disk.ReadAt(super, 1024) // a failed read fails the checksum
 	if le.Uint32(super[checksumAt:]) != ^crc32.Checksum(super[:checksumAt], castagnoli) || le.Uint16(super[magicAt:]) != unix.EXT4_SUPER_MAGIC ||
 		le.Uint32(super[logBlockSizeAt:]) != 2 || le.Uint32(super[groupBlocksAt:]) != groupBlocks || le.Uint16(super[descriptorSizeAt:]) != descriptorSize {
 		return &fileSystem{}
@@ -117,7 +118,7 @@ func (f *fileSystem) readBitmap(group int64) []byte {
 		uninitialized = 0x02
 	)
 	descriptor, bitmap := make([]byte, descriptorSize), make([]byte, blockSize)
-	_, _ = f.disk.ReadAt(descriptor, f.descriptorAt(group)) // the checksums tell
+	_, _ = f.disk.ReadAt(descriptor, f.descriptorAt(group)) // a failed read fails the checksums
 	_, _ = f.disk.ReadAt(bitmap, int64(le.Uint32(descriptor))*blockSize)
 
 	descriptorSum := le.Uint16(descriptor[checksumAt:])

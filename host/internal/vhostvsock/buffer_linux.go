@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A buffer is a run of bytes that lies scattered in pieces, none of them empty.
+// A buffer is a sequence of bytes that is stored in several pieces. No piece is empty.
 type buffer [][]byte
 
 func (b buffer) size() (n int) {
@@ -16,7 +16,7 @@ func (b buffer) size() (n int) {
 	return n
 }
 
-// copyTo fills p from offset in b, as far as both go.
+// copyTo fills p from b, starting at offset, until either ends.
 func (b buffer) copyTo(p []byte, offset int) {
 	for _, piece := range b {
 		skip := min(offset, len(piece))
@@ -25,7 +25,7 @@ func (b buffer) copyTo(p []byte, offset int) {
 	}
 }
 
-// copyFrom writes p at the start of b, as far as both go.
+// copyFrom writes p at the start of b, until either ends.
 func (b buffer) copyFrom(p []byte) {
 	for _, piece := range b {
 		p = p[copy(piece, p):]
@@ -59,7 +59,7 @@ func (v *vector) readFrom(fd int) (int, error) { return v.transfer(unix.SYS_READ
 
 func (v *vector) writeTo(fd int) (int, error) { return v.transfer(unix.SYS_WRITEV, fd) }
 
-// transfer is for sockets that don't block, and so are never interrupted.
+// transfer makes the system call once. The sockets don't block, so the call is never interrupted.
 func (v *vector) transfer(call uintptr, fd int) (int, error) {
 	n, _, errno := unix.Syscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(*v))), uintptr(len(*v)))
 	if errno != 0 {

@@ -6,15 +6,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A state is a stage in a connection's life, which only moves forward.
+// A state is a stage of a connection. A connection never returns to an earlier state.
 type state int
 
 const (
 	greeting    state = iota // reading the CONNECT line
-	waiting                  // for a receive buffer to carry the request
+	waiting                  // waiting for a receive buffer to carry the request
 	requested                // the guest has yet to answer
 	established              // data flows
-	draining                 // over, but for the backlog
+	draining                 // ended, but the backlog is still being written
 	closed
 )
 
@@ -30,11 +30,11 @@ type conn struct {
 	backlog  []byte // what the guest sent and the socket has not yet taken
 
 	hostShut  uint32 // shutdown flags: what the host has stopped doing
-	hostTold  uint32 // those of them that the guest has been sent
+	hostTold  uint32 // the flags of hostShut that have been sent to the guest
 	guestShut uint32
 
 	queued bool
-	behind *conn
+	next   *conn // in the connQueue
 }
 
 // hasOutput reports whether c may have a packet for the guest.
@@ -47,7 +47,7 @@ func (c *conn) canRead() bool {
 	return c.readable && c.sendable() > 0 && c.hostShut != shutdownBoth
 }
 
-// socketEvent handles an event on fd, if that is a connection's.
+// socketEvent handles an event on fd, if fd belongs to a connection.
 func (d *device) socketEvent(fd int, events uint32) {
 	c := d.sockets[fd]
 	if c == nil {
@@ -119,8 +119,8 @@ func (d *device) flush(c *conn) {
 	}
 }
 
-// wrote records the result of a write, and reports whether the host still
-// reads. If not, what it has written itself is still owed to the guest.
+// wrote records the result of a write to the host, and reports whether the host is still reading. Even if it is
+// not, the data that it has written must still reach the guest.
 func (c *conn) wrote(n int, err error) bool {
 	switch {
 	case err == nil:
@@ -133,7 +133,7 @@ func (c *conn) wrote(n int, err error) bool {
 	return true
 }
 
-// abort finishes c and, if the guest knows of it, resets it there.
+// abort is like finish, but also sends the guest a reset if the guest knows of c.
 func (d *device) abort(c *conn) {
 	if d.ports[c.hostPort] == c {
 		d.reset(c.address)
@@ -141,7 +141,7 @@ func (d *device) abort(c *conn) {
 	d.finish(c)
 }
 
-// finish parts c from the guest, and closes it once the host has the backlog.
+// finish detaches c from the guest. The socket is closed once the backlog has been written.
 func (d *device) finish(c *conn) {
 	if d.ports[c.hostPort] == c {
 		delete(d.ports, c.hostPort)

@@ -17,7 +17,7 @@ func (d *device) accept() {
 	for d.dialled {
 		fd, _, err := unix.Accept4(d.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 		if err != nil {
-			// When out of descriptors, try again at each turn.
+			// When out of descriptors, try again at each step of the loop.
 			d.dialled = !errors.Is(err, unix.EAGAIN)
 			return
 		}
@@ -30,7 +30,7 @@ func (d *device) accept() {
 }
 
 // readGreeting reads what has come of the CONNECT line. It goes byte by byte,
-// to leave any data behind the line in the socket.
+// to leave any data after the line in the socket.
 func (d *device) readGreeting(c *conn) {
 	for len(c.line) < maxConnectLine {
 		var b [1]byte

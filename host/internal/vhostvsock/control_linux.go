@@ -39,7 +39,7 @@ const (
 	vringNoFD        = 1 << 8
 )
 
-// handlers has every request that follows from the features we offer.
+// handlers has an entry for every request that QEMU may send, given the features that the device offers.
 var handlers = map[request]struct {
 	name    string
 	minSize int
@@ -91,7 +91,7 @@ func answer(value uint64) handler {
 	return func(d *device, m *message) error { return m.reply(d.qemu, le.AppendUint64(nil, value)) }
 }
 
-// onRing picks the ring that a message names in its first byte.
+// onRing returns a handler that calls handle with the ring that the message's first byte names.
 func onRing(handle func(*device, *ring, *message) error) handler {
 	return func(d *device, m *message) error {
 		switch index := m.body[0]; index {
@@ -105,7 +105,7 @@ func onRing(handle func(*device, *ring, *message) error) handler {
 	}
 }
 
-// setOwner opens the handshake of each device that QEMU plugs in.
+// setOwner resets the device. QEMU sends this message first each time that it plugs the device in.
 func (d *device) setOwner(*message) error {
 	d.unplug()
 	return nil
@@ -155,8 +155,8 @@ func (d *device) setVringAddr(r *ring, m *message) error {
 	return r.locate(d.memory)
 }
 
-// setVringBase tells a resumed VM, which goes on where it stopped, from a
-// driver that has started afresh.
+// setVringBase sets a ring's position. A resumed VM continues where it stopped. Any other position means that the
+// guest's driver has restarted, which ends its connections.
 func (d *device) setVringBase(r *ring, m *message) error {
 	if base := le.Uint16(m.body[4:]); base != r.next {
 		d.forgetGuest()
@@ -196,7 +196,7 @@ func (d *device) setVringCall(r *ring, m *message) (err error) {
 		r.call, err = m.takeFD()
 	}
 	if r.started() {
-		r.interrupt() // The last one may have gone to the old descriptor unseen.
+		r.interrupt() // The last interrupt may have been lost on the old descriptor.
 	}
 	return err
 }

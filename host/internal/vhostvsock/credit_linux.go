@@ -2,28 +2,28 @@ package vhostvsock
 
 // credit is one connection's flow control. Its counters wrap.
 type credit struct {
-	guestWindow   uint32 // the guest's room, as it last said
+	guestWindow   uint32 // the size of the guest's buffer, as it last reported
 	guestConsumed uint32
 	sent          uint32
 
 	consumed  uint32 // the guest's bytes that we have passed on
-	announced uint32 // what the guest knows of consumed
+	announced uint32 // the value of consumed that was last sent to the guest
 	asked     bool   // the guest has asked for an update
 }
 
-// sendable is how many more bytes the guest has room for.
+// sendable is how many more bytes fit in the guest's buffer.
 func (c *credit) sendable() uint32 {
 	return c.guestWindow - min(c.sent-c.guestConsumed, c.guestWindow)
 }
 
-// updateDue reports whether to spend a packet, and so an interrupt, on credit
-// alone. Linux never asks, and keeps within the smaller of our window and its
-// own, so it must hear before that one is used up.
+// updateDue reports whether to send a packet that carries only credit, which costs an interrupt. Linux never asks
+// for credit, and stays within the smaller of the two windows. It must therefore get an update before that window
+// is used up.
 func (c *credit) updateDue() bool {
 	return c.asked || c.consumed-c.announced >= max(min(c.guestWindow, window)/2, 1)
 }
 
-// note takes the credit from a packet of the guest's.
+// note records the credit in a packet from the guest.
 func (c *credit) note(h header) {
 	c.guestWindow, c.guestConsumed = h.window, h.consumed
 }

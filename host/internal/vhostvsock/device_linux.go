@@ -60,16 +60,15 @@ func newDevice(qemu, listener int) (*device, error) {
 	return d, nil
 }
 
-// turn waits for work and does a bounded amount of it. It returns io.EOF when
-// QEMU has gone.
-func (d *device) turn() error {
-	events, err := d.poller.wait(d.patience())
+// step waits for work and does a bounded amount of it. It returns io.EOF when QEMU has exited.
+func (d *device) step() error {
+	events, err := d.poller.wait(d.waitTimeout())
 	if err != nil {
 		return err
 	}
 	message := false
 	for _, event := range events {
-		// A kick needs no handling: every turn looks at both rings.
+		// A kick needs no handling: every step looks at both rings.
 		switch fd := int(event.Fd); fd {
 		case d.qemu:
 			message = true
@@ -88,7 +87,7 @@ func (d *device) turn() error {
 			return fmt.Errorf("fill the guest's receive ring: %w", err)
 		}
 	}
-	// This comes last, so that a stop finds the guest's last packets taken.
+	// The message is handled last, so that the guest's final packets are processed before a request to stop.
 	if message {
 		return d.control()
 	}
@@ -97,17 +96,17 @@ func (d *device) turn() error {
 
 func (d *device) running() bool { return d.rx.running() && d.tx.running() }
 
-// patience says how long the loop may sleep, having asked the guest for a kick
-// on each ring that it then waits for.
-func (d *device) patience() time.Duration {
+// waitTimeout returns how long the loop may sleep. It first asks the guest for a kick on each ring that the loop
+// is waiting for.
+func (d *device) waitTimeout() time.Duration {
 	if !d.running() || d.tx.awaitKick() && (!d.hasOutput() || d.rx.awaitKick()) {
 		return forever
 	}
 	return 0
 }
 
-// forgetGuest ends the connections of a driver that is gone. Requests that it
-// never saw wait for the next.
+// forgetGuest ends the connections of a guest driver that is gone. Requests that the driver never saw wait for the
+// next driver.
 func (d *device) forgetGuest() {
 	for _, c := range d.ports {
 		d.finish(c)
@@ -127,15 +126,15 @@ func (d *device) unplug() {
 	d.memory = nil
 }
 
-// linger hands the host what the guest sent before QEMU exited.
-func (d *device) linger() error {
+// drain writes to the host's sockets what the guest sent before QEMU exited.
+func (d *device) drain() error {
 	d.unplug()
 	d.poller.remove(d.qemu)
 	for _, c := range d.sockets {
 		d.finish(c)
 	}
-	deadline := time.Now().Add(maxLinger)
-	for left := maxLinger; left > 0 && len(d.sockets) > 0; left = time.Until(deadline) {
+	deadline := time.Now().Add(drainTimeout)
+	for left := drainTimeout; left > 0 && len(d.sockets) > 0; left = time.Until(deadline) {
 		events, err := d.poller.wait(left)
 		if err != nil {
 			return err

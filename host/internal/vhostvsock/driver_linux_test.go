@@ -261,16 +261,16 @@ func (s *stream) close() {
 	s.send(h, nil)
 }
 
-func (s *stream) room() int { return int(min(s.window, s.hostWindow) - (s.sent - s.hostConsumed)) }
+func (s *stream) credit() int { return int(min(s.window, s.hostWindow) - (s.sent - s.hostConsumed)) }
 
 // write keeps to its credit and, like Linux, never asks for more.
 func (s *stream) write(p []byte) {
 	s.t.Helper()
 	for len(p) > 0 {
-		for s.room() == 0 {
+		for s.credit() == 0 {
 			s.hostConsumed = s.expect(opCreditUpdate).consumed
 		}
-		n := min(len(p), s.room(), maxPayload)
+		n := min(len(p), s.credit(), maxPayload)
 		s.sendData(p[:n])
 		p = p[n:]
 	}
@@ -278,8 +278,8 @@ func (s *stream) write(p []byte) {
 
 // stall sends until the host's socket and the backlog are full.
 func (s *stream) stall() (sent []byte) {
-	for s.room() > 0 {
-		p := noise(s.room())
+	for s.credit() > 0 {
+		p := noise(s.credit())
 		s.write(p)
 		sent = append(sent, p...)
 		for s.sync(); s.rx.pending() > 0; {

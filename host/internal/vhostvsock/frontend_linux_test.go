@@ -148,7 +148,7 @@ func (f *frontEnd) ask(r request, body []byte) []byte {
 	return reply
 }
 
-// sync returns once the device has had a whole turn at all that came before.
+// sync returns once the device has processed everything that was sent before.
 func (f *frontEnd) sync() {
 	f.ask(getFeatures, nil)
 	f.ask(getFeatures, nil)

@@ -126,8 +126,8 @@ func TestBadRingIsAnError(t *testing.T) {
 		g.tx.kickNow()
 	})
 	for want, desc := range map[string][]byte{
-		"no room for data": descriptor(rxBuffers, headerSize, descWritable, 0),
-		"wrong flags":      descriptor(rxBuffers, 100, 0, 0),
+		"too small for data": descriptor(rxBuffers, headerSize, descWritable, 0),
+		"wrong flags":        descriptor(rxBuffers, 100, 0, 0),
 	} {
 		try(want, func(g *driver) {
 			copy(g.rx.desc, bytes.Repeat(desc, queueSize))
@@ -150,7 +150,7 @@ func TestTruncatedMemoryIsAnError(t *testing.T) {
 }
 
 // FuzzRings lets the guest write anything in both rings and in its buffers.
-// The device must not panic or fault, and must come to rest.
+// The device must not panic or fault, and must become idle.
 func FuzzRings(f *testing.F) {
 	const packets = 32 << 10
 	s := stream{hostPort: firstHostPort, window: 100}
@@ -173,7 +173,7 @@ func FuzzRings(f *testing.F) {
 		copy(s.ram[packets:], data)
 		s.hostWrites(noise(5000))
 		s.tx.kickNow()
-		for turns := 0; d.turn() == nil && d.patience() == 0; turns++ {
+		for turns := 0; d.step() == nil && d.waitTimeout() == 0; turns++ {
 			if turns > 1<<16 {
 				t.Fatal("the device spins")
 			}

@@ -3,7 +3,7 @@ package vhostvsock
 import "time"
 
 const (
-	// maxConns counts every host socket. One more is closed at once.
+	// maxConns limits the host's sockets, in all states. A further socket is closed at once.
 	maxConns = 1023
 
 	// maxConnectLine includes the newline.
@@ -14,11 +14,11 @@ const (
 	window = 2 << 20
 
 	// maxPayload is the most data in one packet. It is also the most that a
-	// connection sends to the guest before the next has its turn.
+	// connection sends to the guest before the next connection is served.
 	maxPayload = 64 << 10
 
 	// maxResets is how many resets may wait for receive buffers. Further ones
-	// are dropped, which leaves the guest to its own timeouts.
+	// are dropped, and the guest's own timeouts end those connections.
 	maxResets = 1024
 
 	// maxRingSize and maxChain count descriptors.
@@ -31,7 +31,7 @@ const (
 	// maxMessage bounds the body of a vhost-user message.
 	maxMessage = 512
 
-	// maxLinger is how long slow readers get to take the guest's last bytes
+	// drainTimeout is how long slow readers get to take the guest's last bytes
 	// once QEMU has gone.
-	maxLinger = time.Second
+	drainTimeout = time.Second
 )

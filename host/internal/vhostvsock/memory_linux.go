@@ -51,7 +51,7 @@ func mapRegion(entry []byte, fd int) (region, error) {
 	if err != nil {
 		return r, err
 	}
-	_ = unix.Madvise(mapping, unix.MADV_DONTDUMP) // Only spares a core file the guest's RAM.
+	_ = unix.Madvise(mapping, unix.MADV_DONTDUMP) // This only keeps the guest's RAM out of core dumps.
 	r.mapping, r.data = mapping, mapping[offset:]
 	return r, nil
 }
@@ -73,7 +73,7 @@ func (m memory) fromGuest(address uint64) []byte {
 	return nil
 }
 
-// fromQEMU is fromGuest for an address in QEMU's own process.
+// fromQEMU is like fromGuest, for an address in QEMU's own process.
 func (m memory) fromQEMU(address uint64) []byte {
 	for i := range m {
 		if tail := m[i].from(m[i].qemuAt, address); tail != nil {

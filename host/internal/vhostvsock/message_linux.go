@@ -104,7 +104,7 @@ func (m *message) reply(socket int, body []byte) error {
 	p = le.AppendUint32(p, messageVersion|messageIsReply)
 	p = le.AppendUint32(p, uint32(len(body)))
 	p = append(p, body...)
-	// QEMU reads each reply before its next request, so there is always room.
+	// QEMU reads each reply before its next request, so the socket's buffer is never full.
 	return hangupAsEOF(unix.Send(socket, p, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT))
 }
 

@@ -33,8 +33,8 @@ type header struct {
 	socketType       uint16
 	op               op
 	flags            uint32
-	window           uint32 // the sender's room for the connection's data
-	consumed         uint32 // how much it has ever taken out of that room
+	window           uint32 // the size of the sender's buffer for this connection
+	consumed         uint32 // how many bytes the sender has consumed from that buffer in all
 }
 
 // An address names a connection.

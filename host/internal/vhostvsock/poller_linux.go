@@ -62,8 +62,8 @@ func (p *poller) wait(timeout time.Duration) ([]unix.EpollEvent, error) {
 
 const noFD = -1
 
-// closeFD closes a descriptor, if there is one. Ours buffer nothing, so a
-// failure loses nothing.
+// closeFD closes a descriptor, unless it is noFD. The device's descriptors buffer nothing, so a failure loses no
+// data.
 func closeFD(fd int) {
 	if fd != noFD {
 		_ = unix.Close(fd)

@@ -1,9 +1,9 @@
 package vhostvsock
 
-// A connQueue gives connections their turns at the receive ring, in order.
+// A connQueue holds the connections that are waiting to use the receive ring, in order.
 type connQueue struct{ first, last *conn }
 
-// offer puts c last, if it has output and no place yet.
+// offer adds c to the end of the queue, if it has output and is not queued yet.
 func (q *connQueue) offer(c *conn) {
 	if c.queued || !c.hasOutput() {
 		return
@@ -11,7 +11,7 @@ func (q *connQueue) offer(c *conn) {
 	if q.last == nil {
 		q.first = c
 	} else {
-		q.last.behind = c
+		q.last.next = c
 	}
 	q.last, c.queued = c, true
 }
@@ -21,15 +21,15 @@ func (q *connQueue) remove(c *conn) {
 	if !c.queued {
 		return
 	}
-	var ahead *conn
+	var previous *conn
 	link := &q.first
 	for *link != c {
-		ahead = *link
-		link = &ahead.behind
+		previous = *link
+		link = &previous.next
 	}
-	*link = c.behind
+	*link = c.next
 	if q.last == c {
-		q.last = ahead
+		q.last = previous
 	}
-	c.behind, c.queued = nil, false
+	c.next, c.queued = nil, false
 }

@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A slot is a receive buffer, and the room for payload that we count on in it.
+// A slot is a receive buffer, and how many bytes of payload may be put in it.
 type slot struct {
 	chain
-	room int
+	capacity int
 }
 
 // reset queues a reset for the guest.
@@ -22,8 +22,8 @@ func (d *device) reset(a address) {
 
 func (d *device) hasOutput() bool { return len(d.resets) > 0 || d.ready.first != nil }
 
-// receive fills the buffers that the guest has offered, with one interrupt at
-// most for them all.
+// receive fills the buffers that the guest has offered, and interrupts the
+// guest at most once.
 func (d *device) receive() error {
 	if !d.hasOutput() {
 		return nil
@@ -52,7 +52,7 @@ func (d *device) receive() error {
 	return nil
 }
 
-// serve gives c one turn, with at least one buffer to use.
+// serve sends c's next output to the guest. At least one buffer is available.
 func (d *device) serve(c *conn, buffers int) error {
 	switch {
 	case !c.hasOutput():
@@ -100,7 +100,7 @@ func (d *device) sendData(c *conn, buffers int) error {
 		c.hostShut = shutdownBoth
 	}
 	for i := 0; n > 0; i++ {
-		size := min(n, d.slots[i].room)
+		size := min(n, d.slots[i].capacity)
 		h := c.header(opData)
 		h.size = uint32(size)
 		d.deliver(d.slots[i], c.stamp(h))
@@ -109,7 +109,7 @@ func (d *device) sendData(c *conn, buffers int) error {
 	return nil
 }
 
-// reserve sets d.slots and d.vector to room for up to size bytes of payload.
+// reserve fills d.slots and d.vector with buffers for up to size bytes of payload.
 func (d *device) reserve(buffers, size int) error {
 	const mostPieces = maxChain * maxRegions // in one buffer
 	d.slots = d.slots[:0]
@@ -119,10 +119,10 @@ func (d *device) reserve(buffers, size int) error {
 		if err != nil {
 			return err
 		}
-		s.room = min(s.room, size)
-		size -= s.room
+		s.capacity = min(s.capacity, size)
+		size -= s.capacity
 		d.slots = append(d.slots, s)
-		d.vector.add(s.buffer, headerSize, s.room)
+		d.vector.add(s.buffer, headerSize, s.capacity)
 	}
 	return nil
 }
@@ -134,7 +134,7 @@ func (d *device) peekSlot(nth int) (slot, error) {
 	}
 	size := c.size()
 	if size <= headerSize {
-		return slot{}, fmt.Errorf("a buffer of %d bytes has no room for data", size)
+		return slot{}, fmt.Errorf("a buffer of %d bytes is too small for data", size)
 	}
 	return slot{c, size - headerSize}, nil
 }

@@ -25,9 +25,8 @@ const (
 	usedEntrySize    = 8
 )
 
-// A ring is a split virtqueue. We use its chains strictly in order and hold
-// none between turns, so one position serves its available and used halves,
-// and a stop has nothing in flight.
+// A ring is a split virtqueue. The device uses its chains strictly in order, and holds none between steps. One
+// position therefore serves both the available and the used ring, and nothing is in flight when the ring stops.
 type ring struct {
 	size                    uint16
 	descAt, availAt, usedAt uint64 // in QEMU's address space
@@ -144,8 +143,8 @@ func (r *ring) interrupt() {
 	}
 }
 
-// awaitKick asks for a kick at the guest's next offer. It reports false if
-// there is one already, for which no kick may come.
+// awaitKick asks the guest for a kick when it next offers a buffer. It reports false if a buffer is already on
+// offer, since no kick may come for that one.
 func (r *ring) awaitKick() bool {
 	if r.eventIndex {
 		store16(r.used, r.availEvent(), r.next)

@@ -44,15 +44,15 @@ func Serve(qemu, listener int) error {
 	if err := d.run(); !errors.Is(err, io.EOF) {
 		return err
 	}
-	return d.linger()
+	return d.drain()
 }
 
-// run takes turns until one fails.
+// run calls step until it fails.
 func (d *device) run() (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer recoverFault(&err)
 	for err == nil {
-		err = d.turn()
+		err = d.step()
 	}
 	return err
 }

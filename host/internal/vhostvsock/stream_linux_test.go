@@ -180,7 +180,7 @@ func TestShutdownFlagsAccumulate(t *testing.T) {
 	wantEOF(t, s.host)
 }
 
-// stepped gives a connection whose device runs only when the test turns it.
+// stepped gives a connection whose device runs only when the test steps it.
 func stepped(t testing.TB) (*device, *stream) {
 	f := newFrontEnd(t)
 	d, err := newDevice(f.backEnd.qemu, f.backEnd.listener)
@@ -192,7 +192,7 @@ func stepped(t testing.TB) (*device, *stream) {
 	defer turning.Wait()
 	turning.Go(func() {
 		for d.ports[firstHostPort] == nil || d.ports[firstHostPort].state != established {
-			if d.turn() != nil {
+			if d.step() != nil {
 				return
 			}
 		}
@@ -210,7 +210,7 @@ func TestPacketsCostNoAllocation(t *testing.T) {
 	allocations := testing.AllocsPerRun(20, func() {
 		s.hostWrites(data)
 		s.tx.offerHead(head)
-		if err := d.turn(); err != nil {
+		if err := d.step(); err != nil {
 			t.Error(err)
 		}
 	})
@@ -224,7 +224,7 @@ func TestIdleDeviceSleeps(t *testing.T) {
 	_, err := d.poller.wait(0) // The driver's last kick.
 	check(t, err)
 	events, err := d.poller.wait(0)
-	if patience := d.patience(); patience != forever || len(events) > 0 || err != nil {
+	if patience := d.waitTimeout(); patience != forever || len(events) > 0 || err != nil {
 		t.Errorf("would wake after %v, with events %v, %v", patience, events, err)
 	}
 }

@@ -1,6 +1,6 @@
 package vhostvsock
 
-// transmit takes the guest's packets, with one interrupt at most for them all.
+// transmit processes the guest's packets, and interrupts the guest at most once.
 // It waits for neither the host nor the receive ring.
 func (d *device) transmit() error {
 	count, err := d.tx.available()
@@ -64,7 +64,8 @@ func (d *device) apply(c *conn, h header, packet buffer) error {
 	case h.op == opCreditRequest:
 		c.asked = true
 	case h.op == opShutdown:
-		if c.guestShut |= h.flags & shutdownBoth; c.guestShut == shutdownBoth {
+		c.guestShut |= h.flags & shutdownBoth
+		if c.guestShut == shutdownBoth {
 			d.abort(c) // A reset is how a close is acknowledged.
 		}
 	default:
