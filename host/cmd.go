@@ -3,28 +3,29 @@ package host
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/waxvm/waxvm/host/internal/callstream"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A Cmd is one call: a process tree in a session, its input, its output and its result.
+// A Cmd is one call: a process tree in a session, with its input, its output and its result.
 // Like an [os/exec.Cmd], it is used once, and its fields must not change after Start.
 //
-// A call ends when its main process does, with all that it had written delivered. What it left in the
-// background lives on, and its later output is discarded. If the connection to the guest drops,
-// the Cmd redials and resumes, and its caller sees nothing of that.
+// A call ends when its main process has ended and all its output so far has been delivered.
+// Processes that it left in the background keep running, and their later output is discarded.
+// If the connection to the guest is lost, the Cmd reconnects and resumes without its caller noticing.
 //
-// Arguments, environment, paths and output are bytes, and are never re-encoded. Each argument or
-// variable must be under 128 KiB, and all of them under 1 MiB. A session runs up to 256 calls at once.
+// Arguments, environment, paths and output are bytes, and are never re-encoded. Each argument or variable
+// must be under 128 KiB, and all of them together under 1 MiB. A session runs up to 256 calls at once.
 type Cmd struct {
 	// Args is the program and its arguments. No shell is implied.
 	// A program without a slash is looked up in the call's PATH.
@@ -34,71 +35,86 @@ type Cmd struct {
 	// The host's own environment is never used.
 	Env []string
 
-	// Dir is the working directory. If empty or relative, it starts from the image's, by default /.
+	// Dir is the working directory. If empty, it is the image's working directory, which by default is /.
+	// A relative Dir starts there too.
 	Dir string
 
-	// User is USER or USER:GROUP, each a name or a number. If empty, it is the image's, by default root.
+	// User is USER or USER:GROUP, each a name or a number. If empty, it is the image's user, which by default is root.
 	User string
 
-	// Timeout kills every process of the call if it is still running this long after its start. What a call that
-	// ends in time leaves running is spared. If zero, it is the session's [Spec.CallTimeout], and if negative there is none.
+	// Timeout kills every process of the call if the call is still running this long after its start.
+	// If the call ends in time, the processes that it leaves behind are not killed.
+	// Zero means the session's [Spec.CallTimeout], and a negative value means no timeout.
 	Timeout time.Duration
 
-	// ID, of up to 256 opaque bytes such as a model's tool-use id, makes the call run at most once in its
-	// session, whatever is killed and whenever. Starting it again gives its output from the beginning
-	// and its result, live or replayed; with other Args, Env, Dir, User, Shell or Stdin it is
-	// [ErrIDConflict]. The call's writes are on disk before its result is reported. The end of its context,
-	// or of its caller, only detaches from it.
+	// ID makes the call run at most once in its session, even if the caller, the host or the VM is killed.
+	// It is up to 256 opaque bytes, such as a model's tool-use ID.
+	//
+	// Starting the same ID again gives the call's output from the beginning and its result, live or replayed.
+	// If Args, Env, Dir, User, Shell or Stdin differ from the first time, the error is [ErrIDConflict].
+	//
+	// The call's writes are on disk before its result is reported.
+	// If its context ends or its caller dies, the call keeps running.
 	ID string
 
-	// Shell names a shell, in which Args is one script, run by the image's bash or else its sh. What the call
-	// changes of the working directory and the exported variables carries to that shell's next call, across
-	// sleep too. Env is this call's alone, unless the script exports it. See also [Result.ShellWarning].
+	// Shell is the name of a shell in the session. Args is then one script, which the image's bash or sh runs.
+	// Changes to the working directory and to exported variables carry over to that shell's next call, even across sleep.
+	// Env applies to this call only, unless the script exports it. See also [Result.ShellWarning].
 	Shell string
 
-	// Service names the call as a service, which the session starts again at each boot until it is
-	// killed, and which doesn't keep the session awake. The name serves as its ID. Starting a service
-	// that is running joins it, unless the command differs: then it is replaced. See [Cmd.Detach].
+	// Service makes the call a service with this name, which also serves as its ID. The session starts a service
+	// again at each boot until the service is killed. A service does not keep the session awake.
+	// Starting a service that is already running joins it, or replaces it if the command differs. See [Cmd.Detach].
 	Service string
 
-	// Terminal, if set, gives the call a terminal of this size in place of pipes. All its output goes
-	// to Stdout, and Stdin is what is typed, so Ctrl-C and job control work.
+	// Terminal, if set, gives the call a terminal of this size instead of pipes. All output then goes
+	// to Stdout, and Stdin acts as the keyboard, so Ctrl-C and job control work.
 	Terminal *TerminalSize
 
 	// Stdin is the call's input. If nil, there is none. Only io.EOF ends the input. Any other error from Read
-	// ends the Cmd as its context would, so the process never takes a part for the whole.
+	// has the same effect as the end of the Cmd's context, so the process never mistakes partial input for all of it.
 	//
-	// Wait does not wait for a Read that blocks, except to compare a retry's input with what the ID has had.
+	// Wait does not wait for a blocked Read, except when a repeated ID's input must be compared with the original.
 	Stdin io.Reader
 
-	// Stdout and Stderr take the call's output. If nil, it is discarded. A slow writer slows the call.
-	// If they are the same writer, the call has one pipe for both, so their order is kept.
+	// Stdout and Stderr receive the call's output. A nil writer discards it, and a slow writer slows the call.
+	// If both are the same writer, the call has one pipe for both streams, which preserves their order.
 	Stdout, Stderr io.Writer
 
 	// Result is set by Start or Wait once it is known how the call ended.
 	Result *Result
 
-	// Gaps is set by Wait to the output that Stdout and Stderr did not get, in order. There can be any
-	// only if the call has an ID and ran on without this Cmd attached; see [Session.Follow].
+	// Gaps is set by Wait to the ranges of output that Stdout and Stderr did not get, in order.
+	// Gaps occur only if the call has an ID and ran while this Cmd was not attached. See [Session.Follow].
 	Gaps []Gap
 
-	session   *Session
-	ctx       context.Context
-	run       *attachment
-	joins     bool        // it is from Attach
-	message   *string     // for Send
-	onOutput  func(Event) // for Send
-	startErr  error
-	waited    bool
-	afterCall []io.Closer // our ends of the pipes
-	afterWait []io.Closer // the caller's ends
+	session  *Session
+	ctx      context.Context
+	joins    bool                    // set by Attach
+	message  *string                 // set by Send
+	onOutput func(callstream.Output) // set by Send
+
+	call           *callstream.Call // nil until Start
+	startErr       error
+	waited         bool
+	closeAfterCall []io.Closer // the Cmd's ends of its pipes
+	closeAfterWait []io.Closer // the caller's ends
 }
 
-// TerminalSize is in characters.
+// A TerminalSize is the size of a terminal in characters.
 type TerminalSize struct{ Rows, Columns uint16 }
 
-// Command returns a call of a program in the session.
-// If ctx ends first, the call is killed, unless it has an ID.
+func (s *TerminalSize) proto() *pb.TerminalSize {
+	if s == nil {
+		return nil
+	}
+	return &pb.TerminalSize{Rows: uint32(s.Rows), Columns: uint32(s.Columns)}
+}
+
+var errNotStarted = errors.New("the call has not been started")
+
+// Command returns a Cmd that runs a program in the session.
+// If ctx ends before the call does, the call is killed, unless it has an ID.
 func (s *Session) Command(ctx context.Context, name string, args ...string) *Cmd {
 	return &Cmd{Args: append([]string{name}, args...), User: s.user, session: s, ctx: ctx}
 }
@@ -111,32 +127,38 @@ func (c *Cmd) Run() error {
 	return c.Wait()
 }
 
-// Start wakes the session if need be, and returns once the program is running.
-// If the guest could not run it, the error is a [*StartError]. Otherwise Wait must be called.
+// Start wakes the session if necessary, and returns once the program is running.
+// If the guest could not run the program, the error is a [*StartError].
+// After a successful Start, call [Cmd.Wait] or [Cmd.Detach].
 func (c *Cmd) Start() error {
-	if c.run != nil {
+	if c.call != nil {
 		return c.fail(errors.New("the call has been started already"))
 	}
 	if c.ID != "" && c.Service != "" {
-		closeAll(c.afterCall)
-		closeAll(c.afterWait)
+		closeAll(c.closeAfterCall)
+		closeAll(c.closeAfterWait)
 		return c.fail(fmt.Errorf("%w: a service's name is its ID, so set only one of them", fs.ErrInvalid))
 	}
-	c.run = attach(c, c.start())
-	select {
-	case <-c.run.started:
-	case <-c.run.done:
-	}
-	select {
-	case <-c.run.started:
-		return nil
-	default:
+	c.call = callstream.Start(c.ctx, c.session.route(), callstream.Config{
+		ID:       cmp.Or(c.ID, c.Service),
+		Command:  c.command(),
+		Stdin:    c.Stdin,
+		Stdout:   c.Stdout,
+		Stderr:   c.Stderr,
+		OnOutput: c.onOutput,
+		OnLeave:  func() { closeAll(c.closeAfterCall) },
+	})
+	if !c.call.WaitStarted() {
 		c.startErr = c.Wait()
-		return c.startErr
 	}
+	return c.startErr
 }
 
-func (c *Cmd) start() *pb.Start {
+// command returns what the guest should run, or nil if the Cmd joins an existing call.
+func (c *Cmd) command() *pb.Command {
+	if c.joins {
+		return nil
+	}
 	command := &pb.Command{
 		Args:        bytesOf(c.Args),
 		Env:         bytesOf(c.Env),
@@ -152,46 +174,45 @@ func (c *Cmd) start() *pb.Start {
 	if c.Timeout != 0 {
 		command.Timeout = durationpb.New(c.Timeout)
 	}
-	if c.joins {
-		command = nil
-	}
-	start := &pb.Start{Id: []byte(cmp.Or(c.ID, c.Service)), Token: make([]byte, 16), Command: command}
-	_, _ = rand.Read(start.Token) // never fails
-	return start
+	return command
 }
 
-// Wait waits for the call to end and its output to be written. If it ran and did not succeed,
-// the error is an [*ExitError]. If its context ended first, the error wraps the context's, and a
-// Write that is blocked then gets two seconds to return. If it has a result and there are
-// Gaps, the error is [ErrOutputLost].
+// Wait waits for the call to end and for its output to be written.
+//
+// If the call ran and did not succeed, the error is an [*ExitError]. If the call has a result and there are Gaps,
+// the error matches [ErrOutputLost]. If the Cmd's context ends first, the error wraps the context's error,
+// and Wait gives a blocked Write two seconds to return.
 func (c *Cmd) Wait() error {
 	switch {
-	case c.run == nil:
-		return c.fail(errors.New("the call has not been started"))
+	case c.call == nil:
+		return c.fail(errNotStarted)
 	case c.waited:
 		return c.fail(errors.New("the call has been waited for already"))
 	}
 	c.waited = true
-	defer closeAll(c.afterWait)
-	end := c.run.wait()
-	c.Result, c.Gaps = end.result, end.gaps
+	defer closeAll(c.closeAfterWait)
+	end := c.call.Wait()
+	c.Result = resultOf(end.Result)
+	for _, gap := range end.Gaps {
+		c.Gaps = append(c.Gaps, Gap(gap))
+	}
 	switch {
 	case c.Result != nil && !c.Result.Success():
 		return c.Result.err(c.Gaps)
-	case end.err == nil && len(c.Gaps) > 0:
+	case end.Err == nil && len(c.Gaps) > 0:
 		return c.fail(fmt.Errorf("the call succeeded, but %w", outputLost(c.Gaps)))
 	}
-	return c.fail(end.err)
+	return c.fail(end.Err)
 }
 
-// Detach starts a call with an ID or a service, unless it has been started, and leaves it running.
-// It takes the place of Wait. [Session.Attach] and [Session.Follow] find the call again.
-// Input that has yet to be sent is dropped, and the call's input stays open for an Attach.
+// Detach leaves a service or a call with an ID running, and takes the place of Wait. It calls Start first if necessary.
+// [Session.Attach] and [Session.Follow] find the call again.
+// Input that has not been sent yet is dropped, and the call's input stays open for a later Attach.
 func (c *Cmd) Detach() error {
 	if c.ID == "" && c.Service == "" {
 		return c.fail(fmt.Errorf("%w: only a call with an ID or a service can be detached", fs.ErrInvalid))
 	}
-	if c.run == nil {
+	if c.call == nil {
 		if err := c.Start(); err != nil {
 			return err
 		}
@@ -199,46 +220,119 @@ func (c *Cmd) Detach() error {
 	if c.startErr != nil {
 		return c.startErr
 	}
-	c.run.leave(nil)
-	_ = c.Wait() // it has started, and how it ends is no longer this Cmd's concern
+	c.call.Leave()
+	_ = c.Wait() // the call has started, and a detached Cmd does not report how it ends
 	return nil
 }
 
-// HasTerminal reports whether the call, once started, has a terminal. It is for a Cmd from Attach.
-func (c *Cmd) HasTerminal() bool { return c.run != nil && c.run.terminal.Load() }
+// HasTerminal reports whether the call has a terminal. It is false before Start.
+// It can differ from [Cmd.Terminal] when the Cmd joins an existing call, through [Session.Attach] or a repeated ID.
+func (c *Cmd) HasTerminal() bool { return c.call != nil && c.call.HasTerminal() }
 
 // Resize changes the size of the call's terminal, if it has one.
 func (c *Cmd) Resize(size TerminalSize) error {
-	if c.run == nil {
-		return c.fail(errors.New("the call has not been started"))
+	if c.call == nil {
+		return c.fail(errNotStarted)
 	}
-	c.run.outbox.resize(size.proto())
+	c.call.Resize(size.proto())
 	return nil
 }
 
-func (s *TerminalSize) proto() *pb.TerminalSize {
-	if s == nil {
-		return nil
-	}
-	return &pb.TerminalSize{Rows: uint32(s.Rows), Columns: uint32(s.Columns)}
-}
-
-// Signal sends a Linux signal to the call's process group, or once it has ended, to whatever it left
-// running. SIGKILL takes every process that the call started, and returns when they are gone.
-// A service goes by its name, so the signal reaches its latest run, even one that has replaced this Cmd's.
+// Signal sends a Linux signal to the call's process group. After the call has ended, the signal goes to the
+// processes that it left running. SIGKILL reaches every process that the call started, and Signal then
+// returns once they are gone.
+//
+// A service is identified by its name, so the signal reaches its latest run, even if that has replaced this Cmd's.
 func (c *Cmd) Signal(signal syscall.Signal) error {
-	if c.run == nil || c.startErr != nil { // its ID may be another call's
-		return c.fail(errors.New("the call has not been started"))
+	if c.call == nil || c.startErr != nil { // after a failed Start, the ID may belong to another call
+		return c.fail(errNotStarted)
 	}
-	return fail("signal a call in", c.session.name, c.run.signal(signal))
+	return fail("signal a call in", c.session.name, c.call.Signal(signal))
 }
 
-// Kill sends SIGKILL.
+// Kill sends SIGKILL. See [Cmd.Signal].
 func (c *Cmd) Kill() error { return c.Signal(syscall.SIGKILL) }
+
+// Output runs the call and returns its stdout. If that exceeds 256 MiB, Output leaves the call and fails with [ErrExhausted].
+// If Stderr is nil, an [*ExitError] holds the end of the call's stderr.
+func (c *Cmd) Output() ([]byte, error) {
+	if err := c.checkUnset("Stdout", c.Stdout == nil); err != nil {
+		return nil, err
+	}
+	var (
+		stdout limitedBuffer
+		stderr tailBuffer
+	)
+	c.Stdout = &stdout
+	if c.Stderr == nil {
+		c.Stderr = &stderr
+	}
+	err := c.Run()
+	if exit, ok := errors.AsType[*ExitError](err); ok {
+		exit.Stderr = stderr
+	}
+	return stdout, err
+}
+
+// CombinedOutput runs the call and returns its stdout and stderr, in the order in which they were written.
+// It has the same limit as [Cmd.Output].
+func (c *Cmd) CombinedOutput() ([]byte, error) {
+	if err := c.checkUnset("Stdout or Stderr", c.Stdout == nil && c.Stderr == nil); err != nil {
+		return nil, err
+	}
+	var output limitedBuffer
+	c.Stdout = &output
+	c.Stderr = &output
+	err := c.Run()
+	return output, err
+}
+
+// StdinPipe returns a pipe to the call's stdin. Closing the pipe ends the input. Wait closes it too.
+func (c *Cmd) StdinPipe() (io.WriteCloser, error) {
+	if err := c.checkUnset("Stdin", c.Stdin == nil); err != nil {
+		return nil, err
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, c.fail(err)
+	}
+	c.Stdin = r
+	c.closeAfterCall = append(c.closeAfterCall, r)
+	c.closeAfterWait = append(c.closeAfterWait, w)
+	return w, nil
+}
+
+// StdoutPipe returns a pipe from the call's stdout. Wait closes the pipe, so read it to the end first.
+func (c *Cmd) StdoutPipe() (io.ReadCloser, error) { return c.outputPipe("Stdout", &c.Stdout) }
+
+// StderrPipe returns a pipe from the call's stderr. Wait closes the pipe, so read it to the end first.
+func (c *Cmd) StderrPipe() (io.ReadCloser, error) { return c.outputPipe("Stderr", &c.Stderr) }
+
+func (c *Cmd) outputPipe(name string, field *io.Writer) (io.ReadCloser, error) {
+	if err := c.checkUnset(name, *field == nil); err != nil {
+		return nil, err
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, c.fail(err)
+	}
+	*field = w
+	c.closeAfterCall = append(c.closeAfterCall, w)
+	c.closeAfterWait = append(c.closeAfterWait, r)
+	return r, nil
+}
+
+// checkUnset returns an error if the named field has been set or the call has been started.
+func (c *Cmd) checkUnset(name string, unset bool) error {
+	if !unset || c.call != nil {
+		return c.fail(errors.New(name + " is set already, or the call has been started"))
+	}
+	return nil
+}
 
 func (c *Cmd) fail(err error) error { return fail("run a call in", c.session.name, err) }
 
-// sameWriter is a == b, for writers that may not be comparable.
+// sameWriter reports whether a == b. It returns false for writers whose type is not comparable.
 func sameWriter(a, b io.Writer) (same bool) {
 	defer func() { _ = recover() }()
 	return a == b
@@ -250,4 +344,32 @@ func bytesOf(texts []string) [][]byte {
 		all[i] = []byte(text)
 	}
 	return all
+}
+
+func closeAll(closers []io.Closer) {
+	for _, closer := range closers {
+		closer.Close()
+	}
+}
+
+// A limitedBuffer keeps what is written to it, and fails once it is full.
+type limitedBuffer []byte
+
+func (b *limitedBuffer) Write(p []byte) (int, error) {
+	const limit = 256 << 20
+	if len(*b)+len(p) > limit {
+		return 0, fmt.Errorf("%w: Output holds up to %d MiB; set Stdout instead", ErrExhausted, limit>>20)
+	}
+	*b = append(*b, p...)
+	return len(p), nil
+}
+
+// A tailBuffer keeps the end of what is written to it.
+type tailBuffer []byte
+
+func (b *tailBuffer) Write(p []byte) (int, error) {
+	const limit = 32 << 10
+	*b = append(*b, p...)
+	*b = (*b)[max(0, len(*b)-limit):]
+	return len(p), nil
 }

@@ -25,7 +25,7 @@ func TestRefusedStartClosesItsPipes(t *testing.T) {
 	}
 }
 
-func TestFailedCallStillTellsOfLostOutput(t *testing.T) {
+func TestFailedCallAlsoReportsLostOutput(t *testing.T) {
 	failed := &Result{Outcome: Exited, ExitCode: 1}
 	if err := failed.err(nil); errors.Is(err, ErrOutputLost) {
 		t.Errorf("with no gap, got %v", err)

@@ -15,25 +15,42 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// DialContext connects to a TCP server in the session, as if from inside it, waking it if need be.
-// The network is "tcp", "tcp4" or "tcp6", and the host is "localhost", empty, or an IP address.
-// It fits [net/http.Transport]. If nothing listens there, the error is [syscall.ECONNREFUSED].
+// DialContext connects to a TCP server in the session, as if from inside the session. It wakes the session if necessary,
+// and can be used in a [net/http.Transport]. The network is "tcp", "tcp4" or "tcp6". The host in address
+// is "localhost", empty, or an IP address. If nothing listens there, the error is [syscall.ECONNREFUSED].
 //
-// The connection has CloseWrite and SetLinger methods, as a [net.TCPConn] does: after SetLinger(0), Close resets it.
-// A reset from the server reads as [syscall.ECONNRESET]. The connection's traffic keeps the session awake,
-// but merely being open does not: it breaks when the session sleeps. Up to 512 can be open at once.
+// Like a [net.TCPConn], the connection has CloseWrite and SetLinger methods. After SetLinger(0), Close resets it.
+// A reset from the server appears as [syscall.ECONNRESET].
+//
+// Traffic on the connection keeps the session awake. An idle connection does not, and it breaks when the session sleeps.
+// Up to 512 connections can be open at once.
 func (s *Session) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	addresses, err := resolve(network, address)
-	for r := new(retry.Backoff); err == nil; err = r.Wait(ctx, err) {
-		var conn *streamconn.Conn
-		if conn, err = streamconn.Dial(s.route(ctx, ""), s.host.conn, &pb.DialTarget{Addresses: addresses}); err == nil {
-			return conn, nil
-		}
+	conn, err := s.dial(ctx, network, address)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Addr: guestAddr(s.name + "/" + address), Err: hosterr.FromRPC(err)}
 	}
-	return nil, &net.OpError{Op: "dial", Net: network, Addr: guestAddr(s.name + "/" + address), Err: hosterr.FromRPC(err)}
+	return conn, nil
 }
 
-func resolve(network, address string) ([]string, error) {
+func (s *Session) dial(ctx context.Context, network, address string) (*streamconn.Conn, error) {
+	addresses, err := resolveGuestAddress(network, address)
+	if err != nil {
+		return nil, err
+	}
+	var backoff retry.Backoff
+	for {
+		conn, err := streamconn.Dial(ctx, s.route(), &pb.DialTarget{Addresses: addresses})
+		if err == nil {
+			return conn, nil
+		}
+		if err := backoff.Wait(ctx, err); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// resolveGuestAddress returns the IP addresses, with their port, that the guest should try in order.
+func resolveGuestAddress(network, address string) ([]string, error) {
 	name, portText, err := net.SplitHostPort(address)
 	port, portErr := strconv.ParseUint(portText, 10, 16)
 	if err != nil || portErr != nil || port == 0 {
@@ -55,7 +72,7 @@ func resolve(network, address string) ([]string, error) {
 	return hosts, nil
 }
 
-// guestAddr is an address in a guest, for an error.
+// A guestAddr names an address in a guest, in an error message.
 type guestAddr string
 
 func (guestAddr) Network() string  { return "tcp" }

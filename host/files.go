@@ -1,131 +1,158 @@
 package host
 
 import (
+	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"io/fs"
-	"path"
-	"slices"
-	"strings"
-	"syscall"
 
-	"github.com/waxvm/waxvm/host/internal/retry"
-	"github.com/waxvm/waxvm/proto/protocol"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/host/internal/guestfs"
 )
 
-const (
-	maxInMemory   = 256 << 20
-	maxDirEntries = 500_000
-	maxName       = 1024 // a FUSE file system's; most allow 255
-)
-
-// As returns the same session as one of its users sees it: file operations have that user's
-// permissions, and [Cmd.User] starts as that user. It is USER or USER:GROUP, and empty means the
-// image's user, by default root.
+// As returns a view of the same session as one of its users. File operations on the view have that user's
+// permissions, and its commands have that user as their default [Cmd.User].
+// The user is USER or USER:GROUP. An empty user means the image's, which by default is root.
 func (s *Session) As(user string) *Session {
 	view := *s
 	view.user = user
 	return &view
 }
 
-// Stat describes a file in the guest, following links. Its Sys method returns a [FileOwner].
+func (s *Session) files() guestfs.Client { return guestfs.Client{Route: s.route(), User: s.user} }
+
+// A FileOwner is what the Sys method of a guest file's [fs.FileInfo] returns.
+type FileOwner = struct {
+	UID, GID int
+}
+
+// Stat describes a file in the guest, following links. The result's Sys method returns a [FileOwner].
 //
-// In all file operations, a path is bytes, and a relative one starts in the image's working directory.
-// An error is an [*fs.PathError], and holds a [syscall.Errno] if it is the guest's kernel that refused.
+// In all file operations, a path may contain any bytes, and a relative path starts in the image's working directory.
+// An error is an [*fs.PathError]. It wraps a [syscall.Errno] if the guest's kernel refused the operation.
 func (s *Session) Stat(ctx context.Context, name string) (fs.FileInfo, error) {
-	return s.stat(ctx, "stat", name, &pb.StatRequest{})
+	return s.files().Stat(ctx, name)
 }
 
 // Lstat is like [Session.Stat], but describes a symbolic link itself.
 func (s *Session) Lstat(ctx context.Context, name string) (fs.FileInfo, error) {
-	return s.stat(ctx, "lstat", name, &pb.StatRequest{NoFollow: true})
-}
-
-func (s *Session) stat(ctx context.Context, op, name string, request *pb.StatRequest) (fs.FileInfo, error) {
-	request.File = s.ref(name)
-	response, err := retry.Do(s.fileRoute(ctx), s.files().Stat, request)
-	if err != nil {
-		return nil, pathError(op, name, err)
-	}
-	return newFileInfo(path.Base(name), response.GetInfo()), nil
+	return s.files().Lstat(ctx, name)
 }
 
 // Readlink returns the target of a symbolic link.
 func (s *Session) Readlink(ctx context.Context, name string) (string, error) {
-	response, err := retry.Do(s.fileRoute(ctx), s.files().ReadLink, &pb.ReadLinkRequest{File: s.ref(name)})
-	if len(response.GetTarget()) > protocol.MaxPath {
-		return "", pathError("readlink", name, syscall.ENAMETOOLONG)
-	}
-	return string(response.GetTarget()), pathError("readlink", name, err)
+	return s.files().Readlink(ctx, name)
 }
 
-// ReadFile returns all of a file, whatever size it claims, up to 256 MiB. [Session.Open] has no limit.
-func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
-	source := &fileStream{session: s, ctx: ctx, name: name, version: new(fileVersion)}
-	defer source.drop()
-	for data := []byte{}; ; {
-		chunk, err := source.next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return data, nil
-		case errors.Is(err, errFileChanged) && source.restart():
-			data = data[:0]
-		case err != nil:
-			return nil, pathError("read", name, err)
-		case max(source.size, int64(len(data)+len(chunk))) > maxInMemory:
-			return nil, pathError("read", name, fmt.Errorf("%w: ReadFile takes up to %d MiB; use Open", syscall.EFBIG, maxInMemory>>20))
-		}
-		data = append(data, chunk...)
-	}
-}
-
-// ReadDir returns the entries of a directory, sorted by name. It refuses one with over 500,000.
+// ReadDir returns the entries of a directory, sorted by name. It refuses a directory with over 500,000 entries.
 func (s *Session) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
-	for r := new(retry.Backoff); ; {
-		entries, err := s.list(ctx, name)
-		if err == nil {
-			// A name that is replaced during a listing can come twice.
-			slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
-			return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }), nil
-		}
-		if err := r.Wait(ctx, err); err != nil {
-			return nil, pathError("readdir", name, err)
-		}
-	}
+	return s.files().ReadDir(ctx, name)
 }
 
-func (s *Session) list(ctx context.Context, dir string) (entries []fs.DirEntry, err error) {
-	ctx, cancel := context.WithCancel(s.fileRoute(ctx))
-	defer cancel()
-	stream, err := s.files().List(ctx, &pb.ListRequest{File: s.ref(dir)})
-	for err == nil {
-		var page *pb.ListResponse
-		page, err = stream.Recv()
-		for _, entry := range page.GetEntries() {
-			name := string(entry.GetName())
-			if name == "" || name == "." || name == ".." || len(name) > maxName || strings.ContainsAny(name, "/\x00") {
-				return nil, fmt.Errorf("the guest listed %.80q, which is no file's name: %w", name, fs.ErrInvalid)
-			}
-			if len(entries) == maxDirEntries {
-				return nil, fmt.Errorf("the directory has over %d entries: %w", maxDirEntries, ErrExhausted)
-			}
-			entries = append(entries, &dirEntry{newFileInfo(name, entry.GetInfo()), dir, entry.GetErrno()})
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return entries, nil
-	}
-	return nil, err
+// ReadFile reads a file to its end, whatever size the file claims to have.
+// It refuses a file of over 256 MiB. [Session.Open] has no such limit.
+func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
+	return s.files().ReadFile(ctx, name)
 }
 
-func (s *Session) files() pb.FileServiceClient { return pb.NewFileServiceClient(s.host.conn) }
-
-func (s *Session) ref(name string) *pb.FileRef {
-	return &pb.FileRef{Path: refPath(name), User: []byte(s.user)}
+// WriteFile replaces a file's contents in one step, and returns once they are on disk.
+// If it fails or is canceled before all the data is sent, the file stays as it was. It follows a symbolic link.
+//
+// An existing file keeps its mode, owner, ACL and extended attributes. A new file gets perm, less the umask of 022.
+// The user must be allowed to write both the file and its directory, and to give the replacement the same owner.
+//
+// Anything other than a regular file, such as a FIFO, a device or a setting in /proc, is written in place.
+func (s *Session) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
+	return s.files().WriteFile(ctx, name, bytes.NewReader(data), perm)
 }
 
-// refPath sends no more of a path than the guest needs to refuse it.
-func refPath(name string) []byte { return []byte(name[:min(len(name), protocol.MaxPath+1)]) }
+// WriteFileFrom is like [Session.WriteFile], but streams contents of any size from source.
+// If the connection is lost or the session is put to sleep, it starts again if source is an [io.Seeker].
+// With any other source it fails with [ErrInterrupted].
+func (s *Session) WriteFileFrom(ctx context.Context, name string, source io.Reader, perm fs.FileMode) error {
+	return s.files().WriteFile(ctx, name, source, perm)
+}
+
+// Mkdir makes a directory with the mode perm, less the umask of 022.
+//
+// Like every other change to files, it is on disk when it returns, and a lost connection does not make it
+// happen twice. If the VM ends and it is unknown whether the change was made, the error is [ErrInterrupted].
+// It is never a false [fs.ErrExist] or [fs.ErrNotExist].
+func (s *Session) Mkdir(ctx context.Context, name string, perm fs.FileMode) error {
+	return s.files().Mkdir(ctx, name, perm)
+}
+
+// MkdirAll makes a directory and any missing parents. It does nothing if the directory exists.
+func (s *Session) MkdirAll(ctx context.Context, name string, perm fs.FileMode) error {
+	return s.files().MkdirAll(ctx, name, perm)
+}
+
+// Chmod sets the mode of a file, following links.
+func (s *Session) Chmod(ctx context.Context, name string, mode fs.FileMode) error {
+	return s.files().Chmod(ctx, name, mode)
+}
+
+// Remove removes a file, a link or an empty directory.
+func (s *Session) Remove(ctx context.Context, name string) error {
+	return s.files().Remove(ctx, name)
+}
+
+// RemoveAll removes a path and everything under it, without following links. It does nothing if the path does not exist.
+func (s *Session) RemoveAll(ctx context.Context, name string) error {
+	return s.files().RemoveAll(ctx, name)
+}
+
+// Symlink makes name a symbolic link to target. An error is an [*os.LinkError].
+func (s *Session) Symlink(ctx context.Context, target, name string) error {
+	return s.files().Symlink(ctx, target, name)
+}
+
+// Rename moves a file or a directory within one file system. It replaces any file or empty directory at the new path.
+// An error is an [*os.LinkError].
+func (s *Session) Rename(ctx context.Context, from, to string) error {
+	return s.files().Rename(ctx, from, to)
+}
+
+// FS returns the guest's files as an [fs.FS] whose root is /. Its operations fail once ctx ends.
+// It is also an [fs.ReadDirFS], [fs.ReadFileFS], [fs.ReadLinkFS] and [fs.StatFS].
+// As package fs requires, it refuses names that are not UTF-8. The session's own methods accept them.
+func (s *Session) FS(ctx context.Context) fs.FS { return s.files().FS(ctx) }
+
+// A File is a guest's file or directory, open for reading. It is safe for concurrent use.
+//
+// A File that has not been read for a few seconds holds nothing open in the guest, so the session may sleep.
+// The next read continues from the same offset, as it does after a lost connection.
+// That read fails with [ErrInterrupted] if the file has changed since it was first read.
+type File struct{ file *guestfs.File }
+
+var _ interface {
+	fs.ReadDirFile
+	io.ReaderAt
+	io.Seeker
+} = (*File)(nil)
+
+// Open opens a file or a directory for reading. Reads fail once ctx ends.
+func (s *Session) Open(ctx context.Context, name string) (*File, error) {
+	file, err := s.files().Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return &File{file}, nil
+}
+
+// Stat describes the file as it was when it was opened.
+func (f *File) Stat() (fs.FileInfo, error) { return f.file.Stat() }
+
+// Read reads from the file's offset. The guest sends a few MiB ahead of that offset.
+func (f *File) Read(p []byte) (int, error) { return f.file.Read(p) }
+
+// ReadAt reads a range of the file. The guest sends only that range.
+func (f *File) ReadAt(p []byte, offset int64) (int, error) { return f.file.ReadAt(p, offset) }
+
+// Seek sets the offset of the next Read. [io.SeekEnd] refers to the size that the file had when it was opened.
+func (f *File) Seek(offset int64, whence int) (int64, error) { return f.file.Seek(offset, whence) }
+
+// ReadDir returns the next entries of a directory, as [fs.ReadDirFile] describes.
+func (f *File) ReadDir(n int) ([]fs.DirEntry, error) { return f.file.ReadDir(n) }
+
+// Close closes the file, and interrupts any read that is waiting.
+func (f *File) Close() error { return f.file.Close() }

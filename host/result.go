@@ -23,8 +23,8 @@ const (
 	TimedOut    Outcome = "timed_out"
 	OutOfMemory Outcome = "out_of_memory"
 	NotStarted  Outcome = "not_started"
-	// Interrupted means that the VM or the tenant's space ended under the call,
-	// which may have done none, some or all of its work.
+	// Interrupted means that the VM or the tenant's namespaces ended while the call ran.
+	// The call may have done none, some or all of its work.
 	Interrupted Outcome = "interrupted"
 )
 
@@ -58,30 +58,31 @@ var (
 	}
 )
 
-// Result is how a call ended, and what all its processes had used by then.
+// A Result says how a call ended, and what resources its processes had used by then.
 type Result struct {
 	Outcome      Outcome
-	ExitCode     int            // -1 unless it Exited
-	Signal       syscall.Signal // the Linux signal that ended its main process, or 0
-	StartFailure StartFailure   // if it was NotStarted, for one of those reasons
-	Reason       string         // why it was NotStarted or Interrupted, for people
-	OOMKills     int            // how many of its processes were killed for lack of memory
+	ExitCode     int            // -1 unless Outcome is Exited
+	Signal       syscall.Signal // the Linux signal that ended the main process, or 0
+	StartFailure StartFailure   // set if Outcome is NotStarted and the cause is a known one
+	Reason       string         // explains NotStarted or Interrupted, for people to read
+	OOMKills     int            // how many of the call's processes were killed for lack of memory
 
 	WallTime    time.Duration
 	CPUTime     time.Duration
-	PeakMemory  int64 // in bytes, with the page cache that it filled
+	PeakMemory  int64 // in bytes, including the page cache that the call filled
 	StdoutBytes int64
 	StderrBytes int64
 
-	// EgressDenied lists up to 8 rules for [Spec.Allow] that would have allowed what the session was denied
-	// while the call ran. The tenant chooses these names, so don't allow them unread.
+	// EgressDenied describes the connections that the session was denied while the call ran, as up to 8 rules
+	// for [Spec.Allow]. The tenant chooses these host names, so review them before you allow them.
 	EgressDenied []string
 
-	// ShellWarning is empty unless the call's [Cmd.Shell] could not keep all that the script changed.
-	// Then it says what is missing and why, for whoever writes the next script.
+	// ShellWarning is empty unless the call's [Cmd.Shell] could not save all that the script changed.
+	// It then says what is missing and why. Show it to whoever writes the next script.
 	ShellWarning string
 }
 
+// resultOf converts a result from a guest, and sanitizes every field that the guest could abuse.
 func resultOf(r *pb.Result) *Result {
 	if r == nil {
 		return nil
@@ -101,7 +102,7 @@ func resultOf(r *pb.Result) *Result {
 		ShellWarning: fmt.Sprintf("%.4096s", printable.Line(r.GetShellWarning())),
 	}
 	for _, text := range r.GetEgressDenied() {
-		if rule, err := outbound.ParseRule(text); err == nil && text == protocol.RuleFor(rule.Pattern, rule.Port) && len(result.EgressDenied) < protocol.MaxEgressDenied {
+		if len(result.EgressDenied) < protocol.MaxEgressDenied && isCanonicalRule(text) {
 			result.EgressDenied = append(result.EgressDenied, text)
 		}
 	}
@@ -109,6 +110,12 @@ func resultOf(r *pb.Result) *Result {
 		result.ExitCode = int(r.GetExitCode() & 0xff)
 	}
 	return result
+}
+
+// isCanonicalRule reports whether text is a valid egress rule, in the form that an honest guest reports.
+func isCanonicalRule(text string) bool {
+	rule, err := outbound.ParseRule(text)
+	return err == nil && text == protocol.RuleFor(rule.Pattern, rule.Port)
 }
 
 // Success reports whether the call exited with code 0.
@@ -132,10 +139,10 @@ func (r *Result) String() string {
 }
 
 // An ExitError is the result of a call that ran and did not succeed.
-// If it was interrupted, the error is also [ErrInterrupted], and if there are [Cmd.Gaps], [ErrOutputLost].
+// It matches [ErrInterrupted] if the call was interrupted, and [ErrOutputLost] if there are [Cmd.Gaps].
 type ExitError struct {
 	*Result
-	// Stderr is the last 32 KiB of the call's, if [Cmd.Output] collected it.
+	// Stderr is the last 32 KiB of the call's stderr, if [Cmd.Output] collected it.
 	Stderr []byte
 
 	gaps []Gap
@@ -148,7 +155,7 @@ func (e *ExitError) Error() string {
 	return e.String()
 }
 
-// Is lets [errors.Is] see an interruption, and lost output.
+// Is lets [errors.Is] match [ErrInterrupted] and [ErrOutputLost].
 func (e *ExitError) Is(target error) bool {
 	return target == ErrInterrupted && e.Outcome == Interrupted || target == ErrOutputLost && len(e.gaps) > 0
 }
@@ -157,21 +164,21 @@ func outputLost(gaps []Gap) error {
 	return fmt.Errorf("%w, first the %d bytes from offset %d; have a call write long output to a file", ErrOutputLost, gaps[0].Length, gaps[0].Offset)
 }
 
-// A StartError is the result of a call whose program never ran. The error is also
-// [fs.ErrNotExist] if there is no such program, and [ErrExhausted] if something ran out.
+// A StartError is the result of a call whose program never ran.
+// It matches [fs.ErrNotExist] if there is no such program, and [ErrExhausted] if a resource ran out.
 type StartError struct {
 	*Result
 }
 
 func (e *StartError) Error() string { return e.String() }
 
-// Is lets [errors.Is] see why.
+// Is lets [errors.Is] match [fs.ErrNotExist] and [ErrExhausted].
 func (e *StartError) Is(target error) bool {
 	return target == fs.ErrNotExist && e.StartFailure == ProgramNotFound ||
 		target == ErrExhausted && e.StartFailure == OutOfResources
 }
 
-// err returns the error that stands for the result, or nil.
+// err returns the result as an error, or nil if the call succeeded.
 func (r *Result) err(gaps []Gap) error {
 	switch {
 	case r.Success():

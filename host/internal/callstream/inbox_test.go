@@ -1,4 +1,4 @@
-package host
+package callstream
 
 import (
 	"reflect"
@@ -9,30 +9,31 @@ import (
 )
 
 func TestInboxDeliversOnceWhatTwoStreamsBring(t *testing.T) {
-	var got []Event
+	var got []Output
 	release := make(chan struct{})
-	in := newInbox(10, func(output Event) {
+	in := newInbox(func(output Output) {
 		<-release
 		got = append(got, output)
 	})
-	in.put(Event{Offset: 10, Data: []byte("ab")})
-	in.put(Event{Offset: 12, Data: []byte("c")})
-	if offset := in.undelivered(); offset != 10 {
+	in.received = 10
+	in.put(Output{Offset: 10, Data: []byte("ab")})
+	in.put(Output{Offset: 12, Data: []byte("c")})
+	if offset := in.resumeOffset(); offset != 10 {
 		t.Errorf("a new stream would start at %d, want 10", offset)
 	}
-	in.put(Event{Offset: 10, Data: []byte("a")})
-	in.put(Event{Offset: 11, Data: []byte("bcd"), Stderr: true})
-	in.put(Event{Offset: 10, Lost: 9})
+	in.put(Output{Offset: 10, Data: []byte("a")})
+	in.put(Output{Offset: 11, Data: []byte("bcd"), Stderr: true})
+	in.put(Output{Offset: 10, Lost: 9})
 	close(release)
 	in.flush()
-	want := []Event{
+	want := []Output{
 		{Offset: 10, Data: []byte("ab")},
 		{Offset: 12, Data: []byte("c")},
 		{Offset: 13, Data: []byte("d"), Stderr: true},
 		{Offset: 14, Lost: 5},
 	}
-	if !reflect.DeepEqual(got, want) || in.undelivered() != 19 {
-		t.Errorf("delivered %v up to %d, want %v up to 19", got, in.undelivered(), want)
+	if !reflect.DeepEqual(got, want) || in.resumeOffset() != 19 {
+		t.Errorf("delivered %v up to %d, want %v up to 19", got, in.resumeOffset(), want)
 	}
 }
 
@@ -40,10 +41,10 @@ func TestInboxHoldsBackAGuestThatSendsTooMuch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
-		in := newInbox(0, func(Event) { <-release })
+		in := newInbox(func(Output) { <-release })
 		go func() {
 			for offset := int64(0); offset < 2*maxInbox; offset += protocol.MaxBulk {
-				in.put(Event{Offset: offset, Data: make([]byte, protocol.MaxBulk)})
+				in.put(Output{Offset: offset, Data: make([]byte, protocol.MaxBulk)})
 			}
 		}()
 		synctest.Wait()
@@ -54,16 +55,17 @@ func TestInboxHoldsBackAGuestThatSendsTooMuch(t *testing.T) {
 }
 
 func TestInboxJoinsSmallPieces(t *testing.T) {
-	const count = maxInbox / 100          // more than fit one by one
-	synctest.Test(t, func(t *testing.T) { // which fails if put blocks
+	const count = maxInbox / 100          // too many pieces to queue separately
+	synctest.Test(t, func(t *testing.T) { // synctest fails the test if put blocks
 		release := make(chan struct{})
 		var size, pieces int
-		in := newInbox(0, func(output Event) {
+		in := newInbox(func(output Output) {
 			<-release
-			size, pieces = size+len(output.Data), pieces+1
+			size += len(output.Data)
+			pieces++
 		})
 		for offset := range int64(count) {
-			in.put(Event{Offset: offset, Data: []byte("x")})
+			in.put(Output{Offset: offset, Data: []byte("x")})
 		}
 		close(release)
 		in.flush()

@@ -1,4 +1,4 @@
-package host
+package callstream
 
 import (
 	"bytes"
@@ -14,7 +14,7 @@ func TestJoinedInputStaysInWindow(t *testing.T) {
 		o, sent := newOutbox(), new(cursor)
 		o.startInput(t.Context(), bytes.NewReader(make([]byte, 4*protocol.Window)), earlier, nil)
 		for _, taken := range []int64{0, earlier, protocol.Window} {
-			o.inputTaken(taken)
+			o.setInputTaken(taken)
 			synctest.Wait()
 			for more := true; more; {
 				more = o.next(sent) != nil

@@ -1,7 +1,8 @@
-package host
+package guestfs
 
 import (
 	"io/fs"
+	"os"
 	"runtime"
 	"syscall"
 
@@ -9,23 +10,31 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// pathError returns an *fs.PathError for err, or nil.
+// pathError wraps err in an *fs.PathError. It returns nil if err is nil.
 func pathError(op, name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &fs.PathError{Op: op, Path: name, Err: fileCause(err)}
+	return &fs.PathError{Op: op, Path: name, Err: causeOf(err)}
 }
 
-// fileCause is fromRPC for a file operation.
-func fileCause(err error) error {
+// linkError wraps err in an *os.LinkError. It returns nil if err is nil.
+func linkError(op, from, to string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &os.LinkError{Op: op, Old: from, New: to, Err: causeOf(err)}
+}
+
+// causeOf converts the error of a file RPC. A refusal by the guest's kernel becomes a syscall.Errno.
+func causeOf(err error) error {
 	if errno := errkind.Errno(err); errno > 0 {
 		return localErrno(errno)
 	}
 	return hosterr.FromRPC(err)
 }
 
-// localErrno turns Linux's number for an error into this system's.
+// localErrno converts a Linux error number to that of the system on which the client runs.
 func localErrno(linux int32) syscall.Errno {
 	if runtime.GOOS == "linux" {
 		return syscall.Errno(linux)

@@ -1,4 +1,4 @@
-package host
+package guestfs
 
 import (
 	"io/fs"
@@ -8,23 +8,24 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A FileOwner is what the Sys method of a guest file's [fs.FileInfo] returns.
-type FileOwner struct {
-	UID, GID int
-}
+// An Owner is what the Sys method of a guest file's [fs.FileInfo] returns. It is the same type as host.FileOwner.
+type Owner = struct{ UID, GID int }
 
 type fileInfo struct {
 	name     string
 	mode     fs.FileMode
 	size     int64
 	modified time.Time
-	owner    FileOwner
+	owner    Owner
 }
 
 func newFileInfo(name string, info *pb.FileInfo) *fileInfo {
 	return &fileInfo{
-		name: name, mode: fileMode(info.GetMode()), size: max(info.GetSize(), 0), modified: info.GetModified().AsTime().Local(),
-		owner: FileOwner{int(info.GetUid()), int(info.GetGid())},
+		name:     name,
+		mode:     fileMode(info.GetMode()),
+		size:     max(info.GetSize(), 0),
+		modified: info.GetModified().AsTime().Local(),
+		owner:    Owner{UID: int(info.GetUid()), GID: int(info.GetGid())},
 	}
 }
 
@@ -39,7 +40,7 @@ func (i *fileInfo) String() string     { return fs.FormatFileInfo(i) }
 type dirEntry struct {
 	info  *fileInfo
 	dir   string
-	errno int32 // why info has only a name and a type
+	errno int32 // if not zero, lstat failed, and info has only a name and a type
 }
 
 func (e *dirEntry) Name() string      { return e.info.name }

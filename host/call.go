@@ -1,0 +1,179 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"iter"
+	"syscall"
+	"time"
+
+	"github.com/waxvm/waxvm/host/internal/callstream"
+	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/host/internal/route"
+	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// route returns the connection to the session's guest.
+func (s *Session) route() route.Route { return route.Route{Server: s.host.conn, Session: s.name} }
+
+// An Event is a piece of a call's output, a gap in that output, or the call's result, which comes last.
+type Event struct {
+	Offset int64   // how many bytes of stdout and stderr together come before this event
+	Data   []byte  // the output
+	Stderr bool    // whether Data is from stderr instead of stdout
+	Lost   int64   // if not zero, this many bytes from Offset are no longer kept
+	Result *Result // set in the last event only
+}
+
+func eventOf(output callstream.Output) Event {
+	return Event{Offset: output.Offset, Data: output.Data, Stderr: output.Stderr, Lost: output.Lost}
+}
+
+// Next returns the offset from which to follow the call after this event.
+func (e Event) Next() int64 { return e.Offset + int64(len(e.Data)) + e.Lost }
+
+// A Gap is a range of output that is no longer kept.
+type Gap struct{ Offset, Length int64 }
+
+// Follow yields the output of the call with an ID, starting at an offset, and then its result.
+// The call may be running or may have ended long ago.
+//
+// Following never slows a call, so a follower that falls behind may meet a gap.
+// A call keeps the first and the last 4 MiB of its output, and a session keeps the newest 64 MiB of all that.
+//
+// An error ends the sequence. If no call has the ID, the error is [io/fs.ErrNotExist].
+func (s *Session) Follow(ctx context.Context, id string, offset int64) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		end := offset
+		result, err := callstream.Follow(ctx, s.route(), id, offset, func(output callstream.Output) bool {
+			end = output.End()
+			return yield(eventOf(output), nil)
+		})
+		if err != nil {
+			yield(Event{}, fail("follow a call in", s.name, err))
+		} else if result != nil {
+			yield(Event{Offset: end, Result: resultOf(result)}, nil)
+		}
+	}
+}
+
+// Send gives the session's harness a message of up to 1 MiB of UTF-8, and wakes the session if necessary.
+// It yields the turn: the harness's output until the harness says that it is done, and then a result.
+//
+// A turn follows the rules of a call with an ID. Its message is recorded at once, and is delivered at most once,
+// after the messages sent before it. Sending the same ID again replays the turn, and [Session.Follow] resumes it
+// from any offset. Stopping early only detaches from it. [Session.Signal] reaches the harness, and [Session.Kill]
+// ends the turn by killing the harness. If id is empty, the turn gets a random ID, which only [Session.Calls] shows.
+//
+// An error ends the sequence. It is an [*ExitError] if the harness crashed, and [ErrOutputLost] after a replay
+// that had a gap. In both cases, the event that comes with the error has the result.
+func (s *Session) Send(ctx context.Context, id, text string) iter.Seq2[Event, error] {
+	id = cmp.Or(id, rand.Text())
+	return func(yield func(Event, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		outputs := make(chan callstream.Output)
+		cmd := &Cmd{ID: id, session: s, ctx: ctx, message: &text}
+		cmd.onOutput = func(output callstream.Output) {
+			select {
+			case outputs <- output:
+			case <-ctx.Done():
+			}
+		}
+		ended := make(chan error, 1)
+		go func() { ended <- cmd.Run() }()
+
+		var offset int64
+		for {
+			select {
+			case output := <-outputs:
+				offset = output.End()
+				if !yield(eventOf(output), nil) {
+					cancel()
+					<-ended
+					return
+				}
+			case err := <-ended:
+				yield(Event{Offset: offset, Result: cmd.Result}, err)
+				return
+			}
+		}
+	}
+}
+
+// Attach returns a Cmd that joins the call with an ID instead of starting a new call. The Cmd gets the call's output
+// from the beginning, and its Stdin adds to the call's input. Only its Stdin, Stdout and Stderr may be set.
+// If no call has the ID, Start fails with [io/fs.ErrNotExist].
+//
+// Wait reports input that the call can't take. The error is [io/fs.ErrInvalid] if the call's input has ended
+// or the call is a turn. It is [ErrLocked] if another Cmd that has sent input is still attached,
+// unless the call has a terminal.
+func (s *Session) Attach(ctx context.Context, id string) *Cmd {
+	return &Cmd{ID: id, session: s, ctx: ctx, joins: true}
+}
+
+// Signal is like [Cmd.Signal], for the call with an ID. If no call has the ID, the error is [io/fs.ErrNotExist].
+func (s *Session) Signal(ctx context.Context, id string, signal syscall.Signal) error {
+	// The guest would take an empty ID to mean a call without an ID that has ended, and would report success.
+	if id == "" {
+		return fail("signal a call in", s.name, errkind.NotFound.Errorf(`no call has the ID ""`))
+	}
+	_, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).Signal, &pb.SignalRequest{Id: []byte(id), Signal: int32(signal)})
+	return fail("signal a call in", s.name, err)
+}
+
+// Kill kills every process of the call with an ID, including those that the call left running when it ended.
+// A service that is killed is not started again.
+func (s *Session) Kill(ctx context.Context, id string) error {
+	return s.Signal(ctx, id, syscall.SIGKILL)
+}
+
+// A Call is the record of a call with an ID, or of one run of a service.
+type Call struct {
+	ID      string
+	Args    []string // truncated to 256 bytes in all
+	Service bool
+	Turn    bool // whether it is a turn of the harness; its only argument is then the message
+	Started time.Time
+	Result  *Result // nil while the call runs
+}
+
+func callOf(c *pb.Call) Call {
+	call := Call{
+		ID:      string(c.GetId()),
+		Service: c.GetService(),
+		Turn:    c.GetTurn(),
+		Started: c.GetStarted().AsTime(),
+		Result:  resultOf(c.GetResult()),
+	}
+	for _, arg := range c.GetArgs() {
+		call.Args = append(call.Args, string(arg))
+	}
+	return call
+}
+
+// Calls yields the session's calls that have an ID, oldest first. It fetches them a page at a time.
+// An error ends the sequence.
+func (s *Session) Calls(ctx context.Context) iter.Seq2[Call, error] {
+	return func(yield func(Call, error) bool) {
+		request := new(pb.ListCallsRequest)
+		for {
+			page, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).ListCalls, request)
+			if err != nil {
+				yield(Call{}, fail("list the calls of", s.name, err))
+				return
+			}
+			for _, call := range page.GetCalls() {
+				if !yield(callOf(call), nil) {
+					return
+				}
+			}
+			if page.GetNext() <= request.GetAfter() || len(page.GetCalls()) == 0 {
+				return
+			}
+			request.After = page.GetNext()
+		}
+	}
+}
