@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// Each pair of connections is joined inside the guest, so both ends are ours.
+// The guest joins each pair of connections, so the test holds both ends.
 func TestConnConforms(t *testing.T) {
 	s := rig.SharedSession(t)
 	address := rig.StartGuestServer(t, s, "127.0.0.1", `import threading
@@ -44,14 +44,10 @@ func TestDialHalfClose(t *testing.T) {
 	address := rig.StartGuestServer(t, s, "::1", `conn = server.accept()[0]
 conn.sendall(b"%d" % len(conn.makefile("rb").read()))`)
 	conn, err := s.DialContext(rig.Context(t), "tcp", address)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer conn.Close()
 	_, err = io.WriteString(conn, rig.SeqOutput(200000))
-	if err := errors.Join(err, conn.(interface{ CloseWrite() error }).CloseWrite()); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, errors.Join(err, conn.(interface{ CloseWrite() error }).CloseWrite()))
 	if reply, err := io.ReadAll(conn); string(reply) != "1288895" || err != nil {
 		t.Errorf("got %q, %v", reply, err)
 	}
@@ -63,9 +59,7 @@ func TestDialServesHTTP(t *testing.T) {
 conn.recv(4096); conn.sendall(b"HTTP/1.0 200 OK\r\n\r\nok")`)
 	request, _ := http.NewRequestWithContext(rig.Context(t), http.MethodGet, "http://"+address, nil)
 	response, err := (&http.Transport{DialContext: s.DialContext}).RoundTrip(request)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer response.Body.Close()
 	if body, err := io.ReadAll(response.Body); string(body) != "ok" || err != nil {
 		t.Errorf("got %q, %v", body, err)

@@ -29,7 +29,7 @@ func TestHarnessTurns(t *testing.T) {
 		}
 	}
 
-	if err := errors.Join(s.Wake(ctx), s.Sleep(ctx)); err != nil { // a boot with no message is still new
+	if err := errors.Join(s.Wake(ctx), s.Sleep(ctx)); err != nil { // after a boot with no message, the mode is still "new"
 		t.Fatal(err)
 	}
 	for range 2 {
@@ -45,11 +45,9 @@ func TestHarnessTurns(t *testing.T) {
 		t.Errorf("a crash gave %q and %v", got, err)
 	}
 
-	// The next turn waits behind one whose sender has gone, until that is killed.
+	// Turn d outlives its sender, and turn e waits until d is killed.
 	for _, err := range s.Send(ctx, "d", "block") {
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		break
 	}
 	queued := make(chan struct{})
@@ -69,31 +67,28 @@ func TestHarnessTurns(t *testing.T) {
 	expectTurn("g", "last", heard("resume", "g", "last")+done)
 	expectTurn("h", "kept", heard("resume", "h", "kept")+done)
 
-	if err := s.Sleep(ctx); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, s.Sleep(ctx))
 	expectTurn("f", "again", heard("resume", "f", "again")+done)
 	if got, want := rig.Transcript(rig.FollowAll(t, s, "a", 15)), (heard("new", "a", `one\n€`) + done)[15:]; got != want {
 		t.Errorf("after sleep, the first turn from offset 15 is %q, want %q", got, want)
 	}
 
-	if err := errors.Join(s.Update(ctx, func(spec *host.Spec) { spec.Harness = []string{"/nope"} }), s.Sleep(ctx)); err != nil {
-		t.Fatal(err)
-	}
-	for range 10 { // several meet the same failed start
+	rig.Must(t, errors.Join(s.Update(ctx, func(spec *host.Spec) { spec.Harness = []string{"/nope"} }), s.Sleep(ctx)))
+	for range 10 { // several of these messages meet the same failed start
 		if _, err := rig.SendTurn(t, s, "", strings.Repeat("x", 1<<20)); !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "/nope") {
 			t.Fatalf("a missing harness gave %v", err)
 		}
 	}
 }
 
-// startTurn sends a message, and detaches once the harness has printed sign.
-func startTurn(t *testing.T, s *host.Session, id, text, sign string) {
+// startTurn sends a message, and detaches once the harness has printed marker.
+func startTurn(t *testing.T, s *host.Session, id, text, marker string) {
 	t.Helper()
 	var printed string
 	for event, err := range s.Send(rig.Context(t), id, text) {
 		rig.Must(t, err)
-		if printed += string(event.Data); strings.Contains(printed, sign) {
+		printed += string(event.Data)
+		if strings.Contains(printed, marker) {
 			return
 		}
 	}
@@ -106,7 +101,7 @@ func TestHarnessLosesNothing(t *testing.T) {
 
 	t.Run("stderr before the done line", func(t *testing.T) {
 		for range 20 {
-			if got, err := rig.SendTurn(t, s, "", "complain"); !strings.Contains(got, "[complaint\n]") || err != nil {
+			if got, err := rig.SendTurn(t, s, "", "warn"); !strings.Contains(got, "[warning\n]") || err != nil {
 				t.Fatalf("got %q and %v", got, err)
 			}
 		}

@@ -87,7 +87,7 @@ func TestIDThatCouldNotStartHasEnded(t *testing.T) {
 	}
 }
 
-// The end of its context only detaches from a call with an ID, and a retry's input picks up where that left off.
+// Cancelling the context of a call with an ID only detaches the caller. A retry then continues the call's input.
 func TestIDSurvivesItsCaller(t *testing.T) {
 	s := rig.SharedSession(t)
 	ctx, cancel := context.WithCancel(rig.Context(t))
@@ -95,9 +95,7 @@ func TestIDSurvivesItsCaller(t *testing.T) {
 	first.ID = t.Name()
 	stdin, _ := first.StdinPipe()
 	stdout, _ := first.StdoutPipe()
-	if err := first.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, first.Start())
 	fmt.Fprintln(stdin, "one")
 	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "one\n" {
 		t.Fatalf("read %q, %v", line, err)
@@ -118,9 +116,7 @@ func TestAttachAddsToInput(t *testing.T) {
 	s := rig.SharedSession(t)
 	first := rig.ScriptWithID(t, s, "cat")
 	stdin, _ := first.StdinPipe()
-	if err := first.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, first.Start())
 	fmt.Fprintln(stdin, "one")
 	for event, err := range s.Follow(rig.Context(t), t.Name(), 0) {
 		if string(event.Data) != "one\n" {
@@ -128,9 +124,7 @@ func TestAttachAddsToInput(t *testing.T) {
 		}
 		break
 	}
-	if err := first.Detach(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, first.Detach())
 	attached := s.Attach(rig.Context(t), t.Name())
 	attached.Stdin = strings.NewReader("two\n")
 	if got := rig.Output(t, attached); got != "one\ntwo\n" {
@@ -140,7 +134,7 @@ func TestAttachAddsToInput(t *testing.T) {
 
 func TestFollowFromAnyOffset(t *testing.T) {
 	s := rig.SharedSession(t)
-	// Each write waits until the one before has arrived here, since two pipes have no order of their own.
+	// Each write waits until the previous write has arrived, because two pipes have no common order.
 	cmd := rig.ScriptWithID(t, s, "printf abc; read -r _; printf de >&2; read -r _; printf fghijklmnop; exit 3")
 	stdin, _ := cmd.StdinPipe()
 	stderr, _ := cmd.StderrPipe()
@@ -162,7 +156,7 @@ func TestFollowFromAnyOffset(t *testing.T) {
 	}
 }
 
-// The starter gets everything. Later readers get the head and tail, and are told exactly what is gone.
+// The client that starts a call gets all of its output. Later readers get the head, the tail and the exact gap.
 func TestLongOutputKeepsHeadAndTail(t *testing.T) {
 	const text, kept = "seq 1 1200000", 4 << 20
 	all := rig.SeqOutput(1200000)
@@ -186,13 +180,9 @@ func TestFollowerNeverSlowsTheCall(t *testing.T) {
 	s := rig.SharedSession(t)
 	gate := rig.GuestTempDir(t, s) + "/gate"
 	rig.WantOutput(t, s, "mkfifo "+gate, "")
-	if err := rig.ScriptWithID(t, s, "echo ready; cat "+gate+"; head -c 9000000 /dev/zero").Detach(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, rig.ScriptWithID(t, s, "echo ready; cat "+gate+"; head -c 9000000 /dev/zero").Detach())
 	for _, err := range s.Follow(rig.Context(t), t.Name(), 0) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		// This follower is stalled for as long as the loop's body runs.
 		rig.WantOutput(t, s, ": >"+gate, "")
 		if got := rig.Transcript(rig.FollowAll(t, s, t.Name(), 1<<30)); got != "{exit status 0}" {
@@ -207,31 +197,25 @@ func TestSignalAndKillByID(t *testing.T) {
 	ctx := rig.Context(t)
 	cmd := rig.ScriptWithID(t, s, `setsid sleep 600 >/dev/null 2>&1 & trap 'exit 5' USR1; until [ "$(ps -o sid= $!)" -eq $! ]; do :; done; echo $!; wait`)
 	stdout, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Start())
 	var leftover int
 	if _, err := fmt.Fscan(stdout, &leftover); err != nil {
 		t.Fatal(err)
 	}
-	if err := s.Signal(ctx, t.Name(), syscall.SIGUSR1); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, s.Signal(ctx, t.Name(), syscall.SIGUSR1))
 	if err := cmd.Wait(); cmd.Result == nil || cmd.Result.ExitCode != 5 {
 		t.Fatalf("the trap did not run: %v", err)
 	}
 	alive := fmt.Sprintf("grep -qs sleep /proc/%d/cmdline; echo $?", leftover)
 	rig.WantOutput(t, s, alive, "0\n")
-	if err := s.Kill(ctx, t.Name()); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, s.Kill(ctx, t.Name()))
 	if got := rig.Output(t, rig.Script(t, s, alive)); got == "0\n" {
 		t.Error("the finished call's leftover survived Kill")
 	}
 }
 
 // Records outlast sleep and a full disk, and the tenant can't see them.
-func TestRecordsLast(t *testing.T) {
+func TestRecordsOutlastSleepAndAFullDisk(t *testing.T) {
 	t.Parallel()
 	ctx, s := rig.Context(t), rig.NewSession(t, rig.SharedDaemon(t), host.Spec{Disk: 256 << 20})
 	run := func(id, text string) rig.Report {
@@ -242,9 +226,7 @@ func TestRecordsLast(t *testing.T) {
 	run("before", "echo once; echo x >>/n")
 	waiting := rig.Script(t, s, "sleep 600")
 	waiting.ID = "waiting"
-	if err := waiting.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, waiting.Start())
 	rig.WantOutput(t, s, `find / -xdev -name calls.db; ls /run/disk /run/layers 2>/dev/null
 mkdir /many; python3 -c '
 import itertools
@@ -253,9 +235,7 @@ try:
 except OSError as e: print(e.strerror)'
 cat /dev/zero 2>&1 >>/many/0 | grep -o 'No space.*'`, "No space left on device\nNo space left on device\n")
 	full := run("full", "head -c 3000000 /dev/zero")
-	if err := s.Sleep(ctx); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, s.Sleep(ctx))
 	if err := waiting.Wait(); !errors.Is(err, host.ErrInterrupted) {
 		t.Errorf("the call that sleep ended gave %v", err)
 	}
@@ -269,9 +249,7 @@ cat /dev/zero 2>&1 >>/many/0 | grep -o 'No space.*'`, "No space left on device\n
 	}
 	var listed bytes.Buffer
 	for call, err := range s.Calls(ctx) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		fmt.Fprintln(&listed, call.ID, call.Args[2], call.Result.Outcome)
 	}
 	if want := "before echo once; echo x >>/n exited\nwaiting sleep 600 interrupted\nfull head -c 3000000 /dev/zero exited\n"; listed.String() != want {
@@ -286,7 +264,7 @@ func TestReattachFromTheLastOffset(t *testing.T) {
 	}
 }
 
-// checkReattach leaves a call after ten lines, and comes back after thirty, or after its end.
+// checkReattach detaches from a call after ten lines. It follows the call again while it runs, or after it has ended.
 func checkReattach(t *testing.T, s *host.Session, ended bool) {
 	ctx, disconnect := context.WithCancel(rig.Context(t))
 	defer disconnect()

@@ -54,7 +54,7 @@ func TestCallNeedNotReadItsInput(t *testing.T) {
 	}
 }
 
-func TestFailedReadIsNoEndOfInput(t *testing.T) {
+func TestFailedReadIsNotEOF(t *testing.T) {
 	s, errBroken := rig.SharedSession(t), errors.New("the reader broke")
 	dir := rig.GuestTempDir(t, s)
 	cut := func(cmd *host.Cmd) {
@@ -69,7 +69,8 @@ func TestFailedReadIsNoEndOfInput(t *testing.T) {
 
 	cut(rig.ScriptWithID(t, s, "cat"))
 	retry := rig.ScriptWithID(t, s, "cat")
-	if retry.Stdin = strings.NewReader("half and half"); rig.Output(t, retry) != "half and half" {
+	retry.Stdin = strings.NewReader("half and half")
+	if rig.Output(t, retry) != "half and half" {
 		t.Error("the retry did not finish the input")
 	}
 }
@@ -97,7 +98,7 @@ func TestRetryWithOtherInputConflicts(t *testing.T) {
 		rig.WantKind(t, retry(other).Run(), host.ErrIDConflict, "other input")
 	}
 
-	whole := "one\n" + rig.SeqOutput(200000) // more than a window
+	whole := "one\n" + rig.SeqOutput(200000) // more than the flow-control window
 	for range 2 {
 		if got := rig.Output(t, retry(whole)); got != whole {
 			t.Errorf("with the same input, got %d bytes: %.20q", len(got), got)
@@ -111,13 +112,13 @@ func TestRetryWithOtherInputConflicts(t *testing.T) {
 	}
 }
 
-func TestSecondWriterIsWholeOrRefused(t *testing.T) {
+func TestOneClientAtATimeWritesInput(t *testing.T) {
 	ctx, s := rig.Context(t), rig.SharedSession(t)
 	starter := rig.ScriptWithID(t, s, "cat; echo ended; exec sleep 600")
 	rig.StdinPipe(t, starter)
 	rig.Must(t, starter.Detach())
 
-	// All three join before any has written.
+	// All three clients attach before any of them writes.
 	first, refused, later := s.Attach(ctx, t.Name()), s.Attach(ctx, t.Name()), s.Attach(ctx, t.Name())
 	refusedIn, laterIn := rig.StdinPipe(t, refused), rig.StdinPipe(t, later)
 	rig.Must(t, refused.Start())
@@ -150,9 +151,7 @@ func TestCallConversesOverPipes(t *testing.T) {
 	cmd := rig.Script(t, rig.SharedSession(t), `while read -r line; do echo "out $line"; echo "err $line" >&2; done; echo bye`)
 	stdin := rig.StdinPipe(t, cmd)
 	stderr, err := cmd.StderrPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	stdout := rig.StartReading(t, cmd)
 	for _, line := range []string{"one\n", "two\n"} {
 		if _, err := io.WriteString(stdin, line); err != nil {

@@ -31,11 +31,11 @@ func TestCallEndsWithItsMainProcess(t *testing.T) {
 	}
 }
 
-func TestCallLeftoversOutliveIt(t *testing.T) {
+func TestCallBackgroundProcessesOutliveIt(t *testing.T) {
 	s := rig.SharedSession(t)
 	ctx, cancel := context.WithCancel(rig.Context(t))
 	defer cancel()
-	// The job writes more than a pipe holds, and opens its report first so that its death would show.
+	// The job writes more than a pipe holds. It opens the FIFO bg first, so the reader would see EOF if the job died.
 	cmd := s.Command(ctx, "sh", "-c", "mkfifo go bg; (exec 3>bg; read -r _ <go; echo late && seq 200000 && seq 200000 >&2 && echo ok >&3) &")
 	cmd.Dir = rig.GuestTempDir(t, s)
 	if got := rig.Output(t, cmd); got != "" {
@@ -45,9 +45,9 @@ func TestCallLeftoversOutliveIt(t *testing.T) {
 	rig.WantOutput(t, s, "cd "+cmd.Dir+"; exec <bg; echo >go; cat", "ok\n")
 }
 
-func TestCallTimeoutTakesEveryProcess(t *testing.T) {
+func TestCallTimeoutKillsEveryProcess(t *testing.T) {
 	s := rig.SharedSession(t)
-	// On a busy machine the time can run out before there is a daemon, which would prove nothing.
+	// On a busy machine the timeout can come before the daemon has started. That proves nothing, so the test tries again.
 	for timeout := time.Second; ; timeout *= 2 {
 		cmd := rig.LockHolder(rig.Context(t), t, s, "trap '' TERM; sleep 600")
 		cmd.Timeout = timeout
@@ -68,8 +68,9 @@ func TestTimeoutEndsWithItsCall(t *testing.T) {
 		if !rig.Try(t, cmd).Success() {
 			continue
 		}
-		later := rig.Script(t, s, "sleep 600") // whose timeout comes after the first would have
-		if later.Timeout = timeout; rig.Try(t, later).Outcome != host.TimedOut {
+		later := rig.Script(t, s, "sleep 600") // this call's timeout expires after the first call's would have
+		later.Timeout = timeout
+		if rig.Try(t, later).Outcome != host.TimedOut {
 			t.Fatalf("got %v", later.Result)
 		}
 		wantLock(t, s, cmd, "held")
@@ -85,26 +86,22 @@ func TestCallTimesOutWhileStarting(t *testing.T) {
 	rig.WantEnding(t, cmd, cmd.Run(), rig.Ending{Outcome: host.TimedOut, Code: -1, Signal: syscall.SIGKILL})
 }
 
-func TestCallKillTakesEveryProcess(t *testing.T) {
+func TestCallKillReachesEveryProcess(t *testing.T) {
 	s := rig.SharedSession(t)
 	cmd := rig.LockHolder(rig.Context(t), t, s, "sleep 600")
 	rig.WantNext(t, rig.StartReading(t, cmd), "held\n")
 	wantLock(t, s, cmd, "held")
-	if err := cmd.Kill(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Kill())
 	wantLock(t, s, cmd, "free")
 	rig.WantEnding(t, cmd, cmd.Wait(), rig.Killed)
 }
 
-func TestCallKillTakesLeftovers(t *testing.T) {
+func TestCallKillReachesBackgroundProcesses(t *testing.T) {
 	s := rig.SharedSession(t)
 	cmd := rig.LockHolder(rig.Context(t), t, s, "")
 	rig.Output(t, cmd)
 	wantLock(t, s, cmd, "held")
-	if err := cmd.Kill(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Kill())
 	wantLock(t, s, cmd, "free")
 	if err := cmd.Kill(); err != nil {
 		t.Errorf("killing what is dead: %v", err)
@@ -112,7 +109,7 @@ func TestCallKillTakesLeftovers(t *testing.T) {
 }
 
 func TestCallSignalReachesItsProcessGroup(t *testing.T) {
-	// The shell runs its trap only once its child has died, of the same signal.
+	// The shell runs its trap only after the same signal has killed its child.
 	cmd := rig.Script(t, rig.SharedSession(t), `trap 'echo caught; exit 5' USR1; sh -c 'echo ready; exec sleep 600'`)
 	stdout := rig.StartReading(t, cmd)
 	rig.WantNext(t, stdout, "ready\n")
@@ -121,9 +118,7 @@ func TestCallSignalReachesItsProcessGroup(t *testing.T) {
 			t.Errorf("signal %d gave %v, want fs.ErrInvalid", bad, err)
 		}
 	}
-	if err := cmd.Signal(syscall.SIGUSR1); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Signal(syscall.SIGUSR1))
 	rig.WantNext(t, stdout, "caught\n")
 	rig.WantEnding(t, cmd, cmd.Wait(), rig.Ending{Outcome: host.Exited, Code: 5})
 }

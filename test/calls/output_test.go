@@ -88,12 +88,10 @@ func TestCallWithAStalledReader(t *testing.T) {
 		for range rig.UnlessShort(20, 3) {
 			rig.WantOutput(t, s, "echo ok", "ok\n")
 		}
-		if err := yes.Kill(); err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, yes.Kill())
 		all, _ := io.ReadAll(stdout)
 		rig.WantEnding(t, yes, yes.Wait(), rig.Killed)
-		// All that it wrote was waiting in some buffer.
+		// All that the command wrote was waiting in buffers, so its size shows that they are bounded.
 		if len(all) > 8<<20 || int64(len(all)) != yes.Result.StdoutBytes || len(bytes.Trim(all, "y\n")) > 0 {
 			t.Errorf("read %d bytes of %d, want all, and under 8 MiB", len(all), yes.Result.StdoutBytes)
 		}
@@ -129,7 +127,7 @@ func TestCallDiesWithItsWriter(t *testing.T) {
 	}
 }
 
-func TestCallLeavesAWriterThatBlocks(t *testing.T) {
+func TestCallCancelDoesNotWaitForABlockedWriter(t *testing.T) {
 	ctx, cancel := context.WithCancel(rig.Context(t))
 	defer cancel()
 	s := rig.SharedSession(t)

@@ -59,9 +59,7 @@ func TestCallNeedsNothingFromItsImage(t *testing.T) {
 	t.Parallel()
 	ctx := rig.Context(t)
 	program, err := fixture.Program(ctx, "test/internal/lonely")
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	rig.AddImage(t, rig.SharedStateDir(t), "lonely", fixture.Files{"lonely": program})
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "lonely"})
 	for _, user := range []string{"", "1000:1000"} {

@@ -17,13 +17,13 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// fromTheFuture gives a message a field that no release knows.
-func fromTheFuture[M proto.Message](message M) M {
+// withUnknownField gives a message a field that no release knows.
+func withUnknownField[M proto.Message](message M) M {
 	message.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 1000, protowire.BytesType), "new"))
 	return message
 }
 
-// TestProtocol holds a guest to the protos, where the library sends nothing that would.
+// TestProtocol checks the parts of the protos that the library never exercises.
 func TestProtocol(t *testing.T) {
 	s := rig.SharedSession(t)
 	conn := rig.DialGRPC(t, rig.SharedSocket(t))
@@ -37,10 +37,10 @@ func TestProtocol(t *testing.T) {
 		stream, err := pb.NewCallServiceClient(conn).Run(ctx)
 		rig.Must(t, err)
 		defer stream.CloseSend()
-		command := fromTheFuture(&pb.Command{Args: [][]byte{[]byte("cat")}, Stdin: true})
+		command := withUnknownField(&pb.Command{Args: [][]byte{[]byte("cat")}, Stdin: true})
 		for _, request := range []*pb.RunRequest{
 			{Request: &pb.RunRequest_Start{Start: &pb.Start{Token: []byte("a client's token"), Command: command}}},
-			fromTheFuture(&pb.RunRequest{}),
+			withUnknownField(&pb.RunRequest{}),
 			{Request: &pb.RunRequest_Input{Input: &pb.Input{Data: []byte("hello"), Eof: true}}},
 		} {
 			rig.Must(t, stream.Send(request))
@@ -63,7 +63,8 @@ func TestProtocol(t *testing.T) {
 		stream, err := pb.NewCallServiceClient(conn).Follow(ctx, &pb.FollowRequest{Id: []byte(quiet.ID)})
 		rig.Must(t, err)
 		response, err := stream.Recv()
-		if rig.Must(t, err); response.GetResponse() != nil || response.GetSerial() == 0 {
+		rig.Must(t, err)
+		if response.GetResponse() != nil || response.GetSerial() == 0 {
 			t.Errorf("got %v, want a serial alone", response)
 		}
 	})
@@ -73,7 +74,7 @@ func TestProtocol(t *testing.T) {
 		stream, err := pb.NewFileServiceClient(conn).Write(ctx)
 		rig.Must(t, err)
 		rig.Must(t, stream.Send(&pb.WriteRequest{Target: &pb.WriteTarget{File: &pb.FileRef{Path: []byte(path)}}, Data: []byte("new")}))
-		_ = stream.Send(&pb.WriteRequest{Commit: true}) // it may have been refused by now
+		_ = stream.Send(&pb.WriteRequest{Commit: true}) // the write may have been refused by now
 		for err == nil {
 			_, err = stream.Recv()
 		}
@@ -86,7 +87,7 @@ func TestProtocol(t *testing.T) {
 	t.Run("every failure has a kind", func(t *testing.T) {
 		stream, err := pb.NewPortServiceClient(conn).Dial(ctx)
 		rig.Must(t, err)
-		target := &pb.DialTarget{Addresses: []string{"[::2]:80"}} // to which the guest has no route
+		target := &pb.DialTarget{Addresses: []string{"[::2]:80"}} // the guest has no route to this address
 		rig.Must(t, stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Target{Target: target}}))
 		_, err = stream.Recv()
 		if _, ok := errkind.Of(err); !ok {

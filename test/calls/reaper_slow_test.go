@@ -6,4 +6,4 @@ import (
 	"testing"
 )
 
-func TestSlowCallKeepsItsStatusFromTheReaper(t *testing.T) { raceWithReaper(t, 500) }
+func TestSlowCallStatusIsNotLostToTheReaper(t *testing.T) { raceWithReaper(t, 500) }

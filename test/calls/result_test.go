@@ -31,13 +31,11 @@ func TestCallTellsExitsFromSignals(t *testing.T) {
 }
 
 func TestCallResultCountsWhatWasUsed(t *testing.T) {
-	// The work is a child's, since a result counts every process of its call.
+	// A child process does the work, which shows that a result counts every process of its call.
 	cmd := rig.Script(t, rig.SharedSession(t), `printf 12345; printf 123 >&2
 		perl -e '$size = 32 << 20; $memory = "x" x $size; 1 until (times)[0] >= 0.2'; sleep 0.1`)
 	began := time.Now()
-	if err := cmd.Run(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Run())
 	r, elapsed := cmd.Result, time.Since(began)
 	if !r.Success() || r.Signal != 0 || r.OOMKills != 0 || r.StdoutBytes != 5 || r.StderrBytes != 3 {
 		t.Errorf("got %#v, want a success with 5 bytes on stdout and 3 on stderr", r)
@@ -53,7 +51,7 @@ func TestCallResultCountsWhatWasUsed(t *testing.T) {
 	}
 }
 
-func TestCallKeepsItsStatusFromTheReaper(t *testing.T) { raceWithReaper(t, 48) }
+func TestCallStatusIsNotLostToTheReaper(t *testing.T) { raceWithReaper(t, 48) }
 
 func raceWithReaper(t *testing.T, calls int) {
 	s := rig.SharedSession(t)
@@ -66,7 +64,7 @@ func raceWithReaper(t *testing.T, calls int) {
 }
 
 func TestCallOrphansAreReaped(t *testing.T) {
-	// The pipe ends when the last orphan does, and a process has its entry in /proc until it is reaped.
+	// The pipe closes when the last orphan exits. An orphan keeps its entry in /proc until it is reaped.
 	rig.WantOutput(t, rig.SharedSession(t), `
 		orphans=$(for i in $(seq 200); do (sleep 0.1 & echo $!); done)
 		for pid in $orphans; do while [ -e /proc/$pid ]; do sleep 0.01; done; done
@@ -74,7 +72,7 @@ func TestCallOrphansAreReaped(t *testing.T) {
 		echo $orphans | wc -w`, "200\n")
 }
 
-func TestCallIsUsedOnce(t *testing.T) {
+func TestCallCannotBeStartedTwice(t *testing.T) {
 	s := rig.SharedSession(t)
 	cmd := rig.Script(t, s, "echo ran >>log; cat log")
 	cmd.Dir = rig.GuestTempDir(t, s)

@@ -14,7 +14,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// shellSteps are scripts for one shell, in order, what each prints, and what its result warns of.
+// shellSteps are scripts that run in order in one shell, each with its output and the warning in its result.
 var shellSteps = []struct{ script, stdout, warning string }{
 	{`cd /usr/lib; export A="$(printf 'a "b"\n\377$c')"; B=local; unset HOME`, "", ""},
 	{`printf '%s|' "$PWD" "$A" "${B-unset}" "${HOME-unset}" $#`, "/usr/lib|a \"b\"\n\xff$c|unset|unset|0|", ""},
@@ -73,7 +73,7 @@ func TestShellSavesAFailureUnderItsOwnTrap(t *testing.T) {
 func TestShellCallsChangeOnlyWhatTheyChanged(t *testing.T) {
 	s := rig.SharedSession(t)
 	rig.Output(t, rig.ShellScript(t, s, "cd /etc; export GONE=1"))
-	// Each has started before any ends.
+	// Every call starts before any call ends.
 	var inputs []io.Closer
 	var calls []*host.Cmd
 	for _, text := range []string{"cd /srv", "unset GONE", "export A=1", "export B=2", "true"} {
@@ -96,11 +96,13 @@ func TestShellIsStillACall(t *testing.T) {
 		t.Errorf("got %v and %q", r.Result, r.Stderr)
 	}
 	slow := rig.ShellScript(t, s, "sleep 600")
-	if slow.Timeout = 100 * time.Millisecond; rig.Try(t, slow).Outcome != host.TimedOut {
+	slow.Timeout = 100 * time.Millisecond
+	if rig.Try(t, slow).Outcome != host.TimedOut {
 		t.Errorf("got %v", slow.Result)
 	}
 	agent := rig.ShellScript(t, s, `cd "$(mktemp -d)"; echo $HOME; rmdir "$PWD"`)
-	if agent.User, agent.Env = "agent", []string{"GIVEN=1"}; rig.Output(t, agent) != "/home/agent\n" {
+	agent.User, agent.Env = "agent", []string{"GIVEN=1"}
+	if rig.Output(t, agent) != "/home/agent\n" {
 		t.Error("the shell's user did not get its own home")
 	}
 	if r := rig.Try(t, rig.ShellScript(t, s, "echo ran")); r.StartFailure != host.BadDirectory || !strings.Contains(r.Reason, "/tmp/") {
@@ -110,12 +112,13 @@ func TestShellIsStillACall(t *testing.T) {
 		t.Errorf("after that, got %q", got)
 	}
 	two := rig.ShellScript(t, s, "echo")
-	if two.Args = append(two.Args, "x"); !errors.Is(two.Run(), fs.ErrInvalid) {
+	two.Args = append(two.Args, "x")
+	if !errors.Is(two.Run(), fs.ErrInvalid) {
 		t.Error("a shell took two arguments")
 	}
 }
 
-// Without bash a shell is sh, and either kind, like a service, outlasts sleep.
+// Shells and services outlast sleep. This guest has no bash, so the test also covers shells that use sh.
 func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	t.Parallel()
 	ctx, s := rig.Context(t), rig.NewSession(t, rig.SharedHost(t), host.Spec{})
@@ -130,22 +133,16 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 		return cmd.Detach()
 	}
 	const running = "pgrep -ax sleep | cut -d' ' -f2- | sort"
-	if err := errors.Join(serve("kept", "sleep", "600"), serve("kept", "sleep", "601"), serve("killed", "sleep", "602")); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, errors.Join(serve("kept", "sleep", "600"), serve("kept", "sleep", "601"), serve("killed", "sleep", "602")))
 	pid := rig.Output(t, rig.Script(t, s, "pgrep -xf 'sleep 601'"))
-	if err := serve("kept", "sleep", "601"); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, serve("kept", "sleep", "601"))
 	rig.WantOutput(t, s, "pgrep -xf 'sleep 601'", pid)
 	rig.WantOutput(t, s, running, "sleep 601\nsleep 602\n")
 	if err := serve("broken", "/nope"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a service that can't start gave %v", err)
 	}
 	rig.WantOutput(t, s, "ln -s /bin/true /nope", "")
-	if err := errors.Join(s.Kill(ctx, "killed"), s.Sleep(ctx)); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, errors.Join(s.Kill(ctx, "killed"), s.Sleep(ctx)))
 
 	rig.WantOutput(t, s, running, "sleep 601\n")
 	if got := rig.Output(t, rig.ShellScript(t, s, "echo $A $PWD $KEPT $PW")); got != "trap /usr/lib 2\n" {
@@ -153,9 +150,7 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	}
 	var runs []string
 	for call, err := range s.Calls(ctx) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		runs = append(runs, call.ID)
 	}
 	if got := strings.Join(runs, " "); got != "kept kept killed broken kept" {
@@ -163,7 +158,7 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	}
 }
 
-func TestShellStateHasALimitInAll(t *testing.T) {
+func TestShellStateHasATotalLimit(t *testing.T) {
 	s := rig.SharedSession(t)
 	r := rig.Try(t, rig.ShellScript(t, s, `long=$(printf %0100000d 0); export A=$long B=$long C=$long D=short`))
 	if !strings.Contains(r.ShellWarning, "change to C:") {

@@ -31,7 +31,7 @@ git -C a -c user.name=test -c user.email=test@localhost commit -qm first && git 
 	}
 }
 
-// The span that the guest counts must lie between those that the host sees from inside and outside the calls.
+// The interval that the guest measures must lie between the shortest and the longest that the host's timestamps allow.
 func TestGuestClockKeepsPace(t *testing.T) {
 	t.Parallel()
 	read := func() (before time.Time, uptime float64, after time.Time) {
@@ -41,14 +41,14 @@ func TestGuestClockKeepsPace(t *testing.T) {
 		return before, uptime, time.Now()
 	}
 	earliest, first, began := read()
-	time.Sleep(2 * time.Second) // the span
+	time.Sleep(2 * time.Second) // the interval to measure
 	ended, last, latest := read()
 	if counted := last - first; counted < 0.95*ended.Sub(began).Seconds() || counted > 1.05*latest.Sub(earliest).Seconds() {
 		t.Errorf("the guest counted %.2fs, and the host %v to %v", counted, ended.Sub(began), latest.Sub(earliest))
 	}
 }
 
-// With no rules, a guest has a network that leads nowhere, and says what would have been needed.
+// With no rules, a guest's network leads nowhere, and a call's result names the hosts that were refused.
 func TestEgressIsDeniedByDefault(t *testing.T) {
 	s := rig.SharedSession(t)
 	name := rig.Slug(t) + ".example"
@@ -61,14 +61,12 @@ func TestEgressIsDeniedByDefault(t *testing.T) {
 	}
 }
 
-// The guest's programs are tried inside a guest, where a failure to refuse can do no harm.
+// The test runs waxvm-init and waxvm-tenant inside a guest, where they can do no harm if they fail to refuse.
 func TestGuestProgramsRefuseOrdinaryUse(t *testing.T) {
 	s := rig.SharedSession(t)
 	for _, name := range []string{"waxvm-init", "waxvm-tenant"} {
 		program, err := os.Open(filepath.Join(rig.BinDir, "obj", name))
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		defer program.Close()
 		upload := rig.Script(t, s, "cat >/tmp/"+name+" && chmod 755 /tmp/"+name)
 		upload.Stdin = program

@@ -115,7 +115,7 @@ func TestCallUser(t *testing.T) {
 	}
 }
 
-// The helper that is kept ready has looked root up already.
+// The spare helper process has already looked up root when the first call edits /etc/passwd.
 func TestCallSeesAChangeToItsUser(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{})
@@ -125,7 +125,7 @@ func TestCallSeesAChangeToItsUser(t *testing.T) {
 }
 
 func TestCallInheritsOnlyItsStreams(t *testing.T) {
-	// The fourth is the directory that ls is reading.
+	// Descriptor 3 is the directory that ls is reading.
 	if got := rig.Output(t, rig.SharedSession(t).Command(rig.Context(t), "ls", "/proc/self/fd")); got != "0\n1\n2\n3\n" {
 		t.Errorf("open descriptors: %q", got)
 	}

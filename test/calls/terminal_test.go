@@ -17,9 +17,7 @@ func TestTerminal(t *testing.T) {
 	cmd.Terminal, cmd.User, cmd.Env = &host.TerminalSize{Rows: 24, Columns: 80}, "agent", []string{"PS1=> "}
 	keys, _ := cmd.StdinPipe()
 	screen, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Start())
 	press := func(typed, want string) {
 		t.Helper()
 		fmt.Fprint(keys, typed)
@@ -27,9 +25,7 @@ func TestTerminal(t *testing.T) {
 	}
 	press("", "> ")
 	press("stty size; stat -c %U $(tty); echo $TERM >/dev/stderr\n", "24 80\r\nagent\r\nxterm-256color\r\n> ")
-	if err := cmd.Resize(host.TerminalSize{Rows: 50, Columns: 132}); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Resize(host.TerminalSize{Rows: 50, Columns: 132}))
 	press("stty size\n", "50 132\r\n> ")
 	press("sh -c 'echo job$((6*7)); exec cat'\n", "job42\r\n")
 	press("\x1a", "Stopped")

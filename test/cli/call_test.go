@@ -24,7 +24,7 @@ func TestCLICallsLoseNothing(t *testing.T) {
 		disk, err := os.Open(rig.SessionPath(c.Dir, "dev", "disk.img"))
 		rig.Must(t, err)
 		defer disk.Close()
-		// Linux writes out a call's first writes after 5 seconds, and its later ones only after 30.
+		// Linux flushes a call's first writes after 5 seconds, but its later writes only after 30.
 		const earlyWrite = `seq 200000 >>/root/early; until [ "$(awk '/^Dirty/ {print $2}' /proc/meminfo)" -lt 1000 ]; do sleep 0.5; done; `
 		mark := rand.Text()
 		c.For(t).OK("exec", "dev", "--", "sh", "-c", earlyWrite+"{ seq 2000; echo "+mark+"; } >>/root/late")
@@ -48,7 +48,7 @@ func TestCLICallsLoseNothing(t *testing.T) {
 			rig.Must(t, err)
 			p.AwaitLine("half")
 			rig.Must(t, p.Process.Signal(signal))
-			p.In.Close() // as a producer does that dies of the same signal
+			p.In.Close() // as if the producer had died of the same signal
 			if got := p.Finish(); got.Status != 128+int(signal) {
 				t.Errorf("after %v, got %#v", signal, got)
 			}

@@ -22,11 +22,9 @@ import (
 
 func TestCLIStartsOneDaemon(t *testing.T) {
 	c := rig.NewDaemonCLI(t)
-	// This pipe ends only if the daemon keeps none of its starter's descriptors.
+	// This pipe reaches EOF only if the daemon has inherited no descriptor from the command that started it.
 	ended, inherited, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer ended.Close()
 	var racers []*rig.CLIProcess
 	for i := range 8 {
@@ -36,7 +34,7 @@ func TestCLIStartsOneDaemon(t *testing.T) {
 		racers = append(racers, c.Start(cmd))
 	}
 	inherited.Close()
-	// The daemon outlasts its clients only by a second, so this one joins as soon as it can.
+	// The daemon exits a second after its last client, so this client connects as soon as it can.
 	socket := filepath.Join(c.Dir, "waxvm.sock")
 	var client *host.Host
 	rig.PollUntil(t, "a daemon listens", func() bool {
@@ -80,25 +78,21 @@ func TestCLISaysWhyTheDaemonFailed(t *testing.T) {
 
 	c := rig.NewDaemonCLI(t)
 	h, err := host.Open(host.Config{Dir: c.Dir, Assets: rig.AssetsDir})
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer h.Close()
 	c.Run("ls").WantFailure(t, 125, "in use by another host")
 }
 
 func TestCLIServeTakesABootTimeout(t *testing.T) {
 	vmm := filepath.Join(t.TempDir(), "vmm")
-	if err := os.WriteFile(vmm, []byte("#!/bin/sh\nexec sleep 1000\n"), 0o700); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, os.WriteFile(vmm, []byte("#!/bin/sh\nexec sleep 1000\n"), 0o700))
 	c := rig.NewDaemonCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+vmm)
 	defer c.StartServe("--boot-timeout", "123ms")(syscall.SIGTERM)
 	c.OK("create", "mute")
 	c.Run("wake", "mute").WantFailure(t, 125, "123ms")
 }
 
-func TestCLIHoldsADaemonToARequiredJail(t *testing.T) {
+func TestCLIRefusesADaemonWithoutTheRequiredJail(t *testing.T) {
 	t.Parallel()
 	c := rig.NewDaemonCLI(t, "WAXVM_JAIL=off")
 	defer c.StartServe()(syscall.SIGTERM)

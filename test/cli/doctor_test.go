@@ -26,9 +26,7 @@ func TestCLIDoctorPasses(t *testing.T) {
 
 func TestCLIDoctorFindsEveryProblem(t *testing.T) {
 	assets := t.TempDir()
-	if err := os.Symlink(filepath.Join(rig.AssetsDir, "boot.img"), filepath.Join(assets, "boot.img")); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, os.Symlink(filepath.Join(rig.AssetsDir, "boot.img"), filepath.Join(assets, "boot.img")))
 	got := rig.NewCLI(t, "WAXVM_VMM=nosuch", "WAXVM_ACCEL=nosuch", "WAXVM_QEMU=/nosuch", "WAXVM_ASSETS="+assets, "WAXVM_DIR=/etc/passwd").
 		Run("doctor", "--json")
 	var diagnosis struct {
@@ -40,8 +38,9 @@ func TestCLIDoctorFindsEveryProblem(t *testing.T) {
 	}
 	statuses := map[string]string{}
 	for _, check := range diagnosis.Checks {
-		if statuses[check.Name] = check.Status; check.Status == "failed" && !strings.Contains(check.Detail, "WAXVM_") {
-			t.Errorf("%s gives no cure: %s", check.Name, check.Detail)
+		statuses[check.Name] = check.Status
+		if check.Status == "failed" && !strings.Contains(check.Detail, "WAXVM_") {
+			t.Errorf("%s gives no fix: %s", check.Name, check.Detail)
 		}
 	}
 	for _, name := range []string{"swap", "smt"} { // these depend on the machine
@@ -68,9 +67,7 @@ func TestCLIDoctorLooksInsideQEMU(t *testing.T) {
 		"QEMU emulator version 9.1.0 vhost-user-vsock-pci pc": "QEMU has no qboot.rom",
 	} {
 		qemu := filepath.Join(t.TempDir(), "qemu")
-		if err := os.WriteFile(qemu, []byte("#!/bin/sh\necho "+prints+"\n"), 0o700); err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, os.WriteFile(qemu, []byte("#!/bin/sh\necho "+prints+"\n"), 0o700))
 		if got := rig.NewCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+qemu).Run("doctor"); got.Status != 125 || !strings.Contains(got.Stdout, says) {
 			t.Errorf("for a QEMU that prints %q, got %#v, want %q", prints, got, says)
 		}

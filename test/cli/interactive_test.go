@@ -25,7 +25,7 @@ bind -x '"\C-t": echo "line=$READLINE_LINE=end"; READLINE_LINE='`), 0o600))
 	return completer{p}
 }
 
-// wantCompletion types a line and Tab, and wants the line to grow by just that much.
+// wantCompletion types a line and Tab, and checks what the completion adds.
 func (p completer) wantCompletion(typed, added string) {
 	p.c.T.Helper()
 	p.press("waxvm "+typed+"\t\x14", "line=")
@@ -101,7 +101,7 @@ func TestCLIShowsLongWork(t *testing.T) {
 	defer feed.Close()
 
 	p := startOnTerminal(c, "import", "copy", fifo)
-	p.press("", "importing copy") // while nothing comes
+	p.press("", "importing copy") // this shows before any data has arrived
 	_, err = feed.WriteString(export[:1024])
 	rig.Must(t, err)
 	p.press("", "1.0K, ")

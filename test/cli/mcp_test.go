@@ -38,7 +38,7 @@ func TestMCP(t *testing.T) {
 	checkReadTool(t, m)
 	checkWriteTools(t, m)
 
-	// Each way of leaving a call kills it.
+	// Cancelling a call kills it, and so does disconnecting.
 	hang := func(m *mcpclient.Client) (id int) {
 		id = m.Begin("bash", `{"command": "sleep 600 & echo $! >/tmp/pid; wait"}`)
 		m.Bash("until [ -s /tmp/pid ]; do sleep 0.05; done; mv /tmp/pid /tmp/hung").WantSuccess(t, "")
@@ -88,7 +88,7 @@ func checkBashTool(t *testing.T, m *mcpclient.Client) {
 	m.Bash("kill -TERM $$").WantFailure(t, "[ended by signal 15 (terminated)]")
 	m.Bash("getent hosts example.com").WantFailure(t, "with --allow example.com]")
 
-	// A timeout takes a script that is still running, but not what an earlier one has left in the background.
+	// A timeout kills the script that is still running. It spares what an earlier script has left in the background.
 	seconds := 1
 	timed := func(script string) mcpclient.Reply {
 		return m.Call("bash", `{"command": %s, "timeout_seconds": `+strconv.Itoa(seconds)+`}`, script)
@@ -136,7 +136,8 @@ func checkReadTool(t *testing.T, m *mcpclient.Client) {
 	rig.Must(t, png.Encode(&file, image.NewGray(image.Rect(0, 0, 4001, 6))))
 	m.Bash("base64 -d >/tmp/wide <<<"+base64.StdEncoding.EncodeToString(file.Bytes())).WantSuccess(t, "")
 	wide := m.Call("read", `{"path": "/tmp/wide"}`)
-	if wide.WantSuccess(t, "1334x2 pixels, scaled down from 4001x6"); wide.Image(t).Bounds().Size() != image.Pt(1334, 2) {
+	wide.WantSuccess(t, "1334x2 pixels, scaled down from 4001x6")
+	if wide.Image(t).Bounds().Size() != image.Pt(1334, 2) {
 		t.Errorf("the wide image is %v", wide.Image(t).Bounds())
 	}
 	m.Call("read", `{"path": "/tmp/empty"}`).WantSuccess(t, "[the file is empty]")

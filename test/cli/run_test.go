@@ -27,13 +27,11 @@ func TestCLIRunsPython(t *testing.T) {
 	c.WantNothingLeft()
 
 	if os.Geteuid() != 0 {
-		return // that was an ordinary user already
+		return // the run above was already an ordinary user's
 	}
 	const nobody = 65534
 	public, err := os.MkdirTemp("", "waxvm-public-")
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer os.RemoveAll(public)
 	c.Home = filepath.Join(public, "home")
 	c.Env = append(c.Env, "HOME="+c.Home, "TMPDIR="+c.Home, "PATH=/usr/local/bin:/usr/bin:/bin")
@@ -50,16 +48,14 @@ func TestCLIRunsPython(t *testing.T) {
 	c.WantNothingLeft()
 }
 
-// The first run waits for its input until the second has come and gone, in the same state directory.
+// Two runs share a state directory. The first waits for its input until the second has finished.
 func TestCLIRunsSideBySide(t *testing.T) {
-	c := rig.NewCLI(t, "OF_THE_HOST=leaked")
+	c := rig.NewSeededCLI(t, "OF_THE_HOST=leaked")
 	first := c.Start(c.Command("run", "-qi", "sh", "-c", `touch /first; echo ready; cat; printf '\376err' >&2; exit 7`))
 	first.AwaitLine("ready")
 
 	envFile := filepath.Join(t.TempDir(), "app.env")
-	if err := os.WriteFile(envFile, []byte("\ufeff# settings\r\nexport A=\"from the file\"\r\nB=overridden\r\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, os.WriteFile(envFile, []byte("\ufeff# settings\r\nexport A=\"from the file\"\r\nB=overridden\r\n"), 0o600))
 	c.Run("run", "-q", "--cpus", "2", "--memory", "0.25GiB", "--disk", "1g", "--timeout", "never",
 		"-e", "B=a,b=\xff", "--env-file", envFile, "-u", "agent", "-w", "/home/agent",
 		"sh", "-c", `
@@ -79,7 +75,7 @@ func TestCLIRunsSideBySide(t *testing.T) {
 }
 
 func TestCLIJSON(t *testing.T) {
-	got := rig.NewCLI(t).Run("run", "-q", "--json", "sh", "-c", `echo '<é>'; printf 'a\377' >&2; kill -TERM $$`)
+	got := rig.NewSeededCLI(t).Run("run", "-q", "--json", "sh", "-c", `echo '<é>'; printf 'a\377' >&2; kill -TERM $$`)
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal([]byte(got.Stdout), &fields); err != nil || got.Status != 143 || got.Stderr != "" {
 		t.Fatalf("got %#v (%v)", got, err)
@@ -101,11 +97,9 @@ func TestCLIJSON(t *testing.T) {
 	}
 }
 
+// Each run costs a boot, so TestCLISessionLife tries the other failures with exec.
 func TestCLISaysWhyACallFailed(t *testing.T) {
-	c := rig.NewCLI(t)
-	c.Run("run", "-q", "--timeout", "100ms", "sleep", "1000").WantFailure(t, 124, "timed out")
-	c.Run("run", "-q", "-u", "nosuchuser", "true").WantFailure(t, 125, "nosuchuser")
-	c.Run("run", "-q", "/etc/passwd").WantFailure(t, 126, "/etc/passwd")
+	c := rig.NewSeededCLI(t)
 	c.Run("run", "-q", "nosuchprogram").WantFailure(t, 127, "nosuchprogram")
 	c.WantNothingLeft()
 }
@@ -130,7 +124,7 @@ func TestCLIRefusesBeforeBooting(t *testing.T) {
 		{"WAXVM_ASSETS=/nosuch", "run true", "/nosuch/vmlinux is missing; run `waxvm setup`"},
 	} {
 		t.Run(strings.TrimSpace(bad.env+" "+bad.args), func(t *testing.T) {
-			c := rig.NewCLI(t, strings.Fields(bad.env)...)
+			c := rig.NewSeededCLI(t, strings.Fields(bad.env)...)
 			c.Run(strings.Fields(bad.args)...).WantFailure(t, 125, bad.says)
 			c.WantNothingLeft()
 		})
@@ -145,7 +139,7 @@ func TestCLIVersion(t *testing.T) {
 }
 
 func TestCLITimings(t *testing.T) {
-	got := rig.NewCLI(t).Run("run", "-q", "--timings", "sh", "-c", "echo out; exit 3")
+	got := rig.NewSeededCLI(t).Run("run", "-q", "--timings", "sh", "-c", "echo out; exit 3")
 	took, sum := map[string]float64{}, 0.0
 	for _, row := range regexp.MustCompile(`(?m)^waxvm: (.*\S) +([\d.]+) ms$`).FindAllStringSubmatch(got.Stderr, -1) {
 		took[row[1]], _ = strconv.ParseFloat(row[2], 64)

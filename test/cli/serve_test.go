@@ -41,7 +41,8 @@ func TestCLISaysThatAVMHadCrashed(t *testing.T) {
 		t.Error("the boot after the crash doesn't tell of it")
 	}
 	c.OK("exec", "dev", "--", "true")
-	if c.OK("sleep", "dev"); strings.Contains(c.OK("info", "dev"), "crashed") {
+	c.OK("sleep", "dev")
+	if strings.Contains(c.OK("info", "dev"), "crashed") {
 		t.Error("a session that has slept in order is still said to have crashed")
 	}
 }
@@ -60,12 +61,13 @@ func TestCLIServeSleepsSessionsAtShutdown(t *testing.T) {
 	c.OK("wake", "dev")
 	vmm := rig.OpenProcess(t, rig.CLIJSON[rig.CLISession](c, "info", "dev", "--json").VM.PID)
 	rig.Must(t, serve.Process.Signal(unix.SIGTERM))
-	if rig.Must(t, serve.Wait()); !vmm.Exited() || strings.Contains(c.OK("info", "dev"), "crashed") {
+	rig.Must(t, serve.Wait())
+	if !vmm.Exited() || strings.Contains(c.OK("info", "dev"), "crashed") {
 		t.Error("the session was not put to sleep")
 	}
 }
 
-// A suspended host stops both its daemon and its guests' clocks.
+// Suspending the machine stops the daemon and the guests' clocks. The test imitates that with SIGSTOP and QMP.
 func TestClockCatchesUpAfterTheHostWasSuspended(t *testing.T) {
 	t.Parallel()
 	const suspension = 6 * time.Second

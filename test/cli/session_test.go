@@ -41,9 +41,7 @@ func TestCLISessionsWithoutBooting(t *testing.T) {
 
 	for name, contents := range map[string]string{"damaged": `{"format":`, "newer": `{"format":999}`} {
 		c.OK("create", name)
-		if err := os.WriteFile(filepath.Join(c.Dir, "sessions", name, "session.json"), []byte(contents), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, os.WriteFile(filepath.Join(c.Dir, "sessions", name, "session.json"), []byte(contents), 0o600))
 	}
 	all := rig.CLIJSON[[]rig.CLISession](c, "ls", "--json")
 	if len(all) != 3 || all[0].State != "damaged" || !strings.Contains(all[0].Problem, "session.json") ||
@@ -104,13 +102,13 @@ func TestCLISessionsWithoutBooting(t *testing.T) {
 	}
 }
 
-// Everything that needs a guest shares this session's two boots.
+// The subtests that need a guest share this session's two boots.
 func TestCLISessionLife(t *testing.T) {
 	c := rig.NewDaemonCLI(t)
 	stopServing := c.StartServe("--orphan-timeout", "10m")
 	c.OK("create", "dev")
 	first := c.Command("exec", "dev", "--shell", "main", "--", "cd /root && export KEPT=yes;", "echo kept >file")
-	first.Env = append(first.Env, "WAXVM_ACCEL=") // whatever the daemon was asked for, this user didn't ask
+	first.Env = append(first.Env, "WAXVM_ACCEL=") // this user didn't ask for emulation, even if the daemon's did
 	booted := c.Start(first).Finish()
 	vm := rig.CLIJSON[rig.CLISession](c, "info", "dev", "--json").VM
 	switch {
@@ -131,7 +129,7 @@ func TestCLISessionLife(t *testing.T) {
 		name string
 		test func(rig.CLI)
 	}{
-		{"IDs", checkIDs}, {"Ctrl-C", checkCtrlC}, {"gaps", checkGaps}, {"daemon killed", checkDaemonKilled},
+		{"IDs", checkIDs}, {"failures", checkFailures}, {"Ctrl-C", checkCtrlC}, {"gaps", checkGaps}, {"daemon killed", checkDaemonKilled},
 		{"terminal", checkTerminal}, {"attach to a terminal", checkAttachTerminal},
 		{"forward", checkForward}, {"cp", checkCopy},
 	} {
@@ -148,7 +146,7 @@ func TestCLISessionLife(t *testing.T) {
 		t.Errorf("want two runs of the service in\n%s", got)
 	}
 
-	// With no command to tell it, the daemon puts the session to sleep and then ends.
+	// The daemon puts the idle session to sleep by itself, and then exits.
 	_, daemon := c.Daemon()
 	defer unix.Close(daemon)
 	c.OK("update", "dev", "--idle", "1s")
@@ -193,18 +191,22 @@ func checkIDs(c rig.CLI) {
 	p.Finish().Want(t, rig.CLIResult{Stdout: "later\n"})
 }
 
+func checkFailures(c rig.CLI) {
+	c.Run("exec", "dev", "--timeout", "100ms", "sleep", "1000").WantFailure(c.T, 124, "timed out")
+	c.Run("exec", "dev", "-u", "nosuchuser", "true").WantFailure(c.T, 125, "nosuchuser")
+	c.Run("exec", "dev", "/etc/passwd").WantFailure(c.T, 126, "/etc/passwd")
+}
+
 func checkCtrlC(c rig.CLI) {
 	t := c.T
 	interrupt := func(args ...string) rig.CLIResult {
 		p := rig.StartStoppable(c, args...)
 		p.AwaitLine("ready")
-		if err := p.Process.Signal(syscall.SIGINT); err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, p.Process.Signal(syscall.SIGINT))
 		return p.Finish()
 	}
 	interrupt("exec", "dev", "flock", "/root/lock", "sh", "-c", "echo ready; sleep 1000").Want(t, rig.CLIResult{Status: 130})
-	c.OK("exec", "dev", "flock", "/root/lock", "true") // which waits until that call is dead
+	c.OK("exec", "dev", "flock", "/root/lock", "true") // this waits until the interrupted call is dead
 
 	interrupt("exec", "dev", "--id", "my id", "sh", "-c", "echo ready; exec sleep 1000").WantFailure(t, 130, "waxvm attach dev 'my id'\n")
 	interrupt("attach", "dev", "my id").WantFailure(t, 130, "detached")

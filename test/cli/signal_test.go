@@ -29,23 +29,22 @@ func TestCLILeavesNothingWhenStopped(t *testing.T) {
 		{"dead VM", func(_ *rig.CLIProcess, vm []int) error { return unix.PidfdSendSignal(vm[0], unix.SIGKILL, nil, 0) }, 125, "interrupted"},
 	} {
 		t.Run(way.name, func(t *testing.T) {
-			c := rig.NewCLI(t)
+			c := rig.NewSeededCLI(t)
 			p := rig.StartStoppable(c, "run", "-q", "sh", "-c", "trap '' INT PIPE; while :; do echo tick; sleep 0.1; done")
 			p.AwaitLine("tick")
 			vm := c.VMProcesses()
 			if len(vm) < 2 {
 				t.Fatalf("found %d of the VM's processes", len(vm))
 			}
-			if err := way.stop(p, vm); err != nil {
-				t.Fatal(err)
-			}
+			rig.Must(t, way.stop(p, vm))
 			got := p.Finish()
-			if got.Stdout = ""; way.says != "" {
+			got.Stdout = ""
+			if way.says != "" {
 				got.WantFailure(t, way.want, way.says)
 			} else {
 				got.Want(t, rig.CLIResult{Status: way.want})
 			}
-			if way.want == -1 { // only then may the cleaning up come after the exit
+			if way.want == -1 { // only after SIGKILL may the cleanup finish after the exit
 				c.AwaitExits(vm)
 			}
 			c.WantNothingLeft()
@@ -53,7 +52,7 @@ func TestCLILeavesNothingWhenStopped(t *testing.T) {
 	}
 }
 
-// The VMM here says that it has started and never answers, so the signal is sure to come during boot.
+// The fake VMM reports that it has started and then never answers, so the signal is sure to come during the boot.
 func TestCLIStoppedDuringBoot(t *testing.T) {
 	dir := t.TempDir()
 	fifo, vmm := filepath.Join(dir, "started"), filepath.Join(dir, "vmm")
@@ -64,21 +63,17 @@ func TestCLIStoppedDuringBoot(t *testing.T) {
 		t.Fatal(err)
 	}
 	started, err := os.OpenFile(fifo, os.O_RDWR, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer started.Close()
 	_ = started.SetReadDeadline(time.Now().Add(rig.Timeout))
 
-	c := rig.NewCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+vmm)
+	c := rig.NewSeededCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+vmm)
 	for _, s := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		p := rig.StartStoppable(c, "run", "-q", "true")
 		if _, err := started.Read(make([]byte, 1)); err != nil {
 			t.Fatal(err)
 		}
-		if err := p.Process.Signal(s); err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, p.Process.Signal(s))
 		p.Finish().Want(t, rig.CLIResult{Status: 128 + int(s)})
 		c.WantNothingLeft()
 	}

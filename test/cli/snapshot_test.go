@@ -65,7 +65,7 @@ func TestCLIMovesASession(t *testing.T) {
 	to.WantOutput("ran\nmoved\n", "exec", "moved", "--", "sh", "-c", "cat /root/log; uname -n")
 }
 
-func TestCLIRmLeavesNoByte(t *testing.T) {
+func TestCLIRmLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	const mark = "only-this-session-has-this"
 	c := rig.NewDaemonCLI(t)

@@ -17,13 +17,13 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// A terminal is a real terminal with a waxvm in its foreground.
+// A terminal is a pseudo-terminal with a waxvm in its foreground.
 type terminal struct {
 	c           rig.CLI
 	cmd         *exec.Cmd
 	user, slave *os.File
 	screen      *bufio.Reader
-	modes       unix.Termios // as they were before waxvm
+	modes       unix.Termios // the modes before waxvm started
 }
 
 func startOnTerminal(c rig.CLI, args ...string) *terminal {
@@ -34,9 +34,7 @@ func startOnTerminal(c rig.CLI, args ...string) *terminal {
 func onTerminal(c rig.CLI, cmd *exec.Cmd) *terminal {
 	c.T.Helper()
 	master, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		c.T.Fatal(err)
-	}
+	rig.Must(c.T, err)
 	p := &terminal{c: c, cmd: cmd, user: os.NewFile(uintptr(master), "terminal")}
 	c.T.Cleanup(func() { p.user.Close() })
 	number, err := unix.IoctlGetInt(master, unix.TIOCGPTN)
@@ -51,9 +49,7 @@ func onTerminal(c rig.CLI, cmd *exec.Cmd) *terminal {
 	p.resize(31, 101)
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = p.slave, p.slave, p.slave
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	if err := errors.Join(p.user.SetDeadline(time.Now().Add(rig.Timeout)), p.cmd.Start()); err != nil {
-		c.T.Fatal(err)
-	}
+	rig.Must(c.T, errors.Join(p.user.SetDeadline(time.Now().Add(rig.Timeout)), p.cmd.Start()))
 	return p
 }
 
@@ -71,14 +67,14 @@ func (p *terminal) resize(rows, columns uint16) {
 	}
 }
 
-// press types keys, and returns what the screen shows from then until some text.
+// press types keys, waits until the screen shows the text until, and returns all that was shown meanwhile.
 func (p *terminal) press(keys, until string) string {
 	p.c.T.Helper()
 	fmt.Fprint(p.user, keys)
 	return rig.ReadUntil(p.c.T, p.screen, until)
 }
 
-// wantExit also wants the terminal as it was.
+// wantExit checks waxvm's exit status, and that it has restored the terminal's modes.
 func (p *terminal) wantExit(status int) {
 	p.c.T.Helper()
 	if err := p.cmd.Wait(); p.cmd.ProcessState.ExitCode() != status {
@@ -106,9 +102,7 @@ func checkTerminal(c rig.CLI) {
 
 	p = startOnTerminal(c, "exec", "dev", "-t", "sh", "-c", "echo ready; exec sleep 1000")
 	p.press("", "ready")
-	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
-		c.T.Fatal(err)
-	}
+	rig.Must(c.T, p.cmd.Process.Signal(syscall.SIGTERM))
 	p.wantExit(143)
 }
 
@@ -127,7 +121,7 @@ func checkAttachTerminal(c rig.CLI) {
 }
 
 func TestCLIRunsOnATerminal(t *testing.T) {
-	c := rig.NewCLI(t)
+	c := rig.NewSeededCLI(t)
 	p := startOnTerminal(c, "run", "-qt", "sh", "-c", "trap 'echo caught; exit 9' INT; stty size; while :; do sleep 0.1; done")
 	p.press("", "31 101\r\n")
 	p.press("\x03", "caught") // the kernel signals before it echoes, so ^C may come after the end

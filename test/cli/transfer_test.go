@@ -17,8 +17,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// portServer answers its first client once that has finished. With its second it finishes first,
-// and prints what it then hears.
+// portServer is a Python server for two clients. It reads all of the first client's data before it answers.
+// With the second client it closes its own side first, and then prints what it reads.
 const portServer = `
 import socket
 server = socket.create_server(("127.0.0.1", 7000))
@@ -38,14 +38,13 @@ func checkForward(c rig.CLI) {
 	server.AwaitLine("listening")
 	forward := rig.StartStoppable(c, "forward", "dev", "0:7000")
 	address, _ := forward.Out.ReadString('\n')
-	if address = strings.TrimSpace(address); !strings.HasPrefix(address, "127.0.0.1:") {
+	address = strings.TrimSpace(address)
+	if !strings.HasPrefix(address, "127.0.0.1:") {
 		t.Fatalf("it listens on %q", address)
 	}
 	dial := func() *net.TCPConn {
 		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		t.Cleanup(func() { conn.Close() })
 		_ = conn.SetDeadline(time.Now().Add(rig.Timeout))
 		return conn.(*net.TCPConn)
@@ -77,9 +76,7 @@ func checkForward(c rig.CLI) {
 		t.Errorf("with no server, got %v", err)
 	}
 	c.Run("forward", "dev", address+":7000").WantFailure(t, 125, "give another LOCAL")
-	if err := forward.Process.Signal(syscall.SIGINT); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, forward.Process.Signal(syscall.SIGINT))
 	forward.Finish().WantFailure(t, 0, "connection refused")
 }
 
@@ -122,7 +119,7 @@ func checkCopy(c rig.CLI) {
 	}
 	piped.Finish().Want(t, rig.CLIResult{})
 	c.WantOutput(contents, "cp", "dev:/home/agent/piped", "-")
-	// Ctrl-C ends the producer too. A cp that is stopped meanwhile meets the signal and the end of its input at once.
+	// Ctrl-C ends the producer too. Stopping cp meanwhile makes it see the signal and the end of its input at the same time.
 	wantWhole := func() { c.WantOutput("400000\n", "exec", "dev", "stat", "-c", "%s", "/home/agent/piped") }
 	for range 5 {
 		cut := c.Start(c.Command("cp", "-", "dev:/home/agent/piped"))

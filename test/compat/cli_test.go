@@ -13,7 +13,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The release's manual lists every command and flag that its help does.
+// The release's help stands in for its manual here, because the manual lists every command and flag that the help does.
 func TestCompatQuickFlags(t *testing.T) {
 	wantKept(t, commandsAndFlags(t, inRelease(t, "bin/waxvm")), commandsAndFlags(t, filepath.Join(rig.BinDir, "waxvm")))
 }
@@ -39,7 +39,8 @@ func commandsAndFlags(t *testing.T, program string) map[string]string {
 			if match[3] == "" {
 				kind = "a switch"
 			}
-			if found[command+" "+match[2]] = kind; match[1] != "" {
+			found[command+" "+match[2]] = kind
+			if match[1] != "" {
 				found[command+" "+match[1]] = "short for " + match[2]
 			}
 		}
@@ -54,17 +55,13 @@ func TestCompatQuickVariables(t *testing.T) {
 			shown[name] = "a variable"
 		}
 	}
-	manual.EachSource(t, func(path, text string) {
-		if !strings.HasSuffix(path, "_test.go") {
-			for _, name := range variable.FindAllString(text, -1) {
-				read[name] = "a variable"
-			}
-		}
-	})
+	for name := range manual.Variables(t) {
+		read[name] = "a variable"
+	}
 	wantKept(t, shown, read)
 }
 
-// releaseExemptions is manual.Exemptions for the release's manual.
+// releaseExemptions lists the shell blocks of the release's manual that can't be run.
 var releaseExemptions = []manual.Exemption{
 	{Page: "README.md", Start: "make demo", Reason: "it needs the checkout"},
 	{Page: "docs/arm64.md", Start: "make build", Reason: "it needs the checkout"},

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -18,8 +19,8 @@ import (
 
 var newFixture = flag.String("new-fixture", "", "have TestStoredFormatsStillOpen write today's export to this `file`")
 
-// Each fixture is an export, and so holds a spec, an image, a disk and call records as some release wrote them.
-// Their images are for x86-64.
+// Each fixture is an export. It holds a spec, an image, a disk and call records, as some release wrote them.
+// The fixtures' images are for x86-64.
 func TestStoredFormatsStillOpen(t *testing.T) {
 	t.Parallel()
 	if *newFixture != "" {
@@ -63,13 +64,23 @@ func fixtureShell(t *testing.T, s *host.Session, text string) *host.Cmd {
 	return cmd
 }
 
-// shellFiles are lent to a fixture by the base image, so that it holds no program itself.
-var shellFiles = []string{"/bin/sh", "/lib/x86_64-linux-gnu/libc.so.6", "/lib64/ld-linux-x86-64.so.2"}
+// shellFiles maps each file that a shell needs to its real path in the base image.
+// A fixture holds no program itself, so the test copies these in.
+var shellFiles = map[string]string{
+	"/bin/sh":                         "/usr/bin/dash",
+	"/lib/x86_64-linux-gnu/libc.so.6": "/usr/lib/x86_64-linux-gnu/libc.so.6",
+	"/lib64/ld-linux-x86-64.so.2":     "/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
+}
 
 func installShell(t *testing.T, s *host.Session) {
-	for _, path := range shellFiles {
-		program, err := rig.SharedSession(t).ReadFile(rig.Context(t), path)
-		rig.Must(t, errors.Join(err, s.MkdirAll(rig.Context(t), filepath.Dir(path), 0o755), s.WriteFile(rig.Context(t), path, program, 0o755)))
+	ctx := rig.Context(t)
+	for path, source := range shellFiles {
+		program, err := exec.CommandContext(ctx, "/usr/sbin/debugfs", "-R", "cat "+source, filepath.Join(rig.AssetsDir, "base.img")).Output()
+		if len(program) == 0 {
+			t.Fatalf("can't read %s from the base image (%v)", source, err)
+		}
+		rig.Must(t, s.MkdirAll(ctx, filepath.Dir(path), 0o755))
+		rig.Must(t, s.WriteFile(ctx, path, program, 0o755))
 	}
 }
 
@@ -84,7 +95,7 @@ func writeFixture(t *testing.T, path string) {
 	cut := s.Command(ctx, "/bin/sh", "-c", "kill -STOP $$")
 	cut.ID = "cut short"
 	rig.Must(t, cut.Detach())
-	for _, path := range shellFiles {
+	for path := range shellFiles {
 		rig.Must(t, s.Remove(ctx, path))
 	}
 	rig.Must(t, s.Sleep(ctx))

@@ -6,13 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"go/ast"
-	"go/importer"
 	"go/parser"
 	"go/token"
 	"go/types"
-	"io"
-	"os"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,17 +18,15 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-const modulePath = "github.com/waxvm/waxvm/"
-
-// The packages that the release's manual shows, and those that its snippets need besides.
+// manualPackages are the packages that the release's manual shows. Its snippets also need snippetPackages.
 var (
 	manualPackages = []string{
-		modulePath + "host", modulePath + "host/desktop", modulePath + "host/egress", modulePath + "host/hosttest", modulePath + "rootfs",
+		manual.Module + "/host", manual.Module + "/host/desktop", manual.Module + "/host/egress", manual.Module + "/host/hosttest", manual.Module + "/rootfs",
 	}
 	snippetPackages = []string{"context", "crypto/sha256", "fmt", "io", "io/fs", "net/http", "testing", "time"}
 )
 
-// snippetScope declares what the release's snippets take for granted. It leaves out source, whose type depends on the page.
+// snippetScope declares the variables that the release's snippets assume. It leaves out source, whose type depends on the page.
 const snippetScope = `
 var (
 	ctx                                  context.Context
@@ -46,32 +40,17 @@ var (
 )
 `
 
-// compiled returns an importer of these packages as they are in a tree of waxvm's source.
-func compiled(t *testing.T, tree string, packages []string) types.Importer {
-	t.Helper()
-	list := exec.CommandContext(t.Context(), "go", append([]string{
-		"list", "-export", "-trimpath", "-tags", "grpcnotrace", "-f", "{{.ImportPath}} {{.Export}}",
-	}, packages...)...)
-	list.Dir, list.Env, list.Stderr = tree, append(os.Environ(), "CGO_ENABLED=0"), t.Output() // as make builds them, to share its cache
-	listed, err := list.Output()
-	rig.Must(t, err)
-	exports := map[string]string{}
-	for line := range strings.Lines(string(listed)) {
-		path, export, _ := strings.Cut(strings.TrimSpace(line), " ")
-		exports[path] = export
-	}
-	return importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
-}
-
 func TestCompatQuickGoSnippets(t *testing.T) {
 	packages := slices.Concat(snippetPackages, manualPackages)
-	today, snippets := compiled(t, rig.Root, packages), 0
+	today, _ := manual.Compile(t, rig.Root, packages...)
+	snippets := 0
 	for _, page := range manual.ReadAll(t, inRelease(t, ".")) {
 		header := "package snippet\n"
 		for _, path := range packages {
 			header += fmt.Sprintf("import %q\n", path)
 		}
-		if header += snippetScope; page.Path == "docs/files.md" {
+		header += snippetScope
+		if page.Path == "docs/files.md" {
 			header += "var source []byte\n"
 		} else {
 			header += "var source string\n"
@@ -90,7 +69,7 @@ func TestCompatQuickGoSnippets(t *testing.T) {
 	}
 }
 
-// compileSnippet allows a snippet to leave variables and imports unused.
+// compileSnippet type-checks a snippet. Unused variables and imports are allowed.
 func compileSnippet(imports types.Importer, header, snippet string) error {
 	if !strings.HasPrefix(snippet, "func ") {
 		snippet = "func _() error {\n" + snippet + "return nil\n}\n"
@@ -109,15 +88,15 @@ func compileSnippet(imports types.Importer, header, snippet string) error {
 	return err
 }
 
-// Each Go name that the manual's prose shows keeps its type. One that is shown alone, as `Wake` is,
-// stands for every package's and type's member of that name.
+// Each Go name that the manual's prose shows must keep its type.
+// A name without a qualifier, such as `Wake`, stands for that name in every package and type.
 func TestCompatQuickGoNames(t *testing.T) {
 	shown := map[string]bool{}
 	for _, page := range manual.ReadAll(t, inRelease(t, ".")) {
 		for _, code := range regexp.MustCompile("`[^`]+`").FindAllString(page.Prose, -1) {
 			for _, match := range regexp.MustCompile(`(\w+\.)?\b([A-Z]\w*)`).FindAllStringSubmatch(code, -1) {
 				shown[match[0]] = true
-				if len(match[1]) <= len("cmd.") { // a variable, whose type the prose leaves out
+				if len(match[1]) <= len("cmd.") { // a short qualifier is a variable, whose type the prose doesn't give
 					shown[match[2]] = true
 				}
 			}
@@ -135,7 +114,8 @@ func TestCompatQuickGoNames(t *testing.T) {
 
 // exportedNames returns the type of each PACKAGE.NAME and TYPE.MEMBER in a tree of waxvm's source.
 func exportedNames(t *testing.T, tree string) map[string]string {
-	names, imports := map[string]string{}, compiled(t, tree, manualPackages)
+	names := map[string]string{}
+	imports, _ := manual.Compile(t, tree, manualPackages...)
 	parameterName := regexp.MustCompile(`(\(|, )\w+ `)
 	add := func(owner string, member types.Object) {
 		if member.Exported() {
@@ -149,32 +129,11 @@ func exportedNames(t *testing.T, tree string) map[string]string {
 			object := pkg.Scope().Lookup(name)
 			add(pkg.Name(), object)
 			if _, isType := object.(*types.TypeName); isType && object.Exported() {
-				for _, member := range membersOf(object.Type()) {
+				for _, member := range manual.Members(object.Type()) {
 					add(name, member)
 				}
 			}
 		}
 	}
 	return names
-}
-
-// membersOf returns a type's methods and fields, with those that it embeds.
-func membersOf(typ types.Type) (members []types.Object) {
-	if pointer, ok := typ.(*types.Pointer); ok {
-		typ = pointer.Elem()
-	}
-	for _, receiver := range []types.Type{typ, types.NewPointer(typ)} {
-		for method := range types.NewMethodSet(receiver).Methods() {
-			members = append(members, method.Obj())
-		}
-	}
-	if fields, ok := typ.Underlying().(*types.Struct); ok {
-		for field := range fields.Fields() {
-			if field.Embedded() {
-				members = append(membersOf(field.Type()), members...) // the type's own members come later, and win
-			}
-			members = append(members, field)
-		}
-	}
-	return members
 }

@@ -14,16 +14,14 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// This file checks sessions that another waxvm stored, through the command line alone.
-
-// An installation runs the waxvm in some directory.
+// An installation is a user with the waxvm in the directory bin: today's, or the release's.
 type installation struct {
 	rig.CLI
 	bin string
 }
 
 // sh runs a script in the user's home, and returns its stdout. Every command must succeed.
-// The script has its arguments in $1 and on, and the function expect WANT COMMAND...
+// The script gets args as $1 and so on. It can check output with the function: expect WANT COMMAND...
 func (o installation) sh(script string, args ...string) string {
 	o.T.Helper()
 	const prelude = `set -Eeuo pipefail; trap 'echo "failed: $BASH_COMMAND" >&2' ERR
@@ -40,8 +38,8 @@ func (o installation) sh(script string, args ...string) string {
 	return got.Stdout
 }
 
-// withUpstream starts a server that says whether a request has the secret's value, which is in the file token.
-// It puts the flags that lead there in $UPSTREAM.
+// withUpstream writes a secret's value to the file token, and starts a server that says whether a request has that value.
+// It returns the user with $UPSTREAM set to the flags that lead to the server.
 func withUpstream(c rig.CLI) rig.CLI {
 	const value = "stored-value"
 	server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -54,7 +52,7 @@ func withUpstream(c rig.CLI) rig.CLI {
 	return c
 }
 
-// wantPopulated checks all that the release put in a session, or in the one that it was copied from. See TestCompatState.
+// wantPopulated checks that a session, or a copy of one, still has all that TestCompatState's populate put there.
 func (o installation) wantPopulated(name string) {
 	o.T.Helper()
 	o.sh(`

@@ -10,12 +10,10 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The tests with the tag compat hold today's code to what the release promised. `make compat` runs them.
-
 var releaseFlag = flag.String("release", "", "the `directory` in which test/compat/release has built the release")
 
-// deliberateBreaks holds the commands, flags, variables and snippets of the release's manual that no longer work,
-// by the name under which these tests report them. Each has its upgrade step, which the changelog must give too.
+// deliberateBreaks lists the commands, flags, variables and snippets of the release's manual that no longer work.
+// The key is the name that these tests report. The value is the upgrade step, which the changelog must give too.
 var deliberateBreaks = map[string]string{}
 
 // inRelease returns the path of a file in the release's source.
@@ -30,7 +28,7 @@ func inRelease(t *testing.T, path string) string {
 // releaseInstallation returns the same user with the release's waxvm, which finds the release's assets beside it.
 func releaseInstallation(c rig.CLI) installation { return installation{c, inRelease(c.T, "bin")} }
 
-// wantKept checks that today has each of the release's names, and that its description is the same.
+// wantKept checks that each name in release is also in today, with the same description.
 func wantKept(t *testing.T, release, today map[string]string) {
 	t.Helper()
 	if len(release) == 0 {

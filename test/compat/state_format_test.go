@@ -12,8 +12,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The fixture is part of a state directory that the release's binaries stored, as TestCompatState writes it:
-// a sleeping session, a snapshot, an image, and an export. It leaves out the base image, and today's stands in.
+// The fixture is part of a state directory that the release stored: a sleeping session, a snapshot, an image and an export.
+// TestCompatState writes it. It leaves out the base image, so the test uses today's.
 func TestStoredStateStillOpens(t *testing.T) {
 	t.Parallel()
 	c := withUpstream(rig.NewDaemonCLI(t))

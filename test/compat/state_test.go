@@ -22,7 +22,7 @@ var stateFixture = flag.String("state-fixture", "", "have TestCompatState write 
 func TestCompatState(t *testing.T) {
 	t.Parallel()
 	c := withUpstream(rig.NewDaemonCLI(t))
-	rig.Must(t, os.RemoveAll(c.Dir)) // with today's images
+	rig.Must(t, os.RemoveAll(c.Dir)) // the release must not find today's images
 	release, today := releaseInstallation(c), installation{c, rig.BinDir}
 	if rig.ReadText(t, release.bin+"/assets/vmlinux") == rig.ReadText(t, today.bin+"/assets/vmlinux") {
 		t.Error("the two kernels are the same, so no resume here is under a new one")
@@ -98,7 +98,7 @@ func (o installation) writeState() (processes map[string]string) {
 	return processes
 }
 
-// populate makes a session with something of all that is stored. It needs the image "tool".
+// populate makes a session with one of everything that waxvm stores. It needs the image "tool".
 func (o installation) populate(name string) {
 	o.T.Helper()
 	o.sh(`
@@ -138,7 +138,7 @@ func (o installation) wantProcesses(name, want string) {
 	}
 }
 
-// wantResumed checks a guest that the release booted. Its reader has been waiting for input, with its first token.
+// wantResumed checks a guest that the release booted. Its call "reader" is still waiting for input, and holds the boot's first token.
 func (o installation) wantResumed(name, processes string) {
 	o.T.Helper()
 	o.wantProcesses(name, processes)
@@ -147,7 +147,7 @@ func (o installation) wantResumed(name, processes string) {
 	o.wantWorking(name)
 }
 
-// wantWorking gives a guest new work of each kind.
+// wantWorking checks that a guest can do new work of each kind.
 func (o installation) wantWorking(name string) {
 	o.T.Helper()
 	o.sh(`
@@ -177,7 +177,7 @@ func (o installation) wantCleanSleep(name string) {
 	o.wantPopulated(name)
 }
 
-// listings returns each field that the JSON listings have, with its value. A total that grows has only its type.
+// listings returns each field of the JSON listings, with its value. Usage keeps growing, so its fields have only their types.
 func (o installation) listings() map[string]string {
 	fields := map[string]string{}
 	var add func(path string, value any)
@@ -192,7 +192,8 @@ func (o installation) listings() map[string]string {
 				add(fmt.Sprintf("%s[%d]", path, i), inner)
 			}
 		default:
-			if fields[path] = fmt.Sprint(value); strings.Contains(path, ".usage.") {
+			fields[path] = fmt.Sprint(value)
+			if strings.Contains(path, ".usage.") {
 				fields[path] = fmt.Sprintf("a %T", value)
 			}
 		}

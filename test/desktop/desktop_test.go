@@ -37,7 +37,7 @@ type desktopSession struct {
 
 func newDesktopSession(t *testing.T) desktopSession {
 	c := rig.NewDaemonCLI(t, rig.StockEnv(t)...)
-	// The first build takes longer than a test may hang.
+	// The image's first build can take longer than rig.Timeout.
 	create := exec.CommandContext(t.Context(), filepath.Join(rig.BinDir, "waxvm"), "-q", "create", "box", "--image", "stock:desktop")
 	create.Env = c.Env
 	c.Start(create).Finish().Want(t, rig.CLIResult{})
@@ -46,8 +46,8 @@ func newDesktopSession(t *testing.T) desktopSession {
 	return desktopSession{desktop.New(s), c, s}
 }
 
-// awaitWindow waits until the window with the focus has the text in its title, and returns where it is.
-// If it never has, the failure lists the titles that it had.
+// awaitWindow waits until the focused window has the text in its title, and returns the window's ID and position.
+// If that never happens, the failure lists the titles that were seen.
 func (b desktopSession) awaitWindow(t *testing.T, title string) (id int, at image.Rectangle) {
 	t.Helper()
 	cmd := rig.Script(t, b.session, `until now=$(xdotool getactivewindow getwindowname 2>&1); printf %s "$now" | grep -qF "$TITLE"; do
@@ -76,7 +76,7 @@ func TestSlowDesktop(t *testing.T) {
 		t.Errorf("the spec is %+v, want the image's size", spec)
 	}
 	file := filepath.Join(t.TempDir(), "box.png")
-	b.cli.OK("screenshot", "box", file) // which waits for the boot
+	b.cli.OK("screenshot", "box", file) // this waits for the boot
 	b.cli.WantOutput("running\n", "exec", "box", "--", "systemctl", "is-system-running", "--wait")
 	written, err := os.ReadFile(file)
 	rig.Must(t, err)
@@ -108,7 +108,7 @@ func TestSlowDesktop(t *testing.T) {
 	t.Run("bad input", func(t *testing.T) {
 		rig.WantKind(t, b.Click(rig.Context(t), image.Pt(1280, 0), desktop.Left, 1), fs.ErrInvalid, "1280x800")
 		rig.WantKind(t, b.Key(rig.Context(t), "ctrl+Enterr"), fs.ErrInvalid, "does not know")
-		rig.WantKind(t, b.Key(rig.Context(t), "version"), fs.ErrInvalid, `"version" has a key`) // a command of xdotool's
+		rig.WantKind(t, b.Key(rig.Context(t), "version"), fs.ErrInvalid, `"version" has a key`) // "version" is also a command of xdotool
 		rig.WantKind(t, b.Key(rig.Context(t), "a exec reboot"), fs.ErrInvalid, "is not like")
 	})
 	t.Run("browser", func(t *testing.T) { checkBrowser(t, b) })
@@ -144,14 +144,14 @@ func TestSlowDesktopPassword(t *testing.T) {
 	}
 }
 
-// password reads it as the manual says to.
+// password reads the VNC password in the way that the manual describes.
 func (b desktopSession) password(t *testing.T) string {
 	return strings.TrimSpace(b.cli.OK("exec", b.session.Name(), "--", "desktop-password"))
 }
 
-// logInToVNC goes as far as a viewer does before it draws, by RFC 6143. It returns the size of the screen, or "refused".
+// logInToVNC does a viewer's handshake, by RFC 6143. It returns the size of the screen, or "refused".
 func (b desktopSession) logInToVNC(t *testing.T, password string) string {
-	rig.WantOutput(t, b.session, "until ss -Hltn | grep -q :5900; do sleep 1; done", "") // long before the desktop is drawn
+	rig.WantOutput(t, b.session, "until ss -Hltn | grep -q :5900; do sleep 1; done", "") // the port listens long before the desktop is drawn
 	forward := b.cli.Start(b.cli.Command("-q", "forward", b.session.Name(), "0:5900"))
 	defer forward.Finish()
 	defer func() { _ = forward.Process.Kill() }()
@@ -208,10 +208,10 @@ oncontextmenu = () => false
 
 // checkBrowser opens a page through the gateway, whose certificates the browser must trust, and tries the pointer on it.
 func checkBrowser(t *testing.T, b desktopSession) {
-	o := rig.NewUpstream(t)
-	o.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, pointerPage) })
+	upstream := rig.NewUpstream(t)
+	upstream.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, pointerPage) })
 	rig.Update(t, b.session, func(spec *host.Spec) {
-		spec.Allow, spec.ConnectTo, spec.UpstreamCA = o.Spec.Allow, o.Spec.ConnectTo, o.Spec.UpstreamCA
+		spec.Allow, spec.ConnectTo, spec.UpstreamCA = upstream.Spec.Allow, upstream.Spec.ConnectTo, upstream.Spec.UpstreamCA
 	})
 	rig.Must(t, b.Type(rig.Context(t), "x-www-browser https://"+rig.APIHost+"/page\n"))
 	b.awaitWindow(t, "loaded")
@@ -230,8 +230,8 @@ func checkBrowser(t *testing.T, b desktopSession) {
 	rig.WantOutput(t, b.session, "xdotool getmouselocation | cut -d' ' -f1,2", "x:1279 y:799\n")
 }
 
-// checkDoubleClick tries a double click along a row of the page, until one arrives as such.
-// A busy guest may take it as two single clicks, or as one; the right click after it shows which.
+// checkDoubleClick tries double clicks along a row of the page, until the page sees one.
+// A busy guest may see single clicks instead. A right click after each try makes the title show what the page saw.
 func (b desktopSession) checkDoubleClick(t *testing.T, y int, doubleClick func(at image.Point)) {
 	t.Helper()
 	var title string
@@ -239,14 +239,15 @@ func (b desktopSession) checkDoubleClick(t *testing.T, y int, doubleClick func(a
 		doubleClick(image.Pt(x, y))
 		rig.Must(t, b.Click(rig.Context(t), image.Pt(x, y), desktop.Right, 1))
 		b.awaitWindow(t, fmt.Sprintf("button 2 x1 from %d,%d", x, y))
-		if title = rig.Output(t, rig.Script(t, b.session, "xdotool getactivewindow getwindowname")); strings.Contains(title, "after button 0 x2") {
+		title = rig.Output(t, rig.Script(t, b.session, "xdotool getactivewindow getwindowname"))
+		if strings.Contains(title, "after button 0 x2") {
 			return
 		}
 	}
 	t.Fatalf("ten double clicks were none; the last gave %q", title)
 }
 
-// checkDesktopTools does through MCP what checkBrowser has done in Go, on the page that it has left open.
+// checkDesktopTools repeats checkBrowser's actions through MCP, on the page that checkBrowser has left open.
 func checkDesktopTools(t *testing.T, b desktopSession) {
 	m := mcpclient.Start(b.cli.For(t), "box", "--image", "stock:desktop")
 	m.WantTools("bash(command shell? timeout_seconds?)", "click(button? count? x y)", "drag(to_x to_y x y)",

@@ -38,7 +38,7 @@ func startService(t *testing.T, program, dir string) exampleService {
 	return exampleService{p, strings.TrimSpace(line)}
 }
 
-// request wants a status, and returns the body.
+// request sends a request, checks the status, and returns the body.
 func (s exampleService) request(status int, method, user, id, script, lastEventID string) *bufio.Reader {
 	s.T.Helper()
 	request, err := http.NewRequestWithContext(rig.Context(s.T), method, s.url+"/users/"+url.PathEscape(user)+"/calls/"+id, strings.NewReader(script))
@@ -55,7 +55,8 @@ func (s exampleService) request(status int, method, user, id, script, lastEventI
 	return bufio.NewReader(response.Body)
 }
 
-// An eventListener is what a browser keeps of a stream of events: their text, with any but output in braces, and the last ID.
+// An eventListener reads server-sent events as a browser does. It keeps their text and the last ID.
+// It puts every event other than output in braces.
 type eventListener struct{ text, lastID string }
 
 func (l *eventListener) readUntil(t *testing.T, events *bufio.Reader, end string) {
@@ -83,7 +84,7 @@ func TestExampleService(t *testing.T) {
 	t.Parallel()
 	const (
 		user = "../Zoë O'Neil\r\n$(reboot)"
-		// It stops in the middle of a euro sign, and prints on once the service has been killed.
+		// The script stops in the middle of a euro sign, and continues after the service has been killed.
 		script = `echo ran >>/root/runs; mkfifo /root/go; printf 'a\r\nevent: forged\n\nb\rc \342\202'
 			read </root/go; printf '\254\n'; seq 3000 >&2; cat /root/runs; printf '\377\342'; exit 3`
 	)

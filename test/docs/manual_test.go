@@ -17,7 +17,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// Whatever passes here and is a shell block is run by TestManualReadme or TestSlowManual, unless it is excused.
+// Go blocks must be lines of code that runs, and JSON blocks must parse.
+// TestManualReadme and TestSlowManual run the shell blocks that have no exemption.
 func TestManualBlocks(t *testing.T) {
 	t.Parallel()
 	for _, e := range manual.Exemptions {
@@ -49,7 +50,8 @@ func TestManualBlocks(t *testing.T) {
 }
 
 func checkJSON(text string) (err error) {
-	for decoder := json.NewDecoder(strings.NewReader(text)); err == nil; {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	for err == nil {
 		err = decoder.Decode(new(json.RawMessage))
 	}
 	if errors.Is(err, io.EOF) {
@@ -60,7 +62,7 @@ func checkJSON(text string) (err error) {
 
 var errorCheck = regexp.MustCompile(`if err != nil \{\s+(log\.\w+|t\.Fatal)\(err\)\s+\}|rig\.Must\(t, err\)`)
 
-// bareCode is Go without its layout, and without the checks that only stop a test or an example.
+// bareCode strips Go code of its layout, and of the error checks that only stop a test or an example.
 func bareCode(text string) string {
 	return strings.Join(strings.Fields(errorCheck.ReplaceAllString(text, "")), " ")
 }
@@ -73,7 +75,8 @@ func snippetPattern(snippet string) *regexp.Regexp {
 	return regexp.MustCompile(strings.Join(parts, ".*"))
 }
 
-// codeThatRuns returns each example program's files, and each function of a test file but for examples without output.
+// codeThatRuns returns the files of the example programs, and the functions of all test files.
+// It leaves out examples without output, which Go does not run.
 func codeThatRuns(t *testing.T) (code []string) {
 	manual.EachSource(t, func(path, text string) {
 		if strings.Contains(path, "/examples/") {
@@ -113,7 +116,7 @@ func TestManualLinks(t *testing.T) {
 	}
 }
 
-// anchors returns those that GitHub gives the page's headings.
+// anchors returns the anchors that GitHub gives a page's headings.
 func anchors(p manual.Page) (anchors []string) {
 	for _, match := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(p.Prose, -1) {
 		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(match[1]), "")

@@ -4,8 +4,6 @@ package docs
 
 import (
 	"go/ast"
-	"go/parser"
-	"go/token"
 	"go/types"
 	"regexp"
 	"slices"
@@ -16,66 +14,120 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The manual's variables and make targets exist, and so does each Y of X.Y, if X is a package or a type of ours.
+var (
+	variableName = regexp.MustCompile(`(WAXVM_\w+)`)
+	makeTarget   = regexp.MustCompile("(?m)(?:^|`|=\\S+ )make ([a-z][\\w./-]*)(?:`|$|  | [A-Z]+=)")
+	makeRule     = regexp.MustCompile(`(?m)^([\w./ -]+):(?:$| )`)
+	// A Go name starts a span of code. It is either qualified, as in host.Open, or has several words, as in ErrLocked.
+	qualifiedName = regexp.MustCompile("`\\*?([A-Za-z]\\w*(?:\\.[A-Z]\\w*)+)")
+	bareName      = regexp.MustCompile("`\\*?([A-Z]+[a-z]+[A-Z][A-Za-z0-9]*)[`({]")
+)
+
+// foreignNames look like names of ours, but belong to the standard library or to other software.
+var foreignNames = []string{"CloseWrite", "IPAddressDeny", "MemFree", "MemTotal"}
+
+// maintainerPages may name anything in the module. Every other page may name only what a user can import.
+var maintainerPages = []string{"docs/architecture.md", "docs/testing.md"}
+
+// Each variable, make target and Go name that the manual shows must be declared.
 func TestManualNames(t *testing.T) {
 	t.Parallel()
-	var sources strings.Builder
-	members := map[string][]string{}
-	manual.EachSource(t, func(path, text string) {
-		sources.WriteString(text)
-		if regexp.MustCompile(`^(host|host/\w+|rootfs)/\w+\.go$`).MatchString(path) && !strings.HasSuffix(path, "_test.go") {
-			file, err := parser.ParseFile(token.NewFileSet(), path, text, parser.SkipObjectResolution)
-			rig.Must(t, err)
-			addMembers(members, file)
-		}
-	})
+	variables := manual.Variables(t)
+	targets := makeTargets(t)
+	public, all := goNames(t)
+
 	for _, page := range manual.ReadAll(t, rig.Root) {
+		check := func(pattern *regexp.Regexp, text string, declared map[string]bool, problem string) {
+			for _, match := range pattern.FindAllStringSubmatch(text, -1) {
+				if name := match[1]; !declared[name] && !slices.Contains(foreignNames, name) {
+					t.Errorf("%s: %s %s", page.Path, problem, name)
+				}
+			}
+		}
 		text := page.Prose
 		for _, block := range page.Blocks {
 			text += block.Text
 		}
-		for _, name := range regexp.MustCompile(`WAXVM_\w+`).FindAllString(text, -1) {
-			if !strings.Contains(sources.String(), name) {
-				t.Errorf("%s: nothing reads %s", page.Path, name)
-			}
+		check(variableName, text, variables, "nothing reads the variable")
+		check(makeTarget, text, targets, "the Makefile has no target")
+
+		names := public
+		if slices.Contains(maintainerPages, page.Path) {
+			names = all
 		}
-		for _, match := range regexp.MustCompile("(?m)(?:^|`|=\\S+ )make ([a-z][\\w./-]*)(?:`|$|  | [A-Z]+=)").FindAllStringSubmatch(text, -1) {
-			if !strings.Contains(sources.String(), "\n"+match[1]+":") {
-				t.Errorf("%s: there is no make %s", page.Path, match[1])
-			}
-		}
-		for _, match := range regexp.MustCompile("`\\*?(\\w+)\\.([A-Z]\\w+)").FindAllStringSubmatch(page.Prose, -1) {
-			if known, ours := members[match[1]]; ours && !slices.Contains(known, match[2]) {
-				t.Errorf("%s: there is no %s.%s", page.Path, match[1], match[2])
-			}
-		}
+		check(qualifiedName, page.Prose, names, "no package declares")
+		check(bareName, page.Prose, names, "no package declares, and foreignNames lacks,")
 	}
 }
 
-// addMembers notes the names in a file's package, and the fields and methods of its types.
-func addMembers(members map[string][]string, file *ast.File) {
-	add := func(owner string, names ...*ast.Ident) {
-		for _, name := range names {
-			members[owner] = append(members[owner], name.Name)
+func makeTargets(t *testing.T) map[string]bool {
+	targets := map[string]bool{}
+	for _, match := range makeRule.FindAllStringSubmatch(rig.ReadText(t, rig.Root+"/Makefile"), -1) {
+		for target := range strings.FieldsSeq(match[1]) {
+			targets[target] = true
 		}
 	}
-	for node := range ast.Preorder(file) {
-		switch node := node.(type) {
-		case *ast.ValueSpec:
-			add(file.Name.Name, node.Names...)
-		case *ast.TypeSpec:
-			add(file.Name.Name, node.Name)
-			if fields, ok := node.Type.(*ast.StructType); ok {
-				for _, field := range fields.Fields.List {
-					add(node.Name.Name, field.Names...)
+	return targets
+}
+
+// goNames returns each way to write a name that a user can import, and each way to write any name in the module.
+// Both sets include the qualified names of the standard library.
+func goNames(t *testing.T) (public, all map[string]bool) {
+	public, all = map[string]bool{}, map[string]bool{}
+	importer, paths := manual.Compile(t, rig.Root, "./host/...", "./guest/...", "./rootfs/...", "./test/internal/...")
+	for _, path := range paths {
+		top, _, _ := strings.Cut(path, "/")
+		standard := !strings.Contains(top, ".")
+		ours := strings.HasPrefix(path, manual.Module+"/")
+		if !standard && !ours {
+			continue
+		}
+		pkg, err := importer.Import(path)
+		rig.Must(t, err)
+		for _, name := range declaredNames(pkg) {
+			spellings := []string{pkg.Name() + "." + name}
+			if ours {
+				_, member, _ := strings.Cut(name, ".")
+				spellings = append(spellings, name, member)
+			}
+			for _, spelling := range spellings {
+				all[spelling] = true
+				if !strings.Contains(path, "internal/") && !strings.Contains(path, "/proto/") {
+					public[spelling] = true
 				}
 			}
-		case *ast.FuncDecl:
-			owner := file.Name.Name
-			if node.Recv != nil {
-				owner = strings.TrimPrefix(types.ExprString(node.Recv.List[0].Type), "*")
-			}
-			add(owner, node.Name)
 		}
 	}
+	for _, name := range testNames(t) {
+		all[name] = true
+	}
+	return public, all
+}
+
+// declaredNames returns each NAME in a package, and each TYPE.MEMBER.
+func declaredNames(pkg *types.Package) []string {
+	names := pkg.Scope().Names()
+	for _, name := range pkg.Scope().Names() {
+		if typeName, ok := pkg.Scope().Lookup(name).(*types.TypeName); ok {
+			for _, member := range manual.Members(typeName.Type()) {
+				names = append(names, name+"."+member.Name())
+			}
+		}
+	}
+	return names
+}
+
+// testNames returns the functions that test files declare.
+func testNames(t *testing.T) (names []string) {
+	manual.EachSource(t, func(path, text string) {
+		if !strings.HasSuffix(path, "_test.go") {
+			return
+		}
+		for _, decl := range manual.ParseGo(t, path, text).Decls {
+			if function, ok := decl.(*ast.FuncDecl); ok {
+				names = append(names, function.Name.Name)
+			}
+		}
+	})
+	return names
 }

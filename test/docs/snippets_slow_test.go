@@ -24,7 +24,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The manual's Go blocks are lines of this file, as TestManualBlocks sees to.
+// The manual's Go blocks are lines of this file. TestManualBlocks checks that.
 
 func TestSlowManualSessions(t *testing.T) {
 	t.Parallel()

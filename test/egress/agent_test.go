@@ -19,7 +19,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The whole story of a hosted agent, with the example harness and a stand-in for the model.
+// TestAgentBox follows a hosted agent from start to end, with the example harness and a stand-in for the model.
 func TestAgentBox(t *testing.T) {
 	t.Parallel()
 	const (

@@ -15,14 +15,14 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// secretFlag returns a --secret whose value is in a new file.
+// secretFlag returns a --secret flag whose value is in a new file.
 func secretFlag(c rig.CLI, fields, value string) string {
 	file := filepath.Join(c.T.TempDir(), "value")
 	rig.Must(c.T, os.WriteFile(file, []byte(value), 0o600))
 	return "--secret=" + fields + ",from-file=" + file
 }
 
-// runMCP runs a server whose agent hangs up at once.
+// runMCP runs `waxvm mcp` with a client that disconnects at once.
 func runMCP(c rig.CLI, args ...string) rig.CLIResult {
 	p := c.Start(c.Command(append([]string{"mcp"}, args...)...))
 	p.In.Close()
@@ -57,7 +57,7 @@ func TestCLITemplates(t *testing.T) {
 	c.Run("update", "plain", "--with-secrets").WantFailure(t, 125, "only a new session")
 }
 
-func TestCLIMCPLineTakesBackItsAccess(t *testing.T) {
+func TestCLIMCPRevokesWhatEarlierFlagsAllowed(t *testing.T) {
 	t.Parallel()
 	c := rig.NewDaemonCLI(t)
 	wantPolicy := func(name, want string) {
@@ -101,7 +101,7 @@ func TestCLIForwardPassesResetsOn(t *testing.T) {
 	server := c.Start(c.Command("exec", "dev", "python3", "-uc", resetPeer+`
 server = socket.create_server(("127.0.0.1", 7000))
 print("listening")
-for serve in send_half, lambda conn: print(hear(conn).decode()):
+for serve in send_half, lambda conn: print(read_to_end(conn).decode()):
     conn = server.accept()[0]
     conn.recv(1)
     conn.sendall(b"!")

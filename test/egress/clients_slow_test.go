@@ -14,7 +14,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// publish makes a package for each of apt, pip and npm, laid out in /tmp/site as their registries are.
+// publish is a script that makes a package each for apt, pip and npm. It lays them out in /tmp/site as their registries do.
 const publish = `set -e; mkdir -p /tmp/site/simple/hello /tmp/deb/DEBIAN /tmp/package /tmp/hello-1.0.dist-info; cd /tmp
 printf 'Package: hello\nVersion: 1.0\nArchitecture: all\nMaintainer: none\nDescription: none\n' >deb/DEBIAN/control
 echo from apt >deb/hello.txt
@@ -52,16 +52,16 @@ func addStockImage(t *testing.T, name string, packages ...string) {
 
 func TestSlowEgressClients(t *testing.T) {
 	addStockImage(t, "clients", "default-jdk-headless", "npm", "python3-pip")
-	o := rig.NewUpstream(t)
-	o.Spec.Image, o.Spec.Memory = "clients", 1<<30
-	s := rig.NewSession(t, rig.SharedHost(t), o.Spec)
+	upstream := rig.NewUpstream(t)
+	upstream.Spec.Image, upstream.Spec.Memory = "clients", 1<<30
+	s := rig.NewSession(t, rig.SharedHost(t), upstream.Spec)
 
 	rig.Output(t, rig.Script(t, s, publish))
 	published, err := fs.Sub(s.FS(rig.Context(t)), "tmp/site")
 	rig.Must(t, err)
 	site := t.TempDir()
 	rig.Must(t, os.CopyFS(site, published))
-	o.Handle("/site/", http.StripPrefix("/site", http.FileServer(http.Dir(site))))
+	upstream.Handle("/site/", http.StripPrefix("/site", http.FileServer(http.Dir(site))))
 	const url = "https://" + rig.FilesHost + "/site"
 
 	t.Run("apt", func(t *testing.T) {

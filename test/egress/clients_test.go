@@ -21,8 +21,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-func checkCurl(t *testing.T, o *rig.Upstream, s *host.Session) {
-	o.HandleFunc("/upload", func(w http.ResponseWriter, r *http.Request) {
+func checkCurl(t *testing.T, upstream *rig.Upstream, s *host.Session) {
+	upstream.HandleFunc("/upload", func(w http.ResponseWriter, r *http.Request) {
 		n, err := io.Copy(io.Discard, r.Body)
 		fmt.Fprintln(w, r.Proto, n, err)
 	})
@@ -37,7 +37,7 @@ func checkCurl(t *testing.T, o *rig.Upstream, s *host.Session) {
 	awaitAudit(t, s, "GET https://"+rig.APIHost+"/auth 200 sent=0 received=19 secrets=TOKEN")
 }
 
-func checkGit(t *testing.T, o *rig.Upstream, s *host.Session) {
+func checkGit(t *testing.T, upstream *rig.Upstream, s *host.Session) {
 	git, err := exec.LookPath("git")
 	rig.Must(t, err)
 	root := t.TempDir()
@@ -51,7 +51,7 @@ func checkGit(t *testing.T, o *rig.Upstream, s *host.Session) {
 	onHost("init", "-q", "--bare", "-b", "main")
 	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=u"}}
 	var streamed atomic.Bool
-	o.HandleFunc("/repo.git/", func(w http.ResponseWriter, r *http.Request) {
+	upstream.HandleFunc("/repo.git/", func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password != "s3cret" {
 			w.Header().Set("WWW-Authenticate", "Basic")
 			w.WriteHeader(http.StatusUnauthorized)
@@ -63,8 +63,8 @@ func checkGit(t *testing.T, o *rig.Upstream, s *host.Session) {
 		backend.ServeHTTP(w, r)
 	})
 	const url = "https://u:$TOKEN@" + rig.APIHost + "/repo.git"
-	// Above its buffer's size, git sends a pack as a stream of unknown length. This one fits in the gateway's
-	// HTTP/2 window, since curl 7.88 spins for as long as that is full, on the CPU that the relay needs.
+	// Git sends a pack that is larger than its buffer as a stream of unknown length. This pack fits in the gateway's
+	// HTTP/2 window, because curl 7.88 spins while that window is full and starves the relay of CPU.
 	commit := rig.Output(t, rig.Script(t, s, `set -e; git init -qb main /tmp/work; cd /tmp/work; head -c 300K /dev/urandom >file; git add file
 		git -c user.name=u -c user.email=u@example.com commit -qm first; git -c http.postBuffer=100k push -q `+url+` main; git rev-parse HEAD`))
 	if got := onHost("rev-parse", "main"); got != commit || !streamed.Load() {
@@ -87,11 +87,11 @@ func (failingWatch) Watch(_ *health.HealthCheckRequest, stream health.Health_Wat
 	return status.Error(codes.NotFound, "no more")
 }
 
-func checkNode(t *testing.T, o *rig.Upstream, s *host.Session) {
+func checkNode(t *testing.T, upstream *rig.Upstream, s *host.Session) {
 	server := grpc.NewServer()
 	defer server.Stop()
 	health.RegisterHealthServer(server, failingWatch{})
-	o.Handle(health.Health_Watch_FullMethodName, server)
+	upstream.Handle(health.Health_Watch_FullMethodName, server)
 	// An empty gRPC message is five bytes.
 	wantOutputAsEachUser(t, s, `node --no-warnings -e '
 		const url = "https://`+rig.APIHost+`"
@@ -116,9 +116,9 @@ open("leaf.pem", "w").write(ssl.get_server_certificate(("`+rig.APIHost+`", 443))
 ' && openssl verify -x509_strict -purpose sslserver -CAfile $NODE_EXTRA_CA_CERTS leaf.pem`, "200\nleaf.pem: OK\n")
 }
 
-func checkEventStream(t *testing.T, o *rig.Upstream, s *host.Session) {
+func checkEventStream(t *testing.T, upstream *rig.Upstream, s *host.Session) {
 	next := make(chan struct{}, 1)
-	o.HandleFunc("/events", func(w http.ResponseWriter, r *http.Request) {
+	upstream.HandleFunc("/events", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		fmt.Fprint(w, "data: 1\n\n")
 		w.(http.Flusher).Flush()
@@ -140,8 +140,8 @@ func checkEventStream(t *testing.T, o *rig.Upstream, s *host.Session) {
 	}
 }
 
-func checkWebSocket(t *testing.T, o *rig.Upstream, s *host.Session) {
-	o.HandleFunc("/echo", func(w http.ResponseWriter, _ *http.Request) {
+func checkWebSocket(t *testing.T, upstream *rig.Upstream, s *host.Session) {
+	upstream.HandleFunc("/echo", func(w http.ResponseWriter, _ *http.Request) {
 		conn, buffered, err := http.NewResponseController(w).Hijack()
 		if err != nil {
 			t.Error(err)

@@ -20,65 +20,18 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// serveTCP allows a HOST:PORT, and has a function serve each connection to it.
-func serveTCP(o *rig.Upstream, t *testing.T, target string, serve func(net.Conn)) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	rig.Must(t, err)
-	context.AfterFunc(t.Context(), func() { listener.Close() })
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
-	o.Spec.Allow, o.Spec.ConnectTo[target] = append(o.Spec.Allow, target), listener.Addr().String()
-}
-
-// wantOutputAsEachUser is expect, as root and as uid 1000.
-func wantOutputAsEachUser(t *testing.T, s *host.Session, text, want string) {
-	t.Helper()
-	for _, user := range []string{"root", "agent"} {
-		cmd := rig.Script(t, s, "cd && "+text)
-		cmd.User = user
-		if got := rig.Output(t, cmd); got != want {
-			t.Errorf("as %s, %q printed %q, want %q", user, text, got, want)
-		}
-	}
-}
-
-// awaitAudit waits for a line in the audit log that has all the parts. No line may have the secret.
-func awaitAudit(t *testing.T, s *host.Session, parts ...string) {
-	t.Helper()
-	rig.PollUntil(t, fmt.Sprintf("the audit log has %q", parts), func() bool {
-		logs, err := s.Logs(rig.Context(t))
-		rig.Must(t, err)
-		if strings.Contains(string(logs.Audit), "s3cret") {
-			t.Fatalf("the audit log has the secret:\n%s", logs.Audit)
-		}
-		return slices.ContainsFunc(strings.Split(string(logs.Audit), "\n"), func(line string) bool {
-			return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) })
-		})
-	})
-}
-
 // TestEgress uses one guest throughout. It is not parallel, since it counts the process's descriptors.
 func TestEgress(t *testing.T) {
-	o := rig.NewUpstream(t)
-	serveTCP(o, t, "count.example.com:7000", func(conn net.Conn) {
+	upstream := rig.NewUpstream(t)
+	serveTCP(t, upstream, "count.example.com:7000", func(conn net.Conn) {
 		n, _ := io.Copy(io.Discard, conn)
 		fmt.Fprintln(conn, n)
 	})
-	resets := serveResets(o, t)
+	resets := serveResets(t, upstream)
 	dir := rig.StateDir(t)
 	h := rig.OpenHost(t, host.Config{Dir: dir, Egress: fixture.Gateway()})
 	create := func(name, image string) *host.Session {
-		spec := o.Spec
+		spec := upstream.Spec
 		spec.Image = image
 		s := rig.Create(t, h, name, spec)
 		rig.Must(t, s.SetSecret(rig.Context(t), "TOKEN", "s3cret\n"))
@@ -98,7 +51,7 @@ func TestEgress(t *testing.T) {
 		{"quoted secret", checkQuotedSecret}, {"resets", resets}, {"many forwarded", checkEgressAtForwardLimit},
 		{"refusals", checkRefusals}, {"update", checkPolicyUpdate}, {"rebuilt trust", checkRebuiltTrustStore},
 	} {
-		t.Run(part.name, func(t *testing.T) { part.test(t, o, s) })
+		t.Run(part.name, func(t *testing.T) { part.test(t, upstream, s) })
 	}
 
 	t.Run("new hosts", func(t *testing.T) { checkSecretWithNewHosts(t, dir, s) })
@@ -124,8 +77,8 @@ func TestEgress(t *testing.T) {
 	})
 }
 
-func checkRefusals(t *testing.T, o *rig.Upstream, s *host.Session) {
-	o.HandleFunc("/never", func(_ http.ResponseWriter, r *http.Request) { t.Errorf("a request for %s arrived", r.Host) })
+func checkRefusals(t *testing.T, upstream *rig.Upstream, s *host.Session) {
+	upstream.HandleFunc("/never", func(_ http.ResponseWriter, r *http.Request) { t.Errorf("a request for %s arrived", r.Host) })
 	rig.Update(t, s, func(spec *host.Spec) {
 		spec.Allow = append(spec.Allow, "private.example.com", "impostor.test")
 		spec.ConnectTo["impostor.test:443"] = spec.ConnectTo[rig.APIHost+":443"]
@@ -153,10 +106,10 @@ func checkRefusals(t *testing.T, o *rig.Upstream, s *host.Session) {
 	rig.WantOutput(t, s, "sudo -u agent sudo printenv NODE_EXTRA_CA_CERTS", "/run/waxvm/ca.crt\n")
 }
 
-func checkPolicyUpdate(t *testing.T, o *rig.Upstream, s *host.Session) {
+func checkPolicyUpdate(t *testing.T, upstream *rig.Upstream, s *host.Session) {
 	const name = "new.example.com"
 	dropped := make(chan struct{})
-	o.HandleFunc("/endless", func(w http.ResponseWriter, r *http.Request) {
+	upstream.HandleFunc("/endless", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(w, "begun")
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
@@ -171,7 +124,7 @@ func checkPolicyUpdate(t *testing.T, o *rig.Upstream, s *host.Session) {
 	rig.Must(t, cmd.Start())
 	rig.WantNext(t, stdout, "begun\n")
 
-	rig.Update(t, s, func(spec *host.Spec) { spec.Allow = o.Spec.Allow })
+	rig.Update(t, s, func(spec *host.Spec) { spec.Allow = upstream.Spec.Allow })
 	if cmd.Wait() == nil {
 		t.Error("a download ended well after its rule had gone")
 	}
@@ -180,18 +133,18 @@ func checkPolicyUpdate(t *testing.T, o *rig.Upstream, s *host.Session) {
 
 	rig.Update(t, s, func(spec *host.Spec) { spec.UpstreamCA = nil })
 	rig.WantOutput(t, s, "curl -so /dev/null -w %{http_code} https://"+rig.APIHost+"/hello", "502")
-	rig.Update(t, s, func(spec *host.Spec) { spec.UpstreamCA = o.Spec.UpstreamCA })
+	rig.Update(t, s, func(spec *host.Spec) { spec.UpstreamCA = upstream.Spec.UpstreamCA })
 }
 
 func checkRebuiltTrustStore(t *testing.T, _ *rig.Upstream, s *host.Session) {
-	// With all but one of Debian's CAs left out, this takes seconds under emulation and not minutes.
+	// The script keeps only one of Debian's CAs, so that it takes seconds under emulation and not minutes.
 	rig.Output(t, rig.Script(t, s, `sed -i '0,/^mozilla/!d' /etc/ca-certificates.conf && rm /etc/ssl/certs/* && update-ca-certificates`))
 	rig.WantOutput(t, s, `env -i curl -sS https://`+rig.APIHost+`/hello; env -i python3 -c '
 import urllib.request
 print(urllib.request.urlopen("https://`+rig.APIHost+`/hello").status)'`, "hello\n200\n")
 }
 
-// The tenant sends one request after another. Only the one that is under way when its host goes may fail.
+// The tenant sends requests in a loop while its host is replaced. Only the request in flight when the host closes may fail.
 func TestEgressWaitsForTheNextHost(t *testing.T) {
 	t.Parallel()
 	config := host.Config{Dir: rig.StateDir(t), Egress: fixture.Gateway()}
@@ -200,10 +153,57 @@ func TestEgressWaitsForTheNextHost(t *testing.T) {
 	loop := rig.ScriptWithID(t, s, "while [ ! -e /run/stop ]; do "+rig.FetchHello+" || echo failed; done; "+rig.FetchHello)
 	rig.WantNext(t, rig.StartReading(t, loop), "hello\n")
 	rig.Must(t, errors.Join(loop.Detach(), h.Close()))
-	time.Sleep(3 * time.Second) // the outage, which is long enough for several to fail if they could
+	time.Sleep(3 * time.Second) // the outage, long enough for several requests to fail if they didn't wait
 	s = rig.Session(t, rig.OpenHost(t, config), "box")
 	rig.Must(t, s.WriteFile(rig.Context(t), "/run/stop", nil, 0o600))
 	if got := rig.Output(t, s.Attach(rig.Context(t), loop.ID)); strings.Count(got, "failed") > 1 || !strings.HasSuffix(got, "hello\n") {
 		t.Errorf("the requests gave %q", got)
 	}
+}
+
+// serveTCP allows the target HOST:PORT, and calls serve for each connection to it.
+func serveTCP(t *testing.T, upstream *rig.Upstream, target string, serve func(net.Conn)) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	context.AfterFunc(t.Context(), func() { listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer conn.Close()
+				serve(conn)
+			}()
+		}
+	}()
+	upstream.Spec.Allow, upstream.Spec.ConnectTo[target] = append(upstream.Spec.Allow, target), listener.Addr().String()
+}
+
+// wantOutputAsEachUser runs a script as root and as an ordinary user, and checks its output both times.
+func wantOutputAsEachUser(t *testing.T, s *host.Session, text, want string) {
+	t.Helper()
+	for _, user := range []string{"root", "agent"} {
+		cmd := rig.Script(t, s, "cd && "+text)
+		cmd.User = user
+		if got := rig.Output(t, cmd); got != want {
+			t.Errorf("as %s, %q printed %q, want %q", user, text, got, want)
+		}
+	}
+}
+
+// awaitAudit waits for a line in the audit log that contains all the parts. It fails if the log contains the secret.
+func awaitAudit(t *testing.T, s *host.Session, parts ...string) {
+	t.Helper()
+	rig.PollUntil(t, fmt.Sprintf("the audit log has %q", parts), func() bool {
+		logs, err := s.Logs(rig.Context(t))
+		rig.Must(t, err)
+		if strings.Contains(string(logs.Audit), "s3cret") {
+			t.Fatalf("the audit log has the secret:\n%s", logs.Audit)
+		}
+		return slices.ContainsFunc(strings.Split(string(logs.Audit), "\n"), func(line string) bool {
+			return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) })
+		})
+	})
 }

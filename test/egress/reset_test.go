@@ -14,14 +14,15 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// resetPeer is Python with which a peer sends "half" and resets, or reads to the end and says how that came.
+// resetPeer defines two Python functions. send_half sends "half" and resets the connection.
+// read_to_end returns what it read, and whether the connection ended or was reset.
 const resetPeer = `
 import socket, struct
 def send_half(conn):
     conn.sendall(b"half")
     conn.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     conn.close()
-def hear(conn):
+def read_to_end(conn):
     heard = b""
     try:
         while data := conn.recv(99): heard += data
@@ -29,14 +30,14 @@ def hear(conn):
     except ConnectionResetError: return heard + b" reset"
 `
 
-// sendHalf is send_half in resetPeer.
+// sendHalf does in Go what send_half does in resetPeer.
 func sendHalf(conn net.Conn) {
 	fmt.Fprint(conn, "half")
 	_ = conn.(interface{ SetLinger(int) error }).SetLinger(0)
 	conn.Close()
 }
 
-// readToEnd is the function of that name in resetPeer.
+// readToEnd does in Go what read_to_end does in resetPeer.
 func readToEnd(conn net.Conn) string {
 	heard, err := io.ReadAll(conn)
 	if errors.Is(err, syscall.ECONNRESET) {
@@ -45,14 +46,15 @@ func readToEnd(conn net.Conn) string {
 	return fmt.Sprint(string(heard), " end ", err)
 }
 
-// serveResets allows a server that resets, and one that waits for a reset. It returns their test.
-func serveResets(o *rig.Upstream, t *testing.T) func(*testing.T, *rig.Upstream, *host.Session) {
+// serveResets starts and allows two servers: one resets its connection, and one waits for a reset.
+// It returns the subtest that uses them.
+func serveResets(t *testing.T, upstream *rig.Upstream) func(*testing.T, *rig.Upstream, *host.Session) {
 	heard := make(chan string, 1)
-	serveTCP(o, t, "reset.example.com:7001", func(conn net.Conn) {
+	serveTCP(t, upstream, "reset.example.com:7001", func(conn net.Conn) {
 		_, _ = conn.Read(make([]byte, 1))
 		sendHalf(conn)
 	})
-	serveTCP(o, t, "reset.example.com:7002", func(conn net.Conn) {
+	serveTCP(t, upstream, "reset.example.com:7002", func(conn net.Conn) {
 		fmt.Fprint(conn, "?")
 		heard <- readToEnd(conn)
 	})
@@ -60,7 +62,7 @@ func serveResets(o *rig.Upstream, t *testing.T) func(*testing.T, *rig.Upstream, 
 		rig.WantOutput(t, s, `python3 -c '`+resetPeer+`
 conn = socket.create_connection(("reset.example.com", 7001))
 conn.sendall(b"?")
-print(hear(conn).decode())
+print(read_to_end(conn).decode())
 conn = socket.create_connection(("reset.example.com", 7002))
 conn.recv(1)
 send_half(conn)'`, "half reset\n")

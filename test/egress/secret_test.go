@@ -16,7 +16,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// wantStoredValue takes "VALUE for [HOST...]", or "" for no value.
+// wantStoredValue checks a secret's value on disk. want is "VALUE for [HOST...]", or "" for no value.
 func wantStoredValue(t *testing.T, dir, session, secret, want string) {
 	t.Helper()
 	var (
@@ -37,8 +37,8 @@ func wantStoredValue(t *testing.T, dir, session, secret, want string) {
 	}
 }
 
-func checkQuotedSecret(t *testing.T, o *rig.Upstream, s *host.Session) {
-	o.HandleFunc("/complain", func(w http.ResponseWriter, r *http.Request) {
+func checkQuotedSecret(t *testing.T, upstream *rig.Upstream, s *host.Session) {
+	upstream.HandleFunc("/quote", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
 		w.WriteHeader(http.StatusBadRequest)
 		body := gzip.NewWriter(w)
@@ -46,17 +46,17 @@ func checkQuotedSecret(t *testing.T, o *rig.Upstream, s *host.Session) {
 		text := r.Header.Get("Anthropic-Beta") + r.Header.Get("X-Api-Key")
 		fmt.Fprintf(body, "bad %s of %d bytes\n", text, len(text))
 	})
-	const complain = `for header in anthropic-beta x-api-key; do
-		curl -sS --compressed -H "$header: $TOKEN" https://` + rig.APIHost + `/complain; done | sed s/$TOKEN/token/`
-	rig.WantOutput(t, s, complain, "bad token of 46 bytes\nbad token of 6 bytes\n")
-	awaitAudit(t, s, "/complain 400", "header=Anthropic-Beta")
+	const quote = `for header in anthropic-beta x-api-key; do
+		curl -sS --compressed -H "$header: $TOKEN" https://` + rig.APIHost + `/quote; done | sed s/$TOKEN/token/`
+	rig.WantOutput(t, s, quote, "bad token of 46 bytes\nbad token of 6 bytes\n")
+	awaitAudit(t, s, "/quote 400", "header=Anthropic-Beta")
 
 	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[0].Headers = []string{"anthropic-beta"} })
-	rig.WantOutput(t, s, complain, "bad token of 6 bytes\nbad token of 6 bytes\n")
+	rig.WantOutput(t, s, quote, "bad token of 6 bytes\nbad token of 6 bytes\n")
 }
 
 func checkSecretWithNewHosts(t *testing.T, dir string, s *host.Session) {
-	// The value is stored as the first release did.
+	// Store the value in the first release's format.
 	rig.Must(t, os.RemoveAll(rig.SessionPath(dir, s.Name(), "secrets/TOKEN.json")))
 	rig.Must(t, os.WriteFile(rig.SessionPath(dir, s.Name(), "secrets/TOKEN"), []byte("s3cret"), 0o600))
 	const both = `curl -sS -H "Authorization: $TOKEN" https://` + rig.APIHost + "/auth https://" + rig.FilesHost + "/auth | sed s/$TOKEN/token/"

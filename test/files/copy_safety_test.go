@@ -75,7 +75,7 @@ func TestDownloadLeavesGitAlone(t *testing.T) {
 	if !slices.Equal(skipped, want) {
 		t.Errorf("skipped %q, want %q", skipped, want)
 	}
-	// To name it is to ask for it.
+	// A .git directory is copied if it is the source itself.
 	rig.Must(t, s.Download(ctx, there+"/.git", here, host.CopyOptions{}))
 	rig.WantHostOutput(t, here, "cat .git/hooks/pre-commit", "guest\n")
 }
@@ -102,7 +102,7 @@ func TestCopyThatIsInterruptedAndRunAgain(t *testing.T) {
 	rig.WantOutput(t, s, "cd "+there+"/tree; "+describe, want)
 }
 
-func TestDownloadHasNoNameUntilWhole(t *testing.T) {
+func TestDownloadIsInvisibleUntilComplete(t *testing.T) {
 	s, here := rig.SharedSession(t), t.TempDir()
 	rig.Must(t, s.Download(rig.Context(t), rig.GuestDirWith(t, s, "echo text >f")+"/f", here, host.CopyOptions{Progress: func(p host.CopyProgress) {
 		if entries, _ := os.ReadDir(here); p.Files == 0 && len(entries) > 0 {
@@ -129,7 +129,7 @@ func TestCopySkipsWhatVanishes(t *testing.T) {
 		t.Errorf("skipped %q", skipped)
 	}
 
-	// A source that is gone altogether is a failure, and so is a target.
+	// A copy fails if its whole source or its target disappears.
 	for _, source := range []string{there + "/copy/kept", there + "/tree"} {
 		wantError(t, s.Download(ctx, source, here+"/"+path.Base(source)+"2", afterFiles(0, func() { rig.WantOutput(t, s, "rm -r "+source, "") })), fs.ErrNotExist)
 	}
@@ -168,7 +168,7 @@ os.setxattr(".", "system.posix_acl_default", acl(88))'`)
 	rig.WantOutput(t, s, "cd "+there+"; "+describe, want)
 }
 
-// TestCopyOutlastsItsVMAndADrain holds what needs a host of its own, to share the boots.
+// The subtests of TestCopyOutlastsItsVMAndADrain each need a private host. They share one to save boots.
 func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 	t.Parallel()
 	h, here := rig.OpenHost(t, host.Config{}), t.TempDir()
@@ -176,7 +176,7 @@ func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 	const names = "1\n2\n3\n4\n5\n6\n7\n8\n9\n"
 	rig.RunOnHost(t, here, "mkdir -p tree/sub; cd tree/sub; seq 9 | xargs touch")
 
-	// What is in /dev/shm is surely lost with the VM.
+	// Files in /dev/shm are certain to be lost with the VM.
 	t.Run("a VMM that is killed", func(t *testing.T) {
 		ctx := rig.Context(t)
 		rig.Must(t, s.Wake(ctx))
@@ -187,11 +187,11 @@ func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 	t.Run("a drain", func(t *testing.T) {
 		ctx := rig.Context(t)
 		rig.Must(t, s.Upload(ctx, here+"/tree", "/", host.CopyOptions{}))
-		// Both copies stop between two requests, where nothing but the copy itself keeps a drain waiting.
+		// Both copies stop between two requests. No request is open then, so only the copy itself can hold up a drain.
 		var stopped sync.WaitGroup
 		stopped.Add(2)
-		goOn, copies := make(chan struct{}), make(chan error, 2)
-		stop := func() { stopped.Done(); <-goOn }
+		proceed, copies := make(chan struct{}), make(chan error, 2)
+		stop := func() { stopped.Done(); <-proceed }
 		go func() { copies <- s.Upload(ctx, here+"/tree", "/again", afterFiles(0, stop)) }()
 		go func() { copies <- s.Download(ctx, "/tree", here+"/back", afterFiles(0, stop)) }()
 		stopped.Wait()
@@ -204,7 +204,7 @@ func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 			return rig.Load(t, h).Draining
 		})
 		wantError(t, s.Upload(ctx, here+"/tree", "/late", host.CopyOptions{}), host.ErrDraining)
-		close(goOn)
+		close(proceed)
 		rig.Must(t, errors.Join(<-copies, <-copies, h.Drain(ctx)))
 		rig.WantHostOutput(t, here, "ls back/sub", names)
 	})

@@ -27,7 +27,8 @@ func TestFileTreesBothWays(t *testing.T) {
 	var last host.CopyProgress
 	var skipped []string
 	progress := func(p host.CopyProgress) {
-		if last = p; p.Skipped {
+		last = p
+		if p.Skipped {
 			skipped = append(skipped, filepath.Base(p.Path))
 		}
 	}
@@ -65,7 +66,7 @@ func TestFileTreesBothWays(t *testing.T) {
 	wantError(t, s.Download(ctx, there+"/one", here+"/tree/fifo", host.CopyOptions{}), syscall.EINVAL)
 }
 
-// A first download plants links, and a second has a file and a directory in their places.
+// The first download creates links that lead outside. Later downloads have a file and a directory with the links' names.
 func TestFileDownloadStaysInside(t *testing.T) {
 	s, ctx, here := rig.SharedSession(t), rig.Context(t), t.TempDir()
 	rig.RunOnHost(t, here, "mkdir outside target; echo safe >outside/f")
@@ -80,8 +81,8 @@ func TestFileDownloadStaysInside(t *testing.T) {
 	}
 }
 
-// A descriptor that holds a link itself makes even stat see a link.
-func TestDownloadNeverMakesItsTopALink(t *testing.T) {
+// The source is a descriptor of a symbolic link, for which even stat reports a link.
+func TestDownloadRefusesASourceThatStatsAsALink(t *testing.T) {
 	s := rig.SharedSession(t)
 	holder := s.Command(rig.Context(t), "python3", "-Suc", `
 import os, signal, tempfile

@@ -29,7 +29,7 @@ func wantError(t *testing.T, got, want error) {
 	}
 }
 
-// hookReader is an empty reader that does something when its turn comes.
+// A hookReader is an empty reader that calls a function when it is read.
 type hookReader func()
 
 func (h hookReader) Read([]byte) (int, error) {
@@ -97,7 +97,7 @@ func TestFileLongListing(t *testing.T) {
 	}
 }
 
-func TestFileWriteKeepsWhatItShould(t *testing.T) {
+func TestFileWriteKeepsOwnerModeAndLinks(t *testing.T) {
 	s := rig.SharedSession(t)
 	ctx := rig.Context(t)
 	dir := rig.GuestDirWith(t, s, "echo old >f; chown 12:34 f; chmod 4750 f; ln -s f link; ln -s made dangling; ln -s loop loop")
@@ -151,16 +151,17 @@ func TestFileFIFO(t *testing.T) {
 		read <- rig.ErrOf(file.Read(make([]byte, 1)))
 	}()
 	rig.Must(t, s.WriteFile(ctx, dir+"/in", []byte("x"), 0))
-	if rig.Must(t, <-read); first[0] != 'x' {
+	rig.Must(t, <-read)
+	if first[0] != 'x' {
 		t.Errorf("read %q", first)
 	}
 	rig.WantGuestFile(t, s, "/proc/sys/kernel/ostype", "Linux\n")
 	rig.Must(t, file.Close())
 	wantError(t, <-read, fs.ErrClosed)
-	// Opening without blocking works only while something has the FIFO open to read.
+	// A non-blocking open for writing succeeds only while the FIFO has a reader. So this waits until the read has ended.
 	rig.WantOutput(t, s, "while dd if=/dev/null of="+dir+"/held oflag=nonblock 2>/dev/null; do sleep 0.1; done", "")
 	rig.Must(t, writer.Kill())
-	_ = writer.Wait() // killed
+	_ = writer.Wait() // the error only says that it was killed
 
 	soon, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 	defer cancel()
@@ -183,7 +184,7 @@ func TestFileProcSelfGainsNothing(t *testing.T) {
 	rig.WantGuestFile(t, s, "/proc/self/cwd/../.."+dir+"/f", "ours\n")
 }
 
-// TestFileSmallGuest holds what needs a guest of its own, to share the boots.
+// The subtests of TestFileSmallGuest each need a private guest. They share one to save boots.
 func TestFileSmallGuest(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedDaemon(t), host.Spec{Memory: 256 << 20, Disk: 768 << 20})
@@ -205,7 +206,8 @@ func TestFileSmallGuest(t *testing.T) {
 			n, err = file.Read(chunk)
 			total += bytes.Count(chunk[:n], []byte{0})
 		}
-		if wantError(t, err, io.EOF); total != size {
+		wantError(t, err, io.EOF)
+		if total != size {
 			t.Errorf("read %d zeros", total)
 		}
 		rig.WantOutput(t, s, "truncate -s 512M /big", "")
@@ -242,7 +244,7 @@ func TestFileSmallGuest(t *testing.T) {
 		}
 		rig.Must(t, s.WriteFile(ctx, "/lines1", []byte("changed"), 0))
 
-		// One sleep cuts both reads, a write that can start again, and around that, one that can't.
+		// One sleep interrupts both reads and two nested writes. The inner write can rewind and start again, and the outer can't.
 		sleep := func() { rig.Must(t, s.Sleep(ctx)) }
 		rewindable := func() {
 			rig.Must(t, s.WriteFileFrom(ctx, "/again", &interruptedReader{strings.NewReader("whole"), sleep}, 0o644))
@@ -266,7 +268,7 @@ func TestFileSmallGuest(t *testing.T) {
 	})
 }
 
-// A interruptedReader does something after its first read.
+// An interruptedReader calls a function after its first read.
 type interruptedReader struct {
 	io.ReadSeeker
 	once func()

@@ -21,8 +21,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// A hostileGuest is a guest whose init has been taken over. All its paths are directories, with the entries
-// that list gives, all its links lead out, and it loses the answer to each first attempt at a change.
+// A hostileGuest acts as a guest whose init has been taken over. Every path is a directory with the entries
+// that list returns, and every link leads outside. It drops the answer to the first attempt at each change.
 type hostileGuest struct {
 	pb.UnimplementedFileServiceServer
 	pb.UnimplementedSessionServiceServer
@@ -55,7 +55,7 @@ func (l hostileGuest) List(r *pb.ListRequest, stream pb.FileService_ListServer) 
 }
 
 func (hostileGuest) Read(_ *pb.ReadRequest, stream pb.FileService_ReadServer) error {
-	_ = stream.Send(&pb.ReadResponse{Info: &pb.FileInfo{Mode: syscall.S_IFREG}}) // the next fails too
+	_ = stream.Send(&pb.ReadResponse{Info: &pb.FileInfo{Mode: syscall.S_IFREG}}) // if this Send fails, so does the next
 	return stream.Send(&pb.ReadResponse{Data: []byte("bad")})
 }
 
@@ -78,12 +78,12 @@ func (l hostileGuest) session(t *testing.T) *host.Session {
 	h, err := host.Connect(socket)
 	rig.Must(t, err)
 	t.Cleanup(func() { h.Close() })
-	s, err := h.Session(rig.Context(t), "liar")
+	s, err := h.Session(rig.Context(t), "guest")
 	rig.Must(t, err)
 	return s
 }
 
-func TestFileLiar(t *testing.T) {
+func TestFileHostileGuest(t *testing.T) {
 	entry := func(name string, kind uint32) *pb.FileEntry {
 		return &pb.FileEntry{Name: []byte(name), Info: &pb.FileInfo{Mode: kind | 0o6755}}
 	}
@@ -103,8 +103,8 @@ func TestFileLiar(t *testing.T) {
 		page = append(page, &pb.FileEntry{Name: []byte("x")})
 	}
 	for name, c := range map[string]struct {
-		liar hostileGuest
-		want error
+		guest hostileGuest
+		want  error
 	}{
 		"parent":          {hostileGuest{list: always(entry("..", syscall.S_IFDIR))}, fs.ErrInvalid},
 		"slashes":         {hostileGuest{list: always(entry("../outside/f", syscall.S_IFREG))}, fs.ErrInvalid},
@@ -118,7 +118,7 @@ func TestFileLiar(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			here := t.TempDir()
 			rig.Must(t, os.Mkdir(here+"/outside", 0o700))
-			wantError(t, c.liar.session(t).Download(rig.Context(t), "/top", here+"/copy", host.CopyOptions{}), c.want)
+			wantError(t, c.guest.session(t).Download(rig.Context(t), "/top", here+"/copy", host.CopyOptions{}), c.want)
 			if got := rig.RunOnHost(t, here, "find . -path ./copy -prune -o -print | sort; find . -mindepth 1 -perm /6000"); got != ".\n./outside\n" {
 				t.Errorf("outside the copy, or setuid: %q", got)
 			}
@@ -127,7 +127,7 @@ func TestFileLiar(t *testing.T) {
 	t.Run("swapped", func(t *testing.T) {
 		here := t.TempDir()
 		rig.RunOnHost(t, here, "mkdir outside")
-		// Each report comes before the file's rename, and the first with bytes after its directory is made.
+		// The first report with bytes comes after the directory x is made, and before the file is renamed into it.
 		err := twice(syscall.S_IFDIR, syscall.S_IFDIR).session(t).Download(rig.Context(t), "/top", here+"/copy", host.CopyOptions{Progress: func(p host.CopyProgress) {
 			if p.Bytes > 0 && p.Files == 0 {
 				_ = os.Rename(here+"/copy/x", here+"/copy/y")

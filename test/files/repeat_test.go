@@ -13,7 +13,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// TestFileChangeRepeated sends what the library does after it has lost an answer.
+// TestFileChangeRepeated sends the requests that the library sends after it has lost an answer.
 func TestFileChangeRepeated(t *testing.T) {
 	s := rig.SharedSession(t)
 	dir := rig.GuestDirWith(t, s, "echo first >a")

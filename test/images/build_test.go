@@ -94,7 +94,7 @@ func (w *workspace) startRegistry() string {
 	rig.Must(w.t, cmd.Start())
 	logWriter.Close()
 	w.t.Cleanup(func() {
-		_ = cmd.Wait() // the end of the test's context kills it
+		_ = cmd.Wait() // the registry is killed when the test's context ends
 		logs.Close()
 	})
 	listening, lines, said := regexp.MustCompile(`listening on (127\.0\.0\.1:\d+)`), bufio.NewScanner(logs), ""
@@ -112,7 +112,7 @@ func (w *workspace) startRegistry() string {
 	return ""
 }
 
-func TestImageBuildGivesADirectoryToRoot(t *testing.T) {
+func TestImageBuildMakesRootTheOwner(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t)
 	w.run(w.asUser("sh", "-ec", `mkdir tree && echo >tree/f && chmod 4750 tree/f`))
@@ -122,7 +122,7 @@ func TestImageBuildGivesADirectoryToRoot(t *testing.T) {
 	}
 }
 
-// The recipe's tar is in the cache, from make.
+// make has left the stock image's tar in the cache, so this build needs no mirror.
 func TestImageBuildStockBase(t *testing.T) {
 	t.Parallel()
 	got, err := rootfs.Build(rig.Context(t), filepath.Join(t.TempDir(), "base.img"), "stock:base", rootfs.Options{})

@@ -23,7 +23,7 @@ type listedImage struct {
 	Users        []string
 }
 
-// ownImages lists those that are not the rig's.
+// ownImages lists the stored images, except those that the rig has seeded.
 func ownImages(c rig.CLI) []listedImage {
 	return slices.DeleteFunc(rig.CLIJSON[[]listedImage](c, "image", "ls", "--json"), func(i listedImage) bool { return i.Name == "base" || i.Name == "tools" })
 }
@@ -55,7 +55,7 @@ func TestCLIImages(t *testing.T) {
 	}
 
 	c.OK("create", "-q", "first", "--image", source)
-	c.OK("create", "second", "--image", source) // without a word, so without a build
+	c.OK("create", "second", "--image", source) // stderr is empty, so the image was not built again
 	c.OK("rm", "first", "second")
 	c.WantOutput("two\n", "run", "-q", "--tools", rig.SourceThatSays(t, source, "two")+":/opt/a", "--", "/opt/a/say")
 	if got := ownImages(c); len(got) != 1 || got[0].Digest+"\n" == digest {
@@ -145,7 +145,8 @@ func TestCLIBuildsASourceOnce(t *testing.T) {
 	var said string
 	for _, p := range all {
 		got := p.Finish()
-		if said += got.Stderr; got.Status != 0 {
+		said += got.Stderr
+		if got.Status != 0 {
 			t.Errorf("got %#v", got)
 		}
 	}

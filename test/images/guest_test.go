@@ -44,7 +44,7 @@ func TestImageSettingsAreTheDefaults(t *testing.T) {
 	root := s.As("root")
 	const probe = "echo $A $(id -u) $(pwd)"
 
-	rig.Must(t, root.Chmod(ctx, "/app", 0o777)) // the image lacks it, and no call has run
+	rig.Must(t, root.Chmod(ctx, "/app", 0o777)) // the image has no /app, and no call has made it yet
 	rig.Must(t, s.Mkdir(ctx, "sub", 0o755))
 	rig.Must(t, s.WriteFile(ctx, "sub/draft", []byte("text\n"), 0o644))
 	rig.Must(t, s.Rename(ctx, "sub/draft", "final"))
@@ -86,7 +86,7 @@ func TestImageSettingsAreTheDefaults(t *testing.T) {
 	rig.WantOutput(t, s, probe, "1 1000 /app\n")
 }
 
-// changeToolDisk prints the name of each attempt on /opt/a that works.
+// changeToolDisk is a script that tries to change the tool disk at /opt/a. It prints the name of each attempt that works.
 const changeToolDisk = `
 	attempt() { if sh -c "$2" 2>/dev/null; then echo "$1"; fi; }
 	attempt read 'cat /opt/a/bin/say >/dev/null'
@@ -127,7 +127,7 @@ func TestToolDisks(t *testing.T) {
 			spec.Tools = append(spec.Tools, host.ToolDisk{Image: "harness", Path: path})
 		}
 	}))
-	rig.WantOutput(t, s, "/4/bin/say", "one\n") // which the guest has not read before
+	rig.WantOutput(t, s, "/4/bin/say", "one\n") // the guest has not read this disk before
 	rig.Must(t, s.Sleep(ctx))
 	if _, err := os.Stat(rig.ImagePath(dir, first)); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the image that was swapped out is still stored: %v", err)

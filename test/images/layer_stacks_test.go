@@ -23,7 +23,7 @@ import (
 
 const stackLayers = 4
 
-// Each generated stack has a directory, named after its seed, in one image: so one boot serves them all.
+// One image holds all the generated stacks of layers, so one boot checks them all. Each stack's directory is named after its seed.
 func TestImageBuildEqualsUmoci(t *testing.T) {
 	t.Parallel()
 	const stacks = 200
@@ -59,7 +59,7 @@ func TestImageBuildEqualsUmoci(t *testing.T) {
 // A stackModel knows just enough of the tree to draw entries that are valid in it.
 type stackModel struct {
 	*rapid.T
-	files map[string]tar.Header // by their paths without symbolic links
+	files map[string]tar.Header // keyed by path, with symbolic links resolved
 }
 
 func layerStacks(root string) *rapid.Generator[[][]layerEntry] {
@@ -141,7 +141,7 @@ func (m stackModel) addition() layerEntry {
 	return e
 }
 
-// paths lists the directories, or else all other files.
+// paths lists the directories if directories is true, and otherwise all the other files.
 func (m stackModel) paths(directories bool) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.files)), func(p string) bool { return (m.files[p].Typeflag == tar.TypeDir) != directories })
 }

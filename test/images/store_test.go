@@ -19,7 +19,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// wantStored checks which images' files a state directory holds, and that no scratch is among them.
+// wantStored checks that a state directory holds exactly these images, and no temporary file.
 func wantStored(t *testing.T, dir string, digests ...string) {
 	t.Helper()
 	got, _ := filepath.Glob(filepath.Join(dir, "images", "*.img"))
@@ -28,7 +28,8 @@ func wantStored(t *testing.T, dir string, digests ...string) {
 	for _, digest := range digests {
 		want = append(want, rig.ImagePath(dir, digest))
 	}
-	if slices.Sort(want); !slices.Equal(got, want) || len(litter) > 0 {
+	slices.Sort(want)
+	if !slices.Equal(got, want) || len(litter) > 0 {
 		t.Errorf("the store holds %q and %q, want %q", got, litter, want)
 	}
 }
@@ -61,7 +62,7 @@ func TestImagesLastAsLongAsTheirUsers(t *testing.T) {
 
 	rig.Must(t, os.WriteFile(rig.SessionPath(dir, "a", "session.json"), []byte("{"), 0o600))
 	rig.Must(t, store.Remove("app"))
-	wantStored(t, dir, old, fresh) // a damaged session may need either
+	wantStored(t, dir, old, fresh) // the damaged session might use either image
 	rig.Must(t, h.Remove(ctx, "a"))
 	wantStored(t, dir)
 }
@@ -95,7 +96,7 @@ func TestStoredImagesAreCopies(t *testing.T) {
 	wantStored(t, dir, image.Digest)
 
 	rig.Must(t, errors.Join(os.Chmod(stored, 0o644), os.WriteFile(stored, corrupt, 0)))
-	rig.AddImage(t, dir, "mended", filesThatSay("mine"))
+	rig.AddImage(t, dir, "repaired", filesThatSay("mine"))
 	_, err = imagefile.Verify(ctx, stored)
 	rig.Must(t, err)
 }

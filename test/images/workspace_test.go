@@ -23,9 +23,9 @@ type workspace struct {
 	env []string
 }
 
-const ordinaryUID = 65534 // who builds when the tests run as root
+const ordinaryUID = 65534 // the user who builds, if the tests run as root
 
-// newWorkspace starts with an empty image in the OCI layout "oci", tagged "app".
+// newWorkspace returns a workspace with an empty image, tagged "app", in the OCI layout "oci".
 func newWorkspace(t *testing.T) *workspace {
 	dir, err := os.MkdirTemp("", "waxvm-workshop-")
 	rig.Must(t, err)
@@ -59,7 +59,7 @@ func (w *workspace) sh(text string, args ...string) string {
 	return w.run(w.command(append([]string{"sh", "-ec", text, "sh"}, args...)...))
 }
 
-// asUser is command, for a user other than root.
+// asUser is like command, but runs it as a user other than root.
 func (w *workspace) asUser(args ...string) *exec.Cmd {
 	cmd := w.command(args...)
 	if os.Geteuid() == 0 {

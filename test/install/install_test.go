@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// One clone is built, and then deleted before anything that came of it is tried.
+// The test builds one clone, and deletes it before it tries anything that was built from it.
 func TestSlowInstall(t *testing.T) {
 	r := newRelease(t)
 	packager := r.newBuilder(t)
@@ -76,9 +76,9 @@ func TestSlowInstall(t *testing.T) {
 		s := newEmbedder(r.newBuilder(t))
 		s.ok(goRunSetup, "waxvm@"+releaseVersion, "(version "+releaseVersion+")")
 		if got := s.ok("./service", "hello from Linux\n"); strings.Contains(got, "assets") {
-			t.Errorf("it complains of its assets:\n%s", got)
+			t.Errorf("it warns about its assets:\n%s", got)
 		}
-		// That is "go tool waxvm setup", but for building with flags that the cache has seen.
+		// This does what "go tool waxvm setup" does, but with build flags for which the cache is warm.
 		const setupAsATool = `rm -r .cache/waxvm/assets && go get -tool github.com/waxvm/waxvm/host/cmd/waxvm && go run "$(go list tool)" setup`
 		s.ok(setupAsATool, "(version "+releaseVersion+")")
 		s.ok(`go mod edit -replace "github.com/waxvm/waxvm=$RELEASE/repo" && `+setupAsATool, "from "+r.dir+"/repo", "(version unknown)")
@@ -87,7 +87,7 @@ func TestSlowInstall(t *testing.T) {
 
 const goRunSetup = "go run github.com/waxvm/waxvm/host/cmd/waxvm@" + releaseVersion + " setup"
 
-// newEmbedder has a stranger build ./service in a module of their own, and be told how to get its assets.
+// newEmbedder builds ./service in a module of the user's own. It checks that the service explains how to get its assets.
 func newEmbedder(s user) user {
 	s.t.Helper()
 	source, err := os.ReadFile("testdata/embedder/main.go")
@@ -114,8 +114,8 @@ func killHalfway(t *testing.T, s user, tarball string) {
 	rig.Must(t, err)
 	rig.Must(t, cmd.Start())
 	go func() {
-		if complaint, _ := io.ReadAll(stderr); len(complaint) > 0 {
-			sent <- errors.New(string(complaint))
+		if message, _ := io.ReadAll(stderr); len(message) > 0 {
+			sent <- errors.New(string(message))
 		}
 	}()
 	rig.Must(t, errors.Join(<-sent, cmd.Process.Kill()))
@@ -123,7 +123,8 @@ func killHalfway(t *testing.T, s user, tarball string) {
 	s.ok("test -s .cache/waxvm/assets.waxvm-draft/assets/base.img")
 }
 
-// The guest has no mirror, so dpkg is told to overlook the dependencies, and the daemon gets a QEMU that it never runs.
+// installInAGuest installs, upgrades and purges the Debian package under a guest's systemd.
+// The guest has no mirror, so dpkg ignores the dependencies, and the daemon gets a fake QEMU that it never runs.
 func installInAGuest(t *testing.T, deb string) {
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Init: "/sbin/init"})
 	rig.Must(t, s.WaitForBoot(rig.Context(t)))

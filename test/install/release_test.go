@@ -19,17 +19,17 @@ import (
 )
 
 const (
-	ordinaryUID    = 65534 // for when the tests run as root
+	ordinaryUID    = 65534 // the user who installs, if the tests run as root
 	releaseVersion = "v0.9.0"
 )
 
-// A release is the working tree as strangers would get it, and what spares them building all of it afresh.
+// A release is the working tree as users would download it, with caches that spare them a full build.
 type release struct {
-	dir string   // anyone may read it. It holds the git repository "repo", and the module proxy "proxy".
-	env []string // for those who have Go
+	dir string   // readable by all; it holds the git repository "repo" and the module proxy "proxy"
+	env []string // the environment of a user who has Go
 }
 
-// The module's zip is made by the go command, which is told that the repository is at its module path.
+// releaseScript makes the release's directory. The go command makes the module's zip, with git's URL redirected to "repo".
 const releaseScript = `
 	go mod download # strangers get modules from this cache, and "go get" wants those of other systems too
 	git ls-files -zco --exclude-standard | tar -c --null -T - --ignore-failed-read | tar -xC "$1" --one-top-level=repo
@@ -76,7 +76,7 @@ func newRelease(t *testing.T) release {
 		"PATH=" + filepath.Dir(goProgram) + ":" + defaultPath,
 		"GOPROXY=file://" + dir + "/proxy," + dependencies.URL, "GOSUMDB=off", "GOTOOLCHAIN=local",
 		"GOCACHE=" + dir + "/go-build", "GOMODCACHE=" + dir + "/modules",
-		"GOFLAGS=-trimpath -tags=grpcnotrace", "CGO_ENABLED=0", // as make builds, so that the cache serves
+		"GOFLAGS=-trimpath -tags=grpcnotrace", "CGO_ENABLED=0", // make builds with these flags, so the cache is warm
 		"WAXVM_KERNEL_SOURCE=" + os.Getenv("WAXVM_KERNEL_SOURCE"), "WAXVM_DEBIAN_SOURCES=" + os.Getenv("WAXVM_DEBIAN_SOURCES"),
 	}}
 }
@@ -101,7 +101,7 @@ func (r release) newUser(t *testing.T, env ...string) user {
 	}, env...)}
 }
 
-// newBuilder is a stranger who has Go, and a cache with the kernel and the base image's tar, but no assets.
+// newBuilder returns a user who has Go, and a cache with the kernel and the base image's tar, but no assets.
 func (r release) newBuilder(t *testing.T) user {
 	s := r.newUser(t, r.env...)
 	s.ok(`mkdir .cache && cp -r "$RELEASE/cache" .cache/waxvm`)
@@ -118,7 +118,7 @@ func (s user) command(text string) *exec.Cmd {
 	return cmd
 }
 
-// ok runs a script that must succeed, and print all of these words on either stream. It returns what that printed.
+// ok runs a script that must succeed and print all of these words, on either stream. It returns the script's output.
 func (s user) ok(text string, words ...string) string {
 	s.t.Helper()
 	start := time.Now()
@@ -135,11 +135,11 @@ func (s user) ok(text string, words ...string) string {
 	return string(printed)
 }
 
-// wantGuestRuns wants the waxvm at a path to find its own assets.
+// wantGuestRuns checks that the waxvm at a path finds its own assets and boots a guest.
 func (s user) wantGuestRuns(waxvm string) {
 	s.t.Helper()
 	if got := s.ok(waxvm+" run -- uname -a", "Linux ", " 6.12.", "GNU/Linux\n"); strings.Contains(got, "assets") {
-		s.t.Errorf("it complains of its assets:\n%s", got)
+		s.t.Errorf("it warns about its assets:\n%s", got)
 	}
 	s.ok(waxvm+" version", "waxvm "+releaseVersion+" ")
 }

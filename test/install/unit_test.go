@@ -12,8 +12,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// hostFiles returns what makes a guest a host, under /usr/local. An emulator in an emulator would take
-// too long, so its VMM is a stand-in whose guest boots forever.
+// hostFiles returns the files that make a guest a waxvm host, for mounting at /usr/local.
+// Nested emulation would take too long, so the VMM is a fake whose guest never finishes booting.
 func hostFiles(t *testing.T) fixture.Files {
 	kit := fixture.Files{"bin/qemu-system-x86_64": []byte("#!/bin/sh\nexec sleep 3600\n")}
 	for dir, paths := range map[string][]string{
@@ -30,7 +30,7 @@ func hostFiles(t *testing.T) fixture.Files {
 	return kit
 }
 
-// The units run under a guest's own systemd. That kernel has no cpu controller, so the VM stays in the unit's cgroup.
+// The units run under a guest's own systemd. The guest's kernel has no cpu controller, so the VM stays in the unit's cgroup.
 func TestSlowVMOutlivesItsUnitsRestart(t *testing.T) {
 	t.Parallel()
 	rig.AddImage(t, rig.SharedStateDir(t), "host-kit", hostFiles(t))
@@ -65,6 +65,6 @@ func TestSlowUnitSeesAShutdown(t *testing.T) {
 		printf '[Service]\nStandardError=append:/var/log/waxvm\n' >>/etc/systemd/system/waxvm.service
 		printf 'WAXVM_CGROUP=\nWAXVM_ACCEL=tcg\n' >/etc/default/waxvm
 		for verb in start restart; do systemctl $verb waxvm; WAXVM_DIR=/var/lib/waxvm waxvm ls >/dev/null; done; `+count, "0\n")
-	rig.Must(t, s.Sleep(rig.Context(t))) // which shuts that systemd down
+	rig.Must(t, s.Sleep(rig.Context(t))) // this shuts the guest's systemd down
 	rig.WantOutput(t, s, count, "1\n")
 }

@@ -30,7 +30,7 @@ func TestOpenAdoptsNoVMOfACopy(t *testing.T) {
 		}
 	}
 	useACopy()
-	rig.RewriteFile(t, rig.SessionPath(dir, "box", "vm/vm.json"), func(record []byte) []byte { // as the first release wrote it
+	rig.RewriteFile(t, rig.SessionPath(dir, "box", "vm/vm.json"), func(record []byte) []byte { // the first release did not write this field
 		return regexp.MustCompile(`,"folder":\{.*?\}`).ReplaceAll(record, nil)
 	})
 	useACopy()

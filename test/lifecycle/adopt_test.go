@@ -42,7 +42,7 @@ func TestOpenAdoptsARunningVM(t *testing.T) {
 		t.Errorf("the call printed %q, want before and after", got)
 	}
 
-	// With no host, it goes to sleep by itself, and in order.
+	// With no host, the guest shuts down cleanly by itself.
 	rig.Output(t, rig.Script(t, s, "seq 1 1000 >/root/f"))
 	rig.Must(t, second.Close())
 	rig.PollUntil(t, "the orphan sleeps", func() bool { return len(rig.ProcessesIn(dir)) == 0 })
@@ -76,7 +76,7 @@ func TestOneVMMPerDisk(t *testing.T) {
 		t.Errorf("concurrent uses saw %v, want one boot", seen)
 	}
 
-	// Even a host that can't find the VM is kept off its disk.
+	// A host that can't find the VM still can't boot another from its disk.
 	vmm, vmDir, hidden := rig.VMMProcess(t, clients[0]), rig.SessionPath(process.dir, "one", "vm"), filepath.Join(process.dir, "hidden")
 	process.kill()
 	rig.Must(t, os.Rename(vmDir, hidden))
@@ -97,7 +97,7 @@ func TestOneVMMPerDisk(t *testing.T) {
 	}
 }
 
-// A VMM that inherited another's lock would keep that one from starting again.
+// If a VMM inherited the disk lock of another session, that session could not boot again.
 func TestSessionsStartSideBySide(t *testing.T) {
 	ctx, woken := rig.Context(t), make(chan error)
 	sessions := make([]*host.Session, rig.UnlessShort(8, 2))
@@ -133,7 +133,8 @@ func TestVMEndsWithAnyOfItsProcesses(t *testing.T) {
 	rig.WantOutput(t, s, "echo ok", "ok\n")
 }
 
-// startUnrelatedProcess starts a process, and returns a true record of it. Its end tells who killed it.
+// startUnrelatedProcess starts a process that is no VMM, and returns a VM record that matches it.
+// end sends it SIGTERM, and returns the signal that killed it. Any other signal came from a host.
 func startUnrelatedProcess(t *testing.T) (_ rig.VMRecord, end func() syscall.Signal) {
 	cmd := exec.Command("sleep", "600")
 	rig.Must(t, cmd.Start())
@@ -167,7 +168,7 @@ func writeVMRecord(t *testing.T, dir, name string, record rig.VMRecord) {
 	rig.Must(t, os.WriteFile(rig.SessionPath(dir, name, "vm/vsock.sock"), nil, 0o600))
 }
 
-func TestOpenAdoptsNoStranger(t *testing.T) {
+func TestOpenAdoptsNoUnrelatedProcess(t *testing.T) {
 	dir := rig.StateDir(t)
 	for name, c := range map[string]struct {
 		alter func(*rig.VMRecord)
@@ -175,7 +176,7 @@ func TestOpenAdoptsNoStranger(t *testing.T) {
 	}{
 		"another boot":  {func(r *rig.VMRecord) { r.HostBoot = "00000000-0000-0000-0000-000000000000" }, host.Asleep},
 		"a reused pid":  {func(r *rig.VMRecord) { r.Processes[0].Started = "1" }, host.Asleep},
-		"a true record": {func(*rig.VMRecord) {}, host.Awake}, // so the others differ from ours in nothing else
+		"a true record": {func(*rig.VMRecord) {}, host.Awake}, // the control: only the altered field keeps the others from being adopted
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := rig.OpenHost(t, host.Config{Dir: dir})
@@ -235,7 +236,7 @@ func TestRemoveDoesNotWaitForAVMThatIsSilent(t *testing.T) {
 	}
 }
 
-// An update needs the turn that the adoption does.
+// An update and an adoption both need the session's lock, so they race here.
 func TestUpdateRightAfterOpen(t *testing.T) {
 	t.Parallel()
 	config := host.Config{Dir: rig.StateDir(t)}

@@ -12,7 +12,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// Whatever the tenant makes of the files that a boot or a call reads, root can still come and mend them.
+// The tenant damages the files that a boot or a call reads. Root must still be able to run a call, and so repair them.
 func TestBootOutlastsDamagedFiles(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.MinMemory, Disk: 256 << 20})

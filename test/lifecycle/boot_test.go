@@ -19,8 +19,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// failToBoot tries a first call on a new throwaway host. It returns the error,
-// having checked that this is one of waxvm's own and that nothing is left behind.
+// failToBoot tries a first call on a new throwaway host, and returns its error.
+// It checks that the error is a *host.Error, and that no process or file is left behind.
 func failToBoot(t *testing.T, config host.Config, spec host.Spec) error {
 	t.Helper()
 	config.Dir, config.Throwaway = rig.SeededDir(t), true
@@ -73,7 +73,7 @@ func TestBootWithABadAsset(t *testing.T) {
 	}
 }
 
-// copyHead copies a file as a download that broke off would.
+// copyHead copies only the start of a file, as an interrupted download would.
 func copyHead(dst, src string) error {
 	file, err := os.Open(src)
 	if err != nil {
@@ -113,7 +113,7 @@ func TestBootWithTheLeastMemory(t *testing.T) {
 
 func TestBootWithAQEMUThatFails(t *testing.T) {
 	t.Parallel()
-	// Given QEMU's arguments, cat complains and exits as a QEMU of the wrong version would.
+	// Given QEMU's arguments, cat prints an error and exits, as a QEMU of the wrong version would.
 	err := failToBoot(t, host.Config{Assets: rig.AssetsDir, VMM: "qemu", QEMU: "cat"}, host.Spec{})
 	rig.WantWords(t, err, "exited while booting", "cat: ")
 }
@@ -140,7 +140,7 @@ func TestBootThatPanics(t *testing.T) {
 func TestBootThatNeverAnswers(t *testing.T) {
 	t.Parallel()
 	assets := rig.AssetsWithBootImage(t, fixture.Files{"dev/": nil, "init": badInit(t), "hang": nil})
-	// On a busy machine the time can run out before the init has had its say.
+	// On a busy machine the timeout can come before the init has printed its line, so the test tries longer ones.
 	for limit := 3 * time.Second; !t.Failed(); limit *= 2 {
 		err := failToBoot(t, host.Config{Assets: assets, BootTimeout: limit}, host.Spec{})
 		rig.WantWords(t, err, fmt.Sprint("did not answer within ", limit))
@@ -159,8 +159,8 @@ func TestBootWithADamagedImage(t *testing.T) {
 	rig.Must(t, fixture.Disk(rig.Context(t), path, fixture.Files{"file": nil}))
 	disk, err := os.ReadFile(path)
 	rig.Must(t, err)
-	disk = disk[:len(disk)-4096] // less its trailer
-	clear(disk[4096:])           // all but the superblock, which is what the host checks
+	disk = disk[:len(disk)-4096] // drop the image's trailer
+	clear(disk[4096:])           // keep only the superblock, which is all that the host checks
 	rig.Must(t, rig.WriteImage(path, bytes.NewReader(disk), imagefile.Config{}))
 	rig.WantWords(t, failToBoot(t, host.Config{Assets: dir}, host.Spec{}), "mount", "image")
 }

@@ -17,19 +17,19 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// A faultRun is one session, a client of it, and the faults that befall them.
+// A faultRun is one session with its host and client. Its methods inject faults.
 type faultRun struct {
 	t       *testing.T
 	process *hostProcess
 	client  *host.Host
-	session atomic.Pointer[host.Session] // the living client's
-	vmKills atomic.Int64                 // twice the number of kills, and odd during one
+	session atomic.Pointer[host.Session] // the session, through the current client
+	vmKills atomic.Int64                 // incremented before and after each kill, so it is odd during a kill
 }
 
 func (s *faultRun) cutClient() { s.process.cut(clientConn) }
 
 func (s *faultRun) cutGuest() {
-	rig.Must(s.t, s.session.Load().Wake(rig.Context(s.t))) // or the cut might take a mere attempt to connect
+	rig.Must(s.t, s.session.Load().Wake(rig.Context(s.t))) // otherwise the cut might hit only an attempt to connect
 	s.process.cut(guestConn)
 }
 
@@ -38,7 +38,7 @@ func (s *faultRun) killHost() {
 	s.process.start()
 }
 
-// killHostAndClient ends the client while it has nobody to say goodbye to.
+// killHostAndClient closes the client while the host is down, so the host never hears of it.
 func (s *faultRun) killHostAndClient() {
 	s.process.kill()
 	rig.Must(s.t, s.client.Close())
@@ -54,14 +54,14 @@ func (s *faultRun) killVMM() {
 	s.vmKills.Add(1)
 	vmm.Kill()
 	s.vmKills.Add(1)
-	// The host must have noticed, or the next fault might be aimed at this VM.
+	// Wait until the host has noticed. Otherwise the next fault might be aimed at this dead VM.
 	rig.PollUntil(s.t, "the host sees its VM die", func() bool {
 		vm := rig.Info(s.t, session).VM
 		return vm == nil || vm.PID != vmm.PID
 	})
 }
 
-// A faultCall copies its input to stdout, and counts on stderr.
+// A faultCall copies its input to stdout, and prints the numbers from 1 to lines on stderr.
 type faultCall struct {
 	id             string
 	input          string
@@ -70,8 +70,8 @@ type faultCall struct {
 	stdout, stderr string
 }
 
-// try runs the call with a new Cmd. Its start is synced, so that a second run would show even after
-// a crash. Its last write is not: putting that on disk is waxvm's job.
+// try runs the call with a new Cmd. The script syncs the record of its start, so a second run shows even after a crash.
+// It does not sync its last write, because waxvm must do that.
 func (c *faultCall) try(ctx context.Context, s *host.Session) error {
 	var stdout, stderr strings.Builder
 	cmd := s.Command(ctx, "sh", "-ec", `echo $0 >>/root/ran; sync /root/ran; cat; seq $1 >&2; echo $0 >>/root/done`, c.id, fmt.Sprint(c.lines))
@@ -81,11 +81,12 @@ func (c *faultCall) try(ctx context.Context, s *host.Session) error {
 	return err
 }
 
-// run sees a call through as a real client would, and checks what it is told.
+// run retries a call until it has a result, as a real client would, and checks that result.
 func (s *faultRun) run(ctx context.Context, c *faultCall) {
 	killsBefore := s.vmKills.Load()
 	err := c.try(ctx, s.session.Load())
-	for ; c.result == nil && errors.Is(err, host.ErrClosed) && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+	for c.result == nil && errors.Is(err, host.ErrClosed) && ctx.Err() == nil {
+		time.Sleep(20 * time.Millisecond) // the next client is not connected yet
 		err = c.try(ctx, s.session.Load())
 	}
 	hit := killsBefore%2 == 1 || s.vmKills.Load() != killsBefore
@@ -103,7 +104,7 @@ func TestNoCallIsLostOrRepeated(t *testing.T) {
 	callThroughFaults(t, rig.UnlessShort(60, 40), rig.UnlessShort(2, 1))
 }
 
-// callThroughFaults makes so many calls in total, and strikes so many times with each kind of fault.
+// callThroughFaults makes total calls, and injects each kind of fault perFault times among them.
 func callThroughFaults(t *testing.T, total, perFault int) {
 	t.Parallel()
 	const seed, width = 3, 3
@@ -114,7 +115,7 @@ func callThroughFaults(t *testing.T, total, perFault int) {
 	s.session.Store(rig.Create(t, s.client, "storm", host.Spec{IdleTimeout: -1}))
 	rig.Must(t, s.session.Load().Wake(ctx))
 
-	// A fault follows the start of its call by up to the time that one call takes.
+	// Each fault comes at a random time within a call, so first measure how long a call takes.
 	began := time.Now()
 	rig.Must(t, (&faultCall{id: "pace", lines: 1}).try(ctx, s.session.Load()))
 	pace := time.Since(began)
@@ -148,7 +149,7 @@ func callThroughFaults(t *testing.T, total, perFault int) {
 	checkCallsRanOnce(t, s.session.Load(), calls)
 }
 
-// checkCallsRanOnce compares what the client was told with the disk, and with what it is told on asking again.
+// checkCallsRanOnce compares each call's result with its replay, and with the traces that it left on the disk.
 func checkCallsRanOnce(t *testing.T, s *host.Session, calls []faultCall) {
 	ctx := rig.Context(t)
 	for _, c := range calls {

@@ -17,24 +17,24 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// A model is what a session's client has been promised. Only one worker has it at a time.
+// A model records what a session has acknowledged to its client. Only one worker uses it at a time.
 type model struct {
 	*host.Session
-	files map[string]string // under /root/kept: those whose writing was acknowledged
-	ids   []string          // of all the calls that were tried
-	acked map[string]bool   // those of them that succeeded
+	files map[string]string // the contents of each file in /root/kept whose write was acknowledged
+	ids   []string          // the IDs of all the calls that were tried
+	acked map[string]bool   // the IDs of the calls that succeeded
 }
 
 // A violation is a broken promise, as opposed to an operation that failed and said so.
 type violation struct{ error }
 
-// contentsOf is the same for each try of an ID, and up to about 600 kB.
+// contentsOf returns up to about 600 kB of text that depends only on the name.
 func contentsOf(name string) string {
 	return strings.Repeat(name+"\n", int(1+crc32.ChecksumIEEE([]byte(name))%40000))
 }
 
-// run tries the call with an ID. Its start is synced, so that a second run would show even after a crash.
-// Putting its file on disk is waxvm's job.
+// run makes the call with this ID. The script syncs the record of its start, so a second run shows even after a crash.
+// It does not sync its file, because waxvm must do that.
 func (m *model) run(ctx context.Context, id string) error {
 	cmd := m.Command(ctx, "sh", "-ec", `echo $0 >>/root/ran; sync /root/ran; mkdir -p /root/kept; cat >/root/kept/$0; echo $0`, id)
 	cmd.ID, cmd.Stdin = id, strings.NewReader(contentsOf(id))
@@ -54,7 +54,7 @@ func (m *model) call(ctx context.Context, id string) error {
 	return err
 }
 
-// retry repeats a recent call. Unless that was acknowledged, it may well have been interrupted.
+// retry repeats a recent call. A call that was acknowledged must succeed again. Any other may have been interrupted.
 func (m *model) retry(ctx context.Context, random *rand.Rand) error {
 	id := m.ids[len(m.ids)-1-random.IntN(min(len(m.ids), 20))]
 	err := m.run(ctx, id)
@@ -91,7 +91,7 @@ func (m *model) prune(ctx context.Context) error {
 	return m.Command(ctx, "sh", args...).Run()
 }
 
-// verify holds the guest's disk against the model.
+// verify checks the guest's disk against the model.
 func (m *model) verify(ctx context.Context) error {
 	for name, want := range m.files {
 		got, err := m.ReadFile(ctx, "/root/kept/"+name)
@@ -107,7 +107,8 @@ func (m *model) verify(ctx context.Context) error {
 	}
 	runs := map[string]int{}
 	for id := range strings.FieldsSeq(strings.ReplaceAll(string(ran), "\x00", "")) {
-		if runs[id]++; runs[id] > 1 {
+		runs[id]++
+		if runs[id] > 1 {
 			return violation{fmt.Errorf("%s has run twice", id)}
 		}
 	}

@@ -34,8 +34,8 @@ var (
 	seed = flag.Uint64("seed", 1, "the `seed` of TestFaultCampaign's choices")
 )
 
-// A campaign goes in rounds. In each, every session does a few things at random while one fault strikes,
-// or none. Without a fault nothing may fail, and with one nothing may break a promise.
+// A campaign runs in rounds. In each round every session does a few random operations, and at most one fault is injected.
+// Without a fault, no operation may fail. With a fault, an operation may fail but must not cause a violation.
 type campaign struct {
 	t               *testing.T
 	disk            smallDisk
@@ -68,7 +68,8 @@ func TestFaultCampaign(t *testing.T) {
 	}
 
 	faults := []string{"daemon", "VMM", "vsock", "disk", "none"}
-	for round, began := 0, time.Now(); !t.Failed() && (round < len(faults) || time.Since(began) < *soak); round++ {
+	began := time.Now()
+	for round := 0; !t.Failed() && (round < len(faults) || time.Since(began) < *soak); round++ {
 		c.runRound(round, faults[round%len(faults)])
 	}
 	for _, m := range c.sessions {
@@ -101,41 +102,46 @@ func (c *campaign) runRound(round int, fault string) {
 	ctx, cancel := context.WithTimeout(c.t.Context(), rig.Timeout)
 	defer cancel()
 	var (
-		workers sync.WaitGroup
-		struck  atomic.Bool
+		workers  sync.WaitGroup
+		injected atomic.Bool
 	)
 	for i, m := range slices.Clone(c.sessions) {
 		random := rand.New(rand.NewPCG(*seed, uint64(round*maxSessions+i)))
 		workers.Go(func() {
-			for step, gone := 0, false; (step < 3 || !struck.Load()) && !gone && ctx.Err() == nil; step++ {
+			for step := 0; (step < 3 || !injected.Load()) && ctx.Err() == nil; step++ {
 				what, err := c.randomOperation(ctx, m, random, fault, fmt.Sprintf("r%05d-%d-%d", round, i, step))
 				_, broken := errors.AsType[violation](err)
-				if gone = what == "remove"; broken || ctx.Err() != nil || err != nil && (fault == "none" || fault == "daemon" && what == "fork") {
+				removed := what == "remove"
+				if broken || ctx.Err() != nil || err != nil && (fault == "none" || fault == "daemon" && what == "fork") {
 					c.t.Errorf("round %d, with the fault %s: %s in %s: %v", round, fault, what, m.Name(), err)
 				} else if err != nil {
 					what += " failed"
 				}
 				c.count(what)
+				if removed {
+					return
+				}
 			}
 		})
 	}
 	random := rand.New(rand.NewPCG(^*seed, uint64(round)))
-	time.Sleep(time.Duration(random.Int64N(int64(1500 * time.Millisecond)))) // where in the work it strikes
+	time.Sleep(time.Duration(random.Int64N(int64(1500 * time.Millisecond)))) // the fault comes at a random point in the work
 	c.injectFault(fault, random)
-	struck.Store(true)
+	injected.Store(true)
 	workers.Wait()
 	c.disk.unfill()
 	c.recoverSessions(ctx)
 }
 
-// rig.WantCleanDisk holds a disk to e2fsck. Linux doesn't free the unlinked files of one that has met a write error,
-// as it does when the host's disk fills. So such a disk may first have the repairs that e2fsck makes unasked.
+// wantCleanDisk checks a session's disk with e2fsck. A disk meets write errors when the host's disk fills,
+// and Linux then doesn't free its unlinked files. So a copy of such a disk first gets e2fsck's automatic repairs.
 func (c *campaign) wantCleanDisk(m *model) {
 	const stateAt, hasErrors = 1024 + 0x3a, 2
 	path, state := m.path(c.disk.dir, "disk.img"), make([]byte, 1)
 	disk, _ := os.Open(path)
 	defer disk.Close()
-	if _, _ = disk.ReadAt(state, stateAt); state[0]&hasErrors != 0 { // e2fsck tells of a disk that can't be read
+	_, _ = disk.ReadAt(state, stateAt) // if this fails, so does e2fsck
+	if state[0]&hasErrors != 0 {
 		repaired := filepath.Join(c.t.TempDir(), "disk.img")
 		_ = exec.Command("sh", "-c", `cp --sparse=always "$0" "$1" && PATH=$PATH:/usr/sbin e2fsck -fp "$1"`, path, repaired).Run()
 		path = repaired
@@ -179,18 +185,18 @@ func (c *campaign) randomOperation(ctx context.Context, m *model, random *rand.R
 	return "call", m.call(ctx, name)
 }
 
-// addSession adds a session, unless it is nil, and reports whether there is room for one.
+// addSession reports whether the campaign has fewer than maxSessions. If so, it adds m, unless m is nil.
 func (c *campaign) addSession(m *model) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	room := len(c.sessions) < maxSessions
-	if room && m != nil {
+	fits := len(c.sessions) < maxSessions
+	if fits && m != nil {
 		c.sessions = append(c.sessions, m)
 	}
-	return room
+	return fits
 }
 
-// dropSession lets go of a session, if there are enough.
+// dropSession takes a session out of the campaign, unless that would leave too few. It reports whether it did.
 func (c *campaign) dropSession(m *model) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -212,7 +218,8 @@ func (c *campaign) injectFault(fault string, random *rand.Rand) {
 	c.count("fault: " + fault)
 }
 
-// killProcess kills one of a VM's, if there is a VM. On Firecracker, the VMM is the vsock device too.
+// killProcess kills the VMM or the vsock process of a random VM, and reports whether it found one.
+// On Firecracker, the VMM is the vsock process too.
 func (c *campaign) killProcess(which string, random *rand.Rand) bool {
 	records, _ := filepath.Glob(rig.SessionPath(c.disk.dir, "*", "vm/vm.json"))
 	if len(records) == 0 {
@@ -235,7 +242,7 @@ func (c *campaign) killProcess(which string, random *rand.Rand) bool {
 	return rig.WorksIn(fmt.Sprint("/proc/", pid), c.disk.dir) && unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) == nil
 }
 
-// recoverSessions removes what an operation that failed may have left, and sees every guest that is up work again.
+// recoverSessions removes any session that a failed operation has left behind. It checks that each awake guest runs a call again.
 func (c *campaign) recoverSessions(ctx context.Context) {
 	all, err := c.host.List(ctx)
 	rig.Must(c.t, err)
@@ -246,12 +253,14 @@ func (c *campaign) recoverSessions(ctx context.Context) {
 			continue
 		}
 		// A guest may learn only from its next call that its disk has failed, and then boots again.
-		for failures := []error{}; info.State == host.Awake; {
+		var failures []error
+		for info.State == host.Awake {
 			err := c.sessions[i].call(ctx, fmt.Sprint("a", rig.UniqueNumber()))
 			if err == nil {
 				break
 			}
-			if failures = append(failures, err); len(failures) == 3 {
+			failures = append(failures, err)
+			if len(failures) == 3 {
 				c.t.Fatalf("%s does not recover: %v", info.Name, failures)
 			}
 		}
@@ -268,7 +277,7 @@ func (c *campaign) descriptors() (open []string) {
 	return open
 }
 
-// wantNoLeak allows each VM up to two processes, a descriptor for each, and one connection.
+// wantNoLeak checks the processes, descriptors and files. Each VM may have two processes, a descriptor for each, and one connection.
 func (c *campaign) wantNoLeak() {
 	var leak string
 	defer func() {
@@ -278,7 +287,8 @@ func (c *campaign) wantNoLeak() {
 	}()
 	rig.PollUntil(c.t, "nothing is leaked", func() bool {
 		awake := rig.Load(c.t, c.host).Awake
-		if leak = ""; len(rig.ProcessesIn(c.disk.dir)) > 2*awake || len(c.descriptors()) > c.idleDescriptors+3*awake {
+		leak = ""
+		if len(rig.ProcessesIn(c.disk.dir)) > 2*awake || len(c.descriptors()) > c.idleDescriptors+3*awake {
 			leak = fmt.Sprintf("%d VMs have the processes %q, and the daemon has %q", awake, rig.ProcessesIn(c.disk.dir), c.descriptors())
 		}
 		_ = filepath.WalkDir(c.disk.dir, func(path string, _ fs.DirEntry, _ error) error {

@@ -36,12 +36,12 @@ func TestCapacityGoesToWhoeverNeedsIt(t *testing.T) {
 		seen.wantNext(t, name, host.SessionWoke, "used")
 	}
 
-	// Neither an attached call nor a detached one gives way.
+	// A session with a running call is never evicted, whether the call is attached or detached.
 	rig.Must(t, rig.ScriptWithID(t, newer, "exec sleep 600").Detach())
 	attached := rig.Script(t, third, "exec sleep 600")
 	rig.Must(t, attached.Start())
 	for _, id := range []string{"", "hurried"} {
-		// The refusal comes shortly before the deadline, and on a busy machine can lose to that.
+		// The refusal comes shortly before the deadline. On a busy machine the deadline can win, so the test tries longer ones.
 		err := context.DeadlineExceeded
 		for limit := 3 * time.Second; errors.Is(err, context.DeadlineExceeded) && limit < rig.Timeout/8; limit *= 2 {
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
@@ -54,7 +54,7 @@ func TestCapacityGoesToWhoeverNeedsIt(t *testing.T) {
 	}
 	rig.PollUntil(t, "the queue is empty", func() bool { return rig.Load(t, h).Queued == 0 })
 
-	// The first in line can't fit while one is busy, and so holds up neither the second nor an update.
+	// The first session in the queue can't fit while any other is busy. It must block neither the second nor an update.
 	large, woke := rig.Session(t, h, "huge"), make(chan error, 2)
 	rig.Update(t, large, func(spec *host.Spec) { spec.Memory = 2 * rig.MinMemory })
 	waiting, giveUp := context.WithCancel(t.Context())
@@ -76,7 +76,7 @@ func TestCapacityGoesToWhoeverNeedsIt(t *testing.T) {
 	rig.WantKind(t, <-woke, context.Canceled)
 }
 
-// wakeManyAtOnce has many sessions run a call at once, with no deadline, on a host with room for four.
+// wakeManyAtOnce runs a call in many sessions at once, with no deadline, on a host with memory for four.
 func wakeManyAtOnce(t *testing.T, size int) {
 	var (
 		h      *host.Host
@@ -117,9 +117,9 @@ func TestCapacityIsByDefaultWhatTheHostHas(t *testing.T) {
 func TestTimeLimitsOfASpec(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedDaemon(t), host.Spec{Memory: rig.MinMemory, IdleTimeout: -1, CallTimeout: 500 * time.Millisecond})
-	service, patient := rig.Script(t, s, "exec sleep 600"), rig.Script(t, s, "exec sleep 600")
-	service.Service, patient.Timeout = "lasting", -1
-	rig.Must(t, errors.Join(service.Start(), patient.Start()))
+	service, unlimited := rig.Script(t, s, "exec sleep 600"), rig.Script(t, s, "exec sleep 600")
+	service.Service, unlimited.Timeout = "lasting", -1
+	rig.Must(t, errors.Join(service.Start(), unlimited.Start()))
 	if r := rig.Try(t, rig.Script(t, s, "exec sleep 600")); r.Outcome != host.TimedOut {
 		t.Errorf("a call without a timeout of its own ended with %+v", r.Result)
 	}
@@ -127,7 +127,7 @@ func TestTimeLimitsOfASpec(t *testing.T) {
 	rig.WantOutput(t, s, "sleep 1; pgrep -cf '^sleep 600'", "2\n")
 
 	rig.Update(t, s, func(spec *host.Spec) { spec.MaxAwake = time.Second })
-	rig.WantEnding(t, patient, patient.Wait(), rig.Ending{Outcome: host.Interrupted, Code: -1, Signal: syscall.SIGTERM})
+	rig.WantEnding(t, unlimited, unlimited.Wait(), rig.Ending{Outcome: host.Interrupted, Code: -1, Signal: syscall.SIGTERM})
 	rig.Update(t, s, func(spec *host.Spec) { spec.MaxAwake = 0 })
 	rig.Must(t, service.Detach())
 }

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
@@ -32,7 +30,7 @@ func TestDrainLetsWorkFinish(t *testing.T) {
 	rig.WantKind(t, late.Run(), host.ErrDraining)
 	rig.WantKind(t, rig.Script(t, s, "true").Run(), host.ErrDraining)
 	rig.Must(t, running.Kill())
-	rig.WantEnding(t, running, running.Wait(), rig.Ending{Outcome: host.Signaled, Code: -1, Signal: unix.SIGKILL})
+	rig.WantEnding(t, running, running.Wait(), rig.Killed)
 	rig.Must(t, h.Drain(rig.Context(t)))
 	rig.WantState(t, s, host.Awake)
 }

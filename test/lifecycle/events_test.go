@@ -63,7 +63,7 @@ func TestEventsAndUsageFollowASession(t *testing.T) {
 	rig.VMMProcess(t, s).Kill()
 	seen.wantNext(t, "box", host.SessionCrashed, "the VM died")
 
-	// A removal that cuts an adoption short is no crash.
+	// A removal that interrupts an adoption is not reported as a crash.
 	rig.Must(t, s.Wake(ctx))
 	seen.wantNext(t, "box", host.SessionWoke, "")
 	vmm := rig.VMMProcess(t, s)
@@ -73,14 +73,14 @@ func TestEventsAndUsageFollowASession(t *testing.T) {
 	seen.wantNext(t, "box", host.SessionRemoved, "")
 }
 
-// events is a host's hook, from which a test takes what it expects.
+// events collects a host's events for a test to check in order.
 type events chan host.SessionEvent
 
 func newEvents() events { return make(events, 1024) }
 
 func (e events) hook(event host.SessionEvent) { e <- event }
 
-// rig.WantNext takes the next event, whose reason must have some words.
+// wantNext checks the next event. Its reason must contain words.
 func (e events) wantNext(t *testing.T, session string, kind host.SessionEventKind, words string) {
 	t.Helper()
 	select {

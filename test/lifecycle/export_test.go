@@ -49,7 +49,7 @@ func TestMoveRefusals(t *testing.T) {
 	rig.WantKind(t, importAs("new", flipped), host.ErrDamaged, "checksum")
 	rig.WantKind(t, importAs("new", whole[:len(whole)-1]), host.ErrDamaged, "cut short")
 	vast := slices.Clone(whole)
-	size := bytes.LastIndex(vast, []byte(digest)) + len(digest) // follows the entry's name
+	size := bytes.LastIndex(vast, []byte(digest)) + len(digest) // an entry's size follows its name
 	binary.LittleEndian.PutUint64(vast[size:], 1<<40)
 	rig.WantKind(t, importAs("new", vast), host.ErrDamaged, "at most")
 	rig.WantKind(t, importAs("new", nil), fs.ErrInvalid, "not an export")

@@ -32,7 +32,7 @@ func TestHostDiskThatFills(t *testing.T) {
 
 	rig.Must(t, h.Remove(ctx, "third"))
 
-	// What the guest has yet to flush gets to its disk, although the host's has nothing free.
+	// The guest's unflushed writes reach its disk, although the host's disk is full.
 	rig.WantOutput(t, s, "seq 1 1000 >/root/f", "")
 	disk.fill(0)
 	rig.WantKind(t, s.Pause(ctx), host.ErrLowDisk, "put to sleep instead")
@@ -65,11 +65,11 @@ func TestHostDiskThatFills(t *testing.T) {
 	rig.WantCleanDisk(t, rig.SessionPath(disk.dir, "busy", "disk.img"))
 }
 
-// The disk grows first, which moves the descriptors of its new groups.
+// The test grows the disk first, because the block groups that this adds keep their descriptors elsewhere.
 func TestFreedBlocksGoBackToTheHost(t *testing.T) {
 	t.Parallel()
 	dir := rig.StateDir(t)
-	h := rig.OpenHost(t, host.Config{Dir: dir, BootTimeout: rig.Timeout}) // the boot grows the disk, which is slow if emulated twice
+	h := rig.OpenHost(t, host.Config{Dir: dir, BootTimeout: rig.Timeout}) // growing the disk is slow under nested emulation
 	s := rig.Create(t, h, "trimmed", host.Spec{Memory: rig.MinMemory, Disk: 256 << 20})
 	rig.Update(t, s, func(spec *host.Spec) { spec.Disk = 64 << 30 })
 	const write = `for i in 1 2 3 4 5 6; do mkdir -p /$i; yes $i | head -c 4M | tee -a /$i/kept >/$i/freed; done; sync; cat /?/kept | cksum`
@@ -80,7 +80,8 @@ func TestFreedBlocksGoBackToTheHost(t *testing.T) {
 		rig.Must(t, rest())
 		var stat unix.Stat_t
 		path := rig.SessionPath(dir, "trimmed", "disk.img")
-		if rig.Must(t, unix.Stat(path, &stat)); stat.Blocks*512 > before-22<<20 {
+		rig.Must(t, unix.Stat(path, &stat))
+		if stat.Blocks*512 > before-22<<20 {
 			t.Errorf("the disk took %d bytes, and %d once 24 MiB were freed", before, stat.Blocks*512)
 		}
 		rig.WantCleanDisk(t, path)

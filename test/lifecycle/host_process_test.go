@@ -22,10 +22,10 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// hostProcessEnv makes the test binary a hostProcess for the directory that it names.
+// hostProcessEnv names a state directory. If it is set, the test binary serves that directory and runs no tests.
 const hostProcessEnv = "WAXVM_TEST_HOST_PROCESS"
 
-// A connKind is a kind of connection, known by the name of the socket that it was made through.
+// A connKind is a kind of connection. Its value is the name of the socket that such connections go through.
 type connKind string
 
 const (
@@ -47,7 +47,8 @@ func startHostProcess(t *testing.T) *hostProcess {
 	t.Helper()
 	p := &hostProcess{t: t, dir: rig.StateDir(t)}
 	t.Cleanup(func() {
-		if p.kill(); t.Failed() {
+		p.kill()
+		if t.Failed() {
 			t.Logf("the host process logged:\n%s", &p.stderr)
 		}
 	})
@@ -55,7 +56,7 @@ func startHostProcess(t *testing.T) *hostProcess {
 	return p
 }
 
-// start returns once the host is serving.
+// start starts the process, and returns once the host is serving.
 func (p *hostProcess) start() {
 	p.t.Helper()
 	self, err := os.Executable()
@@ -80,7 +81,7 @@ func (p *hostProcess) reply() string {
 	return p.replies.Text()
 }
 
-// kill is kill -9.
+// kill ends the process with SIGKILL, if it is running.
 func (p *hostProcess) kill() {
 	if p.cmd == nil {
 		return
@@ -101,8 +102,8 @@ func (p *hostProcess) cut(kind connKind) {
 	})
 }
 
-// awaitRedial starts a client's request to a host that has been killed, and returns once that client
-// has dialed anew: it then knows that its connection is gone.
+// awaitRedial starts a client's request while the host is down, and returns once the client has dialed again.
+// By then the client knows that its old connection is gone.
 func (p *hostProcess) awaitRedial(request func()) {
 	p.t.Helper()
 	socket := filepath.Join(p.dir, string(clientConn))
@@ -125,7 +126,7 @@ func (p *hostProcess) connect() *host.Host {
 	return h
 }
 
-// runHostProcess is the other side of a hostProcess. It serves until its stdin ends.
+// runHostProcess is the main function of a hostProcess. It serves until its stdin ends.
 func runHostProcess(dir string) error {
 	h, err := host.Open(host.Config{Dir: dir})
 	if err != nil {
@@ -142,14 +143,15 @@ func runHostProcess(dir string) error {
 	go func() {
 		defer stop()
 		fmt.Println("serving")
-		for orders := bufio.NewScanner(os.Stdin); orders.Scan(); {
-			fmt.Println(cutConnections(connKind(orders.Text())))
+		commands := bufio.NewScanner(os.Stdin)
+		for commands.Scan() {
+			fmt.Println(cutConnections(connKind(commands.Text())))
 		}
 	}()
 	return h.Serve(ctx, listener)
 }
 
-// cutConnections shuts down this process's connections of one kind under their users, and counts them.
+// cutConnections shuts down this process's connections of one kind while they are in use, and returns how many there were.
 func cutConnections(kind connKind) (count int) {
 	isKind := func(address unix.Sockaddr) bool {
 		named, ok := address.(*unix.SockaddrUnix)

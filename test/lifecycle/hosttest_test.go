@@ -14,7 +14,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// A failedTest claims to have failed, and keeps what is logged.
+// A failedTest claims to have failed, and records what is logged.
 type failedTest struct {
 	testing.TB
 	log strings.Builder
@@ -31,9 +31,7 @@ func TestHosttest(t *testing.T) {
 	var failed failedTest
 	t.Run("a user's test", func(t *testing.T) {
 		s, err := hosttest.New(t).Create(t.Context(), "box", host.Spec{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		rig.Must(t, err)
 		if said, err := s.Command(t.Context(), "uname").Output(); string(said) != "Linux\n" {
 			t.Fatalf("uname said %q, and %v", said, err)
 		}

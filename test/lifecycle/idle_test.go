@@ -53,15 +53,15 @@ while data := client.recv(1): client.send(data)`)
 	rig.Must(t, service.Detach())
 	rig.Output(t, rig.Script(t, s, "sleep 600 &"))
 
-	// Each use is the only one for longer than the timeout. A sleep would interrupt it.
+	// Each kind of use in turn is the only use for longer than the timeout. A sleep would interrupt it.
 	silent := rig.Script(t, s, "sleep 6; echo ok; cat")
-	leash := rig.StdinPipe(t, silent)
+	stdin := rig.StdinPipe(t, silent)
 	stdout := rig.StartReading(t, silent)
 	rig.SetIdleTimeout(t, s, timeout)
 	rig.WantNext(t, stdout, "ok\n")
 
 	detached := rig.ScriptWithID(t, s, "sleep 600")
-	rig.Must(t, errors.Join(detached.Detach(), leash.Close(), silent.Wait()))
+	rig.Must(t, errors.Join(detached.Detach(), stdin.Close(), silent.Wait()))
 	time.Sleep(2 * timeout)
 	rig.SetIdleTimeout(t, s, -1)
 	rig.Must(t, s.Kill(ctx, detached.ID))
@@ -77,7 +77,7 @@ while data := client.recv(1): client.send(data)`)
 		conn, steady = trickle(t, s, longer)
 	}
 
-	// The service, the leftover and the connection are still there.
+	// The session sleeps although it still has a service, a background process and an idle connection.
 	rig.AwaitAsleep(t, s)
 	if n, _ := io.Copy(io.Discard, conn); n != 0 {
 		t.Errorf("the connection had %d more bytes", n)
@@ -87,8 +87,8 @@ while data := client.recv(1): client.send(data)`)
 	}
 }
 
-// trickle sets an idle timeout, and for twice as long has port 8000 echo a byte now and then.
-// It stops, and says so, if it can't keep its gaps under the timeout.
+// trickle sets an idle timeout, and then sends single bytes through port 8000 for twice that long.
+// If a gap between two bytes reaches the timeout, it stops and reports that it was not steady.
 func trickle(t *testing.T, s *host.Session, timeout time.Duration) (conn net.Conn, steady bool) {
 	var err error
 	rig.PollUntil(t, "the service listens", func() bool {
@@ -97,16 +97,20 @@ func trickle(t *testing.T, s *host.Session, timeout time.Duration) (conn net.Con
 	})
 	t.Cleanup(func() { conn.Close() })
 	began := time.Now()
-	for last := began; time.Since(began) < 2*timeout; time.Sleep(timeout / 20) {
+	last := began
+	for time.Since(began) < 2*timeout {
 		sent := time.Now()
 		fmt.Fprint(conn, "x")
-		if _, err = conn.Read(make([]byte, 1)); time.Since(last) >= timeout {
+		_, err = conn.Read(make([]byte, 1))
+		if time.Since(last) >= timeout {
 			return conn, false
 		}
-		if rig.Must(t, err); last.Equal(began) {
+		rig.Must(t, err)
+		if last.Equal(began) {
 			rig.SetIdleTimeout(t, s, timeout)
 		}
 		last = sent
+		time.Sleep(timeout / 20)
 	}
 	return conn, true
 }
@@ -116,8 +120,8 @@ func TestUseRacesWithReclaim(t *testing.T) {
 	raceWithIdleTimeout(t, rig.UnlessShort(8, 2), 300*time.Millisecond)
 }
 
-// raceWithIdleTimeout makes calls whose gaps are within 100 ms of the idle timeout. If after so many rounds
-// only one side has ever won, as on a slow machine, it goes on with a wider spread until both have.
+// raceWithIdleTimeout makes calls at intervals that are within 100 ms of the idle timeout.
+// On a slow machine the same side may win every round. It then widens the spread until both sides have won.
 func raceWithIdleTimeout(t *testing.T, rounds int, timeout time.Duration) {
 	direct := rig.NewSession(t, rig.SharedHost(t), host.Spec{IdleTimeout: timeout})
 	sessions := []*host.Session{direct, rig.Session(t, rig.SharedDaemon(t), direct.Name())}

@@ -20,7 +20,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// A jail is what the kernel says of a jailed VMM.
+// A jail describes a jailed VMM, as the kernel sees it.
 type jail struct {
 	proc   string // its directory in /proc
 	uid    string
@@ -143,7 +143,7 @@ func TestJailGoesOnceItsCgroupIsFree(t *testing.T) {
 	rig.WantOutput(t, s, "echo ok", "ok\n")
 	vmm := rig.VMMProcess(t, s)
 	j := jailOf(t, vmm.PID)
-	straggler := exec.Command("sleep", "2") // in place of a thread of KVM's that outlasts the VMM
+	straggler := exec.Command("sleep", "2") // stands in for a KVM thread that outlasts the VMM
 	rig.Must(t, straggler.Start())
 	rig.Must(t, os.WriteFile(j.cgroup+"/cgroup.procs", fmt.Append(nil, straggler.Process.Pid), 0))
 	vmm.Kill()
@@ -153,7 +153,7 @@ func TestJailGoesOnceItsCgroupIsFree(t *testing.T) {
 }
 
 func TestJailGoesWithAKilledCaller(t *testing.T) {
-	c := rig.NewCLI(t, "WAXVM_JAIL=required")
+	c := rig.NewSeededCLI(t, "WAXVM_JAIL=required")
 	start := func() (caller *rig.CLIProcess, tether rig.Process, _ jail) {
 		caller = c.Start(c.Command("run", "--memory", "128M", "--", "sh", "-c", "echo ready; exec sleep 1000"))
 		caller.AwaitLine("ready")
@@ -172,7 +172,7 @@ func TestJailGoesWithAKilledCaller(t *testing.T) {
 	c.WantNothingLeft()
 	j.wantGone(t, j.proc+"/root/")
 
-	// A service manager kills the tether too, but misses the VMM in its own cgroup. The next host finds that.
+	// A service manager kills the tether too, but not the VMM, which is in another cgroup. The next host must clean up.
 	caller, tether, j = start()
 	rig.Must(t, caller.Process.Signal(unix.SIGSTOP))
 	rig.PollUntil(t, "the caller stops", func() bool {
@@ -193,10 +193,10 @@ func TestJailThatIsRequiredButMissing(t *testing.T) {
 	rig.WantWords(t, err, "WAXVM_JAIL is required", "jailer is missing")
 }
 
-// This needs root as the jail does, for a cgroup to hand to the host.
+// This test needs root, as the jail's tests do, to make a cgroup for the host.
 func TestJaillessVMsGetCgroups(t *testing.T) {
 	const parent = "/sys/fs/cgroup/waxvm-test"
-	t.Cleanup(func() { rig.Must(t, os.Remove(parent)) }) // which fails if a VM's is left
+	t.Cleanup(func() { rig.Must(t, os.Remove(parent)) }) // this fails if a VM's cgroup is left
 	for vmm, threads := range map[string]string{"firecracker": "17", "qemu": "129"} {
 		s := rig.Create(t, rig.OpenHost(t, host.Config{VMM: vmm, Jail: "off", Cgroup: parent}), "held", host.Spec{Memory: rig.MinMemory})
 		rig.WantOutput(t, s, "echo ok", "ok\n")

@@ -14,7 +14,7 @@ import (
 
 // The tests with the tag kvm need KVM and Firecracker. `make test-kvm` adds them to the rest.
 
-// This shows that the other tests of this run were tests of what it says.
+// TestKVMInfo shows that the other tests of this run really used Firecracker, with or without the jail as asked.
 func TestKVMInfo(t *testing.T) {
 	jailed := os.Getenv("WAXVM_JAIL") != "off"
 	s := rig.SharedSession(t)

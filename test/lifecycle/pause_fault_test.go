@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -70,20 +71,20 @@ func TestPauseFallsBackOnTheDisk(t *testing.T) {
 		h = rig.OpenHost(t, host.Config{Dir: dir, Assets: assets})
 		return rig.Session(t, h, name)
 	}
-	// The saved memory holds the kernel that it runs, so a new kernel doesn't matter. make compat tries a real one.
+	// The saved memory holds the running kernel, so replacing the asset doesn't matter. `make compat` tries a kernel that really differs.
 	s := upgraded(t, "vmlinux", func(path string) {
 		rig.Must(t, os.Symlink(filepath.Join(rig.AssetsDir, "vmlinux"), path))
 		rig.RewriteFile(t, path, func(kernel []byte) []byte { return append(kernel, 1) })
 	})
 	rig.WantOutput(t, s, "ls /dev/shm", "only-in-memory\n")
 
-	// Nor does a new init.
+	// Replacing the init doesn't matter either.
 	s = upgraded(t, "boot.img", func(path string) { rig.Must(t, fixture.Disk(rig.Context(t), path, fixture.Files{"dev/": nil})) })
 	rig.WantWords(t, rig.Create(t, h, "new", host.Spec{}).Wake(rig.Context(t)), "init")
 	rig.WantOutput(t, s, "ls /dev/shm", "only-in-memory\n")
 }
 
-// The host is killed as soon as each file shows that a save or a restore has got so far.
+// The host is killed at each step of a save or a restore. A file shows when that step has been reached.
 func TestPauseSurvivesAKill(t *testing.T) {
 	t.Parallel()
 	process := startHostProcess(t)
@@ -94,7 +95,7 @@ func TestPauseSurvivesAKill(t *testing.T) {
 	}
 	for round, c := range []struct {
 		do func(context.Context) error
-		at string // under sessions/; with a leading -, its going counts
+		at string // the kill comes when this file in sessions/ appears, or with a leading "-", when it disappears
 	}{
 		{s.Pause, ".scratch-*/memory"},
 		{s.Pause, "victim/vm/held"},
@@ -112,16 +113,16 @@ func TestPauseSurvivesAKill(t *testing.T) {
 		ctx, giveUp := context.WithCancel(rig.Context(t))
 		done := make(chan struct{}, 1)
 		go func() {
-			_ = c.do(ctx) // it is cut short
+			_ = c.do(ctx) // the kill interrupts it
 			done <- struct{}{}
 		}()
-		for pattern, want := c.at, true; len(done) == 0; time.Sleep(200 * time.Microsecond) {
-			if pattern[0] == '-' {
-				pattern, want = pattern[1:], false
-			}
-			if found, _ := filepath.Glob(filepath.Join(process.dir, "sessions", pattern)); len(found) > 0 == want {
+		pattern, removal := strings.CutPrefix(c.at, "-")
+		for len(done) == 0 {
+			found, _ := filepath.Glob(filepath.Join(process.dir, "sessions", pattern))
+			if exists := len(found) > 0; exists != removal {
 				break
 			}
+			time.Sleep(200 * time.Microsecond)
 		}
 		process.kill()
 		giveUp()

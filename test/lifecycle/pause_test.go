@@ -24,7 +24,7 @@ func wantColdReason(t *testing.T, s *host.Session, words string) {
 	}
 }
 
-// A flood is a call of yes, and a reader that keeps it flowing when asked to.
+// A flood is a running call of yes, whose output the test reads on demand.
 type flood struct {
 	t      *testing.T
 	output io.Reader
@@ -38,7 +38,7 @@ func startFlood(t *testing.T, s *host.Session) flood {
 	return flood{t, output}
 }
 
-// wantMore reads more than can have been on its way.
+// wantMore reads more output than can have been buffered, which shows that the call still runs.
 func (f flood) wantMore() {
 	f.t.Helper()
 	got := make([]byte, 3<<20)
@@ -100,7 +100,8 @@ func TestPauseLeavesReadersAttached(t *testing.T) {
 	go func() {
 		var all []byte
 		for event, err := range s.Follow(t.Context(), "shell", 0) {
-			if all = append(all, event.Data...); err != nil || bytes.Contains(all, []byte("set42")) {
+			all = append(all, event.Data...)
+			if err != nil || bytes.Contains(all, []byte("set42")) {
 				followed <- string(all)
 				all = nil
 			}
@@ -111,7 +112,7 @@ func TestPauseLeavesReadersAttached(t *testing.T) {
 
 	for round := range 6 {
 		rig.Pause(t, s)
-		if round%2 == 0 { // otherwise the input alone must resume it
+		if round%2 == 0 { // in the other rounds, the input alone must resume the session
 			rig.Must(t, s.Wake(rig.Context(t)))
 		}
 		sent := strings.Repeat(fmt.Sprint(round), 8192) + "x\n"
@@ -131,7 +132,7 @@ func TestPauseLeavesReadersAttached(t *testing.T) {
 	}
 }
 
-// A process that spins until its host name changes must then find the clock right already.
+// A process in a fork spins until the host name changes. By then the clock must already be right.
 func TestPauseSetsTheClockFirst(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.SmallMemory})
@@ -145,7 +146,7 @@ print(int(time.time()))`)
 	rig.WantNext(t, rig.StartReading(t, watcher), "ready\n")
 	rig.Pause(t, s)
 	c := rig.Fork(t, rig.SharedHost(t), s, rig.WithMemory, 1)[0]
-	time.Sleep(30 * time.Second) // the guest's clock falls behind by this, which is more than a slow resume takes
+	time.Sleep(30 * time.Second) // the guest's clock falls behind by more than a slow resume takes
 
 	began := time.Now()
 	rig.WantClock(t, rig.Output(t, rig.Script(t, c, "date +%s")), began)
@@ -157,9 +158,10 @@ print(int(time.time()))`)
 	rig.Must(t, c.Sleep(rig.Context(t)))
 	rig.WantState(t, c, host.Asleep)
 
-	// The source need not stay asleep: the watcher's Cmd wakes it, unless it had its result in time.
+	// The source may not stay asleep, because the watcher's Cmd wakes it if the result has not arrived yet.
 	rig.Must(t, s.Sleep(rig.Context(t)))
-	if _ = watcher.Wait(); watcher.Result == nil || watcher.Result.Outcome != host.Interrupted {
+	_ = watcher.Wait()
+	if watcher.Result == nil || watcher.Result.Outcome != host.Interrupted {
 		t.Errorf("sleep left the paused call with %+v", watcher.Result)
 	}
 	began = time.Now()

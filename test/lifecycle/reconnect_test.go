@@ -14,7 +14,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-func TestCallWithoutAnIDAndItsConnections(t *testing.T) {
+func TestCallWithoutAnIDSurvivesReconnects(t *testing.T) {
 	t.Parallel()
 	process := startHostProcess(t)
 	s := rig.Create(t, process.connect(), "cut", host.Spec{})
@@ -23,7 +23,7 @@ func TestCallWithoutAnIDAndItsConnections(t *testing.T) {
 		func() { process.cut(guestConn) },
 		func() { process.kill(); process.start() })
 
-	// This caller and its host vanish without a word.
+	// This caller closes while its host is dead, so the guest is never told. It must kill the call by itself.
 	caller := process.connect()
 	holder := rig.LockHolder(rig.Context(t), t, rig.Session(t, caller, s.Name()), "sleep 600")
 	rig.WantNext(t, rig.StartReading(t, holder), "held\n")
@@ -40,7 +40,7 @@ func TestCallWithoutAnIDAndItsConnections(t *testing.T) {
 	}
 }
 
-// checkStreamsSurvive pipes data through one call, with a fault at every MiB while both ways are full.
+// checkStreamsSurvive pipes data through one call. It injects a fault after every MiB, while both directions are full.
 func checkStreamsSurvive(t *testing.T, s *host.Session, faults ...func()) {
 	const step = 1 << 20
 	steps := len(faults) * rig.UnlessShort(3, 1)

@@ -16,7 +16,7 @@ func TestDiskOutlastsSleepAndCrash(t *testing.T) {
 	dir := rig.StateDir(t)
 	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir}), "disk", host.Spec{Disk: 1 << 30})
 
-	// One process takes its time over SIGTERM, and another needs SIGKILL.
+	// One process is slow to handle SIGTERM, and another needs SIGKILL.
 	rig.WantOutput(t, s, `setsid -f sh -c "trap 'sleep 0.5; echo term >/root/polite; exit' TERM; echo ready; sleep 600 & wait" | head -n1`, "ready\n")
 	stubborn := rig.Script(t, s, "trap '' TERM; echo ready; sleep 600")
 	rig.WantNext(t, rig.StartReading(t, stubborn), "ready\n")
@@ -54,5 +54,5 @@ func TestSleepHasADeadline(t *testing.T) {
 	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
 }
 
-// What `cksum` says of `seq 1 1000`.
+// seqChecksum is the output of `seq 1 1000 | cksum`.
 const seqChecksum = "1830648734 3893\n"

@@ -17,11 +17,11 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// A smallDisk is a file system for a test to fill. It is mounted in a process of its own and reached
-// through that, so it needs no root and goes when the test does. No jail can be made in it.
+// A smallDisk is a file system for a test to fill. It is mounted in another process's namespace and reached through /proc.
+// So it needs no root, and it disappears with the test. It can't hold a jail.
 type smallDisk struct {
 	root string
-	dir  string // a lastingDir
+	dir  string // a state directory on the file system
 }
 
 func newSmallDisk(t *testing.T, size int64) smallDisk {
@@ -34,11 +34,11 @@ func newSmallDisk(t *testing.T, size int64) smallDisk {
 		holder.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
 		holder.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
 	}
-	leash, _ := holder.StdinPipe()
+	stdin, _ := holder.StdinPipe()
 	said, _ := holder.StdoutPipe()
 	rig.Must(t, holder.Start())
 	t.Cleanup(func() {
-		leash.Close()
+		stdin.Close()
 		_ = holder.Wait()
 	})
 	rig.WantNext(t, bufio.NewReader(said), "mounted\n")
@@ -49,11 +49,12 @@ func newSmallDisk(t *testing.T, size int64) smallDisk {
 	return d
 }
 
-// fill takes all the free space but so many bytes.
+// fill uses up the free space, except for leave bytes.
 func (d smallDisk) fill(leave int64) {
 	filler, _ := os.OpenFile(filepath.Join(d.root, "filler"), os.O_WRONLY|os.O_CREATE, 0o600)
 	defer filler.Close()
-	for stats := new(unix.Statfs_t); unix.Statfs(d.root, stats) == nil && int64(stats.Bavail)*stats.Bsize > leave; {
+	stats := new(unix.Statfs_t)
+	for unix.Statfs(d.root, stats) == nil && int64(stats.Bavail)*stats.Bsize > leave {
 		end, _ := filler.Seek(0, unix.SEEK_END)
 		if err := unix.Fallocate(int(filler.Fd()), 0, end, min(int64(stats.Bavail)*stats.Bsize-leave, 32<<20)); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EINTR) {
 			panic(err)

@@ -42,7 +42,8 @@ func wantSameFile(t *testing.T, a, b string) {
 	t.Helper()
 	first, errA := os.Stat(a)
 	second, errB := os.Stat(b)
-	if rig.Must(t, errors.Join(errA, errB)); !os.SameFile(first, second) {
+	rig.Must(t, errors.Join(errA, errB))
+	if !os.SameFile(first, second) {
 		t.Errorf("%s and %s are two files, want one", a, b)
 	}
 }
@@ -113,11 +114,12 @@ func TestSnapshotOfTheDiskAlone(t *testing.T) {
 	writer := rig.ScriptWithID(t, s, "seq 1 1000 >/root/f; echo ready; i=0; while :; do i=$((i+1)); echo $i >/root/other-$((i%500)); done")
 	rig.WantNext(t, rig.StartReading(t, writer), "ready\n")
 	rig.WantOutput(t, s, `setsid -f python3 -Sc 'import os; os.splice(os.pipe()[0], os.open("/spliced", 65), 1)'
-		until grep -qs '^`+fmt.Sprint(unix.SYS_SPLICE)+` ' /proc/$(pgrep -n python3)/syscall; do :; done`, "") // it waits in splice, as pv does
+		until grep -qs '^`+fmt.Sprint(unix.SYS_SPLICE)+` ' /proc/$(pgrep -n python3)/syscall; do :; done`, "") // the process blocks in splice, as pv does
 	rig.Must(t, s.Snapshot(rig.Context(t), "clean", host.SnapshotOptions{}))
 	rig.WantCleanDisk(t, dir+"/snapshots/clean/disk.img")
 	rig.Must(t, s.Kill(rig.Context(t), writer.ID))
-	if _ = writer.Wait(); writer.Result == nil || writer.Result.Outcome != host.Signaled {
+	_ = writer.Wait()
+	if writer.Result == nil || writer.Result.Outcome != host.Signaled {
 		t.Errorf("the source's call ended with %+v", writer.Result)
 	}
 	rig.Must(t, s.Snapshot(rig.Context(t), "warm", rig.WithMemory))
@@ -132,11 +134,13 @@ func TestSnapshotOfTheDiskAlone(t *testing.T) {
 	rig.WantState(t, rig.Create(t, h, "larger", host.Spec{From: "warm", Memory: 2 * rig.SmallMemory}), host.Asleep)
 
 	all, err := h.Snapshots(rig.Context(t))
-	if rig.Must(t, err); len(all) != 2 || all[0].Name != "clean" || all[0].Session != "source" || all[0].Memory != 0 || all[1].Memory == 0 || all[0].Disk > 1<<30 {
+	rig.Must(t, err)
+	if len(all) != 2 || all[0].Name != "clean" || all[0].Session != "source" || all[0].Memory != 0 || all[1].Memory == 0 || all[0].Disk > 1<<30 {
 		t.Errorf("the snapshots are %+v", all)
 	}
 	stored, err := rig.OpenImages(t, dir).List()
-	if rig.Must(t, err); !slices.ContainsFunc(stored, func(image host.Image) bool { return slices.Contains(image.Users, "snapshot/clean") }) {
+	rig.Must(t, err)
+	if !slices.ContainsFunc(stored, func(image host.Image) bool { return slices.Contains(image.Users, "snapshot/clean") }) {
 		t.Errorf("no image is kept for the snapshot: %+v", stored)
 	}
 }
@@ -177,7 +181,8 @@ func TestSnapshotRefusals(t *testing.T) {
 	}
 }
 
-// The caller is stuck in a write when the snapshot breaks its stream, for longer than the guest waits for a client.
+// The snapshot breaks the caller's stream while the caller is blocked in a write.
+// The caller stays blocked for longer than the guest waits for a client to reconnect.
 func TestSnapshotKeepsACallerThatIsNotReading(t *testing.T) {
 	t.Parallel()
 	h := rig.SharedDaemon(t)

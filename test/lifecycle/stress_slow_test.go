@@ -15,7 +15,7 @@ func TestSlowUseRacesWithReclaim(t *testing.T) {
 	raceWithIdleTimeout(t, 100, time.Second)
 }
 
-func TestSlowFiftyWakesWithRoomForFour(t *testing.T) { wakeManyAtOnce(t, 50) }
+func TestSlowFiftyWakesWithMemoryForFour(t *testing.T) { wakeManyAtOnce(t, 50) }
 
 func TestSlowNoCallIsLostOrRepeated(t *testing.T) { callThroughFaults(t, 200, 6) }
 

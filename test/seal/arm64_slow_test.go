@@ -19,7 +19,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// arm64Assets returns the directory that `make test-slow` fills. Its base image is that of test/arm64/root.
+// arm64Assets returns the directory that `make test-slow` fills. test/arm64/root makes its base image.
 func arm64Assets() string { return filepath.Join(rig.BinDir, "test/arm64") }
 
 func arm64Host(t *testing.T) *host.Host {
@@ -34,7 +34,8 @@ func TestSlowArm64Guest(t *testing.T) {
 		rig.WantOutput(t, s, "uname -m; nproc", "aarch64\n2\n")
 		rig.WantClock(t, rig.Output(t, rig.Script(t, s, "date +%s")), began)
 		cat, text := s.Command(rig.Context(t), "cat"), strings.Repeat("there and back\n", 1<<17)
-		if cat.Stdin = strings.NewReader(text); rig.Output(t, cat) != text {
+		cat.Stdin = strings.NewReader(text)
+		if rig.Output(t, cat) != text {
 			t.Error("cat changed its input")
 		}
 		if r := rig.Try(t, rig.Script(t, s, "exit 7")); r.ExitCode != 7 {
@@ -47,7 +48,7 @@ func TestSlowArm64Guest(t *testing.T) {
 	t.Run("across calls", func(t *testing.T) { checkWorkAcrossCalls(t, s) })
 	t.Run("pause", func(t *testing.T) {
 		rig.StartCounter(t, s)
-		for count := 1; count <= 2; count++ { // the second unplugs a device that the first plugged in
+		for count := 1; count <= 2; count++ { // the second pause unplugs a device that the first resume plugged in
 			rig.Pause(t, s)
 			since := time.Now()
 			rig.WantCount(t, s, count)

@@ -17,9 +17,9 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// No tenant can be sure to kill its PID 1, so a saboteur on the operator's side does.
-// That it boots is also the control for the altered boot image of the next test.
-func TestSealRebuildsTheSpace(t *testing.T) {
+// A tenant has no sure way to kill its PID 1, so a program on the operator's side does it.
+// This test is also the control for the next one: it shows that a boot image that a test has built can boot.
+func TestSealRebuildsTheTenantsNamespaces(t *testing.T) {
 	saboteur := filepath.Join(t.TempDir(), "saboteur")
 	rig.Must(t, fixture.Build(rig.Context(t), saboteur, "test/internal/saboteur"))
 	h := rig.OpenHost(t, host.Config{Dir: rig.SeededDir(t), Throwaway: true, Assets: assetsWithBoot(t,
@@ -44,9 +44,7 @@ func TestSealRebuildsTheSpace(t *testing.T) {
 	}
 
 	next := s.Command(rig.Context(t), "sleep", "1000")
-	if err := next.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, next.Start())
 	rig.KillCall(t, next)
 	if now := rig.VM(t, s); now != vm {
 		t.Errorf("the VM is now %v, want %v still", now, vm)
@@ -61,7 +59,7 @@ func TestSealFailsBootOnReadableHelper(t *testing.T) {
 	checkBootFails(t, rig.NewSession(t, h, host.Spec{}), "not started non-dumpable")
 }
 
-func TestSealFailsBootOnLackingKernel(t *testing.T) {
+func TestSealFailsBootWithoutKernelSupport(t *testing.T) {
 	for argument, part := range map[string]string{
 		"cgroup_disable=memory":             "limit the tenant's cgroup",
 		"sysctl.user.max_user_namespaces=0": "user namespace",

@@ -20,16 +20,16 @@ import (
 //go:embed testdata/hungfuse.py
 var hungFUSE string
 
-// A disaster is the worst that a tenant can do, in one of the ways that point 5 lists.
+// A disaster is the worst that a tenant can do in one of the ways that point 5 of docs/security.md lists.
 type disaster struct {
 	name           string
-	script         string // for bash; it fails unless the harm is done, and then goes on to wait
-	marker         string // what it prints by then, if it never gets to wait
-	exhausts       string // what a new call may then name as having run out
-	endsWithCall   bool   // killing its call ends it, so it must strike again before the sleep
-	needsInertInit bool   // it is aimed at the inert PID 1, and an image's own init would obey
+	script         string // a bash script that does the harm, and fails if it can't
+	marker         string // what the script prints once the harm is under way, if it never finishes
+	exhausts       string // the resource that a new call may then report as exhausted
+	endsWithCall   bool   // killing the call ends the harm, so the script runs again before the sleep
+	needsInertInit bool   // the script attacks PID 1, and an image's own init would obey it
 	during         func(*testing.T, *host.Session)
-	repair         string // a script for the next boot
+	repair         string // a script that undoes the harm in the next boot
 }
 
 var disasters = []disaster{
@@ -49,7 +49,7 @@ var disasters = []disaster{
 		python3 -c "$reboot" || (($? == 7))`},
 	{name: "fork bomb", endsWithCall: true, exhausts: "processes", marker: "fork: retry", script: `
 		bomb() { bomb | bomb & }; bomb; exec sleep 1000`},
-	// These children fill the memory first, each too small to be worth the kernel's killing.
+	// These children fill the memory before they run out of PIDs. Each is so small that killing it frees little.
 	{name: "heavy fork bomb", endsWithCall: true, exhausts: "memory", marker: "forking", script: `
 		echo forking; exec perl -e 'while (1) { $own .= "x" x 1e6 if defined($pid = fork) && !$pid; system "true" }'`},
 	{name: "memory hog", endsWithCall: true, exhausts: "memory", script: `
@@ -92,7 +92,7 @@ func checkDisasters(t *testing.T, init string) {
 }
 
 func checkDisaster(t *testing.T, s *host.Session, d disaster) {
-	strike := func() *host.Cmd {
+	doHarm := func() *host.Cmd {
 		cmd := s.Command(rig.Context(t), "bash", "-ec", d.script+"\necho struck; exec sleep 1000")
 		cmd.Env = []string{"HUNG_FUSE=" + hungFUSE}
 		startUntil(t, cmd, cmp.Or(d.marker, "struck"))
@@ -103,7 +103,7 @@ func checkDisaster(t *testing.T, s *host.Session, d disaster) {
 	rig.Output(t, note)
 	vm := rig.VM(t, s)
 
-	culprit := strike()
+	culprit := doHarm()
 	if d.during != nil {
 		d.during(t, s)
 	}
@@ -120,14 +120,14 @@ func checkDisaster(t *testing.T, s *host.Session, d disaster) {
 
 	if d.endsWithCall {
 		rig.WantOutput(t, s, "echo well", "well\n")
-		culprit = strike()
+		culprit = doHarm()
 		defer func() { _ = culprit.Wait() }()
 	}
 	rig.Sleep(t, s)
 	rig.WantOutput(t, s, d.repair+"\n"+`read -r note </note && echo "$note" && : >/note`, d.name+"\n")
 }
 
-// signalHelper defines a function that waits for a helper and signals it.
+// signalHelper defines a shell function that waits for a helper process and signals it.
 const signalHelper = `signal_helper() {
 	while :; do
 		for process in /proc/[0-9]*; do
@@ -136,14 +136,14 @@ const signalHelper = `signal_helper() {
 	done 2>/dev/null
 }`
 
-// checkSignaledHelpers runs calls that each signal the helper of the next.
+// checkSignaledHelpers runs a series of calls. Each call signals the helper process that will start the next.
 func checkSignaledHelpers(t *testing.T, s *host.Session) {
 	for _, signal := range []string{"HUP", "QUIT", "KILL", "SEGV", "PIPE", "TERM", "TSTP", "CONT"} {
 		rig.Output(t, s.Command(rig.Context(t), "bash", "-c", signalHelper+"; signal_helper "+signal))
 	}
 }
 
-// checkHungPaths starts calls whose helper blocks on /mnt, where even SIGKILL waits for the server.
+// checkHungPaths starts calls whose helper blocks on /mnt. Even SIGKILL can't end such a helper until the FUSE server answers.
 func checkHungPaths(t *testing.T, s *host.Session) {
 	inDir, asProgram := s.Command(rig.Context(t), "true"), s.Command(rig.Context(t), "/mnt/program")
 	inDir.Dir = "/mnt/dir"
@@ -155,26 +155,24 @@ func checkHungPaths(t *testing.T, s *host.Session) {
 	}
 }
 
-// startUntil starts a call, and returns its first line of output that holds sign. The rest is discarded.
-func startUntil(t *testing.T, cmd *host.Cmd, sign string) string {
+// startUntil starts a call, and returns the first line of its output that contains marker. The rest is discarded.
+func startUntil(t *testing.T, cmd *host.Cmd, marker string) string {
 	t.Helper()
 	pipe, err := cmd.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	cmd.Stderr = cmd.Stdout
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, cmd.Start())
 	var seen string
-	for lines := bufio.NewReader(pipe); ; {
+	lines := bufio.NewReader(pipe)
+	for {
 		line, err := lines.ReadString('\n')
-		if strings.Contains(line, sign) {
+		if strings.Contains(line, marker) {
 			go func() { _, _ = io.Copy(io.Discard, lines) }()
 			return line
 		}
-		if seen += line; err != nil {
-			t.Fatalf("%.200q ended (%v) without printing %q: %.2000s", cmd.Args, cmd.Wait(), sign, seen)
+		seen += line
+		if err != nil {
+			t.Fatalf("%.200q ended (%v) without printing %q: %.2000s", cmd.Args, cmd.Wait(), marker, seen)
 		}
 	}
 }

@@ -32,30 +32,31 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// It runs alone, since it weighs the whole process.
+// This test is not parallel, because it measures the heap of the whole process.
 func TestHostileGuest(t *testing.T) {
 	s := hostileSession(t, host.Config{})
 	before := liveHeap()
-	for misdeed, says := range map[string]string{"oversized": "larger than max", "misplaced": "offset", "malformed": "unmarshal", "ranting": `\x1b[2J`} {
-		err := s.Command(rig.Context(t), misdeed).Run()
+	for attack, says := range map[string]string{"oversized": "larger than max", "misplaced": "offset", "malformed": "unmarshal", "ranting": `\x1b[2J`} {
+		err := s.Command(rig.Context(t), attack).Run()
 		if _, ours := errors.AsType[*host.Error](err); !ours || len(err.Error()) > 5000 {
-			t.Fatalf("%s gave %.200v", misdeed, err)
+			t.Fatalf("%s gave %.200v", attack, err)
 		}
 		rig.WantWords(t, err, says)
 	}
-	for _, misdeed := range []string{"silent", "chatter", "endless"} {
+	for _, attack := range []string{"silent", "chatter", "endless"} {
 		ctx, cancel := context.WithCancel(rig.Context(t))
-		cmd := s.Command(ctx, misdeed)
+		cmd := s.Command(ctx, attack)
 		rig.Must(t, cmd.Start())
-		time.Sleep(time.Second) // its time to do harm
+		time.Sleep(time.Second) // give the guest time to do harm
 		if grown := liveHeap() - before; grown > 32<<20 {
-			t.Errorf("%s has swollen the host by %d bytes", misdeed, grown)
+			t.Errorf("%s has swollen the host by %d bytes", attack, grown)
 		}
 		cancel()
 		rig.WantKind(t, cmd.Wait(), context.Canceled)
 	}
 	logs, err := s.Logs(rig.Context(t))
-	if rig.Must(t, err); len(logs.Audit) == 0 || len(logs.Audit) > 2<<20+8192 || strings.Contains(string(logs.Audit), "\x1b") {
+	rig.Must(t, err)
+	if len(logs.Audit) == 0 || len(logs.Audit) > 2<<20+8192 || strings.Contains(string(logs.Audit), "\x1b") {
 		t.Errorf("the audit log has %d bytes: %.200q", len(logs.Audit), logs.Audit)
 	}
 }

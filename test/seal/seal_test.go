@@ -29,7 +29,7 @@ func checkSeal(t *testing.T, s *host.Session) {
 	t.Run("start", func(t *testing.T) { checkStartGainsNothing(t, s) })
 	t.Run("root work", func(t *testing.T) { checkRootWork(t, s) })
 	t.Run("across calls", func(t *testing.T) { checkWorkAcrossCalls(t, s) })
-	t.Run("terminals", func(t *testing.T) { checkInitIgnoresTenantPts(t, rig.SharedHost(t), s) }) // last, as it wrecks /dev
+	t.Run("terminals", func(t *testing.T) { checkInitIgnoresTenantPts(t, rig.SharedHost(t), s) }) // this goes last, because it wrecks /dev
 }
 
 func checkSealProbes(t *testing.T, s *host.Session) {
@@ -47,9 +47,9 @@ func checkSealProbes(t *testing.T, s *host.Session) {
 	}
 }
 
-// checkStartGainsNothing starts calls through /proc/self, which until the exec is the operator's helper.
+// checkStartGainsNothing starts calls by paths under /proc/self. Until the exec, that process is the operator's helper.
 func checkStartGainsNothing(t *testing.T, s *host.Session) {
-	// The last is the directory that ls is reading.
+	// Descriptor 3 is the directory that ls is reading.
 	rig.WantOutput(t, s, "exec ls /proc/self/fd", "0\n1\n2\n3\n")
 
 	const identify = "stat -c %d:%i . ../../.."
@@ -64,7 +64,7 @@ func checkStartGainsNothing(t *testing.T, s *host.Session) {
 	rig.Output(t, s.Command(rig.Context(t), "/proc/self/root/bin/true"))
 
 	dirs, programs := []string{"/proc/self/exe/.."}, []string{"/proc/self/cwd/waxvm-tenant", "/proc/self/root/init"}
-	if rig.Info(t, s).Spec.Init == "" { // or else PID 1 is the tenant's own
+	if rig.Info(t, s).Spec.Init == "" { // with an init, PID 1 is the tenant's own
 		dirs, programs = append(dirs, "/proc/1/root", "/proc/1/cwd"), append(programs, "/proc/1/exe")
 	}
 	for fd := range 8 {
@@ -84,7 +84,7 @@ func checkStartGainsNothing(t *testing.T, s *host.Session) {
 		}
 	}
 
-	// The helper's own program does run again, but with no socket to the init, whatever its name.
+	// A call can run the helper's own program. That program then has no socket to the init, under any name.
 	if r := rig.Try(t, s.Command(rig.Context(t), "/proc/self/exe")); r.ExitCode != 2 || !strings.Contains(r.Stderr, "only waxvm-init") {
 		t.Errorf("/proc/self/exe: %v, %q, want a refusal", r.Result, r.Stderr)
 	}
@@ -110,7 +110,7 @@ greet; stat -c %U /usr/bin/greet`, "hello\nagent\n"},
 		{"unshare", `unshare -mnuipf --mount-proc sh -c 'hostname inner; echo $$'; unshare -Ur id -u`, "1\n0\n"},
 		{"strace", `sleep 1000 & strace -p $! 2>&1 | { grep -om1 attached; kill $!; }`, "attached\n"},
 		{"gdb", `sleep 1000 & gdb -nx -batch -readnever -p $! -ex 'p $pc != 0' -ex kill 2>&1 | grep '^\$1'`, "$1 = 1\n"},
-		// Not mv, which would hide a refusal by copying.
+		// The script doesn't test with mv, which falls back on copying and would hide a refusal.
 		{"rename a directory of the image", `perl -e 'rename "/usr/share/perl5", "/opt/moved" or die $!'; ls -d /opt/moved/Debconf; mv /opt/moved /usr/share/perl5`, "/opt/moved/Debconf\n"},
 	} {
 		t.Run(c.name, func(t *testing.T) { rig.WantOutput(t, s, `set -e; cd "$(mktemp -d)"`+"\n"+c.script, c.want) })

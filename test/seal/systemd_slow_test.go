@@ -48,7 +48,7 @@ func TestSlowSystemdRebootsAndPowersOff(t *testing.T) {
 	addUnit(t, s, "broken", "Type=oneshot", "ExecStart=false")
 	endInit(t, s, "until [ -s /runs ]; do sleep 0.1; done; reboot")
 	rig.WantWords(t, s.WaitForBoot(rig.Context(t)), "degraded", "failed units: broken.service;")
-	rig.WantOutput(t, s, "cat /diary; until [ $(wc -l </runs) = 2 ]; do sleep 0.1; done", "start\nstop\nstart\n")
+	rig.WantOutput(t, s, "cat /starts-and-stops; until [ $(wc -l </runs) = 2 ]; do sleep 0.1; done", "start\nstop\nstart\n")
 	if now := rig.VM(t, s); now != vm {
 		t.Errorf("after a reboot the VM is %v, want %v still", now, vm)
 	}
@@ -67,9 +67,9 @@ func TestSlowSystemdStock(t *testing.T) {
 		return err
 	})
 	rig.Must(t, err)
-	o := rig.NewUpstream(t)
-	o.Spec.Image = "systemd"
-	s := rig.NewSession(t, rig.SharedHost(t), o.Spec)
+	upstream := rig.NewUpstream(t)
+	upstream.Spec.Image = "systemd"
+	s := rig.NewSession(t, rig.SharedHost(t), upstream.Spec)
 	if spec := rig.Info(t, s).Spec; spec.Init != "/sbin/init" || spec.Memory != 1<<30 {
 		t.Errorf("the spec is %+v, want the image's init and size", spec)
 	}
@@ -123,7 +123,8 @@ func checkNginx(t *testing.T, s *host.Session) {
 		response, err := client.Get("http://localhost/")
 		rig.Must(t, err)
 		page, _ := io.ReadAll(response.Body)
-		if response.Body.Close(); !strings.Contains(string(page), "Welcome to nginx") {
+		response.Body.Close()
+		if !strings.Contains(string(page), "Welcome to nginx") {
 			t.Errorf("nginx served %.200q", page)
 		}
 	}
@@ -136,7 +137,7 @@ func checkSystemctlLeavesTheAPI(t *testing.T, s *host.Session) {
 	startUntil(t, bystander, "up")
 	for _, text := range []string{
 		"systemctl daemon-reexec",
-		"! systemd-run --scope true", // which would take a process out of its call
+		"! systemd-run --scope true", // a scope would take the process out of its call
 		"systemctl set-property --runtime -- -.slice MemoryMax=infinity TasksMax=infinity",
 		"cd /sys/fs/cgroup/os/init.scope && echo 1 >cgroup.freeze", // systemd itself
 		"cd /sys/fs/cgroup/os/init.scope && echo 0 >cgroup.freeze",

@@ -12,7 +12,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// addUnit enables a service with these lines in its [Service] section, and leaves it to the next boot or to the caller.
+// addUnit enables a service with these lines in its [Service] section. It does not start the service.
 func addUnit(t *testing.T, s *host.Session, name string, lines ...string) {
 	t.Helper()
 	const dir = "/etc/systemd/system/"
@@ -21,14 +21,14 @@ func addUnit(t *testing.T, s *host.Session, name string, lines ...string) {
 	rig.Must(t, s.Symlink(rig.Context(t), "../"+name+".service", dir+"multi-user.target.wants/"+name+".service"))
 }
 
-// startLoggingUnit starts a unit that notes each of its starts and stops in /diary, and is slow to stop.
+// startLoggingUnit starts a unit that logs each of its starts and stops in /starts-and-stops, and is slow to stop.
 func startLoggingUnit(t *testing.T, s *host.Session) {
 	t.Helper()
-	addUnit(t, s, "diary", "Type=oneshot", "RemainAfterExit=yes", `ExecStart=sh -c "echo start >>/diary"`, `ExecStop=sh -c "sleep 1; echo stop >>/diary"`)
-	rig.WantOutput(t, s, "systemctl start diary", "")
+	addUnit(t, s, "logging", "Type=oneshot", "RemainAfterExit=yes", `ExecStart=sh -c "echo start >>/starts-and-stops"`, `ExecStop=sh -c "sleep 1; echo stop >>/starts-and-stops"`)
+	rig.WantOutput(t, s, "systemctl start logging", "")
 }
 
-// TestSystemd has an image that knows nothing of waxvm. The slow tests have the stock ones.
+// TestSystemd uses an image that has no configuration for waxvm. The slow tests use the stock images.
 func TestSystemd(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Init: "/sbin/init"})
@@ -38,10 +38,10 @@ func TestSystemd(t *testing.T) {
 
 	startLoggingUnit(t, s)
 	rig.Pause(t, s)
-	rig.WantOutput(t, s, "systemctl is-system-running; cat /diary", "running\nstart\n")
+	rig.WantOutput(t, s, "systemctl is-system-running; cat /starts-and-stops", "running\nstart\n")
 	rig.Sleep(t, s)
 	rig.Must(t, s.WaitForBoot(rig.Context(t)))
-	rig.WantOutput(t, s, "cat /diary /tmp/early /etc/machine-id", "start\nstop\nstart\nearly\n"+id)
+	rig.WantOutput(t, s, "cat /starts-and-stops /tmp/early /etc/machine-id", "start\nstop\nstart\nearly\n"+id)
 }
 
 func TestInitMustBeInTheImage(t *testing.T) {

@@ -15,15 +15,13 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// checkInitIgnoresTenantPts puts a link in place of /dev/pts. The init opens and chowns terminals
-// as the real root, so it must not follow that link, which leads nowhere in its own view.
+// checkInitIgnoresTenantPts replaces /dev/pts with a link. The init opens and chowns terminals as the real root,
+// so it must not follow that link. In the init's own view the link leads nowhere, so following it would fail.
 func checkInitIgnoresTenantPts(t *testing.T, h *host.Host, s *host.Session) {
 	ctx := metadata.AppendToOutgoingContext(rig.Context(t), protocol.SessionHeader, s.Name())
 	socket := filepath.Join(rig.TempDir, "seal.sock")
 	listener, err := net.Listen("unix", socket)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer listener.Close()
 	go func() { _ = h.Serve(ctx, listener) }()
 	conn := rig.DialGRPC(t, socket)
@@ -32,9 +30,7 @@ func checkInitIgnoresTenantPts(t *testing.T, h *host.Host, s *host.Session) {
 mv pts old; ln -s /pts pts; rm -rf /dev/pts; ln -s /pts /dev/pts`, "")
 
 	call, err := pb.NewCallServiceClient(conn).Run(ctx)
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	command := &pb.Command{Args: [][]byte{[]byte("test"), []byte("-t"), []byte("0")}, Terminal: &pb.TerminalSize{Rows: 24, Columns: 80}}
 	err = call.Send(&pb.RunRequest{Request: &pb.RunRequest_Start{Start: &pb.Start{Token: []byte("sixteen bytes..."), Command: command}}})
 	var response *pb.RunResponse

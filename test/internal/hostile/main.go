@@ -51,7 +51,8 @@ type listener struct {
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.Listener.Accept()
-		if l.last.Store(&conn); err != nil || !l.noisy.Load() {
+		l.last.Store(&conn)
+		if err != nil || !l.noisy.Load() {
 			return conn, err
 		}
 		go func() {

@@ -2,6 +2,10 @@
 
 package manual
 
+// An Exemption is a shell block that can't be run as it stands. The tests of host/internal/cli still parse its arguments.
+type Exemption struct{ Page, Start, Reason string }
+
+// Exemptions lists the shell blocks of today's manual that the tests don't run.
 var Exemptions = []Exemption{
 	{"README.md", "make demo", "it runs these tests"},
 	{"docs/arm64.md", "make build", "it needs the checkout; TestSlowArm64CommandLine runs its like"},

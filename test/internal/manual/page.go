@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package manual reads the README and the pages in docs, and runs their commands.
+// Package manual reads the README and the pages in docs, runs their commands, and finds what the source declares.
 package manual
 
 import (
@@ -28,6 +28,7 @@ type Page struct {
 // A Block is what lies between two fences.
 type Block struct{ Language, Text string }
 
+// FirstLine returns the line by which messages name the block.
 func (b Block) FirstLine() string {
 	line, _, _ := strings.Cut(b.Text, "\n")
 	return line
@@ -35,6 +36,7 @@ func (b Block) FirstLine() string {
 
 var fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
 
+// ReadPage reads a page of today's manual. The path is relative to the checkout.
 func ReadPage(t *testing.T, path string) Page { return readPageIn(t, rig.Root, path) }
 
 func readPageIn(t *testing.T, tree, path string) Page {
@@ -58,7 +60,7 @@ func ReadAll(t *testing.T, tree string) []Page {
 	return pages
 }
 
-// FindBlock returns the block of a page that starts with some text.
+// FindBlock returns the text of the page's block that begins with start.
 func FindBlock(t *testing.T, path, start string) string {
 	t.Helper()
 	blocks := ReadPage(t, path).Blocks
@@ -69,14 +71,14 @@ func FindBlock(t *testing.T, path, start string) string {
 	return blocks[i].Text
 }
 
-// A Command is one command of a shell block, and what its comment says that it prints.
+// A Command is one command of a shell block, with the output that its "# prints" comment claims.
 type Command struct{ text, prints string }
 
-// Commands returns those of the page that can be run here.
+// Commands returns the commands of the page's shell blocks, except for blocks with an exemption.
 func (p Page) Commands(t *testing.T) (commands []Command) {
 	for _, block := range p.Blocks {
-		excused := slices.ContainsFunc(p.Exemptions, func(e Exemption) bool { return e.Page == p.Path && strings.HasPrefix(block.Text, e.Start) })
-		if block.Language != "sh" || excused {
+		exempt := slices.ContainsFunc(p.Exemptions, func(e Exemption) bool { return e.Page == p.Path && strings.HasPrefix(block.Text, e.Start) })
+		if block.Language != "sh" || exempt {
 			continue
 		}
 		file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(block.Text), p.Path)
@@ -96,25 +98,4 @@ func (p Page) Commands(t *testing.T) (commands []Command) {
 		}
 	}
 	return commands
-}
-
-// An Exemption is a shell block that can't be run as it stands. The tests of host/internal/cli still parse its arguments.
-type Exemption struct{ Page, Start, Reason string }
-
-// EachSource visits each of the checkout's files that is not part of the manual. The path is relative to the checkout.
-func EachSource(t *testing.T, visit func(path, text string)) {
-	tree := os.DirFS(rig.Root)
-	rig.Must(t, fs.WalkDir(tree, ".", func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir() && slices.Contains([]string{".git", "bin", "docs"}, path):
-			return fs.SkipDir
-		case !entry.Type().IsRegular() || filepath.Ext(path) == ".md":
-			return nil
-		}
-		text, err := fs.ReadFile(tree, path)
-		visit(path, string(text))
-		return err
-	}))
 }

@@ -17,7 +17,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// loopbackOnly makes waxvm send each name that it allows to the server at $SERVER, whose certificate is in $SERVER_CA.
+// loopbackOnly is a shell function that wraps waxvm. It routes each allowed name to the server at $SERVER,
+// whose certificate is in $SERVER_CA.
 const loopbackOnly = `waxvm() {
 	local word before routes=()
 	for word; do
@@ -28,15 +29,14 @@ const loopbackOnly = `waxvm() {
 	command waxvm "${@:1:1}" "${routes[@]}" "${@:2}"
 }`
 
-// RunCommands does what a page says, in the user's home, after a script that sets the scene.
-// It returns what each command printed.
-func RunCommands(c rig.CLI, page Page, scene string) []string {
+// RunCommands runs a setup script and then a page's commands, in the user's home. It returns what each command printed.
+func RunCommands(c rig.CLI, page Page, setup string) []string {
 	t, commands := c.T, page.Commands(c.T)
-	script := fmt.Sprintf("set -eo pipefail\n%s\n%s\nset +e\n", loopbackOnly, scene)
+	script := fmt.Sprintf("set -eo pipefail\n%s\n%s\nset +e\n", loopbackOnly, setup)
 	for _, command := range commands {
 		script += "printf '\\0'\n" + command.text + "\n(($? == 0)) || exit 1\n"
 	}
-	got := c.Start(c.Bash(t.Context(), "-c", script)).Finish() // a stock image's first build outlasts a test's patience
+	got := c.Start(c.Bash(t.Context(), "-c", script)).Finish() // a stock image's first build can take longer than rig.Timeout
 	printed := strings.Split(got.Stdout, "\x00")[1:]
 	for i, output := range printed {
 		if !strings.Contains(output, commands[i].prints) {
@@ -49,7 +49,7 @@ func RunCommands(c rig.CLI, page Page, scene string) []string {
 	return printed
 }
 
-// pageSetups give the pages what they take for granted, and check what they don't print. Any other page needs nothing.
+// pageSetups run the pages that assume some files or servers, and check the effects that those pages don't print.
 var pageSetups = map[string]func(c rig.CLI, page Page){
 	"docs/cli.md": func(c rig.CLI, page Page) {
 		server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

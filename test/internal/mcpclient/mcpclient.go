@@ -25,7 +25,7 @@ import (
 // testdata returns the directory with the client's script and lockfile.
 func testdata() string { return filepath.Join(rig.Root, "test/internal/mcpclient/testdata") }
 
-// nodeModules returns the directory with the official TypeScript client, which it installs in the cache once for each lockfile.
+// nodeModules returns the directory of the client's dependencies. It installs them in the cache, once for each lockfile.
 var nodeModules = sync.OnceValues(func() (string, error) {
 	lock, err := os.ReadFile(testdata() + "/package-lock.json")
 	if err != nil {
@@ -54,11 +54,11 @@ var nodeModules = sync.OnceValues(func() (string, error) {
 	return modules, nil
 })
 
-// An Client is that client, connected to a `waxvm mcp` of its own.
+// A Client is the TypeScript client, connected to a `waxvm mcp` of its own.
 type Client struct {
 	*rig.CLIProcess
 	calls      int
-	replies    map[int]Reply // those that came before they were asked for
+	replies    map[int]Reply // the replies so far, by the ID of their call
 	progressed map[int]bool  // the calls whose progress the server has reported
 	Server     struct {
 		PID          int
@@ -73,6 +73,7 @@ type Client struct {
 	}
 }
 
+// Start starts a client, which runs `waxvm mcp` with these arguments.
 func Start(c rig.CLI, args ...string) *Client {
 	c.T.Helper()
 	modules, err := nodeModules()
@@ -94,7 +95,7 @@ func (m *Client) nextLine() []byte {
 	return line
 }
 
-// Close hangs up, and wants no complaint from the client or the server.
+// Close disconnects, and checks that neither the client nor the server reports an error.
 func (m *Client) Close() {
 	m.T.Helper()
 	m.In.Close()
@@ -103,7 +104,7 @@ func (m *Client) Close() {
 	}
 }
 
-// WantTools takes each tool's name and arguments, with a question mark on those that are optional.
+// WantTools checks the server's tools. Each is written as NAME(ARGUMENTS), with a question mark after an optional argument.
 func (m *Client) WantTools(want ...string) {
 	m.T.Helper()
 	var got []string
@@ -124,7 +125,7 @@ func (m *Client) WantTools(want ...string) {
 	}
 }
 
-// Begin starts a call, whose arguments are JSON with a %s for each text.
+// Begin starts a call of a tool. arguments is JSON, in which each %s is replaced with one of texts, quoted.
 func (m *Client) Begin(tool, arguments string, texts ...string) (id int) {
 	for _, text := range texts {
 		quoted, _ := json.Marshal(text)
@@ -135,8 +136,10 @@ func (m *Client) Begin(tool, arguments string, texts ...string) (id int) {
 	return m.calls
 }
 
+// CancelCall cancels a call that Begin has started.
 func (m *Client) CancelCall(id int) { fmt.Fprintf(m.In, `{"id": %d}`+"\n", id) }
 
+// Await waits for a call's reply.
 func (m *Client) Await(id int) Reply {
 	m.T.Helper()
 	for m.replies[id].ID == 0 {
@@ -145,7 +148,7 @@ func (m *Client) Await(id int) Reply {
 	return m.replies[id]
 }
 
-// AwaitProgress fails if the call ends before any progress is reported.
+// AwaitProgress waits until the server reports a call's progress. It fails if the call ends first.
 func (m *Client) AwaitProgress(id int) {
 	m.T.Helper()
 	for !m.progressed[id] && m.replies[id].ID == 0 {
@@ -166,16 +169,19 @@ func (m *Client) receive() {
 	m.replies[line.ID], m.progressed[line.ProgressOf] = line.Reply, true
 }
 
+// Call is Begin followed by Await.
 func (m *Client) Call(tool, arguments string, texts ...string) Reply {
 	m.T.Helper()
 	return m.Await(m.Begin(tool, arguments, texts...))
 }
 
+// Bash calls the tool bash.
 func (m *Client) Bash(script string) Reply {
 	m.T.Helper()
 	return m.Call("bash", `{"command": %s}`, script)
 }
 
+// A Reply is the result of a call of a tool.
 type Reply struct {
 	ID      int
 	IsError bool
@@ -186,6 +192,7 @@ type Reply struct {
 	}
 }
 
+// Text returns the reply's text, or the client's error if there is no result.
 func (r Reply) Text() string {
 	if len(r.Content) == 0 {
 		return r.Refusal
@@ -193,8 +200,10 @@ func (r Reply) Text() string {
 	return r.Content[0].Text
 }
 
+// WantSuccess checks that the reply is no error, and contains part.
 func (r Reply) WantSuccess(t *testing.T, part string) { t.Helper(); r.want(t, false, part) }
 
+// WantFailure checks that the reply is an error that contains part.
 func (r Reply) WantFailure(t *testing.T, part string) { t.Helper(); r.want(t, true, part) }
 
 func (r Reply) want(t *testing.T, isError bool, part string) {
@@ -204,6 +213,7 @@ func (r Reply) want(t *testing.T, isError bool, part string) {
 	}
 }
 
+// Image returns the picture that follows the reply's text.
 func (r Reply) Image(t *testing.T) image.Image {
 	t.Helper()
 	if len(r.Content) != 2 {

@@ -15,29 +15,29 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// Script returns a call of sh -c.
+// Script returns a call that runs text with sh -c.
 func Script(t testing.TB, s *host.Session, text string) *host.Cmd {
 	return s.Command(Context(t), "sh", "-c", text)
 }
 
-// ScriptWithID returns a script's call under an ID of the test's own.
+// ScriptWithID is like Script, and gives the call the test's name as its ID.
 func ScriptWithID(t *testing.T, s *host.Session, text string) *host.Cmd {
 	cmd := Script(t, s, text)
 	cmd.ID = t.Name()
 	return cmd
 }
 
-// ShellScript returns a script's call in a shell of the test's own.
+// ShellScript returns a call that runs text in a named shell of the test's own.
 func ShellScript(t *testing.T, s *host.Session, text string) *host.Cmd {
 	cmd := s.Command(Context(t), text)
 	cmd.Shell = Slug(t)
 	return cmd
 }
 
-// Slug is the test's name, as a shell or service can have it.
+// Slug returns the test's name in a form that is valid for a shell or a service.
 func Slug(t *testing.T) string { return strings.ToLower(strings.ReplaceAll(t.Name(), "/", "-")) }
 
-// A Report is all that came of a call.
+// A Report is a call's result, output and error.
 type Report struct {
 	*host.Result
 	Stdout, Stderr string
@@ -78,21 +78,16 @@ func WantOutput(t testing.TB, s *host.Session, text, want string) {
 func StartReading(t *testing.T, cmd *host.Cmd) *bufio.Reader {
 	t.Helper()
 	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
+	Must(t, cmd.Start())
 	return bufio.NewReader(stdout)
 }
 
+// StdinPipe returns the input of a call that has not started yet.
 func StdinPipe(t *testing.T, cmd *host.Cmd) io.WriteCloser {
 	t.Helper()
 	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	return stdin
 }
 
@@ -109,7 +104,7 @@ var (
 	Interrupted = Ending{host.Interrupted, -1, 0}
 )
 
-// WantEnding checks a call's result, and that its error is the *ExitError for that.
+// WantEnding checks how a call ended, and that err is an *ExitError with the call's result.
 func WantEnding(t *testing.T, cmd *host.Cmd, err error, want Ending) {
 	t.Helper()
 	exit, ok := errors.AsType[*host.ExitError](err)
@@ -124,7 +119,7 @@ func WantEnding(t *testing.T, cmd *host.Cmd, err error, want Ending) {
 	}
 }
 
-// KillCall kills a call, unless lack of memory already has.
+// KillCall kills a call and waits for it. It is no error if the OOM killer came first.
 func KillCall(t *testing.T, cmd *host.Cmd) {
 	t.Helper()
 	if err := cmd.Kill(); err != nil {
@@ -135,14 +130,12 @@ func KillCall(t *testing.T, cmd *host.Cmd) {
 	}
 }
 
-// FollowAll returns a call's events from an offset, which must each start where the last ended.
+// FollowAll returns a call's events from an offset. It checks that each event starts where the previous one ended.
 func FollowAll(t *testing.T, s *host.Session, id string, offset int64) []host.Event {
 	t.Helper()
 	var events []host.Event
 	for event, err := range s.Follow(Context(t), id, offset) {
-		if err != nil {
-			t.Fatal(err)
-		}
+		Must(t, err)
 		if event.Offset != offset {
 			t.Fatalf("an event starts at %d, want %d", event.Offset, offset)
 		}
@@ -169,7 +162,7 @@ func Transcript(events []host.Event) string {
 	return text.String()
 }
 
-// SendTurn returns the transcript of a turn, and its error.
+// SendTurn sends a message to the harness, and returns the turn's transcript and error.
 func SendTurn(t *testing.T, s *host.Session, id, text string) (_ string, err error) {
 	var events []host.Event
 	for event, failure := range s.Send(Context(t), id, text) {
@@ -178,7 +171,7 @@ func SendTurn(t *testing.T, s *host.Session, id, text string) (_ string, err err
 	return Transcript(events), err
 }
 
-// SeqOutput is what `seq 1 last` prints.
+// SeqOutput returns what `seq 1 last` prints.
 func SeqOutput(last int) string {
 	var text strings.Builder
 	for i := range last {

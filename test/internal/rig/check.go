@@ -15,6 +15,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
+// Must fails the test if err is not nil.
 func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -22,9 +23,10 @@ func Must(t testing.TB, err error) {
 	}
 }
 
+// ErrOf drops the first of two results, so that a call can be passed to Must.
 func ErrOf[T any](_ T, err error) error { return err }
 
-// WantWords checks that an error says all of these, briefly, and is safe to print.
+// WantWords checks that an error contains all of these words, is short, and is safe to print.
 func WantWords(t *testing.T, err error, words ...string) {
 	t.Helper()
 	text := err.Error()
@@ -38,6 +40,7 @@ func WantWords(t *testing.T, err error, words ...string) {
 	}
 }
 
+// WantKind checks that err is a *host.Error that matches kind and contains all of these words.
 func WantKind(t *testing.T, err, kind error, words ...string) {
 	t.Helper()
 	if _, ours := errors.AsType[*host.Error](err); !ours || !errors.Is(err, kind) {
@@ -46,7 +49,7 @@ func WantKind(t *testing.T, err, kind error, words ...string) {
 	WantWords(t, err, words...)
 }
 
-// WantNext waits for the next bytes of a stream.
+// WantNext reads the next bytes of a stream, and checks that they are want.
 func WantNext(t *testing.T, r io.Reader, want string) {
 	t.Helper()
 	got := make([]byte, len(want))
@@ -59,24 +62,29 @@ func WantNext(t *testing.T, r io.Reader, want string) {
 func ReadUntil(t *testing.T, r io.Reader, text string) string {
 	t.Helper()
 	var read []byte
-	for b := make([]byte, 1); !bytes.HasSuffix(read, []byte(text)); read = append(read, b[0]) {
+	b := make([]byte, 1)
+	for !bytes.HasSuffix(read, []byte(text)) {
 		if _, err := io.ReadFull(r, b); err != nil {
 			t.Fatalf("%v while waiting for %q, after %q", err, text, read)
 		}
+		read = append(read, b[0])
 	}
 	return string(read)
 }
 
-// PollUntil waits for something that sends no word when it happens.
+// PollUntil waits for a condition that has no event to wait on.
 func PollUntil(t *testing.T, what string, happened func() bool) {
 	t.Helper()
-	for ctx := Context(t); !happened(); time.Sleep(20 * time.Millisecond) {
+	ctx := Context(t)
+	for !happened() {
 		if ctx.Err() != nil {
 			t.Fatalf("still waiting until %s", what)
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
+// WantCleanDisk checks a disk file with e2fsck.
 func WantCleanDisk(t *testing.T, path string) {
 	t.Helper()
 	e2fsck, err := exec.LookPath("e2fsck")
@@ -88,7 +96,7 @@ func WantCleanDisk(t *testing.T, path string) {
 	}
 }
 
-// UnlessShort returns the size of a stress test.
+// UnlessShort returns the size of a stress test: short under -short, and otherwise full.
 func UnlessShort(full, short int) int {
 	if testing.Short() {
 		return short
@@ -96,7 +104,7 @@ func UnlessShort(full, short int) int {
 	return full
 }
 
-// RunConcurrently calls do count times, width of them at once, or until the test has failed.
+// RunConcurrently calls do count times, on width goroutines. It stops early if the test fails.
 func RunConcurrently(t *testing.T, count, width int, do func()) {
 	var running sync.WaitGroup
 	for lane := range width {
@@ -109,6 +117,7 @@ func RunConcurrently(t *testing.T, count, width int, do func()) {
 	running.Wait()
 }
 
+// A WriterFunc is a function that acts as an io.Writer.
 type WriterFunc func([]byte) (int, error)
 
 func (f WriterFunc) Write(p []byte) (int, error) { return f(p) }

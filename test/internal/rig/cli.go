@@ -21,23 +21,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A CLI is someone who runs bin/waxvm, with an empty home of their own.
+// A CLI is a user who runs bin/waxvm, in a home directory of their own.
 type CLI struct {
 	T    *testing.T
 	Home string
 	Env  []string
-	Dir  string // the state directory, if newSessionCLI made one
+	Dir  string // the state directory, if NewDaemonCLI made one
 }
 
+// NewCLI returns a user with an empty home. env adds to the user's environment.
 func NewCLI(t *testing.T, env ...string) CLI {
 	home, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	for _, name := range []string{"PATH", "WAXVM_VMM", "WAXVM_ACCEL", "WAXVM_JAIL", "WAXVM_FIRECRACKER", "WAXVM_QEMU"} {
 		env = append([]string{name + "=" + os.Getenv(name)}, env...)
 	}
 	return CLI{T: t, Home: home, Env: append(env, "HOME="+home, "TMPDIR="+home)}
+}
+
+// NewSeededCLI is like NewCLI, but seeds the default state directory, so that `waxvm run` need not copy the base image.
+func NewSeededCLI(t *testing.T, env ...string) CLI {
+	c := NewCLI(t, env...)
+	Must(t, SeedImages(filepath.Join(c.Home, ".local/state/waxvm")))
+	return c
 }
 
 // For returns the same user, for a subtest.
@@ -46,6 +52,7 @@ func (c CLI) For(t *testing.T) CLI {
 	return c
 }
 
+// Command returns a waxvm command with the user's environment.
 func (c CLI) Command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(Context(c.T), filepath.Join(BinDir, "waxvm"), args...)
 	cmd.Env, cmd.Dir = c.Env, "/"
@@ -59,12 +66,13 @@ func (c CLI) Bash(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Run runs waxvm to its end.
 func (c CLI) Run(args ...string) CLIResult {
 	c.T.Helper()
 	return c.Start(c.Command(args...)).Finish()
 }
 
-// OK runs a waxvm that must succeed without a word of its own, and returns its stdout.
+// OK runs waxvm, which must succeed with nothing on stderr, and returns its stdout.
 func (c CLI) OK(args ...string) string {
 	c.T.Helper()
 	got := c.Run(args...)
@@ -74,6 +82,7 @@ func (c CLI) OK(args ...string) string {
 	return got.Stdout
 }
 
+// WantOutput runs waxvm as OK does, and checks its stdout.
 func (c CLI) WantOutput(want string, args ...string) {
 	c.T.Helper()
 	if got := c.OK(args...); got != want {
@@ -81,15 +90,14 @@ func (c CLI) WantOutput(want string, args ...string) {
 	}
 }
 
-// CLIJSON returns what a waxvm prints, which must be given --json.
+// CLIJSON runs waxvm as OK does, and decodes its stdout. The arguments must include --json.
 func CLIJSON[T any](c CLI, args ...string) (value T) {
 	c.T.Helper()
-	if err := json.Unmarshal([]byte(c.OK(args...)), &value); err != nil {
-		c.T.Fatal(err)
-	}
+	Must(c.T, json.Unmarshal([]byte(c.OK(args...)), &value))
 	return value
 }
 
+// A CLISession is the part of `waxvm info --json` that tests read.
 type CLISession struct {
 	Name, State, Problem string
 	CPUs                 int
@@ -102,12 +110,13 @@ type CLISession struct {
 	}
 }
 
-// A CLIResult is all that came of one waxvm.
+// A CLIResult is the exit status and output of one command.
 type CLIResult struct {
 	Status         int
 	Stdout, Stderr string
 }
 
+// Want checks the status and both streams.
 func (got CLIResult) Want(t *testing.T, want CLIResult) {
 	t.Helper()
 	if got != want {
@@ -115,7 +124,7 @@ func (got CLIResult) Want(t *testing.T, want CLIResult) {
 	}
 }
 
-// WantFailure wants waxvm's own words, and nothing else.
+// WantFailure checks the status, that stdout is empty, and that stderr is a message from waxvm that contains says.
 func (got CLIResult) WantFailure(t *testing.T, status int, says string) {
 	t.Helper()
 	if got.Status != status || got.Stdout != "" || !strings.HasPrefix(got.Stderr, "waxvm: ") || !strings.Contains(got.Stderr, says) {
@@ -123,16 +132,17 @@ func (got CLIResult) WantFailure(t *testing.T, status int, says string) {
 	}
 }
 
-// A CLIProcess is a waxvm that is still running.
+// A CLIProcess is a command that is still running.
 type CLIProcess struct {
 	*exec.Cmd
 	T       *testing.T
 	In      io.WriteCloser
-	OutPipe io.ReadCloser // under stdout
+	OutPipe io.ReadCloser // the pipe that Out reads
 	Out     *bufio.Reader
 	stderr  bytes.Buffer
 }
 
+// Start starts a command with pipes for its streams.
 func (c CLI) Start(cmd *exec.Cmd) *CLIProcess {
 	c.T.Helper()
 	p := &CLIProcess{Cmd: cmd, T: c.T}
@@ -140,12 +150,11 @@ func (c CLI) Start(cmd *exec.Cmd) *CLIProcess {
 	p.In, inErr = cmd.StdinPipe()
 	p.OutPipe, outErr = cmd.StdoutPipe()
 	p.Out, cmd.Stderr = bufio.NewReader(p.OutPipe), &p.stderr
-	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
-		c.T.Fatal(err)
-	}
+	Must(c.T, errors.Join(inErr, outErr, cmd.Start()))
 	return p
 }
 
+// AwaitLine reads the next line of stdout, and checks that it is want.
 func (p *CLIProcess) AwaitLine(want string) {
 	p.T.Helper()
 	if line, _ := p.Out.ReadString('\n'); line != want+"\n" {
@@ -154,14 +163,14 @@ func (p *CLIProcess) AwaitLine(want string) {
 	}
 }
 
-// Finish gives the status -1 if a signal killed waxvm.
+// Finish reads the rest of the output, and waits for the process. The status is -1 if a signal killed it.
 func (p *CLIProcess) Finish() CLIResult {
 	stdout, _ := io.ReadAll(p.Out)
 	_ = p.Wait()
 	return CLIResult{p.ProcessState.ExitCode(), string(stdout), p.stderr.String()}
 }
 
-// VMProcesses returns a pidfd for each process that works in this user's home, as a VM's do.
+// VMProcesses returns a pidfd for each VM process under this user's home.
 func (c CLI) VMProcesses() (pidfds []int) {
 	for _, pid := range pidsIn(c.Home) {
 		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
@@ -172,6 +181,7 @@ func (c CLI) VMProcesses() (pidfds []int) {
 	return pidfds
 }
 
+// AwaitExits waits until each of the processes has exited.
 func (c CLI) AwaitExits(pidfds []int) {
 	c.T.Helper()
 	for _, fd := range pidfds {
@@ -186,7 +196,7 @@ func (c CLI) AwaitExits(pidfds []int) {
 	}
 }
 
-// WantNothingLeft allows only for the images, which all runs share.
+// WantNothingLeft checks that the user's home has no VM process, and no file other than images.
 func (c CLI) WantNothingLeft() {
 	c.T.Helper()
 	if left := c.VMProcesses(); len(left) > 0 {
@@ -207,7 +217,7 @@ func (c CLI) WantNothingLeft() {
 	}
 }
 
-// StartStoppable starts waxvm as a terminal's shell would: in its own process group, ignoring no signal.
+// StartStoppable starts waxvm as an interactive shell would: in its own process group, with no signal ignored.
 func StartStoppable(c CLI, args ...string) *CLIProcess {
 	// A child inherits the signals that we ignore, but not those that we catch.
 	caught := make(chan os.Signal, 1)

@@ -3,7 +3,6 @@
 package rig
 
 import (
-	"bufio"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -20,27 +19,8 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// StartServe starts `waxvm serve`, and returns once it is serving.
-func (c CLI) StartServe(flags ...string) (stop func(syscall.Signal)) {
-	c.T.Helper()
-	cmd := c.Command(append([]string{"serve"}, flags...)...)
-	log, err := cmd.StderrPipe()
-	if err = errors.Join(err, cmd.Start()); err != nil {
-		c.T.Fatal(err)
-	}
-	for lines := bufio.NewScanner(log); !strings.Contains(lines.Text(), "msg=serving"); {
-		if last := lines.Text(); !lines.Scan() {
-			c.T.Fatalf("serve ended with %q: %v", last, cmd.Wait())
-		}
-	}
-	return func(signal syscall.Signal) {
-		if err := errors.Join(cmd.Process.Signal(signal), cmd.Wait()); err != nil {
-			c.T.Errorf("serve ended with %v", err)
-		}
-	}
-}
-
-// NewDaemonCLI sees to it that the test ends with no VM, and that the daemon then ends by itself.
+// NewDaemonCLI returns a user who keeps sessions, in a state directory whose path is too long for a socket's address.
+// When the test ends, it removes the sessions, and checks that the daemon then exits by itself.
 func NewDaemonCLI(t *testing.T, env ...string) CLI {
 	c := NewCLI(t, env...)
 	c.Dir = filepath.Join(c.Home, strings.Repeat("long", 30))
@@ -78,7 +58,7 @@ func (c CLI) ShortSocket() string {
 	return link
 }
 
-// Daemon returns the process that listens on this user's socket, and a pidfd for it, or -1.
+// Daemon returns the PID of the user's daemon and a pidfd for it. Both are -1 if no daemon is listening.
 func (c CLI) Daemon() (pid, pidfd int) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: c.ShortSocket()})
 	if err != nil {
@@ -86,14 +66,10 @@ func (c CLI) Daemon() (pid, pidfd int) {
 	}
 	defer conn.Close()
 	file, err := conn.File()
-	if err != nil {
-		c.T.Fatal(err)
-	}
+	Must(c.T, err)
 	defer file.Close()
 	peer, err := unix.GetsockoptUcred(int(file.Fd()), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil {
-		c.T.Fatal(err)
-	}
+	Must(c.T, err)
 	pidfd, _ = unix.PidfdOpen(int(peer.Pid), 0)
 	return int(peer.Pid), pidfd
 }
@@ -102,9 +78,7 @@ func (c CLI) Daemon() (pid, pidfd int) {
 func (c CLI) StopDaemon(signal unix.Signal) {
 	c.T.Helper()
 	_, pidfd := c.Daemon()
-	if err := unix.PidfdSendSignal(pidfd, signal, nil, 0); err != nil {
-		c.T.Fatal(err)
-	}
+	Must(c.T, unix.PidfdSendSignal(pidfd, signal, nil, 0))
 	defer unix.Close(pidfd)
 	c.AwaitExits([]int{pidfd})
 }
@@ -115,4 +89,19 @@ func (c CLI) Connect() *host.Host {
 	Must(c.T, err)
 	c.T.Cleanup(func() { Must(c.T, h.Close()) })
 	return h
+}
+
+// StartServe starts `waxvm serve`, and returns once it is serving.
+func (c CLI) StartServe(flags ...string) (stop func(syscall.Signal)) {
+	c.T.Helper()
+	cmd := c.Command(append([]string{"serve"}, flags...)...)
+	log, err := cmd.StderrPipe()
+	Must(c.T, err)
+	Must(c.T, cmd.Start())
+	ReadUntil(c.T, log, "msg=serving")
+	return func(signal syscall.Signal) {
+		if err := errors.Join(cmd.Process.Signal(signal), cmd.Wait()); err != nil {
+			c.T.Errorf("serve ended with %v", err)
+		}
+	}
 }

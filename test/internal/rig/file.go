@@ -25,6 +25,7 @@ func GuestDirWith(t *testing.T, s *host.Session, setUp string) string {
 	return strings.TrimSpace(Output(t, Script(t, s, "set -e; cd $(mktemp -d); chmod 755 .; pwd; "+setUp)))
 }
 
+// WantGuestFile checks the contents of a file in the guest.
 func WantGuestFile(t *testing.T, s *host.Session, name, want string) {
 	t.Helper()
 	if got, err := s.ReadFile(Context(t), name); err != nil || string(got) != want {
@@ -32,7 +33,7 @@ func WantGuestFile(t *testing.T, s *host.Session, name, want string) {
 	}
 }
 
-// RunOnHost runs a script in a directory of this machine.
+// RunOnHost runs a script in a directory of this machine, and returns its output. The script must succeed.
 func RunOnHost(t *testing.T, dir, text string) string {
 	t.Helper()
 	cmd := exec.CommandContext(Context(t), "sh", "-ec", text)
@@ -44,6 +45,7 @@ func RunOnHost(t *testing.T, dir, text string) string {
 	return string(out)
 }
 
+// WantHostOutput runs a script as RunOnHost does, and checks its output.
 func WantHostOutput(t *testing.T, dir, text, want string) {
 	t.Helper()
 	if got := RunOnHost(t, dir, text); got != want {
@@ -51,6 +53,7 @@ func WantHostOutput(t *testing.T, dir, text, want string) {
 	}
 }
 
+// ReadText returns the contents of a file on this machine, without the white space around them.
 func ReadText(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
@@ -66,10 +69,11 @@ func RewriteFile(t *testing.T, path string, change func([]byte) []byte) {
 	Must(t, errors.Join(os.Remove(path), os.WriteFile(path, change(old), 0o644)))
 }
 
+// ContainsText reports whether any of the parts contains the text.
 func ContainsText(t *testing.T, parts []*io.SectionReader, text string) bool {
 	t.Helper()
 	const step = 1 << 20
-	window := make([]byte, step+len(text)) // they overlap, so the text can't hide across two
+	window := make([]byte, step+len(text)) // windows overlap, so a match can't be split between two
 	for _, part := range parts {
 		for offset := int64(0); offset < part.Size(); offset += step {
 			n, err := part.ReadAt(window, offset)

@@ -13,8 +13,8 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// LockHolder returns a call that starts a daemon, prints "held" and goes on to a script. The daemon
-// leaves the call's session and process group, and holds a lock for as long as it lives.
+// LockHolder returns a call that starts a daemon, prints "held" and then runs the script then.
+// The daemon leaves the call's session and process group. It holds a lock for as long as it lives.
 func LockHolder(ctx context.Context, t *testing.T, s *host.Session, then string) *host.Cmd {
 	t.Helper()
 	cmd := s.Command(ctx, "sh", "-c", `setsid -f flock lock sh -c 'echo held; exec sleep 600' | head -n1; `+then)
@@ -28,7 +28,8 @@ func AwaitUnlock(t *testing.T, s *host.Session, holder *host.Cmd) {
 	Output(t, s.Command(Context(t), "flock", holder.Dir+"/lock", "true"))
 }
 
-// StartGuestServer runs Python that serves on the socket `server` until the test ends, and returns its address.
+// StartGuestServer runs Python code in the guest until the test ends, and returns the address that it serves.
+// The code finds a listening socket in the variable server.
 func StartGuestServer(t *testing.T, s *host.Session, ip, python string) string {
 	ctx, stop := context.WithCancel(Context(t))
 	cmd := s.Command(ctx, "python3", "-uc", `import socket, sys
@@ -36,9 +37,7 @@ server = socket.create_server((sys.argv[1], 0), family=socket.getaddrinfo(sys.ar
 print(server.getsockname()[1])
 `+python, ip)
 	stdout, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	Must(t, cmd.Start())
 	t.Cleanup(func() {
 		stop()
 		_ = cmd.Wait()
@@ -46,7 +45,7 @@ print(server.getsockname()[1])
 	return "localhost:" + strings.TrimSpace(ReadUntil(t, stdout, "\n"))
 }
 
-// counterProgram is a web server that counts its requests, in memory alone.
+// counterProgram is a web server that answers each request with its number. The count is only in memory.
 const counterProgram = `
 import itertools, socket
 server = socket.create_server(("127.0.0.1", 8000))
@@ -58,6 +57,7 @@ for n in itertools.count(1):
     client.close()
 `
 
+// StartCounter starts counterProgram in the guest. Its count shows whether the guest's processes have survived.
 func StartCounter(t *testing.T, s *host.Session) {
 	t.Helper()
 	cmd := Script(t, s, `setsid -f python3 -Sc "$PROGRAM" | head -n1`)
@@ -67,6 +67,7 @@ func StartCounter(t *testing.T, s *host.Session) {
 	}
 }
 
+// WantCount sends the counter a request, and checks the number that it answers.
 func WantCount(t *testing.T, s *host.Session, want int) {
 	t.Helper()
 	client := http.Client{Transport: &http.Transport{DialContext: s.DialContext, DisableKeepAlives: true}, Timeout: Timeout}
@@ -78,7 +79,7 @@ func WantCount(t *testing.T, s *host.Session, want int) {
 	}
 }
 
-// EchoHarness prints its mode and each message, and does what a few messages ask.
+// EchoHarness is a harness that prints its mode and each message. Certain words in a message make it misbehave.
 const EchoHarness = `while IFS= read -r line; do
 	id=${line#*'"id":"'} && id=${id%%'"'*}
 	printf '%s\n' "$1 $2 $line"
@@ -87,7 +88,7 @@ const EchoHarness = `while IFS= read -r line; do
 	*block*) sleep 600 ;;
 	*flood*) head -c 3000000 /dev/zero && echo ;;
 	*huge*) head -c 9000000 /dev/zero && echo ;;
-	*complain*) echo complaint >&2 ;;
+	*warn*) echo warning >&2 ;;
 	*trap*) trap 'echo caught' INT && sh -c 'echo ready; exec sleep 600' ;;
 	esac
 	echo '{"type":"done","id":"another"}'

@@ -16,10 +16,11 @@ import (
 	"github.com/waxvm/waxvm/proto/rpc"
 )
 
-// StateDir returns a directory for hosts that come and go. When the test ends, a last host removes
-// its sessions, which must leave no process behind.
+// StateDir returns a seeded state directory that several hosts may open in turn. Its sessions are removed when the test ends.
 func StateDir(t *testing.T) string { return RemoveSessionsAtEnd(t, SeededDir(t)) }
 
+// RemoveSessionsAtEnd removes the sessions in dir when the test ends, and checks that no process is left. It returns dir.
+// If the test has failed, it logs each session's console and audit log.
 func RemoveSessionsAtEnd(t *testing.T, dir string) string {
 	t.Cleanup(func() {
 		ctx := context.Background()
@@ -41,7 +42,7 @@ func RemoveSessionsAtEnd(t *testing.T, dir string) string {
 	return dir
 }
 
-// OpenHost opens a host whose VMs outlive it, by default in a new directory.
+// OpenHost opens a host, and closes it when the test ends. By default the host has a new StateDir.
 func OpenHost(t *testing.T, config host.Config) *host.Host {
 	t.Helper()
 	if config.Dir == "" {
@@ -56,17 +57,20 @@ func OpenHost(t *testing.T, config host.Config) *host.Host {
 	return h
 }
 
+// SessionPath returns the path of a session's file in a state directory.
 func SessionPath(dir, name, file string) string { return filepath.Join(dir, "sessions", name, file) }
 
+// WantNoSessionIn checks that a state directory holds no session, not even a throwaway host's.
 func WantNoSessionIn(t *testing.T, dir string) {
 	t.Helper()
-	for _, shelf := range []string{"sessions", "throwaway"} {
-		if left, _ := filepath.Glob(filepath.Join(dir, shelf, "*")); len(left) > 0 {
+	for _, subdirectory := range []string{"sessions", "throwaway"} {
+		if left, _ := filepath.Glob(filepath.Join(dir, subdirectory, "*")); len(left) > 0 {
 			t.Errorf("%q are left", left)
 		}
 	}
 }
 
+// Load returns a host's load.
 func Load(t *testing.T, h *host.Host) host.Load {
 	t.Helper()
 	load, err := h.Load(Context(t))

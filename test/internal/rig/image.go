@@ -20,8 +20,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// SeedImages gives a new state directory the image "tools", and its copy of the asset "base".
-// The store would copy half a gigabyte, so this makes links in its place.
+// SeedImages gives a new state directory the base image and the image "tools".
+// It links to the files that make has built, because the store would copy and hash half a gigabyte for each.
 func SeedImages(dir string) error {
 	store := filepath.Join(dir, "images")
 	if err := os.MkdirAll(store, 0o700); err != nil {
@@ -43,13 +43,14 @@ func SeedImages(dir string) error {
 	return nil
 }
 
-// SeededDir returns a state directory of the test's own.
+// SeededDir returns a new state directory with the images of SeedImages.
 func SeededDir(t *testing.T) string {
 	dir := t.TempDir()
 	Must(t, SeedImages(dir))
 	return dir
 }
 
+// OpenImages opens the image store of a state directory.
 func OpenImages(t *testing.T, dir string) *host.Images {
 	t.Helper()
 	store, err := host.OpenImages(dir)
@@ -57,7 +58,7 @@ func OpenImages(t *testing.T, dir string) *host.Images {
 	return store
 }
 
-// AddImage stores an image of these files in a state directory, such as SharedStateDir, and returns its digest.
+// AddImage stores an image of these files in a state directory, and returns its digest.
 func AddImage(t *testing.T, dir, name string, files fixture.Files) string {
 	t.Helper()
 	image, err := OpenImages(t, dir).Build(Context(t), name, func(dst string) error { return fixture.Disk(Context(t), dst, files) })
@@ -91,11 +92,12 @@ func WriteImage(dst string, disk io.Reader, config imagefile.Config) error {
 	return err
 }
 
+// ImagePath returns the path of a stored image's file.
 func ImagePath(dir, digest string) string {
 	return filepath.Join(dir, "images", strings.TrimPrefix(digest, "sha256:")+".img")
 }
 
-// AssetsWithout returns a directory of the built assets that lacks one, and the path that this would have.
+// AssetsWithout returns a directory with all the built assets but one. It also returns the path of the missing asset.
 func AssetsWithout(t *testing.T, name string) (dir, path string) {
 	t.Helper()
 	dir = t.TempDir()
@@ -111,12 +113,13 @@ func AssetsWithBootImage(t *testing.T, files fixture.Files) string {
 	return dir
 }
 
+// SourceThatSays writes a program "say", which prints text, into dir. It returns dir, for use as an image's source.
 func SourceThatSays(t *testing.T, dir, text string) string {
 	Must(t, os.WriteFile(filepath.Join(dir, "say"), []byte("#!/bin/sh\necho "+text+"\n"), 0o755))
 	return dir
 }
 
-// StockEnv lets a user with an empty home share this one's stock images.
+// StockEnv returns the variables that let a user with an empty home use the real user's cache of stock images.
 func StockEnv(t *testing.T) []string {
 	cache, err := os.UserCacheDir()
 	Must(t, err)

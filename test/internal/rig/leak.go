@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// closeTimeout is how long what has been closed may take to go, on a busy machine.
+// closeTimeout is how long a goroutine or a process may take to end after it has been closed, on a busy machine.
 const closeTimeout = 5 * time.Second
 
 // withoutLeaks calls run, and fails if that leaves a goroutine, a descriptor or a child process.
@@ -25,7 +25,9 @@ func withoutLeaks(run func() error) error {
 		return err
 	}
 	err := findLeaks(before)
-	for began := time.Now(); err != nil && time.Since(began) < closeTimeout; time.Sleep(100 * time.Millisecond) {
+	deadline := time.Now().Add(closeTimeout)
+	for err != nil && time.Now().Before(deadline) {
+		time.Sleep(100 * time.Millisecond)
 		err = findLeaks(before)
 	}
 	return err
@@ -44,7 +46,7 @@ func findLeaks(before []string) error {
 	return err
 }
 
-// OpenDescriptors leaves out those that Go's poller opens on first use.
+// OpenDescriptors lists this process's descriptors, except those that Go's poller opens on first use.
 func OpenDescriptors() (open []string) {
 	links, _ := filepath.Glob("/proc/self/fd/*")
 	for _, link := range links {

@@ -15,13 +15,13 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// A Process is a pidfd, so it never comes to mean another process.
+// A Process refers to a process by pidfd, so a reused PID can't make it mean another.
 type Process struct {
 	t       *testing.T
 	PID, fd int
 }
 
-// OpenProcess holds a process that the test has caused to start.
+// OpenProcess returns a process that the test has caused to start.
 func OpenProcess(t *testing.T, pid int) Process {
 	t.Helper()
 	fd, err := unix.PidfdOpen(pid, 0)
@@ -30,28 +30,32 @@ func OpenProcess(t *testing.T, pid int) Process {
 	return Process{t, pid, fd}
 }
 
+// VMMProcess returns the VMM of a session that is awake.
 func VMMProcess(t *testing.T, s *host.Session) Process {
 	t.Helper()
 	return OpenProcess(t, VM(t, s).PID)
 }
 
+// Signal sends the process a signal.
 func (p Process) Signal(signal unix.Signal) {
 	p.t.Helper()
 	Must(p.t, unix.PidfdSendSignal(p.fd, signal, nil, 0))
 }
 
+// Exited reports whether the process has exited.
 func (p Process) Exited() bool {
 	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(p.fd), Events: unix.POLLIN}}, 0)
 	return n == 1
 }
 
+// Kill kills the process, and waits until it has exited.
 func (p Process) Kill() {
 	p.t.Helper()
 	p.Signal(unix.SIGKILL)
 	PollUntil(p.t, "a killed process exits", p.Exited)
 }
 
-// pidsIn returns the processes that work under dir, as all of a VM's do.
+// pidsIn returns the processes that work under dir. All of a VM's processes work under its state directory.
 func pidsIn(dir string) (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -62,7 +66,7 @@ func pidsIn(dir string) (pids []int) {
 	return pids
 }
 
-// ProcessesIn is pidsIn, but returns their command lines.
+// ProcessesIn returns the command lines of the processes that work under dir.
 func ProcessesIn(dir string) (found []string) {
 	for _, pid := range pidsIn(dir) {
 		args, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
@@ -71,9 +75,10 @@ func ProcessesIn(dir string) (found []string) {
 	return found
 }
 
-// WorksIn takes a process's directory in /proc. A jailed VMM's directory is hidden, but its stdin is its disk.
+// WorksIn reports whether a process, given by its directory in /proc, has its working directory or its stdin under dir.
+// A jailed VMM's working directory is hidden, but its stdin is its disk.
 func WorksIn(process, dir string) bool {
-	if _, inner, found := strings.Cut(dir, "/root/"); found && strings.HasPrefix(dir, "/proc/") { // a smallDisk's
+	if _, inner, found := strings.Cut(dir, "/root/"); found && strings.HasPrefix(dir, "/proc/") { // dir is in another mount namespace
 		dir = "/" + inner
 	}
 	cwd, _ := os.Readlink(process + "/cwd")
@@ -81,6 +86,7 @@ func WorksIn(process, dir string) bool {
 	return strings.HasPrefix(cwd, dir+"/") || strings.HasPrefix(stdin, dir+"/")
 }
 
+// WantNoProcessIn checks that no process works under dir.
 func WantNoProcessIn(t *testing.T, dir string) {
 	t.Helper()
 	if left := ProcessesIn(dir); len(left) > 0 {
@@ -95,12 +101,13 @@ type VMRecord struct {
 	Processes []RecordedProcess `json:"processes"`
 }
 
+// A RecordedProcess is one process in a VMRecord.
 type RecordedProcess struct {
 	PID     int    `json:"pid"`
 	Started string `json:"started"`
 }
 
-// ReadVMRecord reads the record in a session's directory vm.
+// ReadVMRecord reads vm.json in dir, which is a session's subdirectory "vm".
 func ReadVMRecord(t *testing.T, dir string) (record VMRecord) {
 	t.Helper()
 	Must(t, json.Unmarshal([]byte(ReadText(t, dir+"/vm.json")), &record))

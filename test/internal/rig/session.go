@@ -12,11 +12,13 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
+// MinMemory is the least memory that a session may have.
 const MinMemory = 128 << 20
 
-// SmallMemory keeps saves short where the VMM writes all of it.
+// SmallMemory keeps a pause short on a VMM that saves all of the guest's memory.
 const SmallMemory = 256 << 20
 
+// WithMemory makes a snapshot or a fork include the guest's memory.
 var WithMemory = host.SnapshotOptions{WithMemory: true}
 
 var lastNumber atomic.Int64
@@ -24,13 +26,11 @@ var lastNumber atomic.Int64
 // UniqueNumber returns a number that it has not returned before, for use in a name.
 func UniqueNumber() int64 { return lastNumber.Add(1) }
 
-// NewSession returns a session of the test's own, and logs its console if the test fails.
+// NewSession creates a session with a unique name, and removes it when the test ends. It logs the console if the test fails.
 func NewSession(t testing.TB, h *host.Host, spec host.Spec) *host.Session {
 	t.Helper()
 	s, err := h.Create(Context(t), fmt.Sprintf("test-%d", UniqueNumber()), spec)
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	t.Cleanup(func() {
 		if logs, err := s.Logs(context.Background()); t.Failed() && err == nil {
 			t.Logf("console of %s:\n%s", s.Name(), logs.Console)
@@ -42,7 +42,7 @@ func NewSession(t testing.TB, h *host.Host, spec host.Spec) *host.Session {
 	return s
 }
 
-// Create makes a session in a StateDir.
+// Create creates a session and does not remove it. It suits a host in a StateDir, whose cleanup does.
 func Create(t *testing.T, h *host.Host, name string, spec host.Spec) *host.Session {
 	t.Helper()
 	s, err := h.Create(Context(t), name, spec)
@@ -50,6 +50,7 @@ func Create(t *testing.T, h *host.Host, name string, spec host.Spec) *host.Sessi
 	return s
 }
 
+// Session returns an existing session.
 func Session(t *testing.T, h *host.Host, name string) *host.Session {
 	t.Helper()
 	s, err := h.Session(Context(t), name)
@@ -57,6 +58,7 @@ func Session(t *testing.T, h *host.Host, name string) *host.Session {
 	return s
 }
 
+// Info returns a session's Info.
 func Info(t *testing.T, s *host.Session) host.Info {
 	t.Helper()
 	info, err := s.Info(Context(t))
@@ -64,6 +66,7 @@ func Info(t *testing.T, s *host.Session) host.Info {
 	return info
 }
 
+// VM returns the VM of a session that is awake.
 func VM(t *testing.T, s *host.Session) host.VM {
 	t.Helper()
 	vm := Info(t, s).VM
@@ -73,21 +76,25 @@ func VM(t *testing.T, s *host.Session) host.VM {
 	return *vm
 }
 
+// Update changes a session's spec.
 func Update(t *testing.T, s *host.Session, change func(*host.Spec)) {
 	t.Helper()
 	Must(t, s.Update(Context(t), change))
 }
 
+// SetIdleTimeout changes a session's idle timeout.
 func SetIdleTimeout(t *testing.T, s *host.Session, timeout time.Duration) {
 	t.Helper()
 	Must(t, s.Update(Context(t), func(spec *host.Spec) { spec.IdleTimeout = timeout }))
 }
 
+// AwaitAsleep waits until a session is asleep.
 func AwaitAsleep(t *testing.T, s *host.Session) {
 	t.Helper()
 	PollUntil(t, "the session sleeps", func() bool { return Info(t, s).State == host.Asleep })
 }
 
+// WantState checks a session's state.
 func WantState(t *testing.T, s *host.Session, want host.State) {
 	t.Helper()
 	if got := Info(t, s).State; got != want {
@@ -95,7 +102,7 @@ func WantState(t *testing.T, s *host.Session, want host.State) {
 	}
 }
 
-// Sleep puts a session to sleep, which must be orderly.
+// Sleep puts a session to sleep, and checks that it shut down cleanly.
 func Sleep(t *testing.T, s *host.Session) {
 	t.Helper()
 	if err := s.Sleep(Context(t)); err != nil {
@@ -106,7 +113,7 @@ func Sleep(t *testing.T, s *host.Session) {
 	}
 }
 
-// Pause also sees that the VMM has gone.
+// Pause pauses a session, and checks that its VMM has exited.
 func Pause(t *testing.T, s *host.Session) {
 	t.Helper()
 	vmm := VMMProcess(t, s)
@@ -117,7 +124,7 @@ func Pause(t *testing.T, s *host.Session) {
 	}
 }
 
-// Fork returns copies that go when the test ends, unless they have before.
+// Fork makes count copies of a session. Any that still exist are removed when the test ends.
 func Fork(t *testing.T, h *host.Host, s *host.Session, options host.SnapshotOptions, count int) []*host.Session {
 	t.Helper()
 	names := make([]string, count)
@@ -130,12 +137,13 @@ func Fork(t *testing.T, h *host.Host, s *host.Session, options host.SnapshotOpti
 	return copies
 }
 
-// WantClock takes the seconds that a guest printed during a span of the host's time.
+// WantClock checks that the Unix time that a guest has printed lies between since and now.
 func WantClock(t *testing.T, printed string, since time.Time) {
 	t.Helper()
 	var seconds int64
 	_, err := fmt.Sscan(printed, &seconds)
-	if Must(t, err); seconds < since.Unix()-2 || seconds > time.Now().Unix()+2 {
+	Must(t, err)
+	if seconds < since.Unix()-2 || seconds > time.Now().Unix()+2 {
 		t.Errorf("the guest's clock says %v, and the host's went from %v to %v", time.Unix(seconds, 0), since, time.Now())
 	}
 }

@@ -12,25 +12,27 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// The names that lead to an outside's web server. Only the first has the secret.
+// Both of these names lead to an Upstream. The secret TOKEN is only for APIHost.
 const (
 	APIHost   = "api.example.com"
 	FilesHost = "files.example.com"
 )
 
+// FetchHello is a command that prints "hello" in a guest that can reach an Upstream.
 const FetchHello = "curl -sS http://" + APIHost + "/hello"
 
-// An Upstream is the servers that a test's guests can reach, all on loopback.
+// An Upstream is a web server on loopback that stands in for the internet.
 type Upstream struct {
 	*http.ServeMux
-	Spec host.Spec // allows the web server, with HTTPS and on port 80, and has the secret TOKEN
+	Spec host.Spec // allows both names by HTTPS and APIHost by HTTP, and declares the secret TOKEN
 }
 
+// NewUpstream starts an Upstream until the test ends. It serves /hello, and /auth, which echoes the Authorization header.
 func NewUpstream(t *testing.T) *Upstream {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/hello", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello") })
 	mux.HandleFunc("/auth", func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/octet-stream") // which the gateway does not redact
+		w.Header().Set("Content-Type", "application/octet-stream") // the gateway does not redact this type
 		fmt.Fprintln(w, r.Header.Get("Authorization"))
 	})
 	secure, certificate := fixture.HTTPS(mux)
