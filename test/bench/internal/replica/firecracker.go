@@ -3,6 +3,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -94,6 +96,11 @@ func (f firecracker) configFor(guest Guest, socket string) ([]byte, error) {
 	if guest.Initrd != "" {
 		changed.Boot["initrd_path"] = guest.Initrd
 	}
+	// A running Firecracker lists its drives in no particular order. The driver names them disk0, disk1 and so on.
+	slices.SortFunc(changed.Drives, func(a, b map[string]any) int {
+		idA, idB := fmt.Sprint(a["drive_id"]), fmt.Sprint(b["drive_id"])
+		return cmp.Or(cmp.Compare(len(idA), len(idB)), cmp.Compare(idA, idB))
+	})
 	for i, drive := range changed.Drives {
 		drive["path_on_host"] = guest.Disks[i]
 	}

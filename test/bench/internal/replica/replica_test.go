@@ -35,11 +35,11 @@ func TestQEMUChangesOnlyTheGuest(t *testing.T) {
 func TestFirecrackerChangesOnlyTheGuest(t *testing.T) {
 	session := firecracker{config: []byte(`{"balloon":{"amount_mib":0},"logger":null,
 		"boot-source":{"kernel_image_path":"vmlinux","initrd_path":null,"boot_args":"ro"},
-		"drives":[{"path_on_host":"disk0","cache_type":"Writeback"},{"path_on_host":"disk1"}],
+		"drives":[{"drive_id":"disk1","path_on_host":"disk1"},{"drive_id":"disk0","path_on_host":"disk0","cache_type":"Writeback"}],
 		"vsock":{"guest_cid":3,"uds_path":"run/vsock.sock"}}`)}
 	const want = `{"balloon":{"amount_mib":0},` +
 		`"boot-source":{"boot_args":"ro rw","initrd_path":"/initrd","kernel_image_path":"/debian"},` +
-		`"drives":[{"cache_type":"Writeback","path_on_host":"/a,b"},{"path_on_host":"/c"}],` +
+		`"drives":[{"cache_type":"Writeback","drive_id":"disk0","path_on_host":"/a,b"},{"drive_id":"disk1","path_on_host":"/c"}],` +
 		`"logger":null,"vsock":{"guest_cid":3,"uds_path":"/socket"}}`
 	if got, err := session.configFor(debian, "/socket"); err != nil || string(got) != want {
 		t.Errorf("got %s (%v), want %s", got, err, want)
