@@ -1,8 +1,9 @@
-// Package desktop sees and drives a session's X display, for agents that use a computer as a person does.
+// Package desktop takes screenshots of a session's X display and sends it keyboard and mouse input.
+// It is for agents that use a computer as a person does.
 //
-// Each action is an ordinary call, of sh, xdotool, xmodmap or xwd, all of which stock:desktop has. So it
-// wakes the session, and it first waits for a boot that is under way. It returns once the display has
-// taken the input, which may be before a program has drawn its answer.
+// Each action is an ordinary call that runs sh, xdotool, xmodmap or xwd. The image stock:desktop has them all.
+// An action therefore wakes the session, and waits for a boot that is in progress.
+// It returns once the display has accepted the input, which may be before a program has redrawn its window.
 package desktop
 
 import (
@@ -21,21 +22,21 @@ import (
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
-// ErrNoDisplay means that the session's image has no display, or that it is not running.
+// ErrNoDisplay means that the session's image has no display, or that the display is not running.
 var ErrNoDisplay = errors.New("the session has no display")
 
 // A Desktop is the display that a session's DISPLAY names, by default :0.
 // It is safe for concurrent use, and does one action at a time.
 type Desktop struct {
 	session *host.Session
-	turn    chan struct{}
+	lock    chan struct{} // held during an action
 	spares  spareKeys
 }
 
-// New returns a session's desktop, and leaves the session as it is.
-func New(s *host.Session) *Desktop { return &Desktop{session: s, turn: make(chan struct{}, 1)} }
+// New returns a session's desktop. It does not wake the session.
+func New(s *host.Session) *Desktop { return &Desktop{session: s, lock: make(chan struct{}, 1)} }
 
-// Screenshot returns the whole screen, without the pointer. It may be up to 8192 pixels each way.
+// Screenshot returns the whole screen, without the pointer. The screen may be up to 8192 pixels wide and high.
 func (d *Desktop) Screenshot(ctx context.Context) (screen *image.RGBA, err error) {
 	err = d.do(ctx, "screenshot", func() error {
 		dump, w := io.Pipe()
@@ -56,11 +57,11 @@ func (d *Desktop) Screenshot(ctx context.Context) (screen *image.RGBA, err error
 	return screen, nil
 }
 
-// do runs an action in its turn.
+// do runs an action while it holds the lock, and wraps the action's error.
 func (d *Desktop) do(ctx context.Context, op string, action func() error) (err error) {
 	select {
-	case d.turn <- struct{}{}:
-		defer func() { <-d.turn }()
+	case d.lock <- struct{}{}:
+		defer func() { <-d.lock }()
 		err = action()
 	case <-ctx.Done():
 		err = ctx.Err()
@@ -83,11 +84,14 @@ const (
 	statusOffScreen = 91
 )
 
-// run runs a program once the display is up, has the point corner on it, and has taken keymap.
+// run runs a program once the display is up. First it checks that corner is on the screen, and applies keymap, if any.
 func (d *Desktop) run(ctx context.Context, stdout io.Writer, corner image.Point, keymap string, args ...string) error {
-	var said complaint
+	var stderr errorText
 	cmd := d.session.Command(ctx, "sh", "-c", onDisplay, "desktop", strconv.Itoa(corner.X), strconv.Itoa(corner.Y), keymap)
-	cmd.Args, cmd.Dir, cmd.Stdout, cmd.Stderr = append(cmd.Args, args...), "/", stdout, &said
+	cmd.Args = append(cmd.Args, args...)
+	cmd.Dir = "/"
+	cmd.Stdout = stdout
+	cmd.Stderr = &stderr
 	err := cmd.Run()
 	switch r := cmd.Result; {
 	case r == nil:
@@ -97,14 +101,14 @@ func (d *Desktop) run(ctx context.Context, stdout io.Writer, corner image.Point,
 	case r.Outcome != host.Exited:
 		return err
 	case r.ExitCode == statusNoDisplay:
-		return fmt.Errorf("%w: %s", ErrNoDisplay, &said)
+		return fmt.Errorf("%w: %s", ErrNoDisplay, &stderr)
 	case r.ExitCode == statusOffScreen:
-		return invalid("%s", &said)
-	case strings.Contains(said.String(), "No such key name"): // which xdotool takes lightly
+		return invalid("%s", &stderr)
+	case strings.Contains(stderr.String(), "No such key name"): // xdotool only warns of this, and exits with 0
 		return invalid("%.80q has a key that X does not know; use its names, such as Return, BackSpace, Page_Down, F5 and plus",
 			strings.TrimSuffix(args[len(args)-1], "+"))
 	case r.ExitCode != 0:
-		return fmt.Errorf("%s failed: %s", args[0], &said)
+		return fmt.Errorf("%s failed: %s", args[0], &stderr)
 	}
 	return err
 }
@@ -113,14 +117,14 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", fs.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// A complaint keeps the start of what is written to it.
-type complaint []byte
+// An errorText keeps the start of a program's stderr, for use in an error message.
+type errorText []byte
 
-func (c *complaint) Write(p []byte) (int, error) {
-	*c = append(*c, p[:min(len(p), 1024-len(*c))]...)
+func (e *errorText) Write(p []byte) (int, error) {
+	*e = append(*e, p[:min(len(p), 1024-len(*e))]...)
 	return len(p), nil
 }
 
-func (c *complaint) String() string {
-	return printable.Line(strings.Join(strings.Fields(string(*c)), " "))
+func (e *errorText) String() string {
+	return printable.Line(strings.Join(strings.Fields(string(*e)), " "))
 }

@@ -78,7 +78,7 @@ func TestSpareKeysOutlastTheirUse(t *testing.T) {
 		keymap, count := spares.bind(text)
 		recent, text = [3][]keysym{recent[1], recent[2], text[:count]}, text[count:]
 		for line := range strings.Lines(keymap) {
-			var l loan
+			var l binding
 			if _, err := fmt.Sscanf(line, "keycode %d = %v", &l.keycode, &l.keysym); err != nil {
 				t.Fatal(err)
 			}

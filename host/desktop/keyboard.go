@@ -16,7 +16,7 @@ const maxText = 16 << 10
 var chordSyntax = regexp.MustCompile(`^\w{1,40}(\+\w{1,40}){0,7}$`)
 
 // Key presses and releases a key, or a chord such as "ctrl+shift+t". Keys have X's names, such as
-// Return, Escape, BackSpace, Page_Down, F5 and plus; ctrl, alt, shift and super are the modifiers.
+// Return, Escape, BackSpace, Page_Down, F5 and plus. The modifiers are ctrl, alt, shift and super.
 func (d *Desktop) Key(ctx context.Context, chord string) error {
 	return d.do(ctx, "key", func() error {
 		if !chordSyntax.MatchString(chord) {
@@ -28,19 +28,25 @@ func (d *Desktop) Key(ctx context.Context, chord string) error {
 }
 
 // Type types up to 16 KiB of text, in any script, into the window that has the focus.
-// The only control characters that it may hold are tabs and line ends, which press Tab and Return.
+// The only control characters that the text may contain are tabs and line ends, which press Tab and Return.
 func (d *Desktop) Type(ctx context.Context, text string) error {
 	return d.do(ctx, "type", func() error {
 		keysyms, err := keysymsOf(text)
-		for err == nil && len(keysyms) > 0 {
+		if err != nil {
+			return err
+		}
+		for len(keysyms) > 0 {
 			keymap, count := d.spares.bind(keysyms)
 			args := []string{"xdotool", "key"}
 			for _, k := range keysyms[:count] {
 				args = append(args, k.String())
 			}
-			keysyms, err = keysyms[count:], d.run(ctx, nil, image.Point{}, keymap, args...)
+			if err := d.run(ctx, nil, image.Point{}, keymap, args...); err != nil {
+				return err
+			}
+			keysyms = keysyms[count:]
 		}
-		return err
+		return nil
 	})
 }
 
@@ -51,7 +57,7 @@ const keysymTab, keysymReturn, keysymUnicode keysym = 0xff09, 0xff0d, 0x1000000
 
 func (k keysym) String() string { return fmt.Sprintf("%#x", uint32(k)) }
 
-// hasKey reports whether a keyboard has a key for it as it is.
+// hasKey reports whether the default keymap can type the keysym.
 func (k keysym) hasKey() bool { return k <= unicode.MaxASCII || k == keysymTab || k == keysymReturn }
 
 func keysymsOf(text string) (keysyms []keysym, _ error) {
@@ -75,7 +81,7 @@ func keysymsOf(text string) (keysyms []keysym, _ error) {
 	return keysyms, nil
 }
 
-// spareKeycodes are media keys, less those that XFCE takes for itself.
+// spareKeycodes are the media keys, except those that XFCE reserves.
 var spareKeycodes = func() (codes []int) {
 	for code := 164; code <= 255; code++ {
 		if !slices.Contains([]int{180, 187, 188, 203, 204, 205, 206, 207, 218, 235}, code) {
@@ -85,11 +91,11 @@ var spareKeycodes = func() (codes []int) {
 	return codes
 }()
 
-// spareKeys lends keys to the characters that have none, and takes each back as late as it can.
-// Xdotool would take it back at once, and a busy program, which looks a key up late, would get another character.
-type spareKeys []loan // the least recently used first
+// spareKeys binds spare keys to the characters that have no key, and keeps each binding for as long as it can.
+// Xdotool would remove a binding at once. A busy program that looks the key up late would then get the wrong character.
+type spareKeys []binding // the least recently used first
 
-type loan struct {
+type binding struct {
 	keycode int
 	keysym  keysym
 }
@@ -99,19 +105,22 @@ type loan struct {
 func (s *spareKeys) bind(keysyms []keysym) (keymap string, count int) {
 	if *s == nil {
 		for _, code := range spareKeycodes {
-			*s = append(*s, loan{keycode: code})
+			*s = append(*s, binding{keycode: code})
 		}
 	}
 	var bound []keysym
 	for count < len(keysyms) && len(bound) < len(*s)/3 {
 		k := keysyms[count]
-		if count++; k.hasKey() || slices.Contains(bound, k) {
+		count++
+		if k.hasKey() || slices.Contains(bound, k) {
 			continue
 		}
-		i := max(0, slices.IndexFunc(*s, func(l loan) bool { return l.keysym == k }))
+		// Reuse the keysym's own key if it still has one, and otherwise the least recently used key.
+		i := max(0, slices.IndexFunc(*s, func(b binding) bool { return b.keysym == k }))
 		code := (*s)[i].keycode
-		*s, bound = append(slices.Delete(*s, i, i+1), loan{code, k}), append(bound, k)
-		// With only one keysym, a capital letter would need Shift.
+		*s = append(slices.Delete(*s, i, i+1), binding{code, k})
+		bound = append(bound, k)
+		// The keysym is given twice, for the key with and without Shift. Otherwise a capital letter would need Shift.
 		keymap += fmt.Sprintf("keycode %d = %v %[2]v\n", code, k)
 	}
 	return keymap, count

@@ -1,5 +1,5 @@
 # Usage: X Y KEYMAP PROGRAM ARG...
-# Runs the program once the display is up, has the point X,Y on it, and has taken KEYMAP, if any.
+# Waits for the display, checks that the point X,Y is on it, applies KEYMAP if it is not empty, and runs the program.
 x=$1 y=$2 keymap=$3
 shift 3
 export DISPLAY="${DISPLAY:-:0}"

@@ -7,34 +7,34 @@ import (
 	"strings"
 )
 
-// A Button is one of the mouse's.
+// A Button is a mouse button.
 type Button int
 
-// The buttons, numbered as X does.
+// The buttons, numbered as in X.
 const (
 	Left Button = iota + 1
 	Middle
 	Right
 )
 
-// X takes a step of the wheel as a click of one of these.
+// X represents a step of the wheel as a click of one of these buttons.
 const wheelUp, wheelDown, wheelLeft, wheelRight = 4, 5, 6, 7
 
 const maxSteps = 100
 
-// Move moves the pointer to a pixel of the screenshot. Here and in the other actions,
-// a point outside the screen is [io/fs.ErrInvalid], and nothing is done.
+// Move moves the pointer to a pixel of the screenshot. In this and the other actions,
+// a point outside the screen fails with [io/fs.ErrInvalid], and nothing is done.
 func (d *Desktop) Move(ctx context.Context, to image.Point) error {
-	return d.do(ctx, "move", func() error { return d.point(ctx, moveTo(to), to) })
+	return d.do(ctx, "move", func() error { return d.runPointerScript(ctx, moveTo(to), to) })
 }
 
-// Click clicks at a point, from 1 to 3 times: twice is a double click.
+// Click clicks at a point, from 1 to 3 times. Two times make a double click.
 func (d *Desktop) Click(ctx context.Context, at image.Point, button Button, times int) error {
 	return d.do(ctx, "click", func() error {
 		if button < Left || button > Right || times < 1 || times > 3 {
 			return invalid("can't click button %d %d times: take Left, Middle or Right, and 1 to 3 times", button, times)
 		}
-		return d.point(ctx, moveTo(at)+clicks(int(button), times), at)
+		return d.runPointerScript(ctx, moveTo(at)+clicks(int(button), times), at)
 	})
 }
 
@@ -44,7 +44,7 @@ func (d *Desktop) Scroll(ctx context.Context, at image.Point, right, down int) e
 		if min(right, down) < -maxSteps || max(right, down) > maxSteps {
 			return invalid("can't scroll by %d and %d steps: the limit is %d", right, down, maxSteps)
 		}
-		return d.point(ctx, moveTo(at)+clicks(wheelRight, right)+clicks(wheelLeft, -right)+clicks(wheelDown, down)+clicks(wheelUp, -down), at)
+		return d.runPointerScript(ctx, moveTo(at)+clicks(wheelRight, right)+clicks(wheelLeft, -right)+clicks(wheelDown, down)+clicks(wheelUp, -down), at)
 	})
 }
 
@@ -57,12 +57,12 @@ func (d *Desktop) Drag(ctx context.Context, from, to image.Point) error {
 		for i := 1; i <= stops; i++ {
 			script += moveTo(from.Add(to.Sub(from).Mul(i).Div(stops))) + " sleep 0.03"
 		}
-		return d.point(ctx, script+" sleep 0.1 mouseup 1", from, to)
+		return d.runPointerScript(ctx, script+" sleep 0.1 mouseup 1", from, to)
 	})
 }
 
-// point runs xdotool's commands, if the points are on the screen.
-func (d *Desktop) point(ctx context.Context, script string, points ...image.Point) error {
+// runPointerScript runs a script of xdotool commands, after checking that all the points are on the screen.
+func (d *Desktop) runPointerScript(ctx context.Context, script string, points ...image.Point) error {
 	var corner image.Point
 	for _, p := range points {
 		if p.X < 0 || p.Y < 0 {

@@ -8,7 +8,7 @@ import (
 	"io"
 )
 
-// xwdHeader starts a dump of xwd's. The window's name and its colours follow, and then the rows.
+// An xwdHeader is the start of xwd's output. The window's name, its colors and the rows of pixels follow.
 type xwdHeader struct {
 	Size, Version, Format, Depth uint32
 	Width, Height, _, ByteOrder  uint32
@@ -21,7 +21,7 @@ type xwdHeader struct {
 
 const maxSide = 8192
 
-// decodeXWD reads a dump in 24-bit colour. It takes memory only as rows arrive, since the guest may lie.
+// decodeXWD reads a dump in 24-bit color. It allocates memory only as rows arrive, because the guest may lie about the size.
 func decodeXWD(r io.Reader) (*image.RGBA, error) {
 	const headerSize, colorSize, version, zPixmap, msbFirst = 100, 12, 7, 2, 1
 	var h xwdHeader
@@ -31,7 +31,7 @@ func decodeXWD(r io.Reader) (*image.RGBA, error) {
 	step := h.BitsPerPixel / 8
 	switch {
 	case h.Version != version || h.Format != zPixmap || h.Size < headerSize || h.Size > 4096 || h.Colors > 1<<16:
-		return nil, errors.New("xwd wrote something else than a dump of the screen")
+		return nil, errors.New("xwd wrote something other than a dump of the screen")
 	case h.Width < 1 || h.Height < 1 || h.Width > maxSide || h.Height > maxSide:
 		return nil, fmt.Errorf("the screen is %dx%d, and the limit is %d each way", h.Width, h.Height, maxSide)
 	case step != 3 && step != 4 || h.Masks != [3]uint32{0xff0000, 0xff00, 0xff} || h.BytesPerRow < h.Width*step || h.BytesPerRow > 4*maxSide:

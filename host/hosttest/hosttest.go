@@ -10,21 +10,23 @@ import (
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
-// New returns a host of the test's own, so parallel tests may use the same session names. When the test ends,
-// or its process dies, the host's VMs are killed and its sessions deleted. If the test has failed, the end of each
-// guest's console is logged first.
+// New returns a host that is private to the test, so parallel tests may use the same session names.
+// When the test ends or its process dies, the host's VMs are killed and its sessions are deleted.
+// If the test has failed, the end of each guest's console is logged first.
 //
-// As `waxvm run` does, it uses the images and snapshots of the user's state directory, but none of its sessions.
-// If there can be no host, as without the assets or outside Linux, the test fails.
+// Like `waxvm run`, the host uses the images and snapshots in the user's state directory, but none of its sessions.
+// The test fails if the host can't be opened, for example without the assets or on a system other than Linux.
 func New(t testing.TB) *host.Host {
 	t.Helper()
 	return Open(t, host.Config{})
 }
 
-// Open is [New] with a Config, such as one with a gateway. It sets Throwaway, and a nil Logger logs to the test.
+// Open is like [New], but takes a Config, for example to set a gateway.
+// It always sets Throwaway. If Logger is nil, the host logs to the test's output.
 func Open(t testing.TB, config host.Config) *host.Host {
 	t.Helper()
-	if config.Throwaway = true; config.Logger == nil {
+	config.Throwaway = true
+	if config.Logger == nil {
 		config.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
 	h, err := host.Open(config)
@@ -44,8 +46,8 @@ func Open(t testing.TB, config host.Config) *host.Host {
 
 func logConsoles(t testing.TB, h *host.Host) {
 	const shown = 4 << 10
-	ctx := context.Background() // the test's has ended
-	sessions, _ := h.List(ctx)  // none, if the test has closed the host
+	ctx := context.Background() // the test's context has ended
+	sessions, _ := h.List(ctx)  // fails if the test has closed the host
 	for _, info := range sessions {
 		if s, err := h.Session(ctx, info.Name); err == nil {
 			logs, _ := s.Logs(ctx)

@@ -12,17 +12,21 @@ import (
 )
 
 const (
-	// drainTimeout is how long a peer that no longer takes bytes has to deliver those that it had sent.
+	// drainTimeout is how long Join keeps reading from a peer after that peer has stopped accepting writes.
 	drainTimeout = 10 * time.Second
-	// writeGrace is how long the end of a peer's bytes waits for a write to that peer, which may be about to fail.
+	// writeGrace is how long a read that meets EOF waits for a concurrent write, which may be about to report a reset.
 	writeGrace = time.Second
 )
 
-// An end is one of the two connections that Join has.
+// An end is one of the two connections of a Join.
 type end struct {
 	io.ReadWriteCloser
-	writing chan struct{} // held during a write
+	writing chan struct{} // a lock that is held during a write
 	reset   atomic.Bool   // a write has failed with ECONNRESET
+}
+
+func newEnd(conn io.ReadWriteCloser) *end {
+	return &end{ReadWriteCloser: conn, writing: make(chan struct{}, 1)}
 }
 
 func (e *end) Write(p []byte) (int, error) {
@@ -35,7 +39,8 @@ func (e *end) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// Read never takes a reset for the end. A socket reports a reset only once, so if a write gets it, a read gets EOF.
+// Read returns ECONNRESET instead of EOF if the connection was reset.
+// A socket reports a reset only once, so if a write receives the error, a read sees only EOF.
 func (e *end) Read(p []byte) (int, error) {
 	n, err := e.ReadWriteCloser.Read(p)
 	if !errors.Is(err, io.EOF) {
@@ -52,11 +57,11 @@ func (e *end) Read(p []byte) (int, error) {
 	return n, io.EOF
 }
 
-// Join copies both ways until both have ended, counting the bytes from each side, and closes the two.
-// If one of them breaks, Join resets the other, so that its peer can't take a part for the whole.
-// It returns the one that broke, or nil.
+// Join copies in both directions until both have ended, and then closes a and b. It counts the bytes from each side.
+// If one connection breaks, Join resets the other, so that its peer can't mistake partial data for all of it.
+// It returns the connection that broke, or nil.
 func Join(a, b io.ReadWriteCloser, fromA, fromB *atomic.Int64) (broken io.ReadWriteCloser) {
-	var first atomic.Pointer[end]
+	var firstBroken atomic.Pointer[end]
 	abort := sync.OnceFunc(func() {
 		Reset(a)
 		Reset(b)
@@ -65,23 +70,27 @@ func Join(a, b io.ReadWriteCloser, fromA, fromB *atomic.Int64) (broken io.ReadWr
 	deadline.Stop()
 	defer deadline.Stop()
 	relay := func(dst, src *end, count *atomic.Int64) {
-		switch readErr, writeErr := Copy(dst, src, count); {
+		readErr, writeErr := Copy(dst, src, count)
+		switch {
 		case readErr != nil:
-			first.CompareAndSwap(nil, src)
+			firstBroken.CompareAndSwap(nil, src)
 			abort()
 		case writeErr != nil:
-			first.CompareAndSwap(nil, dst)
+			firstBroken.CompareAndSwap(nil, dst)
 			deadline.Reset(drainTimeout)
-		case CloseWrite(dst.ReadWriteCloser) != nil: // its peer has gone, and the other relay finds out how
-			deadline.Reset(drainTimeout)
+		default:
+			// If the half-close fails, the peer is gone. The opposite relay finds out whether that was a reset.
+			if err := CloseWrite(dst.ReadWriteCloser); err != nil {
+				deadline.Reset(drainTimeout)
+			}
 		}
 	}
-	endA, endB := &end{ReadWriteCloser: a, writing: make(chan struct{}, 1)}, &end{ReadWriteCloser: b, writing: make(chan struct{}, 1)}
+	endA, endB := newEnd(a), newEnd(b)
 	var other sync.WaitGroup
 	other.Go(func() { relay(endB, endA, fromA) })
 	relay(endA, endB, fromB)
 	other.Wait()
-	if e := first.Load(); e != nil {
+	if e := firstBroken.Load(); e != nil {
 		abort()
 		return e.ReadWriteCloser
 	}
@@ -94,14 +103,14 @@ type buffer [64 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// Copy is io.Copy, but counts as it goes and tells which side failed.
+// Copy is like [io.Copy], but updates count as it goes, and reports which side failed.
 func Copy(dst io.Writer, src io.Reader, count *atomic.Int64) (readErr, writeErr error) {
 	buf := buffers.Get().(*buffer)
 	for {
 		n, err := src.Read(buf[:])
 		if n > 0 {
 			if _, err := dst.Write(buf[:n]); err != nil {
-				return nil, err // and buf is dropped: HTTP/2 may still be reading it
+				return nil, err // buf is not reused, because an HTTP/2 writer may still be reading it
 			}
 			count.Add(int64(n))
 		}
@@ -115,7 +124,7 @@ func Copy(dst io.Writer, src io.Reader, count *atomic.Int64) (readErr, writeErr 
 	}
 }
 
-// CloseWrite ends what is sent on a connection, or all of one that has no half-close.
+// CloseWrite closes the sending side of a connection. If the connection has no half-close, it is closed entirely.
 func CloseWrite(conn io.Closer) error {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
@@ -124,13 +133,13 @@ func CloseWrite(conn io.Closer) error {
 }
 
 // Reset closes a connection so that its peer sees an error, if the connection has SetLinger.
-// It looks through wrappers that have NetConn, as a tls.Conn does.
+// It unwraps a connection that has a NetConn method, such as a tls.Conn.
 func Reset(conn io.Closer) {
 	switch conn := conn.(type) {
 	case interface{ SetLinger(int) error }:
 		_ = conn.SetLinger(0) // fails only if it is closed already
 	case interface{ NetConn() net.Conn }:
-		Reset(conn.NetConn()) // first, or TLS would announce an orderly end
+		Reset(conn.NetConn()) // before Close, which would make TLS announce an orderly end
 	}
 	conn.Close()
 }

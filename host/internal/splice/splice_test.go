@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// A resetDuringWrite behaves as a socket does whose reset goes to a write: a read gets EOF, even before that write returns.
+// A resetDuringWrite acts like a socket that reports its reset to a write. A read sees EOF, even before that write returns.
 type resetDuringWrite struct{ written chan struct{} }
 
 func (r resetDuringWrite) Close() error { return nil }
@@ -26,7 +26,7 @@ func (r resetDuringWrite) Write([]byte) (int, error) {
 	return 0, syscall.ECONNRESET
 }
 
-// A recorder notes the first way in which it is ended.
+// A recorder records how it was first closed.
 type recorder struct {
 	net.Conn
 	endings chan string

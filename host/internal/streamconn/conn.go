@@ -20,46 +20,47 @@ import (
 )
 
 const (
-	// linger is how long a closed Conn goes on delivering what was written to it.
-	linger = 30 * time.Second
-	// oldGuestLinger is the same for a reset, in a guest that resets only once the stream is canceled.
-	oldGuestLinger = time.Second
+	// closeTimeout is how long a closed Conn keeps delivering what was written to it.
+	closeTimeout = 30 * time.Second
+	// oldGuestResetTimeout replaces closeTimeout for a reset, if the guest's init is too old to know the abort request.
+	// Such a guest resets the connection only when the stream is canceled.
+	oldGuestResetTimeout = time.Second
 )
 
-// A Conn is a TCP connection in a guest. Each direction is a [net.Pipe], which gives it deadlines,
-// with a goroutine between that and the stream.
+// A Conn is a TCP connection in a guest. Each direction passes through a [net.Pipe], which provides deadlines.
+// A goroutine copies between each pipe and the stream.
 type Conn struct {
 	in, out       net.Conn
 	local, remote net.Addr
 	closed        chan struct{}
 	close         func()
 	cancel        func()
-	broken        atomic.Pointer[error] // why the stream ended before it should
+	broken        atomic.Pointer[error] // the error with which the stream ended
 	eof           atomic.Bool
 	resetOnClose  atomic.Bool
 }
 
 var _ net.Conn = (*Conn)(nil)
 
-func newConn(stream pb.PortService_DialClient, cancel func(), ends *pb.Connected) *Conn {
-	c := &Conn{cancel: cancel, local: tcpAddr(ends.GetLocalAddress()), remote: tcpAddr(ends.GetRemoteAddress()), closed: make(chan struct{})}
+func newConn(stream pb.PortService_DialClient, cancel func(), connected *pb.Connected) *Conn {
+	c := &Conn{cancel: cancel, local: tcpAddr(connected.GetLocalAddress()), remote: tcpAddr(connected.GetRemoteAddress()), closed: make(chan struct{})}
 	var fromGuest, toGuest net.Conn
 	c.in, fromGuest = net.Pipe()
 	c.out, toGuest = net.Pipe()
-	lingering := time.AfterFunc(linger, cancel)
-	lingering.Stop()
+	closeTimer := time.AfterFunc(closeTimeout, cancel)
+	closeTimer.Stop()
 	c.close = sync.OnceFunc(func() {
-		if c.resetOnClose.Load() && !ends.GetTakesAbort() {
-			lingering.Reset(oldGuestLinger)
+		if c.resetOnClose.Load() && !connected.GetTakesAbort() {
+			closeTimer.Reset(oldGuestResetTimeout)
 		} else {
-			lingering.Reset(linger)
+			closeTimer.Reset(closeTimeout)
 		}
 		close(c.closed)
 	})
 	go c.send(stream, toGuest)
 	go func() {
 		defer cancel()
-		defer lingering.Stop()
+		defer closeTimer.Stop()
 		defer toGuest.Close()
 		c.receive(fromGuest, stream)
 	}()
@@ -71,9 +72,11 @@ func tcpAddr(text string) net.Addr {
 	return net.TCPAddrFromAddrPort(address)
 }
 
+// send copies from the pipe to the stream. It then tells the guest how the connection was closed.
 func (c *Conn) send(stream pb.PortService_DialClient, from net.Conn) {
 	defer from.Close()
-	for buffer := make([]byte, 64<<10); ; {
+	buffer := make([]byte, 64<<10)
+	for {
 		n, err := from.Read(buffer)
 		if err != nil {
 			break
@@ -106,6 +109,7 @@ func (c *Conn) resetting() bool {
 	}
 }
 
+// receive copies from the stream to the pipe, until the stream ends.
 func (c *Conn) receive(to net.Conn, stream pb.PortService_DialClient) {
 	defer to.Close()
 	for {
@@ -119,7 +123,7 @@ func (c *Conn) receive(to net.Conn, stream pb.PortService_DialClient) {
 			c.eof.Store(true)
 			to.Close()
 		case len(response.GetData()) > 0:
-			_, _ = to.Write(response.GetData()) // fails after Close, when the rest is dropped
+			_, _ = to.Write(response.GetData()) // fails only after Close, which discards unread data
 		}
 	}
 }
@@ -137,7 +141,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return n, c.fail("write", err)
 }
 
-// fail words a pipe's error as a TCP connection would.
+// fail converts a pipe's error to the one that a TCP connection would return.
 func (c *Conn) fail(op string, err error) error {
 	if err == nil {
 		return nil
@@ -157,7 +161,7 @@ func (c *Conn) fail(op string, err error) error {
 	return &net.OpError{Op: op, Net: "tcp", Source: c.local, Addr: c.remote, Err: err}
 }
 
-// CloseWrite tells the server that there is no more to read, and leaves its reply to come.
+// CloseWrite tells the server that no more data will come. The server's reply can still be read.
 func (c *Conn) CloseWrite() error { return c.out.Close() }
 
 // Close returns at once. What has been written is still delivered.
@@ -166,7 +170,8 @@ func (c *Conn) Close() error {
 	return cmp.Or(c.in.Close(), c.out.Close())
 }
 
-// SetLinger with zero makes Close end in a reset, after what has been written. Any other value restores the default.
+// SetLinger with zero makes Close reset the connection, once the data written so far has been sent.
+// Any other value restores the default.
 func (c *Conn) SetLinger(seconds int) error {
 	select {
 	case <-c.closed:
@@ -177,17 +182,17 @@ func (c *Conn) SetLinger(seconds int) error {
 	}
 }
 
-// Abort resets the connection, and drops whatever is on its way.
+// Abort resets the connection, and discards any data in transit.
 func (c *Conn) Abort() {
 	c.resetOnClose.Store(true)
 	c.cancel()
 	c.Close()
 }
 
-// LocalAddr is the init's end, in the guest.
+// LocalAddr returns the address from which the guest's init connected.
 func (c *Conn) LocalAddr() net.Addr { return c.local }
 
-// RemoteAddr is the tenant's end.
+// RemoteAddr returns the address of the tenant's server.
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
 
 // SetDeadline sets both deadlines.
@@ -195,13 +200,14 @@ func (c *Conn) SetDeadline(t time.Time) error {
 	return cmp.Or(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }
 
-// SetReadDeadline never fails: a pipe refuses a deadline only once it no longer blocks.
+// SetReadDeadline sets the deadline for reads. It never fails.
+// A pipe refuses a deadline only after it is closed, and then no read can block.
 func (c *Conn) SetReadDeadline(t time.Time) error {
 	_ = c.in.SetReadDeadline(t)
 	return nil
 }
 
-// SetWriteDeadline is like SetReadDeadline.
+// SetWriteDeadline sets the deadline for writes. Like SetReadDeadline, it never fails.
 func (c *Conn) SetWriteDeadline(t time.Time) error {
 	_ = c.out.SetWriteDeadline(t)
 	return nil

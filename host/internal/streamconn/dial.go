@@ -1,4 +1,4 @@
-// Package streamconn makes a [net.Conn] of a PortService stream.
+// Package streamconn turns a PortService stream into a [net.Conn].
 package streamconn
 
 import (
@@ -11,9 +11,9 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Dial connects to a target in a guest. As with any dialer, ctx covers only the dialing.
+// Dial connects to a target in a guest. As with any dialer, ctx limits only the dialing, and not the connection.
 func Dial(ctx context.Context, guest grpc.ClientConnInterface, target *pb.DialTarget) (_ *Conn, err error) {
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	streamCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stopCanceling := context.AfterFunc(ctx, cancel)
 	defer func() {
 		if err != nil {
@@ -21,11 +21,11 @@ func Dial(ctx context.Context, guest grpc.ClientConnInterface, target *pb.DialTa
 			cancel()
 		}
 	}()
-	stream, err := pb.NewPortServiceClient(guest).Dial(life)
+	stream, err := pb.NewPortServiceClient(guest).Dial(streamCtx)
 	if err != nil {
 		return nil, err
 	}
-	_ = stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Target{Target: target}}) // Recv has the error
+	_ = stream.Send(&pb.DialRequest{Request: &pb.DialRequest_Target{Target: target}}) // Recv reports the error
 	response, err := stream.Recv()
 	switch {
 	case err != nil:
