@@ -1,5 +1,5 @@
-// Package bulk moves large runs of bytes over gRPC without copying, clearing or allocating them.
-// In a guest with one CPU, each of those passes takes time from the tenant.
+// Package bulk sends and receives large byte fields over gRPC, without copying, clearing or allocating
+// them. In a guest with one CPU, each pass over the data takes time from the tenant.
 package bulk
 
 import (
@@ -13,10 +13,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// Pool lends buffers whose contents are left from their last use.
+// Pool is a pool of buffers that, unlike gRPC's own, does not clear them.
 var Pool mem.BufferPool = new(pool)
 
-// pool has a list for each power of two.
+// pool has one sync.Pool for each power of two.
 type pool [bits.UintSize]sync.Pool
 
 func (p *pool) Get(length int) *[]byte {
@@ -35,19 +35,20 @@ func (p *pool) Put(buffer *[]byte) {
 	}
 }
 
-// A Message is a protobuf message with one field of bytes held apart. Sending it frees Data.
+// A Message is a protobuf message to send, with one bytes field held separately in Data. Sending it frees
+// Data.
 type Message struct {
 	Rest protoreflect.ProtoMessage
 	Path []protowire.Number // the numbers of the fields that lead to Data
 	Data mem.Buffer
 }
 
-// Codec is gRPC's own for protobuf, and can also send a *Message and receive an *Incoming.
+// Codec is gRPC's protobuf codec, extended to send a *Message and to receive an *Incoming.
 var Codec encoding.CodecV2 = codec{encoding.GetCodecV2(proto.Name)}
 
 type codec struct{ encoding.CodecV2 }
 
-// Marshal puts Data in a second encoding after that of the rest, since protobuf merges the two.
+// Marshal encodes Rest, and then a second message that holds only Data. A protobuf decoder merges the two.
 func (c codec) Marshal(value any) (mem.BufferSlice, error) {
 	m, ok := value.(*Message)
 	if !ok {
@@ -61,7 +62,7 @@ func (c codec) Marshal(value any) (mem.BufferSlice, error) {
 	return append(rest, mem.SliceBuffer(prefix(m.Path, m.Data.Len())), m.Data), nil
 }
 
-// prefix returns the tags and lengths that come before size bytes of a nested field.
+// prefix returns the tags and lengths that precede a nested field of the given size.
 func prefix(path []protowire.Number, size int) []byte {
 	if len(path) == 0 {
 		return nil

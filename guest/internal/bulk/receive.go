@@ -9,8 +9,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// An Incoming is a protobuf message to receive. If it starts with one field of bytes, that stays in the
-// buffers in which it arrived. Anywhere else, the field goes to Rest like any other.
+// An Incoming is a protobuf message to receive without a copy. If the bytes field numbered Field comes
+// first in the encoding, Data points into the buffers in which it arrived. Otherwise that field is decoded
+// into Rest, like all the others.
 type Incoming struct {
 	Rest  protoreflect.ProtoMessage
 	Field protowire.Number
@@ -19,7 +20,7 @@ type Incoming struct {
 	buffers mem.BufferSlice
 }
 
-// Free gives back the buffers of a message that has been received.
+// Free releases the buffers that Data points into.
 func (m *Incoming) Free() { m.buffers.Free() }
 
 func (c codec) Unmarshal(encoded mem.BufferSlice, value any) error {
@@ -36,7 +37,7 @@ func (c codec) Unmarshal(encoded mem.BufferSlice, value any) error {
 	if err != nil || size > uint64(r.Remaining()) {
 		return io.ErrUnexpectedEOF
 	}
-	data, _ := r.Peek(int(size), nil) // none of these fails for bytes that remain
+	data, _ := r.Peek(int(size), nil) // these three calls can't fail, since the size has been checked
 	_, _ = r.Discard(int(size))
 	rest, _ := io.ReadAll(r)
 	if err := c.CodecV2.Unmarshal(mem.BufferSlice{mem.SliceBuffer(rest)}, m.Rest); err != nil {

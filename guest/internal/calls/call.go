@@ -13,12 +13,13 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/pty"
 	"github.com/waxvm/waxvm/guest/internal/records"
+	"github.com/waxvm/waxvm/guest/internal/shell"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// The causes of a call's death.
+// These are the reasons for which the init kills a call, apart from a shutdown.
 var (
 	errKilled   = errors.New("killed")
 	errTimedOut = errors.New("timed out")
@@ -28,49 +29,53 @@ var (
 type call struct {
 	server *Server
 	key    key
-	life   context.Context // its end kills every process of the call
-	kill   context.CancelCauseFunc
+	ctx    context.Context         // when it ends, every process of the call is killed
+	kill   context.CancelCauseFunc // ends ctx
 
-	// For a call with an ID.
+	// These are set only for a call with an ID.
 	fingerprint records.Fingerprint
 	record      *records.Record
-	serial      atomic.Uint64 // zero until it is on record
+	serial      atomic.Uint64 // the record's number, or zero until the call has been recorded
+
+	// These are set only for a service.
 	service     bool
-	onTrial     bool  // a service that is kept only if it starts
-	replaces    *call // the service's last run, which must end first
+	provisional bool  // a client started this run, and later boots skip the service if it fails to start
+	replaces    *call // the previous run, which is stopped before this one starts
+	restarts    int   // how many runs in a row the init has restarted
 
-	revivals int // how often the service has been started again in this boot
+	shell        *shell.Call     // nil unless the call runs in a named shell
+	egressDenied func() []string // lists the egress that has been refused since the call started
+	timeout      *time.Timer     // nil if the call has no timeout
+	reading      sync.Mutex      // held from a read of the process's output until the bytes are in out
 
-	shell   *shell
-	refused func() []string
-	timeout *time.Timer // nil if it has none
-	reading sync.Mutex  // held from reading output until it is in out
+	mu       sync.Mutex
+	changed  sync.Cond         // broadcast when a field below changes
+	process  *tenantns.Process // nil before the start; for a turn, the harness while it has the message
+	terminal *pty.Terminal     // nil unless the call has one
+	in       input
+	out      output
+	clients  map[string]*client // by token
+	streams  int                // how many Run and Follow streams are open
 
-	mu          sync.Mutex
-	changed     sync.Cond
-	started     bool
-	queued      bool              // a turn that waits for the one before
-	process     *tenantns.Process // nil until it has started; for a turn, the harness while it has the message
-	terminal    *pty.Terminal
-	in          input
-	out         output
-	clients     map[string]*client // by token
-	streams     int                // how many of them are connected
-	interrupted error
-	exited      bool       // the main process is gone
-	result      *pb.Result // set once all output is in out
-	released    bool       // every process is gone
-	abandoned   bool       // a client was lost
+	// These follow the call's progress, in order. A call that fails to start skips started.
+	started       bool       // the program is running, or the turn has been accepted
+	exited        bool       // the main process is gone
+	result        *pb.Result // set once all output is in out
+	processesGone bool       // background processes are gone too
+
+	queued      bool  // the call is a turn that is waiting for earlier turns
+	interrupted error // set if the call was running when a shutdown began
+	abandoned   bool  // the call has no ID, and its client was lost
 }
 
 func newCall(s *Server, k key) *call {
 	c := &call{server: s, key: k, clients: map[string]*client{}}
-	c.life, c.kill = context.WithCancelCause(context.Background())
+	c.ctx, c.kill = context.WithCancelCause(context.Background())
 	c.changed.L = &c.mu
 	return c
 }
 
-// update changes the call and wakes all that wait on it.
+// update calls change with c.mu held, and wakes every goroutine that is waiting on the call.
 func (c *call) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -78,8 +83,8 @@ func (c *call) update(change func()) {
 	c.changed.Broadcast()
 }
 
-// await waits until ready or the end of ctx. The caller holds c.mu.
-func (c *call) await(ctx context.Context, ready func() bool) error {
+// waitLocked waits until ready returns true, or ctx ends. The caller holds c.mu.
+func (c *call) waitLocked(ctx context.Context, ready func() bool) error {
 	if ready() {
 		return nil
 	}
@@ -93,17 +98,17 @@ func (c *call) await(ctx context.Context, ready func() bool) error {
 	return nil
 }
 
-// waitUntil is await for a caller that does not hold c.mu.
-func (c *call) waitUntil(ctx context.Context, ready func() bool) {
+// wait is waitLocked for a caller that does not hold c.mu.
+func (c *call) wait(ctx context.Context, ready func() bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.await(ctx, ready)
+	_ = c.waitLocked(ctx, ready)
 }
 
-// run is the call's life, from its start until its last leftover has gone.
+// run starts the call's program, publishes its result, and returns when its last process has exited.
 func (c *call) run(command *pb.Command) {
 	defer c.server.forgetIfDone(c)
-	defer c.update(func() { c.released = true })
+	defer c.update(func() { c.processesGone = true })
 	timeout := command.GetTimeout().AsDuration()
 	if timeout == 0 && !c.service {
 		timeout = time.Duration(c.server.timeout.Load())
@@ -115,37 +120,40 @@ func (c *call) run(command *pb.Command) {
 	process, err := c.start(command)
 	if err != nil {
 		if c.shell != nil {
-			err = c.shell.failed(err)
+			err = c.shell.StartFailed(err)
 		}
-		if c.onTrial {
-			_ = c.unlist() // if that fails, so did recording it
+		if c.provisional {
+			_ = c.disableAtBoot() // if this fails, the service was not recorded either
 		}
 		c.finish(c.notStarted(err))
 		return
 	}
-	defer context.AfterFunc(c.life, process.Kill)()
+	// Release blocks until the background processes are gone. Until then, c.kill still kills them.
+	stopKilling := context.AfterFunc(c.ctx, process.Kill)
+	defer stopKilling()
 	defer process.Release()
 	result := c.supervise(process)
 	if c.shell != nil {
-		result.ShellWarning = c.shell.save(process.Env)
+		result.ShellWarning = c.shell.Save(process.Env)
 	}
 	c.finish(result)
 	if c.service && c.key.id != "" && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED {
-		c.server.revive(c, command)
+		c.server.restartService(c, command)
 	}
 }
 
+// start records the call, and starts its program in the tenant's namespaces.
 func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	if c.replaces != nil {
 		c.replaces.stop()
 		c.replaces = nil
 	}
-	if err := c.begin(command); err != nil {
+	if err := c.recordStart(command); err != nil {
 		return nil, err
 	}
 	exec := wire.Exec{
-		Args:        texts(command.GetArgs()),
-		Env:         texts(command.GetEnv()),
+		Args:        toStrings(command.GetArgs()),
+		Env:         toStrings(command.GetEnv()),
 		User:        string(command.GetUser()),
 		MergeStderr: command.GetMergeStderr(),
 	}
@@ -153,7 +161,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 		exec.Dirs = append(exec.Dirs, string(dir))
 	}
 	if name := command.GetShell(); name != "" {
-		if c.shell, err = openShell(c.server.records, name, &exec); err != nil {
+		if c.shell, err = shell.Prepare(c.server.records, name, &exec); err != nil {
 			return nil, err
 		}
 	}
@@ -163,20 +171,24 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 			return nil, err
 		}
 		resize(terminal, size)
-		exec.Terminal, exec.Env = terminal.Path, append([]string{"TERM=xterm-256color"}, exec.Env...)
+		exec.Terminal = terminal.Path
+		exec.Env = append([]string{"TERM=xterm-256color"}, exec.Env...)
 	}
-	process, err := c.server.namespaces.Exec(c.life, exec)
+	process, err := c.server.namespaces.Exec(c.ctx, exec)
 	if err != nil {
 		if terminal != nil {
 			terminal.Close()
 		}
 		return nil, err
 	}
-	c.update(func() { c.started, c.process, c.terminal = true, process, terminal })
+	c.update(func() {
+		c.started = true
+		c.process, c.terminal = process, terminal
+	})
 	return process, nil
 }
 
-// supervise moves the process's input and output until it ends, and returns its result.
+// supervise copies the process's input and output until the main process exits, and returns the result.
 func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	began := time.Now()
 	stdin, outputs := process.Stdin, []*os.File{process.Stdout, process.Stderr}
@@ -188,19 +200,22 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	}
 	var draining sync.WaitGroup
 	for i, file := range outputs {
+		isStderr := i == 1
 		draining.Add(1)
-		go c.pump(file, i == 1, draining.Done)
+		go c.pumpOutput(file, isStderr, draining.Done)
 	}
-	draining.Go(func() { c.feed(stdin) })
+	draining.Go(func() { c.feedInput(stdin) })
 
 	exit := process.Wait()
 	if c.timeout != nil {
-		c.timeout.Stop() // what the call has left running has no time limit
+		c.timeout.Stop() // background processes have no time limit
 	}
-	wallTime, killedFor := time.Since(began), context.Cause(c.life)
-	if killedFor != nil {
-		process.Kill() // so that the ports and locks of its other processes are free, too
+	wallTime := time.Since(began)
+	killCause := context.Cause(c.ctx)
+	if killCause != nil {
+		process.Kill() // wait for the other processes, so that their ports and locks are free
 	}
+	// Background processes may keep the streams open. Deadlines in the past unblock the goroutines above.
 	_ = stdin.SetWriteDeadline(began)
 	c.update(func() {
 		c.exited = true
@@ -209,22 +224,23 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 		}
 	})
 	draining.Wait()
-	return c.exitResult(exit, wallTime, killedFor)
+	return c.exitResult(exit, wallTime, killCause)
 }
 
+// finish records the call's result, and then publishes it to the clients.
 func (c *call) finish(result *pb.Result) {
-	result.EgressDenied = c.refused()
+	result.EgressDenied = c.egressDenied()
 	c.update(func() { c.exited = true })
-	result = c.end(result)
+	result = c.recordResult(result)
 	c.update(func() { c.result = result })
-	c.server.ended(c)
+	c.server.callEnded(c)
 }
 
 func resize(terminal *pty.Terminal, size *pb.TerminalSize) {
 	terminal.Resize(uint16(min(size.GetRows(), math.MaxUint16)), uint16(min(size.GetColumns(), math.MaxUint16)))
 }
 
-func texts(raw [][]byte) []string {
+func toStrings(raw [][]byte) []string {
 	all := make([]string, len(raw))
 	for i, text := range raw {
 		all[i] = string(text)

@@ -18,17 +18,19 @@ import (
 // clientGrace is how long a client stays attached after its stream breaks.
 const clientGrace = 10 * time.Second
 
-// A client is attached to a call, which keeps for it the output that it has not consumed.
+// A client is attached to a call. The call keeps all output that the client has not consumed.
+// A client is known by its token, so it can reconnect on a new stream. The call's mutex guards all fields.
 type client struct {
-	token    string
-	consumed int64
-	streams  int // a new one can arrive before the last is seen to have broken
-	lost     *time.Timer
-	left     bool
-	writer   *writer
+	token      string
+	consumed   int64       // the client has acknowledged the output before this offset
+	streams    int         // can exceed 1, if the client reconnects before its old stream is seen to break
+	graceTimer *time.Timer // runs while the client has no stream
+	detached   bool
+	writer     *writer
 }
 
-// Run implements CallService.
+// Run implements CallService. A client detaches by closing its side of the stream. If the stream breaks
+// instead, the client stays attached for clientGrace.
 func (s *Server) Run(stream pb.CallService_RunServer) error {
 	first, err := stream.Recv()
 	if err != nil {
@@ -38,7 +40,7 @@ func (s *Server) Run(stream pb.CallService_RunServer) error {
 	if err := rpc.CheckStart(start); err != nil {
 		return err
 	}
-	c, client, err := s.join(start)
+	c, client, err := s.attachOrStart(start)
 	if err != nil {
 		return err
 	}
@@ -59,7 +61,7 @@ func (s *Server) Run(stream pb.CallService_RunServer) error {
 	return nil
 }
 
-// receive applies a client's requests. It never waits for the process.
+// receive applies a client's requests until its stream ends. It never blocks on the process.
 func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 	for {
 		message, err := stream.Recv()
@@ -72,7 +74,7 @@ func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 				c.addInput(client.writer, request.Input)
 			case *pb.RunRequest_Consumed:
 				client.consumed = max(client.consumed, request.Consumed)
-				c.trim()
+				c.trimOutput()
 			case *pb.RunRequest_Resize:
 				if c.terminal != nil {
 					resize(c.terminal, request.Resize)
@@ -82,18 +84,25 @@ func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 	}
 }
 
-// send streams the call to a client from an offset, and returns when that has left.
+// send sends a client the call's start, its output from offset on, how much input has been taken, and
+// finally its result. It returns once the client has detached.
 func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client *client, offset int64) error {
 	var (
-		announced bool
-		taken     int64
+		announced bool  // Started has been sent
+		taken     int64 // the last InputTaken that was sent
 		writer    = client.writer
 	)
 	for {
 		c.mu.Lock()
-		err := c.await(ctx, func() bool {
-			news := !announced || offset < c.out.end || taken < c.in.takenFrom(writer)
-			return client.left || writer.refusal != nil || c.started && news || c.result != nil && (news || !c.awaitsInput(writer))
+		err := c.waitLocked(ctx, func() bool {
+			hasUpdate := !announced || offset < c.out.end || taken < c.in.takenFrom(writer)
+			switch {
+			case client.detached || writer.err != nil:
+				return true
+			case c.result != nil:
+				return hasUpdate || !c.needsMoreInput(writer)
+			}
+			return c.started && hasUpdate
 		})
 		var (
 			response pb.RunResponse
@@ -101,12 +110,12 @@ func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client
 			data     mem.Buffer
 		)
 		switch {
-		case err != nil || client.left:
-		case writer.refusal != nil:
-			refusal := writer.refusal
+		case err != nil || client.detached: // there is nothing to send
+		case writer.err != nil:
+			inputErr := writer.err
 			c.mu.Unlock()
 			c.detach(client)
-			return refusal
+			return inputErr
 		case !announced && c.result.GetOutcome() != pb.Outcome_OUTCOME_NOT_STARTED:
 			announced = true
 			response.Response = &pb.RunResponse_Started{Started: &pb.Started{InputOffset: writer.joinedAt, Terminal: c.terminal != nil, Serial: c.serial.Load()}}
@@ -122,7 +131,7 @@ func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client
 		c.mu.Unlock()
 
 		if err != nil {
-			return c.server.orStopping(err)
+			return c.server.preferStopping(err)
 		}
 		if response.Response != nil {
 			if err := sendWith(stream, &response, data); err != nil {
@@ -130,18 +139,20 @@ func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client
 			}
 		}
 		if response.Response == nil || response.GetResult() != nil {
-			return c.awaitLeaving(ctx, client)
+			return c.waitForDetach(ctx, client)
 		}
 	}
 }
 
-// awaitLeaving waits for the client to leave, and for a call that this kills to be dead.
-func (c *call) awaitLeaving(ctx context.Context, client *client) error {
+// waitForDetach waits for the client to detach. Detaching kills a call without an ID, so for such a call it
+// also waits for the result.
+func (c *call) waitForDetach(ctx context.Context, client *client) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.await(ctx, func() bool { return client.left && (c.key.id != "" || c.result != nil) })
+	return c.waitLocked(ctx, func() bool { return client.detached && (c.key.id != "" || c.result != nil) })
 }
 
+// attach adds a stream to the client that has start's token. It creates the client if the token is new.
 func (c *call) attach(start *pb.Start) *client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -151,75 +162,78 @@ func (c *call) attach(start *pb.Start) *client {
 		cl = &client{token: token, consumed: start.GetOffset(), writer: c.writerFor(start)}
 		c.clients[token] = cl
 	}
-	if cl.lost != nil {
-		cl.lost.Stop()
+	if cl.graceTimer != nil {
+		cl.graceTimer.Stop()
 	}
 	cl.consumed = max(cl.consumed, start.GetOffset())
 	cl.streams++
 	c.streams++
-	c.trim()
+	c.trimOutput()
 	c.changed.Broadcast()
 	return cl
 }
 
-// disconnect notes the end of a stream, and gives a client that has not left some time to come back.
+// disconnect handles the end of a stream. A client that has not detached gets clientGrace to reconnect.
 func (c *call) disconnect(client *client) {
 	c.update(func() {
 		c.streams--
-		if client.streams--; client.streams == 0 && !client.left {
-			c.awaitReturn(client, clientGrace)
+		client.streams--
+		if client.streams == 0 && !client.detached {
+			c.startGraceTimer(client, clientGrace)
 		}
 	})
 }
 
-// awaitReturn needs c.mu.
-func (c *call) awaitReturn(client *client, limit time.Duration) {
-	client.lost = time.AfterFunc(limit, func() { c.abandon(client) })
+// startGraceTimer calls abandon after the limit. The caller holds c.mu.
+func (c *call) startGraceTimer(client *client, limit time.Duration) {
+	client.graceTimer = time.AfterFunc(limit, func() { c.abandon(client) })
 }
 
-// Suspend keeps every client attached, however long it is away.
-func (s *Server) Suspend() { s.excusedUntil.Store(new(time.Now().AddDate(100, 0, 0))) }
+// Suspend keeps every disconnected client attached until Resume.
+func (s *Server) Suspend() { s.keepClientsUntil.Store(new(time.Now().AddDate(100, 0, 0))) }
 
-// Resume starts every client's grace period afresh.
-func (s *Server) Resume() { s.excusedUntil.Store(new(time.Now().Add(clientGrace))) }
+// Resume gives every disconnected client a full grace period again.
+func (s *Server) Resume() { s.keepClientsUntil.Store(new(time.Now().Add(clientGrace))) }
 
-// abandon detaches a client, unless it has come back or is excused.
+// abandon detaches a client whose grace period has ended. Such a client is called lost. abandon does
+// nothing if the client has reconnected, and waits longer if Suspend or Resume has extended the period.
 func (c *call) abandon(client *client) {
 	c.update(func() {
-		switch excused := c.server.excusedUntil.Load(); {
+		switch keepUntil := c.server.keepClientsUntil.Load(); {
 		case client.streams > 0:
-		case excused != nil && time.Until(*excused) > 0:
-			c.awaitReturn(client, min(time.Until(*excused), clientGrace))
+		case keepUntil != nil && time.Until(*keepUntil) > 0:
+			c.startGraceTimer(client, min(time.Until(*keepUntil), clientGrace))
 		default:
 			c.abandoned = c.key.id == ""
-			c.in.remember(client.token, client.writer)
-			c.drop(client)
+			c.in.keepLostWriter(client.token, client.writer)
+			c.removeClient(client)
 		}
 	})
 	c.server.forgetIfDone(c)
 }
 
+// detach removes a client that has finished with the call.
 func (c *call) detach(client *client) {
-	c.update(func() { c.drop(client) })
+	c.update(func() { c.removeClient(client) })
 	c.server.forgetIfDone(c)
 }
 
-// drop lets the call go on without a client, or kills it if it has no ID and is still running.
-// The caller holds c.mu.
-func (c *call) drop(client *client) {
-	client.left = true
+// removeClient detaches a client. If the call is still running, has no ID and is not the harness,
+// removeClient also kills it. The caller holds c.mu.
+func (c *call) removeClient(client *client) {
+	client.detached = true
 	delete(c.clients, client.token)
-	if c.in.holder == client.writer {
-		c.in.holder = nil
+	if c.in.activeWriter == client.writer {
+		c.in.activeWriter = nil
 	}
-	c.trim()
+	c.trimOutput()
 	if c.key.id == "" && !c.service && !c.exited {
 		c.kill(errKilled)
 	}
 }
 
-// trim drops the output that every client has consumed. The caller holds c.mu.
-func (c *call) trim() {
+// trimOutput drops from memory the output that every client has consumed. The caller holds c.mu.
+func (c *call) trimOutput() {
 	consumed := c.out.end
 	for _, client := range c.clients {
 		consumed = min(consumed, client.consumed)

@@ -3,98 +3,69 @@
 package calls
 
 import (
+	"bytes"
 	"context"
-	"slices"
-	"sync"
-	"time"
 
+	"github.com/waxvm/waxvm/guest/internal/harness"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A harness that exits is started again after a delay, which doubles while it keeps exiting quickly.
-const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
-)
+// A harnessRun is one run of the harness's program. It is a service without an ID, and each turn attaches
+// to it as a client. It implements harness.Run.
+type harnessRun struct{ *call }
 
-// A harness is the session's agent program. Each run of it is a call, to which turns attach as clients.
-type harness struct {
-	lastTurn chan struct{} // closed when the newest turn ends; under the server's lock
-
-	mu        sync.Mutex
-	run       *call
-	restarted chan struct{} // closed when run is replaced, or never will be
-	over      bool
+// StartHarness keeps the session's harness running until Interrupt.
+func (s *Server) StartHarness(program [][]byte) {
+	s.harness = harness.Supervise(func() (harnessRun, bool) { return s.launchHarness(program) }, s.stopped)
 }
 
-// StartHarness keeps a program running until the server is interrupted.
-func (s *Server) StartHarness(args [][]byte) {
-	h := &harness{lastTurn: make(chan struct{}), restarted: make(chan struct{})}
-	close(h.lastTurn)
-	s.harness = h
-	go func() {
-		for delay := minBackoff; ; delay = min(2*delay, maxBackoff) {
-			began, run := time.Now(), s.launchHarness(args)
-			if h.replace(run); run == nil {
-				return
-			}
-			run.waitUntil(context.Background(), func() bool { return run.result != nil })
-			run.kill(errKilled) // its leftovers would meet the next run's
-			if time.Since(began) > maxBackoff {
-				delay = minBackoff
-			}
-			select {
-			case <-time.After(delay):
-			case <-s.stopped:
-			}
-		}
-	}()
-}
+// launchHarness starts a run of the harness. It returns false if the server is stopping.
+func (s *Server) launchHarness(program [][]byte) (harnessRun, bool) {
+	// If the records can't be read, resuming is safer. A new start would discard what the harness has saved.
+	messaged, err := s.records.HarnessHasMessages()
+	resume := messaged || err != nil
 
-// launchHarness returns nil once the server is stopping.
-func (s *Server) launchHarness(args [][]byte) *call {
-	mode := "resume" // also if the records can't tell, since a new start would discard what the harness has saved
-	if taken, err := s.records.HasTakenMessage(); !taken && err == nil {
-		mode = "new"
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopping != nil {
-		return nil
+		return harnessRun{}, false
 	}
-	args = append(slices.Clip(args), []byte("--session-mode"), []byte(mode))
-	return s.launch(newCall(s, key{token: "harness"}), &pb.Command{Args: args, Stdin: true, Service: true})
+	command := &pb.Command{Args: harness.Args(program, resume), Stdin: true, Service: true}
+	return harnessRun{s.launch(newCall(s, key{token: "harness"}), command)}, true
 }
 
-func (h *harness) replace(run *call) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	close(h.restarted)
-	h.run, h.over, h.restarted = run, run == nil, make(chan struct{})
+func (r harnessRun) Wait() { r.wait(context.Background(), func() bool { return r.result != nil }) }
+func (r harnessRun) Kill() { r.kill(errKilled) }
+
+// Usable is true for a run that has neither exited nor been killed. It is also true for a run that could
+// not start. The next run would fail in the same way, so the turn should report the failure.
+func (r harnessRun) Usable() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.exited && r.ctx.Err() == nil || r.result.GetOutcome() == pb.Outcome_OUTCOME_NOT_STARTED
 }
 
-// current returns a run that has neither ended nor been killed, waiting for the next if need be. A run that could
-// not start is returned too, since waiting won't mend that. It returns nil if ctx ends or there will be no more.
-func (h *harness) current(ctx context.Context) *call {
-	for {
-		h.mu.Lock()
-		run, over, restarted := h.run, h.over, h.restarted
-		h.mu.Unlock()
-		if over {
-			return nil
-		}
-		if run != nil {
-			run.mu.Lock()
-			usable := !run.exited && run.life.Err() == nil || run.result.GetOutcome() == pb.Outcome_OUTCOME_NOT_STARTED
-			run.mu.Unlock()
-			if usable {
-				return run
-			}
-		}
-		select {
-		case <-restarted:
-		case <-ctx.Done():
-			return nil
-		}
+// outputAt returns a copy of the run's output at *offset, and advances the offset past it.
+// The offset must be before the end of the output.
+func (r harnessRun) outputAt(offset *int64) (data []byte, stderr bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	output, pooled, _ := r.out.next(offset) // only reading a log can fail, and a harness has none
+	if pooled == nil {
+		return output.GetData(), output.GetStderr()
 	}
+	defer pooled.Free()
+	return bytes.Clone(pooled.ReadOnlyData()), output.GetStderr()
+}
+
+// waitForOutput acknowledges the output before offset on behalf of a client, and waits for more.
+// It returns false if the run has ended without any more.
+func (r harnessRun) waitForOutput(client *client, offset int64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	client.consumed = offset
+	r.trimOutput()
+	r.changed.Broadcast()
+	_ = r.waitLocked(context.Background(), func() bool { return offset < r.out.end || r.result != nil })
+	return offset < r.out.end
 }

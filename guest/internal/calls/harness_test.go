@@ -2,21 +2,15 @@
 
 package calls
 
-import (
-	"testing"
-	"testing/synctest"
-)
+import "testing"
 
-func TestTurnSkipsKilledHarness(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dying, next := newCall(nil, key{}), newCall(nil, key{})
-		h := &harness{run: dying, restarted: make(chan struct{})}
-		dying.kill(errKilled)
-		got := make(chan *call, 1)
-		go func() { got <- h.current(t.Context()) }()
-		synctest.Wait()
-		if h.replace(next); <-got != next {
-			t.Error("the turn got a run that had been killed")
-		}
-	})
+func TestKilledHarnessIsNotUsable(t *testing.T) {
+	run := harnessRun{newCall(nil, key{})}
+	if !run.Usable() {
+		t.Error("a new run is not usable")
+	}
+	run.Kill()
+	if run.Usable() {
+		t.Error("a run that was killed, and has not exited yet, is usable")
+	}
 }

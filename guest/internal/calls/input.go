@@ -9,29 +9,33 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// input is a call's stdin on its way to the process. It is a queue so that a process that isn't
-// reading holds up none of its client's other requests.
+// input is a call's stdin on its way to the process. It is queued, so that a process that isn't reading
+// does not block its client's other requests. The call's mutex guards all fields.
 type input struct {
 	queue    []byte
-	received int64
-	taken    int64
-	eof      bool
-	read     int64 // how much the process had read when it exited, if stdin was still open then
+	received int64 // how many bytes have entered the queue
+	taken    int64 // how many have been written to stdin, or dropped
+	read     int64 // how many the process had read when the init closed its stdin
+	eof      bool  // no more input will be accepted
+	turn     bool  // the call is a turn, which takes no input
 
-	turn       bool               // a turn takes none
-	original   *pb.InputDigest    // what has come with the command so far, or nil if that is unknown; replaced, never changed
-	holder     *writer            // the attached client that last added to the queue
-	lastWriter *writer            // whose bytes came last, attached or not
-	away       map[string]*writer // by token, for clients that were lost and may still come back
+	// original describes the input that starters have sent so far, or is nil if that is unknown.
+	// The record may share the digest, so it is replaced and never modified.
+	original *pb.InputDigest
+
+	activeWriter *writer            // of the attached client that wrote last; other clients are locked out
+	lastWriter   *writer            // of the client that wrote last, whether or not it is still attached
+	lostWriters  map[string]*writer // by token, for lost clients that may still reconnect
 }
 
-// prepare readies the input of a new call.
+// prepare initialises the input of a new call.
 func (in *input) prepare(command *pb.Command) {
 	in.turn = command.Message != nil
 	in.eof = in.turn || !command.GetStdin() && command.GetTerminal() == nil
 	in.original = &pb.InputDigest{Ended: in.eof}
 }
 
+// push adds data to the queue. The caller must not use data afterwards.
 func (in *input) push(data []byte) {
 	in.received += int64(len(data))
 	if in.queue == nil {
@@ -41,18 +45,21 @@ func (in *input) push(data []byte) {
 	}
 }
 
-// feed writes the call's input to its stdin until either ends.
-func (c *call) feed(stdin *os.File) {
+// feedInput writes the call's input to stdin, until the input ends or the process exits. Then it closes
+// stdin, or types Ctrl-D if stdin is a terminal.
+func (c *call) feedInput(stdin *os.File) {
 	var written int64
-	for eof, midLine := false, false; !eof; {
+	var eof, midLine bool
+	for !eof {
 		c.mu.Lock()
-		_ = c.await(context.Background(), func() bool { return len(c.in.queue) > 0 || c.in.eof || c.exited })
+		_ = c.waitLocked(context.Background(), func() bool { return len(c.in.queue) > 0 || c.in.eof || c.exited })
 		data := c.in.queue
-		c.in.queue, eof = nil, c.in.eof || c.exited
+		c.in.queue = nil
+		eof = c.in.eof || c.exited
 		c.mu.Unlock()
 
 		if len(data) > 0 {
-			n, _ := stdin.Write(data) // a process may close its stdin, and the rest is dropped
+			n, _ := stdin.Write(data) // if the process has closed its stdin, the data is dropped
 			written += int64(n)
 			c.update(func() { c.in.taken += int64(len(data)) })
 			midLine = data[len(data)-1] != '\n' && data[len(data)-1] != '\r'

@@ -13,7 +13,8 @@ const listPage = 500
 
 // ListCalls implements CallService.
 func (s *Server) ListCalls(_ context.Context, request *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
-	// Under the lock, a call that has no result on record is either live or was interrupted.
+	// While s.mu is held, no call can leave s.live. So a record without a result is either live or
+	// interrupted.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopping != nil {
@@ -33,7 +34,8 @@ func (s *Server) ListCalls(_ context.Context, request *pb.ListCallsRequest) (*pb
 	return &response, err
 }
 
-// isRunning needs s.mu. A call that is being put on record doesn't know its serial yet.
+// isRunning reports whether a record belongs to a live call. A call that is just being recorded does not
+// know its serial yet. The caller holds s.mu.
 func (s *Server) isRunning(record *records.Record) bool {
 	c := s.live[key{id: string(record.GetId())}]
 	return c != nil && (c.serial.Load() == 0 || c.serial.Load() == record.Serial)

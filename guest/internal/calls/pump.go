@@ -14,12 +14,13 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/bulk"
 )
 
-// pump moves one stream into the call's output. Once the main process has exited, it takes what was
-// written by then and calls drained. Then it discards the rest, so that no leftover gets SIGPIPE.
-func (c *call) pump(file *os.File, stderr bool, drained func()) {
+// pumpOutput copies one of the process's streams into the call's output. When the main process has exited,
+// it copies what has been written so far, and calls drained. After that it discards whatever background
+// processes write, so that they don't get SIGPIPE.
+func (c *call) pumpOutput(file *os.File, stderr bool, drained func()) {
 	defer file.Close()
 	raw, err := file.SyscallConn()
-	for err == nil && c.awaitRoom() {
+	for err == nil && c.waitForWindow() {
 		var ended bool
 		err = raw.Read(func(fd uintptr) bool {
 			c.reading.Lock()
@@ -31,8 +32,8 @@ func (c *call) pump(file *os.File, stderr bool, drained func()) {
 		if err == nil && ended {
 			drained()
 			if c.terminal != nil {
-				// Closing it now would hang up a process that has merely closed its streams.
-				c.waitUntil(context.Background(), func() bool { return c.exited })
+				// Closing the terminal now would send SIGHUP to a process that has only closed its streams.
+				c.wait(context.Background(), func() bool { return c.exited })
 			}
 			return
 		}
@@ -43,29 +44,30 @@ func (c *call) pump(file *os.File, stderr bool, drained func()) {
 	_, _ = io.Copy(io.Discard, file)
 }
 
-// collectBacklog returns once all that has been written to a stream so far is in the call's output.
+// collectBacklog copies everything that has been written to a stream so far into the call's output.
 func (c *call) collectBacklog(file *os.File, stderr bool) {
 	raw, err := file.SyscallConn()
 	if err != nil {
 		return
 	}
-	_ = raw.Control(func(fd uintptr) { // fails if pump has read to the end, and closed the file
+	_ = raw.Control(func(fd uintptr) { // fails if pumpOutput has reached the end and closed the file
 		c.reading.Lock()
 		defer c.reading.Unlock()
 		for left := c.backlog(int(fd)); left > 0; {
 			n, _ := c.collect(int(fd), left, stderr)
-			if left -= n; n <= 0 {
+			if n <= 0 {
 				break
 			}
+			left -= n
 		}
 	})
 }
 
-// awaitRoom holds the process back while a client is behind. It returns false once that has exited.
-func (c *call) awaitRoom() bool {
+// waitForWindow waits while the output's window is full. It returns false if the main process has exited.
+func (c *call) waitForWindow() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.await(context.Background(), func() bool { return c.exited || !c.out.full() })
+	_ = c.waitLocked(context.Background(), func() bool { return c.exited || !c.out.full() })
 	return !c.exited
 }
 
@@ -81,15 +83,15 @@ func (c *call) collect(fd, limit int, stderr bool) (int, error) {
 	*buffer = (*buffer)[:n]
 	c.update(func() {
 		c.out.add(buffer, stderr)
-		c.trim()
+		c.trimOutput()
 	})
 	return n, nil
 }
 
-// backlog returns how much can have been written to a stream and not read.
+// backlog returns an upper bound on the unread bytes in a stream. For a pipe, the bound is exact.
 func (c *call) backlog(fd int) int {
 	if c.terminal != nil {
-		return 128 << 10 // a terminal counts only part of its buffers, which hold less than this
+		return 128 << 10 // TIOCINQ misses some of a terminal's buffers, which together hold less than this
 	}
 	n, _ := unix.IoctlGetInt(fd, unix.TIOCINQ)
 	return n

@@ -11,13 +11,13 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// unfinished is the result of a call whose record has none.
+// unfinished returns the result for a call that was recorded as started, but never as ended.
 func unfinished() *pb.Result {
 	return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: "the VM died before the call had a result, and its output is lost"}
 }
 
-// find returns the call with a key: one of this boot, or else one rebuilt from its record, or else nil.
-// A serial that is not zero picks one run of a service. The caller holds s.mu.
+// find returns the call that has a key, or nil. If the call is not live, find rebuilds it from its record.
+// A serial other than zero selects one run of a service. The caller holds s.mu.
 func (s *Server) find(k key, serial uint64) (*call, error) {
 	if c := s.live[k]; c != nil && (serial == 0 || serial == c.serial.Load()) {
 		return c, nil
@@ -34,15 +34,19 @@ func (s *Server) find(k key, serial uint64) (*call, error) {
 	}
 	c := newCall(s, k)
 	c.serial.Store(record.Serial)
-	c.fingerprint, c.service, c.record = record.Fingerprint, record.GetService(), record
-	c.exited, c.released, c.result = true, true, cmp.Or(record.GetResult(), unfinished())
+	c.record = record
+	c.fingerprint = record.Fingerprint
+	c.service = record.GetService()
+	c.exited, c.processesGone = true, true
+	c.result = cmp.Or(record.GetResult(), unfinished())
 	c.in.original = record.GetInput()
-	c.out.log, c.out.end = record.Log, c.result.GetStdoutBytes()+c.result.GetStderrBytes()
+	c.out.log = record.Log
+	c.out.end = c.result.GetStdoutBytes() + c.result.GetStderrBytes()
 	return c, nil
 }
 
-// mustFind is find for a caller that does not hold s.mu, and to whom a missing ID is an error.
-func (s *Server) mustFind(k key, serial uint64) (*call, error) {
+// findOrFail is like find, but it takes s.mu itself, and a missing call is an error.
+func (s *Server) findOrFail(k key, serial uint64) (*call, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, err := s.find(k, serial)
@@ -56,8 +60,8 @@ func errNoCall(k key) error {
 	return errkind.NotFound.Errorf("no call has the ID %.256q", k.id)
 }
 
-// begin puts the call on record. Nothing may run before that.
-func (c *call) begin(command *pb.Command) error {
+// recordStart writes the call's record to disk, if the call has an ID. The call must not run before that.
+func (c *call) recordStart(command *pb.Command) error {
 	if c.key.id == "" {
 		return nil
 	}
@@ -70,9 +74,9 @@ func (c *call) begin(command *pb.Command) error {
 	return nil
 }
 
-// end puts the call's result on record, and returns the one to report. The writes of a call that
-// has a record are on disk by then, and those of any other call follow right behind its result.
-func (c *call) end(result *pb.Result) *pb.Result {
+// recordResult flushes the disk, records the result, and returns the result to report. For a call without a
+// record it only schedules a flush, which runs just after the result has been sent.
+func (c *call) recordResult(result *pb.Result) *pb.Result {
 	if c.record == nil {
 		c.server.records.FlushSoon()
 		return result
@@ -80,7 +84,7 @@ func (c *call) end(result *pb.Result) *pb.Result {
 	c.mu.Lock()
 	input := c.in.original
 	if c.terminal != nil {
-		input = nil
+		input = nil // a retry can't be expected to type the same keys
 	}
 	c.mu.Unlock()
 	if err := c.server.records.End(c.record, result, input); err != nil {

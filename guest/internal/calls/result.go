@@ -15,8 +15,8 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// exitResult is the result of a call that ran. If the init killed it, killedFor says why.
-func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killedFor error) *pb.Result {
+// exitResult returns the result of a call whose program ran. If the init killed it, killCause says why.
+func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killCause error) *pb.Result {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	result := &pb.Result{
@@ -30,13 +30,13 @@ func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killedFor 
 	}
 	killed := exit.Status.Signal() == unix.SIGKILL
 	switch {
-	case killed && errors.Is(killedFor, errTimedOut):
+	case killed && errors.Is(killCause, errTimedOut):
 		result.Outcome = pb.Outcome_OUTCOME_TIMED_OUT
 	case c.interrupted != nil:
 		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, c.interrupted.Error()
 	case exit.NamespacesDied:
 		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, "the tenant's PID 1 died"
-	case killed && killedFor == nil && exit.OOMKills > 0:
+	case killed && killCause == nil && exit.OOMKills > 0:
 		result.Outcome = pb.Outcome_OUTCOME_OUT_OF_MEMORY
 	case exit.Status.Signaled():
 		result.Outcome = pb.Outcome_OUTCOME_SIGNALED
@@ -46,7 +46,7 @@ func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killedFor 
 	return result
 }
 
-// notStarted is the result of a call that ended with err before its program ran.
+// notStarted returns the result of a call that ended with err before its program ran.
 func (c *call) notStarted(err error) *pb.Result {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -79,7 +79,7 @@ func (c *call) notStarted(err error) *pb.Result {
 	return result
 }
 
-// exhausted names what has run out when a start fails with an errno.
+// exhausted names the resource that has run out when a start fails with an errno.
 var exhausted = map[unix.Errno]string{
 	unix.ENOMEM: "memory",
 	unix.EAGAIN: "processes",

@@ -1,6 +1,34 @@
 //go:build linux
 
-// Package calls is the guest's CallService: it runs commands and streams them to their clients.
+// Package calls is the guest's CallService. It runs commands, and streams their input and output.
+//
+// # The path of a call
+//
+// A client opens a Run stream and sends a Start. From there:
+//
+//   - [Server.Run] (client.go) calls attachOrStart (server.go). That attaches the client to the call with
+//     the same key, or launches a new call. So a retry never runs a command twice.
+//   - call.run (call.go) is the call's own goroutine. If the call has an ID, run first records it on disk
+//     (recorded.go). Then it calls [tenantns.Namespaces.Exec]. That sends a wire.Exec to a helper
+//     process in the tenant's namespaces (package tenant), and the helper becomes the program.
+//   - While the program runs, pumpOutput (pump.go) copies its stdout and stderr into the call's output
+//     (output.go), and feedInput (input.go) copies the call's input to its stdin.
+//   - Each stream has two goroutines (client.go). receive takes the client's input (writer.go) and
+//     acknowledgements. send sends the output, and then the result.
+//   - When the program exits, the call builds its result (result.go). If the call has an ID, the disk is
+//     flushed and the result is recorded before any client sees it.
+//
+// # Kinds of call
+//
+// A call with an ID outlives its clients, and can be found again in a later boot. A call without an ID is
+// known by its client's token, and is killed if that client detaches. A service (service.go) is a call that
+// starts again at each boot. A turn (turn.go) has no process of its own: it sends one message to the
+// session's harness, and its output is the harness's answer.
+//
+// # Locks
+//
+// Server.mu is taken before call.mu. Goroutines that share a call change it with call.update, and wait for
+// changes with call.wait.
 package calls
 
 import (
@@ -12,6 +40,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/waxvm/waxvm/guest/internal/harness"
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -19,12 +48,13 @@ import (
 )
 
 const (
+	// maxRunning limits the calls that run at once, not counting services.
 	maxRunning = 256
-	// maxAbandoned is how many calls without an ID are remembered after their client was lost.
+	// maxAbandoned limits Server.abandoned, which forgets its oldest keys first.
 	maxAbandoned = 4096
 )
 
-// A key names a call: by its ID if it has one, and else by its client's token.
+// A key identifies a call: by its ID if it has one, and otherwise by its client's token.
 type key struct{ id, token string }
 
 func keyOf(id, token []byte) key {
@@ -34,48 +64,52 @@ func keyOf(id, token []byte) key {
 	return key{token: string(token)}
 }
 
-// Server holds this boot's calls.
+// Server implements CallService. It holds the calls of this boot.
 type Server struct {
 	pb.UnimplementedCallServiceServer
-	namespaces   *tenantns.Namespaces
-	records      *records.Store
-	harness      *harness // nil if the session has none
-	noteRefusals func() (sinceThen func() []string)
-	excusedUntil atomic.Pointer[time.Time] // before then, no client counts as gone
-	timeout      atomic.Int64
-	stopped      chan struct{}  // closed by Interrupt
-	work         sync.WaitGroup // the calls that have no result yet
+	namespaces    *tenantns.Namespaces
+	records       *records.Store
+	trackRefusals func() (refusedSince func() []string)
+
+	harness *harness.Supervisor[harnessRun] // nil if the session has no harness
+	turns   harness.Queue
+
+	timeout          atomic.Int64              // the default timeout, as a time.Duration
+	keepClientsUntil atomic.Pointer[time.Time] // no disconnected client is detached before this time
+	stopped          chan struct{}             // closed by Interrupt
+	unfinished       sync.WaitGroup            // counts the calls that have no result yet
 
 	mu        sync.Mutex
-	live      map[key]*call // those with a process, a leftover or a client
-	abandoned []key         // so that a client that comes back late can't start one again
-	running   int           // not counting services
+	live      map[key]*call // the calls that still have a process or a client
+	abandoned []key         // calls without an ID whose client was lost, which a late retry must not run again
+	running   int           // how many calls have no result yet, not counting services
 	lastEnded time.Time
-	stopping  error // what new requests get, once Interrupt has been called
+	stopping  error // the error for new calls, set by Interrupt
 }
 
-// NewServer returns a Server that can be registered, but not used before Start.
-// It calls noteRefusals as each call starts, to learn what egress is refused while that runs.
-func NewServer(noteRefusals func() (sinceThen func() []string)) *Server {
-	return &Server{noteRefusals: noteRefusals, stopped: make(chan struct{}), live: map[key]*call{}}
+// NewServer returns a Server that can be registered, but not used before Start. The server calls
+// trackRefusals as each call starts, to learn which egress is refused while the call runs.
+func NewServer(trackRefusals func() (refusedSince func() []string)) *Server {
+	return &Server{trackRefusals: trackRefusals, stopped: make(chan struct{}), live: map[key]*call{}}
 }
 
-// Start gives the server a place to run calls and a directory for their records, and starts the services.
-// It calls diskFailed if the disk loses a write.
+// Start opens the call records in recordsDir, and starts the session's services. The server calls
+// diskFailed if the disk ever loses a write.
 func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskFailed func(error)) (err error) {
 	if s.records, err = records.Open(recordsDir); err != nil {
 		return err
 	}
 	s.records.OnFailure = diskFailed
-	s.namespaces, s.lastEnded = namespaces, time.Now()
+	s.namespaces = namespaces
+	s.lastEnded = time.Now()
 	s.startServices()
 	return nil
 }
 
-// SetTimeout sets that of the calls that have none of their own, and start from now on.
+// SetTimeout sets the timeout for later calls that have none of their own.
 func (s *Server) SetTimeout(timeout time.Duration) { s.timeout.Store(int64(timeout)) }
 
-// Idle returns the time since the last call ended, or zero while one runs. Services don't count.
+// Idle returns the time since the last call ended, or zero while a call is running. Services don't count.
 func (s *Server) Idle() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,7 +119,8 @@ func (s *Server) Idle() time.Duration {
 	return time.Since(s.lastEnded)
 }
 
-// Interrupt refuses new calls, and makes cause the result of those that end from now on.
+// Interrupt begins a shutdown. New calls are refused, and running calls will end as interrupted, with cause
+// as the reason. Interrupt does not kill them. It may be called only once.
 func (s *Server) Interrupt(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -96,33 +131,34 @@ func (s *Server) Interrupt(cause error) {
 	}
 }
 
-// orStopping returns err, unless the server is stopping. Then the records may be closed,
-// and the client is told to ask the next boot.
-func (s *Server) orStopping(err error) error {
+// preferStopping returns err, unless the server is stopping. In that case err may only mean that the
+// records are closed, so preferStopping returns an error that makes the client retry in the next boot.
+func (s *Server) preferStopping(err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return cmp.Or(s.stopping, err)
 }
 
-// Close waits for the calls' results, and gives their clients a moment to collect them.
+// Close kills the remaining calls, waits for their results, and gives clients two seconds to collect those.
+// Call Interrupt first.
 func (s *Server) Close() {
 	s.mu.Lock()
 	live := slices.Collect(maps.Values(s.live))
 	s.mu.Unlock()
 	for _, c := range live {
-		c.kill(tenantns.ErrStopped) // which also gives up on a process that SIGKILL can't end
+		c.kill(tenantns.ErrStopped) // this ends the call even if SIGKILL can't end its process
 	}
-	s.work.Wait()
+	s.unfinished.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	for _, c := range live {
-		c.waitUntil(ctx, func() bool { return c.streams == 0 })
+		c.wait(ctx, func() bool { return c.streams == 0 })
 	}
 	s.records.Close()
 }
 
-// join attaches a client to the call that start names, starting it if it is new.
-func (s *Server) join(start *pb.Start) (*call, *client, error) {
+// attachOrStart attaches a client to the call that start names. If there is no such call, it launches one.
+func (s *Server) attachOrStart(start *pb.Start) (*call, *client, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k, command := keyOf(start.GetId(), start.GetToken()), start.GetCommand()
@@ -131,17 +167,21 @@ func (s *Server) join(start *pb.Start) (*call, *client, error) {
 		return nil, nil, err
 	}
 	if old != nil {
-		if isSame, err := old.matches(start); err != nil {
+		same, err := old.matches(start)
+		if err != nil {
 			return nil, nil, err
-		} else if isSame {
+		}
+		if same {
+			// A retry's input is compared with the recorded input. Keeping the call live lets that
+			// comparison continue if the client reconnects.
 			if s.live[k] == nil && old.in.original != nil && !old.service {
-				s.live[k] = old // so that a retry's input is still compared if its stream breaks
+				s.live[k] = old
 			}
 			return old, old.attach(start), nil
 		}
 	}
 	switch {
-	case command == nil || start.GetSerial() != 0:
+	case command == nil || start.GetSerial() != 0: // the client only wants to attach or reconnect
 		return nil, nil, errNoCall(k)
 	case s.stopping != nil:
 		return nil, nil, s.stopping
@@ -153,12 +193,14 @@ func (s *Server) join(start *pb.Start) (*call, *client, error) {
 		return nil, nil, errkind.Exhausted.Errorf("%d calls are running, which is the limit; wait for one or kill one", maxRunning)
 	}
 	c := newCall(s, k)
-	c.replaces, c.onTrial = old, command.GetService()
+	c.replaces = old
+	c.provisional = command.GetService()
 	client := c.attach(start)
 	return s.launch(c, command), client, nil
 }
 
-// matches reports whether start joins this call. If not, it replaces it, as only a service can.
+// matches reports whether start refers to this call. It returns false if start is for a new run of a
+// service, which replaces this run. It returns an error if start reuses the call's ID for another command.
 func (c *call) matches(start *pb.Start) (bool, error) {
 	command := start.GetCommand()
 	if c.key.id == "" || command == nil {
@@ -177,44 +219,45 @@ func (c *call) matches(start *pb.Start) (bool, error) {
 	return true, nil
 }
 
-// launch runs a new call, and returns it. The caller holds s.mu.
+// launch starts a new call in its own goroutine, and returns the call. The caller holds s.mu.
 func (s *Server) launch(c *call, command *pb.Command) *call {
 	if c.key.id != "" {
 		c.fingerprint = records.FingerprintOf(command)
 	}
-	if c.service = command.GetService(); !c.service {
+	c.service = command.GetService()
+	if !c.service {
 		s.running++
 	}
 	c.in.prepare(command)
 	s.live[c.key] = c
-	s.work.Add(1)
-	c.refused = s.noteRefusals()
+	s.unfinished.Add(1)
+	c.egressDenied = s.trackRefusals()
 	if command.Message != nil {
-		s.harness.queue(c, command)
+		s.turns.Add(func(ready <-chan struct{}) { c.runTurn(command, ready) })
 	} else {
 		go c.run(command)
 	}
 	return c
 }
 
-// ended notes that a call has its result.
-func (s *Server) ended(c *call) {
+// callEnded updates the server's counts when a call gets its result.
+func (s *Server) callEnded(c *call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !c.service {
 		s.running--
 		s.lastEnded = time.Now()
 	}
-	s.work.Done()
+	s.unfinished.Done()
 }
 
-// forgetIfDone drops a call that has neither a process nor a client.
+// forgetIfDone removes a call from s.live once it has neither a process nor a client.
 func (s *Server) forgetIfDone(c *call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.released || len(c.clients) > 0 || s.live[c.key] != c {
+	if !c.processesGone || len(c.clients) > 0 || s.live[c.key] != c {
 		return
 	}
 	delete(s.live, c.key)

@@ -12,9 +12,11 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-const maxRevivals = 5
+// maxRestarts limits restartService. The service itself may be what kills the namespaces, and each run
+// takes a record.
+const maxRestarts = 5
 
-// startServices runs the session's services, and returns once each has started or failed to.
+// startServices launches the recorded services, and waits until each has started or failed to start.
 func (s *Server) startServices() {
 	services, err := s.records.Services()
 	if err != nil {
@@ -27,42 +29,42 @@ func (s *Server) startServices() {
 	}
 	s.mu.Unlock()
 
-	// A service on a path that hangs must not keep the session from booting.
+	// The wait is limited, because a service whose path hangs must not keep the session from booting.
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	for _, c := range started {
-		c.waitUntil(ctx, func() bool { return c.started || c.exited })
+		c.wait(ctx, func() bool { return c.started || c.exited })
 	}
 }
 
-// revive runs a service again after the tenant's space has died under it.
-// It gives up after a few times, since the service may be the cause, and each run takes a record.
-func (s *Server) revive(c *call, command *pb.Command) {
+// restartService launches a service again after it has died with the tenant's namespaces.
+func (s *Server) restartService(c *call, command *pb.Command) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopping == nil && s.live[c.key] == c && c.life.Err() == nil && c.revivals < maxRevivals {
+	if s.stopping == nil && s.live[c.key] == c && c.ctx.Err() == nil && c.restarts < maxRestarts {
 		next := newCall(s, c.key)
-		next.revivals = c.revivals + 1
+		next.restarts = c.restarts + 1
 		s.launch(next, command)
 	}
 }
 
-// stop kills the call, and waits until its result is on record.
+// stop kills the call, and waits until its result has been recorded.
 func (c *call) stop() {
 	c.signal(unix.SIGKILL)
-	c.waitUntil(context.Background(), func() bool { return c.result != nil })
+	c.wait(context.Background(), func() bool { return c.result != nil })
 }
 
-// retire stops a service for good.
-func (c *call) retire() error {
+// stopForGood stops a service, and keeps it from starting at later boots.
+func (c *call) stopForGood() error {
 	c.stop()
-	if err := c.unlist(); err != nil {
-		return c.server.orStopping(err)
+	if err := c.disableAtBoot(); err != nil {
+		return c.server.preferStopping(err)
 	}
 	return nil
 }
 
-// unlist keeps a service from running at boot, unless a client that saw this run end has started another.
-func (c *call) unlist() error {
+// disableAtBoot keeps a service from starting at later boots. It does nothing if a client has meanwhile
+// started a newer run.
+func (c *call) disableAtBoot() error {
 	return c.server.records.RemoveService([]byte(c.key.id), c.serial.Load())
 }

@@ -21,39 +21,41 @@ func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.Sig
 	s.mu.Lock()
 	c, err := s.find(k, 0)
 	if c != nil && signal == unix.SIGKILL {
-		c.kill(errKilled) // while s.mu keeps it from being revived
+		c.kill(errKilled) // under s.mu, so that restartService can't start another run
 	}
 	s.mu.Unlock()
 	switch {
 	case err != nil:
-	case c == nil && k.id == "": // it has ended and been forgotten
+	case c == nil && k.id == "": // a call without an ID is forgotten once it has ended
 	case c == nil:
 		err = errNoCall(k)
 	case c.service && signal == unix.SIGKILL:
-		err = c.retire()
+		err = c.stopForGood()
 	case signal == unix.SIGKILL:
 		c.signal(signal)
 	default:
-		if err = c.awaitProcess(ctx); err == nil {
+		if err = c.waitForProcess(ctx); err == nil {
 			c.signal(signal)
 		}
 	}
 	return &pb.SignalResponse{}, err
 }
 
-// awaitProcess waits until a call that is starting has a process to signal, or never will.
-func (c *call) awaitProcess(ctx context.Context) error {
+// waitForProcess waits until a starting call has a process to signal, or has ended. It fails for a queued
+// turn.
+func (c *call) waitForProcess(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.await(ctx, func() bool { return c.process != nil || c.exited || c.queued })
+	err := c.waitLocked(ctx, func() bool { return c.process != nil || c.exited || c.queued })
 	if c.queued {
 		return errkind.Invalid.Errorf(
-			"the turn %q is queued behind another, so the harness has no work of it to signal; kill it to withdraw its message", c.key.id)
+			"the turn %q is queued behind another, so it can't be signalled yet; kill it to withdraw its message", c.key.id)
 	}
 	return err
 }
 
-// signal sends SIGKILL to every process of the call, and any other signal to its foreground.
+// signal sends SIGKILL to every process of the call. Any other signal goes to the terminal's foreground job
+// if there is one, and otherwise to the main process's group.
 func (c *call) signal(signal unix.Signal) {
 	c.mu.Lock()
 	process, terminal := c.process, c.terminal
@@ -70,14 +72,16 @@ func (c *call) signal(signal unix.Signal) {
 	}
 }
 
-// interrupt makes cause the call's result. A terminal is hung up, since shells ignore SIGTERM.
+// interrupt marks a running call as interrupted by cause. A call with a terminal also gets SIGHUP, since
+// interactive shells ignore SIGTERM.
 func (c *call) interrupt(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.exited {
 		return
 	}
-	if c.interrupted = cause; c.terminal != nil {
+	c.interrupted = cause
+	if c.terminal != nil {
 		c.process.Signal(unix.SIGHUP)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// callWith returns a running call with an ID, which nothing reads from.
+// callWith returns a running call with an ID. Nothing reads its input.
 func callWith(command *pb.Command) *call {
 	c := newCall(new(Server), key{id: "id"})
 	c.in.prepare(command)
@@ -19,11 +19,12 @@ func callWith(command *pb.Command) *call {
 
 func (c *call) offer(w *writer, data string, eof bool) error {
 	c.addInput(w, &pb.Input{Offset: w.offset, Data: []byte(data), Eof: eof})
-	return w.refusal
+	return w.err
 }
 
-// However two starters take turns, the process gets a prefix of one's input, and a starter has the result only if that is its own.
-func FuzzStartersAreNeverSpliced(f *testing.F) {
+// However two starters alternate, the process gets exactly one starter's input. A starter gets the result
+// only if its input is the same.
+func FuzzStartersAreNeverInterleaved(f *testing.F) {
 	f.Add("echo hi\n", "echo no thanks\n", []byte{8, 131, 255})
 	f.Add("same", "same", []byte{1, 130, 2, 129})
 	f.Add("short", "shorter", []byte{5, 135})
@@ -33,7 +34,7 @@ func FuzzStartersAreNeverSpliced(f *testing.F) {
 		c, inputs := callWith(command), [2]string{a, b}
 		writers := [2]*writer{c.writerFor(&pb.Start{Command: command}), c.writerFor(&pb.Start{Command: command})}
 		step := func(i, size int) {
-			if w := writers[i]; w.refusal == nil && !w.ended {
+			if w := writers[i]; w.err == nil && !w.ended {
 				rest := inputs[i][w.offset:]
 				_ = c.offer(w, rest[:min(size, len(rest))], size > len(rest))
 			}
@@ -48,15 +49,15 @@ func FuzzStartersAreNeverSpliced(f *testing.F) {
 			t.Fatalf("the process got %q, ended: %t", got, c.in.eof)
 		}
 		for i, w := range writers {
-			kind, _ := errkind.Of(w.refusal)
-			if same := inputs[i] == got; same && (w.refusal != nil || c.awaitsInput(w)) || !same && kind != errkind.IDConflict {
-				t.Errorf("the process got %q, and the starter of %q got %v", got, inputs[i], w.refusal)
+			kind, _ := errkind.Of(w.err)
+			if same := inputs[i] == got; same && (w.err != nil || c.needsMoreInput(w)) || !same && kind != errkind.IDConflict {
+				t.Errorf("the process got %q, and the starter of %q got %v", got, inputs[i], w.err)
 			}
 		}
 	})
 }
 
-func TestLostWriterGoesOnWhereItWas(t *testing.T) {
+func TestLostWriterContinues(t *testing.T) {
 	c := callWith(&pb.Command{Stdin: true})
 	start := &pb.Start{Token: []byte("lost")}
 	lost := c.attach(start)
@@ -66,24 +67,24 @@ func TestLostWriterGoesOnWhereItWas(t *testing.T) {
 
 	start.Serial = 1
 	back := c.attach(start).writer
-	if c.addInput(back, &pb.Input{Data: []byte("one two")}); back.refusal != nil || string(c.in.queue) != "one two" {
-		t.Errorf("the process got %q, and the client %v", c.in.queue, back.refusal)
+	if c.addInput(back, &pb.Input{Data: []byte("one two")}); back.err != nil || string(c.in.queue) != "one two" {
+		t.Errorf("the process got %q, and the client %v", c.in.queue, back.err)
 	}
 	if stranger := c.writerFor(&pb.Start{Serial: 1}); c.offer(stranger, "x", false) == nil {
 		t.Error("input was taken from a client whose place is unknown")
 	}
 }
 
-func TestInputThatWasCutGoesOnOnlyIfNobodyCameBetween(t *testing.T) {
+func TestRetryIsRefusedAfterAnotherClientWrote(t *testing.T) {
 	for _, between := range []string{"other\n", ""} { // more input, or its end
 		command := &pb.Command{Stdin: true}
 		c := callWith(command)
 		_ = c.offer(c.writerFor(&pb.Start{Command: command}), "half ", false)
-		c.in.holder = nil // it has detached
+		c.in.activeWriter = nil // it has detached
 		if err := c.offer(c.writerFor(&pb.Start{}), between, between == ""); err != nil {
 			t.Fatal(err)
 		}
-		c.in.holder, c.exited = nil, between == ""
+		c.in.activeWriter, c.exited = nil, between == ""
 		err := c.offer(c.writerFor(&pb.Start{Command: command}), "half and the rest", true)
 		if kind, _ := errkind.Of(err); kind != errkind.IDConflict || string(c.in.queue) != "half "+between {
 			t.Errorf("after %q, the retry got %v and the process %q", between, err, c.in.queue)

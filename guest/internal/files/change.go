@@ -16,8 +16,8 @@ import (
 )
 
 var changes = map[pb.ChangeKind]struct {
-	op    string
-	twice unix.Errno // what it fails with if it has been done already
+	op          string
+	repeatErrno unix.Errno // the error that it gives if it has already been done
 }{
 	pb.ChangeKind_CHANGE_KIND_MKDIR:           {wire.FileMkdir, unix.EEXIST},
 	pb.ChangeKind_CHANGE_KIND_MKDIR_ALL:       {wire.FileMkdirAll, 0},
@@ -30,40 +30,43 @@ var changes = map[pb.ChangeKind]struct {
 	pb.ChangeKind_CHANGE_KIND_SYNC:            {wire.FileSync, 0},
 }
 
-// Change implements FileService.
+// Change implements FileService. A request that repeats a token gets the outcome of the earlier attempt, so
+// a retry does not make the change twice.
 func (s *Server) Change(ctx context.Context, r *pb.ChangeRequest) (*pb.ChangeResponse, error) {
 	change, known := changes[r.GetKind()]
 	switch {
 	case !known || len(r.GetToken()) != len(token{}):
 		return nil, errkind.Invalid.Errorf("a change needs a kind that this guest knows, and a token of 16 bytes")
 	case len(r.GetOther()) > protocol.MaxPath:
-		return nil, refusal(unix.ENAMETOOLONG)
+		return nil, errnoError(unix.ENAMETOOLONG)
 	}
-	this, earlier := s.changes.add(token(r.GetToken()))
-	defer close(this.done)
+	current, earlier := s.changes.add(token(r.GetToken()))
+	defer close(current.done)
 	if earlier != nil {
-		<-earlier.done // which is soon after the guest has noticed that its connection is gone
+		<-earlier.done // the earlier attempt ends soon after its connection breaks
 		if !errkind.Interrupted.Matches(earlier.err) {
-			this.response, this.err = earlier.response, earlier.err
-			return this.response, this.err
+			current.response, current.err = earlier.response, earlier.err
+			return current.response, current.err
 		}
 	}
-	request := mutation(change.op, r)
+	request := newMutation(change.op, r)
 	request.Other = string(r.GetOther())
 	request.Flags |= flag(wire.NoUmask, r.GetNoUmask())
-	this.err = s.run(ctx, r.GetFile(), request.Op, func(helper io.ReadWriter) error {
-		_, err := ask(helper, request, 0)
+	current.err = s.run(ctx, r.GetFile(), request.Op, func(helper io.ReadWriter) error {
+		_, err := roundTrip(helper, request, 0)
 		return err
 	})
-	if r.GetRepeat() && change.twice != 0 && errkind.Errno(this.err) == int32(change.twice) {
-		this.response.Uncertain, this.err = true, nil
+	if r.GetRepeat() && change.repeatErrno != 0 && errkind.Errno(current.err) == int32(change.repeatErrno) {
+		// The earlier attempt's outcome is unknown, and this is the error that its success would cause.
+		current.response.Uncertain = true
+		current.err = nil
 	}
-	return this.response, this.err
+	return current.response, current.err
 }
 
 type token [16]byte
 
-// An attempt is one RPC for a change.
+// An attempt is one Change RPC.
 type attempt struct {
 	token    token
 	done     chan struct{}
@@ -71,7 +74,7 @@ type attempt struct {
 	err      error
 }
 
-// history remembers the latest attempts, for a host that lost its connection before it had the answer.
+// history remembers the latest attempts, for a host that lost its connection before it got the response.
 type history struct {
 	mu     sync.Mutex
 	ring   [1024]*attempt
@@ -79,17 +82,20 @@ type history struct {
 	latest map[token]*attempt
 }
 
-// add begins an attempt, and returns it with the one before that had its token, if any.
-func (h *history) add(t token) (this, earlier *attempt) {
+// add records a new attempt. It also returns the previous attempt with the same token, or nil.
+func (h *history) add(t token) (current, earlier *attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.latest == nil {
 		h.latest = map[token]*attempt{}
 	}
-	this, earlier = &attempt{token: t, done: make(chan struct{}), response: new(pb.ChangeResponse)}, h.latest[t]
+	current = &attempt{token: t, done: make(chan struct{}), response: new(pb.ChangeResponse)}
+	earlier = h.latest[t]
 	if oldest := h.ring[h.next]; oldest != nil && h.latest[oldest.token] == oldest {
 		delete(h.latest, oldest.token)
 	}
-	h.latest[t], h.ring[h.next], h.next = this, this, (h.next+1)%len(h.ring)
-	return this, earlier
+	h.latest[t] = current
+	h.ring[h.next] = current
+	h.next = (h.next + 1) % len(h.ring)
+	return current, earlier
 }

@@ -18,8 +18,8 @@ const (
 	helperIdleTime = 3 * time.Second
 )
 
-// A pool keeps a few finished helpers for a short while, since starting one costs more than most
-// operations do. They are processes of the tenant's like any other: it can kill them, and so does sleep.
+// A pool keeps a few idle helpers for a short time, because starting a helper costs more than most
+// operations do. An idle helper can die at any time, since the tenant can kill it.
 type pool struct {
 	namespaces func() *tenantns.Namespaces
 
@@ -33,16 +33,16 @@ type idleHelper struct {
 	expiry *time.Timer
 }
 
-// get returns a helper of the user's that has just answered.
+// get returns a helper that runs as the user. An idle helper is reused only if it answers a ping.
 func (p *pool) get(ctx context.Context, user string) (io.ReadWriteCloser, error) {
 	for ctx.Err() == nil {
 		h := p.remove(func(h *idleHelper) bool { return h.user == user })
 		if h == nil {
 			return p.namespaces().FileHelper(ctx, user)
 		}
-		spare := context.AfterFunc(ctx, func() { h.socket.Close() })
-		_, err := ask(h.socket, &wire.FileRequest{Op: wire.FilePing}, 0)
-		if spare() && err == nil {
+		stopKilling := context.AfterFunc(ctx, func() { h.socket.Close() })
+		_, err := roundTrip(h.socket, &wire.FileRequest{Op: wire.FilePing}, 0)
+		if stopKilling() && err == nil {
 			return h.socket, nil
 		}
 		h.socket.Close()
@@ -50,7 +50,7 @@ func (p *pool) get(ctx context.Context, user string) (io.ReadWriteCloser, error)
 	return nil, ctx.Err()
 }
 
-// put takes a helper that is between requests.
+// put adds a helper that has finished its request to the pool.
 func (p *pool) put(user string, socket io.ReadWriteCloser) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -68,7 +68,7 @@ func (p *pool) put(user string, socket io.ReadWriteCloser) {
 	p.idle = append(p.idle, h)
 }
 
-// remove returns the newest idle helper that matches, or nil.
+// remove takes the newest matching helper out of the pool. It returns nil if none matches.
 func (p *pool) remove(matches func(*idleHelper) bool) *idleHelper {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -82,8 +82,8 @@ func (p *pool) remove(matches func(*idleHelper) bool) *idleHelper {
 	return nil
 }
 
-// ask sends a request and returns the first reply, which has at least so many results.
-func ask(helper io.ReadWriter, request *wire.FileRequest, atLeast int) ([]string, error) {
+// roundTrip sends a request and returns the first reply, which must have atLeast results or more.
+func roundTrip(helper io.ReadWriter, request *wire.FileRequest, atLeast int) ([]string, error) {
 	if err := request.Send(helper); err != nil {
 		return nil, err
 	}

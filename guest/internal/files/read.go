@@ -20,7 +20,7 @@ func (s *Server) Stat(ctx context.Context, r *pb.StatRequest) (*pb.StatResponse,
 	}
 	response := new(pb.StatResponse)
 	return response, s.run(ctx, r.GetFile(), request.Op, func(helper io.ReadWriter) (err error) {
-		response.Info, err = askInfo(helper, request)
+		response.Info, err = requestInfo(helper, request)
 		return err
 	})
 }
@@ -30,7 +30,7 @@ func (s *Server) ReadLink(ctx context.Context, r *pb.ReadLinkRequest) (*pb.ReadL
 	request := &wire.FileRequest{Op: wire.FileReadLink, Path: string(r.GetFile().GetPath())}
 	response := new(pb.ReadLinkResponse)
 	return response, s.run(ctx, r.GetFile(), request.Op, func(helper io.ReadWriter) error {
-		reply, err := ask(helper, request, 1)
+		reply, err := roundTrip(helper, request, 1)
 		if err == nil {
 			response.Target = []byte(reply[0])
 		}
@@ -42,8 +42,8 @@ func (s *Server) ReadLink(ctx context.Context, r *pb.ReadLinkRequest) (*pb.ReadL
 func (s *Server) List(r *pb.ListRequest, stream pb.FileService_ListServer) error {
 	request := &wire.FileRequest{Op: wire.FileList, Path: string(r.GetFile().GetPath())}
 	return s.run(stream.Context(), r.GetFile(), request.Op, func(helper io.ReadWriter) error {
-		page, err := ask(helper, request, 0)
-		for ; len(page) > 0; page, err = wire.ReadReply(helper, 0) {
+		page, err := roundTrip(helper, request, 0)
+		for len(page) > 0 {
 			response := new(pb.ListResponse)
 			for _, field := range page {
 				info, err := wire.ParseFileInfo(field)
@@ -55,6 +55,7 @@ func (s *Server) List(r *pb.ListRequest, stream pb.FileService_ListServer) error
 			if err := stream.Send(response); err != nil {
 				return err
 			}
+			page, err = wire.ReadReply(helper, 0)
 		}
 		return err
 	})
@@ -64,13 +65,14 @@ func (s *Server) List(r *pb.ListRequest, stream pb.FileService_ListServer) error
 func (s *Server) Read(r *pb.ReadRequest, stream pb.FileService_ReadServer) error {
 	request := &wire.FileRequest{Op: wire.FileRead, Path: string(r.GetFile().GetPath()), Offset: r.GetOffset(), Length: r.GetLength()}
 	return s.run(stream.Context(), r.GetFile(), request.Op, func(helper io.ReadWriter) error {
-		info, err := askInfo(helper, request)
+		info, err := requestInfo(helper, request)
 		if err != nil {
 			return err
 		}
 		buffer := buffers.Get().(*[wire.MaxRead]byte)
 		defer buffers.Put(buffer)
-		for response := (&pb.ReadResponse{Info: info}); ; {
+		response := &pb.ReadResponse{Info: info}
+		for {
 			if err := stream.Send(response); err != nil {
 				return err
 			}
@@ -83,8 +85,8 @@ func (s *Server) Read(r *pb.ReadRequest, stream pb.FileService_ReadServer) error
 	})
 }
 
-func askInfo(helper io.ReadWriter, request *wire.FileRequest) (*pb.FileInfo, error) {
-	reply, err := ask(helper, request, 1)
+func requestInfo(helper io.ReadWriter, request *wire.FileRequest) (*pb.FileInfo, error) {
+	reply, err := roundTrip(helper, request, 1)
 	if err != nil {
 		return nil, err
 	}

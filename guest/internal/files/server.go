@@ -1,7 +1,10 @@
 //go:build linux
 
-// Package files serves FileService. The init never touches a path or a descriptor of the tenant's:
-// each operation runs in a helper, which can block nothing but itself and is killed if its RPC ends.
+// Package files is the guest's FileService.
+//
+// The init never touches the tenant's paths or descriptors. Each RPC sends a wire.FileRequest to a helper
+// in the tenant's namespaces, and relays the replies. A path that hangs blocks only that helper, and the
+// helper is killed when its RPC ends. A few idle helpers are kept for reuse (pool.go).
 package files
 
 import (
@@ -21,72 +24,77 @@ import (
 )
 
 const (
-	// Writes have a limit of their own, since each can hold a window of data in the init,
-	// and may be waiting for a read.
+	// These limit concurrent operations. Writes have a lower limit of their own, because each write can
+	// buffer data in the init, and may be waiting for a read that feeds it.
 	maxWrites = 8
 	maxOthers = 24
-	// turnPatience is how long an operation waits for one of those to end.
-	turnPatience = time.Minute
-	// tidyTime is how long a helper that is changing something outlives its RPC, to finish or to undo.
-	tidyTime = time.Second
+	// queueTimeout is how long an operation waits when its limit has been reached.
+	queueTimeout = time.Minute
+	// cleanupGrace is how long a helper that is making a change outlives its RPC, to finish or undo the
+	// change.
+	cleanupGrace = time.Second
 )
 
-// Server is the FileService.
+// Server implements FileService.
 type Server struct {
 	pb.UnimplementedFileServiceServer
 	helpers        pool
-	writes, others turns
+	writes, others semaphore
 	changes        history
 }
 
-// NewServer returns a server that asks for the space only once RPCs come.
+// NewServer returns a Server. It does not call namespaces before the first RPC.
 func NewServer(namespaces func() *tenantns.Namespaces) *Server {
-	return &Server{helpers: pool{namespaces: namespaces}, writes: make(turns, maxWrites), others: make(turns, maxOthers)}
+	return &Server{helpers: pool{namespaces: namespaces}, writes: make(semaphore, maxWrites), others: make(semaphore, maxOthers)}
 }
 
 var buffers = sync.Pool{New: func() any { return new([wire.MaxRead]byte) }}
 
-// turns has an element for each operation that is running.
-type turns chan struct{}
+// A semaphore holds one element for each running operation.
+type semaphore chan struct{}
 
-func (t turns) take(ctx context.Context) error {
+func (s semaphore) acquire(ctx context.Context) error {
 	select {
-	case t <- struct{}{}:
+	case s <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return errkind.Interrupted.Errorf("%v", ctx.Err())
-	case <-time.After(turnPatience):
+	case <-time.After(queueTimeout):
 		return errkind.Exhausted.Errorf(
-			"%d other file operations, the limit, have been running for %v; cancel those that hang", cap(t), turnPatience)
+			"%d other file operations, the limit, have been running for %v; cancel those that hang", cap(s), queueTimeout)
 	}
 }
 
-// run gives a helper to do, and kills it if ctx ends, or a little later if it is changing something.
+// run calls do with a helper, and converts its error for the client. If ctx ends, the helper is killed: at
+// once if it only reads, and otherwise after cleanupGrace.
 func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(helper io.ReadWriter) error) error {
 	if len(file.GetPath()) > protocol.MaxPath {
-		return refusal(unix.ENAMETOOLONG)
+		return errnoError(unix.ENAMETOOLONG)
 	}
-	turns, delay := s.others, tidyTime
+	slots := s.others
+	delay := cleanupGrace
 	switch op {
 	case wire.FileWrite:
-		turns = s.writes
+		slots = s.writes
 	case wire.FileStat, wire.FileReadLink, wire.FileList, wire.FileRead:
 		delay = 0
 	}
-	if err := turns.take(ctx); err != nil {
+	if err := slots.acquire(ctx); err != nil {
 		return err
 	}
-	defer func() { <-turns }()
+	defer func() { <-slots }()
 
 	user := string(file.GetUser())
 	helper, err := s.helpers.get(ctx, user)
 	if err != nil {
-		return notStarted(ctx, err)
+		return helperError(ctx, err)
 	}
-	spare := context.AfterFunc(ctx, func() { time.AfterFunc(delay, func() { helper.Close() }) })
+	stopKilling := context.AfterFunc(ctx, func() { time.AfterFunc(delay, func() { helper.Close() }) })
 	err = do(helper)
 	failure, refused := errors.AsType[*wire.Failure](err)
-	if spare() && (err == nil || refused && op != wire.FileWrite) {
+	// A helper can be reused unless it was killed or broke the protocol. It also exits after a failed
+	// write.
+	if stopKilling() && (err == nil || refused && op != wire.FileWrite) {
 		s.helpers.put(user, helper)
 	} else {
 		helper.Close()
@@ -95,20 +103,20 @@ func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(h
 	case err == nil || explained:
 		return err
 	case refused && failure.Errno != 0:
-		return refusal(unix.Errno(failure.Errno))
+		return errnoError(unix.Errno(failure.Errno))
 	case refused:
 		return errkind.Other.Errorf("%v", failure)
 	}
 	return errkind.Interrupted.Errorf("the process that served the operation was killed")
 }
 
-// refusal is the error of an operation that the kernel refused, or would.
-func refusal(errno unix.Errno) error {
+// errnoError returns the error for an operation that fails with an errno.
+func errnoError(errno unix.Errno) error {
 	return &errkind.Error{Message: errno.Error(), Errno: int32(errno)}
 }
 
-// notStarted explains why there is no helper.
-func notStarted(ctx context.Context, err error) error {
+// helperError converts the error of a helper that could not start.
+func helperError(ctx context.Context, err error) error {
 	failure, reported := errors.AsType[*wire.Failure](err)
 	switch {
 	case ctx.Err() != nil || errors.Is(err, tenantns.ErrStopped):

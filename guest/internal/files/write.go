@@ -25,16 +25,16 @@ func (s *Server) Write(stream pb.FileService_WriteServer) error {
 		return errkind.Invalid.Errorf("the first message of a write takes only its target; send data and the commit after it")
 	}
 	target := first.GetTarget()
-	request := mutation(wire.FileWrite, target)
+	request := newMutation(wire.FileWrite, target)
 	request.Flags |= flag(wire.Sparse, target.GetSparse())
 	return s.run(stream.Context(), target.GetFile(), request.Op, func(helper io.ReadWriter) error {
-		reply, err := ask(helper, request, 1)
+		reply, err := roundTrip(helper, request, 1)
 		if err != nil {
 			return err
 		}
 		_ = stream.Send(&pb.WriteResponse{InPlace: reply[0] == "true"}) // if this fails, so does the next Recv
-		// A helper that has stopped listening says why in its reply.
-		if passData(helper, stream) {
+		// Errors of these writes are ignored. If the helper has stopped reading, its reply says why.
+		if forwardData(helper, stream) {
 			_ = wire.WriteOK(helper)
 		} else {
 			_ = wire.WriteFailure(helper, &wire.Failure{Message: "the data ended without a commit, or came in pieces over 1 MiB"})
@@ -44,15 +44,15 @@ func (s *Server) Write(stream pb.FileService_WriteServer) error {
 	})
 }
 
-// passData reports whether the helper has been given all the data up to a commit.
-func passData(helper io.Writer, stream pb.FileService_WriteServer) bool {
+// forwardData copies the stream's data to the helper. It reports whether it reached the commit.
+func forwardData(helper io.Writer, stream pb.FileService_WriteServer) bool {
 	for {
 		var request pb.WriteRequest
 		message := bulk.Incoming{Rest: &request, Field: request.ProtoReflect().Descriptor().Fields().ByName("data").Number()}
 		if stream.RecvMsg(&message) != nil {
 			return false
 		}
-		passed := passPiece(helper, append(message.Data, request.GetData()))
+		passed := forwardPiece(helper, append(message.Data, request.GetData()))
 		message.Free()
 		if !passed || request.GetCommit() {
 			return passed
@@ -60,8 +60,9 @@ func passData(helper io.Writer, stream pb.FileService_WriteServer) bool {
 	}
 }
 
-// passPiece is wire.WriteData for a piece that lies in parts. One write wakes the helper only once.
-func passPiece(helper io.Writer, parts net.Buffers) bool {
+// forwardPiece is wire.WriteData for a piece that is split over several buffers. It uses a single write, so
+// the helper wakes only once.
+func forwardPiece(helper io.Writer, parts net.Buffers) bool {
 	size := 0
 	for _, part := range parts {
 		size += len(part)
@@ -74,7 +75,7 @@ func passPiece(helper io.Writer, parts net.Buffers) bool {
 	return err == nil
 }
 
-// attributes are what a write and a change have in common.
+// attributes are the fields that a write and a change have in common.
 type attributes interface {
 	GetFile() *pb.FileRef
 	GetMode() uint32
@@ -82,7 +83,7 @@ type attributes interface {
 	GetNoSync() bool
 }
 
-func mutation(op string, a attributes) *wire.FileRequest {
+func newMutation(op string, a attributes) *wire.FileRequest {
 	return &wire.FileRequest{
 		Op: op, Path: string(a.GetFile().GetPath()), Mode: int64(a.GetMode() & 0o7777),
 		Flags:   flag(wire.NoSync, a.GetNoSync()) | flag(wire.SetTime, a.GetModified() != nil),

@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package link sets up network interfaces, with no more than a helper can afford to link.
+// Package link configures network interfaces. It makes the system calls itself, because waxvm-tenant must
+// not import package net.
 package link
 
 import (
@@ -21,7 +22,7 @@ func withSocket(domain, protocol int, do func(fd int) error) error {
 	return do(fd)
 }
 
-// set changes one thing about an interface.
+// set performs one ioctl on an interface.
 func set(name string, request uint, fill func(*unix.Ifreq) error) error {
 	ifreq, err := unix.NewIfreq(name)
 	if err == nil {
@@ -44,7 +45,7 @@ func Up(name string) error {
 	})
 }
 
-// SetAddress gives an interface an address. On the loopback interface, it takes the whole network.
+// SetAddress gives an interface an address. The loopback interface then answers for the whole network.
 func SetAddress(name string, address, mask [4]byte) error {
 	if err := set(name, unix.SIOCSIFADDR, func(r *unix.Ifreq) error { return r.SetInet4Addr(address[:]) }); err != nil {
 		return err
@@ -52,7 +53,7 @@ func SetAddress(name string, address, mask [4]byte) error {
 	return set(name, unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr(mask[:]) })
 }
 
-// AddRoute sends a network through a gateway.
+// AddRoute routes a network through a gateway.
 func AddRoute(network, mask, gateway [4]byte) error {
 	inet := func(address [4]byte) unix.RawSockaddrInet4 {
 		return unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: address}
@@ -71,7 +72,8 @@ func AddRoute(network, mask, gateway [4]byte) error {
 	})
 }
 
-// AddPair makes a veth, in place of any of that name, whose peer is in the network namespace of a process.
+// AddPair creates a veth pair, replacing any interface called name. The peer goes in the network namespace
+// of the process pid.
 func AddPair(name, peer string, pid int) error {
 	const peerInfo = 1 // VETH_INFO_PEER
 	named := func(name string) []byte {
@@ -97,7 +99,7 @@ func attribute(kind uint16, parts ...[]byte) []byte {
 	return slices.Concat(header, body, make([]byte, -len(body)&3))
 }
 
-// request sends one rtnetlink message, and returns the kernel's verdict.
+// request sends one rtnetlink message, and returns the kernel's error, if any.
 func request(kind, flags uint16, parts ...[]byte) error {
 	message := append(make([]byte, unix.SizeofNlMsghdr), slices.Concat(parts...)...)
 	native.PutUint32(message, uint32(len(message)))

@@ -120,7 +120,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 		{"mount the session's disk", disks.MountSession},
 		{"make the tenant's devices", stageDevices},
 		{"make the shared directory", stageShared},
-		{"create the tenant's namespaces", func() error { return m.startNamespaces(request) }},
+		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkInit(request.GetInit().GetPath()) }},
 		{"start the egress relay", func() error { return m.egress.Start(context.Background(), m.namespaces, request.GetEgress()) }},
 		{"start the call server", func() error { return m.calls.Start(m.namespaces, disks.RecordsDir, m.diskFailed) }},

@@ -21,19 +21,19 @@ import (
 )
 
 const (
-	maxConnections = 512 // forwarded to the tenant, and as many more made by it
+	maxConnections = 512 // in each direction
 	maxAddresses   = 8
-	// writeGrace is how long the end of the tenant's bytes waits for a write to the tenant, which may be about to fail.
+	// writeGrace is how long sendEOF waits for a write in progress, which may be about to report a reset.
 	writeGrace = time.Second
 )
 
-// Server dials from inside a space.
+// Server implements PortService.
 type Server struct {
 	pb.UnimplementedPortServiceServer
 	Namespaces *tenantns.Namespaces
-	Take       func(connection uint64) *net.TCPConn // hands over one that the tenant has made, or nil
+	Take       func(connection uint64) *net.TCPConn // returns a connection that the tenant has made, or nil
 
-	forwarded, outbound atomic.Int64 // how many are open, counted apart so that neither can starve the other
+	forwarded, outbound atomic.Int64 // open connections, counted separately so that neither kind starves the other
 }
 
 // Dial implements PortService.
@@ -59,9 +59,10 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 	case err != nil:
 		return err
 	}
-	// Unless the host closes it first, it ends in a reset, so the peer can't take a part for the whole.
+	// Unless the host closes the connection in order, it is reset. The peer then can't mistake truncated
+	// data for complete data.
 	context.AfterFunc(stream.Context(), func() { reset(conn) })
-	_ = conn.SetWriteBuffer(64 << 10) // it is the operator's memory, and would grow to megabytes
+	_ = conn.SetWriteBuffer(64 << 10) // the buffer is the operator's memory, and would grow to megabytes
 	connected := &pb.Connected{LocalAddress: conn.LocalAddr().String(), RemoteAddress: conn.RemoteAddr().String(), TakesAbort: true}
 	if err := stream.Send(&pb.DialResponse{Response: &pb.DialResponse_Connected{Connected: connected}}); err != nil {
 		return err
@@ -76,6 +77,7 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 	return <-written
 }
 
+// connect claims a connection that the tenant has made, or dials the first address that accepts.
 func (s *Server) connect(ctx context.Context, target *pb.DialTarget) (conn *net.TCPConn, err error) {
 	if target.GetConnection() != 0 {
 		if conn = s.Take(target.GetConnection()); conn == nil {
@@ -111,15 +113,15 @@ func reset(conn *net.TCPConn) {
 
 var errAborted = errors.New("the host reset the connection")
 
-// A relay copies between a connection of the tenant's and a stream of the host's.
+// A relay copies between a TCP connection with the tenant and a stream with the host.
 type relay struct {
 	conn     *net.TCPConn
 	stream   pb.PortService_DialServer
 	writing  chan struct{} // held during a write to conn
-	wasReset atomic.Bool   // such a write has failed with ECONNRESET
+	wasReset atomic.Bool   // a write to conn has failed with ECONNRESET
 }
 
-// toTenant copies the host's data. When the host closes or resets, it does the same to the connection.
+// toTenant copies the host's data to the connection. It also passes on the host's EOF, close or reset.
 func (r *relay) toTenant() error {
 	for {
 		request, err := r.stream.Recv()
@@ -131,12 +133,12 @@ func (r *relay) toTenant() error {
 			reset(r.conn)
 			return errAborted
 		case request.GetEof():
-			_ = r.conn.CloseWrite() // fails only if the peer has gone, which the reader will see
+			_ = r.conn.CloseWrite() // fails only if the peer is gone, which toHost will see
 		default:
 			err = r.write(request.GetData())
 		}
 		if err != nil {
-			return err // the connection stays open, for what the peer sent before it went
+			return err // leave the connection open, so that toHost can read what the peer had sent
 		}
 	}
 }
@@ -165,8 +167,8 @@ func (r *relay) toHost() error {
 	}
 }
 
-// sendEOF passes on the end of the tenant's bytes, unless that was a reset. A socket reports a reset
-// only once, so if a write gets it, a read gets EOF.
+// sendEOF passes on the tenant's EOF, unless the connection was really reset. A socket reports a reset only
+// once, so if a write gets that error, a read gets EOF instead.
 func (r *relay) sendEOF() error {
 	select {
 	case r.writing <- struct{}{}:

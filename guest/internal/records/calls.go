@@ -17,12 +17,13 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A Fingerprint is equal for two commands that are the same call.
+// A Fingerprint identifies a command. A retry of a call has the same fingerprint as the call.
 type Fingerprint [sha256.Size]byte
 
-// FingerprintOf covers the arguments, environment, directory, user, shell and message.
-// The order of the environment doesn't count, since callers often build it from a map.
-// Fingerprints are stored, so a new field may add to the hash only when it is set.
+// FingerprintOf hashes a command's arguments, environment, directory, user, shell and message. The order of
+// the environment is ignored, since callers often build it from a map.
+//
+// Fingerprints are stored, so a new field may affect the hash only when that field is set.
 func FingerprintOf(command *pb.Command) Fingerprint {
 	env := map[string][]byte{}
 	for _, entry := range command.GetEnv() {
@@ -36,16 +37,16 @@ func FingerprintOf(command *pb.Command) Fingerprint {
 		{command.GetDir(), command.GetUser(), []byte(command.GetShell())},
 		messageOf(command),
 	} {
-		hash.Write(encode(uint64(len(list))))
+		hash.Write(encodeNumber(uint64(len(list))))
 		for _, text := range list {
-			hash.Write(encode(uint64(len(text))))
+			hash.Write(encodeNumber(uint64(len(text))))
 			hash.Write(text)
 		}
 	}
 	return Fingerprint(hash.Sum(nil))
 }
 
-// messageOf returns a turn's message as a list of one, and else an empty list.
+// messageOf returns a list that holds a turn's message. For any other command, the list is empty.
 func messageOf(command *pb.Command) [][]byte {
 	if command.Message == nil {
 		return nil
@@ -53,7 +54,7 @@ func messageOf(command *pb.Command) [][]byte {
 	return [][]byte{[]byte(command.GetMessage())}
 }
 
-// A Record is one call. If it has no result, it is running, or was when an earlier boot ended.
+// A Record describes one call. If it has no result, the call is running, or was when an earlier boot ended.
 type Record struct {
 	*pb.Call
 	Serial      uint64
@@ -61,29 +62,30 @@ type Record struct {
 	Log         *Log
 }
 
-// Find returns the call with an ID, or nil. A serial that is not zero picks one run of a service.
+// Find returns the latest call that has an ID, or nil. A serial other than zero selects one run of a
+// service.
 func (s *Store) Find(id []byte, serial uint64) (r *Record, err error) {
 	err = s.view(func(tx *bolt.Tx) error {
-		latest := number(tx.Bucket(idsBucket).Get(id))
+		latest := decodeNumber(tx.Bucket(idsBucket).Get(id))
 		if latest == 0 || serial > latest {
 			return nil
 		}
-		key := encode(cmp.Or(serial, latest))
+		key := encodeNumber(cmp.Or(serial, latest))
 		found, err := s.decode(key, tx.Bucket(callsBucket).Get(key))
 		if err == nil && bytes.Equal(found.GetId(), id) {
 			r = found
-			r.Log = &Log{store: s, serial: r.Serial, end: int64(number(tx.Bucket(outputsBucket).Get(key))), finished: true}
+			r.Log = &Log{store: s, serial: r.Serial, end: int64(decodeNumber(tx.Bucket(outputsBucket).Get(key))), finished: true}
 		}
 		return err
 	})
 	return r, err
 }
 
-// List returns up to limit calls whose serials come after one. Their Log is nil.
+// List returns up to limit calls whose serials are greater than after. Their Log is nil.
 func (s *Store) List(after uint64, limit int) (page []*Record, err error) {
 	err = s.view(func(tx *bolt.Tx) error {
 		cursor := tx.Bucket(callsBucket).Cursor()
-		for key, value := cursor.Seek(encode(min(after, 1<<63) + 1)); key != nil && len(page) < limit; key, value = cursor.Next() {
+		for key, value := cursor.Seek(encodeNumber(min(after, 1<<63) + 1)); key != nil && len(page) < limit; key, value = cursor.Next() {
 			r, err := s.decode(key, value)
 			if err != nil {
 				return err
@@ -95,11 +97,11 @@ func (s *Store) List(after uint64, limit int) (page []*Record, err error) {
 	return page, err
 }
 
-// Begin records that a call is about to run, and that a service is to run at each boot.
+// Begin records that a call is about to run. For a service, it also stores the command for later boots.
 func (s *Store) Begin(id []byte, command *pb.Command) (*Record, error) {
 	r := &Record{
 		Call: &pb.Call{
-			Id: id, Args: abridge(slices.Concat(command.GetArgs(), messageOf(command))), Started: timestamppb.Now(),
+			Id: id, Args: truncateArgs(slices.Concat(command.GetArgs(), messageOf(command))), Started: timestamppb.Now(),
 			Service: command.GetService(), Turn: command.Message != nil,
 		},
 		Fingerprint: FingerprintOf(command),
@@ -111,32 +113,34 @@ func (s *Store) Begin(id []byte, command *pb.Command) (*Record, error) {
 			}
 		}
 		r.Log = &Log{store: s, serial: r.Serial}
-		s.free(r.Serial, 1)
+		s.freeSlots(r.Serial, 1)
 		if r.GetService() {
 			err = putCommand(tx.Bucket(servicesBucket), id, command)
 		}
-		return errors.Join(err, r.put(tx), tx.Bucket(idsBucket).Put(id, encode(r.Serial)), tx.Bucket(runningBucket).Put(encode(r.Serial), nil))
+		return errors.Join(err, r.put(tx), tx.Bucket(idsBucket).Put(id, encodeNumber(r.Serial)), tx.Bucket(runningBucket).Put(encodeNumber(r.Serial), nil))
 	})
 }
 
-// End flushes the whole disk, with whatever the call wrote to it, and only then records its result and its input.
+// End flushes the whole disk, so that the call's writes are durable. Only then does it record the call's
+// result and the digest of its input.
 func (s *Store) End(r *Record, result *pb.Result, input *pb.InputDigest) error {
 	if err := s.flush(); err != nil {
 		return err
 	}
 	s.expiry.Lock()
 	defer s.expiry.Unlock()
-	r.Result, r.Input, r.Log.finished = result, input, true
+	r.Result, r.Input = result, input
+	r.Log.finished = true
 	var expired []uint64
 	err := s.update(func(tx *bolt.Tx) (err error) {
-		expired, err = keep(tx, r.Log)
-		return errors.Join(err, r.put(tx), tx.Bucket(runningBucket).Delete(encode(r.Serial)))
+		expired, err = retain(tx, r.Log)
+		return errors.Join(err, r.put(tx), tx.Bucket(runningBucket).Delete(encodeNumber(r.Serial)))
 	})
 	if err != nil {
 		return err
 	}
 	for _, serial := range expired {
-		s.free(serial, 1)
+		s.freeSlots(serial, 1)
 	}
 	return nil
 }
@@ -147,12 +151,12 @@ func (r *Record) put(tx *bolt.Tx) error {
 		return err
 	}
 	calls := tx.Bucket(callsBucket)
-	calls.FillPercent = 0.9 // it only grows at the end
-	return calls.Put(encode(r.Serial), value)
+	calls.FillPercent = 0.9 // new keys are only added at the end
+	return calls.Put(encodeNumber(r.Serial), value)
 }
 
 func (s *Store) decode(key, value []byte) (*Record, error) {
-	r := &Record{Call: new(pb.Call), Serial: number(key)}
+	r := &Record{Call: new(pb.Call), Serial: decodeNumber(key)}
 	if len(value) < len(r.Fingerprint) {
 		return nil, s.damaged(errors.New("a record is cut short"))
 	}
@@ -162,11 +166,15 @@ func (s *Store) decode(key, value []byte) (*Record, error) {
 	return r, nil
 }
 
-// abridge keeps enough of the arguments to recognise a call by.
-func abridge(args [][]byte) (kept [][]byte) {
-	for room := 256; len(args) > 0 && room > 0; args = args[1:] {
-		kept = append(kept, bytes.Clone(args[0][:min(room, len(args[0]))]))
-		room -= len(args[0]) + 1
+// truncateArgs returns the first 256 bytes of a command line, which is enough to recognise a call.
+func truncateArgs(args [][]byte) (kept [][]byte) {
+	left := 256
+	for _, arg := range args {
+		if left <= 0 {
+			break
+		}
+		kept = append(kept, bytes.Clone(arg[:min(left, len(arg))]))
+		left -= len(arg) + 1
 	}
 	return kept
 }

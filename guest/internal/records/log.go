@@ -13,31 +13,34 @@ import (
 )
 
 const (
-	headSize = 4 << 20
-	tailSize = 4 << 20
-	bitmapAt = headSize + tailSize
-	slotSize = 16 << 20
-	slots    = 1 << 19
+	headSize     = 4 << 20
+	tailSize     = 4 << 20
+	bitmapOffset = headSize + tailSize
+	slotSize     = 16 << 20
+	slots        = 1 << 19
 
-	// lowSpace is the end of the disk's reserve, which output leaves to the database.
+	// lowSpace is the free disk space below which output is not logged. The rest is left for the database.
 	lowSpace = 16 << 20
 )
 
-// A Log is the first and last 4 MiB of one call's output. It is not safe for concurrent use.
+// A Log stores the first 4 MiB (the head) and the last 4 MiB (the tail) of one call's output. It is not
+// safe for concurrent use.
 //
-// The file "output" is sparse, with a slot of 16 MiB for each serial, modulo 2^19. A slot has the
-// head, then the tail as a ring, and then one bit for each of those bytes, set if it is stderr's.
+// The file named output is sparse, and has 2^19 slots of 16 MiB. A call's slot is its serial modulo 2^19. A
+// slot holds the head, then the tail as a ring buffer, and then a bitmap. The bitmap has one bit for each
+// of those bytes, which is set if the byte came from stderr.
 type Log struct {
 	store    *Store
 	serial   uint64
 	end      int64 // how much has been logged
-	finished bool  // so it can expire; under store.expiry
-	mixed    bool  // some bit is set
-	stopped  bool  // for want of space
+	finished bool  // the call has ended, so the log can expire; guarded by store.expiry
+	mixed    bool  // stderr has been logged, so the bitmap must be maintained
+	stopped  bool  // logging has stopped for lack of disk space
 }
 
-// place returns where an offset lies in a slot, and how many bytes follow it there without a jump.
-func place(offset int64) (at, run int64) {
+// slotPosition returns where an offset of the output lies within a slot, and how many bytes are contiguous
+// from there.
+func slotPosition(offset int64) (at, run int64) {
 	if offset < headSize {
 		return offset, headSize - offset
 	}
@@ -45,26 +48,30 @@ func place(offset int64) (at, run int64) {
 	return headSize + at, tailSize - at
 }
 
-func slotAt(serial uint64) int64 { return int64(serial%slots) * slotSize }
+func slotOffset(serial uint64) int64 { return int64(serial%slots) * slotSize }
 
-// Append logs output. If the disk has no room, the log ends there, and the rest reads as lost.
+// Append logs output. If the disk is full, the log ends there, and later output reads as lost.
 func (l *Log) Append(data []byte, stderr bool) {
 	l.mixed = l.mixed || stderr
 	for len(data) > 0 && !l.stopped {
-		at, run := place(l.end)
+		at, run := slotPosition(l.end)
 		part := data[:min(run, int64(len(data)))]
-		if l.stopped = l.end < bitmapAt && l.store.spaceIsLow(); l.stopped {
+		needsBlocks := l.end < bitmapOffset // after that, the tail reuses its blocks
+		if needsBlocks && l.store.spaceIsLow() {
+			l.stopped = true
 			return
 		}
-		_, err := l.store.output.WriteAt(part, slotAt(l.serial)+at)
+		_, err := l.store.output.WriteAt(part, slotOffset(l.serial)+at)
 		if err == nil && l.mixed {
 			err = l.mark(at, len(part), stderr)
 		}
-		if l.stopped = err != nil; l.stopped {
+		if err != nil {
+			l.stopped = true
 			l.end = min(l.end, headSize) // part of the tail may have been overwritten
 			return
 		}
-		l.end, data = l.end+int64(len(part)), data[len(part):]
+		l.end += int64(len(part))
+		data = data[len(part):]
 	}
 }
 
@@ -73,16 +80,18 @@ func (s *Store) spaceIsLow() bool {
 	return unix.Fstatfs(int(s.output.Fd()), &disk) != nil || disk.Bfree*uint64(disk.Bsize) < lowSpace
 }
 
-// bitmap returns the bytes that hold the bits for n bytes from a place. The first of those is bit at%8.
+// bitmap reads the part of the bitmap that covers n bytes from a position in the slot. The bit for the
+// first byte is bit at%8 of the result.
 func (l *Log) bitmap(at int64, n int) ([]byte, error) {
 	bits := make([]byte, (int(at%8)+n+7)/8)
-	_, err := l.store.output.ReadAt(bits, slotAt(l.serial)+bitmapAt+at/8)
+	_, err := l.store.output.ReadAt(bits, slotOffset(l.serial)+bitmapOffset+at/8)
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return bits, err
 }
 
+// fill returns a byte of the bitmap whose eight bits all stand for the same stream.
 func fill(stderr bool) byte {
 	if stderr {
 		return 0xff
@@ -90,6 +99,7 @@ func fill(stderr bool) byte {
 	return 0
 }
 
+// mark records which stream the n bytes at a position in the slot came from.
 func (l *Log) mark(at int64, n int, stderr bool) error {
 	bits, err := l.bitmap(at, n)
 	if err != nil {
@@ -101,20 +111,22 @@ func (l *Log) mark(at int64, n int, stderr bool) error {
 		bits[bit/8] = bits[bit/8]&^mask | fill(stderr)&mask
 		bit += width
 	}
-	_, err = l.store.output.WriteAt(bits, slotAt(l.serial)+bitmapAt+at/8)
+	_, err = l.store.output.WriteAt(bits, slotOffset(l.serial)+bitmapOffset+at/8)
 	return err
 }
 
-// At returns output from an offset up to at most limit, which is greater: either bytes of one stream,
-// or how many are lost.
+// At returns the output at an offset, stopping at limit, which must be greater than the offset. The result
+// is either bytes from one stream, or a count of lost bytes.
 func (l *Log) At(offset, limit int64) (*pb.Output, error) {
 	l.store.expiry.RLock()
 	defer l.store.expiry.RUnlock()
 	lostUntil := func(end int64) *pb.Output { return &pb.Output{Offset: offset, Lost: min(end, limit) - offset} }
 	if l.finished {
-		if kept, err := l.store.keeps(l.serial); err != nil {
+		kept, err := l.store.hasOutput(l.serial)
+		if err != nil {
 			return nil, err
-		} else if !kept {
+		}
+		if !kept {
 			return lostUntil(limit), nil
 		}
 	}
@@ -124,7 +136,7 @@ func (l *Log) At(offset, limit int64) (*pb.Output, error) {
 	case offset >= headSize && offset < l.end-tailSize:
 		return lostUntil(l.end - tailSize), nil
 	}
-	at, run := place(offset)
+	at, run := slotPosition(offset)
 	n := int(min(run, l.end-offset, limit-offset, protocol.MaxChunk))
 	bits, err := l.bitmap(at, n)
 	if err != nil {
@@ -132,13 +144,14 @@ func (l *Log) At(offset, limit int64) (*pb.Output, error) {
 	}
 	stderr, n := firstRun(bits, int(at%8), n)
 	data := make([]byte, n)
-	if _, err := l.store.output.ReadAt(data, slotAt(l.serial)+at); err != nil {
+	if _, err := l.store.output.ReadAt(data, slotOffset(l.serial)+at); err != nil {
 		return nil, err
 	}
 	return &pb.Output{Offset: offset, Stderr: stderr, Data: data}, nil
 }
 
-// firstRun returns the value of a bit, and how many from there have that value, up to limit.
+// firstRun returns the value of the bit at first, and how many consecutive bits have that value, up to
+// limit.
 func firstRun(bits []byte, first, limit int) (set bool, n int) {
 	isSet := func(bit int) bool { return bits[bit/8]>>(bit%8)&1 == 1 }
 	set = isSet(first)

@@ -10,22 +10,22 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// maxNames is how many shells a session can have, and how many services.
+// maxNames limits a session's named shells, and separately its services.
 const maxNames = 256
 
-// Shell returns a shell's directory and environment, which are empty for a new one.
+// Shell returns a shell's directory and environment. Both are empty for a new shell.
 func (s *Store) Shell(name string) (*pb.Command, error) {
 	state := new(pb.Command)
 	return state, s.view(func(tx *bolt.Tx) error {
 		shells := tx.Bucket(shellsBucket)
-		if err := checkRoom(shells, []byte(name)); err != nil {
+		if err := checkNameLimit(shells, []byte(name)); err != nil {
 			return err
 		}
 		return proto.Unmarshal(shells.Get([]byte(name)), state)
 	})
 }
 
-// UpdateShell changes a shell's directory and environment in one step, from what they are by now.
+// UpdateShell reads a shell's state, calls change, and stores the result, all in one transaction.
 func (s *Store) UpdateShell(name string, change func(state *pb.Command)) error {
 	return s.update(func(tx *bolt.Tx) error {
 		shells, state := tx.Bucket(shellsBucket), new(pb.Command)
@@ -51,38 +51,38 @@ func (s *Store) Services() (map[string]*pb.Command, error) {
 	})
 }
 
-// RemoveService keeps a service from running at boot. A serial that is not zero picks one run,
-// and the service stays if it has been started again since.
+// RemoveService keeps a service from starting at boot. If serial is not zero, the service is removed only
+// if that serial is its latest run.
 func (s *Store) RemoveService(name []byte, serial uint64) error {
 	return s.update(func(tx *bolt.Tx) error {
-		if serial != 0 && serial != number(tx.Bucket(idsBucket).Get(name)) {
+		if serial != 0 && serial != decodeNumber(tx.Bucket(idsBucket).Get(name)) {
 			return nil
 		}
 		return tx.Bucket(servicesBucket).Delete(name)
 	})
 }
 
-// HasTakenMessage reports whether NoteMessage has ever been called.
-func (s *Store) HasTakenMessage() (taken bool, err error) {
+// HarnessHasMessages reports whether the session's harness has ever been sent a message.
+func (s *Store) HarnessHasMessages() (messaged bool, err error) {
 	err = s.view(func(tx *bolt.Tx) error {
-		taken = tx.Bucket(metaBucket).Get(messagedKey) != nil
+		messaged = tx.Bucket(metaBucket).Get(messagedKey) != nil
 		return nil
 	})
-	return taken, err
+	return messaged, err
 }
 
-// NoteMessage records that the harness is about to get a message.
-func (s *Store) NoteMessage() error {
-	if taken, err := s.HasTakenMessage(); taken || err != nil {
+// MarkHarnessMessaged records that the harness is about to be sent a message.
+func (s *Store) MarkHarnessMessaged() error {
+	if messaged, err := s.HarnessHasMessages(); messaged || err != nil {
 		return err
 	}
-	return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(messagedKey, encode(1)) })
+	return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(messagedKey, encodeNumber(1)) })
 }
 
 func putCommand(bucket *bolt.Bucket, name []byte, command *pb.Command) error {
 	value, err := proto.Marshal(command)
 	if err == nil {
-		err = checkRoom(bucket, name)
+		err = checkNameLimit(bucket, name)
 	}
 	if err != nil {
 		return err
@@ -90,7 +90,8 @@ func putCommand(bucket *bolt.Bucket, name []byte, command *pb.Command) error {
 	return bucket.Put(name, value)
 }
 
-func checkRoom(bucket *bolt.Bucket, name []byte) error {
+// checkNameLimit returns an error if the name is new and the bucket is full.
+func checkNameLimit(bucket *bolt.Bucket, name []byte) error {
 	if bucket.Get(name) == nil && bucket.Stats().KeyN >= maxNames {
 		return errkind.Exhausted.Errorf("a session can have %d shells and %[1]d services; use one of their names instead of %q", maxNames, name)
 	}

@@ -1,10 +1,11 @@
 //go:build linux
 
-// Package records is what a session remembers across boots: its calls with an ID, their output,
-// its shells and its services.
+// Package records stores what a session remembers across boots: the calls that have an ID, their output,
+// the named shells and the services.
 //
-// It lives in two files, made at the first boot, so it needs no inode that the tenant could use up.
-// calls.db is a bbolt database, which finds an ID without reading the rest. output is described at Log.
+// The store is two files. Both are created at the first boot, so the tenant can't break the store by using
+// up the disk's inodes. calls.db is a bbolt database, with the buckets that records.go lists. The file
+// named output holds the calls' output, in the format that [Log] describes.
 package records
 
 import (
@@ -25,11 +26,13 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
+// format is the version of the database's layout. A database with a higher version is refused.
 const format = 1
 
-// The database's buckets. A serial numbers a call, from 1. Numbers are 8 bytes, big-endian.
+// These are the database's buckets, each with its keys and values. A serial is a call's number, counted
+// from 1. Numbers are 8 bytes, big-endian.
 var (
-	metaBucket     = []byte("meta")     // "format"; "kept", the cost of all in outputs; "messaged", once the harness has been
+	metaBucket     = []byte("meta")     // the three keys below
 	callsBucket    = []byte("calls")    // serial: a fingerprint of 32 bytes, then a waxvm.v1.Call
 	idsBucket      = []byte("ids")      // ID: serial
 	runningBucket  = []byte("running")  // serial: nothing, for calls that have no result
@@ -37,30 +40,34 @@ var (
 	shellsBucket   = []byte("shells")   // name: a waxvm.v1.Command with dir and env
 	servicesBucket = []byte("services") // name: a waxvm.v1.Command
 
-	formatKey, keptKey, messagedKey = []byte("format"), []byte("kept"), []byte("messaged")
+	formatKey   = []byte("format")   // the version of this format
+	keptKey     = []byte("kept")     // the total diskCost of the calls in outputsBucket
+	messagedKey = []byte("messaged") // present once the harness has been sent a message
 )
 
-// A Store is safe for concurrent use. Each change is on disk when its method returns.
+// A Store holds a session's records. It is safe for concurrent use. Each change to the database is on disk
+// when its method returns.
 type Store struct {
-	// OnFailure, if set, is told when the disk loses a write. No result is recorded after that.
+	// OnFailure, if set, is called when the disk first loses a write. No result is recorded after that.
 	OnFailure func(error)
 
 	path   string
-	fresh  bool // nothing had been recorded at Open
+	fresh  bool // the database was empty at Open
 	output *os.File
 
 	opening sync.Mutex
 	db      *bolt.DB // nil until it has been opened
 	closed  bool     // set under both opening and flushing
 
-	expiry sync.RWMutex // held to free output, and shared to read that of a finished call
+	expiry sync.RWMutex // locked to free output, and read-locked to read it
 
-	flushDue atomic.Bool // FlushSoon has a flush waiting
+	flushDue atomic.Bool // FlushSoon has scheduled a flush
 	flushing sync.Mutex
 	failure  error
 }
 
-// Open returns the store in dir. The database is opened on first use, which many boots never need.
+// Open returns the store in dir. The database itself is opened on first use, since many boots never need
+// it.
 func Open(dir string) (*Store, error) {
 	const smallestDB = 4 * 4096
 	s := &Store{path: filepath.Join(dir, "calls.db")}
@@ -69,7 +76,7 @@ func Open(dir string) (*Store, error) {
 		return nil, err
 	}
 	if err != nil || info.Size() < smallestDB {
-		// Anything smaller is what a crash left of a new database.
+		// The database is missing, or a crash interrupted its creation.
 		if err := os.WriteFile(s.path, nil, 0o600); err != nil {
 			return nil, err
 		}
@@ -92,7 +99,8 @@ func (s *Store) Close() error {
 	return errors.Join(s.db.Close(), s.output.Close())
 }
 
-// open opens the database, unless it is open. A failure may pass, so the next use tries again.
+// open opens the database, unless it is already open. A failure may be temporary, so the next use tries
+// again.
 func (s *Store) open() error {
 	s.opening.Lock()
 	defer s.opening.Unlock()
@@ -107,12 +115,12 @@ func (s *Store) open() error {
 		return fmt.Errorf("open the call records: %w", err)
 	}
 	var db *bolt.DB
-	err = s.guard(func() (err error) {
+	err = s.recoverPanic(func() (err error) {
 		opened := func(string, int, os.FileMode) (*os.File, error) { return file, nil }
 		if db, err = bolt.Open(s.path, 0o600, &bolt.Options{PageSize: 4096, OpenFile: opened}); err != nil {
-			return s.openFailure(err)
+			return s.openError(err)
 		}
-		return s.settle(db)
+		return s.initialize(db)
 	})
 	switch {
 	case err == nil:
@@ -126,35 +134,36 @@ func (s *Store) open() error {
 	return err
 }
 
-// openFailure tells a system call that failed from a file that bbolt has read and refused.
-func (s *Store) openFailure(err error) error {
+// openError explains an error of bolt.Open. Unless a system call failed, bbolt has rejected the file.
+func (s *Store) openError(err error) error {
 	if _, failed := errors.AsType[unix.Errno](err); failed {
 		return fmt.Errorf("open the call records: %w", err)
 	}
 	return s.damaged(err)
 }
 
-// settle checks a database's format, and tidies up after the last boot.
-func (s *Store) settle(db *bolt.DB) error {
-	var settled bool
+// initialize checks the database's format, creates its buckets, and cleans up after the previous boot.
+func (s *Store) initialize(db *bolt.DB) error {
+	var clean bool
 	err := db.View(func(tx *bolt.Tx) error {
 		meta := tx.Bucket(metaBucket)
 		if meta == nil {
 			return nil
 		}
-		if found := number(meta.Get(formatKey)); found > format {
+		if found := decodeNumber(meta.Get(formatKey)); found > format {
 			return errkind.NewerFormat.Errorf(
 				"the call records have format %d, and this waxvm reads up to %d; upgrade waxvm", found, format)
 		}
 		first, _ := tx.Bucket(runningBucket).Cursor().First()
-		settled = first == nil
-		s.freeUnlisted(tx)
+		clean = first == nil
+		s.freeAfterCrash(tx)
 		return nil
 	})
-	if err != nil || settled {
+	if err != nil || clean {
 		return err
 	}
-	// What was running when the last boot ended stays without a result, which reads as interrupted.
+	// Calls that were running when the previous boot ended keep no result, so they are reported as
+	// interrupted.
 	return db.Update(func(tx *bolt.Tx) error {
 		_ = tx.DeleteBucket(runningBucket) // a new database has none
 		for _, name := range [][]byte{metaBucket, callsBucket, idsBucket, runningBucket, outputsBucket, shellsBucket, servicesBucket} {
@@ -162,7 +171,7 @@ func (s *Store) settle(db *bolt.DB) error {
 				return err
 			}
 		}
-		return tx.Bucket(metaBucket).Put(formatKey, encode(format))
+		return tx.Bucket(metaBucket).Put(formatKey, encodeNumber(format))
 	})
 }
 
@@ -180,16 +189,17 @@ func (s *Store) update(write func(*bolt.Tx) error) error {
 	return err
 }
 
-// FlushSoon has the whole disk written out, and does not wait for that. Requests that come together share one flush.
+// FlushSoon schedules a flush of the whole disk, and does not wait for it. Requests that arrive close
+// together share one flush.
 func (s *Store) FlushSoon() {
-	const lull = 10 * time.Millisecond // in which a call's result goes out first
+	const delay = 10 * time.Millisecond // lets the call's result go out first
 	if s.flushDue.CompareAndSwap(false, true) {
-		time.AfterFunc(lull, func() { _ = s.flush() }) // OnFailure hears of a failure
+		time.AfterFunc(delay, func() { _ = s.flush() }) // a failure goes to OnFailure
 	}
 }
 
-// flush writes out the whole disk. The kernel tells of a lost write only once, and not whose it was,
-// so flushes take turns, and all fail after the first that does.
+// flush writes out the whole disk. The kernel reports a lost write only once, and does not say whose write
+// it was. So flushes run one at a time, and after one has failed, all later flushes fail.
 func (s *Store) flush() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
@@ -203,7 +213,7 @@ func (s *Store) flush() error {
 	return s.failure
 }
 
-// fail needs s.flushing.
+// fail records that the disk has lost a write. The caller holds s.flushing.
 func (s *Store) fail(err error) {
 	if s.failure == nil && s.OnFailure != nil {
 		s.OnFailure(err)
@@ -216,11 +226,12 @@ func (s *Store) use(do func() error) error {
 	if err := s.open(); err != nil {
 		return err
 	}
-	return s.guard(do)
+	return s.recoverPanic(do)
 }
 
-// guard turns the panic that bbolt gives for a damaged page into an error. The init must not die of it.
-func (s *Store) guard(do func() error) (err error) {
+// recoverPanic calls do, and turns a panic into an error. bbolt panics on a damaged page, and that must not
+// kill the init.
+func (s *Store) recoverPanic(do func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -235,10 +246,10 @@ func (*Store) damaged(cause error) error {
 		"the call records are damaged (%v); calls without an ID still work, so copy the files to a new session", cause)
 }
 
-func encode(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+func encodeNumber(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 
-// number reads what encode wrote, or zero if there is nothing.
-func number(encoded []byte) uint64 {
+// decodeNumber reverses encodeNumber. It returns zero for a missing value.
+func decodeNumber(encoded []byte) uint64 {
 	if len(encoded) != 8 {
 		return 0
 	}

@@ -20,15 +20,15 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// memoryDir is a directory whose file system is quick to sync, as End does to the whole of it.
+// memoryDir returns a directory in memory if it can, because End syncs the directory's whole file system.
 func memoryDir(t *testing.T) string {
 	dir, err := os.MkdirTemp("/dev/shm", "waxvm-records-")
 	if err != nil {
 		return t.TempDir()
 	}
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	var room unix.Statfs_t
-	if unix.Statfs(dir, &room) != nil || room.Bavail*uint64(room.Bsize) < 4*keptLimit {
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) != nil || disk.Bavail*uint64(disk.Bsize) < 4*keptLimit {
 		return t.TempDir()
 	}
 	return dir
@@ -80,10 +80,10 @@ func allocated(t *testing.T, s *Store) int64 {
 	return info.Blocks * 512
 }
 
-// From any offset, a log gives exactly the bytes and streams that were written, but for the middle.
+// From any offset, a log returns exactly the bytes and streams that were written, except for the middle.
 func TestLogMatchesItsModel(t *testing.T) {
 	s := open(t, memoryDir(t))
-	for seed, size := range []int{1, 9, 5000, headSize, bitmapAt, bitmapAt + 1, bitmapAt + tailSize + 12345} {
+	for seed, size := range []int{1, 9, 5000, headSize, bitmapOffset, bitmapOffset + 1, bitmapOffset + tailSize + 12345} {
 		source := rand.NewChaCha8([32]byte{byte(seed)})
 		random, data, isStderr := rand.New(source), make([]byte, size), make([]bool, 0, size)
 		_, _ = source.Read(data)
@@ -113,7 +113,7 @@ func TestLogMatchesItsModel(t *testing.T) {
 }
 
 func TestOutputExpiresAndIDsDoNot(t *testing.T) {
-	s, output := open(t, memoryDir(t)), bytes.Repeat([]byte("x"), bitmapAt)
+	s, output := open(t, memoryDir(t)), bytes.Repeat([]byte("x"), bitmapOffset)
 	const calls = 10
 	for i := range calls {
 		r := begin(t, s, fmt.Sprint(i))
@@ -124,7 +124,7 @@ func TestOutputExpiresAndIDsDoNot(t *testing.T) {
 	}
 	for i := range calls {
 		r := find(t, s, fmt.Sprint(i))
-		if lost := outputAt(t, r.Log, 0, bitmapAt).GetLost(); r.GetResult().GetExitCode() != int32(i) || (lost == bitmapAt) != (i < calls-7) {
+		if lost := outputAt(t, r.Log, 0, bitmapOffset).GetLost(); r.GetResult().GetExitCode() != int32(i) || (lost == bitmapOffset) != (i < calls-7) {
 			t.Errorf("call %d has the result %v, and has lost %d bytes", i, r.GetResult(), lost)
 		}
 	}
@@ -168,7 +168,7 @@ func TestRunningCallKeepsItsSlotWhenSerialsWrap(t *testing.T) {
 func TestUnreadableRecordsAreNamed(t *testing.T) {
 	for want, spoil := range map[errkind.Kind]func(*Store) error{
 		errkind.NewerFormat: func(s *Store) error {
-			return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, encode(format+1)) })
+			return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, encodeNumber(format+1)) })
 		},
 		errkind.Damaged: func(s *Store) error {
 			whole, err := os.ReadFile(s.path)
@@ -201,7 +201,7 @@ func withoutDescriptors(t *testing.T, do func()) {
 	}
 }
 
-func TestPassingErrorIsNoDamage(t *testing.T) {
+func TestTemporaryErrorIsNotDamage(t *testing.T) {
 	dir := memoryDir(t)
 	s := open(t, dir)
 	begin(t, s, "a")
@@ -212,14 +212,15 @@ func TestPassingErrorIsNoDamage(t *testing.T) {
 		if _, err := s.Find([]byte("a"), 0); !errors.Is(err, unix.EMFILE) {
 			t.Errorf("got %v, want EMFILE", err)
 		}
-		if _, err := s.HasTakenMessage(); !errors.Is(err, unix.EMFILE) {
+		if _, err := s.HarnessHasMessages(); !errors.Is(err, unix.EMFILE) {
 			t.Errorf("got %v, want EMFILE", err)
 		}
 	})
 	find(t, s, "a")
 }
 
-// No error that a test can cause fails stat and not open, so this one sees which of them came first.
+// A test can't make stat fail while open succeeds. So this test makes both fail, and checks that Open
+// stopped at stat.
 func TestFailedStatLeavesTheDatabaseAlone(t *testing.T) {
 	dir := memoryDir(t)
 	if err := os.Symlink("calls.db", filepath.Join(dir, "calls.db")); err != nil {
@@ -243,7 +244,7 @@ func TestUnreadableOutputIsNotLost(t *testing.T) {
 	}
 }
 
-func TestRemovingARunSparesTheNext(t *testing.T) {
+func TestRemovingAnOldRunKeepsTheService(t *testing.T) {
 	dir, name := memoryDir(t), []byte("web")
 	s := open(t, dir)
 	start := func() uint64 {

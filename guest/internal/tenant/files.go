@@ -15,8 +15,9 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// A fileServer is a helper that works on files. Only its locked thread has the user's ids,
-// so it starts no goroutine. It talks over its socket alone, which no path under /proc can open.
+// A fileServer is a helper that serves file operations. Only its locked thread has the user's IDs, so it
+// must start no goroutine. It uses only its socket to talk to the init, since a socket can't be opened
+// through a path in /proc.
 type fileServer struct {
 	control *os.File
 	user    string
@@ -24,33 +25,39 @@ type fileServer struct {
 	buffer  []byte
 }
 
-// serveFiles serves requests until the init hangs up. Relative paths start at dir.
+// serveFiles serves requests until the init closes the socket. Relative paths start at dir.
 func serveFiles(user, dir string, control *os.File) error {
 	who, err := lookUpUser(user)
 	if err == nil {
-		err = who.assume()
+		err = who.switchTo()
 	}
 	if err != nil {
-		return failure(wire.StepUser, err)
+		return toFailure(wire.StepUser, err)
 	}
-	debug.SetGCPercent(50) // unlike other helpers, this one lasts
+	debug.SetGCPercent(50) // other helpers are too short-lived to need the collector
 	s := &fileServer{control, user, who, make([]byte, wire.MaxWrite)}
-	for err = wire.WriteOK(control); err == nil; {
-		var request *wire.FileRequest
-		if request, err = wire.ReadFileRequest(control); err != nil {
-			break
+	if err := wire.WriteOK(control); err != nil {
+		return err
+	}
+	for {
+		request, err := wire.ReadFileRequest(control)
+		if err != nil {
+			return err
 		}
 		request.StartAt(dir)
-		if results, failed := s.serve(request); failed != nil {
-			if request.Op == wire.FileWrite {
-				return failed // data may still be coming, which must not be read as a request
-			}
-			err = wire.WriteFailure(control, failure("", failed))
-		} else {
+		results, failed := s.serve(request)
+		switch {
+		case failed == nil:
 			err = wire.WriteOK(control, results...)
+		case request.Op == wire.FileWrite:
+			return failed // more data may be on its way, and must not be read as a request
+		default:
+			err = wire.WriteFailure(control, toFailure("", failed))
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 func (s *fileServer) serve(r *wire.FileRequest) ([]string, error) {
@@ -74,7 +81,8 @@ func (s *fileServer) serve(r *wire.FileRequest) ([]string, error) {
 	}
 }
 
-// checkUser fails if the user has other ids by now. Root's groups make no difference to it.
+// checkUser fails if the user's IDs or groups have changed since the helper started. The default user is
+// root, whose groups don't affect its access.
 func (s *fileServer) checkUser() error {
 	if s.user == "" {
 		return nil
@@ -93,12 +101,12 @@ func stat(r *wire.FileRequest) (wire.FileInfo, error) {
 		}
 	}
 	if r.Has(wire.NoFollow) {
-		return describe(unix.AT_FDCWD, r.Path, unix.AT_SYMLINK_NOFOLLOW)
+		return statAt(unix.AT_FDCWD, r.Path, unix.AT_SYMLINK_NOFOLLOW)
 	}
-	return describe(unix.AT_FDCWD, r.Path, 0)
+	return statAt(unix.AT_FDCWD, r.Path, 0)
 }
 
-func describe(dir int, path string, flags int) (wire.FileInfo, error) {
+func statAt(dir int, path string, flags int) (wire.FileInfo, error) {
 	var s unix.Statx_t
 	err := unix.Statx(dir, path, flags, unix.STATX_BASIC_STATS, &s)
 	return wire.FileInfo{
@@ -128,12 +136,13 @@ func (s *fileServer) list(path string) error {
 		}
 		var page []string
 		for _, entry := range entries {
-			// Taking what the kernel has cached keeps a hung mount from hanging its parent's listing.
-			info, err := describe(fd, entry.Name(), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC)
+			// With cached attributes, a hung mount does not hang the listing of its parent directory.
+			info, err := statAt(fd, entry.Name(), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC)
 			if errno, failed := errors.AsType[unix.Errno](err); failed {
 				info = wire.FileInfo{Mode: unixTypes[entry.Type()], Errno: int64(errno)}
 			}
-			if info.Name = entry.Name(); !errors.Is(err, unix.ENOENT) {
+			info.Name = entry.Name()
+			if !errors.Is(err, unix.ENOENT) {
 				page = append(page, info.Field())
 			}
 		}
@@ -152,7 +161,7 @@ func (s *fileServer) read(r *wire.FileRequest) error {
 	}
 	file := os.NewFile(uintptr(fd), r.Path)
 	defer file.Close()
-	info, err := describe(fd, "", unix.AT_EMPTY_PATH)
+	info, err := statAt(fd, "", unix.AT_EMPTY_PATH)
 	if err == nil && r.Offset != 0 {
 		_, err = file.Seek(r.Offset, io.SeekStart)
 	}
@@ -165,7 +174,8 @@ func (s *fileServer) read(r *wire.FileRequest) error {
 	}
 	for err == nil {
 		var n int
-		if n, err = source.Read(s.buffer[:wire.MaxRead]); n > 0 {
+		n, err = source.Read(s.buffer[:wire.MaxRead])
+		if n > 0 {
 			err = wire.WriteData(s.control, s.buffer[:n])
 		}
 	}

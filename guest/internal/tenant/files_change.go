@@ -14,7 +14,8 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// change changes a name or its attributes, and waits for the disk.
+// change performs an operation that moves no data, such as mkdir or rename. It then syncs the directory,
+// unless the request says not to.
 func change(r *wire.FileRequest) (err error) {
 	switch r.Op {
 	case wire.FileMkdir:
@@ -63,12 +64,13 @@ func mkdirAll(path string, mode uint32) error {
 	return os.MkdirAll(path, perm)
 }
 
-// times sets the modification time alone.
+// times returns the argument for utimensat that sets only the modification time.
 func times(r *wire.FileRequest) *[2]unix.Timespec {
 	return &[2]unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: r.Seconds, Nsec: r.Nanos}}
 }
 
-// parent returns the directory of path, with a final slash. It is not cleaned, since ".." may follow a link.
+// parent returns the directory of path, with a trailing slash. The result is not cleaned, because a ".."
+// may follow a symbolic link.
 func parent(path string) string {
 	if end := strings.LastIndexByte(strings.TrimRight(path, "/"), '/'); end >= 0 {
 		return path[:end+1]
@@ -90,7 +92,8 @@ func moveIntoPlace(temporary, path string) error {
 
 func syncParent(path string) error { return flush(parent(path), unix.Fsync) }
 
-// flush calls sync on a file. If the user can't open that, it flushes everything.
+// flush calls sync on the file at path. If the user can't open the file, flush syncs every file system
+// instead.
 func flush(path string, sync func(fd int) error) error {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -100,11 +103,11 @@ func flush(path string, sync func(fd int) error) error {
 		return nil
 	}
 	defer unix.Close(fd)
-	return orUnsupported(sync(fd))
+	return ignoreUnsupported(sync(fd))
 }
 
-// orUnsupported drops the error of syncing a file that no disk holds.
-func orUnsupported(err error) error {
+// ignoreUnsupported drops an error that only means that the file system does not support the operation.
+func ignoreUnsupported(err error) error {
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}

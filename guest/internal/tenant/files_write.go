@@ -15,28 +15,28 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// A draft is a file that is being written. Where it can, it has no name until it is whole,
-// so that nothing is left of it however the helper ends.
-type draft struct {
+// A pendingFile is a file that is being written. If the file system allows, it has no name until commit,
+// so that a killed helper leaves nothing behind.
+type pendingFile struct {
 	*os.File
-	path      string       // what it will replace, or empty if it is written in place
-	temporary string       // its name meanwhile, if it has one
-	old       *unix.Stat_t // what is at path now, if anything
-	size      int64        // what writeSparse has been given
+	path      string       // the name that commit gives it, or empty if it is written in place
+	temporary string       // its name until then, if it has one
+	old       *unix.Stat_t // the file that it replaces, or nil
+	size      int64        // how many bytes writeSparse has been given
 }
 
 func (s *fileServer) write(r *wire.FileRequest) error {
-	d, err := openDraft(r.Path, uint32(r.Mode))
+	f, err := openPendingFile(r.Path, uint32(r.Mode))
 	if err != nil {
 		return err
 	}
-	defer d.discard()
-	if d.old != nil {
-		if err := d.keepOwner(); err != nil {
+	defer f.discard()
+	if f.old != nil {
+		if err := f.keepOwner(); err != nil {
 			return err
 		}
 	}
-	if err := wire.WriteOK(s.control, strconv.FormatBool(d.path == "")); err != nil {
+	if err := wire.WriteOK(s.control, strconv.FormatBool(f.path == "")); err != nil {
 		return err
 	}
 	for {
@@ -45,12 +45,12 @@ func (s *fileServer) write(r *wire.FileRequest) error {
 		case err != nil:
 			return err
 		case data == nil:
-			return d.commit(r)
+			return f.commit(r)
 		}
-		if r.Has(wire.Sparse) && d.path != "" {
-			err = d.writeSparse(data)
+		if r.Has(wire.Sparse) && f.path != "" {
+			err = f.writeSparse(data)
 		} else {
-			_, err = d.Write(data)
+			_, err = f.Write(data)
 		}
 		if err != nil {
 			return err
@@ -58,68 +58,72 @@ func (s *fileServer) write(r *wire.FileRequest) error {
 	}
 }
 
-// writeSparse appends data to the draft, and leaves a hole for each block that has only zeros.
-func (d *draft) writeSparse(data []byte) error {
+// writeSparse appends data to the file, and leaves a hole for each block of zeros.
+func (f *pendingFile) writeSparse(data []byte) error {
 	var zeros [4096]byte
 	written := 0 // how much of data is in the file, or in a hole
 	writeUpTo := func(end int) error {
-		_, err := d.WriteAt(data[written:end], d.size+int64(written))
+		_, err := f.WriteAt(data[written:end], f.size+int64(written))
 		return err
 	}
-	var end int
-	for start := 0; start < len(data); start = end {
-		end = min(len(data), start+len(zeros)-int((d.size+int64(start))%int64(len(zeros))))
+	for start := 0; start < len(data); {
+		inBlock := int((f.size + int64(start)) % int64(len(zeros)))
+		end := min(len(data), start+len(zeros)-inBlock)
 		if bytes.HasPrefix(zeros[:], data[start:end]) {
 			if err := writeUpTo(start); err != nil {
 				return err
 			}
 			written = end
 		}
+		start = end
 	}
 	err := writeUpTo(len(data))
-	d.size += int64(len(data))
+	f.size += int64(len(data))
 	if err == nil && written == len(data) {
-		err = d.Truncate(d.size) // it ends in a hole
+		err = f.Truncate(f.size) // the data ends in a hole
 	}
 	return err
 }
 
-func openDraft(path string, mode uint32) (*draft, error) {
+// openPendingFile starts a write to path. A regular file is replaced atomically. Anything else, such as a
+// device or a file in /proc, is written in place.
+func openPendingFile(path string, mode uint32) (*pendingFile, error) {
 	const flags = unix.O_WRONLY | unix.O_NOCTTY | unix.O_CLOEXEC
-	d := &draft{path: followLinks(path), old: new(unix.Stat_t)}
-	switch err := unix.Stat(path, d.old); {
+	f := &pendingFile{path: followLinks(path), old: new(unix.Stat_t)}
+	switch err := unix.Stat(path, f.old); {
 	case errors.Is(err, unix.ENOENT) && path != "":
-		if d.old = nil; strings.HasSuffix(d.path, "/") {
+		f.old = nil
+		if strings.HasSuffix(f.path, "/") {
 			return nil, unix.EISDIR
 		}
 	case err != nil:
 		return nil, err
-	case d.old.Mode&unix.S_IFMT != unix.S_IFREG || inKernel(parent(d.path)):
+	case f.old.Mode&unix.S_IFMT != unix.S_IFREG || isKernelFS(parent(f.path)):
 		fd, err := unix.Open(path, flags|unix.O_TRUNC, 0)
-		return &draft{File: os.NewFile(uintptr(fd), path)}, err
+		return &pendingFile{File: os.NewFile(uintptr(fd), path)}, err
 	default:
-		// A rename asks only for the directory's permission.
+		// A rename needs permission only on the directory, so the file's own permission is checked here.
 		if err := unix.Access(path, unix.W_OK); err != nil {
 			return nil, err
 		}
 		mode = 0o600
 	}
-	fd, err := unix.Open(parent(d.path), flags|unix.O_TMPFILE, mode)
+	fd, err := unix.Open(parent(f.path), flags|unix.O_TMPFILE, mode)
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		d.temporary = temporaryBeside(d.path)
-		fd, err = unix.Open(d.temporary, flags|unix.O_CREAT|unix.O_EXCL, mode)
+		f.temporary = temporaryBeside(f.path)
+		fd, err = unix.Open(f.temporary, flags|unix.O_CREAT|unix.O_EXCL, mode)
 	}
-	d.File = os.NewFile(uintptr(fd), path)
-	return d, err
+	f.File = os.NewFile(uintptr(fd), path)
+	return f, err
 }
 
-// followLinks returns the name that a chain of links ends at, whether that exists or not. It stops at
-// the kernel's own file systems, where a link can lead to a file that is not at the name it gives.
+// followLinks returns the path that a chain of symbolic links ends at, whether or not a file is there. It
+// stops at the kernel's own file systems, where a link's text need not be its real target.
 func followLinks(path string) string {
-	const maxLinks = 40 // as in Linux, whose own ELOOP is the one reported
+	const maxLinks = 40 // as in Linux, so that the caller's stat reports ELOOP
 	for range maxLinks {
 		target, err := os.Readlink(path)
-		if err != nil || inKernel(parent(path)) {
+		if err != nil || isKernelFS(parent(path)) {
 			break
 		}
 		if !strings.HasPrefix(target, "/") {
@@ -130,72 +134,76 @@ func followLinks(path string) string {
 	return path
 }
 
-// inKernel reports whether a directory is in a file system whose files are the kernel's settings and state.
-func inKernel(dir string) bool {
+// isKernelFS reports whether a directory is in procfs, sysfs or cgroupfs.
+func isKernelFS(dir string) bool {
 	var system unix.Statfs_t
 	_ = unix.Statfs(dir, &system) // if this fails, so will the write
 	return system.Type == unix.PROC_SUPER_MAGIC || system.Type == unix.SYSFS_MAGIC || system.Type == unix.CGROUP2_SUPER_MAGIC
 }
 
-func (d *draft) keepOwner() error {
+// keepOwner gives the file the owner and group of the file that it replaces.
+func (f *pendingFile) keepOwner() error {
 	var own unix.Stat_t
-	if err := unix.Fstat(int(d.Fd()), &own); err != nil || own.Uid == d.old.Uid && own.Gid == d.old.Gid {
+	if err := unix.Fstat(int(f.Fd()), &own); err != nil || own.Uid == f.old.Uid && own.Gid == f.old.Gid {
 		return err
 	}
-	return d.Chown(int(d.old.Uid), int(d.old.Gid))
+	return f.Chown(int(f.old.Uid), int(f.old.Gid))
 }
 
-// commit puts the draft in its place.
-func (d *draft) commit(r *wire.FileRequest) error {
-	if d.path == "" {
-		return d.Close()
+// commit gives the file its final name.
+func (f *pendingFile) commit(r *wire.FileRequest) error {
+	if f.path == "" {
+		return f.Close()
 	}
-	fd := int(d.Fd())
-	err := d.setAttributes(r)
+	fd := int(f.Fd())
+	err := f.setAttributes(r)
 	if err == nil && !r.Has(wire.NoSync) {
-		err = orUnsupported(d.Sync())
+		err = ignoreUnsupported(f.Sync())
 	}
-	if err == nil && d.temporary == "" {
-		d.temporary = temporaryBeside(d.path)
-		err = unix.Linkat(fd, "", unix.AT_FDCWD, d.temporary, unix.AT_EMPTY_PATH)
-	}
-	if err == nil {
-		err = d.Close()
+	if err == nil && f.temporary == "" {
+		f.temporary = temporaryBeside(f.path)
+		err = unix.Linkat(fd, "", unix.AT_FDCWD, f.temporary, unix.AT_EMPTY_PATH)
 	}
 	if err == nil {
-		err = unix.Rename(d.temporary, d.path)
+		err = f.Close()
+	}
+	if err == nil {
+		err = unix.Rename(f.temporary, f.path)
 	}
 	if err != nil {
 		return err
 	}
-	if d.temporary = ""; r.Has(wire.NoSync) {
+	f.temporary = ""
+	if r.Has(wire.NoSync) {
 		return nil
 	}
-	return syncParent(d.path)
+	return syncParent(f.path)
 }
 
-// setAttributes comes after the last write, which would clear a setuid bit and set the time.
-func (d *draft) setAttributes(r *wire.FileRequest) error {
-	if d.old != nil {
-		if err := copyXattrs(int(d.Fd()), d.path); err != nil {
+// setAttributes sets the mode, time and extended attributes. It must follow the last write, because a write
+// clears the setuid bit and updates the time.
+func (f *pendingFile) setAttributes(r *wire.FileRequest) error {
+	if f.old != nil {
+		if err := copyXattrs(int(f.Fd()), f.path); err != nil {
 			return err
 		}
 	}
 	switch {
 	case r.Has(wire.SetTime):
-		if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, d.Fd(), 0, uintptr(unsafe.Pointer(times(r))), 0, 0, 0); errno != 0 {
+		if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, f.Fd(), 0, uintptr(unsafe.Pointer(times(r))), 0, 0, 0); errno != 0 {
 			return errno
 		}
-		return unix.Fchmod(int(d.Fd()), uint32(r.Mode))
-	case d.old != nil:
-		return orUnsupported(unix.Fchmod(int(d.Fd()), d.old.Mode&^unix.S_IFMT))
+		return unix.Fchmod(int(f.Fd()), uint32(r.Mode))
+	case f.old != nil:
+		return ignoreUnsupported(unix.Fchmod(int(f.Fd()), f.old.Mode&^unix.S_IFMT))
 	}
 	return nil
 }
 
-func (d *draft) discard() {
-	d.Close()
-	if d.temporary != "" {
-		_ = unix.Unlink(d.temporary)
+// discard closes the file, and removes it unless it has been committed.
+func (f *pendingFile) discard() {
+	f.Close()
+	if f.temporary != "" {
+		_ = unix.Unlink(f.temporary)
 	}
 }

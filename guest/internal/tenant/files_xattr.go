@@ -18,15 +18,15 @@ const (
 // copyXattrs gives a new file the ACL and the other extended attributes of the file at path, which it will replace.
 // File capabilities are left out, since Linux drops them from any file that is written.
 func copyXattrs(fd int, path string) error {
-	// The new file may have taken an ACL from its directory. Where that can't be removed, it has none.
+	// The new file may have inherited an ACL from its directory. If this fails, it has no ACL.
 	_ = unix.Fremovexattr(fd, aclXattr)
 	if size, err := unix.Listxattr(path, nil); err != nil || size == 0 {
-		return orNoXattr(err)
+		return ignoreNoXattr(err)
 	}
 	buffer := make([]byte, maxXattr)
 	size, err := unix.Listxattr(path, buffer)
 	if err != nil {
-		return orNoXattr(err)
+		return ignoreNoXattr(err)
 	}
 	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
 		if name == "" || name == capabilityXattr {
@@ -35,15 +35,15 @@ func copyXattrs(fd int, path string) error {
 		if size, err = unix.Getxattr(path, name, buffer); err == nil {
 			err = unix.Fsetxattr(fd, name, buffer[:size], 0)
 		}
-		if err := orNoXattr(err); err != nil {
+		if err := ignoreNoXattr(err); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// orNoXattr drops the errors that say that there is nothing to copy.
-func orNoXattr(err error) error {
+// ignoreNoXattr drops the errors that only mean that there is nothing to copy.
+func ignoreNoXattr(err error) error {
 	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOENT) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}

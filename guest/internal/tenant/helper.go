@@ -16,11 +16,14 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// usualTimerSlack is Linux's, which a program gets back in place of wire.TimerSlack.
+// usualTimerSlack is Linux's default, in nanoseconds. The tenant's programs get it in place of
+// wire.TimerSlack.
 const usualTimerSlack = 50_000
 
-// helper waits for one request. Serving it means following the tenant's paths, which can block for
-// ever or lead through /proc/self, so a helper holds nothing but its call's streams and its socket.
+// helper tells the init that it is ready, and then serves one request.
+//
+// That means following the tenant's paths, which can block forever or lead through /proc/self. So a helper
+// holds nothing but its call's streams and its socket.
 func helper(control *os.File) error {
 	if err := unix.Chdir("/"); err != nil {
 		return err
@@ -28,7 +31,7 @@ func helper(control *os.File) error {
 	if err := wire.WriteOK(control); err != nil {
 		return err
 	}
-	lookUpRootAhead()
+	cacheRoot()
 	request, err := wire.Read(control, 1)
 	if err != nil {
 		return err
@@ -39,13 +42,13 @@ func helper(control *os.File) error {
 	case kind == wire.RequestPinAndTrust && len(args) == 2:
 		err = errors.Join(pinHosts(args[0]), trust(args[1]))
 	case kind == wire.RequestRename && len(args) == 1:
-		err = rename(args[0])
+		err = setHostname(args[0])
 	default:
 		exec, err := wire.ParseExec(request)
 		if err != nil {
 			return err
 		}
-		return become(exec, control)
+		return execProgram(exec, control)
 	}
 	if err != nil {
 		return err
@@ -53,41 +56,42 @@ func helper(control *os.File) error {
 	return wire.WriteOK(control)
 }
 
-// become replaces this process with the program, or returns why it could not.
-func become(e wire.Exec, control *os.File) error {
+// execProgram replaces this process with the requested program. It returns only if that fails.
+func execProgram(e wire.Exec, control *os.File) error {
 	who, err := lookUpUser(e.User)
 	if err != nil {
-		return failure(wire.StepUser, err)
+		return toFailure(wire.StepUser, err)
 	}
-	if err := takeStreams(e, who); err != nil {
+	if err := setUpStreams(e, who); err != nil {
 		return fmt.Errorf("set up the standard streams: %w", err)
 	}
 	if e.MakeDir && len(e.Dirs) > 0 {
-		_ = os.MkdirAll(e.Dirs[0], 0o755) // entering it tells
+		_ = os.MkdirAll(e.Dirs[0], 0o755) // if this fails, so does Chdir
 	}
-	if err := who.assume(); err != nil {
-		return failure(wire.StepUser, err)
+	if err := who.switchTo(); err != nil {
+		return toFailure(wire.StepUser, err)
 	}
 	for _, dir := range e.Dirs {
 		if err := unix.Chdir(dir); err != nil {
-			refused := failure(wire.StepDirectory, fmt.Errorf("working directory %q: %w", dir, err))
+			refused := toFailure(wire.StepDirectory, fmt.Errorf("working directory %q: %w", dir, err))
 			refused.Path = dir
 			return refused
 		}
 	}
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualTimerSlack, 0, 0, 0) // fails for no value
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualTimerSlack, 0, 0, 0) // accepts any value
 	env := mergeEnv(append(who.env(), e.Env...))
 	if err := wire.WriteOK(control, env...); err != nil {
 		return err
 	}
 	if len(e.Programs) > 0 {
-		return failure(wire.StepProgram, execFirst(e.Programs, e.Args, env))
+		return toFailure(wire.StepProgram, execFirst(e.Programs, e.Args, env))
 	}
-	return failure(wire.StepProgram, fmt.Errorf("program %q: %w", e.Args[0], execPath(e.Args, env)))
+	return toFailure(wire.StepProgram, fmt.Errorf("program %q: %w", e.Args[0], execPath(e.Args, env)))
 }
 
-// takeStreams arranges descriptors 0 to 2, and gives them to the user so that /dev/stdin opens.
-func takeStreams(e wire.Exec, who account) error {
+// setUpStreams arranges descriptors 0 to 2. It makes the user their owner, so that the program can open
+// /dev/stdin and the like.
+func setUpStreams(e wire.Exec, who account) error {
 	var errs []error
 	if e.Terminal != "" {
 		tty, err := unix.Open(e.Terminal, unix.O_RDWR|unix.O_CLOEXEC, 0)
@@ -100,7 +104,7 @@ func takeStreams(e wire.Exec, who account) error {
 		errs = append(errs, unix.Dup3(1, 2, 0))
 	}
 	for fd := range 3 {
-		// EINVAL means an id that is out of range, which assume explains.
+		// EINVAL means that the ID is out of range, for which switchTo gives a better error.
 		if err := unix.Fchown(fd, who.uid, -1); !errors.Is(err, unix.EINVAL) {
 			errs = append(errs, err)
 		}
@@ -108,7 +112,7 @@ func takeStreams(e wire.Exec, who account) error {
 	return errors.Join(errs...)
 }
 
-// mergeEnv keeps the last entry of each name, unless that is the bare name.
+// mergeEnv keeps only the last entry for each name. If that entry is a bare name, the variable is unset.
 func mergeEnv(entries []string) []string {
 	var env []string
 	seen := map[string]bool{}
@@ -151,6 +155,7 @@ func execPath(args, env []string) error {
 	return fmt.Errorf("%w in PATH %q", unix.ENOENT, dirs)
 }
 
+// execFirst executes the first of the programs that exists, under its own name.
 func execFirst(programs, args, env []string) error {
 	for _, file := range programs {
 		if exists(file) {

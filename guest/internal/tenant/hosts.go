@@ -16,42 +16,44 @@ const (
 	egressMark = " # waxvm egress"
 )
 
-// configureResolver makes the machine's own names resolve, and sends the rest to the init.
+// configureResolver puts localhost and the hostname in /etc/hosts, and makes the init the DNS server.
 func configureResolver(hostname string) error {
 	const resolvConf = "/etc/resolv.conf"
 	if _, err := os.Readlink(resolvConf); err == nil {
-		_ = os.Remove(resolvConf) // it leads to a resolver that isn't running
+		_ = os.Remove(resolvConf) // the link is for a resolver that isn't running
 	}
 	a := wire.OperatorAddress
 	return errors.Join(
-		edit(hostsFile, func(old string) string { return withOwnNames(withLines(old, egressMark), hostname) }),
-		edit(resolvConf, func(string) string { return fmt.Sprintf("nameserver %d.%d.%d.%d\n", a[0], a[1], a[2], a[3]) }))
+		editFile(hostsFile, func(old string) string { return withLocalNames(withLines(old, egressMark), hostname) }),
+		editFile(resolvConf, func(string) string { return fmt.Sprintf("nameserver %d.%d.%d.%d\n", a[0], a[1], a[2], a[3]) }))
 }
 
-// rename gives the machine's address its new name.
-func rename(hostname string) error {
-	return edit(hostsFile, func(old string) string { return withOwnNames(old, hostname) })
+// setHostname replaces the hostname in /etc/hosts.
+func setHostname(hostname string) error {
+	return editFile(hostsFile, func(old string) string { return withLocalNames(old, hostname) })
 }
 
-// pinHosts replaces the lines for the names that egress allows.
+// pinHosts replaces the lines of /etc/hosts for the names that egress allows.
 func pinHosts(packed string) error {
 	pins, err := wire.Unpack(packed)
 	if err != nil {
 		return err
 	}
-	return edit(hostsFile, func(old string) string { return withLines(old, egressMark, pins...) })
+	return editFile(hostsFile, func(old string) string { return withLines(old, egressMark, pins...) })
 }
 
-func withOwnNames(hosts, hostname string) string {
+func withLocalNames(hosts, hostname string) string {
 	return withLines(hosts, " # waxvm", "127.0.0.1 localhost", "::1 localhost", "127.0.1.1 "+hostname)
 }
 
-// withLines returns text with the given lines as the only ones that end in mark. Every line is ended.
+// withLines removes from text every line that ends in mark, and appends the given lines with that mark. The
+// result ends in a newline.
 func withLines(text, mark string, lines ...string) string {
 	var edited strings.Builder
 	edited.Grow(len(text))
 	for line := range strings.Lines(text) {
-		if line = strings.TrimSuffix(line, "\n"); !strings.HasSuffix(line, mark) {
+		line = strings.TrimSuffix(line, "\n")
+		if !strings.HasSuffix(line, mark) {
 			edited.WriteString(line + "\n")
 		}
 	}

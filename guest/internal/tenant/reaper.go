@@ -12,52 +12,53 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// reaper is the tenant's PID 1. It furnishes the tenant's namespaces, and then becomes
-// the image's init or only exists.
+// reaper is the tenant's PID 1. It sets up the tenant's namespaces, and then becomes the image's init. If
+// there is no such init, it idles, and the kernel reaps orphans for it.
 func reaper(control *os.File) error {
 	request, err := wire.Read(control, 0)
 	if err != nil {
 		return err
 	}
-	f, err := wire.ParseSetup(request)
+	setup, err := wire.ParseSetup(request)
 	if err != nil {
 		return err
 	}
-	if err := startNetwork(f.Hostname); err != nil {
+	if err := setUpNetwork(setup.Hostname); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
 	}
-	tools, err := openTools(f.ToolPaths)
+	tools, err := openTools(setup.ToolPaths)
 	if err != nil {
 		return err
 	}
 	if err := enterRoot(); err != nil {
 		return err
 	}
-	// The tenant may have filled its disk or made anything of these paths, and must boot all the same.
+	// These steps can't fail the boot. The tenant may have filled its disk or broken these paths.
 	warnings := attachTools(tools)
-	_ = os.MkdirAll(f.WorkingDir, 0o755)
-	_ = configureResolver(f.Hostname)
-	verdict := func() error { return wire.WriteOK(control, warnings...) }
-	if f.Init != "" {
-		if err := verdict(); err != nil {
+	_ = os.MkdirAll(setup.WorkingDir, 0o755)
+	_ = configureResolver(setup.Hostname)
+	sendReply := func() error { return wire.WriteOK(control, warnings...) }
+	if setup.Init != "" {
+		if err := sendReply(); err != nil {
 			return err
 		}
-		refused := failure(wire.StepProgram, becomeInit(f, control))
-		verdict = func() error { return wire.WriteFailure(control, refused) }
+		refused := toFailure(wire.StepProgram, execImageInit(setup, control))
+		sendReply = func() error { return wire.WriteFailure(control, refused) }
 	}
-	if err := becomeInert(); err != nil {
+	if err := resetSignals(); err != nil {
 		return fmt.Errorf("reset signal handlers: %w", err)
 	}
-	if err := verdict(); err != nil {
+	if err := sendReply(); err != nil {
 		return err
 	}
-	_, err = wire.Read(control, 0) // until the init hangs up
+	_, err = wire.Read(control, 0) // blocks until the init closes the socket
 	return err
 }
 
-// becomeInert removes the Go runtime's signal handlers, since the kernel drops any signal from the
-// tenant that its PID 1 doesn't handle. Ignoring SIGCHLD has the kernel reap orphans as they exit.
-func becomeInert() error {
+// resetSignals removes the Go runtime's signal handlers. The kernel drops any signal from the tenant that
+// its PID 1 does not handle, so the tenant can't kill the reaper. SIGCHLD is ignored, which makes the
+// kernel reap orphans as they exit.
+func resetSignals() error {
 	const (
 		ignore     = 1
 		sigsetSize = 8

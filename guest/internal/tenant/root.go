@@ -34,10 +34,11 @@ var mounts = []mount{
 	{target: "/run/lock", fstype: "tmpfs", options: []string{"mode=1777", "size=5m"}},
 }
 
-// enterRoot makes the overlay the root of the tenant's mount namespace and drops the init's mounts.
+// enterRoot makes the overlay the root of the tenant's mount namespace, and drops the init's mounts.
 //
-// Mounts are made before that, since the kernel grants a new proc or sysfs only while an old one
-// is in sight. They are attached after it, since their paths are the tenant's and may be links.
+// The tenant's mounts are created before the switch, because the kernel allows a new proc or sysfs only
+// while an existing one is visible. They are attached after the switch, because their paths are the
+// tenant's and may be links.
 func enterRoot() error {
 	detached := make([]int, len(mounts))
 	for i, m := range mounts {
@@ -52,7 +53,8 @@ func enterRoot() error {
 		return fmt.Errorf("enter the tenant's root: %w", err)
 	}
 	for i, m := range mounts {
-		// A tenant that has removed a mount point, or made it a file, and filled its disk goes without that mount, and can still boot.
+		// The tenant may have broken a mount point and then filled its disk. The session must still boot,
+		// so that mount is skipped.
 		if err := attach(detached[i], m.target); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.ENOTDIR) {
 			return fmt.Errorf("mount %s: %w", m.target, err)
 		}
@@ -86,7 +88,7 @@ func (m mount) open() (int, error) {
 }
 
 func pivot(root string) error {
-	// A mount that came from the init is locked in place, but a copy of it can become the root.
+	// A mount that came from the init is locked in place, but a bind mount of it can become the root.
 	if err := unix.Mount(root, root, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
@@ -102,7 +104,7 @@ func pivot(root string) error {
 	return unix.Chdir("/")
 }
 
-// attach puts a mount at target, in place of anything there that is not a directory.
+// attach attaches a mount at target. If target is not a directory, attach replaces it with a directory.
 func attach(fd int, target string) error {
 	if info, err := os.Lstat(target); err != nil || !info.IsDir() {
 		_ = os.Remove(target)

@@ -9,10 +9,10 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// saveShell prints the directory and environment that it inherits from a shell.
-// Unlike a shell's own builtins, it gives them byte for byte, in the same form from any shell.
+// saveShell prints the directory and environment that it has inherited from a shell. Unlike a shell's
+// builtins, it prints them byte for byte, and in the same form for every shell.
 func saveShell() int {
-	dir, _ := os.Getwd() // fails if it has been removed
+	dir, _ := os.Getwd() // fails if the directory has been removed
 	if wire.Write(os.Stdout, append([]string{cmp.Or(dir, os.Getenv("PWD"))}, os.Environ()...)...) != nil {
 		return 1
 	}

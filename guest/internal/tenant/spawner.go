@@ -15,28 +15,32 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// spawner forks a process into the tenant's namespaces whenever the init sends descriptors for one.
-// The first is the tenant's PID 1. The spawner stays outside their PID namespace, out of their reach.
+// spawner forks a process whenever the init sends it descriptors for one. The first process is the tenant's
+// PID 1, and all later ones are helpers. The spawner stays outside the tenant's PID namespace, where the
+// tenant can't reach it.
 func spawner(control *os.File) error {
 	if err := confine(slices.Contains(os.Args, wire.MayReboot)); err != nil {
 		return err
 	}
-	for role, forks := wire.RoleReaper, 1; ; role, forks = wire.RoleHelper, forks+1 {
+	for forks := 1; ; forks++ {
 		if forks%256 == 0 {
-			runtime.GC() // its runtime never does so by itself
+			runtime.GC() // the spawner runs with GOGC=off
 		}
 		files, err := receiveFiles()
 		if err != nil || len(files) == 0 {
 			return err
 		}
-		// The init has staged the tenant's mounts by now. Copying them here locks their flags.
-		if role == wire.RoleReaper {
+		role := wire.RoleHelper
+		if forks == 1 {
+			role = wire.RoleReaper
+			// The init has staged the tenant's mounts by now. The kernel locks their flags as it copies
+			// them into the new mount namespace.
 			if err := unshare(); err != nil {
 				return err
 			}
 		}
 		if pid, failed := fork(role, files); failed != nil {
-			err = wire.WriteFailure(control, failure("", failed))
+			err = wire.WriteFailure(control, toFailure("", failed))
 		} else {
 			err = wire.WriteOK(control, strconv.Itoa(pid))
 		}
@@ -46,12 +50,13 @@ func spawner(control *os.File) error {
 	}
 }
 
+// unshare creates the tenant's mount and PID namespaces.
 func unshare() error {
 	if err := unix.Unshare(unix.CLONE_FS | unix.CLONE_NEWNS | unix.CLONE_NEWPID); err != nil {
 		return fmt.Errorf("make the mount and PID namespaces: %w", err)
 	}
-	// The root is about to be the tenant's, so the binary is found through the working directory.
-	// That is a mount of its own, attached nowhere, from which ".." leads nowhere.
+	// The root directory is about to become the tenant's, so fork finds the binary through the working
+	// directory. That directory is a detached mount, so ".." does not lead out of it.
 	sealed, err := unix.OpenTree(unix.AT_FDCWD, wire.SealedDir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
 		return fmt.Errorf("detach %s: %w", wire.SealedDir, err)
@@ -59,7 +64,8 @@ func unshare() error {
 	return unix.Fchdir(sealed)
 }
 
-// fork starts a child of the init's, not ours, so that its exit needs no relaying.
+// fork starts waxvm-tenant in a role. The new process is a child of the init, so the init sees its exit
+// directly.
 func fork(role string, files []int) (int, error) {
 	attr := &syscall.ProcAttr{
 		Env: os.Environ(),
@@ -72,7 +78,8 @@ func fork(role string, files []int) (int, error) {
 	return syscall.ForkExec("./"+wire.Binary, []string{role}, attr)
 }
 
-// receiveFiles returns a new process's descriptors 0 to 3, or none once the init has hung up.
+// receiveFiles returns descriptors 0 to 3 for a new process. It returns none if the init has closed the
+// socket.
 func receiveFiles() ([]int, error) {
 	rights := make([]byte, unix.CmsgSpace(4*(controlFD+1)))
 	n, rightsLen, _, _, err := unix.Recvmsg(controlFD, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)

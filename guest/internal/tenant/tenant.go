@@ -1,7 +1,18 @@
 //go:build linux
 
-// Package tenant is the code that runs in the tenant's user namespace: the spawner,
-// the tenant's PID 1 and the helpers. Package space is the init's end of each.
+// Package tenant is the operator's code that runs in the tenant's user namespace. It is the body of
+// waxvm-tenant. Package tenantns starts these processes, and package wire defines their messages.
+//
+// The program has four roles, chosen by argv[0]:
+//
+//   - The spawner (spawner.go) drops capabilities and installs the seccomp filter. Then it forks the reaper
+//     and the helpers, which inherit those limits.
+//   - The reaper (reaper.go) is the tenant's PID 1. It sets up the network and the mounts.
+//   - A helper (helper.go) serves one request. It becomes a call's program, serves file operations
+//     (files.go), or edits the hosts file and trust stores.
+//   - save-shell (shell.go) reports the state of a named shell.
+//
+// A helper starts for every call, so this package must not import net, protobuf or gRPC.
 package tenant
 
 import (
@@ -13,9 +24,11 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
+// controlFD is the socket that leads to the init.
 const controlFD = 3
 
-// Main plays the role that args[0] names, on a locked thread, and returns an exit status.
+// Main runs the role that args[0] names, and returns an exit status. The caller must be locked to its
+// thread.
 func Main(args []string) int {
 	var role func(control *os.File) error
 	switch args[0] {
@@ -38,7 +51,7 @@ func Main(args []string) int {
 		err = role(control)
 	}
 	if err != nil {
-		_ = wire.WriteFailure(control, failure("", err))
+		_ = wire.WriteFailure(control, toFailure("", err))
 		return 1
 	}
 	return 0
@@ -53,8 +66,8 @@ func checkSealed() error {
 	return nil
 }
 
-// failure makes err fit to send.
-func failure(step string, err error) *wire.Failure {
+// toFailure converts an error for sending to the init.
+func toFailure(step string, err error) *wire.Failure {
 	if f, ok := errors.AsType[*wire.Failure](err); ok {
 		return f
 	}

@@ -13,13 +13,14 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// A toolDisk is a mount that is not yet attached, and the path that it is for.
+// A toolDisk is a detached mount, and the path to attach it at.
 type toolDisk struct {
 	fd   int
 	path string
 }
 
-// openTools copies the staged tool disks, while the init's mounts are still in sight.
+// openTools copies the mounts of the staged tool disks. It must run before enterRoot drops the init's
+// mounts.
 func openTools(paths []string) ([]toolDisk, error) {
 	var tools []toolDisk
 	for i, path := range paths {
@@ -32,7 +33,7 @@ func openTools(paths []string) ([]toolDisk, error) {
 	return tools, nil
 }
 
-// attachTools attaches all that it can, and returns why it left out the others.
+// attachTools attaches the tool disks, and returns a warning for each that it could not attach.
 func attachTools(tools []toolDisk) (warnings []string) {
 	for _, tool := range tools {
 		err := makeMountPoint(tool.path)
@@ -47,28 +48,29 @@ func attachTools(tools []toolDisk) (warnings []string) {
 	return warnings
 }
 
-// makeMountPoint makes path a directory. Links among its parents are followed if that works,
-// since an image may have /lib lead to /usr/lib. Whatever else is in the way is set aside.
+// makeMountPoint makes path a directory. It first tries to follow any links among the parents, since an
+// image may link /lib to /usr/lib. If that fails, it moves aside whatever is in the way.
 func makeMountPoint(path string) error {
-	err := setAside(path)
+	err := moveAside(path)
 	if err == nil {
 		err = os.MkdirAll(path, 0o755)
 	}
-	if err == nil || errors.Is(err, unix.ENOSPC) { // on a full disk, the links are not to blame
+	if err == nil || errors.Is(err, unix.ENOSPC) { // moving things aside does not help on a full disk
 		return err
 	}
 	var prefix string
 	for name := range strings.SplitSeq(path[1:], "/") {
 		prefix += "/" + name
-		if err := setAside(prefix); err != nil {
+		if err := moveAside(prefix); err != nil {
 			return err
 		}
 	}
 	return os.MkdirAll(path, 0o755)
 }
 
-// setAside renames what is at path, unless it is a directory, to the first free name of PATH.~1~ and so on.
-func setAside(path string) error {
+// moveAside renames the file at path to the first free name among PATH.~1~, PATH.~2~ and so on. It leaves a
+// directory alone.
+func moveAside(path string) error {
 	if info, err := os.Lstat(path); err != nil || info.IsDir() {
 		return nil //nolint:nilerr // nothing is there to move
 	}

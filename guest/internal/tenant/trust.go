@@ -11,20 +11,21 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// Where distributions keep what they trust.
+// These are the places, besides wire.TrustBundle, where distributions keep trusted certificates.
 var (
 	otherBundles = []string{"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
-	// Their tools rebuild the bundles from these. The first is made even if its tool is yet to be installed.
+	// A distribution's tools rebuild its bundles from these directories. The first directory is always
+	// created, in case its tool is installed later.
 	anchorDirs = []string{"/usr/local/share/ca-certificates", "/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors", "/etc/ca-certificates/trust-source/anchors"}
 )
 
 // hashedName is where OpenSSL looks for a certificate whose subject is "CN=waxvm gateway".
 const hashedName = "/etc/ssl/certs/4dc6c260.0"
 
-// keepTrust has sudo pass on the variables that name the gateway's CA.
-const keepTrust = `Defaults env_keep += "SSL_CERT_FILE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS JAVA_TOOL_OPTIONS"` + "\n"
+// sudoKeepEnv makes sudo pass on the variables that name the gateway's CA.
+const sudoKeepEnv = `Defaults env_keep += "SSL_CERT_FILE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS JAVA_TOOL_OPTIONS"` + "\n"
 
-// trust adds a PEM certificate, if there is one, to the tenant's trust stores.
+// trust adds a PEM certificate to the tenant's trust stores. It does nothing if authority is empty.
 func trust(authority string) error {
 	if authority == "" {
 		return nil
@@ -37,24 +38,27 @@ func trust(authority string) error {
 		}
 		return strings.TrimLeft(strings.TrimSuffix(old, "\n")+"\n"+authority, "\n")
 	}
-	var others string
+	var others string // another bundle's contents, to start wire.TrustBundle from if that is missing
 	for _, bundle := range otherBundles {
 		if exists(bundle) {
-			errs = append(errs, edit(bundle, func(old string) string { others = added(old); return others }))
+			errs = append(errs, editFile(bundle, func(old string) string {
+				others = added(old)
+				return others
+			}))
 		}
 	}
 	for i, dir := range anchorDirs {
 		if i == 0 || exists(dir) {
-			errs = append(errs, edit(dir+"/waxvm-gateway.crt", alone))
+			errs = append(errs, editFile(dir+"/waxvm-gateway.crt", alone))
 		}
 	}
 	if exists("/etc/sudoers.d") {
 		const file = "/etc/sudoers.d/waxvm-gateway"
-		if info, err := os.Stat(file); err != nil || info.Size() == 0 { // as a full disk leaves it
-			errs = append(errs, edit(file, func(string) string { return keepTrust }), os.Chmod(file, 0o440))
+		if info, err := os.Stat(file); err != nil || info.Size() == 0 { // a full disk leaves the file empty
+			errs = append(errs, editFile(file, func(string) string { return sudoKeepEnv }), os.Chmod(file, 0o440))
 		}
 	}
 	return errors.Join(append(errs,
-		edit(wire.TrustBundle, func(old string) string { return added(cmp.Or(old, others)) }),
-		edit(hashedName, alone))...)
+		editFile(wire.TrustBundle, func(old string) string { return added(cmp.Or(old, others)) }),
+		editFile(hashedName, alone))...)
 }

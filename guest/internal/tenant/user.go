@@ -19,35 +19,35 @@ const (
 	passwdFile, groupFile = "/etc/passwd", "/etc/group"
 )
 
-// An account is a user of the tenant's.
+// An account is a user in the tenant's namespaces.
 type account struct {
 	name, home string
 	uid, gid   int
 	groups     []int
 }
 
-// lookUpUser reads USER or USER:GROUP as container runtimes do. Root needs no /etc/passwd.
+// lookUpUser resolves USER or USER:GROUP, as container runtimes do. Root needs no /etc/passwd.
 func lookUpUser(spec string) (account, error) {
 	name, group, _ := strings.Cut(spec, ":")
 	if name == "" || name == "root" {
 		name = "0"
 	}
-	if name == "0" && group == "" && ahead.stillHolds() {
-		return ahead.root, nil
+	if name == "0" && group == "" && cachedRoot.isCurrent() {
+		return cachedRoot.account, nil
 	}
 	if group == "root" {
 		group = "0"
 	}
-	passwd, passwdErr := readSmall(passwdFile)
-	groups, groupErr := readSmall(groupFile)
+	passwd, passwdErr := readSmallFile(passwdFile)
+	groups, groupErr := readSmallFile(groupFile)
 	if len(passwd)+len(groups) > 32<<10 {
-		debug.SetGCPercent(50) // each line leaves garbage
+		debug.SetGCPercent(50) // parsing large files makes too much garbage to leave uncollected
 	}
 	found, err := user.GetExecUser(name+":"+group, &user.ExecUser{Home: "/"}, bytes.NewReader(passwd), bytes.NewReader(groups))
 	err = cmp.Or(passwdErr, groupErr, err)
 	switch {
 	case err != nil && name == "0" && group == "":
-		found = &user.ExecUser{Home: "/"} // root can still mend a broken /etc/passwd
+		found = &user.ExecUser{Home: "/"} // root must be able to repair a broken /etc/passwd
 	case err != nil:
 		return account{}, fmt.Errorf("unknown user %q: name one from the image's /etc/passwd and /etc/group, or give a number (%w)", spec, err)
 	}
@@ -62,13 +62,14 @@ func lookUpUser(spec string) (account, error) {
 	return who, nil
 }
 
-// env is the environment that the user's calls start from.
+// env returns the environment that the user's calls start from.
 func (a account) env() []string {
 	return []string{"PATH=" + defaultPath, "HOME=" + a.home, "USER=" + a.name, "LOGNAME=" + a.name}
 }
 
-// assume makes this thread the user's. The others end at exec, so they need not be stopped and told.
-func (a account) assume() error {
+// switchTo gives this thread the user's IDs. It leaves the other threads alone, which is faster, and exec
+// ends those threads anyway.
+func (a account) switchTo() error {
 	if err := unix.Setgroups(a.groups); err != nil {
 		return fmt.Errorf("groups %v: %w", a.groups, err)
 	}

@@ -8,31 +8,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ahead is root's account as a helper found it while it had nothing to do, or nil.
-var ahead *foundAhead
+// cachedRoot is root's account as this helper found it while it waited for a request, or nil.
+var cachedRoot *cachedAccount
 
-type foundAhead struct {
-	root          account
+// A cachedAccount is an account, and the versions of the files that it was read from.
+type cachedAccount struct {
+	account       account
 	passwd, group version
 }
 
-// lookUpRootAhead takes the reading of two files, and the page faults of its first run, out of most calls.
-func lookUpRootAhead() {
-	// Clocks are coarse, so a file that has just changed can do so again and keep its time.
+// cacheRoot looks up root ahead of need. That saves most calls two file reads and some page faults.
+func cacheRoot() {
+	// File times are coarse, so a file that has just changed could change again and keep its time. Such a
+	// file is not cached.
 	settled := time.Now().Add(-time.Second).UnixNano()
 	passwd, group := versionOf(passwdFile), versionOf(groupFile)
 	root, err := lookUpUser("root")
-	found := err == nil && root.home != "/" // which is what a file that could not be read gives
+	found := err == nil && root.home != "/" // the home is "/" if /etc/passwd could not be read
 	if found && max(passwd.changed, group.changed) < settled {
-		ahead = &foundAhead{root, passwd, group}
+		cachedRoot = &cachedAccount{root, passwd, group}
 	}
 }
 
-func (f *foundAhead) stillHolds() bool {
-	return f != nil && f.passwd == versionOf(passwdFile) && f.group == versionOf(groupFile)
+func (c *cachedAccount) isCurrent() bool {
+	return c != nil && c.passwd == versionOf(passwdFile) && c.group == versionOf(groupFile)
 }
 
-// A version tells one state of a file from another. A missing file's is zero.
+// A version identifies one state of a file. A missing file has the zero version.
 type version struct {
 	device, inode uint64
 	changed       int64

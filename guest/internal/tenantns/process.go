@@ -142,7 +142,8 @@ func (n *Namespaces) runHelper(ctx context.Context, fields ...string) error {
 
 // reply waits for the helper's next reply. If ctx ends first, the helper's socket is closed.
 func (p *Process) reply(ctx context.Context) ([]string, error) {
-	defer context.AfterFunc(ctx, func() { p.control.Close() })()
+	stopClosing := context.AfterFunc(ctx, func() { p.control.Close() })
+	defer stopClosing()
 	return wire.ReadReply(p.control, 0)
 }
 

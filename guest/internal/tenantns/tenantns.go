@@ -11,7 +11,7 @@
 //   - A helper serves one request. For [Namespaces.Exec] it looks up the user, directory and program, and
 //     then becomes that program. For [Namespaces.FileHelper] it performs file operations.
 //
-// All three are children of the init, so the init sees their exits directly. One helper is always started
+// All three are children of the init, so the init sees their exits directly. One helper is started
 // ahead of need (prefork.go), so that a call does not wait for a Go runtime to start.
 //
 // A spawner, its PID 1 and their cgroup make up a namespaceSet. If the spawner or PID 1 dies, all the

@@ -7,24 +7,24 @@ import (
 	"strings"
 )
 
-// RequestFiles asks a helper to serve FileRequests, one at a time, as the user in the next field
-// and from the directory in the one after.
+// RequestFiles asks a helper to serve FileRequests, one at a time. The second field is the user to act as.
+// The third is the directory that relative paths start from.
 const RequestFiles = "files"
 
-// The most bytes in one piece of a file.
+// These limit the bytes in one piece of a file that is being read or written.
 const (
 	MaxRead  = 256 << 10
 	MaxWrite = 1 << 20
 )
 
-// The operations of a FileRequest. Each ends with one OK or Failure, after what is noted here.
+// These are the operations of a FileRequest. Each ends with one OK or Failure.
 const (
-	FilePing     = "ping"     // fails if the user's ids have changed since the helper took them
+	FilePing     = "ping"     // fails if the user's IDs have changed since the helper started
 	FileStat     = "stat"     // the OK has a FileInfo
 	FileReadLink = "readlink" // the OK has the target
-	FileList     = "list"     // OKs with FileInfos, until one with none
-	FileRead     = "read"     // an OK with a FileInfo, then data from the helper
-	FileWrite    = "write"    // an OK that says if it is in place, then data from the init
+	FileList     = "list"     // each OK has a page of FileInfos, and the final OK has none
+	FileRead     = "read"     // first an OK with a FileInfo, then data from the helper
+	FileWrite    = "write"    // first an OK that says whether the write is in place, then data from the init
 
 	FileMkdir          = "mkdir"
 	FileMkdirAll       = "mkdir-all"
@@ -37,7 +37,7 @@ const (
 	FileSync           = "sync"
 )
 
-// The flags of a FileRequest.
+// These are the flags of a FileRequest.
 const (
 	NoFollow = 1 << iota
 	Readable
@@ -62,7 +62,7 @@ func (r *FileRequest) numbers() []*int64 {
 // Has reports whether a flag is set.
 func (r *FileRequest) Has(flag int64) bool { return r.Flags&flag != 0 }
 
-// StartAt makes the request's relative paths start at dir.
+// StartAt resolves the request's relative paths against dir.
 func (r *FileRequest) StartAt(dir string) {
 	paths := []*string{&r.Path}
 	if r.Op == FileRename {
@@ -96,7 +96,7 @@ type FileInfo struct {
 	Name                  string
 	Mode, UID, GID, Inode int64
 	Size, Seconds, Nanos  int64
-	Errno                 int64 // why there is only a name and a type
+	Errno                 int64 // set if stat failed, in which case only Name and the type in Mode are known
 }
 
 func (i *FileInfo) numbers() []*int64 {
@@ -125,12 +125,14 @@ func unpackNumbers(numbers []*int64, packed string) (rest string, err error) {
 		return "", errMalformed
 	}
 	for _, n := range numbers {
-		*n, packed = int64(binary.LittleEndian.Uint64([]byte(packed[:8]))), packed[8:]
+		*n = int64(binary.LittleEndian.Uint64([]byte(packed[:8])))
+		packed = packed[8:]
 	}
 	return packed, nil
 }
 
-// WriteData sends a piece of a file, without copying it. A bare OK follows the last, or else a Failure.
+// WriteData sends a piece of a file, without copying it. After the last piece, the sender must write an OK
+// with no results, or a Failure.
 func WriteData(w io.Writer, data []byte) error {
 	if _, err := w.Write(DataHeader(len(data))); err != nil {
 		return err
@@ -142,7 +144,8 @@ func WriteData(w io.Writer, data []byte) error {
 // DataHeader is what WriteData sends before a piece of that size.
 func DataHeader(size int) []byte { return frame("ok", strconv.Itoa(size)) }
 
-// ReadData reads the next piece into buffer, and returns it, or nil after the last.
+// ReadData reads the next piece of a file into buffer, and returns the piece. It returns nil after the last
+// piece.
 func ReadData(r io.Reader, buffer []byte) ([]byte, error) {
 	reply, err := ReadReply(r, 0)
 	if err != nil || len(reply) == 0 {

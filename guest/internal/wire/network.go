@@ -1,7 +1,8 @@
 package wire
 
-// The tenant's eth0 is a veth into the init's network namespace. Its one route leads to RelayNetwork,
-// every address of which is the init's, so any other address is unreachable at once.
+// The tenant's eth0 is a veth whose other end is in the init's network namespace. The tenant has one route,
+// to RelayNetwork, and every address there belongs to the init. A connection to any other network fails at
+// once.
 var (
 	OperatorAddress = [4]byte{192, 0, 2, 1}
 	TenantAddress   = [4]byte{192, 0, 2, 2}
@@ -10,12 +11,12 @@ var (
 	RelayMask       = [4]byte{255, 254, 0, 0}
 )
 
-// RequestPinAndTrust asks a helper to put the packed lines of the next field in /etc/hosts,
-// and to trust the PEM certificate in the one after, if there is one.
+// RequestPinAndTrust asks a helper to update /etc/hosts and the trust stores. The second field holds the
+// packed lines for /etc/hosts. The third holds a PEM certificate to trust, or is empty.
 const RequestPinAndTrust = "pin-and-trust"
 
-// TrustBundle is where the tenant then finds all that it trusts.
+// TrustBundle is the tenant's file of all trusted certificates. RequestPinAndTrust adds to it.
 const TrustBundle = "/etc/ssl/certs/ca-certificates.crt"
 
-// RequestRename asks a helper to put the machine's new name, the next field, in /etc/hosts.
+// RequestRename asks a helper to put a new hostname, the second field, in /etc/hosts.
 const RequestRename = "rename"

@@ -5,48 +5,52 @@ import (
 	"strconv"
 )
 
-// The roles of waxvm-tenant, which are its argv[0]. Each finds the init on descriptor 3.
+// These are the roles of waxvm-tenant, which it gets as argv[0]. In each role, descriptor 3 is a socket to
+// the init.
 const (
-	RoleSpawner = "waxvm-spawner" // forks the others into the tenant's namespaces
+	RoleSpawner = "waxvm-spawner" // forks the reaper and the helpers
 	RoleReaper  = "waxvm-reaper"  // the tenant's PID 1
-	RoleHelper  = "waxvm-helper"  // becomes a call's main process
+	RoleHelper  = "waxvm-helper"  // serves one request, usually by becoming a call's main process
 )
 
-// TimerSlack is how late, in nanoseconds, the timers of the operator's processes may fire. While a Go
-// program is busy, its runtime wakes every 20 µs, and in a VM each of those timers is a costly exit.
+// TimerSlack is how late, in nanoseconds, the timers of the operator's processes may fire. A busy Go
+// runtime would otherwise wake every 20 µs, and each wake-up costs a VM exit.
 const TimerSlack = 4_000_000
 
-// RoleSaveShell is the role of the copy in Shared, which a shell runs to report its state.
+// RoleSaveShell is the role in which waxvm-tenant reports a shell's state. The program has this name in
+// Shared, where the shell runs it.
 const RoleSaveShell = "save-shell"
 
-// Shared is where the tenant sees StagedShared. It can't list that directory or add to it.
+// Shared is the tenant's path for StagedShared. The tenant can't list that directory or create files in it.
 const Shared = "/run/waxvm"
 
-// Where the init leaves things for them, in its own mount namespace.
+// These paths are in the init's mount namespace. The init prepares (stages) each mount there,
+// and the tenant's PID 1 moves a copy into the tenant's root.
 const (
 	SealedDir    = "/sealed" // holds Binary and nothing else
 	Binary       = "waxvm-tenant"
 	StagedRoot   = "/run/stage/root"
 	StagedDev    = "/run/stage/dev"
-	StagedPts    = "/run/stage/pts" // not under StagedDev, where the tenant could put a link in its place
+	StagedPts    = "/run/stage/pts" // not under StagedDev, where the tenant could replace it with a link
 	StagedShared = "/run/stage/shared"
 )
 
-// StagedTool is where the init leaves the tool disk of that index.
+// StagedTool returns where the init stages the tool disk with that index.
 func StagedTool(index int) string { return "/run/stage/tool-" + strconv.Itoa(index) }
 
 // RequestExec is the first field of an Exec.
 const RequestExec = "exec"
 
-// Exec asks a helper to become a program. The helper replies OK, with the program's environment,
-// as its last act before trying. So a helper that dies without a reply has run nothing.
-// A Failure may still follow.
+// Exec asks a helper to become a program.
+//
+// Just before it calls exec, the helper replies OK with the program's environment. So a helper that dies
+// without a reply has run nothing. If the exec succeeds, the socket closes. Otherwise a Failure follows.
 type Exec struct {
 	Args        []string
-	Programs    []string // if set, the first of these that exists runs, under its own name, instead of Args[0]
+	Programs    []string // if set, the first of these paths that exists replaces Args[0]
 	Env         []string // the last entry of a name wins, and a bare name unsets it
-	Dirs        []string // entered in turn
-	MakeDir     bool     // the first of Dirs is made if it is missing
+	Dirs        []string // the helper changes into each, in order
+	MakeDir     bool     // create Dirs[0] if it is missing
 	User        string
 	MergeStderr bool
 	Terminal    string // if set, the path of a terminal that replaces all three streams

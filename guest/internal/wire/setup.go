@@ -1,9 +1,9 @@
 package wire
 
-// Setup tells the reaper how to set up the tenant's namespaces. It replies OK, with any warnings.
+// Setup tells the reaper how to set up the tenant's namespaces. The reaper replies OK, with any warnings.
 //
-// If there is an Init, a second OK says whether that is systemd, and the reaper tries to become it.
-// That closes the socket. Otherwise a Failure follows, and the reaper stays as it is.
+// If Init is set, a second OK says whether that program is systemd, and the reaper then executes it. If the
+// exec succeeds, the socket closes. Otherwise a Failure follows, and the reaper stays as PID 1.
 type Setup struct {
 	Hostname   string
 	WorkingDir string
@@ -14,9 +14,9 @@ type Setup struct {
 	Console   string // the path of a terminal
 }
 
-// Fields encodes f for Write.
-func (f Setup) Fields() []string {
-	return append([]string{f.Hostname, f.WorkingDir, f.Init, f.MachineID, f.Console}, f.ToolPaths...)
+// Fields encodes s for Write.
+func (s Setup) Fields() []string {
+	return append([]string{s.Hostname, s.WorkingDir, s.Init, s.MachineID, s.Console}, s.ToolPaths...)
 }
 
 // ParseSetup undoes Fields.
@@ -27,6 +27,6 @@ func ParseSetup(fields []string) (Setup, error) {
 	return Setup{Hostname: fields[0], WorkingDir: fields[1], Init: fields[2], MachineID: fields[3], Console: fields[4], ToolPaths: fields[5:]}, nil
 }
 
-// MayReboot is an argument of the spawner's that leaves the tenant CAP_SYS_BOOT, with which an init
-// says whether it means to restart or power off. It can end only the tenant's own PID namespace.
+// MayReboot is an argument for the spawner that lets the tenant keep CAP_SYS_BOOT. The image's init needs
+// that capability to ask for a restart or a power-off. It affects only the tenant's own PID namespace.
 const MayReboot = "may-reboot"

@@ -1,7 +1,11 @@
-// Package wire is how the init talks to the processes that it runs in the tenant's namespaces.
+// Package wire defines the messages, paths and constants that the init shares with the processes that it
+// runs in the tenant's namespaces.
 //
-// Both ends come from one boot image, so the format can change freely. It is not protobuf because
-// a helper starts for every call, and must not spend that time on initialising a library.
+// A message is a list of strings, called fields. Each field and each message is preceded by its length, as
+// four little-endian bytes. A reply starts with "ok" or "failed".
+//
+// Both ends come from the same boot image, so the format can change freely. It is not protobuf because a
+// helper starts for every call, and initialising that library would slow each start.
 package wire
 
 import (
@@ -25,10 +29,11 @@ func Write(w io.Writer, fields ...string) error {
 	return err
 }
 
-// frame puts a message's length before it, just as Pack does a field's.
+// frame encodes fields as a message.
 func frame(fields ...string) []byte { return []byte(Pack([]string{Pack(fields)})) }
 
-// Read receives one message, which has at least the given number of fields.
+// Read receives one message. A message with fewer than atLeast fields is an error. Read returns io.EOF only
+// if the stream ends between messages.
 func Read(r io.Reader, atLeast int) ([]string, error) {
 	var header [4]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
@@ -49,7 +54,7 @@ func Read(r io.Reader, atLeast int) ([]string, error) {
 	return fields, nil
 }
 
-// Pack makes one field of many.
+// Pack encodes a list of fields as one field.
 func Pack(fields []string) string {
 	var packed []byte
 	for _, field := range fields {
@@ -69,20 +74,21 @@ func Unpack(packed string) ([]string, error) {
 		if uint64(size) > uint64(len(rest)) {
 			return nil, errMalformed
 		}
-		fields, packed = append(fields, rest[:size]), rest[size:]
+		fields = append(fields, rest[:size])
+		packed = rest[size:]
 	}
 	return fields, nil
 }
 
-// Failure is why a process could not do what the init asked.
+// A Failure says why a process could not do what the init asked.
 type Failure struct {
 	Step    string // which part failed: one of the Step constants, or empty
-	Path    string // for StepDirectory, which one
+	Path    string // for StepDirectory, the directory
 	Errno   int    // zero if no system call failed
 	Message string
 }
 
-// The steps of starting a program that can fail through the caller's choice.
+// These are the steps of starting a program that can fail because of what the caller asked for.
 const (
 	StepUser      = "user"
 	StepDirectory = "directory"
@@ -101,7 +107,8 @@ func WriteFailure(w io.Writer, f *Failure) error {
 	return Write(w, "failed", f.Step, strconv.Itoa(f.Errno), f.Message, f.Path)
 }
 
-// ReadReply returns what WriteOK sent, at least so many results, or else the *Failure.
+// ReadReply returns the results that WriteOK sent, of which there must be atLeast or more. If WriteFailure
+// was used instead, the error is the *Failure.
 func ReadReply(r io.Reader, atLeast int) ([]string, error) {
 	fields, err := Read(r, 1)
 	switch {

@@ -38,7 +38,7 @@ func TestMessagesKeepTheirBytesAndBounds(t *testing.T) {
 	}
 }
 
-// EOF is how a successful exec looks, so no damaged reply may be taken for it.
+// EOF means a successful exec, so a damaged reply must never be reported as EOF.
 func TestDamagedReplies(t *testing.T) {
 	for name, message := range map[string][]byte{
 		"no body":            {4, 0, 0, 0},

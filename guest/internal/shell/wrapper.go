@@ -1,6 +1,6 @@
 //go:build linux
 
-package calls
+package shell
 
 import (
 	"bufio"
@@ -13,11 +13,12 @@ import (
 // wrapperPrefix starts the names of the wrapper's own variables, which "set -a" would export.
 const wrapperPrefix = "__wax_"
 
-// The parts of the wrapper: the shell code that runs a script, and then has the shell report its state.
+// These are the parts of the wrapper, the shell code that runs a script and then reports the shell's state.
 const (
-	// __wax_write prints a shellReport: four fields from a builtin, which works whatever the environment holds,
-	// and then the directory and environment from a program that inherits them. If Linux refuses to start
-	// that program, __wax_save tries again without the variables of 128 KiB or more.
+	// __wax_write prints a report in two parts. A builtin prints four fields, which works with any
+	// environment. Then the REPORTER program prints the directory and environment that it inherits. If the
+	// environment is too large for Linux to start that program, __wax_save tries again without the
+	// variables of 128 KiB or more.
 	wrapperSave = `
 		__wax_start=$PWD __wax_saved= __wax_long=;
 		__wax_write() (
@@ -34,8 +35,8 @@ const (
 			return "$1";
 		};`
 
-	// A script may replace the EXIT trap, so exit saves the state too, and so does a failure under "set -e".
-	// The "&&" and "||" carry $? to a bare exit.
+	// A script may replace the EXIT trap, so the exit command saves the state too, as does a failure under
+	// "set -e". The "&&" and "||" preserve $? for an exit without an argument.
 	wrapperBash = `
 		exit() { { __wax_save_unless_subshell $?; } 2>/dev/null && builtin exit "$@" || builtin exit "$@"; };
 		trap "{ case \$- in *e*) __wax_save_unless_subshell 0;; esac; } 2>/dev/null" ERR;
@@ -46,8 +47,9 @@ const (
 			done <<<"$(compgen -e)";
 		};`
 
-	// To export one of the call's own variables may change nothing in the environment, so export takes notes.
-	wrapperNoteExports = `
+	// Exporting one of the call's own variables may leave the environment unchanged, so export records the
+	// names that it is given.
+	wrapperTrackExports = `
 		__wax_exported=" ";
 		export() {
 			builtin export "$@" && {
@@ -56,7 +58,7 @@ const (
 			} 2>/dev/null;
 		};`
 
-	// In sh, only an alias can take the name of a special builtin.
+	// In sh, only an alias can override a special builtin.
 	wrapperSh = `
 		__wax_exit() { { __wax_save_unless_subshell $?; } 2>/dev/null && command exit "$@" || command exit "$@"; };
 		alias exit=__wax_exit;
@@ -69,47 +71,48 @@ const (
 		{ __wax_save $?; } 2>/dev/null`
 )
 
-// shellWrapper returns code for bash or sh that runs the script in $1, and leaves a shellReport in a file
-// with the help of the program reporter. It is one line, so that errors give the script's line numbers.
-func shellWrapper(reporter, file string, noteExports bool) string {
+// wrapperScript returns code for bash or sh that runs the script in $1, and then uses the reporter program
+// to write a report to a file. The code is one line, so that errors show the script's own line numbers.
+func wrapperScript(reporter, file string, trackExports bool) string {
 	bash := wrapperBash
-	if noteExports {
-		bash += wrapperNoteExports
+	if trackExports {
+		bash += wrapperTrackExports
 	}
-	// Bash in its POSIX mode counts as sh. The eval keeps sh from parsing what only bash can.
+	// Bash in POSIX mode is treated as sh. The eval keeps sh from parsing bash's syntax.
 	code := wrapperSave + ` case ${BASH_VERSION-}:${SHELLOPTS-} in :*|*posix*)` + wrapperSh + `; *) eval '` + bash + `';; esac;` + wrapperRun
 	return strings.NewReplacer("\n", " ", "\t", "", "REPORTER", reporter, "FILE", file).Replace(code)
 }
 
-// A shellReport is the state of a script's shell as that ends. The tenant writes it.
-type shellReport struct {
+// A report is the state of a shell as its script ends. The tenant writes it, so it can't be trusted.
+type report struct {
 	startDir, dir string
 	env           []string
 	hasEnv        bool     // false if the environment could not be passed on
-	tooLong       []string // the names that env lacks because of their size
-	exported      []string // the names that the script gave to export
-	notedExports  bool     // whether exported is known
+	tooLong       []string // the variables that were left out of env because of their size
+	exported      []string // the names that the script passed to export
+	tracksExports bool     // whether exported is known
 }
 
-// readShellReport returns false if the shell has left no report.
-func readShellReport(file io.Reader) (shellReport, bool) {
+// readReport parses a report. It returns false if the shell wrote none.
+func readReport(file io.Reader) (report, bool) {
 	const maxReport = 4 << 20
 	r := bufio.NewReader(io.LimitReader(file, maxReport))
 	var fields [4]string
 	for i := range fields {
 		field, err := r.ReadString(0)
 		if err != nil {
-			return shellReport{}, false
+			return report{}, false
 		}
 		fields[i] = strings.TrimSuffix(field, "\x00")
 	}
-	report := shellReport{
+	parsed := report{
 		startDir: fields[0], dir: fields[1],
-		exported: strings.Fields(fields[2]), notedExports: fields[2] != "?",
+		exported: strings.Fields(fields[2]), tracksExports: fields[2] != "?",
 		tooLong: strings.Fields(fields[3]),
 	}
 	if state, err := wire.Read(r, 1); err == nil {
-		report.dir, report.env, report.hasEnv = state[0], state[1:], true
+		parsed.dir, parsed.env = state[0], state[1:]
+		parsed.hasEnv = true
 	}
-	return report, true
+	return parsed, true
 }

@@ -1,6 +1,6 @@
 //go:build linux
 
-package calls
+package shell
 
 import (
 	"bytes"
@@ -13,18 +13,18 @@ import (
 )
 
 // Whatever a tenant reports, the shell keeps only variables with which its next call can start.
-func FuzzShellReport(f *testing.F) {
+func FuzzReport(f *testing.F) {
 	for _, env := range [][]string{{"/srv", "A=1", "B"}, {"/", "NUL=\x00", "=x"}} {
 		report := bytes.NewBufferString("/\x00/srv\x00 A \x00 BIG\x00")
 		_ = wire.Write(report, env...)
 		f.Add(report.Bytes())
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		report, _ := readShellReport(bytes.NewReader(data))
+		report, _ := readReport(bytes.NewReader(data))
 		state := new(pb.Command)
 		applyChanges(state, report.changes([]string{"A=0", "HOME=/root"}, []string{"A=0"}))
-		for _, entry := range texts(state.GetEnv()) {
-			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > maxShellVariable {
+		for _, entry := range toStrings(state.GetEnv()) {
+			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > maxVariable {
 				t.Errorf("the shell has kept %.80q", entry)
 			}
 		}
@@ -34,7 +34,7 @@ func FuzzShellReport(f *testing.F) {
 func TestShellOfAnEarlierReleaseKeepsItsVariables(t *testing.T) {
 	state := &pb.Command{Env: [][]byte{[]byte("A=1"), []byte("HOME"), []byte("PWD=/srv")}}
 	applyChanges(state, []string{"B=2"})
-	if got := texts(state.GetEnv()); !slices.Equal(got, []string{"A=1", "B=2", "HOME"}) {
+	if got := toStrings(state.GetEnv()); !slices.Equal(got, []string{"A=1", "B=2", "HOME"}) {
 		t.Errorf("got %q", got)
 	}
 }
