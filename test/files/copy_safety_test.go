@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path"
 	"slices"
@@ -50,34 +49,18 @@ func recordSkips(options host.CopyOptions, prefix string, skipped *[]string) hos
 	return options
 }
 
-func TestDownloadAppliesTheUmask(t *testing.T) {
-	s, here := rig.SharedSession(t), t.TempDir()
-	there := rig.GuestDirWith(t, s, "mkdir -m 777 open private; mkdir -m 555 locked; : >f; chmod 777 f")
-	rig.RunOnHost(t, here, "mkdir -m 700 private")
-	setUmask(t, 0o027)
-	rig.Must(t, s.Download(rig.Context(t), there+"/.", here, host.CopyOptions{}))
-	rig.WantHostOutput(t, here, "stat -c '%a %n' *", "750 f\n550 locked\n750 open\n700 private\n")
-}
-
-func TestDownloadLeavesGitAlone(t *testing.T) {
+// The tests of package treecopy cover each of these protections in detail.
+func TestDownloadProtectsTheHost(t *testing.T) {
 	s, ctx, here := rig.SharedSession(t), rig.Context(t), t.TempDir()
-	there := rig.GuestDirWith(t, s, `for git in .git .GIT deep/er/.git worktree/.bare linked/real fresh/.git; do
-			mkdir -p $git/hooks; echo guest >$git/hooks/pre-commit
-		done
-		mkdir module; echo guest | tee module/.git worktree/.git linked/.git .gitignore >/dev/null`)
-	rig.RunOnHost(t, here, `for git in .git deep/er/.git worktree/.bare linked/real; do mkdir -p $git; echo own >$git/HEAD; done
-		mkdir module; echo own >module/.git; echo 'gitdir: ./.bare' >worktree/.git; ln -s real linked/.git`)
+	there := rig.GuestDirWith(t, s, "mkdir .git; echo guest | tee .git/config file >/dev/null; chmod 777 file")
+	rig.RunOnHost(t, here, "mkdir -p copy/.git; echo own | tee copy/.git/config outside >/dev/null; ln -s ../outside copy/file")
+	setUmask(t, 0o027)
 	var skipped []string
-	rig.Must(t, s.Download(ctx, there+"/.", here, recordSkips(host.CopyOptions{}, there+"/./", &skipped)))
-	const fromGuest = "grep -rl guest . | LC_ALL=C sort"
-	rig.WantHostOutput(t, here, fromGuest+"; ls -A fresh/.git", "./.gitignore\n./fresh/.git/hooks/pre-commit\nhooks\n")
-	want := []string{".GIT", ".git", "deep/er/.git", "linked/.git", "linked/real", "module/.git", "worktree/.bare", "worktree/.git"}
-	if !slices.Equal(skipped, want) {
-		t.Errorf("skipped %q, want %q", skipped, want)
+	rig.Must(t, s.Download(ctx, there+"/.", here+"/copy", recordSkips(host.CopyOptions{}, there+"/./", &skipped)))
+	rig.WantHostOutput(t, here, "cat copy/.git/config outside copy/file; stat -c %a copy/file", "own\nown\nguest\n750\n")
+	if !slices.Equal(skipped, []string{".git"}) {
+		t.Errorf("skipped %q, want only .git", skipped)
 	}
-	// A .git directory is copied if it is the source itself.
-	rig.Must(t, s.Download(ctx, there+"/.git", here, host.CopyOptions{}))
-	rig.WantHostOutput(t, here, "cat .git/hooks/pre-commit", "guest\n")
 }
 
 func TestCopyThatIsInterruptedAndRunAgain(t *testing.T) {
@@ -100,15 +83,6 @@ func TestCopyThatIsInterruptedAndRunAgain(t *testing.T) {
 
 	rig.Must(t, s.Upload(rig.Context(t), here+"/tree", there, host.CopyOptions{})) // over a directory that is read-only by now
 	rig.WantOutput(t, s, "cd "+there+"/tree; "+describe, want)
-}
-
-func TestDownloadIsInvisibleUntilComplete(t *testing.T) {
-	s, here := rig.SharedSession(t), t.TempDir()
-	rig.Must(t, s.Download(rig.Context(t), rig.GuestDirWith(t, s, "echo text >f")+"/f", here, host.CopyOptions{Progress: func(p host.CopyProgress) {
-		if entries, _ := os.ReadDir(here); p.Files == 0 && len(entries) > 0 {
-			t.Errorf("a kill would leave %v", entries)
-		}
-	}}))
 }
 
 func TestCopySkipsWhatVanishes(t *testing.T) {

@@ -66,21 +66,6 @@ func TestFileTreesBothWays(t *testing.T) {
 	wantError(t, s.Download(ctx, there+"/one", here+"/tree/fifo", host.CopyOptions{}), syscall.EINVAL)
 }
 
-// The first download creates links that lead outside. Later downloads have a file and a directory with the links' names.
-func TestFileDownloadStaysInside(t *testing.T) {
-	s, ctx, here := rig.SharedSession(t), rig.Context(t), t.TempDir()
-	rig.RunOnHost(t, here, "mkdir outside target; echo safe >outside/f")
-	there := rig.GuestDirWith(t, s, strings.ReplaceAll(`mkdir -p 1 2 3/dir; ln -s OUT/f 1/file; ln -s ../outside 1/dir
-		echo bad >2/file; echo bad >3/dir/f`, "OUT", here+"/outside"))
-	rig.Must(t, s.Download(ctx, there+"/1/.", here+"/target", host.CopyOptions{}))
-	rig.Must(t, s.Download(ctx, there+"/2/.", here+"/target", host.CopyOptions{}))
-	wantError(t, s.Download(ctx, there+"/3/.", here+"/target", host.CopyOptions{}), fs.ErrExist)
-	wantError(t, s.Download(ctx, there+"/3/dir", here+"/target", host.CopyOptions{}), fs.ErrExist)
-	if got := rig.RunOnHost(t, here, "ls -A outside; cat outside/f target/file"); got != "f\nsafe\nbad\n" {
-		t.Errorf("the directories hold %q", got)
-	}
-}
-
 // The source is a descriptor of a symbolic link, for which even stat reports a link.
 func TestDownloadRefusesASourceThatStatsAsALink(t *testing.T) {
 	s := rig.SharedSession(t)
