@@ -19,12 +19,15 @@ var (
 	makeTarget   = regexp.MustCompile("(?m)(?:^|`|=\\S+ )make ([a-z][\\w./-]*)(?:`|$|  | [A-Z]+=)")
 	makeRule     = regexp.MustCompile(`(?m)^([\w./ -]+):(?:$| )`)
 	// A Go name starts a span of code. It is either qualified, as in host.Open, or has several words, as in ErrLocked.
-	qualifiedName = regexp.MustCompile("`\\*?([A-Za-z]\\w*(?:\\.[A-Z]\\w*)+)")
+	qualifiedName = regexp.MustCompile("`\\*?((?:[a-z]\\w*\\.)?[A-Z]\\w*\\.[A-Z]\\w*|[a-z]\\w*\\.[A-Z]\\w*)")
 	bareName      = regexp.MustCompile("`\\*?([A-Z]+[a-z]+[A-Z][A-Za-z0-9]*)[`({]")
 )
 
 // foreignNames look like names of ours, but belong to the standard library or to other software.
 var foreignNames = []string{"CloseWrite", "IPAddressDeny", "MemFree", "MemTotal"}
+
+// withTypeNames replaces the variables that the manual uses with their types.
+var withTypeNames = strings.NewReplacer("`h.", "`Host.", "`s.", "`Session.", "`cmd.", "`Cmd.")
 
 // maintainerPages may name anything in the module. Every other page may name only what a user can import.
 var maintainerPages = []string{"docs/architecture.md", "docs/testing.md"}
@@ -55,7 +58,7 @@ func TestManualNames(t *testing.T) {
 		if slices.Contains(maintainerPages, page.Path) {
 			names = all
 		}
-		check(qualifiedName, page.Prose, names, "no package declares")
+		check(qualifiedName, withTypeNames.Replace(page.Prose), names, "no package declares")
 		check(bareName, page.Prose, names, "no package declares, and foreignNames lacks,")
 	}
 }
