@@ -82,8 +82,12 @@ func (s *Session) Send(ctx context.Context, id, text string) iter.Seq2[Event, er
 			case <-ctx.Done():
 			}
 		}
-		ended := make(chan error, 1)
-		go func() { ended <- cmd.Run() }()
+		var err error
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			err = cmd.Run()
+		}()
 
 		var offset int64
 		for {
@@ -95,7 +99,7 @@ func (s *Session) Send(ctx context.Context, id, text string) iter.Seq2[Event, er
 					<-ended
 					return
 				}
-			case err := <-ended:
+			case <-ended:
 				yield(Event{Offset: offset, Result: cmd.Result}, err)
 				return
 			}
