@@ -18,58 +18,62 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// Connect returns the host of the user's state directory. Until ctx ends, it sees to it that a daemon
-// serves that: it starts this program as one if there is none, and again if that one ends.
+// Connect returns a client of the daemon for the user's state directory. If there is no daemon, it starts
+// this program as one. Until ctx ends, it keeps that daemon from exiting, and starts another if it dies.
 func Connect(ctx context.Context, logger *slog.Logger) (*host.Host, error) {
-	f, err := locate("")
+	d, err := locate("")
 	if err != nil {
 		return nil, err
 	}
-	lease, err := f.findOrStart(ctx)
+	lease, err := d.leaseOrStart(ctx)
 	if err != nil {
 		return nil, err
 	}
-	go f.keep(ctx, lease, logger)
-	return host.Connect(f.socket())
+	go d.keepLeased(ctx, lease, logger)
+	return host.Connect(d.socketPath())
 }
 
-// Find is Connect for a daemon that is running already. It starts none.
+// Find is like [Connect], but never starts a daemon. It fails if none is running.
 func Find(ctx context.Context) (*host.Host, error) {
-	f, err := locate("")
+	d, err := locate("")
 	if err != nil {
 		return nil, err
 	}
-	lease, err := f.lease(ctx)
+	lease, err := d.lease(ctx)
 	if err != nil {
 		return nil, err
 	}
-	go hold(ctx, lease)
-	return host.Connect(f.socket())
+	go holdLease(ctx, lease)
+	return host.Connect(d.socketPath())
 }
 
-// keep holds one lease after another until ctx ends.
-func (f directory) keep(ctx context.Context, lease net.Conn, logger *slog.Logger) {
-	for ; lease != nil; lease = f.renew(ctx, logger) {
-		hold(ctx, lease)
+// keepLeased holds a lease until ctx ends, and gets a new one whenever the daemon exits.
+func (d directory) keepLeased(ctx context.Context, lease net.Conn, logger *slog.Logger) {
+	for lease != nil {
+		holdLease(ctx, lease)
+		lease = d.renewLease(ctx, logger)
 	}
 }
 
-// hold returns when the daemon or ctx has ended.
-func hold(ctx context.Context, lease net.Conn) {
+// holdLease waits until the daemon exits or ctx ends, and then closes the lease.
+func holdLease(ctx context.Context, lease net.Conn) {
 	defer lease.Close()
 	defer context.AfterFunc(ctx, func() { lease.Close() })()
 	_, _ = io.Copy(io.Discard, lease)
 }
 
-// renew returns a new lease, or nil once ctx has ended.
-func (f directory) renew(ctx context.Context, logger *slog.Logger) net.Conn {
-	for told := false; ctx.Err() == nil; told = true {
-		lease, err := f.findOrStart(ctx)
+// renewLease returns a new lease, or nil once ctx has ended. A daemon can fail to start for any reason,
+// such as a full disk, and nothing announces that the cause is gone. So a failed start is retried every second.
+func (d directory) renewLease(ctx context.Context, logger *slog.Logger) net.Conn {
+	logged := false
+	for ctx.Err() == nil {
+		lease, err := d.leaseOrStart(ctx)
 		if err == nil {
 			return lease
 		}
-		if !told && ctx.Err() == nil {
+		if !logged && ctx.Err() == nil {
 			logger.Error("the daemon has gone, and another won't start: " + err.Error())
+			logged = true
 		}
 		select {
 		case <-ctx.Done():
@@ -79,60 +83,62 @@ func (f directory) renew(ctx context.Context, logger *slog.Logger) net.Conn {
 	return nil
 }
 
-func (f directory) findOrStart(ctx context.Context) (net.Conn, error) {
-	ctx, cancel := f.withPatience(ctx)
+// leaseOrStart returns a lease on the daemon, and starts a daemon if there is none.
+func (d directory) leaseOrStart(ctx context.Context) (net.Conn, error) {
+	ctx, cancel := d.withStartTimeout(ctx)
 	defer cancel()
 	for ctx.Err() == nil {
-		lease, lock, err := f.findOrClaim(ctx)
+		lease, lock, err := d.leaseOrLock(ctx)
 		if lock == nil {
 			return lease, err
 		}
-		if err := f.start(ctx, lock); err != nil {
+		if err := d.start(ctx, lock); err != nil {
 			return nil, err
 		}
 	}
 	return nil, context.Cause(ctx)
 }
 
-// start hands the lock to a new daemon, and waits until that lets go of its stderr.
-// It writes there only if it fails.
-func (f directory) start(ctx context.Context, lock *os.File) error {
+// start starts a daemon and hands it the lock. It then waits for the daemon to close its stderr, which the daemon
+// does when it is ready. Anything that the daemon writes there is an error.
+func (d directory) start(ctx context.Context, lock *os.File) error {
 	defer lock.Close()
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	complaints, stderr, err := os.Pipe()
+	messages, stderr, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	defer complaints.Close()
-	defer context.AfterFunc(ctx, func() { complaints.Close() })()
+	defer messages.Close()
+	defer context.AfterFunc(ctx, func() { messages.Close() })()
 
 	cmd := exec.Command(self, "serve", "--"+OnDemandFlag)
-	cmd.Dir, cmd.Env = "/", f.environment()
+	cmd.Dir, cmd.Env = "/", d.environment()
 	cmd.Stderr, cmd.ExtraFiles = stderr, []*os.File{lock}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	withholdDescriptors()
+	closeInheritedOnExec()
 	err = cmd.Start()
 	stderr.Close()
 	if err != nil {
 		return fmt.Errorf("start the daemon: %w", err)
 	}
 	go func() { _ = cmd.Wait() }()
-	if complaint, _ := io.ReadAll(io.LimitReader(complaints, 64<<10)); len(complaint) > 0 {
-		return errors.New("start the daemon: " + strings.TrimPrefix(strings.TrimSpace(string(complaint)), "waxvm: "))
+	if message, _ := io.ReadAll(io.LimitReader(messages, 64<<10)); len(message) > 0 {
+		return errors.New("start the daemon: " + strings.TrimPrefix(strings.TrimSpace(string(message)), "waxvm: "))
 	}
 	return nil
 }
 
-// environment is this process's, with waxvm's paths made to mean the same from any directory.
-func (f directory) environment() []string {
-	env := append(os.Environ(), "WAXVM_DIR="+string(f))
+// environment returns the daemon's environment. It is this process's, with waxvm's paths made absolute,
+// because the daemon runs in the root directory.
+func (d directory) environment() []string {
+	env := append(os.Environ(), "WAXVM_DIR="+string(d))
 	for name, isPath := range map[string]bool{
 		"WAXVM_ASSETS":      os.Getenv("WAXVM_ASSETS") != "",
 		"WAXVM_CACHE":       os.Getenv("WAXVM_CACHE") != "",
-		"WAXVM_QEMU":        strings.Contains(os.Getenv("WAXVM_QEMU"), "/"), // or else it is found on PATH
+		"WAXVM_QEMU":        strings.Contains(os.Getenv("WAXVM_QEMU"), "/"), // a name without a slash is looked up on PATH
 		"WAXVM_FIRECRACKER": strings.Contains(os.Getenv("WAXVM_FIRECRACKER"), "/"),
 	} {
 		if path, err := filepath.Abs(os.Getenv(name)); isPath && err == nil {
@@ -142,9 +148,9 @@ func (f directory) environment() []string {
 	return env
 }
 
-// withholdDescriptors keeps those that this process inherited from its children. A daemon that held
-// the end of a pipe would keep its reader waiting.
-func withholdDescriptors() {
+// closeInheritedOnExec keeps the descriptors that this process inherited from reaching its children.
+// A daemon that held the write end of a pipe, for example, would keep the pipe's reader waiting.
+func closeInheritedOnExec() {
 	open, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range open {
 		if fd, _ := strconv.Atoi(entry.Name()); fd > syscall.Stderr {

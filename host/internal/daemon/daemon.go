@@ -1,18 +1,20 @@
-// Package daemon is the life of `waxvm serve`: one to a state directory, started by whichever command
-// needs it, and gone when nothing does. It keeps three files in that directory:
+// Package daemon runs `waxvm serve`, and connects the other commands to it.
 //
-//	waxvm.sock  where it serves
-//	serve.lock  held from before it opens the directory until after it has closed it
-//	serve.log   the log of one that was started on demand
+// A state directory has at most one daemon. A command that finds none starts one on demand, which exits
+// when it has no clients and no session is awake. The daemon keeps three files in the directory:
+//
+//	waxvm.sock  the socket that it serves
+//	serve.lock  locked from before it opens the host until after it has closed the host
+//	serve.log   its log, if it was started on demand
 package daemon
 
 import "time"
 
-// Options are those of a daemon that stays.
+// Options configure a daemon that is run by [Serve].
 type Options struct {
-	Metrics string        // if set, the TCP address at which Prometheus is served
-	Drain   time.Duration // how long to drain before closing; negative for as long as it takes
+	Metrics string        // the TCP address on which to serve Prometheus metrics; empty for none
+	Drain   time.Duration // how long to drain before closing; negative for no limit
 }
 
-// OnDemandFlag is the flag of `waxvm serve` with which [Connect] starts it. It is to call [ServeOnDemand].
+// OnDemandFlag is the flag with which [Connect] starts `waxvm serve`. Given that flag, the command must call [ServeOnDemand].
 const OnDemandFlag = "on-demand"

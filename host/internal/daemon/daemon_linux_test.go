@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,20 +30,6 @@ func TestLogKeepsItsNewestLines(t *testing.T) {
 	}
 }
 
-func TestDoorShutsOnNobody(t *testing.T) {
-	var d door
-	before := time.Now()
-	if !d.enter() || d.shutIfEmptySince(time.Now()) {
-		t.Fatal("it shut on a client")
-	}
-	if d.leave(); d.shutIfEmptySince(before) {
-		t.Fatal("it shut although a client may have woken a session")
-	}
-	if !d.shutIfEmptySince(time.Now().Add(linger)) || d.enter() {
-		t.Fatal("it stayed open")
-	}
-}
-
 func TestEnvironmentHasAbsolutePaths(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
@@ -50,5 +38,54 @@ func TestEnvironmentHasAbsolutePaths(t *testing.T) {
 		if !slices.Contains(directory(dir).environment(), name+"="+dir+"/here") {
 			t.Errorf("%s is left relative", name)
 		}
+	}
+}
+
+func TestWaitForTheLock(t *testing.T) {
+	d := directory(t.TempDir())
+	held, err := d.lock()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	if _, lock, err := d.leaseOrLock(ctx); lock != nil || !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("while the lock is held, got %v and %v", lock, err)
+	}
+
+	// The abandoned wait must not keep the lock from the next caller.
+	go held.Close()
+	ctx, cancel = d.withStartTimeout(t.Context())
+	defer cancel()
+	_, lock, err := d.leaseOrLock(ctx)
+	if lock == nil {
+		t.Fatalf("after the lock was released, got %v", err)
+	}
+	lock.Close()
+}
+
+func TestRemovalOfTheDirectoryIsNoticed(t *testing.T) {
+	for name, remove := range map[string]func(string) error{
+		"deleted": os.RemoveAll,
+		"moved":   func(dir string) error { return os.Rename(dir, dir+".old") },
+	} {
+		d, err := locate(filepath.Join(t.TempDir(), "state"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		changed := newNotifier()
+		stop, err := d.watchRemovals(changed)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := errors.Join(os.WriteFile(d.socketPath(), nil, 0o600), remove(string(d))); err != nil {
+			t.Fatal(err)
+		}
+		select {
+		case <-changed:
+		case <-time.After(time.Minute):
+			t.Errorf("the directory was %s, and nothing was notified", name)
+		}
+		stop()
 	}
 }

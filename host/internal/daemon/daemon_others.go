@@ -9,19 +9,19 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// Connect fails as Open does, since waxvm needs Linux.
+// Connect fails as host.Open does, since waxvm needs Linux.
 func Connect(context.Context, *slog.Logger) (*host.Host, error) { return host.Open(host.Config{}) }
 
-// Find fails as Open does.
+// Find fails as host.Open does.
 func Find(context.Context) (*host.Host, error) { return host.Open(host.Config{}) }
 
-// Serve fails as Open does.
+// Serve fails as host.Open does.
 func Serve(_ context.Context, config host.Config, _ Options) error {
 	_, err := host.Open(config)
 	return err
 }
 
-// ServeOnDemand fails as Open does.
+// ServeOnDemand fails as host.Open does.
 func ServeOnDemand(ctx context.Context, config host.Config) error {
 	return Serve(ctx, config, Options{})
 }

@@ -4,7 +4,7 @@ import "os"
 
 const maxLog = 1 << 20
 
-// A boundedLog is a file that drops its older half when it is full. Its writes must not overlap.
+// A boundedLog is a log file that drops its older half when it reaches maxLog bytes. It is not safe for concurrent use.
 type boundedLog struct{ file *os.File }
 
 func openLog(path string) (boundedLog, error) {

@@ -14,7 +14,8 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// metrics are a host's, for Prometheus. Their names are a promise, documented in docs/operating.md.
+// metrics are the Prometheus metrics that come from a host's events. Dashboards rely on the names
+// of all metrics, which docs/operating.md lists, so they must not change.
 type metrics struct {
 	events *prometheus.CounterVec
 	wakes  *prometheus.HistogramVec
@@ -22,7 +23,7 @@ type metrics struct {
 
 func newMetrics() metrics {
 	return metrics{
-		prometheus.NewCounterVec(prometheus.CounterOpts{Name: "waxvm_events_total", Help: "Changes in the lives of sessions."}, []string{"kind"}),
+		prometheus.NewCounterVec(prometheus.CounterOpts{Name: "waxvm_events_total", Help: "Lifecycle events of sessions."}, []string{"kind"}),
 		prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "waxvm_wake_seconds", Help: "How long wakes took, with their time in the queue.", Buckets: prometheus.ExponentialBuckets(0.025, 2, 12),
 		}, []string{"kind"}),
@@ -36,7 +37,7 @@ func (m metrics) count(event host.SessionEvent) {
 	}
 }
 
-// serve offers the metrics at a TCP address until stop is called, and returns their URL.
+// serve serves the metrics on a TCP address until stop is called, and returns their URL.
 func (m metrics) serve(h *host.Host, address string) (url string, stop func() error, _ error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -51,10 +52,10 @@ func (m metrics) serve(h *host.Host, address string) (url string, stop func() er
 	return fmt.Sprintf("http://%s/metrics", listener.Addr()), server.Close, nil
 }
 
-// A hostCollector asks the host at each scrape.
+// A hostCollector reads the host's load and sessions at each scrape.
 type hostCollector struct{ host *host.Host }
 
-// Describe leaves the collector unchecked, since its series come and go with the sessions.
+// Describe sends nothing, which makes the collector unchecked. Its series come and go with the sessions.
 func (hostCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (c hostCollector) Collect(to chan<- prometheus.Metric) {
@@ -62,16 +63,18 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 		to <- prometheus.MustNewConstMetric(prometheus.NewDesc("waxvm_"+name, help, nil, labels), kind, value)
 	}
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
-	load, _ := c.host.Load(context.Background()) // fails only when List does
+	load, _ := c.host.Load(context.Background()) // if this fails, so does List
 	all, err := c.host.List(context.Background())
 	if err != nil {
 		to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
 	}
-	states, used := map[host.State]float64{host.Awake: 0, host.Paused: 0, host.Asleep: 0, host.Damaged: 0}, int64(0)
+	states := map[host.State]float64{host.Awake: 0, host.Paused: 0, host.Asleep: 0, host.Damaged: 0}
+	var used int64
 	for _, info := range all {
 		states[info.State]++
-		if used += info.Usage.Disk; info.VM != nil {
+		used += info.Usage.Disk
+		if info.VM != nil {
 			session := prometheus.Labels{"session": info.Name}
 			report(counter, "session_awake_seconds_total", "How long a session has been awake.", info.Usage.Awake.Seconds(), session)
 			report(counter, "session_cpu_seconds_total", "The CPU time of a session's VMs.", info.Usage.CPU.Seconds(), session)
@@ -84,6 +87,6 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 	}
 	report(gauge, "queued_sessions", "Sessions that wait to wake.", float64(load.Queued), nil)
 	report(gauge, "awake_memory_bytes", "The memory of the sessions that are awake.", float64(load.AwakeMemory), nil)
-	report(gauge, "disk_used_bytes", "The room that the sessions' disks and saved memory take.", float64(used), nil)
+	report(gauge, "disk_used_bytes", "The disk space that the sessions' disks and saved memory take.", float64(used), nil)
 	report(gauge, "disk_free_bytes", "The free space in the state directory.", float64(load.FreeDisk), nil)
 }

@@ -17,10 +17,10 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// Serve opens a host and serves it in its directory until ctx ends. Its VMs keep running,
-// unless systemd is shutting the machine down.
+// Serve opens a host and serves it on its directory's socket until ctx ends. The VMs are left running,
+// unless systemd is shutting the machine down, in which case their sessions are put to sleep.
 func Serve(ctx context.Context, config host.Config, options Options) error {
-	f, err := locate(config.Dir)
+	d, err := locate(config.Dir)
 	if err != nil {
 		return err
 	}
@@ -28,8 +28,10 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	if passed == nil { // or else a lease would wait for this very process, and the directory's own lock must do
-		lock, err := f.claimAlone(ctx)
+	// With a socket from systemd, looking for another daemon would wait for an answer from this very process.
+	// In that case only the lock that host.Open takes keeps a second daemon out.
+	if passed == nil {
+		lock, err := d.lockOrRefuse(ctx)
 		if err != nil {
 			return err
 		}
@@ -37,7 +39,7 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 	}
 	metrics := newMetrics()
 	config.OnEvent = metrics.count
-	return f.serve(config, passed, func(h *host.Host, listener net.Listener) error {
+	return d.serve(config, passed, func(h *host.Host, listener net.Listener) error {
 		if options.Metrics != "" {
 			url, stop, err := metrics.serve(h, options.Metrics)
 			if err != nil {
@@ -61,18 +63,19 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 	})
 }
 
-// claimAlone returns the lock that makes the holder the directory's daemon, unless it has one.
-func (f directory) claimAlone(ctx context.Context) (*os.File, error) {
-	ctx, cancel := f.withPatience(ctx)
+// lockOrRefuse takes the daemon's lock. If another daemon serves the directory, it returns an error that names the process.
+func (d directory) lockOrRefuse(ctx context.Context) (*os.File, error) {
+	ctx, cancel := d.withStartTimeout(ctx)
 	defer cancel()
-	rival, lock, err := f.findOrClaim(ctx)
-	if rival != nil {
-		defer rival.Close()
-		return nil, fmt.Errorf("%s is served already, by process %d; end that first, which leaves its VMs running", f, peer(rival))
+	lease, lock, err := d.leaseOrLock(ctx)
+	if lease != nil {
+		defer lease.Close()
+		return nil, fmt.Errorf("%s is served already, by process %d; end that first, which leaves its VMs running", d, peerPID(lease))
 	}
 	return lock, err
 }
 
+// drain waits for work in progress to end. A zero limit skips the wait, and a negative one means no limit.
 func drain(ctx context.Context, h *host.Host, limit time.Duration, logger *slog.Logger) {
 	if limit == 0 {
 		return
@@ -88,78 +91,53 @@ func drain(ctx context.Context, h *host.Host, limit time.Duration, logger *slog.
 	}
 }
 
-// sleepAll puts the sessions that have a VM to sleep, side by side.
+// sleepAll puts all awake sessions to sleep, concurrently.
 func sleepAll(h *host.Host) error {
-	ctx := context.Background() // each sleep has its own limit
+	ctx := context.Background() // the host limits the time that each sleep takes
 	all, err := h.List(ctx)
-	failures := make([]error, len(all))
+	if err != nil {
+		return err
+	}
+	errs := make([]error, len(all))
 	var sleeping sync.WaitGroup
 	for i, info := range all {
-		if info.VM != nil {
-			sleeping.Go(func() {
-				var s *host.Session
-				if s, failures[i] = h.Session(ctx, info.Name); s != nil {
-					failures[i] = s.Sleep(ctx)
-				}
-			})
+		if info.VM == nil {
+			continue
 		}
+		sleeping.Go(func() {
+			s, err := h.Session(ctx, info.Name)
+			if err == nil {
+				err = s.Sleep(ctx)
+			}
+			errs[i] = err
+		})
 	}
 	sleeping.Wait()
-	return errors.Join(err, errors.Join(failures...))
+	return errors.Join(errs...)
 }
 
-// ServeOnDemand is Serve for a process that [Connect] has started. It logs to a file, and also ends
-// once no session is awake and no client is connected.
-func ServeOnDemand(ctx context.Context, config host.Config) error {
-	withholdDescriptors() // the lock came as one, and must not outlast this process in a VMM
-	f, err := locate(config.Dir)
-	if err != nil {
-		return err
-	}
-	log, err := openLog(f.log())
-	if err != nil {
-		return err
-	}
-	defer log.file.Close()
-	config.Logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	return f.serve(config, nil, func(h *host.Host, listener net.Listener) error {
-		// This tells Connect that all is well, and puts any panic in the log.
-		if err := unix.Dup3(int(log.file.Fd()), unix.Stderr, 0); err != nil {
-			return err
-		}
-		ctx, stop := context.WithCancel(ctx)
-		defer stop()
-		d := &door{Listener: listener}
-		go func() {
-			defer stop()
-			d.shutWhenUnneeded(ctx, h)
-		}()
-		return h.Serve(ctx, d)
-	})
-}
-
-// serve gives run the host, and a socket of its own unless it has a listener.
-func (f directory) serve(config host.Config, listener net.Listener, run func(*host.Host, net.Listener) error) (err error) {
+// serve opens the host and calls run with it. If listener is nil, run gets a new listener on the directory's socket.
+func (d directory) serve(config host.Config, listener net.Listener, run func(*host.Host, net.Listener) error) (err error) {
 	h, err := host.Open(config)
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, h.Close()) }()
 	if listener == nil {
-		_ = os.Remove(f.socket()) // left by a daemon that was killed
-		if listener, err = socket.Listen(f.socket()); err != nil {
+		_ = os.Remove(d.socketPath()) // left by a daemon that was killed
+		if listener, err = socket.Listen(d.socketPath()); err != nil {
 			return err
 		}
-		defer os.Remove(f.socket())
+		defer os.Remove(d.socketPath())
 	}
 	defer listener.Close()
-	config.Logger.Info("serving", "socket", f.socket(), "pid", os.Getpid())
+	config.Logger.Info("serving", "socket", d.socketPath(), "pid", os.Getpid())
 	defer config.Logger.Info("stopping")
 	return run(h, listener)
 }
 
-// peer returns the process that listens at the other end of a Unix socket, or 0.
-func peer(conn net.Conn) (pid int32) {
+// peerPID returns the ID of the process at the other end of a Unix socket, or 0 if that is unknown.
+func peerPID(conn net.Conn) (pid int32) {
 	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			if credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {

@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// passedListener returns the socket that systemd holds for this process, or nil. That stays open across
-// a restart, so clients wait for the next daemon rather than start one of their own.
+// passedListener returns the socket that systemd passed to this process, or nil if there is none. systemd keeps the socket
+// open across a restart, so clients wait for the next daemon rather than start one of their own.
 func passedListener() (net.Listener, error) {
 	const firstFD = 3
 	if os.Getenv("LISTEN_PID") != strconv.Itoa(os.Getpid()) || os.Getenv("LISTEN_FDS") != "1" {
@@ -28,6 +28,6 @@ func machineIsStopping() bool {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // its status is 0 only for "running"
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // it exits nonzero in every state but "running"
 	return string(state) == "stopping\n"
 }

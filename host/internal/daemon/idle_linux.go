@@ -1,0 +1,108 @@
+package daemon
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+)
+
+// idleGrace is how long a daemon stays after its last client or VM has gone, so that a script's commands share one daemon.
+const idleGrace = time.Second
+
+// A notifier signals that something has changed. Signals that have not yet been received merge into one.
+type notifier chan struct{}
+
+func newNotifier() notifier { return make(notifier, 1) }
+
+func (n notifier) notify() {
+	select {
+	case n <- struct{}{}:
+	default:
+	}
+}
+
+// An idleListener counts its open connections, and stops accepting more once the daemon is idle.
+// It never cuts off a client that it has accepted. A client that comes too late gets no answer, and starts another daemon.
+type idleListener struct {
+	net.Listener
+	changed notifier // notified when a client disconnects, and by whatever else may have made the daemon idle
+
+	mu             sync.Mutex
+	clients        int
+	lastDisconnect time.Time
+	stopped        bool
+}
+
+func (l *idleListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if l.addClient() {
+			return countedConn{conn, sync.OnceFunc(l.removeClient)}, nil
+		}
+		conn.Close()
+	}
+}
+
+// addClient counts a new client and returns true, unless the listener has stopped.
+func (l *idleListener) addClient() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stopped {
+		return false
+	}
+	l.clients++
+	return true
+}
+
+func (l *idleListener) removeClient() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.clients--
+	l.lastDisconnect = time.Now()
+	l.changed.notify()
+}
+
+// stopWhenIdle waits until there are no clients and busy returns false, and then stops accepting clients.
+// It also returns if ctx ends. It calls busy only idleGrace after its start or after a change,
+// so whatever can make busy return false must notify l.changed.
+func (l *idleListener) stopWhenIdle(ctx context.Context, busy func() bool) {
+	grace := time.NewTimer(idleGrace)
+	defer grace.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.changed:
+			grace.Reset(idleGrace)
+		case <-grace.C:
+			// Only a client can wake a session. So if no client was connected while busy ran, its answer still holds.
+			since := time.Now().Add(-idleGrace)
+			if !busy() && l.stopIfUnusedSince(since) {
+				return
+			}
+		}
+	}
+}
+
+// stopIfUnusedSince stops accepting clients and returns true, unless a client has been connected after t.
+func (l *idleListener) stopIfUnusedSince(t time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stopped = l.clients == 0 && !l.lastDisconnect.After(t)
+	return l.stopped
+}
+
+// A countedConn tells its listener when it is closed.
+type countedConn struct {
+	net.Conn
+	onClose func()
+}
+
+func (c countedConn) Close() error {
+	c.onClose()
+	return c.Conn.Close()
+}
