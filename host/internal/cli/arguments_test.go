@@ -35,8 +35,8 @@ func FuzzParsePorts(f *testing.F) {
 	})
 }
 
-func TestPlaceOf(t *testing.T) {
-	for arg, want := range map[string]place{
+func TestParseLocation(t *testing.T) {
+	for arg, want := range map[string]location{
 		"dev:/a:b": {name: "dev", path: "/a:b"},
 		"dev:":     {name: "dev"},
 		"dev:-":    {name: "dev", path: "-"},
@@ -45,7 +45,7 @@ func TestPlaceOf(t *testing.T) {
 		":a":       {path: ":a"},
 		"-":        standardStream,
 	} {
-		if got := placeOf(arg); got != want {
+		if got := parseLocation(arg); got != want {
 			t.Errorf("%q is %+v, want %+v", arg, got, want)
 		}
 	}

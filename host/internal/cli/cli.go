@@ -1,4 +1,16 @@
 // Package cli is the waxvm command line. Its manual is docs/cli.md.
+//
+// rootCommand lists the commands, and most of them have a file of their own. A command parses its flags,
+// gets a host (see connect.go) and calls package host. The packages below this one have no commands:
+//
+//	bytesize     formats sizes
+//	egressflags  --allow, --secret, --connect-to and --upstream-ca
+//	flagtype     flag values such as sizes, durations and signals
+//	interrupt    Ctrl-C, and I/O that obeys it
+//	report       what --json prints
+//	stderrlog    waxvm's own messages and progress bars
+//	terminal     raw mode and window size
+//	textfile     env files, and the other text files that flags name
 package cli
 
 import (
@@ -6,26 +18,29 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host/internal/cli/interrupt"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
 // Main runs the command that os.Args names, and returns the exit status.
 func Main() int {
-	ctx := untilSignaled()
-	v := &voice{w: os.Stderr}
-	root := rootCommand(v)
-	root.SetOut(interruptibleWriter{ctx, root.OutOrStdout()})
+	ctx := interrupt.Context()
+	log := &stderrlog.Logger{Out: os.Stderr}
+	root := rootCommand(log)
+	root.SetOut(interrupt.NewWriter(ctx, root.OutOrStdout()))
 	err := root.ExecuteContext(ctx)
 	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx) // whatever else went wrong followed from it
+		err = context.Cause(ctx) // the signal caused whatever else went wrong
 	}
-	status, why := exitStatus(err)
-	if why != "" {
-		v.say(why)
+	status, message := exitStatus(err)
+	if message != "" {
+		log.Print(message)
 	}
 	return status
 }
 
-func rootCommand(v *voice) *cobra.Command {
+func rootCommand(log *stderrlog.Logger) *cobra.Command {
 	root := &cobra.Command{
 		Use: "waxvm",
 		Long: `waxvm gives an AI agent its own computer: a microVM in which the agent is root,
@@ -34,30 +49,30 @@ and the operator's control process still can't be touched.`,
   waxvm create dev && waxvm exec dev -t -- bash
   waxvm doctor`,
 		Version:           versionLine(),
-		PersistentPreRunE: noEmptyFlags,
+		PersistentPreRunE: checkNoEmptyFlags,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 
-		SuggestionsMinimumDistance: 1, // or rm would be offered for any two letters
+		SuggestionsMinimumDistance: 1, // with the default of 2, any two letters would suggest rm
 	}
-	root.SetOut(pipeWriter{os.Stdout})
-	root.SetErr(pipeWriter{os.Stderr})
+	root.SetOut(interrupt.PipeWriter{W: os.Stdout})
+	root.SetErr(interrupt.PipeWriter{W: os.Stderr})
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
-	root.PersistentFlags().BoolVarP(&v.quiet, "quiet", "q", false, "keep waxvm's own messages to errors")
-	root.Flags().Bool("version", false, "print waxvm's version") // cobra's own would take -v
+	root.PersistentFlags().BoolVarP(&log.Quiet, "quiet", "q", false, "hide waxvm's warnings and progress")
+	root.Flags().Bool("version", false, "print waxvm's version") // cobra's own flag would also claim -v
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Run commands",
-		runCommand(v), execCommand(v), sendCommand(v), attachCommand(v), killCommand(v), callsCommand(v))
-	addGroup(root, "Keep sessions",
-		createCommand(v), updateCommand(v), lsCommand(v), infoCommand(v), logsCommand(v),
-		sleepCommand(v), pauseCommand(v), wakeCommand(v), rmCommand(v))
-	addGroup(root, "Reach into a session",
-		cpCommand(v), forwardCommand(v), screenshotCommand(v), mcpCommand(v))
+		runCommand(log), execCommand(log), sendCommand(log), attachCommand(log), killCommand(log), callsCommand(log))
+	addGroup(root, "Manage sessions",
+		createCommand(log), updateCommand(log), lsCommand(log), infoCommand(log), logsCommand(log),
+		sleepCommand(log), pauseCommand(log), wakeCommand(log), rmCommand(log))
+	addGroup(root, "Access a session",
+		cpCommand(log), forwardCommand(log), screenshotCommand(log), mcpCommand(log))
 	addGroup(root, "Build and copy",
-		imageCommand(v), snapshotCommand(v), forkCommand(v), exportCommand(v), importCommand(v))
+		imageCommand(log), snapshotCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
 	addGroup(root, "Run the host",
-		setupCommand(v), doctorCommand(), serveCommand(v), versionCommand())
+		setupCommand(log), doctorCommand(), serveCommand(log), versionCommand())
 	addHelp(root)
 	addCompletions(root)
 	return root

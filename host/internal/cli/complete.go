@@ -13,19 +13,19 @@ import (
 	"github.com/waxvm/waxvm/host/internal/daemon"
 )
 
-// What a shell offers for an argument. None of these starts a daemon or wakes a session.
+// These complete one argument. None of them starts a daemon or wakes a session.
 var (
 	completeSessions  = choices(sessionNames)
 	completeSnapshots = choices(snapshotNames)
 	completeImages    = choices(imageNames)
 	completeFiles     = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
-	completePlaces    = orFiles(sessionNames, ":")
+	completeLocations = orFiles(sessionNames, ":")
 	completeSources   = orFiles(func() []string { return stockImages }, "")
 )
 
 var stockImages = []string{"stock:base", "stock:systemd", "stock:desktop"}
 
-// flagCompletions go by a flag's name, whichever command has it.
+// flagCompletions has the completion for each flag name, on whichever command has that flag.
 var flagCompletions = map[string]cobra.CompletionFunc{
 	"image":       orFiles(func() []string { return slices.Concat(imageNames(), []string{"base"}, stockImages) }, ""),
 	"tools":       orFiles(imageNames, ":"),
@@ -38,13 +38,13 @@ var flagCompletions = map[string]cobra.CompletionFunc{
 	"output":      completeFiles,
 }
 
-// addCompletions has every command complete its flags, and offer local files only where it takes them.
+// addCompletions registers flagCompletions, and turns off the completion of local files everywhere else.
 func addCompletions(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	for _, cmd := range allCommands(root) {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			if complete := flagCompletions[flag.Name]; complete != nil {
-				_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // unless it has its own
+				_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete) // fails if the flag already has a completion
 			}
 		})
 	}
@@ -52,14 +52,14 @@ func addCompletions(root *cobra.Command) {
 	root.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {
 		if cmd.Name() == cobra.ShellCompRequestCmd {
 			exec, _, _ := root.Find([]string{"exec"})
-			exec.Flags().SetInterspersed(true) // its flags come after its NAME
+			exec.Flags().SetInterspersed(true) // so that the flags after the session's name are completed too
 		}
 		return check(cmd, args)
 	}
 }
 
-// inOrder completes one argument each, and none after those.
-func inOrder(each ...cobra.CompletionFunc) cobra.CompletionFunc {
+// positional completes the nth argument with the nth function, and offers nothing after the last.
+func positional(each ...cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if len(args) >= len(each) {
 			return nil, cobra.ShellCompDirectiveNoFileComp
@@ -70,32 +70,33 @@ func inOrder(each ...cobra.CompletionFunc) cobra.CompletionFunc {
 
 func words(all ...string) cobra.CompletionFunc { return choices(func() []string { return all }) }
 
-// choices offers those that start with what is typed, and are not among the arguments yet.
+// choices offers the entries of a list that start with the typed text and are not yet among the arguments.
 func choices(list func() []string) cobra.CompletionFunc {
-	return func(_ *cobra.Command, args []string, typed string) (fitting []string, _ cobra.ShellCompDirective) {
+	return func(_ *cobra.Command, args []string, typed string) (matches []string, _ cobra.ShellCompDirective) {
 		for _, choice := range list() {
-			if strings.HasPrefix(choice, typed) && !slices.Contains(args, choice) && !slices.Contains(fitting, choice) {
-				fitting = append(fitting, choice)
+			if strings.HasPrefix(choice, typed) && !slices.Contains(args, choice) && !slices.Contains(matches, choice) {
+				matches = append(matches, choice)
 			}
 		}
-		return fitting, cobra.ShellCompDirectiveNoFileComp
+		return matches, cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
-// orFiles offers local files if no choice fits. A suffix leaves the word open for more.
+// orFiles is like choices, but offers local files if no entry matches.
+// A suffix is appended to each entry, and tells the shell to add no space after it.
 func orFiles(list func() []string, suffix string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		fitting, directive := choices(list)(cmd, nil, typed)
-		if len(fitting) == 0 {
+		matches, directive := choices(list)(cmd, nil, typed)
+		if len(matches) == 0 {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
 		if suffix != "" {
 			directive |= cobra.ShellCompDirectiveNoSpace
 		}
-		for i := range fitting {
-			fitting[i] += suffix
+		for i := range matches {
+			matches[i] += suffix
 		}
-		return fitting, directive
+		return matches, directive
 	}
 }
 
@@ -109,16 +110,17 @@ func imageNames() (names []string) {
 	return names
 }
 
-// completeIDs offers the calls of the session in the first argument, if that is awake already.
+// completeIDs offers the IDs of the calls of the session that the first argument names, if that session is awake.
 func completeIDs(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
 	defer cancel()
-	return words(plainIDs(ctx, args[0])...)(cmd, nil, typed)
+	return words(callIDs(ctx, args[0])...)(cmd, nil, typed)
 }
 
-// plainIDs leaves out any ID that a shell would have to quote, since the list is a guest's word.
-func plainIDs(ctx context.Context, name string) (ids []string) {
-	const most = 1000
+// callIDs returns the IDs of a session's newest calls. The guest supplies them and is not trusted,
+// so any ID that a shell would need quoted is left out.
+func callIDs(ctx context.Context, name string) (ids []string) {
+	const maxIDs = 1000
 	h, err := daemon.Find(ctx)
 	if err != nil {
 		return nil
@@ -132,8 +134,8 @@ func plainIDs(ctx context.Context, name string) (ids []string) {
 		return nil
 	}
 	for call, err := range s.Calls(ctx) {
-		if err == nil && plainWord.MatchString(call.ID) {
-			ids = append(ids[max(0, len(ids)+1-most):], call.ID) // the newest
+		if err == nil && needsNoQuotes.MatchString(call.ID) {
+			ids = append(ids[max(0, len(ids)+1-maxIDs):], call.ID)
 		}
 	}
 	return ids

@@ -12,11 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/interrupt"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
 
-func cpCommand(v *voice) *cobra.Command {
+func cpCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
 		user    string
 		options host.CopyOptions
@@ -28,7 +30,7 @@ func cpCommand(v *voice) *cobra.Command {
 		Long: `Cp copies as cp -r does: into TARGET if that is a directory, and otherwise as TARGET.
 A SOURCE that ends in /. stands for its contents. Permissions and times are kept, and
 links inside a tree are copied as links. A download applies your umask, and skips a .git
-that TARGET has already.
+that already exists in TARGET.
 
 A guest's relative path starts at its image's working directory, by default /. Write a
 local path that has a colon as ./a:b. In place of a local file, - is stdin or stdout.`,
@@ -37,9 +39,9 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
   waxvm cp dev:/etc/os-release -
   echo hello | waxvm cp -u agent - dev:/home/agent/greeting`,
 		Args:              arguments("SOURCE", "TARGET"),
-		ValidArgsFunction: inOrder(completePlaces, completePlaces),
+		ValidArgsFunction: positional(completeLocations, completeLocations),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			from, to := placeOf(args[0]), placeOf(args[1])
+			from, to := parseLocation(args[0]), parseLocation(args[1])
 			if from.name == "" && to.name == "" {
 				return usageError(cmd, errors.New("neither path is in a session: write one as NAME:PATH"))
 			}
@@ -49,14 +51,14 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 			if to.name != "" {
 				to.path = cmp.Or(to.path, ".")
 			}
-			return withHost(cmd, v, func(ctx context.Context, h *host.Host) error {
-				if err := from.open(ctx, v, h, user); err != nil {
+			return withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
+				if err := from.open(ctx, log, h, user); err != nil {
 					return err
 				}
-				if err := to.open(ctx, v, h, user); err != nil {
+				if err := to.open(ctx, log, h, user); err != nil {
 					return err
 				}
-				if err := copyBetween(cmd, v, from, to, options); err != nil {
+				if err := copyBetween(cmd, log, from, to, options); err != nil {
 					return fmt.Errorf("copy %s to %s: %w", args[0], args[1], err)
 				}
 				return nil
@@ -64,26 +66,27 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 		},
 	}
 	cmd.Flags().StringVarP(&user, "user", "u", "", "read and write the guest's files as `USER[:GROUP]` (default root, or the image's)")
-	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a download write in a .git that TARGET has already, hooks included")
+	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a download write into an existing .git in TARGET, hooks included")
 	return cmd
 }
 
-// A place is a path in a session, or on this machine if it has no name.
-type place struct {
+// A location is an argument of cp: a path in the named session, or on this machine if the name is empty.
+type location struct {
 	name, path string
 	session    *host.Session // set by open
 }
 
-var standardStream = place{path: "-"}
+var standardStream = location{path: "-"}
 
-func placeOf(arg string) place {
+func parseLocation(arg string) location {
 	if name, path, ok := strings.Cut(arg, ":"); ok && protocol.CheckName("session", name) == nil {
-		return place{name: name, path: path}
+		return location{name: name, path: path}
 	}
-	return place{path: arg}
+	return location{path: arg}
 }
 
-func (p *place) open(ctx context.Context, v *voice, h *host.Host, user string) error {
+// open wakes the location's session, if it has one, and sets the user who reads or writes there.
+func (p *location) open(ctx context.Context, log *stderrlog.Logger, h *host.Host, user string) error {
 	if p.name == "" {
 		return nil
 	}
@@ -92,14 +95,14 @@ func (p *place) open(ctx context.Context, v *voice, h *host.Host, user string) e
 		return err
 	}
 	p.session = s.As(user)
-	return v.waiting("waking "+p.name, func() error { return wake(ctx, v, s) })
+	return log.WithStatus("waking "+p.name, func() error { return wake(ctx, log, s) })
 }
 
-func copyBetween(cmd *cobra.Command, v *voice, from, to place, options host.CopyOptions) error {
+func copyBetween(cmd *cobra.Command, log *stderrlog.Logger, from, to location, options host.CopyOptions) error {
 	ctx := cmd.Context()
 	switch {
 	case from == standardStream:
-		return to.session.WriteFileFrom(ctx, to.path, inputFrom(ctx, os.Stdin), 0o644)
+		return to.session.WriteFileFrom(ctx, to.path, interrupt.NewReader(ctx, os.Stdin), 0o644)
 	case to == standardStream:
 		file, err := from.session.Open(ctx, from.path)
 		if err != nil {
@@ -109,25 +112,33 @@ func copyBetween(cmd *cobra.Command, v *voice, from, to place, options host.Copy
 		_, err = io.Copy(cmd.OutOrStdout(), file)
 		return err
 	}
-	return v.copying(func(report func(host.CopyProgress)) error {
+	return log.WithProgress("copying", func(progress *stderrlog.Progress) error {
 		options.Progress = func(p host.CopyProgress) {
 			switch {
 			case !p.Skipped:
-				report(p)
+				progress.Report(fmt.Sprintf("%d/%d files", p.Files, p.TotalFiles), p.Bytes, p.TotalBytes)
 			case p.Reason == host.SkipSpecial:
-				v.warn(describeSkip(p))
+				log.Warnf("%s", describeSkip(p))
 			default: // data is missing from the copy, which even -q must not hide
-				v.say(describeSkip(p))
+				log.Print(describeSkip(p))
 			}
 		}
-		switch {
-		case from.session == nil:
-			return to.session.Upload(ctx, from.path, to.path, options)
-		case to.session == nil:
-			return from.session.Download(ctx, from.path, to.path, options)
+		if err := copyTree(ctx, from, to, options); err != nil {
+			return err
 		}
-		return to.session.CopyFrom(ctx, from.session, from.path, to.path, options)
+		progress.Complete()
+		return nil
 	})
+}
+
+func copyTree(ctx context.Context, from, to location, options host.CopyOptions) error {
+	switch {
+	case from.session == nil:
+		return to.session.Upload(ctx, from.path, to.path, options)
+	case to.session == nil:
+		return from.session.Download(ctx, from.path, to.path, options)
+	}
+	return to.session.CopyFrom(ctx, from.session, from.path, to.path, options)
 }
 
 func describeSkip(p host.CopyProgress) string {

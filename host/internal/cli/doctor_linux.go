@@ -7,20 +7,23 @@ import (
 	"io"
 	"text/tabwriter"
 
+	"github.com/waxvm/waxvm/host/internal/cli/report"
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
 func diagnose(ctx context.Context, w io.Writer, asJSON bool) error {
-	show := printDiagnosis
-	if asJSON {
-		show = printJSON
-	}
 	diagnosis := engine.Diagnose(ctx, engine.Config{})
-	if err := show(w, diagnosis); err != nil || diagnosis.OK {
+	var err error
+	if asJSON {
+		err = report.Print(w, diagnosis)
+	} else {
+		err = printDiagnosis(w, diagnosis)
+	}
+	if err != nil || diagnosis.OK {
 		return err
 	}
-	return errors.New("guests can't run until the failed checks are mended")
+	return errors.New("guests can't run until the failed checks are fixed")
 }
 
 func printDiagnosis(w io.Writer, d engine.Diagnosis) error {

@@ -14,10 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
-func forwardCommand(v *voice) *cobra.Command {
+func forwardCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "forward NAME [LOCAL:]PORT",
 		Short: "Pass connections on a local port to a port in a session",
@@ -25,13 +26,13 @@ func forwardCommand(v *voice) *cobra.Command {
 the guest's localhost, until Ctrl-C. A connection wakes the session, and its traffic
 keeps it awake.
 
-LOCAL is a port, by default PORT; 0 picks a free one. It is on 127.0.0.1 unless it is
-written ADDRESS:PORT. Whoever can reach it can reach the server in the guest.`,
+LOCAL is the port to listen on, by default PORT; 0 picks a free port. The address is
+127.0.0.1 unless LOCAL is ADDRESS:PORT. Anyone who can connect there reaches the guest's server.`,
 		Example: `  waxvm forward dev 8000
   waxvm forward dev 0:8000
   waxvm forward dev '[::1]:8080:80'`,
 		Args:              arguments("NAME", "PORT"),
-		ValidArgsFunction: inOrder(completeSessions),
+		ValidArgsFunction: positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			local, remote, err := parsePorts(args[1])
 			if err != nil {
@@ -42,18 +43,18 @@ written ADDRESS:PORT. Whoever can reach it can reach the server in the guest.`,
 				return fmt.Errorf("%w; give another LOCAL, or 0 for any free port", err)
 			}
 			defer listener.Close()
-			return withGuest(cmd, v, args[0], func(ctx context.Context, s *host.Session) error {
+			return withAwakeSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
 				if _, err := fmt.Fprintln(cmd.OutOrStdout(), listener.Addr()); err != nil {
 					return err
 				}
-				forward(ctx, v, listener.(*net.TCPListener), s, remote)
+				forward(ctx, log, listener.(*net.TCPListener), s, remote)
 				return nil
 			})
 		},
 	}
 }
 
-// parsePorts reads [[ADDRESS:]PORT:]PORT as an address to listen on and one to dial.
+// parsePorts parses [[ADDRESS:]PORT:]PORT into an address to listen on and an address to dial in the guest.
 func parsePorts(text string) (local, remote string, _ error) {
 	colon := strings.LastIndexByte(text, ':')
 	local, port := text, text[colon+1:]
@@ -72,33 +73,36 @@ func parsePorts(text string) (local, remote string, _ error) {
 }
 
 // forward passes connections to an address in the session until ctx ends.
-func forward(ctx context.Context, v *voice, listener *net.TCPListener, s *host.Session, address string) {
+func forward(ctx context.Context, log *stderrlog.Logger, listener *net.TCPListener, s *host.Session, address string) {
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
 	var connections sync.WaitGroup
 	defer connections.Wait()
-	complain := func(err error) {
-		if err != nil && ctx.Err() == nil {
-			v.say(err.Error())
+	logError := func(err error) {
+		if ctx.Err() == nil {
+			log.Print(err.Error())
 		}
 	}
 	for ctx.Err() == nil {
-		near, err := listener.AcceptTCP()
-		if complain(err); err != nil { // out of descriptors, say, which passes
+		client, err := listener.AcceptTCP()
+		if err != nil {
+			logError(err)
+			// The usual cause is a lack of file descriptors. Nothing signals its end, so back off and retry.
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
 		connections.Go(func() {
-			far, err := s.DialContext(ctx, "tcp", address)
-			if complain(err); err != nil {
-				splice.Reset(near)
+			server, err := s.DialContext(ctx, "tcp", address)
+			if err != nil {
+				logError(err)
+				splice.Reset(client)
 				return
 			}
-			// A command that is interrupted must not leave either side with an orderly end.
+			// If waxvm is interrupted, reset both connections, so that neither peer takes a cut stream for a whole one.
 			defer context.AfterFunc(ctx, func() {
-				splice.Reset(far)
-				splice.Reset(near)
+				splice.Reset(server)
+				splice.Reset(client)
 			})()
-			splice.Join(near, far, new(atomic.Int64), new(atomic.Int64))
+			splice.Join(client, server, new(atomic.Int64), new(atomic.Int64))
 		})
 	}
 }

@@ -11,21 +11,24 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/cli/bytesize"
+	"github.com/waxvm/waxvm/host/internal/cli/report"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
-func imageCommand(v *voice) *cobra.Command {
-	return family(&cobra.Command{
+func imageCommand(log *stderrlog.Logger) *cobra.Command {
+	return withSubcommands(&cobra.Command{
 		Use:        "image",
 		SuggestFor: []string{"build", "pull"},
 		Short:      "Build, list and remove images",
 		Example:    "  waxvm image build py python:3.13-slim && waxvm run --image py -- python3 -V",
-	}, imageBuildCommand(v), imageLsCommand(), imageRmCommand())
+	}, imageBuildCommand(log), imageLsCommand(), imageRmCommand())
 }
 
-func imageBuildCommand(v *voice) *cobra.Command {
+func imageBuildCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
 		options rootfs.Options
 		file    string
@@ -35,19 +38,19 @@ func imageBuildCommand(v *voice) *cobra.Command {
 		Short: "Build an image, and print its digest",
 		Long: `Build makes an image and stores it under NAME. It needs no root, Docker or mount.
 SOURCE is a directory, a tar, an OCI layout, a docker save archive, a registry reference,
-a stock recipe or an image file. Sessions keep the image that had the name before.`,
+a stock recipe or an image file. If NAME was taken, existing sessions keep the old image.`,
 		Example: `  waxvm image build py python:3.13-slim
   waxvm image build harness ./dist -o harness.img
   waxvm image build harness harness.img`,
 		Args:              arguments("NAME", "SOURCE"),
-		ValidArgsFunction: inOrder(completeImages, completeSources),
+		ValidArgsFunction: positional(completeImages, completeSources),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if file == "-" {
 				return usageError(cmd, errors.New("an image can't be written to stdout; give -o a file"))
 			}
 			options.Platform = cmp.Or(options.Platform, guestPlatform())
-			options.Warn = adviseOnProjects(v)
-			digest, err := buildNamed(cmd.Context(), v, args[0], args[1], file, options)
+			options.Warn = warnOfNonRootSource(log)
+			digest, err := buildNamed(cmd.Context(), log, args[0], args[1], file, options)
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), digest)
 			}
@@ -59,15 +62,16 @@ a stock recipe or an image file. Sessions keep the image that had the name befor
 	return cmd
 }
 
-// adviseOnProjects says a build's warning that its source is no root file system, with what to do instead.
-func adviseOnProjects(v *voice) func(string) {
+// warnOfNonRootSource returns a function that prints a build's warning that its source is not a root file system.
+// The source is then probably a project, so the function adds how to work on one.
+func warnOfNonRootSource(log *stderrlog.Logger) func(string) {
 	return func(text string) {
-		v.warn(text + "; to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools")
+		log.Warnf("%s; to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools", text)
 	}
 }
 
-// buildNamed stores an image, by way of file if there is one, and returns its digest.
-func buildNamed(ctx context.Context, v *voice, name, source, file string, options rootfs.Options) (string, error) {
+// buildNamed builds an image, stores it under name and returns its digest. If file is set, the image is written there too.
+func buildNamed(ctx context.Context, log *stderrlog.Logger, name, source, file string, options rootfs.Options) (string, error) {
 	if err := protocol.CheckName("image", name); err != nil {
 		return "", err
 	}
@@ -79,53 +83,47 @@ func buildNamed(ctx context.Context, v *voice, name, source, file string, option
 		if isForeign(options.Platform) {
 			return "", fmt.Errorf("this machine can't boot images for %s, and so stores none; write it to a file with -o", options.Platform)
 		}
-		image, err := buildInto(ctx, v, store, name, source, options)
+		image, err := buildInto(ctx, log, store, name, source, options)
 		return image.Digest, err
 	}
-	info, err := buildFile(ctx, v, file, source, options)
+	info, err := buildFile(ctx, log, file, source, options)
 	if err != nil {
 		return "", err
 	}
-	if _, err = store.Add(ctx, name, file); errors.Is(err, imagefile.ErrArchitecture) {
-		v.warn("the image is for " + info.Config.Architecture + ", so it is in " + file + " and not in this machine's store")
+	_, err = store.Add(ctx, name, file)
+	if errors.Is(err, imagefile.ErrArchitecture) {
+		log.Warnf("the image is for %s, so it is in %s and not in this machine's store", info.Config.Architecture, file)
 		err = nil
 	}
 	return info.Digest, err
 }
 
-// guestPlatform is this machine's, unless the assets are for another CPU.
+// guestPlatform returns the guests' platform. It is this machine's, unless the assets are for another CPU.
 func guestPlatform() string { return "linux/" + assets.GuestArch("") }
 
-// isForeign reports whether a platform names a CPU other than the guests'. One that is unknown is left for the build to refuse.
+// isForeign reports whether a platform names a supported CPU other than the guests'.
+// An unknown platform is not foreign: the build refuses it, with a better error.
 func isForeign(platform string) bool {
 	cpu, named := strings.CutPrefix(platform, "linux/")
 	cpu, _, _ = strings.Cut(cpu, "/")
 	return named && (cpu == "amd64" || cpu == "arm64") && cpu != assets.GuestArch("")
 }
 
-func buildInto(ctx context.Context, v *voice, store *host.Images, name, source string, options rootfs.Options) (host.Image, error) {
+func buildInto(ctx context.Context, log *stderrlog.Logger, store *host.Images, name, source string, options rootfs.Options) (host.Image, error) {
 	return store.Build(ctx, name, func(dst string) error {
-		_, err := buildFile(ctx, v, dst, source, options)
+		_, err := buildFile(ctx, log, dst, source, options)
 		return err
 	})
 }
 
-// buildFile is rootfs.Build, with a meter.
-func buildFile(ctx context.Context, v *voice, dst, source string, options rootfs.Options) (info imagefile.Info, err error) {
-	err = v.showing("building", func(m *meter) error {
-		options.Progress = func(p rootfs.Progress) { m.report(p.Step, p.Done, p.Total) }
+// buildFile is rootfs.Build with a progress bar.
+func buildFile(ctx context.Context, log *stderrlog.Logger, dst, source string, options rootfs.Options) (info imagefile.Info, err error) {
+	err = log.WithProgress("building", func(progress *stderrlog.Progress) error {
+		options.Progress = func(p rootfs.Progress) { progress.Report(p.Step, p.Done, p.Total) }
 		info, err = rootfs.Build(ctx, dst, source, options)
 		return err
 	})
 	return info, err
-}
-
-// An imageReport is what --json prints for an image. Its names are a promise, documented in docs/cli.md.
-type imageReport struct {
-	Name   string   `json:"name"`
-	Digest string   `json:"digest"`
-	Size   int64    `json:"size_bytes"`
-	Users  []string `json:"users"`
 }
 
 func imageLsCommand() *cobra.Command {
@@ -136,7 +134,7 @@ func imageLsCommand() *cobra.Command {
   waxvm image ls --json | jq -r '.[] | select(.users == []) | .name'`,
 		Args: noArguments,
 	}
-	return imageListing.give(cmd, func([]string) ([]host.Image, error) {
+	return imageListing.bind(cmd, func([]string) ([]host.Image, error) {
 		_, all, err := storedImages()
 		return all, err
 	})
@@ -151,27 +149,24 @@ func storedImages() (*host.Images, []host.Image, error) {
 	return store, all, err
 }
 
-var imageListing = listing[host.Image, imageReport]{
-	heads: []string{"NAME", "DIGEST", "SIZE", "USERS"},
+var imageListing = listing[host.Image, report.Image]{
+	headers: []string{"NAME", "DIGEST", "SIZE", "USERS"},
 	row: func(image host.Image) []string {
 		const shownUsers = 5
 		users := strings.Join(image.Users[:min(len(image.Users), shownUsers)], ", ")
 		if more := len(image.Users) - shownUsers; more > 0 {
 			users += fmt.Sprintf(" and %d more", more)
 		}
-		return []string{cmp.Or(image.Name, "-"), fmt.Sprintf("%.19s", image.Digest), roomText(image.Size), users}
+		return []string{cmp.Or(image.Name, "-"), fmt.Sprintf("%.19s", image.Digest), bytesize.Rounded(image.Size), users}
 	},
-	report: func(image host.Image) imageReport {
-		image.Users = append([]string{}, image.Users...) // never null
-		return imageReport(image)
-	},
+	report: report.NewImage,
 }
 
 func imageRmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm NAME...",
 		Short:             "Remove an image's name",
-		Long:              "Rm removes a name. The image goes too, once no other name and no session needs it.",
+		Long:              "Rm removes a name. The image itself is deleted once no name or session refers to it.",
 		Example:           "  waxvm image rm py",
 		Args:              arguments("NAME..."),
 		ValidArgsFunction: completeImages,

@@ -12,21 +12,23 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs"
 )
 
-// imageFor returns the name of the stored image that a NAME or SOURCE stands for, and builds it if need be.
-func imageFor(ctx context.Context, v *voice, text string) (string, error) {
-	return findOrBuild(ctx, v, text, rootfs.Options{})
+// resolveImage returns the name of a stored image for text, which is either such a name or a source.
+// A source is built, unless the store already has a build of its current contents.
+func resolveImage(ctx context.Context, log *stderrlog.Logger, text string) (string, error) {
+	return findOrBuild(ctx, log, text, rootfs.Options{})
 }
 
-// rootImageFor is imageFor for the image that a session boots.
-func rootImageFor(ctx context.Context, v *voice, text string) (string, error) {
-	return findOrBuild(ctx, v, text, rootfs.Options{Root: true, Warn: adviseOnProjects(v)})
+// resolveRootImage is resolveImage for the image that a session boots.
+func resolveRootImage(ctx context.Context, log *stderrlog.Logger, text string) (string, error) {
+	return findOrBuild(ctx, log, text, rootfs.Options{Root: true, Warn: warnOfNonRootSource(log)})
 }
 
-func findOrBuild(ctx context.Context, v *voice, text string, options rootfs.Options) (string, error) {
+func findOrBuild(ctx context.Context, log *stderrlog.Logger, text string, options rootfs.Options) (string, error) {
 	store, all, err := storedImages()
 	if err != nil {
 		return "", err
@@ -44,29 +46,30 @@ func findOrBuild(ctx context.Context, v *voice, text string, options rootfs.Opti
 	} else if err != nil {
 		return "", err
 	}
-	family := familyOf(text, local)
-	name := family + key[:12]
+	prefix := namePrefix(text, local)
+	name := prefix + key[:12]
 	if stored(name) {
 		return name, nil
 	}
-	var endTurn func()
-	if err := v.waiting("waiting for another build of "+name, func() (err error) {
-		endTurn, err = turnToBuild(ctx, name)
+	var unlock func()
+	if err := log.WithStatus("waiting for another build of "+name, func() (err error) {
+		unlock, err = lockBuild(ctx, name)
 		return err
 	}); err != nil {
 		return "", err
 	}
-	defer endTurn()
-	if all, err = store.List(); err != nil || stored(name) {
+	defer unlock()
+	all, err = store.List() // another process may have built the image during the wait
+	if err != nil || stored(name) {
 		return name, err
 	}
-	v.warn("building the image " + name)
-	if _, err := buildInto(ctx, v, store, name, text, options); err != nil {
+	log.Warnf("building the image %s", name)
+	if _, err := buildInto(ctx, log, store, name, text, options); err != nil {
 		return "", err
 	}
 	for _, older := range all {
-		if strings.HasPrefix(older.Name, family) {
-			_ = store.Remove(older.Name) // another waxvm may have
+		if strings.HasPrefix(older.Name, prefix) {
+			_ = store.Remove(older.Name) // another process may have removed it first
 		}
 	}
 	return name, nil
@@ -74,38 +77,12 @@ func findOrBuild(ctx context.Context, v *voice, text string, options rootfs.Opti
 
 var notInNames = regexp.MustCompile(`[^a-z0-9.]+`)
 
-// familyOf returns how the names of the images that are built from a source start, however that changes.
-func familyOf(source string, local bool) string {
+// namePrefix returns the prefix that the names of all builds of a source share, whatever its contents were at the time.
+func namePrefix(source string, local bool) string {
 	if path, err := filepath.Abs(source); err == nil && local {
 		source = path
 	}
 	label := strings.TrimLeft(notInNames.ReplaceAllString(strings.ToLower(filepath.Base(source)), "-"), ".-")
 	sum := sha256.Sum256([]byte(source))
 	return strings.TrimLeft(fmt.Sprintf("%.32s-%x-", label, sum[:4]), "-")
-}
-
-// toolDisks is a flag that takes one IMAGE:PATH each time.
-type toolDisks []host.ToolDisk
-
-func (t *toolDisks) Type() string { return "tools" }
-
-func (t *toolDisks) String() string {
-	var pairs []string
-	for _, tool := range *t {
-		pairs = append(pairs, tool.Image+":"+tool.Path)
-	}
-	return strings.Join(pairs, ", ")
-}
-
-func (t *toolDisks) Set(text string) error {
-	if text == none {
-		*t = nil
-		return nil
-	}
-	colon := strings.LastIndex(text, ":/") // a registry reference has colons too
-	if colon < 1 {
-		return errors.New("write IMAGE:PATH, with an absolute path, as in harness:/opt/harness")
-	}
-	*t = append(*t, host.ToolDisk{Image: text[:colon], Path: text[colon+1:]})
-	return nil
 }

@@ -13,51 +13,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/bytesize"
+	"github.com/waxvm/waxvm/host/internal/cli/egressflags"
+	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
+	"github.com/waxvm/waxvm/host/internal/cli/report"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
-func lsCommand(v *voice) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:        "ls",
-		SuggestFor: []string{"list", "sessions", "status"},
-		Short:      "List the sessions",
-		Long:       "Ls lists the sessions in order of name, and wakes none. A damaged one is shown with its problem.",
-		Example: `  waxvm ls
-  waxvm ls --label team=search --json | jq -r '.[] | select(.state == "awake") | .name'`,
-		Args: noArguments,
-	}
-	filters := cmd.Flags().StringArray("label", nil, "list only those with the label `KEY[=VALUE]` (repeatable; all must match)")
-	return sessionListing.give(cmd, func([]string) (all []host.Info, err error) {
-		err = withHost(cmd, v, func(ctx context.Context, h *host.Host) error {
-			all, err = h.List(ctx)
-			return err
-		})
-		return slices.DeleteFunc(all, func(info host.Info) bool { return !hasLabels(info, *filters) }), err
-	})
-}
-
-func hasLabels(info host.Info, filters []string) bool {
-	for _, filter := range filters {
-		key, want, exact := strings.Cut(filter, "=")
-		if value, ok := info.Spec.Labels[key]; !ok || exact && value != want {
-			return false
-		}
-	}
-	return true
-}
-
-var sessionListing = listing[host.Info, sessionReport]{
-	heads: []string{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "DISK", "LABELS"},
-	row: func(info host.Info) []string {
-		if info.Err != nil {
-			return []string{info.Name, string(info.State), "-", "-", "-", "-", withoutSession(info.Err).Error()}
-		}
-		spec := info.Spec
-		return []string{info.Name, string(info.State), spec.Image, strconv.Itoa(spec.CPUs), sizeText(spec.Memory), sizeText(spec.Disk), labels(spec.Labels).String()}
-	},
-	report: sessionReportOf,
-}
-
-func infoCommand(v *voice) *cobra.Command {
+func infoCommand(log *stderrlog.Logger) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:        "info NAME",
@@ -66,15 +29,15 @@ func infoCommand(v *voice) *cobra.Command {
 		Example: `  waxvm info dev
   waxvm info dev --json | jq .vm.pid`,
 		Args:              arguments("NAME"),
-		ValidArgsFunction: inOrder(completeSessions),
+		ValidArgsFunction: positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withSession(cmd, v, args[0], func(ctx context.Context, s *host.Session) error {
+			return withSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
 				info, err := s.Info(ctx)
 				if err != nil {
 					return err
 				}
 				if asJSON {
-					return printJSON(cmd.OutOrStdout(), sessionReportOf(info))
+					return report.Print(cmd.OutOrStdout(), sessionReport(info))
 				}
 				return printInfo(cmd.OutOrStdout(), info)
 			})
@@ -84,14 +47,20 @@ func infoCommand(v *voice) *cobra.Command {
 	return cmd
 }
 
+func sessionReport(info host.Info) report.Session {
+	info.Err = withoutSession(info.Err) // the report already names the session
+	return report.NewSession(info)
+}
+
 func printInfo(w io.Writer, info host.Info) error {
-	t, spec := newTable(w), info.Spec
+	spec := info.Spec
+	t := newTable(w)
 	t.row("name", info.Name)
 	t.row("state", string(info.State))
 	if info.Crash != "" {
 		t.row("crashed", withoutConsole(info.Crash))
 	}
-	t.row("created", timeText(info.Created))
+	t.row("created", formatTime(info.Created))
 	t.row("image", fmt.Sprintf("%s (%s)", spec.Image, info.ImageDigest))
 	if spec.From != "" {
 		t.row("from", spec.From)
@@ -103,10 +72,10 @@ func printInfo(w io.Writer, info host.Info) error {
 		t.row("init", spec.Init)
 	}
 	t.row("cpus", strconv.Itoa(spec.CPUs))
-	t.row("memory", sizeText(spec.Memory))
-	t.row("disk", sizeText(spec.Disk))
-	t.row("idle", new(duration(spec.IdleTimeout)).String())
-	t.row("on-idle", new(onIdle(spec.OnIdle)).String())
+	t.row("memory", bytesize.Exact(spec.Memory))
+	t.row("disk", bytesize.Exact(spec.Disk))
+	t.row("idle", new(flagtype.Duration(spec.IdleTimeout)).String())
+	t.row("on-idle", new(flagtype.OnIdle(spec.OnIdle)).String())
 	if spec.CallTimeout > 0 {
 		t.row("call-timeout", spec.CallTimeout.String())
 	}
@@ -114,13 +83,13 @@ func printInfo(w io.Writer, info host.Info) error {
 		t.row("max-awake", spec.MaxAwake.String())
 	}
 	if len(spec.Labels) > 0 {
-		t.row("labels", labels(spec.Labels).String())
+		t.row("labels", flagtype.Labels(spec.Labels).String())
 	}
 	for _, rule := range spec.Allow {
 		t.row("allow", rule)
 	}
 	for _, s := range spec.Secrets {
-		t.row("secret", secretText(s))
+		t.row("secret", egressflags.FormatSecret(s))
 	}
 	for _, from := range slices.Sorted(maps.Keys(spec.ConnectTo)) {
 		t.row("connect-to", from+"="+spec.ConnectTo[from])
@@ -129,13 +98,13 @@ func printInfo(w io.Writer, info host.Info) error {
 		t.row("upstream-ca", fmt.Sprintf("%d in PEM, which --json shows", n))
 	}
 	if len(spec.Harness) > 0 {
-		t.row("harness", shellWords(spec.Harness))
+		t.row("harness", shellJoin(spec.Harness))
 	}
 	used := info.Usage
 	t.row("used", fmt.Sprintf("%v awake, %v of CPU, %s of disk; sent %s, received %s",
-		used.Awake.Round(time.Second), used.CPU.Round(time.Second), roomText(used.Disk), roomText(used.Sent), roomText(used.Received)))
+		used.Awake.Round(time.Second), used.CPU.Round(time.Second), bytesize.Rounded(used.Disk), bytesize.Rounded(used.Sent), bytesize.Rounded(used.Received)))
 	if vm := info.VM; vm != nil {
-		t.row("vm", fmt.Sprintf("%s with %s, process %d, booted %s", vm.VMM, vm.Accel, vm.PID, timeText(vm.Booted)))
+		t.row("vm", fmt.Sprintf("%s with %s, process %d, booted %s", vm.VMM, vm.Accel, vm.PID, formatTime(vm.Booted)))
 		t.row("why", vm.VMMReason)
 		t.row("jailed", fmt.Sprintf("%t, because %s", vm.Jailed, vm.JailReason))
 		if vm.ColdReason != "" {

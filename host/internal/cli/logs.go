@@ -8,21 +8,22 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
-func logsCommand(v *voice) *cobra.Command {
+func logsCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "logs NAME",
 		Short: "Print a session's console and audit log, without waking it",
-		Long: `Logs prints the last MiB from the guest's kernel and init, and from its VMM, over all
-its boots. Then comes the audit log, with a line for each request to the outside and each
-denial. Whatever a terminal would act on is escaped. For a call's output, see attach.`,
+		Long: `Logs prints the last MiB of output from the guest's kernel, its init and its VMM, across
+all boots. The audit log follows, with a line for each request to the outside and each
+denial. Control characters are escaped. For a call's output, see attach.`,
 		Example:           "  waxvm logs dev | tail",
 		Args:              arguments("NAME"),
-		ValidArgsFunction: inOrder(completeSessions),
+		ValidArgsFunction: positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withSession(cmd, v, args[0], func(ctx context.Context, s *host.Session) error {
+			return withSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
 				logs, err := s.Logs(ctx)
 				if err != nil {
 					return err

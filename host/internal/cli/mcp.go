@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -14,10 +13,14 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+	"github.com/waxvm/waxvm/host/internal/cli/terminal"
+	"github.com/waxvm/waxvm/host/internal/cli/textfile"
 	"github.com/waxvm/waxvm/host/internal/mcpserver"
 )
 
-func mcpCommand(v *voice) *cobra.Command {
+func mcpCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
 		flags     specFlags
 		dir, jail string
@@ -28,10 +31,12 @@ func mcpCommand(v *voice) *cobra.Command {
 		Long: `Mcp gives an agent tools to run bash, to read, write and edit files, and on a desktop image
 to see and drive the screen. The agent starts it, and speaks to it on stdin and stdout.
 
-The session NAME is created if it is missing. Otherwise the flags change it as those of
-update do, and it keeps its image. What --allow, --secret, --connect-to and --upstream-ca add
-lasts only until mcp is next started without them. Without a NAME, the agent gets a throwaway
-VM, which is deleted with its files when the agent disconnects.
+If the session NAME does not exist, mcp creates it. Otherwise mcp applies the flags as update
+does, and the session keeps its image. Access that --allow, --secret, --connect-to and --upstream-ca
+add is removed when mcp is next started without them.
+
+Without a NAME, the agent gets a throwaway VM, which is deleted with its files when the
+agent disconnects.
 
 A session that mcp creates pauses when idle, so the agent's background jobs carry on later.`,
 		Example: `  waxvm mcp dev --memory 2G --allow pypi.org --allow files.pythonhosted.org
@@ -43,48 +48,48 @@ A session that mcp creates pauses when idle, so the agent's background jobs carr
 			}
 			return arguments("NAME")(cmd, args)
 		},
-		ValidArgsFunction: inOrder(completeSessions),
+		ValidArgsFunction: positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := overrideEnvironment(dir, jail); err != nil {
 				return usageError(cmd, err)
 			}
 			if len(args) == 0 {
 				flags.onIdle = pauseByDefault(flags.onIdle)
-				return withoutSession(withThrowaway(cmd, v, &flags, func(ctx context.Context, s *host.Session) error {
-					return serveMCP(ctx, v, s, true)
+				return withoutSession(withThrowaway(cmd, log, &flags, func(ctx context.Context, s *host.Session) error {
+					return serveMCP(ctx, log, s, true)
 				}))
 			}
 			if err := flags.prepare(cmd); err != nil {
 				return err
 			}
-			return withHost(cmd, v, func(ctx context.Context, h *host.Host) error {
-				s, err := createOrUpdate(ctx, v, h, args[0], &flags)
+			return withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
+				s, err := createOrUpdate(ctx, log, h, args[0], &flags)
 				if err == nil && jailRequired() {
-					err = wake(ctx, v, s) // only a VM tells whether it has a jail
+					err = wake(ctx, log, s) // the jail can be checked only on a running VM
 				}
 				if err != nil {
 					return err
 				}
-				return serveMCP(ctx, v, s, false)
+				return serveMCP(ctx, log, s, false)
 			})
 		},
 	}
 	flags.register(cmd.Flags())
-	flags.egress.temporary = true
+	flags.egress.Temporary = true
 	cmd.Flag("on-idle").Usage = "when idle, `sleep` or pause (default pause, for a new session)"
 	cmd.Flags().StringVar(&dir, "dir", "", "keep the sessions in `DIR` (default $WAXVM_DIR)")
 	cmd.Flags().StringVar(&jail, "jail", "", "make Firecracker's jailer `required`, or off (default $WAXVM_JAIL)")
 	return cmd
 }
 
-// overrideEnvironment sets the variables that --dir and --jail stand for, since some agents clear a server's
-// environment. A daemon that this process starts inherits them.
+// overrideEnvironment sets WAXVM_DIR and WAXVM_JAIL from --dir and --jail. Those flags exist because some agents
+// clear the environment of their MCP servers. A daemon that this process starts inherits the variables.
 func overrideEnvironment(dir, jail string) (err error) {
 	if jail != "" && jail != "required" && jail != "off" {
 		return errors.New("--jail is required or off")
 	}
 	// An agent starts its servers without a shell, so nothing has expanded a tilde.
-	for name, value := range map[string]string{"WAXVM_DIR": expandHome(dir), "WAXVM_JAIL": jail} {
+	for name, value := range map[string]string{"WAXVM_DIR": textfile.ExpandHome(dir), "WAXVM_JAIL": jail} {
 		if value != "" {
 			err = errors.Join(err, os.Setenv(name, value))
 		}
@@ -92,34 +97,37 @@ func overrideEnvironment(dir, jail string) (err error) {
 	return err
 }
 
-func pauseByDefault(given onIdle) onIdle { return cmp.Or(given, onIdle(host.Paused)) }
+func pauseByDefault(given flagtype.OnIdle) flagtype.OnIdle {
+	return cmp.Or(given, flagtype.OnIdle(host.Paused))
+}
 
-func serveMCP(ctx context.Context, v *voice, s *host.Session, throwaway bool) error {
+func serveMCP(ctx context.Context, log *stderrlog.Logger, s *host.Session, throwaway bool) error {
 	info, err := s.Info(ctx)
 	if err != nil {
 		return err
 	}
-	if isTerminal(os.Stdin) {
-		v.warn("waiting for an MCP client on stdin; this command belongs in an agent's configuration")
+	if terminal.Is(os.Stdin) {
+		log.Warnf("waiting for an MCP client on stdin; this command belongs in an agent's configuration")
 	}
 	return mcpserver.Serve(ctx, s, mcpserver.Options{
 		Version: assets.Version(), Desktop: hasDisplay(info.ImageDigest), Throwaway: throwaway,
 	})
 }
 
-// createOrUpdate returns a session that is as the flags say, as far as one that exists can be.
-func createOrUpdate(ctx context.Context, v *voice, h *host.Host, name string, flags *specFlags) (*host.Session, error) {
+// createOrUpdate creates the session from the flags. If it exists, it applies the flags that an update can apply.
+func createOrUpdate(ctx context.Context, log *stderrlog.Logger, h *host.Host, name string, flags *specFlags) (*host.Session, error) {
 	s, err := h.Session(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := flags.buildImages(ctx, v); err != nil {
+		if err := flags.buildImages(ctx, log); err != nil {
 			return nil, err
 		}
 		fresh := *flags
 		fresh.onIdle = pauseByDefault(flags.onIdle)
-		if s, err = fresh.create(ctx, v, h, name, 0); !errors.Is(err, fs.ErrExist) {
+		s, err = fresh.create(ctx, log, h, name)
+		if !errors.Is(err, fs.ErrExist) {
 			return s, err
 		}
-		s, err = h.Session(ctx, name) // another agent was quicker
+		s, err = h.Session(ctx, name) // another process created it first
 	}
 	if err != nil {
 		return nil, err
@@ -128,27 +136,30 @@ func createOrUpdate(ctx context.Context, v *voice, h *host.Host, name string, fl
 	if err != nil {
 		return nil, err
 	}
-	if flags.image != "" && !hasImage(info, flags.image) || flags.from != "" && flags.from != info.Spec.From {
-		v.warn(fmt.Sprintf("%s exists, and keeps its image and disk; for others, give a new NAME or run 'waxvm rm %[1]s'", name))
+	otherImage := flags.image != "" && !hasImage(info, flags.image)
+	otherSnapshot := flags.from != "" && flags.from != info.Spec.From
+	if otherImage || otherSnapshot {
+		log.Warnf("%s exists, and keeps its image and disk; for others, give a new NAME or run 'waxvm rm %[1]s'", name)
 	}
 	flags.image, flags.from = "", ""
-	flags.disk = max(flags.disk, size(info.Spec.Disk)) // it may have been grown since the agent was configured
-	if err := flags.buildTools(ctx, v); err != nil {
+	// The disk may have been enlarged since the agent was configured, and asking to shrink it would fail.
+	flags.disk = max(flags.disk, flagtype.Size(info.Spec.Disk))
+	if err := flags.buildTools(ctx, log); err != nil {
 		return nil, err
 	}
-	return s, flags.update(ctx, v, s, nil)
+	return s, flags.update(ctx, log, s, nil)
 }
 
-// hasImage reports whether a session's image is the one that a name or a source stands for, as last built.
+// hasImage reports whether a session runs the latest build of source, which may also be an image's name.
 func hasImage(info host.Info, source string) bool {
-	_, all, _ := storedImages() // without the list, the name decides
+	_, all, _ := storedImages() // if the store can't be read, compare only the name
 	return builtFrom(info.Spec.Image, source) && !slices.ContainsFunc(all, func(image host.Image) bool {
 		return builtFrom(image.Name, source) && image.Digest != info.ImageDigest
 	})
 }
 
-// builtFrom reports whether an image is the one named, or any build of that source.
+// builtFrom reports whether an image's name is source, or is that of some build of source.
 func builtFrom(image, source string) bool {
 	return image == source ||
-		strings.HasPrefix(image, familyOf(source, false)) || strings.HasPrefix(image, familyOf(source, true))
+		strings.HasPrefix(image, namePrefix(source, false)) || strings.HasPrefix(image, namePrefix(source, true))
 }

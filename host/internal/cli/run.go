@@ -11,9 +11,11 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/egress"
+	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
-func runCommand(v *voice) *cobra.Command {
+func runCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
 		spec    specFlags
 		call    callFlags
@@ -41,64 +43,70 @@ No shell is implied, and nothing of the host's environment is passed on.
 			if call.detach {
 				return errors.New("a throwaway VM ends with waxvm: for -d or --service, create a session and use exec")
 			}
-			return withoutSession(runThrowaway(cmd, v, &spec, &call, args, timings))
+			return withoutSession(runThrowaway(cmd, log, &spec, &call, args, timings))
 		},
 	}
 	spec.register(cmd.Flags())
 	call.register(cmd.Flags())
-	cmd.Flags().BoolVar(&timings, "timings", false, "at the end, say on stderr where the time went")
-	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service", "harness", "harness-arg") // they mean something only to a session that lasts
+	cmd.Flags().BoolVar(&timings, "timings", false, "at the end, print on stderr how long each step took")
+	// These flags are of no use in a throwaway session.
+	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service", "harness", "harness-arg")
 	return cmd
 }
 
-func runThrowaway(cmd *cobra.Command, v *voice, flags *specFlags, call *callFlags, args []string, timings bool) error {
+func runThrowaway(cmd *cobra.Command, log *stderrlog.Logger, flags *specFlags, call *callFlags, args []string, timings bool) error {
 	began := time.Now()
-	return withThrowaway(cmd, v, flags, func(ctx context.Context, session *host.Session) error {
+	return withThrowaway(cmd, log, flags, func(ctx context.Context, session *host.Session) error {
 		if timings {
-			defer sayTimings(ctx, v, session, began, time.Now())
+			defer printTimings(ctx, log, session, began, time.Now())
 		}
-		if err := v.waiting("booting", func() error { return session.Wake(ctx) }); err != nil {
+		if err := log.WithStatus("booting", func() error { return session.Wake(ctx) }); err != nil {
 			return err
 		}
-		return call.run(cmd, v, session, args, "")
+		return call.run(cmd, log, session, args, "")
 	})
 }
 
-// withThrowaway calls use with a new session, which needs no daemon and ends with waxvm.
-func withThrowaway(cmd *cobra.Command, v *voice, flags *specFlags, use func(context.Context, *host.Session) error) (err error) {
+// withThrowaway calls use with a new session that runs in this process, without a daemon, and is deleted afterwards.
+func withThrowaway(cmd *cobra.Command, log *stderrlog.Logger, flags *specFlags, use func(context.Context, *host.Session) error) (err error) {
 	if err := flags.prepare(cmd); err != nil {
 		return err
 	}
-	h, err := host.Open(host.Config{Throwaway: true, Egress: egress.New(egress.Config{}), Logger: v.logger()})
+	h, err := host.Open(host.Config{Throwaway: true, Egress: egress.New(egress.Config{}), Logger: log.Slog()})
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(h.Close(), err) }()
 
-	if err := flags.buildImages(cmd.Context(), v); err != nil {
+	if err := flags.buildImages(cmd.Context(), log); err != nil {
 		return err
 	}
-	session, err := flags.create(cmd.Context(), v, h, "waxvm", never)
+	if !flags.set.Changed("idle") {
+		flags.idle = flagtype.Never
+	}
+	session, err := flags.create(cmd.Context(), log, h, "waxvm")
 	if err != nil {
 		return err
 	}
 	return use(cmd.Context(), session)
 }
 
-// sayTimings accounts for the time since a run began, if its session has got as far as a VM.
-func sayTimings(ctx context.Context, v *voice, session *host.Session, began, created time.Time) {
+// printTimings prints how long each step of a run took. It prints nothing if the session never got a VM.
+func printTimings(ctx context.Context, log *stderrlog.Logger, session *host.Session, began, created time.Time) {
 	total := time.Since(began)
 	info, err := session.Info(ctx)
 	if err != nil || info.VM == nil {
 		return
 	}
-	say := func(step string, took time.Duration) { v.say(fmt.Sprintf("%-32s %8.1f ms", step, took.Seconds()*1000)) }
-	say("create the session", created.Sub(began))
+	printStep := func(step string, took time.Duration) {
+		log.Print(fmt.Sprintf("%-32s %8.1f ms", step, took.Seconds()*1000))
+	}
+	printStep("create the session", created.Sub(began))
 	rest := total - created.Sub(began)
 	for _, timing := range info.Timings {
-		say(timing.Step, timing.Took)
+		printStep(timing.Step, timing.Took)
 		rest -= timing.Took
 	}
-	say("run the command", rest)
-	say("in all", total)
+	printStep("run the command", rest)
+	printStep("in all", total)
 }

@@ -10,9 +10,10 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/desktop"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
-func screenshotCommand(v *voice) *cobra.Command {
+func screenshotCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "screenshot NAME FILE",
 		Short: "Write a session's screen to a PNG file",
@@ -22,14 +23,14 @@ with the password that the guest's desktop-password prints.`,
 		Example: `  waxvm create box --image stock:desktop
   waxvm screenshot box box.png`,
 		Args:              arguments("NAME", "FILE"),
-		ValidArgsFunction: inOrder(completeSessions, completeFiles),
+		ValidArgsFunction: positional(completeSessions, completeFiles),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := checkOutput(cmd, args[1]); err != nil {
+			if err := checkNotTerminal(cmd, args[1]); err != nil {
 				return err
 			}
-			return withGuest(cmd, v, args[0], func(ctx context.Context, s *host.Session) error {
+			return withAwakeSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
 				var file bytes.Buffer
-				if err := v.waiting("waiting for the screen of "+args[0], func() error {
+				if err := log.WithStatus("waiting for the screen of "+args[0], func() error {
 					screen, err := desktop.New(s).Screenshot(ctx)
 					if err != nil {
 						return err

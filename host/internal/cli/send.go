@@ -7,9 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
-func sendCommand(v *voice) *cobra.Command {
+func sendCommand(log *stderrlog.Logger) *cobra.Command {
 	var id string
 	cmd := &cobra.Command{
 		Use:   "send NAME [--id ID] TEXT",
@@ -17,15 +18,16 @@ func sendCommand(v *voice) *cobra.Command {
 		Long: `Send wakes the session if need be, and prints the harness's output until its turn ends.
 A turn is a call with an ID: Ctrl-C only detaches, and attach and kill work on it.
 
-The exit status is 0 if the harness says that it is done. If it exits instead, it is as for exec.`,
+The exit status is 0 if the harness says that it is done. If the harness exits instead,
+the status is as for exec.`,
 		Example: `  waxvm send box 'Run the tests, and fix what fails.'
   waxvm send box --id message-7 -- "$text"`,
 		DisableFlagsInUseLine: true,
 		Args:                  arguments("NAME", "TEXT"),
-		ValidArgsFunction:     inOrder(completeSessions),
+		ValidArgsFunction:     positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return withGuest(cmd, v, args[0], func(_ context.Context, s *host.Session) error {
-				return printTurn(cmd, v, s, cmp.Or(id, newID()), args[1])
+			return withAwakeSession(cmd, log, args[0], func(_ context.Context, s *host.Session) error {
+				return printTurn(cmd, log, s, cmp.Or(id, newID()), args[1])
 			})
 		},
 	}
@@ -33,14 +35,14 @@ The exit status is 0 if the harness says that it is done. If it exits instead, i
 	return cmd
 }
 
-func printTurn(cmd *cobra.Command, v *voice, s *host.Session, id, text string) error {
+func printTurn(cmd *cobra.Command, log *stderrlog.Logger, s *host.Session, id, text string) error {
 	for event, err := range s.Send(cmd.Context(), id, text) {
 		switch {
 		case event.Result != nil:
-			mentionRefusals(v, s.Name(), event.Result)
+			warnOfDeniedEgress(log, s.Name(), event.Result)
 		case err != nil && cmd.Context().Err() != nil:
-			v.warn(wayBack(s.Name(), id))
-		case err != nil:
+			log.Warnf("%s", detachHint(s.Name(), id))
+		case err != nil: // returned below
 		case event.Stderr:
 			_, err = cmd.ErrOrStderr().Write(event.Data)
 		default:

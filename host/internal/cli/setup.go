@@ -4,9 +4,11 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
-func setupCommand(v *voice) *cobra.Command {
+func setupCommand(log *stderrlog.Logger) *cobra.Command {
 	var sum string
 	cmd := &cobra.Command{
 		Use:   "setup [TARBALL]",
@@ -17,7 +19,7 @@ the guest kernel, the boot and base images, and waxvm-vsock.
 TARBALL is the path or URL of what "make dist" makes. Without one, setup builds the assets
 from waxvm's source, which takes some minutes the first time.
 
-The old assets stay until the new ones are whole, and VMs that are running aren't disturbed.`,
+The old assets stay until the new ones are complete, and VMs that are running aren't disturbed.`,
 		Example: `  waxvm setup
   waxvm setup waxvm-v1.0.0-linux-amd64.tar.gz
   waxvm setup https://example.com/waxvm-v1.0.0-linux-amd64.tar.gz --sha256 "$sum"`,
@@ -30,9 +32,13 @@ The old assets stay until the new ones are whole, and VMs that are running aren'
 			}
 			return arguments("TARBALL")(cmd, args)
 		},
-		ValidArgsFunction: inOrder(completeFiles),
+		ValidArgsFunction: positional(completeFiles),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return setUp(cmd.Context(), v, append(args, "")[0], sum)
+			tarball := ""
+			if len(args) > 0 {
+				tarball = args[0]
+			}
+			return setUp(cmd.Context(), log, tarball, sum)
 		},
 	}
 	cmd.Flags().StringVar(&sum, "sha256", "", "refuse a tarball whose checksum isn't `HEX`")

@@ -10,7 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/state"
 )
 
-// These go straight to the state directory, and so need no daemon.
+// The functions in this file read the state directory directly, and so need no daemon.
 
 func sessionNames() []string {
 	sessions, _ := state.Names("")
@@ -22,8 +22,8 @@ func snapshotNames() []string {
 	return snapshots
 }
 
-// turnToBuild waits until no other waxvm has its turn at an image's name.
-func turnToBuild(ctx context.Context, name string) (end func(), _ error) {
+// lockBuild waits for the lock on building the named image, so that two processes don't build it at once.
+func lockBuild(ctx context.Context, name string) (unlock func(), _ error) {
 	store, err := imageStore()
 	if err != nil {
 		return nil, err
@@ -31,13 +31,14 @@ func turnToBuild(ctx context.Context, name string) (end func(), _ error) {
 	return store.Turn(ctx, name)
 }
 
-// hasDisplay reports whether an image sets DISPLAY. Asking the guest would keep an agent waiting for a boot as it starts.
+// hasDisplay reports whether an image sets DISPLAY. It reads the image rather than ask the guest,
+// so that an agent that is starting need not wait for a boot.
 func hasDisplay(digest string) bool {
 	store, err := imageStore()
 	if err != nil {
 		return false
 	}
-	image, _ := store.Check(digest) // a boot tells of any damage
+	image, _ := store.Check(digest) // any damage is reported when the session boots
 	return slices.ContainsFunc(image.Env, func(entry string) bool { return strings.HasPrefix(entry, "DISPLAY=") })
 }
 

@@ -5,20 +5,21 @@ import (
 	"syscall"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/interrupt"
 )
 
-// The exit statuses that are not the command's own. They are those of timeout(1) and the shell.
+// These are the exit statuses that do not come from the guest's command. They follow timeout(1) and the shell.
 const (
 	statusTimedOut      = 124
 	statusFailed        = 125
 	statusNotExecutable = 126
 	statusNotFound      = 127
-	statusSignaled      = 128 // plus the signal
+	statusSignaled      = 128 // plus the signal's number
 )
 
-// exitStatus returns the status with which err ends waxvm, and what to say if that needs explaining.
-func exitStatus(err error) (status int, why string) {
-	if signal, ok := errors.AsType[signalError](err); ok {
+// exitStatus returns waxvm's exit status for err, and a message if the status needs explaining.
+func exitStatus(err error) (status int, message string) {
+	if signal, ok := errors.AsType[interrupt.SignalError](err); ok {
 		return statusSignaled + int(signal), ""
 	}
 	if exit, ok := errors.AsType[*host.ExitError](err); ok && !errors.Is(err, host.ErrOutputLost) {
@@ -33,7 +34,7 @@ func exitStatus(err error) (status int, why string) {
 	return 0, ""
 }
 
-func resultStatus(r *host.Result) (status int, why string) {
+func resultStatus(r *host.Result) (status int, message string) {
 	switch {
 	case r.Outcome == host.Exited:
 		return r.ExitCode, ""
@@ -59,7 +60,7 @@ const exitStatusHelp = `The exit status is the command's, or:
   127    it was not found
   128+N  signal N ended it, or ended waxvm`
 
-// withoutSession drops the operation and session from an error, since the user has named neither.
+// withoutSession removes the operation and the session's name from an error, for when the user did not name them.
 func withoutSession(err error) error {
 	if failure, ok := errors.AsType[*host.Error](err); ok {
 		return failure.Err

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/interrupt"
 )
 
 func TestExitStatus(t *testing.T) {
@@ -31,8 +32,8 @@ func TestExitStatus(t *testing.T) {
 		{refused(host.BadUser), 125, "the reason"},
 		{refused(host.BadDirectory), 125, "the reason"},
 		{refused(host.OutOfResources), 125, "the reason"},
-		{signalError(syscall.SIGINT), 130, ""},
-		{fmt.Errorf("write: %w", signalError(syscall.SIGPIPE)), 141, ""},
+		{interrupt.SignalError(syscall.SIGINT), 130, ""},
+		{fmt.Errorf("write: %w", interrupt.SignalError(syscall.SIGPIPE)), 141, ""},
 		{fmt.Errorf("write to the guest: %w", syscall.EPIPE), 125, "broken pipe"},
 		{errors.New("no QEMU"), 125, "no QEMU"},
 	} {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// addHelp adds cobra's own commands, with examples, and has them refuse what they don't know.
+// addHelp adds cobra's help and completion commands. It gives them examples, and makes them refuse unknown arguments.
 func addHelp(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
@@ -23,12 +23,12 @@ func addHelp(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
 	completion.Example = "  source <(waxvm completion bash)"
-	for _, shell := range family(completion).Commands() {
+	for _, shell := range withSubcommands(completion).Commands() {
 		shell.Example = fmt.Sprintf("  waxvm completion %[1]s >waxvm.%[1]s", shell.Name())
 	}
 }
 
-// usageError adds where to read about the right usage.
+// usageError adds a pointer to the command's help to err.
 func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see '%s --help')", err, cmd.CommandPath())
 }
@@ -40,7 +40,7 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// arguments wants one argument for each name, or more for a last one that ends in "...".
+// arguments requires one argument for each name. If the last name ends in "...", it accepts more.
 func arguments(names ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -53,9 +53,9 @@ func arguments(names ...string) cobra.PositionalArgs {
 	}
 }
 
-// noEmptyFlags refuses what an unset variable in a script leads to. Taken as the default, it would
-// make a call with --id run twice, or one with --user run as root.
-func noEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
+// checkNoEmptyFlags refuses flags with empty values, which usually come from an unset variable in a script.
+// Using the default instead would be dangerous: a call with --id could run twice, and a call with --user would run as root.
+func checkNoEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		list, _ := flag.Value.(pflag.SliceValue)
 		if flag.Value.Type() == "string" && flag.Value.String() == "" ||
@@ -69,24 +69,24 @@ func noEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	return err
 }
 
-// family makes cmd one that only leads to others.
-func family(cmd *cobra.Command, members ...*cobra.Command) *cobra.Command {
-	cmd.AddCommand(members...)
+// withSubcommands makes cmd a parent of other commands. On its own it prints its help.
+func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(subcommands...)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return nil
 		}
 		var names []string
-		for _, member := range cmd.Commands() {
-			names = append(names, member.Name())
+		for _, sub := range cmd.Commands() {
+			names = append(names, sub.Name())
 		}
 		return fmt.Errorf("unknown command %q for %q, which has: %s", args[0], cmd.CommandPath(), strings.Join(names, ", "))
 	}
 	return cmd
 }
 
-// addGroup lists some commands under a title in the help.
+// addGroup adds commands to root, and lists them under a title in the help.
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, cmd := range commands {
@@ -95,11 +95,11 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddCommand(commands...)
 }
 
-// allCommands returns cmd and all that are below it.
+// allCommands returns cmd and all its descendants.
 func allCommands(cmd *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{cmd}
-	for _, member := range cmd.Commands() {
-		all = append(all, allCommands(member)...)
+	for _, sub := range cmd.Commands() {
+		all = append(all, allCommands(sub)...)
 	}
 	return all
 }

@@ -17,11 +17,13 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/cli/egressflags"
+	"github.com/waxvm/waxvm/host/internal/cli/report"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 )
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
-	for _, cmd := range allCommands(rootCommand(new(voice))) {
+	for _, cmd := range allCommands(rootCommand(new(stderrlog.Logger))) {
 		if !strings.Contains(cmd.Example, cmd.CommandPath()) || cmd.Short == "" && cmd.HasParent() {
 			t.Errorf("%s needs a summary, and an example of itself", cmd.CommandPath())
 		}
@@ -31,7 +33,7 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	}
 }
 
-// This takes in the commands that package test can't run.
+// This also covers the commands that the suites in test/ can't run.
 func TestManualsCommandsParse(t *testing.T) {
 	pages, _ := filepath.Glob("../../../docs/*.md")
 	for _, page := range append(pages, "../../../README.md") {
@@ -61,7 +63,7 @@ func TestManualHasEveryName(t *testing.T) {
 			t.Errorf("docs/cli.md lacks %s", name)
 		}
 	}
-	for _, cmd := range rootCommand(new(voice)).Commands() {
+	for _, cmd := range rootCommand(new(stderrlog.Logger)).Commands() {
 		if cmd.GroupID == "" {
 			continue // cobra's own
 		}
@@ -91,11 +93,11 @@ func TestManualHasEveryName(t *testing.T) {
 		}
 	}
 	expectFields(reflect.TypeFor[struct {
-		Result   report
-		Call     callReport
-		Session  sessionReport
-		Snapshot snapshotReport
-		Image    imageReport
+		Output   report.Output
+		Call     report.Call
+		Session  report.Session
+		Snapshot report.Snapshot
+		Image    report.Image
 	}]())
 }
 
@@ -107,7 +109,7 @@ func readPage(t *testing.T, path string) string {
 	return string(text)
 }
 
-// checkScript finds each waxvm in a shell script, and checks its arguments.
+// checkScript checks the arguments of each waxvm command in a shell script.
 func checkScript(script string) error {
 	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
 	if err != nil {
@@ -145,9 +147,9 @@ func checkScript(script string) error {
 	return nil
 }
 
-// checkArguments goes as far as waxvm would without reading a file or doing anything.
+// checkArguments parses and validates arguments as waxvm would, but reads no files and runs nothing.
 func checkArguments(args []string) error {
-	cmd, args, err := rootCommand(new(voice)).Find(args)
+	cmd, args, err := rootCommand(new(stderrlog.Logger)).Find(args)
 	if err != nil {
 		return err
 	}
@@ -155,12 +157,21 @@ func checkArguments(args []string) error {
 	if err := cmd.ParseFlags(args); err != nil || cmd.Flags().Changed("help") {
 		return err
 	}
-	rules, _ := cmd.Flags().GetStringArray("allow")
-	_, err = outbound.ParseRules(sinceNone(rules))
-	secrets, _ := cmd.Flags().GetStringArray("secret")
-	for _, text := range sinceNone(secrets) {
-		_, bad := parseSecret(text)
-		err = cmp.Or(err, bad)
+	return cmp.Or(checkEgressFlags(cmd.Flags()), cmd.ValidateArgs(cmd.Flags().Args()))
+}
+
+// checkEgressFlags checks the values of the egress flags in a set that has been parsed.
+func checkEgressFlags(parsed *pflag.FlagSet) error {
+	var egress egressflags.Flags
+	set := pflag.NewFlagSet("egress", pflag.ContinueOnError)
+	egress.Register(set)
+	for _, name := range []string{"allow", "secret"} {
+		values, _ := parsed.GetStringArray(name) // fails if the command has no such flag
+		for _, value := range values {
+			if err := set.Set(name, value); err != nil {
+				return err
+			}
+		}
 	}
-	return cmp.Or(err, cmd.ValidateArgs(cmd.Flags().Args()))
+	return egress.Parse()
 }

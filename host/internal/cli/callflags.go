@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
+	"github.com/waxvm/waxvm/host/internal/cli/interrupt"
+	"github.com/waxvm/waxvm/host/internal/cli/report"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+	"github.com/waxvm/waxvm/host/internal/cli/terminal"
+	"github.com/waxvm/waxvm/host/internal/cli/textfile"
+)
+
+// callFlags are the flags of run and exec that say how to run a command.
+type callFlags struct {
+	streamFlags
+	terminal, detach   bool
+	variables          []string
+	envFiles           []string
+	dir, user          string
+	timeout            flagtype.Duration
+	id, shell, service string
+
+	env []string // set by prepare, from envFiles and variables
+}
+
+func (f *callFlags) register(flags *pflag.FlagSet) {
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	flags.BoolVarP(&f.stdin, "interactive", "i", false, "pass stdin to the command, which otherwise has no input")
+	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal (implies -i)")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "start the command and print its ID; with -i, its input is left for attach")
+	flags.StringArrayVarP(&f.variables, "env", "e", nil, "set the variable `NAME=VALUE` (repeatable)")
+	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in `FILE` (repeatable; -e wins)")
+	flags.StringVarP(&f.dir, "workdir", "w", "", "run in the guest's directory `DIR` (default /, or the image's)")
+	flags.StringVarP(&f.user, "user", "u", "", "run as `USER[:GROUP]`, by name or number (default root, or the image's)")
+	flags.Var(&f.timeout, "timeout", "kill the command after `DURATION`, such as 90s or 5m (default never)")
+	flags.StringVar(&f.id, "id", "", "run at most once under `ID`, and keep running if waxvm exits")
+	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell `NAME`, which keeps its directory and exports")
+	flags.StringVar(&f.service, "service", "", "run as the service `NAME`, now and at each boot (implies -d)")
+	flags.BoolVar(&f.json, "json", false, "print the result and the output as one JSON object")
+}
+
+// prepare checks the flags and reads their files. Call it before waking the session, so that a mistake costs no boot.
+func (f *callFlags) prepare(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return usageError(cmd, errors.New("no command given"))
+	}
+	if f.id != "" && f.service != "" {
+		return usageError(cmd, errors.New("a service's name is its ID, so give only one of --id and --service"))
+	}
+	f.stdin = f.stdin || f.terminal
+	f.detach = f.detach || f.service != ""
+	if err := f.readEnv(); err != nil {
+		return err
+	}
+	if len(f.envFiles) == 0 {
+		return nil
+	}
+	return interrupt.Check(cmd.Context()) // an env file may be a pipe
+}
+
+func (f *callFlags) readEnv() error {
+	for _, path := range f.envFiles {
+		entries, err := textfile.ReadEnv(path)
+		if err != nil {
+			return err
+		}
+		f.env = append(f.env, entries...)
+	}
+	for _, entry := range f.variables {
+		name, _, hasValue := strings.Cut(entry, "=")
+		switch {
+		case name == "":
+			return fmt.Errorf("-e %.40q has no name: write -e NAME=VALUE", entry)
+		case !hasValue:
+			return fmt.Errorf(`-e %[1]s has no value, and the host's environment is never used: to pass yours, write -e %[1]s="$%[1]s"`, name)
+		}
+		f.env = append(f.env, entry)
+	}
+	return nil
+}
+
+// run runs args in a session, with the standard streams of cmd.
+// The name is the session's, for use in hints, or "" for a throwaway session.
+func (f *callFlags) run(cmd *cobra.Command, log *stderrlog.Logger, session *host.Session, args []string, name string) error {
+	if f.shell != "" {
+		args = []string{strings.Join(args, " ")}
+	}
+	ctx, cancel := context.WithCancelCause(cmd.Context())
+	defer cancel(nil)
+	call := session.Command(ctx, args[0], args[1:]...)
+	call.Env = f.env
+	call.Dir = f.dir
+	call.User = f.user
+	call.Timeout = time.Duration(f.timeout)
+	call.ID = f.id
+	call.Shell = f.shell
+	call.Service = f.service
+	if f.terminal {
+		call.Terminal = new(terminal.Size())
+	}
+	if f.detach {
+		return f.startDetached(cmd.OutOrStdout(), call)
+	}
+	if f.terminal && f.id != "" && !f.json && terminal.Is(os.Stdin) {
+		// If this ID has run before, Start would treat the keystrokes as a repeat of its earlier input.
+		// Attach treats them as new input.
+		if err := call.Detach(); err != nil {
+			return err
+		}
+		call = session.Attach(ctx, f.id)
+	}
+	return foregroundCall{streamFlags: f.streamFlags, call: call, session: name, ctx: ctx, cancel: cancel}.run(cmd, log)
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// startDetached starts a call and prints its ID. It makes up an ID if the call has none.
+func (f *callFlags) startDetached(w io.Writer, call *host.Cmd) error {
+	if f.stdin {
+		call.Stdin = blockedReader{} // keeps the input open for a later attach
+	}
+	if call.ID == "" && call.Service == "" {
+		call.ID = newID()
+	}
+	if err := call.Detach(); err != nil {
+		return err
+	}
+	id := cmp.Or(call.ID, call.Service)
+	if f.json {
+		return report.Print(w, report.NewCallID(id))
+	}
+	_, err := fmt.Fprintln(w, id)
+	return err
+}

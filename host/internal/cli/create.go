@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+)
+
+func createCommand(log *stderrlog.Logger) *cobra.Command {
+	var flags specFlags
+	cmd := &cobra.Command{
+		Use:        "create NAME",
+		SuggestFor: []string{"new"},
+		Short:      "Create a session",
+		Long: `Create makes a session: a name, a spec and a persistent disk. Its VM boots on any use,
+and stops when it is idle. A name has up to 63 characters from a-z, 0-9, '.', '_' and '-',
+and starts with a letter or a digit.`,
+		Example: `  waxvm create dev
+  waxvm create chat-42 --cpus 2 --memory 2G --idle 30m --label team=search
+  waxvm create try-1 --from template
+  waxvm create ci --allow github.com --secret name=GH_TOKEN,host=github.com,from-file=token.txt`,
+		Args: arguments("NAME"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := flags.prepare(cmd); err != nil {
+				return err
+			}
+			if err := flags.buildImages(cmd.Context(), log); err != nil {
+				return err
+			}
+			return withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
+				_, err := flags.create(ctx, log, h, args[0])
+				return err
+			})
+		},
+	}
+	flags.register(cmd.Flags())
+	return cmd
+}

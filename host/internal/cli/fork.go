@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+)
+
+func forkCommand(log *stderrlog.Logger) *cobra.Command {
+	var options host.SnapshotOptions
+	return withMemoryFlag(&cobra.Command{
+		Use:        "fork NAME NEW...",
+		SuggestFor: []string{"clone"},
+		Short:      "Make new sessions that are copies of one",
+		Long: `Fork makes up to 64 copies of a session as it is now. Each is a machine of its own, with its
+own disk, random state, host name and tokens. The session stays usable.`,
+		Example: `  waxvm fork dev backup
+  waxvm fork dev try-1 try-2 try-3 --with-memory`,
+		Args:              arguments("NAME", "NEW..."),
+		ValidArgsFunction: positional(completeSessions),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
+				return log.WithStatus("copying "+args[0], func() error {
+					_, err := s.Fork(ctx, options, args[1:]...)
+					return err
+				})
+			})
+		},
+	}, &options)
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package interrupt
+
+func flushSignals() {}

@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/bytesize"
+	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
+	"github.com/waxvm/waxvm/host/internal/cli/report"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+)
+
+func lsCommand(log *stderrlog.Logger) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:        "ls",
+		SuggestFor: []string{"list", "sessions", "status"},
+		Short:      "List the sessions",
+		Long:       "Ls lists the sessions in order of name, and wakes none. A damaged session is shown with its problem.",
+		Example: `  waxvm ls
+  waxvm ls --label team=search --json | jq -r '.[] | select(.state == "awake") | .name'`,
+		Args: noArguments,
+	}
+	filters := cmd.Flags().StringArray("label", nil, "list only the sessions with the label `KEY[=VALUE]` (repeatable; all must match)")
+	return sessionListing.bind(cmd, func([]string) (all []host.Info, err error) {
+		err = withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
+			all, err = h.List(ctx)
+			return err
+		})
+		return slices.DeleteFunc(all, func(info host.Info) bool { return !hasLabels(info, *filters) }), err
+	})
+}
+
+func hasLabels(info host.Info, filters []string) bool {
+	for _, filter := range filters {
+		key, want, exact := strings.Cut(filter, "=")
+		if value, ok := info.Spec.Labels[key]; !ok || exact && value != want {
+			return false
+		}
+	}
+	return true
+}
+
+var sessionListing = listing[host.Info, report.Session]{
+	headers: []string{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "DISK", "LABELS"},
+	row: func(info host.Info) []string {
+		if info.Err != nil {
+			return []string{info.Name, string(info.State), "-", "-", "-", "-", withoutSession(info.Err).Error()}
+		}
+		spec := info.Spec
+		return []string{info.Name, string(info.State), spec.Image, strconv.Itoa(spec.CPUs), bytesize.Exact(spec.Memory), bytesize.Exact(spec.Disk), flagtype.Labels(spec.Labels).String()}
+	},
+	report: sessionReport,
+}

@@ -1,0 +1,216 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/egressflags"
+	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+)
+
+// specFlags are the flags that set the fields of a session's spec. A flag that was not given is zero.
+// The host fills in the defaults, a snapshot's included, and checks the result.
+type specFlags struct {
+	image                 string
+	from                  string
+	withSecrets           bool
+	onIdle                flagtype.OnIdle
+	tools                 flagtype.ToolDisks
+	init                  string
+	cpus                  flagtype.Count
+	memory, disk          flagtype.Size
+	idle                  flagtype.Duration
+	callTimeout, maxAwake flagtype.Duration
+	labels                flagtype.Labels
+	egress                egressflags.Flags
+	harness               string
+	harnessArgs           []string
+
+	set *pflag.FlagSet
+}
+
+func (f *specFlags) register(flags *pflag.FlagSet) {
+	f.set = flags
+	f.labels = flagtype.Labels{}
+	flags.SortFlags = false
+	flags.StringVar(&f.image, "image", "", "boot `IMAGE`: a name, or a source to build it from (default base)")
+	flags.StringVar(&f.from, "from", "", "start from the snapshot `SNAP`; the other flags override its spec")
+	flags.BoolVar(&f.withSecrets, "with-secrets", false, "with --from, also take the values of the snapshot's secrets")
+	flags.Var(&f.tools, "tools", "mount `IMAGE:PATH` read-only (repeatable), or none")
+	flags.StringVar(&f.init, "init", "", "run the image's `PATH` as PID 1, such as /sbin/init; or none (default the image's own choice)")
+	flags.Var(&f.cpus, "cpus", "give the VM `N` CPUs (default 1, or the image's)")
+	flags.Var(&f.memory, "memory", "give the VM `SIZE` of memory (default 512M, or the image's)")
+	flags.Var(&f.disk, "disk", "give the VM a writable disk of `SIZE` (default 10G)")
+	flags.Var(&f.idle, "idle", "sleep or pause after `DURATION` without use, or never (default 5m)")
+	flags.Var(&f.onIdle, "on-idle", "when idle, `sleep` or pause (default sleep)")
+	flags.Var(&f.callTimeout, "call-timeout", "kill a call that has no timeout of its own after `DURATION` (default never)")
+	flags.Var(&f.maxAwake, "max-awake", "sleep after `DURATION` awake, even if busy (default never)")
+	flags.Var(f.labels, "label", "set the label `KEY=VALUE` (repeatable)")
+	f.egress.Register(flags)
+	flags.StringVar(&f.harness, "harness", "", "run the guest's program `PATH` at each boot, to take messages from send; or none")
+	flags.StringArrayVar(&f.harnessArgs, "harness-arg", nil, "give --harness the argument `ARG` (repeatable)")
+}
+
+// prepare checks the flags and reads their files. Call it before anything is built or changed.
+func (f *specFlags) prepare(cmd *cobra.Command) error {
+	if len(f.harnessArgs) > 0 && (f.harness == "" || f.harness == flagtype.None) {
+		return usageError(cmd, errors.New("--harness-arg needs --harness PATH beside it"))
+	}
+	if f.withSecrets && f.from == "" {
+		return usageError(cmd, errors.New("--with-secrets needs --from SNAP beside it"))
+	}
+	if err := f.egress.Parse(); err != nil {
+		return err
+	}
+	return f.egress.ReadFiles(cmd.Context())
+}
+
+// create creates a session from the flags, and warns of anything that it did not get from its snapshot.
+func (f *specFlags) create(ctx context.Context, log *stderrlog.Logger, h *host.Host, name string) (session *host.Session, err error) {
+	var snapshot host.Snapshot
+	if f.from != "" {
+		if snapshot, err = h.Snapshot(ctx, f.from); err != nil {
+			return nil, withoutSession(err)
+		}
+	}
+	if err := log.WithStatus("creating the disk", func() error {
+		session, err = h.Create(ctx, name, f.newSpec(snapshot.Spec))
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	info, err := session.Info(ctx)
+	if err == nil {
+		err = f.checkDaemon(info.Spec)
+	}
+	if err != nil {
+		return nil, errors.Join(err, h.Remove(context.WithoutCancel(ctx), name))
+	}
+	if snapshot.Memory > 0 && info.State == host.Asleep {
+		log.Warnf("the snapshot's memory is left out, since these flags take a cold boot")
+	}
+	for _, s := range info.Spec.Secrets {
+		if !f.withSecrets && !f.egress.HasSecret(s.Name) {
+			log.Warnf("the secret %s has no value here; give it one with --secret, or take the snapshot's with --with-secrets", s.Name)
+		}
+	}
+	f.warnOfBlockedSecrets(log, info.Spec)
+	return session, nil
+}
+
+// newSpec returns the spec for a new session, in which only the fields that a flag names are set.
+// A list or map that is set replaces the snapshot's, so one that a flag adds to starts as the snapshot's.
+func (f *specFlags) newSpec(snapshot host.Spec) host.Spec {
+	spec := host.Spec{WithSecrets: f.withSecrets}
+	if len(f.labels) > 0 {
+		spec.Labels = snapshot.Labels
+	}
+	f.egress.Inherit(&spec, snapshot)
+	f.apply(&spec)
+	return spec
+}
+
+// update applies the flags to an existing session, after removing the given labels.
+func (f *specFlags) update(ctx context.Context, log *stderrlog.Logger, s *host.Session, removedLabels []string) error {
+	info, err := s.Info(ctx)
+	if err != nil {
+		return err
+	}
+	if err := f.checkDaemon(info.Spec); err != nil {
+		return err
+	}
+	var updated host.Spec
+	if err := s.Update(ctx, func(spec *host.Spec) {
+		for _, key := range removedLabels {
+			delete(spec.Labels, key)
+		}
+		f.apply(spec)
+		updated = *spec
+	}); err != nil {
+		return err
+	}
+	f.warnOfBlockedSecrets(log, updated)
+	return nil
+}
+
+func (f *specFlags) warnOfBlockedSecrets(log *stderrlog.Logger, spec host.Spec) {
+	for name, pattern := range f.egress.BlockedSecrets(spec) {
+		log.Warnf("the secret %s is for %s, to which no rule allows HTTPS; add --allow %s", name, pattern, shellQuote(pattern))
+	}
+}
+
+// checkDaemon refuses --secret if the daemon has been running since before an upgrade. Such a daemon would silently
+// ignore the new value, and could send the old value to the new hosts. Only such a daemon returns a spec without an ImageDigest.
+func (f *specFlags) checkDaemon(returned host.Spec) error {
+	if returned.ImageDigest == "" && f.egress.HasSecrets() {
+		return errors.New("the daemon is from an older waxvm, which handles secrets less safely; " +
+			"end 'waxvm serve' with SIGTERM, which leaves its VMs running, and try again")
+	}
+	return nil
+}
+
+// buildImages builds any source that --image or --tools gave, and replaces it with the name of its stored image.
+func (f *specFlags) buildImages(ctx context.Context, log *stderrlog.Logger) (err error) {
+	if f.image != "" {
+		if f.image, err = resolveRootImage(ctx, log, f.image); err != nil {
+			return withoutSession(err)
+		}
+	}
+	return f.buildTools(ctx, log)
+}
+
+// buildTools is buildImages for --tools alone.
+func (f *specFlags) buildTools(ctx context.Context, log *stderrlog.Logger) error {
+	for i, tool := range f.tools {
+		name, err := resolveImage(ctx, log, tool.Image)
+		if err != nil {
+			return withoutSession(err)
+		}
+		f.tools[i].Image = name
+	}
+	return nil
+}
+
+// apply sets the fields of spec whose flags were given. A list that a flag clears becomes empty rather than nil,
+// because in a new session's spec nil means the snapshot's list.
+func (f *specFlags) apply(spec *host.Spec) {
+	if f.image != "" {
+		spec.Image = f.image
+		spec.ImageDigest = "" // asks for the image that has the name now
+	}
+	spec.From = cmp.Or(f.from, spec.From)
+	spec.OnIdle = cmp.Or(host.State(f.onIdle), spec.OnIdle)
+	if f.set.Changed("tools") {
+		spec.Tools = append([]host.ToolDisk{}, f.tools...)
+	}
+	spec.Init = cmp.Or(f.init, spec.Init)
+	spec.CPUs = cmp.Or(int(f.cpus), spec.CPUs)
+	spec.Memory = cmp.Or(int64(f.memory), spec.Memory)
+	spec.Disk = cmp.Or(int64(f.disk), spec.Disk)
+	setDuration := func(flag string, field *time.Duration, value flagtype.Duration) {
+		if value != 0 || f.set.Changed(flag) { // an explicit zero restores the default
+			*field = time.Duration(value)
+		}
+	}
+	setDuration("idle", &spec.IdleTimeout, f.idle)
+	setDuration("call-timeout", &spec.CallTimeout, f.callTimeout)
+	setDuration("max-awake", &spec.MaxAwake, f.maxAwake)
+	if spec.Labels == nil && len(f.labels) > 0 {
+		spec.Labels = map[string]string{}
+	}
+	maps.Copy(spec.Labels, f.labels)
+	f.egress.Apply(spec)
+	if f.harness == flagtype.None {
+		spec.Harness = []string{}
+	} else if f.harness != "" {
+		spec.Harness = append([]string{f.harness}, f.harnessArgs...)
+	}
+}
