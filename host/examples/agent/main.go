@@ -26,7 +26,7 @@ const (
 	second = "What does the note say? And what is your key now?"
 )
 
-// script is what the stand-in does for each message.
+// script has the bash command that the stand-in asks for in reply to each message.
 var script = map[string]string{
 	first:  "date >/root/note; echo $ANTHROPIC_API_KEY",
 	second: "cat /root/note; echo $ANTHROPIC_API_KEY",
@@ -63,7 +63,8 @@ func demo(harness, keyFile string) (err error) {
 			return err
 		}
 		defer model.Close()
-		spec.ConnectTo, spec.UpstreamCA = map[string]string{api + ":443": model.Address}, model.CA
+		spec.ConnectTo = map[string]string{api + ":443": model.Address}
+		spec.UpstreamCA = model.CA
 		gateway.Secret = func(context.Context, string, string) (string, error) { return fakeKey, nil }
 		gateway.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	} else if _, err := os.Stat(keyFile); err != nil {

@@ -1,5 +1,5 @@
 // Demo boots a guest, does a piece of work in it as root, and then shows that root can't break its seal.
-// It exits with an error unless everything goes as it says. Run it with `make demo`.
+// It exits with an error if any step has an unexpected result. Run it with `make demo`.
 package main
 
 import (
@@ -51,13 +51,13 @@ func demo() (err error) {
 	return nil
 }
 
-// A step is one tool call, and what must come of it.
+// A step is one tool call, and its expected result.
 type step struct {
 	heading string
 	script  string
 	stdin   string
 	fails   bool   // whether the script must exit with an error
-	prints  string // part of its output
+	prints  string // text that its output must contain
 }
 
 func (s step) run(ctx context.Context, session *host.Session) error {
@@ -68,7 +68,8 @@ func (s step) run(ctx context.Context, session *host.Session) error {
 
 	var output strings.Builder
 	cmd := session.Command(ctx, "bash", "-c", s.script)
-	cmd.Dir, cmd.Timeout = "/root", time.Minute
+	cmd.Dir = "/root"
+	cmd.Timeout = time.Minute
 	cmd.Stdin = strings.NewReader(s.stdin)
 	cmd.Stdout = io.MultiWriter(os.Stdout, &output)
 	cmd.Stderr = cmd.Stdout

@@ -4,7 +4,7 @@ var tour = []step{
 	{heading: "The agent is root on a computer of its own",
 		script: "id && uname -sr", prints: "uid=0(root)"},
 
-	{heading: "It writes a program, finds its bug, mends it and commits",
+	{heading: "It writes a program, finds its bug, fixes it and commits",
 		script: "git init -q -b main leap && git config --global user.name agent && git config --global user.email agent@localhost"},
 	{script: "tee leap/leap.py", stdin: program},
 	{script: "cat >leap/test_leap.py", stdin: tests},

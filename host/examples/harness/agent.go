@@ -22,7 +22,7 @@ type agent struct {
 }
 
 // turn has the model answer a message, and runs its tool calls until it makes no more.
-// The message is saved with the first reply, so one that the API refuses can't spoil later turns.
+// The message is saved only with the first reply, so a message that the API refuses can't break later turns.
 func (a *agent) turn(ctx context.Context, text string) error {
 	a.transcript.add(anthropic.NewUserMessage(anthropic.NewTextBlock(text)))
 	for range maxSteps {
@@ -53,7 +53,7 @@ func (a *agent) turn(ctx context.Context, text string) error {
 	return fmt.Errorf("stopped after %d steps; send another message to go on", maxSteps)
 }
 
-// checkStop returns an error unless the model stopped because its reply was whole.
+// checkStop returns an error unless the model stopped because its reply was complete.
 func checkStop(reason anthropic.StopReason) error {
 	switch reason {
 	case anthropic.StopReasonEndTurn, anthropic.StopReasonToolUse:
@@ -94,8 +94,8 @@ func (a *agent) ask(ctx context.Context) (reply anthropic.Message, err error) {
 	return reply, errors.Join(errors.New("the model gave no whole reply"), stream.Err())
 }
 
-// runTools first saves a result for each call that says that it was interrupted, and replaces it once
-// the call has run. So whenever the harness dies, the API accepts the transcript, and no call runs twice.
+// runTools runs the tool calls of one reply. It first saves an "interrupted" result for each call, and replaces that
+// once the call has run. So whenever the harness dies, the API accepts the transcript, and no call runs twice.
 func (a *agent) runTools(ctx context.Context, calls []anthropic.ContentBlockUnion) error {
 	results := make([]anthropic.ContentBlockParamUnion, len(calls))
 	for i, call := range calls {

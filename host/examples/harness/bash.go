@@ -38,7 +38,7 @@ func bash(ctx context.Context, input json.RawMessage) (string, error) {
 	}
 	fmt.Println("$", call.Command)
 
-	// Unlike a pipe, a file lets the call end while what it left in the background goes on writing.
+	// The output goes to a file. With a pipe, the call could not end while a background job still held it open.
 	file, err := os.CreateTemp("", "harness-")
 	if err != nil {
 		return "", err
@@ -49,10 +49,11 @@ func bash(ctx context.Context, input json.RawMessage) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, bashTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "bash", "-c", call.Command)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = file, file, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Stdout, cmd.Stderr = file, file
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	failure := cmd.Run()
-	syscall.Sync() // the transcript must not tell of writes that a crash could undo
+	syscall.Sync() // the transcript must not record writes that a crash could undo
 
 	size, _ := file.Seek(0, io.SeekEnd)
 	output, err := io.ReadAll(io.NewSectionReader(file, max(0, size-maxOutput), maxOutput))

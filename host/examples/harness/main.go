@@ -34,14 +34,16 @@ func (a *agent) serve(ctx context.Context, mode string) error {
 	if mode != "new" && mode != "resume" {
 		return fmt.Errorf("--session-mode is %q; give new or resume", mode)
 	}
-	for in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); ; {
+	in := json.NewDecoder(os.Stdin)
+	out := json.NewEncoder(os.Stdout)
+	for {
 		var message struct{ ID, Text string }
 		if err := in.Decode(&message); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		// Output between turns goes nowhere, so whatever can fail waits for one.
+		// Load the transcript during a turn. Output between turns is discarded, so an error there would go unseen.
 		if mode == "resume" && a.transcript.messages == nil {
 			if err := a.transcript.load(); err != nil {
 				return err

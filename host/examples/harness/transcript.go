@@ -50,6 +50,6 @@ func (t *transcript) save() error {
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	defer syscall.Sync() // for the new name
+	defer syscall.Sync() // makes the rename durable
 	return os.Rename(draft.Name(), t.path)
 }

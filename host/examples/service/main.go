@@ -4,7 +4,7 @@
 //	PUT /users/{user}/calls/{id}   runs the script in the body, unless that ID has been run
 //	GET /users/{user}/calls/{id}   streams its output and result, as server-sent events
 //
-// It believes the path about who is asking. A real service would take the user from its own sign-in.
+// It trusts the user's name in the path. A real service would take the user from its own sign-in.
 package main
 
 import (
@@ -48,7 +48,8 @@ func serve(dir, address string) error {
 	}
 	fmt.Printf("http://%s\n", listener.Addr())
 
-	s, routes := service{h}, http.NewServeMux()
+	s := service{h}
+	routes := http.NewServeMux()
 	routes.HandleFunc("PUT /users/{user}/calls/{id}", s.start)
 	routes.HandleFunc("GET /users/{user}/calls/{id}", s.follow)
 	server := &http.Server{Handler: routes, ReadHeaderTimeout: time.Minute}

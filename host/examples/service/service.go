@@ -22,7 +22,7 @@ var spec = host.Spec{IdleTimeout: 5 * time.Minute, CallTimeout: 10 * time.Minute
 
 type service struct{ host *host.Host }
 
-// sessionName turns a user's name, which may be any text, into a session's, which may not.
+// sessionName derives a valid session name from a user's name, which may be any text.
 func sessionName(user string) string {
 	return fmt.Sprintf("user-%.20x", sha256.Sum256([]byte(user)))
 }
@@ -49,8 +49,9 @@ func (s service) start(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	cmd := session.Command(r.Context(), string(script))
-	cmd.ID, cmd.Shell = r.PathValue("id"), "main"
-	cmd.Stdout, cmd.Stderr = io.Discard, io.Discard // one writer, so the two keep their order
+	cmd.ID = r.PathValue("id")
+	cmd.Shell = "main"
+	cmd.Stdout, cmd.Stderr = io.Discard, io.Discard // using one writer keeps stdout and stderr in order
 	if err := cmd.Detach(); err != nil && cmd.Result == nil {
 		refuse(w, err)
 		return
@@ -58,11 +59,11 @@ func (s service) start(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusAccepted)
 }
 
-// follow streams a call from where the client left off. The guest keeps the output, and an event's ID is an offset in that.
+// follow streams a call from where the client left off. The guest keeps the output, and an event's ID is an offset into it.
 func (s service) follow(w http.ResponseWriter, r *http.Request) {
 	last := cmp.Or(r.Header.Get("Last-Event-ID"), "0")
 	if last == endID {
-		w.WriteHeader(http.StatusNoContent) // which tells a browser to stop reconnecting
+		w.WriteHeader(http.StatusNoContent) // this tells a browser to stop reconnecting
 		return
 	}
 	offset, err := strconv.ParseInt(last, 10, 64)
@@ -79,7 +80,7 @@ func (s service) follow(w http.ResponseWriter, r *http.Request) {
 	for event, err := range session.Follow(r.Context(), r.PathValue("id"), offset) {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid) {
 			events.send("unknown", endID, "no call has this ID")
-		} else if err == nil { // after any other error the stream just ends, and the client comes back
+		} else if err == nil { // after any other error the stream just ends, and the client reconnects
 			events.relay(event)
 		}
 	}

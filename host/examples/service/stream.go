@@ -10,7 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// endID is that of a stream's last event.
+// endID is the ID of a stream's last event.
 const endID = "end"
 
 // A stream sends a call's bytes as server-sent events, which are text.
@@ -22,18 +22,20 @@ type stream struct {
 func startStream(w http.ResponseWriter) *stream {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store")
-	_ = http.NewResponseController(w).Flush() // the call may have nothing to say for a long while
+	_ = http.NewResponseController(w).Flush() // send the headers now, since the first output may take a long time
 	return &stream{w: w}
 }
 
-// relay passes an event on. No ID counts a byte that is held back, so a client that resumes reads it again.
+// relay sends an event to the client. It holds back a trailing partial character, and leaves those bytes out of the
+// event's ID, so that a client that resumes reads them again.
 func (s *stream) relay(event host.Event) {
 	text := slices.Concat(s.held, event.Data)
 	whole := len(text)
 	if event.Result == nil && event.Lost == 0 {
 		whole -= unfinished(text)
 	}
-	if s.held = text[whole:]; whole > 0 {
+	s.held = text[whole:]
+	if whole > 0 {
 		s.send("output", fmt.Sprint(event.Offset+int64(len(event.Data)-len(s.held))), string(text[:whole]))
 	}
 	switch {

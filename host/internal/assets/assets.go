@@ -21,15 +21,17 @@ const (
 	Label  = "version" // holds a Stamp
 )
 
-var cure = "run " + setupCommand() + ", or name the directory of assets in WAXVM_ASSETS"
+// setupHint ends each error about missing or damaged assets.
+var setupHint = "run " + setupCommand() + ", or name the directory of assets in WAXVM_ASSETS"
 
 // A Dir is the absolute path of a directory of assets.
 type Dir string
 
-// Find returns the directory that is named, by the caller or in WAXVM_ASSETS. Without either, it returns
-// the one packaged with this executable, or else the one in the user's cache.
+// Find returns the named directory, or $WAXVM_ASSETS if named is empty. If both are empty, it returns
+// the directory that is packaged with this executable, or else the one in the user's cache.
 func Find(named string) (Dir, error) {
-	if named = cmp.Or(named, os.Getenv("WAXVM_ASSETS")); named != "" {
+	named = cmp.Or(named, os.Getenv("WAXVM_ASSETS"))
+	if named != "" {
 		path, err := filepath.Abs(named)
 		return Dir(path), err
 	}
@@ -45,11 +47,11 @@ func Find(named string) (Dir, error) {
 			return Find(place)
 		}
 	}
-	return "", fmt.Errorf("no guest kernel in %s; %s", strings.Join(places, " or "), cure)
+	return "", fmt.Errorf("no guest kernel in %s; %s", strings.Join(places, " or "), setupHint)
 }
 
-// packagedWith returns where an executable's own assets may be. It leaves out
-// what lies directly in a directory like /tmp, where any user could have put it.
+// packagedWith returns the directories in which an executable's own assets may be. It skips any
+// whose parent is world-writable and sticky, like /tmp, because any user could have put assets there.
 func packagedWith(executable string) (places []string) {
 	for _, place := range []struct{ up, down string }{{"..", "assets"}, {"../..", "lib/waxvm"}} {
 		dir := filepath.Join(executable, place.up)
@@ -76,16 +78,16 @@ func Cached() (Dir, error) {
 // Path returns the path of an asset.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
-// Check returns an asset's Fault with its cure.
+// Check is like [Dir.Validate], but its error also says how to get the assets.
 func (d Dir) Check(name string) error {
-	if err := d.Fault(name); err != nil {
-		return fmt.Errorf("%w; %s", err, cure)
+	if err := d.Validate(name); err != nil {
+		return fmt.Errorf("%w; %s", err, setupHint)
 	}
 	return nil
 }
 
-// Fault returns an error if an asset is missing, cut short, or not the kind of file that it should be.
-func (d Dir) Fault(name string) error {
+// Validate returns an error if an asset is missing, truncated, or the wrong kind of file.
+func (d Dir) Validate(name string) error {
 	check := checkDisk
 	switch name {
 	case Kernel:
@@ -98,7 +100,8 @@ func (d Dir) Fault(name string) error {
 	return check(d.Path(name))
 }
 
-// inspect opens a file for check, and words its error.
+// inspect opens a file and calls check on it. An error from check is a predicate, such as "is truncated",
+// and inspect puts "the WHAT PATH" before it.
 func inspect(what, path string, check func(file *os.File, info fs.FileInfo) error) error {
 	info, err := os.Stat(path)
 	switch {
@@ -130,8 +133,9 @@ func checkProgram(path string) error {
 // checkDisk returns an error unless path holds an ext4 file system of its full length.
 func checkDisk(path string) error {
 	return inspect("image", path, func(file *os.File, info fs.FileInfo) error {
-		const blocksAt, blockShiftAt, magicAt = 0x04, 0x18, 0x38
-		super, le := make([]byte, 1024), binary.LittleEndian
+		const blocksAt, blockShiftAt, magicAt = 0x04, 0x18, 0x38 // offsets in the superblock
+		le := binary.LittleEndian
+		super := make([]byte, 1024)
 		if _, err := file.ReadAt(super, 1024); err != nil || le.Uint16(super[magicAt:]) != 0xef53 {
 			return errors.New("is not an ext4 disk")
 		}

@@ -32,10 +32,10 @@ func kernel(machine elf.Machine, note string) []byte {
 	return append(append(file.Bytes(), note...), make([]byte, 64)...)
 }
 
-// arm64Image is as much of a flat Image as is checked.
+// arm64Image has only the parts of an arm64 Image that are checked.
 var arm64Image = append(make([]byte, 56), "ARM\x64"...)
 
-// disk returns as much of an ext4 disk of two 4096-byte blocks as is checked.
+// disk returns an ext4 disk of two 4096-byte blocks, with only the fields that are checked.
 func disk() []byte {
 	file := make([]byte, 8192)
 	super := file[1024:]
@@ -52,11 +52,11 @@ func holding(t *testing.T, name string, content []byte) Dir {
 	return dir
 }
 
-// wantRefusal checks that Check names the file, the fault and the cure.
+// wantRefusal checks that Check names the file, what is wrong with it, and how to get the assets.
 func wantRefusal(t *testing.T, dir Dir, name, fault string) {
 	t.Helper()
 	err := dir.Check(name)
-	for _, want := range []string{dir.Path(name), fault, cure} {
+	for _, want := range []string{dir.Path(name), fault, setupHint} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error that says %q", name, err, want)
 		}
@@ -125,7 +125,7 @@ func TestFind(t *testing.T) {
 	want("", "variable")
 
 	t.Setenv("WAXVM_ASSETS", "")
-	if _, err := Find(""); err == nil || !strings.Contains(err.Error(), cache) || !strings.Contains(err.Error(), cure) {
+	if _, err := Find(""); err == nil || !strings.Contains(err.Error(), cache) || !strings.Contains(err.Error(), setupHint) {
 		t.Errorf("got %v, want the places that were tried and the cure", err)
 	}
 	if err := os.Rename(string(holding(t, Kernel, nil)), "assets"); err != nil {

@@ -10,7 +10,8 @@ import (
 	"runtime"
 )
 
-// Arch returns the guests' CPU, named as in GOARCH. It is the kernel's, or this machine's if the kernel is unusable.
+// Arch returns the guests' architecture, named as in GOARCH. It is read from the kernel.
+// If the kernel is unusable, Arch returns this machine's architecture.
 func (d Dir) Arch() string {
 	arch, err := kernelArch(d.Path(Kernel))
 	if err != nil {
@@ -19,7 +20,7 @@ func (d Dir) Arch() string {
 	return arch
 }
 
-// GuestArch is the Arch of the directory that Find returns, if there is one.
+// GuestArch returns the Arch of the directory that Find returns, or this machine's architecture if there is none.
 func GuestArch(named string) string {
 	dir, err := Find(named)
 	if err != nil {
@@ -45,7 +46,8 @@ func kernelArch(path string) (arch string, err error) {
 	return arch, err
 }
 
-// isArm64Image reads the header of a flat Image, which doesn't tell the file's length.
+// isArm64Image reports whether a file starts with the header of an arm64 Image. That header has no file length,
+// so truncation goes unnoticed.
 func isArm64Image(file io.ReaderAt) bool {
 	const magic, magicAt = "ARM\x64", 56
 	found := make([]byte, len(magic))

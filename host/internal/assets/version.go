@@ -22,21 +22,21 @@ const Unknown = "unknown"
 
 // Version returns the version of the waxvm in this program.
 func Version() string {
-	if m := linked(); m.Replace == nil && m.Version != "(devel)" {
+	if m := linkedModule(); m.Replace == nil && m.Version != "(devel)" {
 		return cmp.Or(version, m.Version, Unknown)
 	}
 	return cmp.Or(version, Unknown)
 }
 
-// Published returns the version by which the go command fetched the waxvm in this program, or "" if it didn't.
+// Published returns the module version of the waxvm in this program, if the go command downloaded it. Otherwise it returns "".
 func Published() string {
-	if m := linked(); m.Sum != "" {
+	if m := linkedModule(); m.Sum != "" {
 		return m.Version
 	}
 	return ""
 }
 
-func linked() debug.Module {
+func linkedModule() debug.Module {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append(info.Deps, &info.Main) {
 			if m.Path == Module {
@@ -47,7 +47,8 @@ func linked() debug.Module {
 	return debug.Module{}
 }
 
-// setupCommand also serves someone who has only the library, and gets them the assets of its version.
+// setupCommand returns the command that installs the assets. Someone who embeds the library may have no waxvm program,
+// so where possible it adds a `go run` command for the same version.
 func setupCommand() string {
 	if published := Published(); published != "" {
 		return fmt.Sprintf("`waxvm setup` (`go run %s/host/cmd/waxvm@%s setup`)", Module, published)
@@ -60,7 +61,8 @@ type Stamp struct{ Version, Arch string }
 
 var stampSyntax = regexp.MustCompile(`^([!-~]{1,128}) ([a-z0-9]{1,16})\n$`)
 
-// Stamp has an unknown version and no architecture for assets without a label, as when they were gathered by hand.
+// Stamp returns the assets' stamp. If they have no label, as when they were gathered by hand,
+// the version is [Unknown] and the architecture is empty.
 func (d Dir) Stamp() Stamp {
 	stamp, _ := readStamp(d.Path(Label))
 	return stamp
@@ -86,19 +88,20 @@ func checkLabel(path string) error {
 }
 
 // CheckVersion returns an error if the assets are known to be of another version than this program.
-// That deserves a warning and no more: a host speaks to every older init, but can't use what that lacks.
+// Callers should only warn of it. A host works with every older init, except for the features that the init lacks.
 func (d Dir) CheckVersion() error { return d.checkVersion(Version()) }
 
 func (d Dir) checkVersion(ours string) error {
 	if theirs := d.Stamp().Version; ours != Unknown && theirs != Unknown && revision(ours) != revision(theirs) {
-		return fmt.Errorf("the assets in %s are those of waxvm %s, but this is %s; %s", d, theirs, ours, cure)
+		return fmt.Errorf("the assets in %s are those of waxvm %s, but this is %s; %s", d, theirs, ours, setupHint)
 	}
 	return nil
 }
 
 var commitSyntax = regexp.MustCompile(`(?:^|-g?)([0-9a-f]{7})[0-9a-f]*$`)
 
-// revision gives an untagged commit one name, whether its version is from git describe or from the go command.
+// revision returns the short commit hash in the version of an untagged build, and any other version unchanged.
+// git describe and the go command give the same commit different versions.
 func revision(version string) string {
 	if match := commitSyntax.FindStringSubmatch(version); match != nil {
 		return match[1]

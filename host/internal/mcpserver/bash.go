@@ -40,13 +40,15 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 	if strings.TrimSpace(args.Command) == "" {
 		return nil, errors.New("the command is empty")
 	}
-	var output ends
+	var output headTail
 	cmd := s.session.Command(ctx, args.Command)
-	cmd.Shell, cmd.Stdout, cmd.Stderr = cmp.Or(args.Shell, "main"), &output, &output
+	cmd.Shell = cmp.Or(args.Shell, "main")
+	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	// With an older init, Cmd.Timeout would also take the servers that a finished script has left in the background.
+	// Use a timer instead of Cmd.Timeout. In a guest with an older init, Cmd.Timeout would also kill
+	// the servers that a finished script has left in the background.
 	seconds := cmp.Or(args.Timeout, defaultTimeout)
 	timer := time.AfterFunc(time.Duration(seconds)*time.Second, func() { _ = cmd.Kill() })
 	err := cmd.Wait()
@@ -55,16 +57,16 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 		return nil, err
 	}
 
-	ending := endingOf(cmd.Result)
+	outcome := describeOutcome(cmd.Result)
 	if killed && cmd.Result.Outcome == host.Signaled {
-		ending = fmt.Sprintf("timed out after %d s, and was killed; raise timeout_seconds, or run it in the background", seconds)
+		outcome = fmt.Sprintf("timed out after %d s, and was killed; raise timeout_seconds, or run it in the background", seconds)
 	}
-	result := say("%s%s[%s]", s.present(ctx, output.text()), notesOn(cmd.Result), ending)
+	result := textResult("%s%s[%s]", s.truncate(ctx, output.text()), resultNotes(cmd.Result), outcome)
 	result.IsError = !cmd.Result.Success()
 	return result, nil
 }
 
-func endingOf(r *host.Result) string {
+func describeOutcome(r *host.Result) string {
 	switch r.Outcome {
 	case host.Signaled:
 		return fmt.Sprintf("ended by signal %d (%v)", r.Signal, r.Signal)
@@ -77,8 +79,8 @@ func endingOf(r *host.Result) string {
 	}
 }
 
-// notesOn explains the failures whose cause the output doesn't show.
-func notesOn(r *host.Result) (notes string) {
+// resultNotes returns a line for each failure whose cause the script's output does not show.
+func resultNotes(r *host.Result) (notes string) {
 	if r.OOMKills > 0 && r.Outcome != host.OutOfMemory {
 		notes += fmt.Sprintf("[%d of its processes were killed for lack of memory]\n", r.OOMKills)
 	}

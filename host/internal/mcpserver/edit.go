@@ -24,10 +24,10 @@ type editArgs struct {
 	All  bool   `json:"replace_all,omitempty" jsonschema:"Replace every occurrence."`
 }
 
-const maxEdited = 8 << 20
+const maxEditSize = 8 << 20
 
 func (s *server) edit(ctx context.Context, args editArgs) (*mcp.CallToolResult, error) {
-	if err := s.writing.take(ctx); err != nil {
+	if err := s.writing.acquire(ctx); err != nil {
 		return nil, err
 	}
 	defer s.writing.release()
@@ -36,7 +36,7 @@ func (s *server) edit(ctx context.Context, args editArgs) (*mcp.CallToolResult, 
 		return nil, err
 	}
 	defer file.Close()
-	before, err := io.ReadAll(io.LimitReader(file, maxEdited+1))
+	before, err := io.ReadAll(io.LimitReader(file, maxEditSize+1))
 	if err != nil {
 		return nil, err
 	}
@@ -47,32 +47,34 @@ func (s *server) edit(ctx context.Context, args editArgs) (*mcp.CallToolResult, 
 	if err := s.session.WriteFile(ctx, args.Path, []byte(after), 0o644); err != nil {
 		return nil, err
 	}
-	return say("Edited %s %s.", args.Path, where), nil
+	return textResult("Edited %s %s.", args.Path, where), nil
 }
 
-// apply returns the edited file. It looks for the old text in the file as read shows it, with LF for CRLF,
-// unless that text has a CR of its own. All bytes outside the matches stay as they are.
+// apply returns the edited file, and a phrase that says where it changed. It searches the file as the read tool
+// shows it, with CRLF as LF, unless the old text contains a CR. Bytes outside the matches are unchanged.
 func (e editArgs) apply(file string) (edited, where string, _ error) {
 	view := file
 	if !strings.Contains(e.Old, "\r") {
 		view = strings.ReplaceAll(file, "\r\n", "\n")
 	}
-	count, first, last := strings.Count(view, e.Old), strings.Index(view, e.Old), strings.LastIndex(view, e.Old)
+	count := strings.Count(view, e.Old)
+	first, last := strings.Index(view, e.Old), strings.LastIndex(view, e.Old)
 	lineOf := func(offset int) int { return 1 + strings.Count(view[:offset], "\n") }
 	switch {
 	case e.Old == "":
 		return "", "", errors.New("old_string is empty; to make or replace a whole file, use write")
 	case e.Old == e.New:
 		return "", "", errors.New("old_string and new_string are the same")
-	case len(file)+count*max(0, len(e.New)-len(e.Old)) > maxEdited:
-		return "", "", fmt.Errorf("edit handles files of up to %d MiB; use sed with bash", maxEdited>>20)
+	case len(file)+count*max(0, len(e.New)-len(e.Old)) > maxEditSize:
+		return "", "", fmt.Errorf("edit handles files of up to %d MiB; use sed with bash", maxEditSize>>20)
 	case count == 0:
 		return "", "", errors.New("old_string is not in it; read the file again, and copy the text with its exact spaces and tabs")
-	case first != last && !e.All: // which, unlike count, sees matches that overlap
+	case first != last && !e.All: // unlike count, this also catches overlapping matches
 		return "", "", fmt.Errorf("old_string is in it more than once, first on line %d and last on line %d; "+
 			"add the text around the one that you mean, or set replace_all", lineOf(first), lineOf(last))
 	}
-	if where = fmt.Sprintf("on line %d", lineOf(first)); count > 1 {
+	where = fmt.Sprintf("on line %d", lineOf(first))
+	if count > 1 {
 		where = fmt.Sprintf("in %d places", count)
 	}
 	if len(view) == len(file) {
@@ -81,14 +83,17 @@ func (e editArgs) apply(file string) (edited, where string, _ error) {
 	return e.replaceAmongCRLF(file, view), where, nil
 }
 
-// replaceAmongCRLF gives the new text the line ends of the text that it replaces, or if that has none, of the file's first line.
+// replaceAmongCRLF replaces the matches in a file that has CRLF line endings. The view is that file with CRLF as LF.
+// The new text gets the line ending of the text that it replaces or, if that has none, of the file's first line.
 func (e editArgs) replaceAmongCRLF(file, view string) string {
-	take := func(n int) (taken string) { // what the view's next n bytes are in the file
+	// take consumes the part of file that corresponds to the view's next n bytes.
+	take := func(n int) (taken string) {
 		end := 0
 		for range n {
-			if end++; strings.HasPrefix(file[end-1:], "\r\n") {
+			if strings.HasPrefix(file[end:], "\r\n") {
 				end++
 			}
+			end++
 		}
 		taken, file = file[:end], file[end:]
 		return taken
@@ -97,14 +102,15 @@ func (e editArgs) replaceAmongCRLF(file, view string) string {
 	withCRLF := strings.NewReplacer("\r\n", "\r\n", "\n", "\r\n").Replace(e.New)
 	var edited strings.Builder
 	for between := range strings.SplitSeq(view, e.Old) {
-		if edited.WriteString(take(len(between))); file == "" {
+		edited.WriteString(take(len(between)))
+		if file == "" {
 			break
 		}
-		model, _, hasLineEnd := strings.Cut(take(len(e.Old)), "\n")
+		sampleLine, _, hasLineEnd := strings.Cut(take(len(e.Old)), "\n")
 		if !hasLineEnd {
-			model = firstLine
+			sampleLine = firstLine
 		}
-		if strings.HasSuffix(model, "\r") {
+		if strings.HasSuffix(sampleLine, "\r") {
 			edited.WriteString(withCRLF)
 		} else {
 			edited.WriteString(e.New)

@@ -24,7 +24,7 @@ func TestEdit(t *testing.T) {
 		{file: "a", old: "", new: "b", refusal: "is empty"},
 		{file: "a", old: "a", new: "a", refusal: "the same"},
 		{file: strings.Repeat("a", 9000), old: "a", new: strings.Repeat("b", 1000), all: true, refusal: "up to 8 MiB"},
-		{file: strings.Repeat("a", maxEdited) + "b", old: "b", refusal: "up to 8 MiB"},
+		{file: strings.Repeat("a", maxEditSize) + "b", old: "b", refusal: "up to 8 MiB"},
 	} {
 		got, _, err := editArgs{Old: c.old, New: c.new, All: c.all}.apply(c.file)
 		if got != c.want || (err != nil) != (c.refusal != "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
@@ -33,7 +33,7 @@ func TestEdit(t *testing.T) {
 	}
 }
 
-// Line ends aside, an edit is a plain replacement.
+// Apart from line endings, an edit is a plain replacement.
 func FuzzEdit(f *testing.F) {
 	f.Add("a\r\nb\r\r\na\nb", "a\nb", "c\n")
 	f.Fuzz(func(t *testing.T, file, from, to string) {

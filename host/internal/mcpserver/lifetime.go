@@ -10,7 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
-// describeIdling tells the model what becomes of its background jobs, by the session's spec.
+// describeIdling tells the model what happens to its background jobs when a session with this spec is idle.
 func describeIdling(spec host.Spec) (text string) {
 	switch {
 	case spec.IdleTimeout < 0:
@@ -28,31 +28,31 @@ func describeIdling(spec host.Spec) (text string) {
 	return text
 }
 
-// A bootWatch notices that the session has booted anew between two results.
-type bootWatch struct {
+// A restartDetector notices that the session has had a cold boot between two tool results.
+type restartDetector struct {
 	mu     sync.Mutex
-	booted time.Time // as of the last result; zero before the first
+	booted time.Time // the VM's boot time at the last result; zero before the first
 }
 
 // check returns a line for the next result if the session has restarted since the last one.
-func (w *bootWatch) check(ctx context.Context, session *host.Session) string {
+func (d *restartDetector) check(ctx context.Context, session *host.Session) string {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	info, err := session.Info(ctx)
 	if err != nil {
-		return "" // a later result will tell
+		return "" // a later result will report the restart
 	}
-	return w.note(info)
+	return d.note(info)
 }
 
-func (w *bootWatch) note(info host.Info) string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if info.VM == nil || info.VM.Booted.Equal(w.booted) {
+func (d *restartDetector) note(info host.Info) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if info.VM == nil || info.VM.Booted.Equal(d.booted) {
 		return ""
 	}
-	first := w.booted.IsZero()
-	w.booted = info.VM.Booted
+	first := d.booted.IsZero()
+	d.booted = info.VM.Booted
 	const restarted = "[the machine has restarted since the last result, so all earlier processes are gone, background jobs too; "
 	switch {
 	case first:

@@ -10,7 +10,7 @@ import (
 
 func TestRestartIsToldOnce(t *testing.T) {
 	bootedAt := func(second int64) *host.VM { return &host.VM{Booted: time.Unix(second, 0)} }
-	var w bootWatch
+	var w restartDetector
 	for i, step := range []struct {
 		info host.Info
 		want string

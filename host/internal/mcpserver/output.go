@@ -10,40 +10,42 @@ import (
 )
 
 const (
-	shownEnd = 10_000  // how much of each end of a long output the model is shown
-	keptEnd  = 2 << 20 // and how much of each is saved for it
+	shownEnd = 10_000  // how many bytes from each end of a long output the model sees
+	keptEnd  = 2 << 20 // how many bytes from each end are saved in the guest
 
 	savedDir = "/tmp/waxvm-output"
-	maxSaved = 20
+	maxSaved = 20 // files in savedDir
 )
 
-// ends keeps the start and the end of what is written to it.
-type ends struct {
+// A headTail is a writer that keeps the first and the last keptEnd bytes.
+type headTail struct {
 	head, tail []byte
 	total      int64
 }
 
-func (e *ends) Write(p []byte) (int, error) {
-	room := min(len(p), keptEnd-len(e.head))
-	e.head, e.tail = append(e.head, p[:room]...), append(e.tail, p[room:]...)
-	if len(e.tail) > 2*keptEnd { // not sooner, or each write would move it all
-		e.tail = append(e.tail[:0], e.tail[len(e.tail)-keptEnd:]...)
+func (h *headTail) Write(p []byte) (int, error) {
+	n := min(len(p), keptEnd-len(h.head))
+	h.head = append(h.head, p[:n]...)
+	h.tail = append(h.tail, p[n:]...)
+	if len(h.tail) > 2*keptEnd { // trimming at keptEnd would copy the whole tail on each write
+		h.tail = append(h.tail[:0], h.tail[len(h.tail)-keptEnd:]...)
 	}
-	e.total += int64(len(p))
+	h.total += int64(len(p))
 	return len(p), nil
 }
 
-// text returns what is kept as whole lines of readable text, and says where any is missing.
-func (e *ends) text() string {
+// text returns the kept bytes as escaped text that ends in a newline. A note marks any gap.
+func (h *headTail) text() string {
 	var gap string
-	if lost := e.total - 2*keptEnd; lost > 0 {
+	if lost := h.total - 2*keptEnd; lost > 0 {
 		gap = fmt.Sprintf("\n[%d bytes are not kept here; to keep them all, send the output to a file]\n", lost)
 	}
-	return endLine(readable(string(e.head) + gap + string(e.tail[max(0, len(e.tail)-keptEnd):])))
+	return endLine(escapeBinary(string(h.head) + gap + string(h.tail[max(0, len(h.tail)-keptEnd):])))
 }
 
-// present returns a short output whole. It saves a long one in the guest, where the model can search it, and returns its ends.
-func (s *server) present(ctx context.Context, text string) string {
+// truncate returns a short output unchanged. For a long output it returns the start and the end,
+// and saves the whole text in the guest, where the model can search it.
+func (s *server) truncate(ctx context.Context, text string) string {
 	if len(text) <= 2*shownEnd {
 		return text
 	}
@@ -57,14 +59,14 @@ func (s *server) present(ctx context.Context, text string) string {
 	return fmt.Sprintf("%s[lines %d to %d are cut; %s]\n%s", endLine(head), first, last, rest, tail)
 }
 
-// save writes a new file in savedDir, and removes the oldest.
+// save writes text to a new file in savedDir, and removes the oldest files beyond maxSaved.
 func (s *server) save(ctx context.Context, text string) (file string, _ error) {
 	if err := s.session.MkdirAll(ctx, savedDir, 0o755); err != nil {
 		return "", err
 	}
 	if older, _ := s.session.ReadDir(ctx, savedDir); len(older) >= maxSaved {
 		for _, entry := range older[:len(older)-maxSaved+1] {
-			_ = s.session.Remove(ctx, path.Join(savedDir, entry.Name())) // another call may have
+			_ = s.session.Remove(ctx, path.Join(savedDir, entry.Name())) // a concurrent call may have removed it first
 		}
 	}
 	file = fmt.Sprintf("%s/%d-%.4s.txt", savedDir, time.Now().UnixMilli(), rand.Text())

@@ -9,10 +9,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-const progressPace = 5 * time.Second
+const progressInterval = 5 * time.Second
 
-// reportProgress tells a client that has asked for it how long a call has run, until stop is called.
-// Many clients give up on a call that is silent for a minute.
+// reportProgress tells the client how long a tool call has run, until stop is called. It does nothing unless the client
+// asked for progress. Many clients give up on a call that is silent for a minute.
 func reportProgress(ctx context.Context, request *mcp.CallToolRequest) (stop func()) {
 	token := request.Params.GetProgressToken()
 	if token == nil {
@@ -21,13 +21,13 @@ func reportProgress(ctx context.Context, request *mcp.CallToolRequest) (stop fun
 	var reporter sync.WaitGroup
 	done := make(chan struct{})
 	reporter.Go(func() {
-		for elapsed := progressPace; ; elapsed += progressPace {
+		for elapsed := progressInterval; ; elapsed += progressInterval {
 			select {
 			case <-done:
 				return
-			case <-time.After(progressPace):
+			case <-time.After(progressInterval):
 			}
-			// If the client has gone, so will the call.
+			// This fails only if the client has gone, which also cancels the call.
 			_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{
 				ProgressToken: token, Progress: elapsed.Seconds(), Message: fmt.Sprintf("running for %v", elapsed),
 			})

@@ -32,8 +32,8 @@ type readArgs struct {
 }
 
 const (
-	maxPage = 40_000
-	maxLine = 2000
+	maxPage = 40_000 // bytes in one result
+	maxLine = 2000   // bytes shown of one line
 )
 
 func (s *server) read(ctx context.Context, args readArgs) (*mcp.CallToolResult, error) {
@@ -57,7 +57,7 @@ func (s *server) read(ctx context.Context, args readArgs) (*mcp.CallToolResult, 
 	if err != nil {
 		return nil, err
 	}
-	return say("%s", text), nil
+	return textResult("%s", text), nil
 }
 
 // open opens a regular file.
@@ -68,13 +68,14 @@ func (s *server) open(ctx context.Context, name string) (*host.File, error) {
 	return s.session.Open(ctx, name)
 }
 
-// checkFile refuses a relative path, which the model would take to start in its shell's directory,
-// and what is not a regular file, which may never answer.
+// checkFile returns an error unless name is the absolute path of a regular file. The model would expect a relative path
+// to start in its shell's directory, and a read of a device or a pipe may block forever.
 func (s *server) checkFile(ctx context.Context, name string) error {
 	if !path.IsAbs(name) {
 		return fmt.Errorf("the path %.200q must be absolute, as in /root/notes.txt", name)
 	}
-	switch info, err := s.session.Stat(ctx, name); {
+	info, err := s.session.Stat(ctx, name)
+	switch {
 	case err != nil:
 		if failure, ok := errors.AsType[*fs.PathError](err); ok {
 			return fmt.Errorf("%.4096s: %w", name, failure.Err)
@@ -88,7 +89,7 @@ func (s *server) checkFile(ctx context.Context, name string) error {
 	return nil
 }
 
-// page returns up to count numbered lines, from the one numbered first.
+// page returns up to count numbered lines, starting at line number first.
 func page(r *bufio.Reader, first, count int) (string, error) {
 	var text strings.Builder
 	for number := 1; ; number++ {
@@ -105,7 +106,8 @@ func page(r *bufio.Reader, first, count int) (string, error) {
 		case number < first:
 			continue
 		}
-		if line = readable(line); len(line) > maxLine {
+		line = escapeBinary(line)
+		if len(line) > maxLine {
 			line = fmt.Sprintf("%s[cut: the line has %d bytes; see the rest with bash]", headOf(line, maxLine), length)
 		}
 		line = fmt.Sprintf("%6d\t%s\n", number, line)
@@ -116,7 +118,7 @@ func page(r *bufio.Reader, first, count int) (string, error) {
 	}
 }
 
-// nextLine returns as much of a line as r can hold, without its LF or CRLF, and the length of all of it.
+// nextLine reads one line. It returns as much of the line as fits in r's buffer, without the line ending, and the full length.
 func nextLine(r *bufio.Reader) (start string, length int, _ error) {
 	part, more, err := r.ReadLine()
 	start, length = string(part), len(part)

@@ -14,7 +14,7 @@ import (
 
 type point struct {
 	X int `json:"x" jsonschema:"Pixels from the left of the screenshot."`
-	Y int `json:"y" jsonschema:"Pixels from its top."`
+	Y int `json:"y" jsonschema:"Pixels from the top of the screenshot."`
 }
 
 type clickArgs struct {
@@ -25,8 +25,8 @@ type clickArgs struct {
 
 type dragArgs struct {
 	point
-	ToX int `json:"to_x" jsonschema:"Where to let go, in pixels from the left."`
-	ToY int `json:"to_y" jsonschema:"Where to let go, in pixels from the top."`
+	ToX int `json:"to_x" jsonschema:"Where to release the button, in pixels from the left."`
+	ToY int `json:"to_y" jsonschema:"Where to release the button, in pixels from the top."`
 }
 
 type scrollArgs struct {
@@ -45,9 +45,9 @@ type typeArgs struct {
 
 var buttons = map[string]desktop.Button{"": desktop.Left, "left": desktop.Left, "middle": desktop.Middle, "right": desktop.Right}
 
-func (s *server) offerDesktop() {
+func (s *server) addDesktopTools() {
 	d := &screen{Desktop: desktop.New(s.session)}
-	offer(s, &mcp.Tool{
+	addTool(s, &mcp.Tool{
 		Name: "screenshot", Annotations: readOnly,
 		Description: "See the whole screen of the virtual machine's desktop, without the pointer. The other desktop tools take this image's pixels, even if it is scaled down.",
 	}, func(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) {
@@ -55,48 +55,48 @@ func (s *server) offerDesktop() {
 		if err != nil {
 			return nil, err
 		}
-		return showPicture(picture)
+		return scaledImageResult(picture)
 	})
 
-	offerInput(s, "click", "Click at a point of the desktop.", func(ctx context.Context, a clickArgs) error {
+	addInputTool(s, "click", "Click at a point of the desktop.", func(ctx context.Context, a clickArgs) error {
 		button, known := buttons[a.Button]
 		if !known {
 			return fmt.Errorf("the button is %.20q, and must be left, middle or right", a.Button)
 		}
 		return d.at(ctx, a.point, func(at image.Point) error { return d.Click(ctx, at, button, cmp.Or(a.Count, 1)) })
 	})
-	offerInput(s, "move_pointer", "Move the desktop's pointer to a point, to hover there.", func(ctx context.Context, to point) error {
+	addInputTool(s, "move_pointer", "Move the desktop's pointer to a point, to hover there.", func(ctx context.Context, to point) error {
 		return d.at(ctx, to, func(to image.Point) error { return d.Move(ctx, to) })
 	})
-	offerInput(s, "drag", "Drag on the desktop with the left button, from x and y to to_x and to_y.", func(ctx context.Context, a dragArgs) error {
+	addInputTool(s, "drag", "Drag on the desktop with the left button, from x and y to to_x and to_y.", func(ctx context.Context, a dragArgs) error {
 		return d.at(ctx, a.point, func(from image.Point) error {
 			return d.at(ctx, point{a.ToX, a.ToY}, func(to image.Point) error { return d.Drag(ctx, from, to) })
 		})
 	})
-	offerInput(s, "scroll", "Turn the mouse wheel over a point of the desktop.", func(ctx context.Context, a scrollArgs) error {
+	addInputTool(s, "scroll", "Turn the mouse wheel over a point of the desktop.", func(ctx context.Context, a scrollArgs) error {
 		return d.at(ctx, a.point, func(at image.Point) error { return d.Scroll(ctx, at, a.Right, a.Down) })
 	})
-	offerInput(s, "press_key", "Press one key or chord on the desktop, such as Return or ctrl+shift+t.", func(ctx context.Context, a keyArgs) error {
+	addInputTool(s, "press_key", "Press one key or chord on the desktop, such as Return or ctrl+shift+t.", func(ctx context.Context, a keyArgs) error {
 		return d.Key(ctx, a.Key)
 	})
-	offerInput(s, "type_text", "Type text into the desktop's window that has the focus.", func(ctx context.Context, a typeArgs) error {
+	addInputTool(s, "type_text", "Type text into the desktop's window that has the focus.", func(ctx context.Context, a typeArgs) error {
 		return d.Type(ctx, a.Text)
 	})
 }
 
-func offerInput[Args any](s *server, name, description string, send func(context.Context, Args) error) {
-	offer(s, &mcp.Tool{Name: name, Description: description}, func(ctx context.Context, args Args) (*mcp.CallToolResult, error) {
+func addInputTool[Args any](s *server, name, description string, send func(context.Context, Args) error) {
+	addTool(s, &mcp.Tool{Name: name, Description: description}, func(ctx context.Context, args Args) (*mcp.CallToolResult, error) {
 		if err := send(ctx, args); err != nil {
 			return nil, err
 		}
-		return say("Done. Take a screenshot to see the effect, which may need a moment to appear."), nil
+		return textResult("Done. Take a screenshot to see the effect, which may need a moment to appear."), nil
 	})
 }
 
-// A screen is a desktop as the model sees it: in screenshots, which are scaled down if it is large.
+// A screen is a desktop in the coordinates of its screenshots, which are scaled down if the desktop is large.
 type screen struct {
 	*desktop.Desktop
-	size atomic.Pointer[image.Point] // as of the last screenshot
+	size atomic.Pointer[image.Point] // the unscaled size at the last screenshot
 }
 
 func (s *screen) capture(ctx context.Context) (image.Image, error) {
@@ -108,7 +108,7 @@ func (s *screen) capture(ctx context.Context) (image.Image, error) {
 	return picture, nil
 }
 
-// at calls act with the pixel of the screen that a point of the last screenshot stands for.
+// at converts a point in the last screenshot to a pixel of the desktop, and calls act with that pixel.
 func (s *screen) at(ctx context.Context, p point, act func(image.Point) error) error {
 	if s.size.Load() == nil { // the model may have its screenshot from an earlier connection
 		if _, err := s.capture(ctx); err != nil {
@@ -125,7 +125,7 @@ func (s *screen) at(ctx context.Context, p point, act func(image.Point) error) e
 // onScreen undoes the scaling of a screenshot, given the size of the screen.
 func (p point) onScreen(size image.Point) (image.Point, error) {
 	factor, shown := shrinkFactor(size), shrunkSize(size)
-	if factor > 1 && !image.Point(p).In(image.Rectangle{Max: shown}) { // otherwise the desktop checks it
+	if factor > 1 && !image.Point(p).In(image.Rectangle{Max: shown}) { // package desktop checks a point that is not scaled
 		return image.Point{}, fmt.Errorf("a point is outside the screenshot, which is %dx%d", shown.X, shown.Y)
 	}
 	return image.Point(p).Mul(factor), nil

@@ -1,5 +1,5 @@
 // Package mcpserver offers a session to an agent as tools of the Model Context Protocol.
-// The names of the tools and of their arguments are promises; docs/mcp.md lists them.
+// Agents rely on the names of the tools and of their arguments, which docs/mcp.md lists, so they must not change.
 package mcpserver
 
 import (
@@ -11,45 +11,51 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// Options say what there is to know of the session without waking it.
+// Options tell the server what it would otherwise have to wake the session to learn.
 type Options struct {
-	Version   string // waxvm's
-	Desktop   bool   // whether its image has a display
-	Throwaway bool   // whether it ends with the server
+	Version   string // waxvm's version
+	Desktop   bool   // whether the session's image has a display
+	Throwaway bool   // whether the session is deleted when the server exits
 }
 
 const (
-	maxRequest = 16 << 20
-	maxAtOnce  = 16 // further calls of tools wait, which bounds the memory of all together
+	maxRequest    = 16 << 20 // in bytes
+	maxConcurrent = 16       // further tool calls wait, which bounds their total memory
 )
 
 type server struct {
 	mcp      *mcp.Server
 	session  *host.Session
-	life     context.Context
-	running  turns
-	writing  turns // an edit reads and then writes, and agents send several at once
-	decoding turns // a small file can be a very large image
-	boots    bootWatch
+	ctx      context.Context // ends when the server stops
+	running  semaphore       // limits all tool calls
+	writing  semaphore       // serializes writes, because an edit reads and then writes, and agents send several at once
+	decoding semaphore       // serializes decoding, because a small file can hold a very large image
+	restarts restartDetector
 }
 
-// Serve speaks the protocol on stdin and stdout until stdin or ctx ends. It kills the commands that are still running then.
+// Serve speaks the protocol on stdin and stdout until stdin or ctx ends. It then kills any commands that are still running.
 func Serve(ctx context.Context, session *host.Session, options Options) error {
 	info, err := session.Info(ctx)
 	if err != nil {
 		return err
 	}
-	s := &server{session: session, life: ctx, running: make(turns, maxAtOnce), writing: make(turns, 1), decoding: make(turns, 1)}
+	s := &server{
+		session:  session,
+		ctx:      ctx,
+		running:  make(semaphore, maxConcurrent),
+		writing:  make(semaphore, 1),
+		decoding: make(semaphore, 1),
+	}
 	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "waxvm", Version: options.Version}, &mcp.ServerOptions{
 		Instructions: instructions(options, info.Spec),
 		Capabilities: &mcp.ServerCapabilities{Tools: new(mcp.ToolCapabilities)},
 	})
-	offer(s, bashTool(info.Spec), s.bash)
-	offer(s, readTool, s.read)
-	offer(s, writeTool, s.write)
-	offer(s, editTool, s.edit)
+	addTool(s, bashTool(info.Spec), s.bash)
+	addTool(s, readTool, s.read)
+	addTool(s, writeTool, s.write)
+	addTool(s, editTool, s.edit)
 	if options.Desktop {
-		s.offerDesktop()
+		s.addDesktopTools()
 	}
 	if err := s.mcp.Run(ctx, &mcp.StdioTransport{MaxLineLength: maxRequest}); err != nil {
 		return fmt.Errorf("speak MCP with the client: %w", err)
@@ -66,24 +72,25 @@ func instructions(options Options, spec host.Spec) string {
 		"and reaches only the hosts that the user has allowed. " + lifetime + " " + describeIdling(spec)
 }
 
-// offer adds a tool, whose schema comes from the type of its arguments. An error is told to the model as the tool's result.
-func offer[Args any](s *server, tool *mcp.Tool, handle func(context.Context, Args) (*mcp.CallToolResult, error)) {
+// addTool registers a tool. Its input schema is derived from Args.
+// An error from handle becomes the tool's result, so that the model can read it.
+func addTool[Args any](s *server, tool *mcp.Tool, handle func(context.Context, Args) (*mcp.CallToolResult, error)) {
 	mcp.AddTool(s.mcp, tool, func(ctx context.Context, request *mcp.CallToolRequest, args Args) (*mcp.CallToolResult, any, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(s.life, cancel)()
+		defer context.AfterFunc(s.ctx, cancel)()
 		defer reportProgress(ctx, request)()
-		if err := s.running.take(ctx); err != nil {
+		if err := s.running.acquire(ctx); err != nil {
 			return nil, nil, err
 		}
 		defer s.running.release()
 		result, err := handle(ctx, args)
 		if err != nil {
-			result = say("%v", err)
+			result = textResult("%v", err)
 			result.IsError = true
 		}
 		if text, ok := result.Content[0].(*mcp.TextContent); ok {
-			text.Text = s.boots.check(ctx, s.session) + text.Text
+			text.Text = s.restarts.check(ctx, s.session) + text.Text
 		}
 		return result, nil, nil
 	})
@@ -91,20 +98,20 @@ func offer[Args any](s *server, tool *mcp.Tool, handle func(context.Context, Arg
 
 var readOnly = &mcp.ToolAnnotations{ReadOnlyHint: true}
 
-func say(format string, args ...any) *mcp.CallToolResult {
+func textResult(format string, args ...any) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprintf(format, args...)}}}
 }
 
-// turns let as many go ahead at once as the channel has room for.
-type turns chan struct{}
+// A semaphore admits as many holders at once as its capacity.
+type semaphore chan struct{}
 
-func (t turns) take(ctx context.Context) error {
+func (s semaphore) acquire(ctx context.Context) error {
 	select {
-	case t <- struct{}{}:
+	case s <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (t turns) release() { <-t }
+func (s semaphore) release() { <-s }

@@ -5,9 +5,9 @@ import (
 	"unicode/utf8"
 )
 
-// readable spells as \xNN each byte that is not UTF-8, and each control character but tabs and line ends.
-// It keeps the invisible characters that package printable would escape, since an edit must match what was read.
-func readable(raw string) string {
+// escapeBinary writes as \xNN each byte that is not valid UTF-8, and each control character other than tab, CR and LF.
+// Unlike package printable, it keeps invisible Unicode characters, because an edit must match the text that was read.
+func escapeBinary(raw string) string {
 	const digits = "0123456789abcdef"
 	var text strings.Builder
 	for raw != "" {
@@ -22,8 +22,8 @@ func readable(raw string) string {
 	return text.String()
 }
 
-// headOf returns the start of a UTF-8 text that is longer than n bytes: up to n of them, and at least about half.
-// It ends with a line if it can, and else with a character.
+// headOf returns the first n bytes or fewer of text, which must be UTF-8 and longer than n.
+// It cuts at the end of a line if that keeps at least half of n, and otherwise between characters.
 func headOf(text string, n int) string {
 	if i := strings.LastIndexByte(text[:n], '\n'); i >= n/2 {
 		return text[:i+1]
@@ -34,7 +34,7 @@ func headOf(text string, n int) string {
 	return text[:n]
 }
 
-// tailOf is headOf for the other end.
+// tailOf is like headOf, but returns the end of text.
 func tailOf(text string, n int) string {
 	text = text[len(text)-n:]
 	if i := strings.IndexByte(text[:n/2], '\n'); i >= 0 {

@@ -17,7 +17,7 @@ func FuzzEnds(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
-		text := readable(raw)
+		text := escapeBinary(raw)
 		if !utf8.ValidString(text) || strings.ContainsAny(text, "\x00\x1b") || strings.Count(text, "\n") != strings.Count(raw, "\n") {
 			t.Fatalf("%q reads as %q", raw, text)
 		}
@@ -32,10 +32,10 @@ func FuzzEnds(f *testing.F) {
 }
 
 func TestOutputIsBounded(t *testing.T) {
-	const chunk = 100_000 // which splits characters
+	const chunk = 100_000 // not a multiple of 3, so writes split characters
 	for _, size := range []int{keptEnd + 1, 2*keptEnd - 1, 9 * keptEnd} {
 		all := strings.Repeat("語", size/3)
-		var output ends
+		var output headTail
 		for rest := all; rest != ""; rest = rest[min(chunk, len(rest)):] {
 			fmt.Fprint(&output, rest[:min(chunk, len(rest))])
 		}
@@ -79,16 +79,16 @@ func TestPage(t *testing.T) {
 func TestLargeImages(t *testing.T) {
 	noise := image.NewRGBA(image.Rect(0, 0, 1280, 800))
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise.Pix)
-	result, err := showPicture(noise)
+	result, err := scaledImageResult(noise)
 	if err != nil {
 		t.Fatal(err)
 	}
 	shown := result.Content[1].(*mcp.ImageContent)
-	if shown.MIMEType != "image/jpeg" || len(shown.Data) > maxImage {
+	if shown.MIMEType != "image/jpeg" || len(shown.Data) > maxImageBytes {
 		t.Errorf("a noisy screen is %d bytes of %s", len(shown.Data), shown.MIMEType)
 	}
-	padded := strings.NewReader(string(shown.Data) + strings.Repeat(" ", maxImage))
-	if _, err := (&server{decoding: make(turns, 1)}).readImage(t.Context(), padded, "/large.jpg"); err == nil || !strings.Contains(err.Error(), "smaller copy") {
+	padded := strings.NewReader(string(shown.Data) + strings.Repeat(" ", maxImageBytes))
+	if _, err := (&server{decoding: make(semaphore, 1)}).readImage(t.Context(), padded, "/large.jpg"); err == nil || !strings.Contains(err.Error(), "smaller copy") {
 		t.Errorf("a large image gives %v", err)
 	}
 }

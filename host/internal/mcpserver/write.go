@@ -21,14 +21,15 @@ type writeArgs struct {
 }
 
 func (s *server) write(ctx context.Context, args writeArgs) (*mcp.CallToolResult, error) {
-	if err := s.writing.take(ctx); err != nil {
+	if err := s.writing.acquire(ctx); err != nil {
 		return nil, err
 	}
 	defer s.writing.release()
-	done := "Replaced"
+	verb := "Replaced"
 	err := s.checkFile(ctx, args.Path)
 	if errors.Is(err, fs.ErrNotExist) {
-		done, err = "Created", s.session.MkdirAll(ctx, path.Dir(args.Path), 0o755)
+		verb = "Created"
+		err = s.session.MkdirAll(ctx, path.Dir(args.Path), 0o755)
 	}
 	if err != nil {
 		return nil, err
@@ -36,5 +37,5 @@ func (s *server) write(ctx context.Context, args writeArgs) (*mcp.CallToolResult
 	if err := s.session.WriteFile(ctx, args.Path, []byte(args.Content), 0o644); err != nil {
 		return nil, err
 	}
-	return say("%s %s, with %d bytes.", done, args.Path, len(args.Content)), nil
+	return textResult("%s %s, with %d bytes.", verb, args.Path, len(args.Content)), nil
 }

@@ -27,7 +27,7 @@ func Line(text string) string {
 	return safe.String()
 }
 
-// Lines is Line for text that keeps its line breaks.
+// Lines is like [Line], but keeps line breaks.
 func Lines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {

@@ -15,12 +15,12 @@ import (
 	"time"
 )
 
-// patience is how long a source may be silent.
-const patience = time.Minute
+// stallTimeout is how long a source may send nothing before the download is abandoned.
+const stallTimeout = time.Minute
 
 const maxRedirects = 10
 
-// Name is the source without a URL's password or query, either of which may be a secret.
+// Name returns the source for use in messages. It omits a URL's password and query, either of which may be a secret.
 func (t Tarball) Name() string {
 	if !t.isURL() {
 		return t.Source
@@ -37,7 +37,7 @@ func (t Tarball) isURL() bool { return strings.Contains(t.Source, "://") }
 func (t Tarball) open(ctx context.Context) (io.ReadCloser, error) {
 	s := &stream{progress: t.Progress}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
-	s.watchdog = time.AfterFunc(patience, func() { s.cancel(errors.New("nothing has arrived for a minute")) })
+	s.watchdog = time.AfterFunc(stallTimeout, func() { s.cancel(errors.New("nothing has arrived for a minute")) })
 	var err error
 	if t.isURL() {
 		s.body, s.total, err = t.request(s.ctx)
@@ -66,7 +66,7 @@ func openFile(ctx context.Context, path string) (io.ReadCloser, int64, error) {
 	if err != nil {
 		return nil, 0, errors.Unwrap(err)
 	}
-	context.AfterFunc(ctx, func() { file.Close() }) // which ends a read from a pipe
+	context.AfterFunc(ctx, func() { file.Close() }) // closing the file ends a blocked read from a pipe
 	return file, info.Size(), nil
 }
 
@@ -75,11 +75,11 @@ func (t Tarball) request(ctx context.Context) (io.ReadCloser, int64, error) {
 	if err != nil {
 		return nil, 0, withoutURL(err)
 	}
-	if err := t.allow(request, nil); err != nil {
+	if err := t.checkURL(request, nil); err != nil {
 		return nil, 0, err
 	}
-	request.Header.Set("Accept-Encoding", "identity") // or a server that calls a .gz an encoding has it unzipped
-	response, err := (&http.Client{CheckRedirect: t.allow}).Do(request)
+	request.Header.Set("Accept-Encoding", "identity") // otherwise net/http unzips a .gz that a server labels as gzip-encoded
+	response, err := (&http.Client{CheckRedirect: t.checkURL}).Do(request)
 	if err != nil {
 		return nil, 0, withoutURL(err)
 	}
@@ -90,8 +90,9 @@ func (t Tarball) request(ctx context.Context) (io.ReadCloser, int64, error) {
 	return response.Body, max(response.ContentLength, 0), nil
 }
 
-// allow wants the bytes vouched for, by TLS or a checksum, since one of the assets is a program that the host runs.
-func (t Tarball) allow(request *http.Request, earlier []*http.Request) error {
+// checkURL checks the first request and each redirect. A download from another machine must be protected
+// by TLS or by a checksum, because one of the assets is a program that the host runs.
+func (t Tarball) checkURL(request *http.Request, earlier []*http.Request) error {
 	u := request.URL
 	address, _ := netip.ParseAddr(u.Hostname())
 	switch {
@@ -112,7 +113,7 @@ func withoutURL(err error) error {
 	return err
 }
 
-// A stream reports its progress, and ends with its context or when its source falls silent.
+// A stream reads a tarball and reports its progress. It fails when its context ends or its source stalls.
 type stream struct {
 	ctx         context.Context
 	cancel      context.CancelCauseFunc
@@ -127,8 +128,9 @@ func (s *stream) Read(p []byte) (int, error) {
 	if s.ctx.Err() != nil {
 		return 0, context.Cause(s.ctx)
 	}
-	s.watchdog.Reset(patience)
-	if s.done += int64(n); s.progress != nil {
+	s.watchdog.Reset(stallTimeout)
+	s.done += int64(n)
+	if s.progress != nil {
 		s.progress(s.done, s.total)
 	}
 	return n, err

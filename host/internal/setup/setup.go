@@ -18,11 +18,11 @@ import (
 	"github.com/waxvm/waxvm/host/internal/durable"
 )
 
-// needed is all that a directory of assets holds.
-var needed = []string{assets.Label, assets.Kernel, assets.Boot, assets.Base, assets.Vsock}
+// assetNames lists the files in a directory of assets.
+var assetNames = []string{assets.Label, assets.Kernel, assets.Boot, assets.Base, assets.Vsock}
 
-// replace has fill make a directory of assets, checks that, and gives it dst's place in one step.
-// Whatever fails and whenever the process is killed, dst is whole. Fill may also use the directory around its own.
+// replace calls fill to put new assets in a draft directory, checks them, and atomically swaps the draft with dst.
+// After any failure or kill, dst holds either the old assets or the new. Fill may use the draft's parent for scratch files.
 func replace(dst assets.Dir, fill func(draft assets.Dir) error) error {
 	if err := checkOnlyAssets(dst); err != nil {
 		return err
@@ -42,7 +42,7 @@ func replace(dst assets.Dir, fill func(draft assets.Dir) error) error {
 	}
 
 	work := string(dst) + ".waxvm-draft"
-	if err := os.RemoveAll(work); err != nil { // what a killed setup left
+	if err := os.RemoveAll(work); err != nil { // left by a setup that was killed
 		return err
 	}
 	defer os.RemoveAll(work)
@@ -53,33 +53,33 @@ func replace(dst assets.Dir, fill func(draft assets.Dir) error) error {
 	if err := fill(draft); err != nil {
 		return err
 	}
-	if err := settle(draft); err != nil {
+	if err := checkAndSync(draft); err != nil {
 		return err
 	}
 	return swap(string(draft), string(dst))
 }
 
-// checkOnlyAssets refuses a directory whose replacement would delete something else.
+// checkOnlyAssets returns an error if dst holds anything but assets, since replacing dst would delete that.
 func checkOnlyAssets(dst assets.Dir) error {
 	entries, err := os.ReadDir(string(dst))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
-		if entry.IsDir() || !slices.Contains(needed, pidSuffix.ReplaceAllString(entry.Name(), "")) {
+		if entry.IsDir() || !slices.Contains(assetNames, pidSuffix.ReplaceAllString(entry.Name(), "")) {
 			return fmt.Errorf("%s holds %q, which is none of waxvm's; move that away, or name another directory in WAXVM_CACHE", dst, entry.Name())
 		}
 	}
 	return err
 }
 
-// pidSuffix ends the name of an asset that a killed `make build` had yet to put in place.
+// pidSuffix matches the end of the temporary name that `make build` gives an asset. A killed build leaves such files.
 var pidSuffix = regexp.MustCompile(`\.\d+$`)
 
-// settle checks the assets and puts them on disk.
-func settle(draft assets.Dir) error {
-	for _, name := range needed {
-		if err := draft.Fault(name); err != nil {
+// checkAndSync validates the assets and flushes them to disk.
+func checkAndSync(draft assets.Dir) error {
+	for _, name := range assetNames {
+		if err := draft.Validate(name); err != nil {
 			return err
 		}
 		if err := durable.Sync(draft.Path(name)); err != nil {
@@ -91,8 +91,11 @@ func settle(draft assets.Dir) error {
 
 func swap(draft, dst string) error {
 	err := unix.Renameat2(unix.AT_FDCWD, draft, unix.AT_FDCWD, dst, unix.RENAME_EXCHANGE)
-	if err != nil && os.Rename(draft, dst) != nil { // which does if there is nothing to exchange with
-		return fmt.Errorf("can't replace %s in one step (%w); remove it first", dst, err)
+	if err != nil {
+		// The exchange fails if dst does not exist yet, and then a plain rename works.
+		if os.Rename(draft, dst) != nil {
+			return fmt.Errorf("can't replace %s in one step (%w); remove it first", dst, err)
+		}
 	}
 	return durable.Sync(filepath.Dir(dst))
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/assets"
 )
 
-// A Source is a copy of waxvm's module, as the go command describes one.
+// A Source is a copy of waxvm's module. Its fields are those that `go list -m -json` prints.
 type Source struct {
 	Dir     string
 	Version string // empty for a checkout
@@ -30,8 +30,8 @@ type Source struct {
 	Error   string
 }
 
-// FindSource returns the source of this very program if the go command fetched that,
-// and otherwise the waxvm that the module in the working directory is or requires.
+// FindSource returns the source to build the assets from. If the go command fetched this program, that is the same version.
+// Otherwise it is the module in the working directory, or the waxvm that this module requires.
 func FindSource(ctx context.Context) (Source, error) {
 	for _, tool := range []string{"go", "make", "bash"} {
 		if _, err := exec.LookPath(tool); err != nil {
@@ -39,33 +39,34 @@ func FindSource(ctx context.Context) (Source, error) {
 		}
 	}
 	if version := assets.Published(); version != "" {
-		return askGo(ctx, "/", "mod", "download", "-json", assets.Module+"@"+version)
+		return queryGo(ctx, "/", "mod", "download", "-json", assets.Module+"@"+version)
 	}
-	s, err := askGo(ctx, ".", "list", "-mod=readonly", "-m", "-json", assets.Module)
+	s, err := queryGo(ctx, ".", "list", "-mod=readonly", "-m", "-json", assets.Module)
 	switch {
 	case err != nil:
 		return s, fmt.Errorf("waxvm's source is not at hand (%w); name a tarball, or run this in a checkout or in a module that requires waxvm", err)
 	case s.Dir == "":
-		return askGo(ctx, ".", "mod", "download", "-json", assets.Module)
+		return queryGo(ctx, ".", "mod", "download", "-json", assets.Module)
 	case s.Replace != nil:
 		return *s.Replace, nil
 	}
 	return s, nil
 }
 
-func askGo(ctx context.Context, dir string, args ...string) (s Source, err error) {
-	var complaint strings.Builder
+// queryGo runs a go command in dir, and parses the module that it prints.
+func queryGo(ctx context.Context, dir string, args ...string) (s Source, err error) {
+	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Dir, cmd.Stderr = dir, &complaint
+	cmd.Dir, cmd.Stderr = dir, &stderr
 	answer, err := cmd.Output()
 	if err = cmp.Or(err, json.Unmarshal(answer, &s)); err != nil {
-		return s, errors.New(cmp.Or(s.Error, strings.TrimSpace(complaint.String()), err.Error()))
+		return s, errors.New(cmp.Or(s.Error, strings.TrimSpace(stderr.String()), err.Error()))
 	}
 	return s, nil
 }
 
-// Install replaces the assets in dst with those that `make assets` builds from the source, and has log told
-// what that prints. The kernel and the base image are cached beside dst. On an error the assets are as they were.
+// Install replaces the assets in dst with those that `make assets` builds from the source. The build's output goes to log.
+// The kernel and the base image are cached beside dst. After an error, the old assets are unchanged.
 func (s Source) Install(ctx context.Context, dst assets.Dir, log io.Writer) error {
 	return replace(dst, func(draft assets.Dir) error {
 		tree := filepath.Join(filepath.Dir(string(draft)), "source")
@@ -81,7 +82,7 @@ func (s Source) Install(ctx context.Context, dst assets.Dir, log io.Writer) erro
 		if err := cmd.Run(); err != nil {
 			return fmt.Errorf("make assets: %w", err)
 		}
-		for _, name := range needed {
+		for _, name := range assetNames {
 			if err := os.Rename(filepath.Join(tree, "bin/assets", name), draft.Path(name)); err != nil {
 				return err
 			}
@@ -90,14 +91,14 @@ func (s Source) Install(ctx context.Context, dst assets.Dir, log io.Writer) erro
 	})
 }
 
-// copyTo makes a tree that make can work in. The module cache is read-only, and its scripts aren't executable.
+// copyTo copies the source to a tree that make can work in. The module cache is read-only, and its scripts aren't executable.
 func (s Source) copyTo(tree string) error {
 	files := os.DirFS(s.Dir)
 	return fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return fmt.Errorf("copy %s: %w", s.Dir, err)
-		case entry.IsDir() && (path == "bin" || path == ".git"): // of a checkout
+		case entry.IsDir() && (path == "bin" || path == ".git"): // a checkout has these
 			return fs.SkipDir
 		case entry.IsDir():
 			return os.Mkdir(filepath.Join(tree, path), 0o755)
@@ -116,8 +117,8 @@ func (s Source) copyTo(tree string) error {
 	})
 }
 
-// buildEnvironment is this process's, without what was meant for the user's own build,
-// and with waxvm's paths made to mean the same from any directory.
+// buildEnvironment returns this process's environment, with the user's own Go and make settings overridden.
+// It makes waxvm's paths absolute, because the build runs in another directory.
 func buildEnvironment() []string {
 	env := append(os.Environ(), "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off", "GOFLAGS=-mod=readonly", "MAKEFLAGS=", "MAKELEVEL=")
 	for _, name := range []string{"WAXVM_KERNEL_SOURCE", "WAXVM_KERNEL_WORK", "WAXVM_DEBIAN_SOURCES"} {

@@ -21,10 +21,10 @@ import (
 	"github.com/waxvm/waxvm/host/internal/assets"
 )
 
-// A tarball has one directory, laid out like /usr/local.
+// A tarball has one top-level directory, which is laid out like /usr/local.
 const (
 	assetDirectory = "lib/waxvm/"
-	sumsName       = "SHA256SUMS" // beside the assets; its paths start in that one directory
+	sumsName       = "SHA256SUMS" // in assetDirectory; the paths in it are relative to the top-level directory
 )
 
 // The limits of a tarball.
@@ -39,11 +39,11 @@ var errTooLarge = errors.New("it is larger than the limit of 2 GiB")
 // A Tarball is what `make dist` makes.
 type Tarball struct {
 	Source   string                  // a path or a URL
-	SHA256   string                  // if set, the whole file's, in hex
+	SHA256   string                  // the checksum of the whole file, in hex; optional
 	Progress func(done, total int64) // may be nil; the total is 0 if unknown
 }
 
-// Install replaces the assets in dst with the tarball's. On an error they are as they were.
+// Install replaces the assets in dst with the tarball's. After an error, the old assets are unchanged.
 func (t Tarball) Install(ctx context.Context, dst assets.Dir) error {
 	want, err := hex.DecodeString(t.SHA256)
 	if err != nil || len(want) != 0 && len(want) != sha256.Size {
@@ -57,7 +57,7 @@ func (t Tarball) Install(ctx context.Context, dst assets.Dir) error {
 		defer file.Close()
 		whole := sha256.New()
 		if err := unpack(io.TeeReader(file, whole), draft); err != nil {
-			return explain(err)
+			return explainUnpackError(err)
 		}
 		if got := whole.Sum(nil); len(want) > 0 && !bytes.Equal(got, want) {
 			return fmt.Errorf("its SHA-256 is %x, not %x", got, want)
@@ -66,7 +66,7 @@ func (t Tarball) Install(ctx context.Context, dst assets.Dir) error {
 	})
 }
 
-func explain(err error) error {
+func explainUnpackError(err error) error {
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
 		return errors.New("it is truncated; get it again")
@@ -80,11 +80,11 @@ func explain(err error) error {
 
 // unpack reads a tarball to its end, and leaves its assets in dir.
 func unpack(packed io.Reader, dir assets.Dir) error {
-	unzipped, err := gzip.NewReader(&limited{packed, maxBytes})
+	unzipped, err := gzip.NewReader(&limitedReader{packed, maxBytes})
 	if err != nil {
 		return err
 	}
-	content := &limited{unzipped, maxBytes}
+	content := &limitedReader{unzipped, maxBytes}
 	sums, err := extract(tar.NewReader(content), dir)
 	if err != nil {
 		return err
@@ -95,8 +95,8 @@ func unpack(packed io.Reader, dir assets.Dir) error {
 	return verify(dir, sums)
 }
 
-// extract returns the checksums of the files that it wrote. It writes only under names of its own,
-// so no path, link or mode in the archive has any effect.
+// extract writes the assets to dir, and returns their checksums by name. It writes only to the known names
+// of assets, so no path, link or mode in the archive has any effect.
 func extract(archive *tar.Reader, dir assets.Dir) (map[string]string, error) {
 	sums := map[string]string{}
 	for range maxEntries + 1 {
@@ -111,7 +111,7 @@ func extract(archive *tar.Reader, dir assets.Dir) (map[string]string, error) {
 		switch {
 		case h.Size > maxBytes:
 			return nil, errTooLarge
-		case !isAsset || name != sumsName && !slices.Contains(needed, name):
+		case !isAsset || name != sumsName && !slices.Contains(assetNames, name):
 			continue
 		case h.Typeflag != tar.TypeReg:
 			return nil, fmt.Errorf("its %s is not a plain file", name)
@@ -123,7 +123,7 @@ func extract(archive *tar.Reader, dir assets.Dir) (map[string]string, error) {
 		if sums[name], err = write(dir, name, archive); err != nil {
 			return nil, err
 		}
-		if name == assets.Label { // which comes early, so that the wrong download ends at once
+		if name == assets.Label { // the label comes first, so a download for the wrong CPU ends early
 			if err := checkLabel(dir); err != nil {
 				return nil, err
 			}
@@ -143,7 +143,7 @@ func write(dir assets.Dir, name string, content io.Reader) (sum string, err erro
 	}
 	hash := sha256.New()
 	_, err = io.Copy(io.MultiWriter(file, hash), content)
-	// Whatever the umask, a jailed VMM must be able to read it.
+	// Chmod overrides the umask, because a jailed VMM runs as another user and must read the file.
 	return hex.EncodeToString(hash.Sum(nil)), errors.Join(err, file.Chmod(mode), file.Close())
 }
 
@@ -158,9 +158,9 @@ func checkLabel(dir assets.Dir) error {
 	}
 }
 
-// verify compares the assets' checksums with the tarball's own list, and then removes that.
+// verify compares the assets' checksums with the tarball's own list, and then deletes the list.
 func verify(dir assets.Dir, sums map[string]string) error {
-	for _, name := range append([]string{sumsName}, needed...) {
+	for _, name := range append([]string{sumsName}, assetNames...) {
 		if sums[name] == "" {
 			return fmt.Errorf("it has no %s%s; name a tarball that `make dist` made", assetDirectory, name)
 		}
@@ -170,7 +170,7 @@ func verify(dir assets.Dir, sums map[string]string) error {
 		return err
 	}
 	lines := strings.Split(string(list), "\n")
-	for _, name := range needed {
+	for _, name := range assetNames {
 		if !slices.Contains(lines, sums[name]+"  "+assetDirectory+name) {
 			return fmt.Errorf("its %s doesn't match its %s; get it again", name, sumsName)
 		}
@@ -178,15 +178,16 @@ func verify(dir assets.Dir, sums map[string]string) error {
 	return os.Remove(dir.Path(sumsName))
 }
 
-// limited fails where an io.LimitedReader would only end.
-type limited struct {
+// A limitedReader is like io.LimitedReader, but returns errTooLarge at the limit instead of io.EOF.
+type limitedReader struct {
 	r    io.Reader
 	left int64
 }
 
-func (l *limited) Read(p []byte) (int, error) {
+func (l *limitedReader) Read(p []byte) (int, error) {
 	n, err := l.r.Read(p)
-	if l.left -= int64(n); l.left < 0 {
+	l.left -= int64(n)
+	if l.left < 0 {
 		return 0, errTooLarge
 	}
 	return n, err

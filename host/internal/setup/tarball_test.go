@@ -34,10 +34,10 @@ func file(name, content string) entry {
 }
 
 // release returns a tarball's entries: the label, the kernel, the rest of the assets, and their checksums.
-// The assets are only as real as unpack cares.
+// The assets are fakes that are just good enough for unpack.
 func release(arch string) (entries []entry) {
 	var sums string
-	for _, name := range needed {
+	for _, name := range assetNames {
 		content := "the new " + name
 		if name == assets.Label {
 			content = "v2.0.0 " + arch + "\n"
@@ -118,7 +118,7 @@ func oldAssets(t *testing.T) assets.Dir {
 	return dir
 }
 
-// wantRefusal also checks that the old assets are whole, and that nothing else is left.
+// wantRefusal checks that Install fails with a message, leaves the old assets intact, and leaves nothing else behind.
 func wantRefusal(ctx context.Context, t *testing.T, tarball Tarball, says string) {
 	t.Helper()
 	dir := oldAssets(t)
@@ -160,7 +160,7 @@ func TestBadTarballsChangeNothing(t *testing.T) {
 		{pack(slices.Repeat([]entry{file("other", "")}, maxEntries+1)...), "", "limit of 1000 entries"},
 		{whole, "abc", "64 hex digits"},
 		{whole, strings.Repeat("0", 64), fmt.Sprintf("its SHA-256 is %x, not 0000", sha256.Sum256(whole))},
-		{whole, fmt.Sprintf("%X", sha256.Sum256(whole)), "the kernel "}, // which passes all but the assets' own checks
+		{whole, fmt.Sprintf("%X", sha256.Sum256(whole)), "the kernel "}, // passes every check but the validation of the assets
 	} {
 		path := filepath.Join(t.TempDir(), "waxvm.tar.gz")
 		if err := os.WriteFile(path, c.content, 0o600); err != nil {
@@ -221,7 +221,7 @@ func TestPlainHTTPNeedsAChecksum(t *testing.T) {
 		{"http://[::1]:80/a", ""}:       true,
 		{"ftp://example.com/a", "sum"}:  false,
 	} {
-		if err := (Tarball{SHA256: tarball[1]}).allow(httptest.NewRequest(http.MethodGet, tarball[0], nil), nil); (err == nil) != allowed {
+		if err := (Tarball{SHA256: tarball[1]}).checkURL(httptest.NewRequest(http.MethodGet, tarball[0], nil), nil); (err == nil) != allowed {
 			t.Errorf("%q: got %v", tarball, err)
 		}
 	}
@@ -245,7 +245,7 @@ func TestOneSetupAtATime(t *testing.T) {
 
 func TestUnpackedSizeIsLimited(t *testing.T) {
 	for size, want := range map[int]error{4: nil, 5: errTooLarge} {
-		if _, err := io.ReadAll(&limited{bytes.NewReader(make([]byte, size)), 4}); !errors.Is(err, want) {
+		if _, err := io.ReadAll(&limitedReader{bytes.NewReader(make([]byte, size)), 4}); !errors.Is(err, want) {
 			t.Errorf("%d bytes: got %v, want %v", size, err, want)
 		}
 	}
@@ -265,14 +265,14 @@ func FuzzUnpack(f *testing.F) {
 		for path, found := range files {
 			name, _ := strings.CutPrefix(path, "in/")
 			mode, content, _ := strings.Cut(found, " ")
-			if name == path || mode[0] != '-' || name != sumsName && !slices.Contains(needed, name) {
+			if name == path || mode[0] != '-' || name != sumsName && !slices.Contains(assetNames, name) {
 				t.Errorf("wrote %s as %s", path, mode)
 			}
 			if err == nil && !bytes.Contains(archive, fmt.Appendf(nil, "%x", sha256.Sum256([]byte(content)))) {
 				t.Errorf("took %s without its checksum", name)
 			}
 		}
-		if err == nil && len(files) != len(needed) {
+		if err == nil && len(files) != len(assetNames) {
 			t.Errorf("took only %q", files)
 		}
 	})

@@ -1,2 +1,2 @@
-// Package socket uses Unix sockets whose paths, on Linux, may be longer than the 107 bytes of an address.
+// Package socket dials and listens on Unix sockets. On Linux, their paths may exceed the 107 bytes that an address can hold.
 package socket

@@ -20,7 +20,7 @@ func Dial(ctx context.Context, path string) (net.Conn, error) {
 	}
 	defer socket.Close()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", shortPath(socket))
-	return conn, about(path, err)
+	return conn, withPath(path, err)
 }
 
 // Listen listens on a Unix socket that only its owner can use. Closing the listener leaves its file.
@@ -33,24 +33,25 @@ func Listen(path string) (*net.UnixListener, error) {
 	config := net.ListenConfig{Control: makePrivate}
 	bound, err := config.Listen(context.Background(), "unix", shortPath(dir)+"/"+filepath.Base(path))
 	if err != nil {
-		return nil, about(path, err)
+		return nil, withPath(path, err)
 	}
 	listener := bound.(*net.UnixListener)
 	listener.SetUnlinkOnClose(false)
 	return listener, nil
 }
 
-// makePrivate sets a socket's mode before it is bound, so that its file never has another.
+// makePrivate sets a socket's mode before it is bound, so that its file is private from the moment it exists.
 func makePrivate(_, _ string, socket syscall.RawConn) error {
 	var chmodErr error
 	err := socket.Control(func(fd uintptr) { chmodErr = unix.Fchmod(int(fd), 0o600) })
 	return errors.Join(err, chmodErr)
 }
 
+// shortPath returns a path to an open file that always fits in a socket address.
 func shortPath(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
 
-// about puts the caller's path in an error, in place of the short one.
-func about(path string, err error) error {
+// withPath replaces the short path in an error with the caller's path.
+func withPath(path string, err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		op.Addr = &net.UnixAddr{Net: "unix", Name: path}
 	}

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// allowed are the system calls that work only on this process and the descriptors that it has.
+// allowed lists the system calls that affect only this process and its open descriptors.
 var allowed = []uint32{
 	unix.SYS_READ, unix.SYS_READV, unix.SYS_PREAD64, unix.SYS_WRITE, unix.SYS_WRITEV, unix.SYS_FSTAT, unix.SYS_CLOSE,
 	unix.SYS_ACCEPT4, unix.SYS_RECVMSG, unix.SYS_RECVFROM, unix.SYS_SENDMSG, unix.SYS_SENDTO, unix.SYS_SHUTDOWN,
@@ -20,8 +20,8 @@ var allowed = []uint32{
 	unix.SYS_GETPID, unix.SYS_GETTID, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
 }
 
-// confine leaves every thread of this process nothing but its descriptors, so that a guest that took it over
-// could open no file or socket, and start or signal no process.
+// confine installs a seccomp filter on every thread of this process. If a guest took the process over,
+// it could use the open descriptors, but could not open a file or socket, or start or signal a process.
 func confine() error {
 	const (
 		load  = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
@@ -29,15 +29,18 @@ func confine() error {
 		has   = unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K
 		ret   = unix.BPF_RET | unix.BPF_K
 
-		number, arch, firstArg, secondArg = 0, 4, 16, 24 // offsets in seccomp_data; of an argument, the low 32 bits
+		number, arch, firstArg, secondArg = 0, 4, 16, 24 // offsets in seccomp_data; for an argument, of its low 32 bits
 	)
 	allow := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ALLOW}
 	deny := unix.SockFilter{Code: ret, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
-	filter := []unix.SockFilter{{Code: load, K: arch}, {Code: equal, K: nativeArch, Jt: 1}, deny, {Code: load, K: number}}
+	filter := []unix.SockFilter{{Code: load, K: arch}}
+	filter = append(filter, unless(equal, nativeArch, deny)...)
+	filter = append(filter, unix.SockFilter{Code: load, K: number})
 	for _, call := range allowed {
-		filter = append(filter, unix.SockFilter{Code: equal, K: call, Jf: 1}, allow)
+		filter = append(filter, onlyIf(equal, call, allow)...)
 	}
-	for _, only := range []struct {
+	// These calls are allowed only if one argument passes a test.
+	conditional := []struct {
 		call, arg uint32
 		test      uint16
 		value     uint32
@@ -46,10 +49,12 @@ func confine() error {
 		{unix.SYS_TGKILL, firstArg, equal, uint32(os.Getpid())},
 		{unix.SYS_FCNTL, secondArg, equal, unix.F_GETFL},
 		{unix.SYS_FCNTL, secondArg, equal, unix.F_SETFL},
-	} {
-		filter = append(filter,
-			unix.SockFilter{Code: load, K: number}, unix.SockFilter{Code: equal, K: only.call, Jf: 3},
-			unix.SockFilter{Code: load, K: only.arg}, unix.SockFilter{Code: only.test, K: only.value, Jf: 1}, allow)
+	}
+	for _, rule := range conditional {
+		checkArg := onlyIf(rule.test, rule.value, allow)
+		body := append([]unix.SockFilter{{Code: load, K: rule.arg}}, checkArg...)
+		filter = append(filter, unix.SockFilter{Code: load, K: number})
+		filter = append(filter, onlyIf(equal, rule.call, body...)...)
 	}
 	filter = append(filter, deny)
 
@@ -64,4 +69,14 @@ func confine() error {
 		return os.NewSyscallError("seccomp", errno)
 	}
 	return nil
+}
+
+// onlyIf returns instructions that run body if the loaded word passes a test against value, and otherwise skip it.
+func onlyIf(test uint16, value uint32, body ...unix.SockFilter) []unix.SockFilter {
+	return append([]unix.SockFilter{{Code: test, K: value, Jf: uint8(len(body))}}, body...)
+}
+
+// unless is the opposite of onlyIf.
+func unless(test uint16, value uint32, body ...unix.SockFilter) []unix.SockFilter {
+	return append([]unix.SockFilter{{Code: test, K: value, Jt: uint8(len(body))}}, body...)
 }

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	}
 	var threads sync.WaitGroup
 	for range 16 {
-		threads.Go(runtime.LockOSThread) // each takes its thread with it, so the runtime must start others
+		threads.Go(runtime.LockOSThread) // a goroutine that exits while locked ends its thread, so the runtime must start new ones
 	}
 	threads.Wait()
 	_, openErr := unix.Open(os.DevNull, unix.O_RDONLY, 0)
@@ -41,7 +41,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestConfinedProcessHasOnlyItsDescriptors(t *testing.T) {
-	// The filter is for a program without cgo. The race detector brings glibc, whose threads need more.
+	// The filter is for a program without cgo. The race detector links glibc, whose threads make other system calls.
 	program := filepath.Join(t.TempDir(), "confined")
 	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-race=false", "-trimpath", "-o", program)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")

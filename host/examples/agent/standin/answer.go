@@ -27,8 +27,8 @@ type block struct {
 	Content        []block
 }
 
-// read returns what the user's side has said, and whether the last of it is a tool's result.
-// Like the real API, it wants each tool call answered in the next message.
+// read returns the user's messages and tool results, and whether the last of them is a tool result.
+// Like the real API, it requires each tool call to be answered in the next message.
 func (c conversation) read() (said []string, endsInResult bool, _ error) {
 	var unanswered []string
 	for _, message := range c.Messages {
@@ -40,11 +40,13 @@ func (c conversation) read() (said []string, endsInResult bool, _ error) {
 				unanswered = append(unanswered, b.ID)
 			case b.Type == "tool_result" && slices.Contains(due, b.ToolUseID) && len(b.Content) == 1:
 				due = slices.DeleteFunc(due, func(id string) bool { return id == b.ToolUseID })
-				said, endsInResult = append(said, b.Content[0].Text), true
+				said = append(said, b.Content[0].Text)
+				endsInResult = true
 			case b.Type != "text" || b.Text == "":
 				return nil, false, fmt.Errorf("a %q block is empty or out of place", b.Type)
 			case message.Role == "user":
-				said, endsInResult = append(said, b.Text), false
+				said = append(said, b.Text)
+				endsInResult = false
 			}
 		}
 		unanswered = append(unanswered, due...)
@@ -92,7 +94,7 @@ func refuse(w http.ResponseWriter, status int, kind, why string) {
 }
 
 // stream sends a reply as server-sent events, a word at a time: some text, and a bash call if there is a command.
-// An empty reason to stop stands for the usual one.
+// If reason is empty, the stop reason is tool_use or end_turn, as usual.
 func stream(w http.ResponseWriter, text, command, reason string) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	send := func(event, fields string) {

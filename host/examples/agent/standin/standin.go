@@ -1,6 +1,6 @@
-// Package standin is a scripted stand-in for the Messages API, on loopback. It is no model: it runs the
-// bash command that its script has for a message, and then repeats the output. Like the rest of the
-// examples, it may change in any release.
+// Package standin is a scripted stand-in for the Messages API, on loopback. It is not a model. For each message,
+// it asks for the bash command that its script names, and then repeats the command's output.
+// Like the other examples, it may change in any release.
 package standin
 
 import (
@@ -22,8 +22,8 @@ const Host = "api.anthropic.com"
 
 // A Server is a running stand-in.
 type Server struct {
-	Address string // for connect-to
-	CA      []byte // for the upstream CA
+	Address string // for a spec's ConnectTo
+	CA      []byte // for a spec's UpstreamCA
 
 	key    string
 	script map[string]string
@@ -33,14 +33,14 @@ type Server struct {
 	seen []Request
 }
 
-// A Request is what a Server saw of one.
+// A Request records one request that a Server received.
 type Request struct {
 	Proto, Key string
-	// Said holds the text of each message and tool result that the user's side of the conversation has.
+	// Said holds the text of each user message and tool result in the conversation.
 	Said []string
 }
 
-// Start starts a server that takes only key. Its script maps a message's text to a bash command.
+// Start starts a server that accepts only the given API key. The script maps a message's text to a bash command.
 // The reply to a message that ends in stop_reason=REASON stops for that reason.
 func Start(key string, script map[string]string) (*Server, error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -67,7 +67,7 @@ func Start(key string, script map[string]string) (*Server, error) {
 	return s, nil
 }
 
-// Requests returns those that have come so far.
+// Requests returns the requests received so far.
 func (s *Server) Requests() []Request {
 	s.mu.Lock()
 	defer s.mu.Unlock()

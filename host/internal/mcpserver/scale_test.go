@@ -11,7 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// What the model sees at a point of a scaled screenshot is what a click there lands on.
+// A click at a point of a scaled screenshot lands on what the screenshot shows at that point.
 func TestPointsOfAScaledScreenshot(t *testing.T) {
 	for size, want := range map[image.Point]image.Point{
 		{2000, 9}: {2000, 9}, {2001, 9}: {1001, 5}, {9, 3840}: {5, 1920}, {8192, 13}: {1639, 3},
@@ -20,7 +20,7 @@ func TestPointsOfAScaledScreenshot(t *testing.T) {
 		draw.Draw(screen, screen.Rect, image.Black, image.Point{}, draw.Src)
 		corner := image.Rectangle{want.Sub(image.Pt(1, 1)).Mul(shrinkFactor(size)), size}
 		draw.Draw(screen, corner, image.White, image.Point{}, draw.Src)
-		result, err := showPicture(screen)
+		result, err := scaledImageResult(screen)
 		if err != nil {
 			t.Fatal(err)
 		}

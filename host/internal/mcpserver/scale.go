@@ -11,13 +11,13 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// The limits of an image that the model is shown. Past them, its API may refuse the rest of the conversation.
+// These limit an image that is sent to the model. After a larger image, the model's API may refuse the rest of the conversation.
 const (
-	maxImage     = 3 << 20 // bytes, before base64
-	maxShownSide = 2000    // pixels
+	maxImageBytes = 3 << 20 // bytes, before base64
+	maxShownSide  = 2000    // pixels
 )
 
-// shrinkFactor returns the least whole number by which to divide an image's sides for the model.
+// shrinkFactor returns the smallest whole divisor that brings an image's sides within maxShownSide.
 func shrinkFactor(size image.Point) int { return max(1, divideUp(max(size.X, size.Y), maxShownSide)) }
 
 func divideUp(n, by int) int { return (n + by - 1) / by }
@@ -35,7 +35,7 @@ func shrink(original image.Image) image.Image {
 		return original
 	}
 	small := image.NewRGBA(image.Rectangle{Max: shrunkSize(bounds.Size())})
-	strip := image.NewRGBA(image.Rect(0, 0, bounds.Dx(), factor)) // the rows that become one
+	strip := image.NewRGBA(image.Rect(0, 0, bounds.Dx(), factor)) // the source rows of one output row
 	for y := range small.Rect.Dy() {
 		draw.Draw(strip, strip.Rect, original, bounds.Min.Add(image.Pt(0, y*factor)), draw.Src)
 		rows := min(factor, bounds.Dy()-y*factor)
@@ -59,14 +59,16 @@ func average(pixel []byte, from *image.RGBA, area image.Rectangle) {
 	}
 }
 
-// showPicture shrinks and encodes an image for the model: as PNG, or if that is too large, as JPEG.
-func showPicture(original image.Image) (*mcp.CallToolResult, error) {
+// scaledImageResult shrinks an image for the model, and encodes it as PNG. If the PNG is too large, it uses JPEG.
+func scaledImageResult(original image.Image) (*mcp.CallToolResult, error) {
 	shown := shrink(original)
 	var file bytes.Buffer
-	format, err := "png", png.Encode(&file, shown)
-	for quality := jpeg.DefaultQuality; err == nil && file.Len() > maxImage && quality > 0; quality /= 2 {
+	format := "png"
+	err := png.Encode(&file, shown)
+	for quality := jpeg.DefaultQuality; err == nil && file.Len() > maxImageBytes && quality > 0; quality /= 2 {
 		file.Reset()
-		format, err = "jpeg", jpeg.Encode(&file, shown, &jpeg.Options{Quality: quality})
+		format = "jpeg"
+		err = jpeg.Encode(&file, shown, &jpeg.Options{Quality: quality})
 	}
 	if err != nil {
 		return nil, err
@@ -75,15 +77,15 @@ func showPicture(original image.Image) (*mcp.CallToolResult, error) {
 	if shown != original {
 		caption += ", scaled down from " + describeSize(original)
 	}
-	return show(caption, file.Bytes(), format), nil
+	return imageResult(caption, file.Bytes(), format), nil
 }
 
 func describeSize(picture image.Image) string {
 	return fmt.Sprintf("%dx%d pixels", picture.Bounds().Dx(), picture.Bounds().Dy())
 }
 
-func show(caption string, file []byte, format string) *mcp.CallToolResult {
-	result := say("%s", caption)
+func imageResult(caption string, file []byte, format string) *mcp.CallToolResult {
+	result := textResult("%s", caption)
 	result.Content = append(result.Content, &mcp.ImageContent{Data: file, MIMEType: "image/" + format})
 	return result
 }

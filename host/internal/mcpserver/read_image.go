@@ -5,22 +5,22 @@ import (
 	"context"
 	"fmt"
 	"image"
-	_ "image/gif" // beside the screen's JPEG and PNG
+	_ "image/gif" // scale.go imports the JPEG and PNG decoders
 	"io"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// The limits of an image that is read, beside maxImage.
+// These limit the images that the read tool accepts. So does maxImageBytes.
 const (
-	maxSide     = 8000 // in pixels
-	maxArea     = 36_000_000
-	maxDecoding = 20 * time.Second
+	maxSide       = 8000 // in pixels
+	maxArea       = 36_000_000
+	decodeTimeout = 20 * time.Second
 )
 
 func (s *server) readImage(ctx context.Context, r io.Reader, name string) (*mcp.CallToolResult, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxImage+1))
+	data, err := io.ReadAll(io.LimitReader(r, maxImageBytes+1))
 	if err != nil {
 		return nil, err
 	}
@@ -28,11 +28,11 @@ func (s *server) readImage(ctx context.Context, r io.Reader, name string) (*mcp.
 	if err != nil {
 		return nil, fmt.Errorf("%s is a binary file, and no PNG, JPEG or GIF image; look into it with bash, as by od -c", name)
 	}
-	if len(data) > maxImage || max(config.Width, config.Height) > maxSide || config.Width*config.Height > maxArea {
+	if len(data) > maxImageBytes || max(config.Width, config.Height) > maxSide || config.Width*config.Height > maxArea {
 		return nil, fmt.Errorf("%s is an image of over %d MiB, %d pixels a side or %d megapixels; read a smaller copy",
-			name, maxImage>>20, maxSide, maxArea/1_000_000)
+			name, maxImageBytes>>20, maxSide, maxArea/1_000_000)
 	}
-	if err := s.decoding.take(ctx); err != nil {
+	if err := s.decoding.acquire(ctx); err != nil {
 		return nil, err
 	}
 	defer s.decoding.release()
@@ -41,14 +41,14 @@ func (s *server) readImage(ctx context.Context, r io.Reader, name string) (*mcp.
 	case err != nil: // a model's API may refuse the rest of a conversation that holds a broken image
 		return nil, fmt.Errorf("%s is a damaged or unfinished image (%w); write it again", name, err)
 	case max(config.Width, config.Height) > maxShownSide:
-		return showPicture(picture)
+		return scaledImageResult(picture)
 	}
-	return show(fmt.Sprintf("%dx%d pixels", config.Width, config.Height), data, format), nil
+	return imageResult(fmt.Sprintf("%dx%d pixels", config.Width, config.Height), data, format), nil
 }
 
-// decode gives up after maxDecoding.
+// decode decodes an image, and gives up after decodeTimeout. The decoders take no context, so it stops them by failing their reads.
 func decode(ctx context.Context, data []byte) (image.Image, error) {
-	ctx, cancel := context.WithTimeout(ctx, maxDecoding)
+	ctx, cancel := context.WithTimeout(ctx, decodeTimeout)
 	defer cancel()
 	r, w := io.Pipe()
 	defer r.Close()
