@@ -126,7 +126,7 @@ func TestFind(t *testing.T) {
 
 	t.Setenv("WAXVM_ASSETS", "")
 	if _, err := Find(""); err == nil || !strings.Contains(err.Error(), cache) || !strings.Contains(err.Error(), setupHint) {
-		t.Errorf("got %v, want the places that were tried and the cure", err)
+		t.Errorf("got %v, want the places that were tried and how to get the assets", err)
 	}
 	if err := os.Rename(string(holding(t, Kernel, nil)), "assets"); err != nil {
 		t.Fatal(err)

@@ -17,7 +17,7 @@ func exportCommand(log *stderrlog.Logger) *cobra.Command {
 		Short: "Write a sleeping session to a file, for another host",
 		Long: `Export writes a session's spec, disk and images, with checksums, and skips blocks of zeros.
 The values of its secrets are not exported. A FILE of - is stdout.`,
-		Example: `  waxvm sleep dev && waxvm export dev delog.Outaxvm
+		Example: `  waxvm sleep dev && waxvm export dev dev.waxvm
   waxvm export dev - --without-images | ssh other waxvm import dev -`,
 		Args:              arguments("NAME", "FILE"),
 		ValidArgsFunction: positional(completeSessions, completeFiles),

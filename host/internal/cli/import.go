@@ -17,8 +17,8 @@ func importCommand(log *stderrlog.Logger) *cobra.Command {
 		Short: "Create a session from an export",
 		Long: `Import creates the session NAME from a file that export wrote. If the file is damaged, it
 creates nothing. The spec is taken unchanged, egress rules included. A FILE of - is stdin.`,
-		Example: `  waxvm import dev delog.Outaxvm
-  zstd -dc delog.Outaxvm.zst | waxvm import dev -`,
+		Example: `  waxvm import dev dev.waxvm
+  zstd -dc dev.waxvm.zst | waxvm import dev -`,
 		Args:              arguments("NAME", "FILE"),
 		ValidArgsFunction: positional(cobra.NoFileCompletions, completeFiles),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
