@@ -6,183 +6,119 @@
 package host
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"log/slog"
-	"time"
+	"errors"
+	"fmt"
+	"net"
 
-	"google.golang.org/grpc"
-
+	"github.com/waxvm/waxvm/host/internal/hostconn"
 	"github.com/waxvm/waxvm/host/internal/retry"
-	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/host/internal/socket"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Config says how to open a Host. The zero Config works.
-// In its durations, zero means the default and a negative value means never.
-type Config struct {
-	// Dir holds the sessions. If empty, it is $WAXVM_DIR, or else waxvm in the user's XDG state directory.
-	Dir string
-
-	// Throwaway makes a host that leaves nothing behind. Its sessions are private to it, and are
-	// deleted and their VMs killed on Close or when the process dies. It doesn't lock Dir.
-	Throwaway bool
-
-	// Assets is the directory with the guest kernel, the boot image and the base image. If empty, it is
-	// $WAXVM_ASSETS, or else the one packaged with the executable, or else the one in the user's cache.
-	Assets string
-
-	// VMM forces "firecracker" or "qemu". If empty, it is $WAXVM_VMM, or else Firecracker
-	// if that is installed and KVM is usable.
-	VMM string
-
-	// Accel forces "kvm", or "tcg" for emulation. If empty, it is $WAXVM_ACCEL, or else KVM if usable.
-	Accel string
-
-	// Jail is "required" to make Open fail unless VMs would run under Firecracker's jailer, or "off".
-	// If empty, it is $WAXVM_JAIL, or else they are jailed if they can be, which takes root.
-	Jail string
-
-	// Firecracker is the Firecracker to run, with its jailer beside it.
-	// If empty, it is $WAXVM_FIRECRACKER, or else the one on PATH.
-	Firecracker string
-
-	// QEMU is the QEMU to run. If empty, it is $WAXVM_QEMU, or else the one on PATH.
-	QEMU string
-
-	// Egress takes the connections that specs allow; see package egress. If nil, a spec can allow none.
-	Egress Gateway
-
-	// BootTimeout is how long a guest may take to answer, at boot or later, before it is killed.
-	// The default is a minute.
-	BootTimeout time.Duration
-
-	// SleepGrace is how long processes have between SIGTERM and SIGKILL when their session
-	// goes to sleep. The default is 5 seconds, and a negative value gives them none.
-	SleepGrace time.Duration
-
-	// OrphanTimeout is how long a VM runs with no host before it puts itself to sleep.
-	// The default is an hour.
-	OrphanTimeout time.Duration
-
-	// MaxMemory limits the memory of all awake sessions together, in bytes. The default is what
-	// the machine has, or the limit of the VMs' cgroup if that is less. A negative value means no limit.
-	// A session that doesn't fit waits in a queue, while those that have been idle longest make way.
-	// If its deadline is about to pass there, or it could never fit, the error is [ErrNoCapacity].
-	MaxMemory int64
-
-	// MaxBoots is how many VMs may start at once; the rest wait in that queue.
-	// The default is the number of CPUs, and at least 4. A negative value means any number.
-	MaxBoots int
-
-	// MinFreeDisk is the free space in Dir, in bytes, below which creating, waking, copying and importing
-	// fail with [ErrLowDisk], and sessions sleep rather than pause. The default is 512 MiB, and a negative
-	// value means no floor.
-	MinFreeDisk int64
-
-	// Cgroup is the directory of a cgroup v2 that has no processes of its own. Each VM without a jail gets limits
-	// in one below it. If empty, it is $WAXVM_CGROUP, or else the parent of this process's cgroup if systemd has
-	// delegated that, or else there are no such limits.
-	Cgroup string
-
-	// Logger is warned of what no caller may hear, such as a crash, and told of other events at the debug level.
-	// If nil, it is [slog.Default].
-	Logger *slog.Logger
-
-	// OnEvent is called with each event, one at a time and in order. It may use the host, but not close it,
-	// and may be told of adoptions before Open has returned. If it falls 4096 events behind, further ones are dropped.
-	OnEvent func(SessionEvent)
-}
-
 // A Host keeps sessions and runs their VMs. It is safe for concurrent use.
+//
+// A Host is a client of waxvm's gRPC API. [Open] runs the server in this process, and [Connect] reaches it in a daemon.
 type Host struct {
-	conn     connection
+	conn     *hostconn.Conn
 	sessions pb.SessionServiceClient
+	local    localServer // nil unless the Host is from Open
 }
 
-// A connection leads to the SessionService and through it to the guests.
-// It is the engine itself, or a channel to a daemon that has one.
-type connection interface {
-	grpc.ClientConnInterface
+// A localServer is the server that Open has started. Only Linux has one.
+type localServer interface {
+	Dial(context.Context) (net.Conn, error)
+	Serve(context.Context, net.Listener) error
 	Close() error
-}
-
-func newHost(conn connection) *Host {
-	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}
 }
 
 // Open locks a directory of sessions, and adopts the VMs that an earlier host left running in it.
 // If another host has the directory, the error is [ErrLocked].
 func Open(config Config) (*Host, error) {
-	conn, err := openEngine(config)
+	local, err := startLocalServer(config)
 	if err != nil {
 		return nil, fail("open host", "", err)
 	}
-	return newHost(conn), nil
+	h, err := newHost(local.Dial)
+	if err != nil {
+		return nil, fail("open host", "", errors.Join(err, local.Close()))
+	}
+	h.local = local
+	return h, nil
 }
 
-// Close lets go of the sessions. Unless the host is throwaway, their VMs and their calls with an ID
+// Connect returns the host that `waxvm serve`, or [Host.Serve], offers on a Unix socket.
+// It works just as a host from [Open] does. If the daemon restarts within a minute, operations in progress continue.
+// Closing the Host leaves the daemon running.
+func Connect(path string) (*Host, error) {
+	dial := func(ctx context.Context) (net.Conn, error) { return socket.Dial(ctx, path) }
+	probe, err := dial(context.Background()) // so that the caller learns at once if there is no daemon
+	if err != nil {
+		return nil, fail("connect", "", fmt.Errorf("%w; is `waxvm serve` running?", err))
+	}
+	probe.Close()
+	return ConnectWith(dial)
+}
+
+// ConnectWith is [Connect] over the connections that dial makes, such as through an SSH tunnel.
+// It doesn't wait for the first connection, and calls dial again whenever a connection is lost.
+func ConnectWith(dial func(context.Context) (net.Conn, error)) (*Host, error) {
+	h, err := newHost(dial)
+	return h, fail("connect", "", err)
+}
+
+func newHost(dial hostconn.DialFunc) (*Host, error) {
+	conn, err := hostconn.New(dial)
+	if err != nil {
+		return nil, err
+	}
+	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}, nil
+}
+
+// Serve offers the host to [Connect], until ctx ends or the host is closed. It then closes the listener
+// and returns nil, and its clients wait for the next host. Serve also answers gRPC's health checks, which fail once the host drains.
+//
+// Whoever can connect is the operator, so listen on a Unix socket that only the operator can reach.
+func (h *Host) Serve(ctx context.Context, listener net.Listener) error {
+	if h.local == nil {
+		return fail("serve", "", h.conn.Forward(ctx, listener))
+	}
+	return fail("serve", "", h.local.Serve(ctx, listener))
+}
+
+// Close releases the sessions. Unless the host is throwaway, their VMs and their calls with an ID
 // keep running, for the next Open to adopt. Operations in progress fail with [ErrClosed].
 func (h *Host) Close() error {
-	return fail("close host", "", h.conn.Close())
+	h.conn.Close()
+	if h.local == nil {
+		return nil
+	}
+	return fail("close host", "", h.local.Close())
 }
 
-// Create makes a session, which boots when it is first used.
-// Its name must match [a-z0-9][a-z0-9._-]{0,62}. If the name is taken, the error is [fs.ErrExist].
-func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, error) {
-	err := cmp.Or(protocol.CheckName("session", name), spec.checkText())
-	if err == nil && spec.From != "" {
-		var snapshot Snapshot
-		snapshot, err = h.snapshot(ctx, spec.From)
-		spec = spec.or(snapshot.Spec)
-	}
-	if err == nil {
-		_, err = retry.Do(ctx, h.sessions.CreateSession, &pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text()})
-	}
-	if err != nil {
-		return nil, fail("create", name, err)
-	}
-	return &Session{host: h, name: name}, nil
+// Load is how full a host is.
+type Load struct {
+	Awake       int   // the number of sessions that have a VM
+	AwakeMemory int64 // the bytes that count toward [Config.MaxMemory]
+	Queued      int   // the number of sessions that wait to wake
+	FreeDisk    int64 // the free bytes in [Config.Dir]
+	Draining    bool
 }
 
-// Session returns a session without waking it. If there is none, the error is [fs.ErrNotExist].
-// If its state can't be read, the error is [ErrDamaged] or [ErrNewerFormat]; [Host.Remove] still works.
-func (h *Host) Session(ctx context.Context, name string) (*Session, error) {
-	s := &Session{host: h, name: name}
-	if _, err := s.get(ctx); err != nil {
-		return nil, fail("open", name, err)
-	}
-	return s, nil
+// Load reports how full the host is.
+func (h *Host) Load(ctx context.Context) (Load, error) {
+	load, err := retry.Do(ctx, h.sessions.GetLoad, &pb.GetLoadRequest{})
+	return Load{int(load.GetAwake()), load.GetAwakeMemory(), int(load.GetQueued()), load.GetFreeDisk(), load.GetDraining()},
+		fail("read the load", "", err)
 }
 
-// List describes every session, in order of name, and wakes none. One that is damaged has its Err set.
-func (h *Host) List(ctx context.Context) ([]Info, error) {
-	var all []Info
-	for request := new(pb.ListSessionsRequest); ; {
-		page, err := retry.Do(ctx, h.sessions.ListSessions, request)
-		if err != nil {
-			return nil, fail("list sessions", "", err)
-		}
-		for _, session := range page.GetSessions() {
-			all = append(all, infoOf(session))
-		}
-		if request.After = page.GetNext(); request.After == "" {
-			return all, nil
-		}
-	}
-}
-
-// Remove kills a session's VM, if it has one, and deletes its disk and all else that it stored.
-// Its snapshots stay, and [Snapshot.Session] tells which they are.
-// Once it has begun, it goes on even if ctx ends.
-func (h *Host) Remove(ctx context.Context, name string) error {
-	if err := protocol.CheckName("session", name); err != nil {
-		return fail("remove", name, err)
-	}
-	found, err := retry.Do(ctx, h.sessions.GetSession, &pb.GetSessionRequest{Name: name})
-	if err == nil {
-		err = retry.Remove(ctx, h.sessions.RemoveSession, &pb.RemoveSessionRequest{Name: name, Created: found.GetSession().GetCreated()})
-	}
-	return fail("remove", name, err)
+// Drain prepares the host for [Host.Close], such as before a deploy. From now on, a new use of a guest fails
+// with [ErrDraining]. A new use that comes through [Connect] waits for the next host instead.
+//
+// Drain returns once the attached calls, transfers, wakes and copies have ended and egress has gone quiet,
+// or when ctx ends. The VMs keep running, and so do detached calls.
+func (h *Host) Drain(ctx context.Context) error {
+	_, err := h.sessions.Drain(ctx, &pb.DrainRequest{})
+	return fail("drain", "", retry.ContextError(ctx, err))
 }

@@ -4,15 +4,16 @@ import (
 	"context"
 
 	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/transfer"
 )
 
-// Images is the store of images in a directory of sessions. It needs no VMM, assets or closing, and any
-// number of processes can use it at once, beside the host that has the directory open.
+// Images is a host's store of images. It comes from [Host.Images] or [OpenImages], and needs no closing.
 //
 // An image's name must match [a-z0-9][a-z0-9._-]{0,62}. Giving a name to another image, or removing it,
 // never changes a session: an image stays for as long as it has a name or a user.
 type Images struct{ store imageStore }
 
+// An imageStore is a directory of images, or a client of a host's ImageService.
 type imageStore interface {
 	Add(ctx context.Context, name, path string) (images.Entry, error)
 	Build(ctx context.Context, name string, write func(dst string) error) (images.Entry, error)
@@ -22,16 +23,22 @@ type imageStore interface {
 
 // An Image is a read-only disk in the store.
 type Image struct {
-	Name   string // empty if only its users keep it
+	Name   string // empty if the image has users but no name
 	Digest string // "sha256:" and 64 hex digits
 	Size   int64  // in bytes
 	// Users, which [Images.List] fills in, are the sessions that have it as their image or a tool disk.
-	// Those of a throwaway host are "throwaway/" and their name, and snapshots are "snapshot/" and theirs.
+	// A snapshot's name follows "snapshot/", and the name of a throwaway host's session follows "throwaway/".
 	Users []string
 }
 
-// OpenImages returns the images in dir, which is as in [Config.Dir].
-// It takes only images for the guests' CPU: that of the kernel that an empty [Config.Assets] finds, or else this machine's.
+// Images returns the host's store of images. Its methods go through the host, so they need no access to [Config.Dir].
+func (h *Host) Images() *Images { return &Images{transfer.Images{Conn: h.conn}} }
+
+// OpenImages returns the images in dir, which is as in [Config.Dir]. It works on the directory itself, so it needs
+// no host, VMM or assets. Any number of processes can use the store at once, even while a host has the directory open.
+//
+// The store accepts only images for the guests' CPU. That is the CPU of the kernel in the default assets,
+// or this machine's if there are none.
 func OpenImages(dir string) (*Images, error) {
 	store, err := openImageStore(dir)
 	if err != nil {
@@ -46,8 +53,8 @@ func (s *Images) Add(ctx context.Context, name, file string) (Image, error) {
 	return Image(entry), fail("add image", "", err)
 }
 
-// Build is [Images.Add] without the copy: write makes the image file at dst, inside the store.
-// If it fails, ctx ends or the process dies, the store stays as it was.
+// Build is [Images.Add] for a file that doesn't exist yet: write makes it at dst. With [OpenImages], dst is inside
+// the store, which saves a copy. If write fails, ctx ends or the process dies, the store stays as it was.
 func (s *Images) Build(ctx context.Context, name string, write func(dst string) error) (Image, error) {
 	entry, err := s.store.Build(ctx, name, write)
 	return Image(entry), fail("add image", "", err)

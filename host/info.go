@@ -13,7 +13,7 @@ type State string
 // The states of a session.
 const (
 	Asleep  State = "asleep"  // it is only a disk, and its next use boots it
-	Paused  State = "paused"  // its memory is saved too, and its next use lets its processes carry on
+	Paused  State = "paused"  // its memory is saved too, and its next use lets its processes continue
 	Awake   State = "awake"   // it has a VM
 	Damaged State = "damaged" // its state can't be read
 )
@@ -34,23 +34,24 @@ func (s State) proto() pb.State {
 	if s == "" {
 		return pb.State_STATE_UNSPECIFIED
 	}
-	return pb.State_STATE_DAMAGED // which no spec may ask for
+	return pb.State_STATE_DAMAGED // an unknown state becomes one that the server refuses
 }
 
 // Info describes a session.
 type Info struct {
 	Name        string
+	ID          string // no other session has it, even one that reuses the name; empty if the session is Damaged
 	State       State
 	Spec        Spec // with its defaults filled in
 	ImageDigest string
 	Created     time.Time
 	Usage       Usage
-	VM          *VM      // nil unless it has one
+	VM          *VM      // nil unless the session has a VM
 	Timings     []Timing // where the time of that VM's boot or restore went, unless an earlier Host started it
 	Err         error    // why it is Damaged
 
-	// Crash says how the session's last VM ended, if that was without shutting down. Its processes were lost,
-	// and so may be what running ones had written. It stays set for as long as the next VM runs.
+	// Crash says how the session's last VM ended, if it ended without shutting down. The VM's processes were lost,
+	// and their latest writes may have been too. Crash stays set for as long as the next VM runs.
 	Crash string
 }
 
@@ -65,14 +66,14 @@ type Usage struct {
 
 // VM describes a running VM.
 type VM struct {
-	VMM        string    // as in Config
-	Accel      string    // as in Config
-	VMMReason  string    // why those two, for people
+	VMM        string    // the same values as in Config
+	Accel      string    // the same values as in Config
+	VMMReason  string    // why this VMM and accelerator were chosen, for people
 	Jailed     bool      // whether the VMM runs under Firecracker's jailer
 	JailReason string    // why, or why not
 	PID        int       // the VMM's process on the host
 	Booted     time.Time // the last cold boot, of this session or of the one whose memory it has
-	ColdReason string    // if the session was paused, and this VM had to boot without its memory: why
+	ColdReason string    // why the saved memory was not used, if the session was paused and yet had to boot
 }
 
 // A Timing is one step of a start. The steps are for people, and change between versions.
@@ -82,7 +83,7 @@ type Timing struct {
 }
 
 func infoOf(s *pb.Session) Info {
-	info := Info{Name: s.GetName(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
+	info := Info{Name: s.GetName(), ID: s.GetId(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
 	used := s.GetUsage()
 	info.Usage = Usage{used.GetAwake().AsDuration(), used.GetCpu().AsDuration(), used.GetDiskBytes(), used.GetSentBytes(), used.GetReceivedBytes()}
 	if m := s.GetMachine(); m != nil {

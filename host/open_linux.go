@@ -1,24 +1,51 @@
 package host
 
 import (
+	"cmp"
+	"log/slog"
+
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/drivers"
 	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/server"
 	"github.com/waxvm/waxvm/host/internal/state"
 )
 
-func openEngine(c Config) (connection, error) {
-	return engine.Open(engine.Config{
-		Dir: c.Dir, Throwaway: c.Throwaway, Assets: c.Assets, Egress: outbound.Reveal(c.Egress), Logger: c.Logger,
-		VMM: c.VMM, Accel: c.Accel, Jail: c.Jail, Firecracker: c.Firecracker, QEMU: c.QEMU, Cgroup: c.Cgroup,
-		BootTimeout: c.BootTimeout, SleepGrace: c.SleepGrace, OrphanTimeout: c.OrphanTimeout,
-		MaxMemory: c.MaxMemory, MaxBoots: c.MaxBoots, MinFreeDisk: c.MinFreeDisk,
-		OnEvent: func(e engine.Event) {
-			if c.OnEvent != nil {
-				c.OnEvent(SessionEvent{e.Session, SessionEventKind(e.Kind), e.Reason, e.Time, e.Took})
-			}
-		},
-	})
+// startLocalServer is the only place where a host's settings are completed from the environment and from this machine.
+func startLocalServer(c Config) (localServer, error) {
+	logger := cmp.Or(c.Logger, slog.Default())
+	assetsDir, err := assets.Find(c.Assets)
+	if err != nil {
+		return nil, err
+	}
+	settings := drivers.Settings{VMM: c.VMM, Accel: c.Accel, Jail: c.Jail, Firecracker: c.Firecracker, QEMU: c.QEMU, Cgroup: c.Cgroup}
+	driver, err := drivers.Open(settings.WithEnv(), assetsDir, logger)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := state.Locate(c.Dir)
+	if err != nil {
+		return nil, err
+	}
+	config := engine.Config{
+		Dir: dir, Assets: assetsDir, Driver: driver, FS: state.OS, Gateway: outbound.Reveal(c.Egress), Logger: logger,
+		Throwaway: c.Throwaway, BootTimeout: c.BootTimeout, SleepGrace: c.SleepGrace, OrphanTimeout: c.OrphanTimeout,
+		MaxMemory: cmp.Or(c.MaxMemory, driver.TotalMemory()), MaxBoots: c.MaxBoots, MinFreeDisk: c.MinFreeDisk,
+	}
+	if c.OnEvent != nil {
+		config.OnEvent = func(e events.Event) {
+			c.OnEvent(SessionEvent{
+				Session: e.Session, SessionID: e.SessionID, Kind: SessionEventKind(e.Kind), Reason: e.Reason, Time: e.Time, Took: e.Took,
+			})
+		}
+	}
+	e, err := engine.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	return server.NewLocal(e), nil
 }
 
 func openImageStore(dir string) (imageStore, error) {

@@ -8,7 +8,7 @@ import (
 	"runtime"
 )
 
-func openEngine(Config) (connection, error) {
+func startLocalServer(Config) (localServer, error) {
 	return nil, fmt.Errorf("waxvm runs its VMs on Linux, and this is %s: %w", runtime.GOOS, errors.ErrUnsupported)
 }
 

@@ -1,10 +1,13 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 
 	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/host/internal/route"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -16,6 +19,77 @@ type Session struct {
 	host *Host
 	name string
 	user string // see As
+}
+
+// Create makes a session, which boots when it is first used.
+// Its name must match [a-z0-9][a-z0-9._-]{0,62}. If the name is taken, the error is [fs.ErrExist].
+func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, error) {
+	err := cmp.Or(protocol.CheckName("session", name), spec.checkUTF8())
+	switch {
+	case err != nil:
+	case spec.From == "":
+		_, err = retry.Do(ctx, h.sessions.CreateSession, &pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text()})
+	default:
+		_, err = retry.Do(ctx, h.sessions.CreateSessionFromSnapshot,
+			&pb.CreateSessionFromSnapshotRequest{Name: name, Spec: spec.proto(), EmptyFields: spec.emptyFields(), RequestId: rand.Text()})
+	}
+	if err != nil {
+		return nil, fail("create", name, err)
+	}
+	return &Session{host: h, name: name}, nil
+}
+
+// Session returns a session without waking it. If there is none, the error is [fs.ErrNotExist].
+// If its state can't be read, the error is [ErrDamaged] or [ErrNewerFormat]; [Host.Remove] still works.
+func (h *Host) Session(ctx context.Context, name string) (*Session, error) {
+	s := &Session{host: h, name: name}
+	if _, err := s.get(ctx); err != nil {
+		return nil, fail("open", name, err)
+	}
+	return s, nil
+}
+
+// List describes every session, in order of name, and wakes none. A damaged session has its Err set.
+func (h *Host) List(ctx context.Context) ([]Info, error) { return h.ListByLabel(ctx, nil) }
+
+// ListByLabel is [Host.List] for the sessions that have all of these labels, with these values.
+// A session whose spec can't be read has no labels.
+func (h *Host) ListByLabel(ctx context.Context, labels map[string]string) ([]Info, error) {
+	if err := (Spec{Labels: labels}).checkUTF8(); err != nil {
+		return nil, fail("list sessions", "", err)
+	}
+	var all []Info
+	request := &pb.ListSessionsRequest{Labels: labels}
+	for {
+		page, err := retry.Do(ctx, h.sessions.ListSessions, request)
+		if err == nil && len(labels) > 0 && !page.GetFiltered() {
+			err = errors.New("the daemon is older than its client, and can't list by label; restart it")
+		}
+		if err != nil {
+			return nil, fail("list sessions", "", err)
+		}
+		for _, session := range page.GetSessions() {
+			all = append(all, infoOf(session))
+		}
+		request.After = page.GetNext()
+		if request.After == "" {
+			return all, nil
+		}
+	}
+}
+
+// Remove kills a session's VM, if it has one, and deletes its disk and everything else that it stored.
+// Its snapshots stay; [Snapshot.Session] tells which they are. Once Remove has begun, it finishes even if ctx ends.
+func (h *Host) Remove(ctx context.Context, name string) error {
+	if err := protocol.CheckName("session", name); err != nil {
+		return fail("remove", name, err)
+	}
+	// With the ID, a retry can't remove a later session that has the same name.
+	found, err := retry.Do(ctx, h.sessions.GetSession, &pb.GetSessionRequest{Name: name})
+	if err == nil {
+		err = retry.Remove(route.WithSessionID(ctx, found.GetSession().GetId()), h.sessions.RemoveSession, &pb.RemoveSessionRequest{Name: name})
+	}
+	return fail("remove", name, err)
 }
 
 // Name returns the session's name.
@@ -41,8 +115,8 @@ func (s *Session) get(ctx context.Context) (*pb.Session, error) {
 	return response.GetSession(), err
 }
 
-// Update changes the session's spec, all but its image, without waking it. Its time limits, labels
-// and egress change at once, and the rest at the next cold boot. If another update comes between reading the spec
+// Update changes the session's spec without waking it. The image can't change. The time limits, labels and
+// egress policy change at once, and the rest at the next cold boot. If another update comes between reading the spec
 // and storing it, change is called again.
 func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 	for {
@@ -58,10 +132,10 @@ func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 			spec.ConnectTo = map[string]string{}
 		}
 		change(&spec)
-		if err := spec.checkText(); err != nil {
+		if err := spec.checkUTF8(); err != nil {
 			return fail("update", s.name, err)
 		}
-		response, err := retry.Do(ctx, s.host.sessions.UpdateSession,
+		response, err := retry.Do(route.WithSessionID(ctx, session.GetId()), s.host.sessions.UpdateSession,
 			&pb.UpdateSessionRequest{Name: s.name, Spec: spec.proto(), Revision: session.GetRevision(), RequestId: rand.Text()})
 		if err != nil || !response.GetStale() {
 			return fail("update", s.name, err)
@@ -76,24 +150,33 @@ func (s *Session) Wake(ctx context.Context) error {
 }
 
 // Sleep ends the session's processes, by SIGTERM and then SIGKILL, and returns once its disk is flushed
-// and its VM is gone. Running calls are interrupted, in a paused session too. A reader of a call with an ID
-// that has not had its result by then wakes the session again, to read the rest from the call's record.
+// and its VM is gone. Running calls are interrupted, in a paused session too. If a call has an ID
+// and its reader has not had the result by then, that reader wakes the session again to read the call's record.
 // If the VM crashes meanwhile, the session is asleep all the same, and [Info.Crash] says so.
-// Sleep waits for a boot or a copy that is under way. Once it has begun, it goes on even if ctx ends.
+// Sleep first waits for any boot or copy in progress. Once it has begun, it finishes even if ctx ends.
 func (s *Session) Sleep(ctx context.Context) error {
 	_, err := retry.Do(ctx, s.host.sessions.SleepSession, &pb.SleepSessionRequest{Name: s.name})
 	return fail("sleep", s.name, err)
 }
 
-// Pause saves the session's memory and ends its VM. Its next use lets every process carry on, with the clock
-// put right. Attached calls and followers wait for that, and resume it themselves only to send input.
+// Pause saves the session's memory and ends its VM. At the session's next use, every process continues, with
+// the clock corrected. Attached calls and followers wait for that use, unless they have input to send.
 // Connections to and from the guest break. A session that is asleep stays so.
 //
-// If the host's disk has no room for that, the session sleeps instead, and the error is [ErrLowDisk].
-// After any other failure it is still awake. Like Sleep, it goes on once it has begun.
+// If the host's disk has no space for the memory, the session sleeps instead, and the error is [ErrLowDisk].
+// After any other failure it is still awake. Like Sleep, Pause finishes once it has begun.
 func (s *Session) Pause(ctx context.Context) error {
 	_, err := retry.Do(ctx, s.host.sessions.PauseSession, &pb.PauseSessionRequest{Name: s.name})
 	return fail("pause", s.name, err)
+}
+
+// SetSecret stores a value of up to 16 KiB for one of the spec's secrets, in a file on the host that only
+// its owner can read. It is deleted with the session, or when the spec no longer names the secret.
+//
+// The value goes only to the hosts that the secret has now. If the secret gains hosts, set its value again.
+func (s *Session) SetSecret(ctx context.Context, name, value string) error {
+	_, err := retry.Do(ctx, s.host.sessions.SetSecret, &pb.SetSecretRequest{Session: s.name, Name: name, Value: []byte(value)})
+	return fail("set a secret of", s.name, err)
 }
 
 // Logs are what a session has logged, over all its boots.

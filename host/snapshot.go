@@ -3,10 +3,12 @@ package host
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/host/internal/transfer"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -15,9 +17,10 @@ import (
 // A Snapshot is a frozen session, from which others start; see [Spec.From].
 type Snapshot struct {
 	Name    string
-	Session string // the one that it was made from, which may be gone
+	ID      string // no other snapshot has it, even one that reuses the name
+	Session string // the session that it was made from, which may be gone
 	Created time.Time
-	Spec    Spec  // that of a session that starts from it
+	Spec    Spec  // the default spec of a session that starts from it
 	Disk    int64 // how many bytes its disk takes on the host
 	Memory  int64 // the same for its memory; zero if it has none
 	Err     error // why it can't be used, if its state can't be read
@@ -25,9 +28,9 @@ type Snapshot struct {
 
 // SnapshotOptions say how much of a session a snapshot or a fork takes.
 type SnapshotOptions struct {
-	// WithMemory copies the running processes too, and wakes a session that is asleep. The source stands still
-	// while it is copied, and the connections to and from its guest break. Its calls carry on, and so do their
-	// readers. Otherwise only its writes wait, and in the copy its running calls are interrupted.
+	// WithMemory copies the running processes too, and wakes a session that is asleep. The source is stopped
+	// while it is copied, and the connections to and from its guest break. Its calls and their readers then continue.
+	// Without WithMemory, only the source's writes wait, and the copy records its running calls as interrupted.
 	WithMemory bool
 }
 
@@ -62,26 +65,22 @@ func (s *Session) Fork(ctx context.Context, options SnapshotOptions, names ...st
 
 // Snapshot describes a snapshot. If there is none of that name, the error is [fs.ErrNotExist].
 func (h *Host) Snapshot(ctx context.Context, name string) (Snapshot, error) {
-	snapshot, err := h.snapshot(ctx, name)
-	return snapshot, fail("describe snapshot", "", err)
-}
-
-func (h *Host) snapshot(ctx context.Context, name string) (Snapshot, error) {
 	if err := protocol.CheckName("snapshot", name); err != nil {
-		return Snapshot{}, err
+		return Snapshot{}, fail("describe snapshot", "", err)
 	}
 	response, err := retry.Do(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
 	if err != nil {
-		return Snapshot{}, err
+		return Snapshot{}, fail("describe snapshot", "", err)
 	}
 	snapshot := snapshotOf(response.GetSnapshot())
-	return snapshot, snapshot.Err
+	return snapshot, fail("describe snapshot", "", snapshot.Err)
 }
 
-// Snapshots describes every snapshot, in order of name. One that is damaged has its Err set.
+// Snapshots describes every snapshot, in order of name. A damaged snapshot has its Err set.
 func (h *Host) Snapshots(ctx context.Context) ([]Snapshot, error) {
 	var all []Snapshot
-	for request := new(pb.ListSnapshotsRequest); ; {
+	request := new(pb.ListSnapshotsRequest)
+	for {
 		page, err := retry.Do(ctx, h.sessions.ListSnapshots, request)
 		if err != nil {
 			return nil, fail("list snapshots", "", err)
@@ -89,7 +88,8 @@ func (h *Host) Snapshots(ctx context.Context) ([]Snapshot, error) {
 		for _, snapshot := range page.GetSnapshots() {
 			all = append(all, snapshotOf(snapshot))
 		}
-		if request.After = page.GetNext(); request.After == "" {
+		request.After = page.GetNext()
+		if request.After == "" {
 			return all, nil
 		}
 	}
@@ -102,17 +102,49 @@ func (h *Host) RemoveSnapshot(ctx context.Context, name string) error {
 	}
 	found, err := retry.Do(ctx, h.sessions.GetSnapshot, &pb.GetSnapshotRequest{Name: name})
 	if err == nil {
-		err = retry.Remove(ctx, h.sessions.RemoveSnapshot, &pb.RemoveSnapshotRequest{Name: name, Created: found.GetSnapshot().GetCreated()})
+		err = retry.Remove(ctx, h.sessions.RemoveSnapshot, &pb.RemoveSnapshotRequest{Name: name, Id: found.GetSnapshot().GetId()})
 	}
 	return fail("remove snapshot", "", err)
 }
 
 func snapshotOf(s *pb.Snapshot) Snapshot {
-	snapshot := Snapshot{Name: s.GetName(), Session: s.GetSession(), Spec: specOf(s.GetSpec()), Disk: s.GetDiskBytes(), Memory: s.GetMemoryBytes()}
+	snapshot := Snapshot{Name: s.GetName(), ID: s.GetId(), Session: s.GetSession(), Spec: specOf(s.GetSpec()), Disk: s.GetDiskBytes(), Memory: s.GetMemoryBytes()}
 	if s.GetProblem() != "" {
 		snapshot.Err = hosterr.FromRPC(errkind.Kind(s.GetProblemKind()).Errorf("%s", s.GetProblem()))
 	} else {
 		snapshot.Created = s.GetCreated().AsTime()
 	}
 	return snapshot
+}
+
+// ExportOptions say what an export leaves out.
+type ExportOptions struct {
+	// WithoutImages only names the session's image and tool disks by digest, for a host that has them.
+	WithoutImages bool
+}
+
+// Export writes the session's spec, disk and images as one stream, for [Host.Import]. The stream has checksums,
+// and takes no space for zeros. It has no secret's value, no logs or usage, and no deleted file's contents.
+//
+// The session must be asleep, or else the error is [ErrLocked]. It can be used meanwhile, and the export
+// still shows it as it was at the start. If the daemon restarts, the export continues, unless the session
+// has changed since: then the error is [ErrInterrupted].
+func (s *Session) Export(ctx context.Context, w io.Writer, options ExportOptions) error {
+	return fail("export", s.name, transfer.Export(ctx, s.host.conn, &pb.ExportRequest{Name: s.name, WithoutImages: options.WithoutImages}, w))
+}
+
+// Import makes a sleeping session of what [Session.Export] wrote. If the export is damaged or truncated, the error
+// is [ErrDamaged] and nothing of it is kept. The export's spec is trusted as the operator's own, including its egress policy.
+//
+// If the daemon restarts before it has made the session, the import starts again, provided that r is an [io.Seeker].
+// Otherwise the error is [ErrInterrupted], and nothing is kept.
+func (h *Host) Import(ctx context.Context, name string, r io.Reader) (*Session, error) {
+	err := protocol.CheckName("session", name)
+	if err == nil {
+		err = transfer.Import(ctx, h.conn, name, r)
+	}
+	if err != nil {
+		return nil, fail("import", name, err)
+	}
+	return &Session{host: h, name: name}, nil
 }

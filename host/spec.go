@@ -16,17 +16,17 @@ import (
 // Spec is a session's shape and policy. A zero field means its default, and all text is UTF-8.
 type Spec struct {
 	// Image names the root disk among the [Images], by default "base". A session keeps the image that
-	// it was created with, even if the name later means another.
+	// it was created with, even if the name is later given to another image.
 	Image string
 
 	// ImageDigest is set by the host. A [Session.Update] that leaves it alone keeps that very image.
 	// If it is empty while Image is set, in an update or beside From, the spec asks for the image that has
-	// the name now. That is an error if the name has since been given to another.
+	// the name now. That is an error if the name has since been given to another image.
 	ImageDigest string
 
-	// From names a [Snapshot] to start from. Its spec then gives each field its default: a nil slice or map
-	// is the snapshot's, and an empty one is empty. The image can't differ. If Tools, Init, CPUs, Memory, Disk
-	// or Harness do, the session starts from the snapshot's disk alone, without its memory.
+	// From names a [Snapshot] to start from. Each zero field then takes the snapshot's value. So a nil slice or
+	// map inherits, and an empty one stays empty. The image must be the snapshot's. If Tools, Init, CPUs, Memory,
+	// Disk or Harness differ from the snapshot's, the session starts from the snapshot's disk, without its memory.
 	From string
 
 	// WithSecrets makes [Host.Create] also take the values of the snapshot's secrets. Without it, the session
@@ -47,14 +47,14 @@ type Spec struct {
 	Memory int64
 
 	// Disk is the size of the writable disk in bytes, from 256 MiB to 4 TiB, rounded up to 128 MiB.
-	// The default is 10 GiB. It takes room on the host only as it is written. It can grow but not shrink.
+	// The default is 10 GiB. It takes space on the host only as it is written. It can grow but not shrink.
 	Disk int64
 
 	// IdleTimeout is how long the session stays awake with no running call, transfer or forwarded
 	// traffic. The default is 5 minutes, and a negative value means for ever.
 	IdleTimeout time.Duration
 
-	// OnIdle is what the session becomes then: [Asleep], the default, or [Paused].
+	// OnIdle is what the session becomes after that time: [Asleep], the default, or [Paused].
 	OnIdle State
 
 	// CallTimeout is the [Cmd.Timeout] of a call that has none, other than a service or a harness's turn.
@@ -99,7 +99,7 @@ type ToolDisk struct {
 	// Image is its name among the [Images].
 	Image string
 
-	// Path is absolute, and apart from /proc, /sys, /dev, /run and the session's other tool disks.
+	// Path is absolute, and must not overlap /proc, /sys, /dev, /run or the session's other tool disks.
 	Path string
 
 	// Digest is set by the host. A [Session.Update] that leaves Image and Digest alone keeps that very
@@ -107,22 +107,40 @@ type ToolDisk struct {
 	Digest string
 }
 
-// or returns the spec with each zero field taken from defaults.
-func (s Spec) or(defaults Spec) Spec {
-	if s.Image != "" {
-		defaults.ImageDigest = "" // the caller asks for an image by its name
-	}
-	fields := reflect.ValueOf(&s).Elem()
-	for i := range fields.NumField() {
-		if fields.Field(i).IsZero() {
-			fields.Field(i).Set(reflect.ValueOf(defaults).Field(i))
-		}
-	}
-	return s
+// A Secret is a credential that a session can use and never holds. The guest gets a token, which is new at
+// each cold boot. In HTTPS requests to the secret's hosts, the gateway replaces the token in the credential headers with the value.
+// The value comes from the gateway's look-up function, or else from Value or [Session.SetSecret].
+type Secret struct {
+	// Name names the variable that holds the token, and the token's file in /run/waxvm/secrets, which only root can read.
+	Name string
+	// Hosts are HOST, *.HOST or *. They must also be in [Spec.Allow].
+	Hosts []string
+	// NoEnv leaves the token out of the environment.
+	NoEnv bool
+	// Headers names up to 16 request headers in which the token is swapped, beside the usual
+	// credential headers such as Authorization and X-Api-Key.
+	Headers []string
+	// Value, if not empty, is stored as by [Session.SetSecret], in one step with the create or update
+	// that has it. It is always empty in a spec that the host returns.
+	Value string
 }
 
-// checkText refuses what gRPC can't carry, and would not name.
-func (s Spec) checkText() error {
+// emptyFields names, as session.proto does, the slices and maps that are empty but not nil.
+// The wire format can't tell the two apart, and beside From they mean different things.
+func (s Spec) emptyFields() (names []string) {
+	for name, field := range map[string]any{
+		"tools": s.Tools, "allow": s.Allow, "secrets": s.Secrets, "connect_to": s.ConnectTo,
+		"upstream_ca": s.UpstreamCA, "harness": s.Harness, "labels": s.Labels,
+	} {
+		if value := reflect.ValueOf(field); !value.IsNil() && value.Len() == 0 {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// checkUTF8 refuses text that gRPC can't carry. gRPC's own error would not name the field.
+func (s Spec) checkUTF8() error {
 	for field, value := range reflect.ValueOf(s).Fields() {
 		if !utf8.ValidString(fmt.Sprint(value)) {
 			return errkind.Invalid.Errorf("the spec's %s must be UTF-8", field.Name)

@@ -8,12 +8,12 @@ import (
 	"text/tabwriter"
 
 	"github.com/waxvm/waxvm/host/internal/cli/report"
-	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/doctor"
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
 func diagnose(ctx context.Context, w io.Writer, asJSON bool) error {
-	diagnosis := engine.Diagnose(ctx, engine.Config{})
+	diagnosis := doctor.Diagnose(ctx)
 	var err error
 	if asJSON {
 		err = report.Print(w, diagnosis)
@@ -26,7 +26,7 @@ func diagnose(ctx context.Context, w io.Writer, asJSON bool) error {
 	return errors.New("guests can't run until the failed checks are fixed")
 }
 
-func printDiagnosis(w io.Writer, d engine.Diagnosis) error {
+func printDiagnosis(w io.Writer, d doctor.Diagnosis) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, check := range d.Checks {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Status, check.Name, printable.Line(check.Detail))

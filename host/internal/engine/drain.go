@@ -4,36 +4,66 @@ package engine
 
 import (
 	"context"
-	"slices"
-	"time"
 
-	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/host/internal/cond"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// egressLull is how long a guest's connections must have been quiet for a drain not to wait for them.
-const egressLull = 2 * time.Second
-
-var errDraining = errkind.Draining.Errorf("the host is draining; try again on the next one")
-
-// Drain implements SessionService.
-func (e *Engine) Drain(ctx context.Context, _ *pb.DrainRequest) (*pb.DrainResponse, error) {
-	e.draining.Store(true)
-	for e.requests.Load() > 0 || slices.ContainsFunc(e.known(), (*session).busy) {
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-e.life.Done():
-			return nil, errClosed
-		case <-time.After(queuePace):
-		}
+// Load reports how full the host is.
+func (e *Engine) Load() *pb.GetLoadResponse {
+	memory, queued := e.env.Memory.Load()
+	return &pb.GetLoadResponse{
+		Awake: e.env.VMs.Load(), AwakeMemory: memory, Queued: int32(queued),
+		FreeDisk: e.env.Store.FreeSpace(), Draining: e.Draining().Err() != nil,
 	}
-	return &pb.DrainResponse{}, context.Cause(e.life)
 }
 
-// busy reports whether closing the host now would cut something short.
-func (s *session) busy() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.guest != nil && (s.users > 0 || s.meter.quietFor() < egressLull) || s.waking != nil || len(s.turn) > 0
+// Draining returns a context that ends when Drain is first called.
+func (e *Engine) Draining() context.Context { return e.env.Draining }
+
+// BeginCopy makes Drain wait for a request that creates or copies something, until the request calls end.
+func (e *Engine) BeginCopy() (end func()) {
+	e.copies.add(+1)
+	return func() { e.copies.add(-1) }
+}
+
+// Drain makes the host refuse new uses of its guests, and waits until the work in progress has ended.
+func (e *Engine) Drain(ctx context.Context) error {
+	e.startDrain()
+	e.env.Memory.Drain()
+	// Work can move from one session to another, as a fork does. So repeat until a whole pass finds none.
+	for waited := true; waited; {
+		var err error
+		if waited, err = e.copies.waitForZero(ctx); err != nil {
+			return err
+		}
+		for _, s := range e.registry.sessions() {
+			waitedHere, err := s.WaitUntilQuiet(ctx)
+			if err != nil {
+				return err
+			}
+			waited = waited || waitedHere
+		}
+	}
+	return nil
+}
+
+// A counter is a number that can be awaited.
+type counter struct {
+	mu    cond.Mutex
+	count int
+}
+
+func (c *counter) add(change int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.count += change
+	c.mu.Broadcast()
+}
+
+func (c *counter) waitForZero(ctx context.Context) (waited bool, _ error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	waited = c.count > 0
+	return waited, c.mu.WaitUntil(ctx, func() bool { return c.count == 0 })
 }

@@ -29,6 +29,9 @@ type User struct {
 	Unknown bool // its record can't be read, so it may need any
 }
 
+// MaxSize is the limit of an image file: the largest disk that package rootfs makes, and its trailer.
+const MaxSize = 65 << 30
+
 const digestPrefix = "sha256:"
 
 var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)

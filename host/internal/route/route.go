@@ -66,3 +66,9 @@ func (r Route) withMetadata(ctx context.Context) context.Context {
 	}
 	return metadata.NewOutgoingContext(ctx, header)
 }
+
+// WithSessionID returns a context whose RPCs about a session fail as NotFound unless that session has this ID.
+// It is for the host's own services, which name the session in the request. An empty ID matches any session.
+func WithSessionID(ctx context.Context, id string) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, protocol.SessionIDHeader, id)
+}

@@ -7,18 +7,17 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 )
 
-// maxConsole is how much of the console's log is read, and kept when it is trimmed.
+// maxConsole is how much of the console log a reader gets, and how much trimming keeps.
 const maxConsole = 1 << 20
 
-func (d Dir) consoleFile() string { return filepath.Join(string(d), "console.log") }
+func (d Dir) consoleFile() string { return d.join("console.log") }
 
 // OpenConsole opens the log for a new boot, and returns the offset at which that boot's lines start.
 func (d Dir) OpenConsole() (*os.File, int64, error) {
 	d.TrimConsole()
-	file, err := os.OpenFile(d.consoleFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	file, err := d.fs.Open(d.consoleFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -26,18 +25,18 @@ func (d Dir) OpenConsole() (*os.File, int64, error) {
 	return file, end, nil
 }
 
-// TrimConsole keeps the log from growing without bound. A VMM that has it open appends to what is left.
+// TrimConsole keeps the log from growing without bound. A VMM that has the log open appends to what is left.
 func (d Dir) TrimConsole() {
-	if info, err := os.Stat(d.consoleFile()); err == nil && info.Size() > 2*maxConsole {
+	if info, err := d.fs.Stat(d.consoleFile()); err == nil && info.Size() > 2*maxConsole {
 		if tail, err := d.Console(0); err == nil {
-			_ = os.WriteFile(d.consoleFile(), tail, 0o600)
+			_ = d.fs.WriteFile(d.consoleFile(), tail)
 		}
 	}
 }
 
 // Console returns the log from an offset, or its last MiB if that is less.
 func (d Dir) Console(from int64) ([]byte, error) {
-	file, err := os.Open(d.consoleFile())
+	file, err := d.fs.Open(d.consoleFile(), os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -2,40 +2,37 @@
 
 package state
 
-import (
-	"os"
-	"path/filepath"
-)
+import "path/filepath"
 
-// The note of a crash lies in the session's directory until the next VM starts. It then moves to that VM's directory,
-// and so goes when that VM does.
+// A crash note says how a session's last VM crashed. The note is in the session's directory until the next
+// VM starts. It then moves to that VM's directory, and is deleted along with that directory.
 const crashName = "crash"
 
-// NoteCrash records how the session's VM has ended unasked.
-func (d Dir) NoteCrash(how string) error {
-	return os.WriteFile(filepath.Join(string(d), crashName), []byte(how), 0o600)
-}
+// NoteCrash records how the session's VM crashed.
+func (d Dir) NoteCrash(how string) error { return d.fs.WriteFile(d.join(crashName), []byte(how)) }
 
-// Crash returns how the last VM of a session that has none crashed, or "" if it did not.
-// If no host saw that happen, the disk still shows it.
+// Crash returns how the last VM of a sleeping session crashed, or "" if the VM shut down in order.
+// If no host saw the crash and wrote a note, the disk is still marked as mounted.
 func (d Dir) Crash() string {
-	how, _ := os.ReadFile(filepath.Join(string(d), crashName))
-	if len(how) == 0 && d.DiskIsMounted() {
+	if how, _ := d.fs.ReadFile(d.join(crashName)); len(how) > 0 {
+		return string(how)
+	}
+	if mounted, _ := d.DiskIsMounted(); mounted {
 		return "the VM ended without shutting down, as when it is killed or its host goes down"
 	}
-	return string(how)
+	return ""
 }
 
-// PassCrash hands the note of a crash, which may be "", to the VM that has just started.
-func (d Dir) PassCrash(how string) error {
-	if how == "" {
-		return nil
-	}
-	if err := Dir(d.VM()).NoteCrash(how); err != nil {
+// MoveCrashToVM puts the crash note in the directory of the VM that has just started.
+func (d Dir) MoveCrashToVM(how string) error {
+	if err := d.fs.WriteFile(filepath.Join(d.VM(), crashName), []byte(how)); err != nil {
 		return err
 	}
-	return os.RemoveAll(filepath.Join(string(d), crashName))
+	return d.fs.RemoveAll(d.join(crashName))
 }
 
-// CrashBeforeVM returns what PassCrash gave the running VM.
-func (d Dir) CrashBeforeVM() string { return Dir(d.VM()).Crash() }
+// CrashBeforeVM returns the note that MoveCrashToVM gave the running VM, or "".
+func (d Dir) CrashBeforeVM() string {
+	how, _ := d.fs.ReadFile(filepath.Join(d.VM(), crashName))
+	return string(how)
+}

@@ -3,21 +3,15 @@
 package state
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/waxvm/waxvm/host/internal/durable"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/trim"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -26,43 +20,24 @@ import (
 // DiskUnit is one ext4 block group. A disk's size is a multiple of it, so the file system fills it.
 const DiskUnit = 128 << 20
 
-// FindMke2fs returns the path of mke2fs, which an ordinary user's PATH often lacks.
-func FindMke2fs() (string, error) {
-	for _, name := range []string{"mke2fs", "/usr/sbin/mke2fs", "/sbin/mke2fs"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("mke2fs is missing: install it (on Debian, apt-get install e2fsprogs)")
-}
-
-// FormatDisk makes a sparse ext4 disk, the same whatever the host's mke2fs.conf says.
-// The guest sets the reserve. Nothing needs zeroing, since a hole reads as zeros.
+// FormatDisk gives a scratch directory a new, sparse ext4 disk.
 func (d Dir) FormatDisk(ctx context.Context, size int64) error {
-	path := d.Disk()
-	mke2fs, err := FindMke2fs()
+	disk, err := d.fs.Open(d.Disk(), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, size)); err != nil {
+	if err := errors.Join(disk.Truncate(size), disk.Close()); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, mke2fs, "-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-J", "size=16",
-		"-O", "none,has_journal,ext_attr,dir_index,filetype,extent,64bit,flex_bg,sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum",
-		"-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,root_owner=0:0", path)
-	cmd.Env = []string{"MKE2FS_CONFIG=" + os.DevNull}
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("format the disk: %w: %s", cmp.Or(ctx.Err(), err), bytes.TrimSpace(output))
-	}
-	return nil
+	return d.fs.FormatExt4(ctx, d.Disk())
 }
 
-// Disk is the path of the writable disk.
-func (d Dir) Disk() string { return filepath.Join(string(d), "disk.img") }
+// Disk returns the path of the writable disk.
+func (d Dir) Disk() string { return d.join("disk.img") }
 
-// OpenDisk opens the disk for reading. One that is missing or has been cut short is damaged.
+// OpenDisk opens the disk for reading. If the disk is missing or truncated, the error is of the kind Damaged.
 func (d Dir) OpenDisk() (*os.File, error) {
-	disk, err := os.Open(d.Disk())
+	disk, err := d.fs.Open(d.Disk(), os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errkind.Damaged.Errorf("%s is missing; restore it, or remove the session", d.Disk())
 	} else if err != nil {
@@ -89,15 +64,19 @@ func (d Dir) CheckDisk() error {
 	return disk.Close()
 }
 
-// CopyDisk gives a scratch directory a copy of another's disk, which must not change meanwhile. The copy leaves out
-// the free blocks, and so what was deleted. It asks to be promised the room, unless the copy is a reflink.
-func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) (done func(), _ error)) error {
+// A ReserveFunc sets disk space aside until release is called.
+type ReserveFunc func(ctx context.Context, size int64) (release func(), _ error)
+
+// CopyDisk gives a scratch directory a copy of another directory's disk, which must not change meanwhile.
+// The copy leaves out free blocks, so it holds no deleted data. Unless the copy is a reflink, CopyDisk
+// first reserves the space that it needs.
+func (d Dir) CopyDisk(ctx context.Context, from Dir, reserve ReserveFunc) error {
 	src, err := from.OpenDisk()
 	if err != nil {
 		return err
 	}
 	defer src.Close()
-	dst, err := os.OpenFile(d.Disk(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	dst, err := d.fs.Open(d.Disk(), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
@@ -109,11 +88,11 @@ func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) 
 	if err := trim.UsedExtents(src, func(start, end int64) error { used += end - start; return nil }); err != nil {
 		return err
 	}
-	done, err := promise(used)
+	release, err := reserve(ctx, used)
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer release()
 	info, err := src.Stat()
 	if err != nil {
 		return err
@@ -127,28 +106,28 @@ func (d Dir) CopyDisk(ctx context.Context, from Dir, promise func(needed int64) 
 
 // ReplaceDisk moves a scratch directory's disk in place of this directory's, in one step.
 func (d Dir) ReplaceDisk(scratch Dir) error {
-	if err := durable.Sync(scratch.Disk()); err != nil {
+	if err := d.fs.Sync(scratch.Disk()); err != nil {
 		return err
 	}
-	if err := os.Rename(scratch.Disk(), d.Disk()); err != nil {
+	if err := d.fs.Rename(scratch.Disk(), d.Disk()); err != nil {
 		return err
 	}
-	return durable.Sync(string(d))
+	return d.fs.Sync(d.path)
 }
 
-// DiskIsMounted reports whether the last guest has neither unmounted nor frozen the disk.
-func (d Dir) DiskIsMounted() bool {
-	disk, err := os.Open(d.Disk())
+// DiskIsMounted reports whether the last guest left the disk mounted: it neither unmounted nor froze it.
+func (d Dir) DiskIsMounted() (bool, error) {
+	disk, err := d.fs.Open(d.Disk(), os.O_RDONLY)
 	if err != nil {
-		return false
+		return false, err
 	}
 	defer disk.Close()
-	return trim.IsMounted(disk)
+	return trim.IsMounted(disk), nil
 }
 
-// TrimDisk gives the blocks that the guest has freed back to the host. Its VM must be stopped, or gone.
+// TrimDisk gives the blocks that the guest has freed back to the host. No VM may be running on the disk.
 func (d Dir) TrimDisk() error {
-	disk, err := os.OpenFile(d.Disk(), os.O_RDWR, 0)
+	disk, err := d.fs.Open(d.Disk(), os.O_RDWR)
 	if err != nil {
 		return err
 	}
@@ -165,11 +144,12 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A process that forked while the last holder had the lock shares it until it execs.
-	err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	// A child that was forked while the last holder had the lock shares the lock until it execs.
+	// flock has no timeout, so this retries for a short time.
+	err = d.fs.Flock(lock, unix.LOCK_EX|unix.LOCK_NB)
 	for deadline := time.Now().Add(2 * time.Second); errors.Is(err, unix.EWOULDBLOCK) && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
-		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		err = d.fs.Flock(lock, unix.LOCK_EX|unix.LOCK_NB)
 	}
 	if err != nil {
 		lock.Close()
@@ -180,7 +160,7 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 	}
 	info, err := lock.Stat()
 	if err == nil && info.Size() < size {
-		err = os.Truncate(d.Disk(), size)
+		err = d.growDisk(size)
 	}
 	if err == nil {
 		// The lock becomes the VMM's stdin, and Firecracker types whatever it can read there into the console.
@@ -191,4 +171,12 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 		return nil, err
 	}
 	return lock, nil
+}
+
+func (d Dir) growDisk(size int64) error {
+	disk, err := d.fs.Open(d.Disk(), os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	return errors.Join(disk.Truncate(size), disk.Close())
 }

@@ -6,11 +6,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 )
 
-// maxAudit is the size at which the audit log is set aside, in place of the last that was.
+// maxAudit is the size at which the audit log is rotated. One older file is kept.
 const maxAudit = 1 << 20
 
 // Egress is a session's policy for its connections.
@@ -39,16 +38,16 @@ func (e Egress) Secret(name string) (_ Secret, ok bool) {
 	return e.Secrets[i], true
 }
 
-func (d Dir) auditFile() string { return filepath.Join(string(d), "audit.log") }
+func (d Dir) auditFile() string { return d.join("audit.log") }
 
-// AppendAudit adds to the audit log. Only one caller may do so at a time.
+// AppendAudit adds a line to the audit log. Calls must not overlap.
 func (d Dir) AppendAudit(line string) error {
-	if info, err := os.Stat(d.auditFile()); err == nil && info.Size() >= maxAudit {
-		if err := os.Rename(d.auditFile(), d.auditFile()+".1"); err != nil {
+	if info, err := d.fs.Stat(d.auditFile()); err == nil && info.Size() >= maxAudit {
+		if err := d.fs.Rename(d.auditFile(), d.auditFile()+".1"); err != nil {
 			return err
 		}
 	}
-	file, err := os.OpenFile(d.auditFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	file, err := d.fs.Open(d.auditFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
 	if err != nil {
 		return err
 	}
@@ -59,7 +58,7 @@ func (d Dir) AppendAudit(line string) error {
 // Audit returns as much of the audit log as is kept.
 func (d Dir) Audit() (log []byte, _ error) {
 	for _, path := range []string{d.auditFile() + ".1", d.auditFile()} {
-		part, err := os.ReadFile(path)
+		part, err := d.fs.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}

@@ -46,7 +46,7 @@ func fieldsOf(text json.RawMessage) map[string]string {
 }
 
 func TestEarlierFilesStillOpen(t *testing.T) {
-	for _, dir := range []Dir{"testdata/format-1"} {
+	for _, dir := range []Dir{{OS, "testdata/format-1"}} {
 		session, err := dir.Load()
 		if err != nil {
 			t.Fatal(err)
@@ -70,5 +70,19 @@ func TestEarlierFilesStillOpen(t *testing.T) {
 			t.Errorf("%s reads as %+v", path, record)
 		}
 		wantKept(t, path, record)
+	}
+}
+
+func TestARecordWithoutAnIDGetsAStableOne(t *testing.T) {
+	first, err := Dir{OS, "testdata/format-1"}.Load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Clients store IDs, so the derivation must never change.
+	if want := "yldez3nx3gevf5oa2xvvnvofvj"; first.ID != want {
+		t.Errorf("the ID is %q, want %q", first.ID, want)
+	}
+	if derivedID("format-1", first.Created.Add(1)) == first.ID || derivedID("other", first.Created) == first.ID {
+		t.Error("another name or time gives the same ID")
 	}
 }

@@ -17,25 +17,25 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// OpenImages returns the images of the state directory dir, whether a host has that open or not.
-// It takes only those for arch.
+// OpenImages returns the image store of a state directory, whether a host has the directory open or not.
+// The store accepts only images for arch.
 func OpenImages(dir, arch string) (images.Store, error) {
 	store := images.Store{Dir: filepath.Join(dir, "images"), Arch: arch, Users: imageUsers(dir)}
 	throwaways := filepath.Join(dir, "throwaway")
 	if err := errors.Join(os.MkdirAll(store.Dir, 0o700), os.MkdirAll(throwaways, 0o700)); err != nil {
 		return store, fmt.Errorf("%w; name a directory that you can write to in WAXVM_DIR", err)
 	}
-	turn, err := lockFile(throwaways, os.O_RDONLY, unix.LOCK_EX)
+	lock, err := lockFile(OS, throwaways, os.O_RDONLY, unix.LOCK_EX)
 	if err != nil {
 		return store, err
 	}
-	sweep(dir)
-	turn.Close()
-	_ = store.Sweep() // what can't be removed is in nobody's way
+	removeDeadThrowaways(dir)
+	lock.Close()
+	_ = store.Sweep() // an unused image does no harm, and a later sweep tries again
 	return store, nil
 }
 
-// imageUsers yields all that pins images in a state directory: its sessions and snapshots, and those of its throwaway hosts.
+// imageUsers yields everything that uses images in a state directory: its sessions and snapshots, and those of its throwaway hosts.
 func imageUsers(dir string) iter.Seq[images.User] {
 	return func(yield func(images.User) bool) {
 		throwaways, err := throwawaysIn(dir)
@@ -47,15 +47,15 @@ func imageUsers(dir string) iter.Seq[images.User] {
 }
 
 func yieldUsers(dir, prefix string, yield func(images.User) bool) bool {
-	sessions, snapshots := shelvesIn(dir)
-	for shelf, prefix := range map[Shelf]string{sessions: prefix, snapshots: prefix + "snapshot/"} {
-		names, err := shelf.Names()
+	sessions, snapshots := collectionsIn(OS, dir)
+	for collection, prefix := range map[Collection]string{sessions: prefix, snapshots: prefix + "snapshot/"} {
+		names, err := collection.Names()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !yield(images.User{Unknown: true}) {
 			return false
 		}
 		for _, name := range names {
-			digests, err := shelf.Dir(name).Images()
-			if !yield(images.User{Name: prefix + name, Digests: digests, Unknown: err != nil && shelf.Dir(name).Exists()}) {
+			digests, err := collection.Dir(name).Images()
+			if !yield(images.User{Name: prefix + name, Digests: digests, Unknown: err != nil && !collection.Dir(name).IsGone()}) {
 				return false
 			}
 		}
@@ -63,10 +63,11 @@ func yieldUsers(dir, prefix string, yield func(images.User) bool) bool {
 	return true
 }
 
-// Images returns the digests of all that the next cold boot needs, and that the current one does.
+// Images returns the digests of the images that the current boot uses, and of those that the next cold boot needs.
 func (d Dir) Images() ([]string, error) {
 	session, err := d.Load()
-	// A boot is on record in its new place before it leaves the old, so this sees one that moves either way.
+	// A pause moves the boot's record from the VM to the saved memory, and a restore moves it back. Each writes
+	// the new record before deleting the old one, so reading the VM's record twice can't miss the boot.
 	before := vmm.BootIn(d.VM())
 	memory, unusable := d.Memory()
 	if IsTransient(unusable) {
@@ -82,7 +83,7 @@ type ToolDisk struct {
 	Path   string `json:"path"`
 }
 
-// Digests returns those of the session's image and then of its tool disks.
+// Digests returns the digests of the session's image and then of its tool disks.
 func (s Session) Digests() []string {
 	digests := []string{s.ImageDigest}
 	for _, tool := range s.Tools {

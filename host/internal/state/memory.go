@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/waxvm/waxvm/host/internal/durable"
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/vmm"
@@ -17,38 +16,35 @@ import (
 
 const memoryFormat = 1
 
-// Memory is the contents of memory.json: a boot that was stopped, and the disk that it stopped with.
-// It is only a cache. Whatever is wrong with it costs a cold boot, and nothing that is on the disk.
+// Memory is the contents of memory.json. It describes a boot that was saved, and the disk as it was then.
+// Saved memory is only a cache. If it is unusable, the session boots cold and loses nothing that is on its disk.
 type Memory struct {
 	Format  int       `json:"format"`
 	Boot    vmm.Boot  `json:"boot"`
 	Saved   vmm.Saved `json:"saved"`
 	Disk    stamp     `json:"disk"`
-	Problem string    `json:"problem,omitempty"` // in place of all that
+	Problem string    `json:"problem,omitempty"` // if set, why the memory is unusable
 }
 
-// A stamp changes whenever a file does.
+// A stamp identifies one version of a file.
 type stamp struct {
 	Size     int64 `json:"size"`
 	Modified int64 `json:"modified_ns"`
 }
 
-func stampOf(path string) (stamp, error) {
-	info, err := os.Stat(path)
+func (d Dir) diskStamp() (stamp, error) {
+	info, err := d.fs.Stat(d.Disk())
 	if err != nil {
 		return stamp{}, err
 	}
 	return stamp{info.Size(), info.ModTime().UnixNano()}, nil
 }
 
-func (d Dir) memoryDir() string  { return filepath.Join(string(d), "memory") }
+func (d Dir) memoryDir() string  { return d.join("memory") }
 func (d Dir) memoryFile() string { return filepath.Join(d.memoryDir(), "memory.json") }
 
-// HasMemory reports whether there is saved memory, even if it is of no use.
-func (d Dir) HasMemory() bool {
-	info, err := os.Stat(d.memoryDir())
-	return err == nil && info.IsDir()
-}
+// HasMemory reports whether there is saved memory, usable or not.
+func (d Dir) HasMemory() (bool, error) { return d.isDir(d.memoryDir()) }
 
 // Size returns how many bytes the disk and the saved memory take.
 func (d Dir) Size() (disk, memory int64) {
@@ -56,13 +52,13 @@ func (d Dir) Size() (disk, memory int64) {
 	return sparse.Allocated(d.Disk()), sparse.Allocated(saved.Path(vmm.RAMFile)) + sparse.Allocated(saved.Path(vmm.DevicesFile))
 }
 
-// Memory returns the saved memory. If that can't be used with the disk, the error says why.
+// Memory returns the saved memory. If it can't be used with the disk, the error says why.
 func (d Dir) Memory() (m Memory, _ error) {
-	text, err := os.ReadFile(d.memoryFile())
+	text, err := d.fs.ReadFile(d.memoryFile())
 	if err != nil {
 		return m, err
 	}
-	disk, err := stampOf(d.Disk())
+	disk, err := d.diskStamp()
 	if IsTransient(err) {
 		return m, err
 	}
@@ -81,37 +77,37 @@ func (d Dir) Memory() (m Memory, _ error) {
 	return m, nil
 }
 
-// SaveMemory gives a scratch directory memory, whose files write makes in a directory of their own.
-// It goes with the disk of owner, as that is once write returns.
+// SaveMemory gives a scratch directory saved memory. Write must put the VMM's files in the directory that
+// it is given. The memory belongs with owner's disk, as that disk is when write returns.
 func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Saved, error)) (err error) {
 	m := Memory{Format: memoryFormat, Boot: boot}
-	if err := os.Mkdir(d.memoryDir(), 0o700); err != nil {
+	if err := d.fs.Mkdir(d.memoryDir()); err != nil {
 		return err
 	}
 	if m.Saved, err = write(d.memoryDir()); err != nil {
 		return err
 	}
-	if err := durable.Sync(owner.Disk()); err != nil {
+	if err := d.fs.Sync(owner.Disk()); err != nil {
 		return err
 	}
-	if m.Disk, err = stampOf(owner.Disk()); err != nil {
+	if m.Disk, err = owner.diskStamp(); err != nil {
 		return err
 	}
-	return writeJSON(d.memoryFile(), m)
+	return writeJSON(d.fs, d.memoryFile(), m)
 }
 
-// ShareMemory gives a scratch directory, which has a copy of another's disk, links to that one's memory.
-// Memory that is of no use is passed on as such, so that the copy can say why it boots without it.
+// ShareMemory gives a scratch directory hard links to another directory's memory. The scratch directory must
+// have a copy of that directory's disk. If the memory is unusable, the copy gets the reason, to report when it boots.
 func (d Dir) ShareMemory(from Dir) error {
 	m, unusable := from.Memory()
 	if IsTransient(unusable) {
 		return unusable
 	} else if unusable != nil {
-		return errors.Join(os.Mkdir(d.memoryDir(), 0o700), writeJSON(d.memoryFile(), Memory{Problem: unusable.Error()}))
+		return errors.Join(d.fs.Mkdir(d.memoryDir()), writeJSON(d.fs, d.memoryFile(), Memory{Problem: unusable.Error()}))
 	}
 	return d.SaveMemory(d, m.Boot, func(dir string) (vmm.Saved, error) {
 		for _, name := range []string{vmm.RAMFile, vmm.DevicesFile} {
-			if err := os.Link(m.Saved.Path(name), filepath.Join(dir, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
+			if err := d.fs.Link(m.Saved.Path(name), filepath.Join(dir, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
 				return m.Saved, err
 			}
 		}
@@ -119,21 +115,22 @@ func (d Dir) ShareMemory(from Dir) error {
 	})
 }
 
-// SetBoot changes whose the memory in a scratch directory is.
+// SetBoot assigns the memory in a scratch directory to another boot.
 func (d Dir) SetBoot(m Memory, boot vmm.Boot) error {
 	m.Boot = boot
-	return writeJSON(d.memoryFile(), m)
+	return writeJSON(d.fs, d.memoryFile(), m)
 }
 
-// DropMemory deletes the saved memory. It needs no room to do so, and no crash brings it back.
+// DropMemory deletes the saved memory. It needs no free space, and no crash brings the memory back.
 func (d Dir) DropMemory() error {
-	return errors.Join(os.RemoveAll(d.memoryDir()), durable.Sync(string(d)))
+	return errors.Join(d.fs.RemoveAll(d.memoryDir()), d.fs.Sync(d.path))
 }
 
-// MoveMemory moves the saved memory to another directory in one step, which no crash undoes.
-func (d Dir) MoveMemory(to Dir) error {
-	if err := os.Rename(d.memoryDir(), to.memoryDir()); err != nil {
-		return err
+// MoveMemory moves the saved memory to another directory, in one step that no crash undoes.
+// It reports whether the memory has moved, which can be so even if there is an error.
+func (d Dir) MoveMemory(to Dir) (moved bool, _ error) {
+	if err := d.fs.Rename(d.memoryDir(), to.memoryDir()); err != nil {
+		return false, err
 	}
-	return errors.Join(durable.Sync(string(d)), durable.Sync(string(to)))
+	return true, errors.Join(d.fs.Sync(d.path), d.fs.Sync(to.path))
 }

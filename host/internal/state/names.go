@@ -2,14 +2,15 @@
 
 package state
 
-// Names glances at the directory that [Locate] finds, whoever has it open. It leaves out what it can't read.
+// Names lists the sessions and snapshots in the directory that [Locate] finds, even if a host has it open.
+// It leaves out whatever it can't read.
 func Names(named string) (sessions, snapshots []string) {
 	dir, err := Locate(named)
 	if err != nil {
 		return nil, nil
 	}
-	sessionShelf, snapshotShelf := shelvesIn(dir)
-	sessions, _ = sessionShelf.Names()
-	snapshots, _ = snapshotShelf.Names()
+	allSessions, allSnapshots := collectionsIn(OS, dir)
+	sessions, _ = allSessions.Names()
+	snapshots, _ = allSnapshots.Names()
 	return sessions, snapshots
 }

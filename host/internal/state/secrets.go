@@ -7,11 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
-
-	"github.com/waxvm/waxvm/host/internal/durable"
 )
 
 const (
@@ -19,15 +16,15 @@ const (
 	secretSuffix = ".json"
 )
 
-// A SecretValue is a secret's value, with the hosts that it was given for. It may be sent to no others,
-// whatever the spec says later. The two share a file, so no crash or race can separate them.
+// A SecretValue is a secret's value, with the hosts that it was given for. The value may be sent to no other
+// host, whatever the spec says later. The value and the hosts share a file, so no crash or race can separate them.
 type SecretValue struct {
 	Format int      `json:"format"`
 	Hosts  []string `json:"hosts"`
 	Value  []byte   `json:"value"`
 }
 
-func (d Dir) secretsDir() string { return filepath.Join(string(d), "secrets") }
+func (d Dir) secretsDir() string { return d.join("secrets") }
 
 func (d Dir) secretFile(name string) string { return filepath.Join(d.secretsDir(), name+secretSuffix) }
 
@@ -38,7 +35,7 @@ func (d Dir) bareSecretFile(name string) string { return filepath.Join(d.secrets
 func (d Dir) Secret(name string) (SecretValue, error) {
 	// BindSecrets writes the new file before it deletes the bare one, so this order always finds one of them.
 	bare, bareErr := d.bareSecret(name)
-	text, err := os.ReadFile(d.secretFile(name))
+	text, err := d.fs.ReadFile(d.secretFile(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return bare, bareErr
 	} else if err != nil {
@@ -53,7 +50,7 @@ func (d Dir) Secret(name string) (SecretValue, error) {
 
 // bareSecret returns a value that has no hosts of its own, with those of the stored spec.
 func (d Dir) bareSecret(name string) (SecretValue, error) {
-	value, err := os.ReadFile(d.bareSecretFile(name))
+	value, err := d.fs.ReadFile(d.bareSecretFile(name))
 	if err != nil {
 		return SecretValue{}, err
 	}
@@ -69,35 +66,32 @@ func (d Dir) SetSecret(name string, value SecretValue) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Mkdir(d.secretsDir(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := ensureDir(d.fs, d.secretsDir()); err != nil {
 		return err
 	}
-	if err := errors.Join(durable.Replace(d.secretFile(name), text), durable.Sync(string(d))); err != nil {
+	if err := errors.Join(d.fs.Replace(d.secretFile(name), text), d.fs.Sync(d.path)); err != nil {
 		return err
 	}
-	if err := os.Remove(d.bareSecretFile(name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return d.fs.RemoveAll(d.bareSecretFile(name))
 }
 
 // BindSecrets stores each bare value with the hosts that the stored spec has for it.
 // Call it before that spec changes.
 func (d Dir) BindSecrets() error {
-	entries, err := os.ReadDir(d.secretsDir())
+	entries, err := d.fs.ReadDir(d.secretsDir())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); !strings.Contains(name, ".") { // as in a secret's name
+		if name := entry.Name(); !strings.Contains(name, ".") { // a secret's name has no dot, so this is a bare file
 			err = errors.Join(err, d.copySecret(d, name))
 		}
 	}
 	return err
 }
 
-// CopySecrets stores the values that another directory has for a policy's secrets. Each keeps the hosts
-// that it has there, even if the policy gives it others.
+// CopySecrets stores the values that another directory has for a policy's secrets. Each value keeps the hosts
+// that it is stored with, even if the policy gives its secret other hosts.
 func (d Dir) CopySecrets(from Dir, policy Egress) error {
 	for _, secret := range policy.Secrets {
 		if err := d.copySecret(from, secret.Name); err != nil {
@@ -118,11 +112,14 @@ func (d Dir) copySecret(from Dir, name string) error {
 }
 
 // PruneSecrets deletes the values of the secrets that a policy does not have.
-func (d Dir) PruneSecrets(policy Egress) (err error) {
-	entries, _ := os.ReadDir(d.secretsDir())
+func (d Dir) PruneSecrets(policy Egress) error {
+	entries, err := d.fs.ReadDir(d.secretsDir())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	for _, entry := range entries {
 		if _, ok := policy.Secret(strings.TrimSuffix(entry.Name(), secretSuffix)); !ok {
-			err = errors.Join(err, os.Remove(filepath.Join(d.secretsDir(), entry.Name())))
+			err = errors.Join(err, d.fs.RemoveAll(filepath.Join(d.secretsDir(), entry.Name())))
 		}
 	}
 	return err

@@ -20,8 +20,8 @@ func wantSecret(t *testing.T, d Dir, name, want string) {
 }
 
 func TestBareValuesKeepTheirHosts(t *testing.T) {
-	d, copied := Dir(t.TempDir()), Dir(t.TempDir())
-	stored, err := Dir("testdata/format-1").Load()
+	d, copied := Dir{OS, t.TempDir()}, Dir{OS, t.TempDir()}
+	stored, err := (Dir{OS, "testdata/format-1"}).Load()
 	stored.Secrets = []Secret{{Name: "KEY", Hosts: []string{"a.test"}}}
 	if err := errors.Join(err, d.Save(stored), os.Mkdir(d.secretsDir(), 0o700),
 		os.WriteFile(d.bareSecretFile("KEY"), []byte("key"), 0o600), os.WriteFile(d.bareSecretFile("LEFT"), []byte("left"), 0o600)); err != nil {
@@ -46,7 +46,7 @@ func TestBareValuesKeepTheirHosts(t *testing.T) {
 }
 
 func TestDamagedValueIsNotQuoted(t *testing.T) {
-	d := Dir(t.TempDir())
+	d := Dir{OS, t.TempDir()}
 	if err := errors.Join(d.SetSecret("KEY", SecretValue{}), os.WriteFile(d.secretFile("KEY"), []byte("hunter2"), 0o600)); err != nil {
 		t.Fatal(err)
 	}

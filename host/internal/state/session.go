@@ -4,10 +4,14 @@ package state
 
 import (
 	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
 	"encoding/json"
 	"errors"
-	"os"
+	"fmt"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/images"
@@ -16,9 +20,10 @@ import (
 
 const sessionFormat = 1
 
-// Session is the contents of session.json.
+// Session is the record of a session or a snapshot: the contents of its session.json.
 type Session struct {
 	Format        int           `json:"format"`
+	ID            string        `json:"id,omitempty"`
 	Created       time.Time     `json:"created"`
 	From          string        `json:"from,omitempty"` // a session's snapshot, or a snapshot's session
 	Revision      uint64        `json:"revision"`
@@ -37,25 +42,47 @@ type Session struct {
 	Harness []string          `json:"harness,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 
-	// The ids of the requests that made it and of its last updates, by which their retries are known.
+	// The IDs of the request that created it, and of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
 	UpdateRequests []string `json:"update_requests,omitempty"`
 }
 
 // A Dir is the directory of a session or of a snapshot.
-type Dir string
-
-// Exists reports whether the session does, even if it is damaged. One that can't be looked at now is taken to exist.
-func (d Dir) Exists() bool {
-	info, err := os.Stat(string(d))
-	return err == nil && info.IsDir() || IsTransient(err)
+type Dir struct {
+	fs   FS
+	path string
 }
 
-// VM is the directory for the session's running VM.
-func (d Dir) VM() string { return filepath.Join(string(d), "vm") }
+func (d Dir) join(name string) string { return filepath.Join(d.path, name) }
 
-// SessionFile is the path of session.json.
-func (d Dir) SessionFile() string { return filepath.Join(string(d), "session.json") }
+// Exists reports whether the directory exists, even if its contents are damaged.
+func (d Dir) Exists() (bool, error) { return d.isDir(d.path) }
+
+// IsGone reports whether the directory is known not to exist.
+func (d Dir) IsGone() bool {
+	exists, err := d.Exists()
+	return !exists && err == nil
+}
+
+func (d Dir) isDir(path string) (bool, error) {
+	info, err := d.fs.Stat(path)
+	if IsTransient(err) {
+		return false, err
+	}
+	return err == nil && info.IsDir(), nil
+}
+
+// VM returns the path of the directory in which the session's VM keeps its sockets and its record.
+func (d Dir) VM() string { return d.join("vm") }
+
+// CreateVMDir makes that directory.
+func (d Dir) CreateVMDir() error { return ensureDir(d.fs, d.VM()) }
+
+// RemoveVMDir removes the directory of a VM that did not start. If that fails, the next start removes it.
+func (d Dir) RemoveVMDir() { _ = d.fs.RemoveAll(d.VM()) }
+
+// SessionFile returns the path of session.json.
+func (d Dir) SessionFile() string { return d.join("session.json") }
 
 // Load reads session.json.
 func (d Dir) Load() (Session, error) {
@@ -63,11 +90,11 @@ func (d Dir) Load() (Session, error) {
 		version struct{ Format int }
 		session Session
 	)
-	text, err := os.ReadFile(d.SessionFile())
+	text, err := d.fs.ReadFile(d.SessionFile())
 	if IsTransient(err) {
 		return Session{}, err
 	}
-	text = bytes.TrimPrefix(text, []byte("\uFEFF")) // an editor's
+	text = bytes.TrimPrefix(text, []byte("\uFEFF")) // a byte order mark, which some editors add
 	if err == nil {
 		err = json.Unmarshal(text, &version)
 	}
@@ -83,13 +110,27 @@ func (d Dir) Load() (Session, error) {
 	}
 	if err != nil {
 		return Session{}, errkind.Damaged.Errorf(
-			"%s is damaged (%v); mend or restore it, or remove the session", d.SessionFile(), err)
+			"%s is damaged (%v); fix or restore it, or remove the session", d.SessionFile(), err)
+	}
+	if session.ID == "" {
+		session.ID = derivedID(filepath.Base(d.path), session.Created)
 	}
 	return session, nil
+}
+
+// An ID is 26 characters of lower-case base32, so it can be part of a host name.
+const idLength = 26
+
+func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
+
+// derivedID returns the ID of a record that was stored without one. No other record has the same name and time.
+func derivedID(name string, created time.Time) string {
+	sum := sha256.Sum256(fmt.Append(nil, "id ", name, " ", created.UnixNano()))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:idLength])
 }
 
 // Save replaces session.json.
 func (d Dir) Save(session Session) error {
 	session.Format = sessionFormat
-	return writeJSON(d.SessionFile(), session)
+	return writeJSON(d.fs, d.SessionFile(), session)
 }

@@ -8,20 +8,19 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/images"
-	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
-// Locate returns the absolute path of the directory that is named, by the caller or in WAXVM_DIR,
-// or else of waxvm in the user's XDG state directory.
+// Locate returns the absolute path of the state directory: the one that the caller names, or else
+// $WAXVM_DIR, or else waxvm in the user's XDG state directory.
 func Locate(named string) (string, error) {
 	if named = cmp.Or(named, os.Getenv("WAXVM_DIR")); named != "" {
 		return filepath.Abs(named)
@@ -36,111 +35,107 @@ func Locate(named string) (string, error) {
 	return filepath.Join(home, ".local/state/waxvm"), nil
 }
 
-// A Store is an open directory of sessions.
-type Store struct {
-	Images              images.Store
-	Sessions, Snapshots Shelf
-	shared              Shelf // the snapshots of the directory that was opened, which a throwaway store can start from too
-	dir                 string
-	lock                *os.File
-	throwaway           bool
+// Options say how to open a Store.
+type Options struct {
+	Dir    string // an absolute path
+	Arch   string // the guests' CPU
+	FS     FS
+	Logger *slog.Logger
+
+	// Throwaway makes a private store inside Dir, which Close deletes. Any number of throwaway
+	// stores can be open beside the real one, and all of them share its images.
+	Throwaway bool
 }
 
-// Open locks dir, creating it if need be. A throwaway store instead makes a private directory in it,
-// so any number can be open beside the real one. All share the images.
-func Open(dir, arch string, throwaway bool) (*Store, error) {
-	shared, err := OpenImages(dir, arch)
+// A Store is an open state directory.
+type Store struct {
+	Images    images.Store
+	Sessions  Collection
+	Snapshots Collection
+
+	fs              FS
+	logger          *slog.Logger
+	dir             string
+	lock            *os.File
+	throwaway       bool
+	sharedSnapshots Collection // those in Options.Dir, which a throwaway store can start from too
+}
+
+// Open locks a state directory, and creates it if need be.
+func Open(options Options) (*Store, error) {
+	imageStore, err := OpenImages(options.Dir, options.Arch)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Images: shared, dir: dir, throwaway: throwaway}
-	throwaways := filepath.Join(dir, "throwaway")
-	// While this is held, no throwaway directory is between being made and being locked.
-	turn, err := lockFile(throwaways, os.O_RDONLY, unix.LOCK_EX)
-	if err != nil {
+	s := &Store{Images: imageStore, fs: options.FS, logger: options.Logger, dir: options.Dir, throwaway: options.Throwaway}
+	if err := s.lockDir(); err != nil {
 		return nil, err
 	}
-	defer turn.Close()
-	if throwaway {
-		if s.dir, err = os.MkdirTemp(throwaways, throwawayPrefix); err != nil {
-			return nil, err
-		}
-	}
-	s.lock, err = lockFile(filepath.Join(s.dir, "lock"), os.O_RDONLY|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, errkind.Locked.Errorf(
-			"%s is in use by another host; close that one, use another directory, or Connect if it is `waxvm serve`", dir)
-	}
-	if err != nil {
-		return nil, err
-	}
-	s.Sessions, s.Snapshots = shelvesIn(s.dir)
-	_, s.shared = shelvesIn(dir)
-	if err := errors.Join(s.Sessions.prepare(), s.Snapshots.prepare()); err != nil {
+	s.Sessions, s.Snapshots = collectionsIn(s.fs, s.dir)
+	_, s.sharedSnapshots = collectionsIn(s.fs, options.Dir)
+	if err := errors.Join(s.Sessions.recover(), s.Snapshots.recover()); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// ShelfOf returns the shelf on which to look for a snapshot.
-func (s *Store) ShelfOf(snapshot string) Shelf {
-	if s.Snapshots.Dir(snapshot).Exists() {
-		return s.Snapshots
+// lockDir locks the store's directory. For a throwaway store, it first makes that directory.
+func (s *Store) lockDir() error {
+	// This lock keeps removeDeadThrowaways from seeing a directory that has been made but not yet locked.
+	throwaways, err := lockFile(s.fs, filepath.Join(s.dir, "throwaway"), os.O_RDONLY, unix.LOCK_EX)
+	if err != nil {
+		return err
 	}
-	return s.shared
-}
-
-// throwawayPrefix tells our directories from any that the user has in the same place.
-const throwawayPrefix = "waxvm-host-"
-
-// throwawaysIn returns the directories of a state directory's throwaway hosts.
-func throwawaysIn(dir string) (found []string, _ error) {
-	entries, err := os.ReadDir(filepath.Join(dir, "throwaway"))
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), throwawayPrefix) {
-			found = append(found, filepath.Join(dir, "throwaway", entry.Name()))
+	defer throwaways.Close()
+	if s.throwaway {
+		if s.dir, err = os.MkdirTemp(throwaways.Name(), throwawayPrefix); err != nil {
+			return err
 		}
 	}
-	return found, err
+	s.lock, err = lockFile(s.fs, filepath.Join(s.dir, "lock"), os.O_RDONLY|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return errkind.Locked.Errorf("%s is in use by another host; close that one, use another directory, or Connect if it is `waxvm serve`", s.dir)
+	}
+	return err
 }
 
-// sweep removes the throwaway directories whose hosts have died.
-func sweep(stateDir string) {
-	throwaways, _ := throwawaysIn(stateDir)
-	for _, dir := range throwaways {
-		if lock, err := lockFile(filepath.Join(dir, "lock"), os.O_RDONLY, unix.LOCK_EX|unix.LOCK_NB); err == nil || errors.Is(err, fs.ErrNotExist) {
-			endVMs(dir)
-			_ = os.RemoveAll(dir)
-			lock.Close()
-		}
+// FindSnapshot returns the collection in which to look for a snapshot. A throwaway store prefers its own.
+func (s *Store) FindSnapshot(name string) Collection {
+	if s.Snapshots.Dir(name).IsGone() {
+		return s.sharedSnapshots
+	}
+	return s.Snapshots
+}
+
+// CheckImage returns the settings of an image that a session uses. If the image is missing or unusable, the session is damaged.
+func (s *Store) CheckImage(digest string) (imagefile.Config, error) {
+	image, err := s.Images.Check(digest)
+	if err != nil && !IsTransient(err) {
+		err = errkind.Damaged.Errorf("%v; restore it or build it again, or remove the session", err)
+	}
+	return image, err
+}
+
+// SweepImages deletes the images that have lost their last name and user.
+func (s *Store) SweepImages() {
+	if err := s.Images.Sweep(); err != nil {
+		s.logger.Warn("can't free unused images", "error", err)
 	}
 }
 
-// endVMs does the work of tethers that were killed along with their host.
-func endVMs(dir string) {
-	dead, _ := shelvesIn(dir)
-	names, _ := dead.Names()
-	for _, name := range names {
-		if vm, _ := vmm.Adopt(dead.Dir(name).VM()); vm != nil {
-			vm.Kill()
-			<-vm.Done()
-		}
-	}
-}
-
-// Tether returns the directory that must go if this process dies, or "" if the store lasts.
-func (s *Store) Tether() string {
+// ThrowawayDir returns the directory that must be deleted if this process dies, or "" if the store is not throwaway.
+func (s *Store) ThrowawayDir() string {
 	if s.throwaway {
 		return s.dir
 	}
 	return ""
 }
 
-// Close unlocks the store, and deletes a throwaway one.
+// Close unlocks the store, and deletes it if it is throwaway.
 func (s *Store) Close() error {
 	var err error
 	if s.throwaway {
-		err = errors.Join(os.RemoveAll(s.dir), s.Images.Sweep())
+		err = errors.Join(s.fs.RemoveAll(s.dir), s.Images.Sweep())
 	}
 	return errors.Join(err, unlock(s.lock))
 }

@@ -10,7 +10,7 @@ import (
 
 func TestSweepTakesOnlyWhatDeadHostsLeft(t *testing.T) {
 	dir := t.TempDir()
-	dead, err := Open(dir, "amd64", true)
+	dead, err := Open(Options{Dir: dir, Arch: "amd64", FS: OS, Throwaway: true})
 	if err != nil {
 		t.Fatal(err)
 	}

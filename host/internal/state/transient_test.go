@@ -23,7 +23,7 @@ func withoutDescriptors(t *testing.T, do func()) {
 }
 
 func TestAShortageIsNoDamage(t *testing.T) {
-	dir, scratch, failures := Dir("testdata/format-1"), Dir(t.TempDir()), map[string]error{}
+	dir, scratch, failures := Dir{OS, "testdata/format-1"}, Dir{OS, t.TempDir()}, map[string]error{}
 	withoutDescriptors(t, func() {
 		_, failures["Load"] = dir.Load()
 		_, failures["Usage"] = dir.Usage()
@@ -36,8 +36,8 @@ func TestAShortageIsNoDamage(t *testing.T) {
 			t.Errorf("%s gave %v, want the shortage itself", method, err)
 		}
 	}
-	if scratch.HasMemory() {
-		t.Error("the copy was given memory that is of no use")
+	if has, _ := scratch.HasMemory(); has {
+		t.Error("the copy was given memory that is unusable")
 	}
 	if _, err := os.ReadFile("missing"); IsTransient(err) {
 		t.Errorf("%v is taken for transient", err)

@@ -4,8 +4,6 @@ package state
 
 import (
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"time"
 )
 
@@ -18,31 +16,32 @@ type Usage struct {
 	CPU      time.Duration `json:"cpu_ns"`
 	Sent     int64         `json:"sent_bytes"`
 	Received int64         `json:"received_bytes"`
-	Last     Stretch       `json:"last_vm"` // as much of it as is in the totals
+	Last     VMUsage       `json:"last_vm"` // the part of the latest VM's usage that the totals include
 }
 
-// A Stretch is what one VM has used.
-type Stretch struct {
+// A VMUsage is what one VM has used.
+type VMUsage struct {
 	Started time.Time     `json:"started"`
 	Awake   time.Duration `json:"awake_ns"`
 	CPU     time.Duration `json:"cpu_ns"`
 }
 
-// Count adds what is new in a stretch, so that one that several hosts see is counted once.
-func (u *Usage) Count(now Stretch) {
+// Count adds a VM's usage to the totals, less the part that they include already.
+// A VM that runs under several hosts is thus counted once.
+func (u *Usage) Count(now VMUsage) {
 	if !now.Started.Equal(u.Last.Started) {
-		u.Last = Stretch{Started: now.Started}
+		u.Last = VMUsage{Started: now.Started}
 	}
 	awake, cpu := max(now.Awake-u.Last.Awake, 0), max(now.CPU-u.Last.CPU, 0)
 	u.Awake, u.Last.Awake = u.Awake+awake, u.Last.Awake+awake
 	u.CPU, u.Last.CPU = u.CPU+cpu, u.Last.CPU+cpu
 }
 
-func (d Dir) usageFile() string { return filepath.Join(string(d), "usage.json") }
+func (d Dir) usageFile() string { return d.join("usage.json") }
 
 // Usage reads usage.json. If that is missing or damaged, the count starts from zero.
 func (d Dir) Usage() (usage Usage, _ error) {
-	text, err := os.ReadFile(d.usageFile())
+	text, err := d.fs.ReadFile(d.usageFile())
 	if IsTransient(err) {
 		return usage, err
 	}
@@ -56,5 +55,5 @@ func (d Dir) SaveUsage(usage Usage) error {
 		return nil
 	}
 	usage.Format = usageFormat
-	return writeJSON(d.usageFile(), usage)
+	return writeJSON(d.fs, d.usageFile(), usage)
 }

@@ -78,13 +78,13 @@ func Launch(m Machine, info Info, vmm Program, others ...Program) (_ *VM, err er
 			return nil, fmt.Errorf("give the VM a cgroup: %w", err)
 		}
 	}
-	if m.Tether != "" {
+	if m.ThrowawayDir != "" {
 		var slack *os.File
 		if slack, vm.tether, err = os.Pipe(); err != nil {
 			return nil, err
 		}
 		defer slack.Close()
-		if err := vm.start(m, tetherScript, []string{m.Tether, vm.Cgroup}, []*os.File{slack, nil, nil}); err != nil {
+		if err := vm.start(m, tetherScript, []string{m.ThrowawayDir, vm.Cgroup}, []*os.File{slack, nil, nil}); err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +111,7 @@ func (vm *VM) start(m Machine, script string, args []string, files []*os.File) e
 			files[fd] = null
 		}
 	}
-	sys := &syscall.SysProcAttr{Setsid: m.Tether == "", Setpgid: m.Tether != ""}
+	sys := &syscall.SysProcAttr{Setsid: m.ThrowawayDir == "", Setpgid: m.ThrowawayDir != ""}
 	if sys.Setpgid && len(vm.processes) > 0 {
 		sys.Pgid = vm.processes[0].PID
 	}

@@ -16,8 +16,8 @@ import (
 type Monitor interface {
 	// Resident returns how much of the guest's memory may hold anything but zeros.
 	Resident() int64
-	// SaveRoom returns how many bytes of the host's disk a Save may take while it runs.
-	SaveRoom() int64
+	// SaveSize returns how many bytes of the host's disk a Save may take while it runs.
+	SaveSize() int64
 	// Save stops the VM, and writes its memory and devices in the empty directory dir. That breaks its
 	// connections. Whether it fails or not, the VM is held until Continue.
 	Save(ctx context.Context, dir string) (Saved, error)

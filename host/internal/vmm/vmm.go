@@ -47,14 +47,14 @@ func KernelArgs(console string, own ...string) string {
 // Machine is a VM to start. Its paths are absolute.
 type Machine struct {
 	Boot
-	Saved   *Saved // what to restore, or nil
-	Dir     string // an empty directory for the VM's sockets and record, removed after it exits
-	Kernel  string
-	Disks   []Disk   // in the guest, vda, vdb and so on
-	Console *os.File // open for appending; takes the serial port and the VMM's own messages
-	Lock    *os.File // becomes the VMM's stdin, so that it holds the lock for as long as it lives
-	Cgroup  string   // if set, a VM that has no jail gets a cgroup below this one
-	Tether  string   // if set, this directory is deleted and the VM killed should this process die
+	Saved        *Saved // what to restore, or nil
+	Dir          string // an empty directory for the VM's sockets and record, removed after it exits
+	Kernel       string
+	Disks        []Disk   // in the guest, vda, vdb and so on
+	Console      *os.File // open for appending; takes the serial port and the VMM's own messages
+	Lock         *os.File // becomes the VMM's stdin, so that it holds the lock for as long as it lives
+	Cgroup       string   // if set, a VM that has no jail gets a cgroup below this one
+	ThrowawayDir string   // if set, this directory is deleted and the VM killed should this process die
 }
 
 // Disk is a raw disk image.

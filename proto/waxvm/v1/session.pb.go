@@ -1768,10 +1768,8 @@ func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
 }
 
 type RemoveSessionRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// If set, a session that was created at another time is not found. So a retry spares a successor of the same name.
-	Created       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created,proto3" json:"created,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1811,13 +1809,6 @@ func (x *RemoveSessionRequest) GetName() string {
 		return x.Name
 	}
 	return ""
-}
-
-func (x *RemoveSessionRequest) GetCreated() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Created
-	}
-	return nil
 }
 
 type RemoveSessionResponse struct {
@@ -2343,8 +2334,6 @@ func (x *ListSnapshotsResponse) GetNext() string {
 type RemoveSnapshotRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// If set, a snapshot that was created at another time is not found. So a retry spares a successor of the same name.
-	Created *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created,proto3" json:"created,omitempty"`
 	// If set, the snapshot must have this ID. A retry then can't remove a later snapshot of the same name.
 	Id            string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2386,13 +2375,6 @@ func (x *RemoveSnapshotRequest) GetName() string {
 		return x.Name
 	}
 	return ""
-}
-
-func (x *RemoveSnapshotRequest) GetCreated() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Created
-	}
-	return nil
 }
 
 func (x *RemoveSnapshotRequest) GetId() string {
@@ -3015,10 +2997,9 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"withMemory\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\"\x15\n" +
-	"\x13ForkSessionResponse\"`\n" +
+	"\x13ForkSessionResponse\"0\n" +
 	"\x14RemoveSessionRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
-	"\acreated\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\"\x17\n" +
+	"\x04name\x18\x01 \x01(\tR\x04nameJ\x04\b\x02\x10\x03\"\x17\n" +
 	"\x15RemoveSessionResponse\"V\n" +
 	"\x10SetSecretRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
@@ -3046,11 +3027,10 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05after\x18\x01 \x01(\tR\x05after\"]\n" +
 	"\x15ListSnapshotsResponse\x120\n" +
 	"\tsnapshots\x18\x01 \x03(\v2\x12.waxvm.v1.SnapshotR\tsnapshots\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\tR\x04next\"q\n" +
+	"\x04next\x18\x02 \x01(\tR\x04next\"A\n" +
 	"\x15RemoveSnapshotRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x124\n" +
-	"\acreated\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\tR\x02id\"\x18\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02idJ\x04\b\x02\x10\x03\"\x18\n" +
 	"\x16RemoveSnapshotResponse\"\xcb\x01\n" +
 	"\x05Event\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x1d\n" +
@@ -3204,58 +3184,56 @@ var file_waxvm_v1_session_proto_depIdxs = []int32{
 	50, // 24: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
 	4,  // 25: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
 	1,  // 26: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	52, // 27: waxvm.v1.RemoveSessionRequest.created:type_name -> google.protobuf.Timestamp
-	7,  // 28: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
-	7,  // 29: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	52, // 30: waxvm.v1.RemoveSnapshotRequest.created:type_name -> google.protobuf.Timestamp
-	52, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
-	51, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
-	41, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
-	40, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
-	41, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
-	8,  // 36: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
-	10, // 37: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
-	12, // 38: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
-	14, // 39: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
-	16, // 40: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
-	18, // 41: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	20, // 42: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	22, // 43: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	24, // 44: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	26, // 45: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	28, // 46: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	30, // 47: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	32, // 48: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	34, // 49: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	36, // 50: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	38, // 51: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	42, // 52: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
-	44, // 53: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	46, // 54: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 55: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 56: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
-	13, // 57: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	15, // 58: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	17, // 59: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	19, // 60: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	21, // 61: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	23, // 62: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	25, // 63: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	27, // 64: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	29, // 65: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	31, // 66: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	33, // 67: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	35, // 68: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	37, // 69: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	39, // 70: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	43, // 71: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
-	45, // 72: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	47, // 73: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	55, // [55:74] is the sub-list for method output_type
-	36, // [36:55] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	7,  // 27: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
+	7,  // 28: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
+	52, // 29: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	51, // 30: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	41, // 31: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	40, // 32: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	41, // 33: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	8,  // 34: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
+	10, // 35: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
+	12, // 36: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
+	14, // 37: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
+	16, // 38: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
+	18, // 39: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	20, // 40: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	22, // 41: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	24, // 42: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	26, // 43: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	28, // 44: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	30, // 45: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	32, // 46: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	34, // 47: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	36, // 48: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	38, // 49: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	42, // 50: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	44, // 51: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	46, // 52: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 53: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 54: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 55: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 56: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 57: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 58: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	21, // 59: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	23, // 60: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	25, // 61: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	27, // 62: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	29, // 63: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	31, // 64: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	33, // 65: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	35, // 66: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	37, // 67: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	39, // 68: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	43, // 69: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	45, // 70: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	47, // 71: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	53, // [53:72] is the sub-list for method output_type
+	34, // [34:53] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_session_proto_init() }

@@ -44,7 +44,7 @@ func (m monitor) Resident() int64 {
 	return kib<<10 + m.Mapped
 }
 
-func (m monitor) SaveRoom() int64 { return m.Boot.Memory + m.Resident() }
+func (m monitor) SaveSize() int64 { return m.Boot.Memory + m.Resident() }
 
 func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error) {
 	api, err := dial(ctx, m.Path(apiSocketName), m.Done())

@@ -30,7 +30,7 @@ func (m monitor) ramPath() string { return fmt.Sprintf("/proc/%d/fd/%d", m.PID()
 
 func (m monitor) Resident() int64 { return sparse.Allocated(m.ramPath()) }
 
-func (m monitor) SaveRoom() int64 { return m.Resident() }
+func (m monitor) SaveSize() int64 { return m.Resident() }
 
 func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error) {
 	q, err := dialQMP(ctx, m.Path(qmpName))

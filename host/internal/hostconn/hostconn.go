@@ -1,0 +1,106 @@
+// Package hostconn is a client's connection to a host, whether that host is in this process or is a daemon.
+package hostconn
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
+)
+
+// A DialFunc opens a connection to a host's server.
+type DialFunc = func(context.Context) (net.Conn, error)
+
+// A Conn is a gRPC connection to a host. It redials whenever the connection is lost.
+// Once it is closed, its RPCs fail with the kind Closed, where gRPC's own error would look like a lost connection.
+type Conn struct {
+	conn   *grpc.ClientConn
+	dial   DialFunc
+	open   context.Context // ends at Close
+	cancel context.CancelFunc
+}
+
+var _ grpc.ClientConnInterface = (*Conn)(nil)
+
+var (
+	errClosed   = errkind.Closed.Errorf("the host has been closed")
+	errNoDaemon = fmt.Errorf("no connection for %v; is `waxvm serve` running?", retry.Limit)
+)
+
+// New starts to connect, and does not wait.
+func New(dial DialFunc) (*Conn, error) {
+	conn, err := grpc.NewClient("passthrough:///waxvm", append(rpc.DialOptions(),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 250 * time.Millisecond},
+			MinConnectTimeout: retry.Limit,
+		}),
+		grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(2*protocol.Window),
+		grpc.WithStaticConnWindowSize(16*protocol.Window),
+		grpc.WithWriteBufferSize(256<<10),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), // a page of sessions, with all their labels
+	)...)
+	if err != nil {
+		return nil, err
+	}
+	conn.Connect()
+	open, cancel := context.WithCancel(context.Background())
+	return &Conn{conn, dial, open, cancel}, nil
+}
+
+// Invoke makes a unary RPC. If the daemon is restarting, Invoke waits for it before sending anything.
+func (c *Conn) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	err := c.waitUntilReady(ctx)
+	if err == nil {
+		err = c.conn.Invoke(ctx, method, request, reply, options...)
+	}
+	if err != nil && c.open.Err() != nil {
+		return errClosed
+	}
+	return err
+}
+
+func (c *Conn) waitUntilReady(ctx context.Context) error {
+	state := c.conn.GetState()
+	if state == connectivity.Ready {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, retry.Limit, errNoDaemon)
+	defer cancel()
+	for ; state != connectivity.Ready; state = c.conn.GetState() {
+		if state == connectivity.Shutdown {
+			return errClosed
+		}
+		c.conn.Connect()
+		if !c.conn.WaitForStateChange(ctx, state) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// NewStream opens a stream. It fails as a lost connection if the daemon is restarting.
+func (c *Conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	if c.open.Err() != nil {
+		return nil, errClosed
+	}
+	return c.conn.NewStream(ctx, desc, method, options...)
+}
+
+// Close ends all RPCs. Calling it again does nothing.
+func (c *Conn) Close() {
+	c.cancel()
+	_ = c.conn.Close() // it fails only if it is closed already
+}

@@ -1,0 +1,193 @@
+//go:build linux
+
+package instance
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+const (
+	// InitGrace is how long an image's own init, such as systemd, has to shut down.
+	InitGrace = 30 * time.Second
+	// flushTimeout is how long a guest has, after its grace period, to flush its disk and exit.
+	flushTimeout = 30 * time.Second
+)
+
+// ErrExited is the error of a Handshake with a VM that has exited.
+var ErrExited = errors.New("the VM exited while booting")
+
+// Handshake makes the guest ready for use, by sending it the Boot RPC. A new guest mounts its disks and seals
+// itself. A guest that was saved continues. A guest that is running already takes the request's settings.
+//
+// Handshake sets the request's time and entropy. It returns the steps of the boot that it caused, if any.
+func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) ([]*pb.Timing, error) {
+	ctx, cancel := i.timeout.forAnswer(ctx)
+	defer cancel()
+	if err := i.Continue(ctx); err != nil {
+		return nil, errors.Join(context.Cause(ctx), err)
+	}
+	if request.GetInit() != nil { // an older guest doesn't report this
+		i.hasInit.Store(true)
+	}
+	for {
+		// The request carries the current time, so it must not wait for the connection.
+		if err := i.connect(ctx); err != nil {
+			return nil, err
+		}
+		request.Now = timestamppb.Now()
+		request.Entropy = []byte(rand.Text() + rand.Text())
+		i.bootSent.Store(true)
+		response, err := i.machine.Boot(ctx, request, grpc.WaitForReady(false))
+		if err == nil {
+			// A guest keeps the init that it booted with, even if the request no longer names one.
+			if response.GetHasInit() {
+				i.hasInit.Store(true)
+			}
+			return response.GetTimings(), nil
+		}
+		if kind, refused := errkind.Of(err); refused {
+			return nil, kind.Errorf("%.1000v", err)
+		}
+		if !i.Backoff(ctx) {
+			return nil, cmp.Or(context.Cause(ctx), ErrExited)
+		}
+	}
+}
+
+// MayHaveMounted reports whether the guest may have mounted its disk. It does so only after a Handshake has reached it.
+func (i *Instance) MayHaveMounted() bool { return i.bootSent.Load() }
+
+// IdleTime returns how long the guest has had no call running, other than services. If the connection
+// drops, it returns zero, since the guest may be busy. It returns false if the guest did not answer in time.
+func (i *Instance) IdleTime(ctx context.Context) (_ time.Duration, answered bool) {
+	ctx, cancel := i.timeout.forAnswer(ctx)
+	defer cancel()
+	activity, err := i.machine.Activity(ctx, &pb.ActivityRequest{})
+	return max(activity.GetIdle().AsDuration(), 0), err == nil || ctx.Err() == nil
+}
+
+// ConfigureEgress gives the guest a new egress policy. It is no error if the VM exits first.
+func (i *Instance) ConfigureEgress(ctx context.Context, policy *pb.Egress) error {
+	ctx, cancel := i.timeout.forAnswer(ctx)
+	defer cancel()
+	err := i.retry(ctx, func() error {
+		_, err := pb.NewEgressServiceClient(i.conn).Configure(ctx, &pb.ConfigureRequest{Egress: policy})
+		return err
+	})
+	select {
+	case <-i.Done():
+		return nil
+	default:
+		return guestError(err)
+	}
+}
+
+// SaveMemory suspends the guest, stops the VM, and writes its memory to the empty directory dir.
+// Whether or not it succeeds, the guest runs again only after Reconnect and a Handshake.
+func (i *Instance) SaveMemory(ctx context.Context, dir string) (vmm.Saved, error) {
+	size := i.Describe().Boot.Memory
+	ctx, cancel := i.timeout.ForCopy(size).Apply(ctx, "the guest's memory was not saved")
+	defer cancel()
+	request := &pb.SuspendRequest{ZeroBytes: size - i.Resident()}
+	err := i.retry(ctx, func() error {
+		_, err := i.machine.Suspend(ctx, request)
+		return err
+	})
+	if err != nil {
+		return vmm.Saved{}, cmp.Or(context.Cause(ctx), fmt.Errorf("the guest did not suspend: %w", guestError(err)))
+	}
+	return i.Save(ctx, dir)
+}
+
+// Reconnect replaces the connection to the init. A save makes the guest forget its connections,
+// and the VMM may not close the host's end.
+func (i *Instance) Reconnect() {
+	if transport := i.transport.Load(); transport != nil {
+		(*transport).Close()
+	}
+}
+
+// WhileDiskFrozen calls do while the guest keeps running, but can't write to its disk.
+func (i *Instance) WhileDiskFrozen(ctx context.Context, do func() error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil) // ending the stream thaws the disk, so the host's death does too
+
+	// The timeout applies to each of the guest's two answers, and not to do.
+	awaitAnswer := func(stream pb.MachineService_FreezeDiskClient) error {
+		timeout, stopTimer := i.timeout.ForCopy(i.Describe().Boot.Memory).forAnswer(context.Background())
+		defer stopTimer()
+		defer context.AfterFunc(timeout, func() { cancel(context.Cause(timeout)) })()
+		_, err := stream.Recv()
+		return err
+	}
+	failure := func(err error) error {
+		return cmp.Or(context.Cause(ctx), fmt.Errorf("the guest did not keep its disk frozen, so try again: %w", guestError(err)))
+	}
+	stream, err := i.machine.FreezeDisk(ctx)
+	if err != nil {
+		return failure(err)
+	}
+	if err := awaitAnswer(stream); err != nil {
+		return failure(err)
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	_ = stream.CloseSend() // Recv reports any failure
+	if err := awaitAnswer(stream); !errors.Is(err, io.EOF) {
+		return failure(cmp.Or(err, errors.New("it answered twice")))
+	}
+	return nil
+}
+
+// Shutdown asks the guest to end its processes and flush its disk, and returns once the VM is done.
+// Processes get grace between SIGTERM and SIGKILL. If the guest takes too long, Shutdown kills the VM.
+// If ctx ends first, Shutdown leaves the guest to finish by itself.
+func (i *Instance) Shutdown(ctx context.Context, grace time.Duration) error {
+	limit := grace + flushTimeout
+	if i.hasInit.Load() {
+		limit += InitGrace
+	}
+	overdue := fmt.Errorf("the guest did not shut down within %v and was killed, so it may have lost what it had not synced", limit)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, overdue)
+	defer cancel()
+	for {
+		_, err := i.machine.Shutdown(ctx, &pb.ShutdownRequest{Grace: durationpb.New(grace)})
+		if err == nil || !i.Backoff(ctx) {
+			break
+		}
+	}
+	select {
+	case <-i.Done():
+	case <-ctx.Done():
+	}
+	err := context.Cause(ctx)
+	if errors.Is(err, overdue) {
+		i.Kill()
+		<-i.Done()
+	}
+	return err
+}
+
+// guestError keeps only the start of an RPC's message, since a guest may have written it.
+func guestError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%.500s", status.Convert(err).Message())
+}

@@ -1,0 +1,33 @@
+//go:build linux
+
+package instance
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// A Timeout is how long a guest or its VMM may take to answer. A negative value means no limit.
+type Timeout time.Duration
+
+// ForCopy returns a longer timeout, for work that copies so many bytes of the guest's memory.
+func (t Timeout) ForCopy(size int64) Timeout {
+	const slowestCopy = 16 << 20 // bytes a second
+	if t < 0 {
+		return t
+	}
+	return t + Timeout(time.Duration(size/slowestCopy)*time.Second)
+}
+
+// Apply returns a context that ends after the timeout. Its cause is then the failure, followed by "within" and the timeout.
+func (t Timeout) Apply(ctx context.Context, failure string) (context.Context, context.CancelFunc) {
+	if t < 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, time.Duration(t), fmt.Errorf("%s within %v", failure, time.Duration(t)))
+}
+
+func (t Timeout) forAnswer(ctx context.Context) (context.Context, context.CancelFunc) {
+	return t.Apply(ctx, "the guest did not answer")
+}

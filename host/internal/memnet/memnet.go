@@ -1,0 +1,54 @@
+// Package memnet has a network listener whose connections stay inside the process.
+package memnet
+
+import (
+	"context"
+	"net"
+	"sync"
+)
+
+// A Listener accepts the connections that its Dial method makes.
+type Listener struct {
+	dialed chan net.Conn
+	closed chan struct{}
+	close  sync.Once
+}
+
+var _ net.Listener = (*Listener)(nil)
+
+// Listen returns a new Listener.
+func Listen() *Listener {
+	return &Listener{dialed: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+// Dial returns a connection once Accept has taken its other end.
+func (l *Listener) Dial(ctx context.Context) (net.Conn, error) {
+	client, server := net.Pipe()
+	select {
+	case l.dialed <- server:
+		return client, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Accept implements [net.Listener].
+func (l *Listener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.dialed:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Close implements [net.Listener]. Connections that were accepted stay open.
+func (l *Listener) Close() error {
+	l.close.Do(func() { close(l.closed) })
+	return nil
+}
+
+// Addr implements [net.Listener].
+func (l *Listener) Addr() net.Addr { return &net.UnixAddr{Net: "memory", Name: "memory"} }

@@ -1,0 +1,121 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// These services forward each RPC to the guest of the RPC's session. A guest's messages are untrusted,
+// and the host passes them on without acting on them.
+type (
+	callService struct {
+		pb.UnimplementedCallServiceServer
+	}
+	fileService struct {
+		pb.UnimplementedFileServiceServer
+	}
+	portService struct {
+		pb.UnimplementedPortServiceServer
+	}
+)
+
+func (callService) Run(client pb.CallService_RunServer) error {
+	return forwardBidiStream(pb.NewCallServiceClient(guestConn{}).Run, client)
+}
+
+func (callService) Follow(request *pb.FollowRequest, client pb.CallService_FollowServer) error {
+	return forwardServerStream(pb.NewCallServiceClient(guestConn{}).Follow, request, client)
+}
+
+func (callService) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.SignalResponse, error) {
+	return pb.NewCallServiceClient(guestConn{}).Signal(ctx, request)
+}
+
+func (callService) ListCalls(ctx context.Context, request *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
+	return pb.NewCallServiceClient(guestConn{}).ListCalls(ctx, request)
+}
+
+func (fileService) Stat(ctx context.Context, request *pb.StatRequest) (*pb.StatResponse, error) {
+	return pb.NewFileServiceClient(guestConn{}).Stat(ctx, request)
+}
+
+func (fileService) ReadLink(ctx context.Context, request *pb.ReadLinkRequest) (*pb.ReadLinkResponse, error) {
+	return pb.NewFileServiceClient(guestConn{}).ReadLink(ctx, request)
+}
+
+func (fileService) List(request *pb.ListRequest, client pb.FileService_ListServer) error {
+	return forwardServerStream(pb.NewFileServiceClient(guestConn{}).List, request, client)
+}
+
+func (fileService) Read(request *pb.ReadRequest, client pb.FileService_ReadServer) error {
+	return forwardServerStream(pb.NewFileServiceClient(guestConn{}).Read, request, client)
+}
+
+func (fileService) Write(client pb.FileService_WriteServer) error {
+	return forwardBidiStream(pb.NewFileServiceClient(guestConn{}).Write, client)
+}
+
+func (fileService) Change(ctx context.Context, request *pb.ChangeRequest) (*pb.ChangeResponse, error) {
+	return pb.NewFileServiceClient(guestConn{}).Change(ctx, request)
+}
+
+func (portService) Dial(client pb.PortService_DialServer) error {
+	return forwardBidiStream(pb.NewPortServiceClient(guestConn{}).Dial, client)
+}
+
+// forwardServerStream sends a guest one request, and passes all its responses to the client.
+func forwardServerStream[Request, Response any](
+	open func(context.Context, *Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Response], error),
+	request *Request, client grpc.ServerStreamingServer[Response],
+) error {
+	guest, err := open(client.Context(), request)
+	if err != nil {
+		return err
+	}
+	return forward(guest.Recv, client.Send)
+}
+
+// forwardBidiStream passes messages both ways, until the guest ends its stream or the client's stream breaks.
+func forwardBidiStream[Request, Response any](
+	open func(context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[Request, Response], error),
+	client grpc.BidiStreamingServer[Request, Response],
+) error {
+	ctx, cancel := context.WithCancel(client.Context())
+	defer cancel()
+	guest, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	go func() {
+		switch err := forward(client.Recv, guest.Send); {
+		case err == nil:
+			_ = guest.CloseSend()
+		case errors.Is(err, io.EOF): // the guest's stream has ended, and guest.Recv has its status
+		default:
+			cancel()
+		}
+	}()
+	return forward(guest.Recv, client.Send)
+}
+
+// forward sends each message that it receives. It returns nil when receive has no more.
+func forward[Message any](receive func() (*Message, error), send func(*Message) error) error {
+	for {
+		message, err := receive()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := send(message); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,40 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/memnet"
+)
+
+// Local is an engine that is served to clients in this process, over connections in memory.
+type Local struct {
+	engine   *engine.Engine
+	listener *memnet.Listener
+	serving  sync.WaitGroup
+}
+
+// NewLocal starts to serve an engine, and takes over the duty to close it.
+func NewLocal(e *engine.Engine) *Local {
+	l := &Local{engine: e, listener: memnet.Listen()}
+	l.serving.Go(func() { _ = serve(context.Background(), e, l.listener, inProcess) }) // this listener never fails
+	return l
+}
+
+// Dial returns a new connection to the engine's server.
+func (l *Local) Dial(ctx context.Context) (net.Conn, error) { return l.listener.Dial(ctx) }
+
+// Serve also serves the engine to other processes, until ctx ends or the engine closes. It then closes the listener and returns nil.
+func (l *Local) Serve(ctx context.Context, listener net.Listener) error {
+	return serve(ctx, l.engine, listener, remote)
+}
+
+// Close closes the engine, which stops all its servers.
+func (l *Local) Close() error {
+	defer l.serving.Wait()
+	return l.engine.Close()
+}

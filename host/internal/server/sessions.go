@@ -1,0 +1,173 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/events"
+	"github.com/waxvm/waxvm/host/internal/session"
+	"github.com/waxvm/waxvm/host/internal/snapshot"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// sessionService implements SessionService, which session.proto documents.
+type sessionService struct {
+	pb.UnimplementedSessionServiceServer
+	engine *engine.Engine
+}
+
+func (svc sessionService) CreateSession(ctx context.Context, request *pb.CreateSessionRequest) (*pb.CreateSessionResponse, error) {
+	return &pb.CreateSessionResponse{}, svc.engine.Create(ctx, snapshot.NewSession{
+		Name: requestOf(ctx).name, Spec: request.GetSpec(), RequestID: request.GetRequestId(),
+	})
+}
+
+func (svc sessionService) CreateSessionFromSnapshot(
+	ctx context.Context, request *pb.CreateSessionFromSnapshotRequest,
+) (*pb.CreateSessionFromSnapshotResponse, error) {
+	return &pb.CreateSessionFromSnapshotResponse{}, svc.engine.Create(ctx, snapshot.NewSession{
+		Name: requestOf(ctx).name, Spec: request.GetSpec(), RequestID: request.GetRequestId(),
+		Inherit: true, KeepEmpty: request.GetEmptyFields(),
+	})
+}
+
+func (svc sessionService) ListSessions(ctx context.Context, request *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+	sessions, next, err := svc.engine.ListSessions(ctx, request.GetAfter(), request.GetLabels())
+	return &pb.ListSessionsResponse{Sessions: sessions, Next: next, Filtered: true}, err
+}
+
+func (sessionService) GetSession(ctx context.Context, _ *pb.GetSessionRequest) (*pb.GetSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	info, err := s.Describe()
+	return &pb.GetSessionResponse{Session: info}, err
+}
+
+func (sessionService) UpdateSession(ctx context.Context, request *pb.UpdateSessionRequest) (*pb.UpdateSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stale, err := s.Update(ctx, request.GetSpec(), request.GetRevision(), request.GetRequestId())
+	return &pb.UpdateSessionResponse{Stale: stale}, err
+}
+
+func (sessionService) WakeSession(ctx context.Context, _ *pb.WakeSessionRequest) (*pb.WakeSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	use, err := s.Acquire(ctx, session.AcquireOptions{})
+	if err != nil {
+		return nil, err
+	}
+	defer use.Release()
+	return &pb.WakeSessionResponse{Boot: use.Boot(), SessionId: s.ID()}, nil
+}
+
+func (sessionService) SleepSession(ctx context.Context, _ *pb.SleepSessionRequest) (*pb.SleepSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.SleepSessionResponse{}, s.Sleep(ctx)
+}
+
+func (sessionService) PauseSession(ctx context.Context, _ *pb.PauseSessionRequest) (*pb.PauseSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.PauseSessionResponse{}, s.Pause(ctx)
+}
+
+func (sessionService) RemoveSession(ctx context.Context, _ *pb.RemoveSessionRequest) (*pb.RemoveSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RemoveSessionResponse{}, s.Remove(ctx)
+}
+
+func (sessionService) SetSecret(ctx context.Context, request *pb.SetSecretRequest) (*pb.SetSecretResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.SetSecretResponse{}, s.SetSecret(ctx, request.GetName(), request.GetValue())
+}
+
+func (sessionService) GetLogs(ctx context.Context, _ *pb.GetLogsRequest) (*pb.GetLogsResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	console, audit, err := s.Logs()
+	return &pb.GetLogsResponse{Console: console, Audit: audit}, err
+}
+
+func (svc sessionService) ForkSession(ctx context.Context, request *pb.ForkSessionRequest) (*pb.ForkSessionResponse, error) {
+	err := svc.engine.Snapshots.Fork(ctx, sourceOf(ctx), request.GetCopies(), request.GetWithMemory(), request.GetRequestId())
+	return &pb.ForkSessionResponse{}, err
+}
+
+func (svc sessionService) CreateSnapshot(ctx context.Context, request *pb.CreateSnapshotRequest) (*pb.CreateSnapshotResponse, error) {
+	err := svc.engine.Snapshots.Create(ctx, sourceOf(ctx), request.GetName(), request.GetWithMemory(), request.GetRequestId())
+	return &pb.CreateSnapshotResponse{}, err
+}
+
+func sourceOf(ctx context.Context) snapshot.Source {
+	return func() (*session.Session, error) { return sessionOf(ctx) }
+}
+
+func (svc sessionService) GetSnapshot(_ context.Context, request *pb.GetSnapshotRequest) (*pb.GetSnapshotResponse, error) {
+	info, err := svc.engine.Snapshots.Describe(request.GetName())
+	return &pb.GetSnapshotResponse{Snapshot: info}, err
+}
+
+func (svc sessionService) ListSnapshots(_ context.Context, request *pb.ListSnapshotsRequest) (*pb.ListSnapshotsResponse, error) {
+	snapshots, next, err := svc.engine.ListSnapshots(request.GetAfter())
+	return &pb.ListSnapshotsResponse{Snapshots: snapshots, Next: next}, err
+}
+
+func (svc sessionService) RemoveSnapshot(_ context.Context, request *pb.RemoveSnapshotRequest) (*pb.RemoveSnapshotResponse, error) {
+	return &pb.RemoveSnapshotResponse{}, svc.engine.Snapshots.Remove(request.GetName(), request.GetId())
+}
+
+func (svc sessionService) GetLoad(context.Context, *pb.GetLoadRequest) (*pb.GetLoadResponse, error) {
+	return svc.engine.Load(), nil
+}
+
+func (svc sessionService) Drain(ctx context.Context, _ *pb.DrainRequest) (*pb.DrainResponse, error) {
+	return &pb.DrainResponse{}, svc.engine.Drain(ctx)
+}
+
+func (svc sessionService) WatchEvents(request *pb.WatchEventsRequest, stream pb.SessionService_WatchEventsServer) error {
+	log := svc.engine.Events()
+	cursor := log.End()
+	if resumed := request.GetCursor(); resumed != nil {
+		cursor = events.Cursor{Log: resumed.GetHost(), Next: resumed.GetNext()}
+	}
+	var last *pb.Event // the first response has none
+	for {
+		if err := stream.Send(&pb.WatchEventsResponse{Event: last, Cursor: &pb.EventCursor{Host: cursor.Log, Next: cursor.Next}}); err != nil {
+			return err
+		}
+		event, err := log.Read(stream.Context(), &cursor)
+		if err != nil {
+			return err
+		}
+		last = &pb.Event{
+			Session: event.Session, SessionId: event.SessionID, Kind: string(event.Kind), Reason: strings.ToValidUTF8(event.Reason, "\uFFFD"),
+			Time: timestamppb.New(event.Time), Took: durationpb.New(event.Took),
+		}
+	}
+}

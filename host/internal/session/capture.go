@@ -1,0 +1,139 @@
+//go:build linux
+
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/vmm"
+)
+
+// errNeedsWake means that a capture with memory found a session that has no memory to copy. No caller sees it.
+var errNeedsWake = errors.New("the session must be woken first")
+
+// Capture copies the session, as it is at one moment, into a scratch directory: its disk, the values of its secrets,
+// and its memory if withMemory is set. It returns the session's record, and adds the session's images to pins.
+//
+// A capture with memory wakes a session that is asleep. Otherwise the session ends in the phase in which it began.
+func (s *Session) Capture(ctx context.Context, scratch state.Dir, withMemory bool, pins *images.Pins) (record state.Session, _ error) {
+	capture := func() (err error) {
+		if record, err = s.load(); err != nil {
+			return err
+		}
+		if err := s.copyState(ctx, scratch, withMemory); err != nil {
+			return err
+		}
+		digests, err := s.dir.Images()
+		return errors.Join(err, pins.Digests(digests), scratch.CopySecrets(s.dir, record.Egress))
+	}
+	const maxWakes = 3 // another client can put the session to sleep between a wake and the capture
+	for wakes := 0; ; wakes++ {
+		if err := s.withLock(ctx, capture); !errors.Is(err, errNeedsWake) {
+			return record, err
+		}
+		if wakes == maxWakes {
+			return record, errors.New("the session's VM keeps ending before its memory can be copied; try again")
+		}
+		use, err := s.Acquire(ctx, AcquireOptions{Continuation: true})
+		if err != nil {
+			return record, err
+		}
+		defer use.Release()
+	}
+}
+
+// copyState needs the lifecycle lock.
+func (s *Session) copyState(ctx context.Context, scratch state.Dir, withMemory bool) error {
+	vm, err := s.awakeVM()
+	switch {
+	case err != nil:
+		return err
+	case vm != nil && withMemory:
+		return s.copyRunningVM(ctx, scratch, vm)
+	case vm != nil:
+		return vm.WhileDiskFrozen(ctx, func() error { return scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve) })
+	}
+	if withMemory {
+		if _, err := s.dir.Memory(); state.IsTransient(err) {
+			return err
+		} else if err != nil {
+			return errNeedsWake
+		}
+	}
+	lock, err := s.lockCleanDisk(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve); err != nil || !withMemory {
+		return err
+	}
+	return scratch.ShareMemory(s.dir)
+}
+
+// copyRunningVM stops the VM while it copies the memory and the disk.
+func (s *Session) copyRunningVM(ctx context.Context, scratch state.Dir, vm *activeVM) error {
+	release, err := s.env.Disk.Reserve(ctx, vm.SaveSize())
+	if err != nil {
+		return err
+	}
+	defer release()
+	if s.beginSave() == nil {
+		return errNeedsWake
+	}
+	err = scratch.SaveMemory(scratch, vm.Describe().Boot, func(dir string) (vmm.Saved, error) {
+		saved, err := s.saveMemory(ctx, vm, dir)
+		release() // otherwise the disk's own reservation could wait for this one for ever
+		if err != nil {
+			return saved, err
+		}
+		return saved, scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve)
+	})
+	return s.continueAfterSave(vm, err)
+}
+
+// lockCleanDisk prepares the disk of a session that has no VM to be copied, and locks it. The caller holds the lifecycle lock.
+func (s *Session) lockCleanDisk(ctx context.Context) (*os.File, error) {
+	if err := cmp.Or(s.dir.CheckDisk(), s.findMemory()); err != nil {
+		return nil, err
+	}
+	mounted, err := s.dir.DiskIsMounted()
+	if mounted && s.isIn(asleep) {
+		err = s.recoverDisk(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.dir.LockDisk(0)
+}
+
+// recoverDisk replays the journal of a disk whose VM crashed. Until then, the disk doesn't show which blocks
+// hold deleted data, and a copy would include them. The host never parses a journal that a guest has written,
+// so a VM does the replay. None of the tenant's code runs in that VM.
+func (s *Session) recoverDisk(ctx context.Context) error {
+	plan, err := s.planStart(ctx)
+	if err != nil {
+		return err
+	}
+	if plan.lease, err = s.admit(ctx, plan.record.Memory, false); err != nil {
+		return err
+	}
+	defer plan.lease.Rollback()
+	s.warn(s.dir.NoteCrash(s.dir.Crash())) // the disk will no longer show the crash
+
+	vm, startErr := s.startKernel(ctx, plan, recovering, "")
+	if startErr == nil {
+		_ = s.abortStart(vm, errVMDied)
+	}
+	if mounted, err := s.dir.DiskIsMounted(); !mounted {
+		return err
+	}
+	return fmt.Errorf("the session has crashed, and its disk could not be recovered for the copy: %w",
+		cmp.Or(startErr, errors.New("the assets are older than this program")))
+}

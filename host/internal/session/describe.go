@@ -1,0 +1,63 @@
+//go:build linux
+
+package session
+
+import (
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/waxvm/waxvm/host/internal/spec"
+	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// Describe reports on the session without waking it. If its state can't be read, the session is described as damaged.
+// The exception is a shortage on the host, such as of descriptors, which is returned as an error.
+func (s *Session) Describe() (*pb.Session, error) {
+	s.mu.Lock()
+	vm := s.vm
+	info := &pb.Session{Name: s.name, State: pb.State_STATE_ASLEEP, Crash: s.crash}
+	if vm != nil {
+		info.State, info.Machine = pb.State_STATE_AWAKE, vm.describe()
+	} else if s.boot != "" {
+		info.State = pb.State_STATE_PAUSED
+	}
+	usage := s.usage.read(vm)
+	s.mu.Unlock()
+
+	disk, memory := s.dir.Size()
+	info.Usage = &pb.Usage{
+		Awake: durationpb.New(usage.Awake), Cpu: durationpb.New(usage.CPU),
+		DiskBytes: disk + memory, SentBytes: usage.Sent, ReceivedBytes: usage.Received,
+	}
+	record, err := s.load()
+	if err == nil && vm == nil {
+		err = s.dir.CheckDisk()
+	}
+	switch {
+	case err == nil:
+		info.Id = record.ID
+		info.Spec = spec.ToProto(record)
+		info.ImageDigest = record.ImageDigest
+		info.Created = timestamppb.New(record.Created)
+		info.Revision = record.Revision
+	case vmm.IsShortage(err):
+		return nil, err
+	case s.dir.IsGone():
+		return nil, ErrNotFound
+	default:
+		kind, _ := errkind.Of(err)
+		info.State, info.Problem, info.ProblemKind = pb.State_STATE_DAMAGED, err.Error(), pb.ErrorKind(kind)
+	}
+	return info, nil
+}
+
+// describe needs the session's mutex.
+func (vm *activeVM) describe() *pb.Machine {
+	record := vm.Describe()
+	return &pb.Machine{
+		Vmm: record.VMM, Accel: record.Accel, VmmReason: record.VMMReason, Jailed: record.Jailed, JailReason: record.JailReason,
+		Pid: int32(vm.PID()), Booted: timestamppb.New(record.Boot.Time), ColdReason: record.Boot.ColdReason, Timings: vm.timings,
+	}
+}

@@ -1,0 +1,77 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/waxvm/waxvm/host/internal/instance"
+	"github.com/waxvm/waxvm/host/internal/spec"
+	"github.com/waxvm/waxvm/host/internal/state"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// handshake sends the guest the session's settings, and lets the guest run. It also makes the relay enforce
+// the session's egress policy. The caller holds the lifecycle lock.
+func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, error) {
+	record := s.currentRecord()
+	egress, err := s.enforceEgress(vm, record)
+	if err != nil {
+		return nil, err
+	}
+	request := &pb.BootRequest{
+		Hostname:    s.name,
+		Defaults:    &pb.Defaults{Env: bytesOf(vm.image.Env), User: []byte(vm.image.User), Dir: []byte(vm.image.WorkingDir)},
+		Egress:      egress,
+		Harness:     bytesOf(record.Harness),
+		Init:        initOf(s.name, record),
+		CallTimeout: durationpb.New(record.CallTimeout),
+	}
+	for _, tool := range record.Tools {
+		request.ToolPaths = append(request.ToolPaths, tool.Path)
+	}
+	if s.env.OrphanTimeout > 0 {
+		request.OrphanTimeout = durationpb.New(s.env.OrphanTimeout)
+	}
+	steps, err := vm.Handshake(ctx, request)
+	if err == nil {
+		vm.callTimeout = record.CallTimeout
+	}
+	return steps, err
+}
+
+// enforceEgress gives the VM's relay the record's policy, and returns the part of it that the guest needs.
+// A host without a gateway can have adopted a guest that is allowed egress. That guest runs on, with none.
+func (s *Session) enforceEgress(vm *activeVM, record state.Session) (*pb.Egress, error) {
+	if s.env.Specs.CheckGateway(record.Egress) != nil {
+		return vm.relay.SetPolicy(state.Egress{})
+	}
+	return vm.relay.SetPolicy(record.Egress)
+}
+
+func (s *Session) currentRecord() state.Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record
+}
+
+// initOf returns the image's init that the session runs, or nil.
+// The machine ID is the same at each boot of a session, and differs in a copy of the session.
+func initOf(name string, record state.Session) *pb.Init {
+	if record.Init == "" || record.Init == spec.NoInit {
+		return nil
+	}
+	id := sha256.Sum256(fmt.Append(nil, name, " ", record.Created.UnixNano()))
+	return &pb.Init{Path: record.Init, MachineId: fmt.Sprintf("%x", id[:16]), Grace: durationpb.New(instance.InitGrace)}
+}
+
+func bytesOf(texts []string) (all [][]byte) {
+	for _, text := range texts {
+		all = append(all, []byte(text))
+	}
+	return all
+}

@@ -1,0 +1,95 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/waxvm/waxvm/host/internal/instance"
+	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+)
+
+// launch completes a machine's description, starts its VM, and enters a phase with that VM.
+// The caller holds the lifecycle lock, and must go on to finishStart or abortStart.
+func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine vmm.Machine) (_ *activeVM, err error) {
+	began := time.Now()
+	machine.Dir = s.dir.VM()
+	machine.ThrowawayDir = s.env.Store.ThrowawayDir()
+	if machine.Disks, err = s.disks(machine.Images); err != nil {
+		return nil, err
+	}
+	if err := s.checkNoVM(); err != nil {
+		return nil, err
+	}
+	var diskSize int64 // only a real boot grows the disk
+	if p == booting {
+		diskSize = plan.record.Disk
+	}
+	if machine.Lock, err = s.dir.LockDisk(diskSize); err != nil {
+		return nil, err
+	}
+	defer machine.Lock.Close() // the VMM has its own descriptor, and so keeps the lock
+	console, consoleStart, err := s.dir.OpenConsole()
+	if err != nil {
+		return nil, err
+	}
+	defer console.Close()
+	machine.Console = console
+	if machine.ColdReason != "" {
+		fmt.Fprintln(console, "waxvm: booting without the saved memory:", machine.ColdReason)
+	}
+	if err := s.dir.CreateVMDir(); err != nil {
+		return nil, err
+	}
+
+	timeout := s.env.Timeout
+	if machine.Saved != nil {
+		timeout = timeout.ForCopy(machine.Memory)
+	}
+	ctx, cancel := timeout.Apply(ctx, "the VMM did not answer")
+	defer cancel()
+	started, err := s.env.Driver.Start(ctx, machine)
+	if err != nil {
+		s.dir.RemoveVMDir()
+		output, _ := s.dir.Console(consoleStart)
+		return nil, vmmError{withConsole(err, output)}
+	}
+	guest, err := instance.New(started, s.env.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	vm := &activeVM{Instance: guest, image: plan.image, consoleStart: consoleStart, launchTook: time.Since(began)}
+	s.attach(vm, plan.record, p)
+	return vm, nil
+}
+
+// A vmmError is the VMM's own failure to start, as opposed to a failure to prepare for it.
+type vmmError struct{ error }
+
+func (e vmmError) Unwrap() error { return e.error }
+
+// disks returns the session's disk, and then the images with these digests. The init expects that order.
+func (s *Session) disks(digests []string) ([]vmm.Disk, error) {
+	disks := []vmm.Disk{{Path: s.dir.Disk(), Writable: true}}
+	for _, digest := range digests {
+		if _, err := s.env.Store.CheckImage(digest); err != nil {
+			return nil, err
+		}
+		disks = append(disks, vmm.Disk{Path: s.env.Store.Images.Path(digest)})
+	}
+	return disks, nil
+}
+
+// checkNoVM fails if a VM runs on the session's directory, although the session has none.
+// That is a VM that the host could not adopt. Otherwise checkNoVM clears away what the last VM left.
+func (s *Session) checkNoVM() error {
+	vm, err := s.env.Driver.Adopt(s.dir.VM())
+	if vm == nil {
+		return err
+	}
+	vm.Release()
+	return errkind.Locked.Errorf("the session has a VM that this host did not adopt (process %d); open the host again", vm.PID())
+}

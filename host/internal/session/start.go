@@ -1,0 +1,291 @@
+//go:build linux
+
+package session
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/events"
+	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/instance"
+	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/tasks"
+	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
+)
+
+// The functions in this file need the lifecycle lock.
+
+// A startPlan is what any start of a VM needs. It is gathered beforehand, so that talking to the guest opens no file.
+// A shortage of descriptors then can't cost a guest that is running.
+type startPlan struct {
+	record state.Session
+	image  imagefile.Config // the settings of the session's image
+	lease  *admission.Lease
+}
+
+// wakeUp makes the session awake, unless it is already, and reports the outcome as an event.
+// It waits for admission only until queueCtx ends. If it fails, it leaves no VM.
+func (s *Session) wakeUp(ctx, queueCtx context.Context) error {
+	if vm, err := s.awakeVM(); vm != nil || err != nil {
+		return err
+	}
+	began := time.Now()
+	kind, reason, err := s.restoreOrBoot(ctx, queueCtx)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case err == nil:
+		s.emit(kind, reason, time.Since(began))
+	case ctx.Err() == nil && !errors.Is(err, errLeftQueue):
+		s.emit(events.WakeFailed, err.Error(), time.Since(began))
+	}
+	return err
+}
+
+// restoreOrBoot starts the VM from saved memory if there is any that works, and otherwise from the disk.
+func (s *Session) restoreOrBoot(ctx, queueCtx context.Context) (_ events.Kind, reason string, _ error) {
+	plan, err := s.planWake(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	saved, _ := s.dir.Memory()
+	if plan.lease, err = s.admit(queueCtx, max(plan.record.Memory, saved.Boot.Memory), true); err != nil {
+		return "", "", err
+	}
+	defer plan.lease.Rollback()
+	s.env.Disk.KeepBallast()
+
+	const used = "it was used"
+	if !s.isIn(paused) {
+		reason = used
+		if crash := s.previousCrash(); crash != "" {
+			reason += ", after a crash: " + crash
+		}
+		return events.Woke, reason, s.bootCold(ctx, plan, "")
+	}
+	err = s.restore(ctx, plan)
+	unusable, ok := errors.AsType[unusableMemory](err)
+	if !ok || ctx.Err() != nil {
+		return events.Restored, used, err
+	}
+	if err := s.dropMemory(unusable); err != nil {
+		return "", "", err
+	}
+	reason = unusable.cause.Error()
+	return events.RestoredCold, reason, s.bootCold(ctx, plan, reason)
+}
+
+// planWake checks all that would fail a restore and a cold boot alike. Saved memory is never dropped for such a failure.
+func (s *Session) planWake(ctx context.Context) (startPlan, error) {
+	plan, err := s.planStart(ctx)
+	if err != nil {
+		return plan, err
+	}
+	return plan, cmp.Or(s.findMemory(), s.env.Disk.Check(0), s.env.Specs.CheckGateway(plan.record.Egress))
+}
+
+// planStart checks that a VM can start on the session's disk, and makes sure that no export still reads that disk.
+func (s *Session) planStart(ctx context.Context) (plan startPlan, err error) {
+	if plan.record, err = s.load(); err != nil {
+		return plan, err
+	}
+	if err := cmp.Or(s.dir.CheckDisk(), s.env.Driver.Check()); err != nil {
+		return plan, err
+	}
+	if plan.image, err = s.env.Store.CheckImage(plan.record.ImageDigest); err != nil {
+		return plan, err
+	}
+	return plan, s.detachDiskReaders(ctx)
+}
+
+// bootCold starts a new boot from the disk, and makes the session awake. If that boot replaces saved memory, coldReason says why.
+func (s *Session) bootCold(ctx context.Context, plan startPlan, coldReason string) error {
+	vm, err := s.startKernel(ctx, plan, booting, coldReason)
+	if err != nil {
+		return err
+	}
+	return s.finishStart(vm, plan.lease)
+}
+
+// startKernel returns a new VM whose guest has answered, in the phase booting or recovering. An emulated kernel
+// rarely panics under load. If that happens before the guest has touched the disk, startKernel tries once more.
+func (s *Session) startKernel(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
+	vm, err := s.startKernelOnce(ctx, plan, p, coldReason)
+	if errors.Is(err, errEarlyPanic) {
+		s.warn(fmt.Errorf("booting again, since %w", err))
+		vm, err = s.startKernelOnce(ctx, plan, p, coldReason)
+	}
+	return vm, err
+}
+
+var errEarlyPanic = errors.New("the VM exited while booting, on a panic of its kernel")
+
+func (s *Session) startKernelOnce(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
+	// The VM gets a copy of the boot image from the store, because it may still be running after the assets are upgraded.
+	pins := s.env.Store.Images.NewPins()
+	defer pins.Release()
+	bootImage, err := pins.Asset(ctx, images.BootAsset, s.env.BootImage)
+	if err != nil {
+		return nil, err
+	}
+	boot := vmm.Boot{
+		ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: s.env.Driver.Platform(),
+		CPUs: plan.record.CPUs, Memory: plan.record.Memory, Images: append([]string{bootImage}, plan.record.Digests()...),
+	}
+	vm, err := s.launch(ctx, plan, p, vmm.Machine{Boot: boot})
+	if err != nil {
+		return nil, err
+	}
+	if crash := s.previousCrash(); crash != "" && p == booting {
+		s.warn(s.dir.MoveCrashToVM(crash))
+	}
+	return vm, s.firstHandshake(ctx, vm, p == recovering)
+}
+
+// unusableMemory is the error of a restore that failed because of the saved memory itself. A cold boot may still work.
+type unusableMemory struct{ cause error }
+
+func (u unusableMemory) Error() string {
+	return "the saved memory can't be restored: " + u.cause.Error()
+}
+
+// restore starts the VM from saved memory, and makes the session awake.
+func (s *Session) restore(ctx context.Context, plan startPlan) error {
+	memory, err := s.dir.Memory()
+	if state.IsTransient(err) {
+		return err
+	}
+	if err = cmp.Or(err, memory.Boot.Platform.CheckSame(s.env.Driver.Platform())); err != nil {
+		return unusableMemory{err}
+	}
+	trash, err := s.env.Store.Sessions.Scratch()
+	if err != nil {
+		return err
+	}
+	defer s.env.Tasks.Go(trash.Discard) // deleting a large file is slow, and the wake need not wait for it
+
+	memory.Boot.ColdReason = ""
+	vm, err := s.launch(ctx, plan, restoring, vmm.Machine{Boot: memory.Boot, Saved: &memory.Saved})
+	if blamesMemory(err) {
+		return unusableMemory{err}
+	} else if err != nil {
+		return err
+	}
+
+	// The VM is loaded but has not run yet. The memory must leave the session's directory before the disk can change.
+	if moved, err := s.dir.MoveMemory(trash); err != nil {
+		s.mu.Lock()
+		vm.leavesMemory = !moved
+		s.mu.Unlock()
+		s.abortStart(vm, err)
+		return err
+	}
+	if err := s.firstHandshake(ctx, vm, false); err != nil {
+		return unusableMemory{err}
+	}
+	return s.finishStart(vm, plan.lease)
+}
+
+// blamesMemory reports whether a launch from saved memory failed for a reason that a cold boot avoids.
+// Either the VMM refused the memory, or an image that only the saved boot uses is damaged.
+func blamesMemory(err error) bool {
+	_, vmmFailed := errors.AsType[vmmError](err)
+	hostIsShort := vmm.IsShortage(err) || errors.Is(err, syscall.ENOSPC)
+	return vmmFailed && !hostIsShort || errkind.Damaged.Matches(err)
+}
+
+// dropMemory deletes the saved memory of a paused session, which ends its boot. In any other phase it does nothing.
+func (s *Session) dropMemory(why error) error {
+	if !s.isIn(paused) {
+		return nil
+	}
+	if err := s.dir.DropMemory(); err != nil {
+		return fmt.Errorf("%v, and it can't be deleted: %w", why, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endBoot(why)
+	s.enter(asleep)
+	return nil
+}
+
+// firstHandshake greets a VM that this host has launched. If that fails, it waits until the VM has gone.
+func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly bool) error {
+	launched := time.Now()
+	var steps []*pb.Timing
+	var err error
+	if recoverOnly {
+		_, err = vm.Handshake(ctx, &pb.BootRequest{RecoverOnly: true})
+	} else {
+		steps, err = s.handshake(ctx, vm)
+	}
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		vm.timings = timingsOf(vm.launchTook, time.Since(launched), steps)
+		return nil
+	}
+
+	if errors.Is(context.Cause(ctx), tasks.ErrClosed) && !recoverOnly {
+		s.stop(vm, tasks.ErrClosed) // without a kill, so that the next host can adopt the VM
+		<-vm.gone
+		return tasks.ErrClosed
+	}
+	if firstReason := s.abortStart(vm, err); errors.Is(err, instance.ErrExited) {
+		err = firstReason // this host may have killed it
+	}
+	console, _ := s.dir.Console(vm.consoleStart)
+	if errors.Is(err, instance.ErrExited) && !vm.MayHaveMounted() && hasPanic(console) {
+		err = errEarlyPanic
+	}
+	return withConsole(err, console)
+}
+
+// abortStart kills a VM that is not going to be awake, and waits until it has gone.
+// It returns the first reason for which the VM was stopped.
+func (s *Session) abortStart(vm *activeVM, why error) error {
+	s.mu.Lock()
+	s.kill(vm, why)
+	s.enterStopping(vm)
+	firstReason := vm.stopReason
+	s.mu.Unlock()
+	<-vm.gone
+	return firstReason
+}
+
+// finishStart makes a VM that has answered awake. The VM takes over the lease, if there is one.
+func (s *Session) finishStart(vm *activeVM, lease *admission.Lease) error {
+	s.mu.Lock()
+	if why := vm.stopReason; why != nil { // it was killed just after it answered
+		s.mu.Unlock()
+		return s.abortStart(vm, why)
+	}
+	defer s.mu.Unlock()
+	if lease != nil {
+		lease.Commit(vm.Describe().Boot.Memory)
+		vm.lease = lease
+	}
+	vm.wasAwake = true
+	s.lastUsed = time.Now()
+	s.enter(awake)
+	s.scheduleMaxAwake()
+	s.env.Tasks.Go(func() { vm.relay.Serve(s.env.Tasks.Context(), vm.Instance) })
+	return nil
+}
+
+func (s *Session) previousCrash() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.crash
+}

@@ -1,0 +1,196 @@
+//go:build linux
+
+// Package spec has the defaults and the rules of a session's spec. They run only on the server:
+// clients send what the user asked for, and never fill in or validate a field themselves.
+package spec
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/printable"
+	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// The defaults of a spec. An image can record its own number of CPUs, memory and init.
+const (
+	defaultImage       = "base"
+	defaultCPUs        = 1
+	defaultMemory      = 512 << 20
+	defaultDisk        = 10 << 30
+	defaultIdleTimeout = 5 * time.Minute
+)
+
+// The limits of a spec.
+const (
+	maxCPUs              = 32
+	minMemory, maxMemory = 128 << 20, 1 << 40
+	minDisk, maxDisk     = 256 << 20, 4 << 40
+	maxLabels            = 64
+	maxLabelSize         = 1024
+	maxInitPath          = 255
+)
+
+// NoInit is the value of Init that runs no init, even if the image records one.
+const NoInit = "none"
+
+// A Resolver turns requested specs into stored records, for one host.
+type Resolver struct {
+	Store      *state.Store
+	Assets     assets.Dir
+	HasGateway bool
+}
+
+// Apply validates a requested spec, fills in its defaults, and writes the result into record. The record is
+// zero for a new session, and otherwise has what the session or its snapshot had before.
+//
+// Apply then calls save, which must store the record. Until save returns, none of the record's images can be deleted.
+func (r Resolver) Apply(ctx context.Context, record *state.Session, requested *pb.Spec, save func() error) error {
+	pins := r.Store.Images.NewPins()
+	defer r.Store.SweepImages()
+	defer pins.Release()
+	if err := r.applyFields(record, requested); err != nil {
+		return err
+	}
+	if err := r.pinImages(ctx, pins, record, requested); err != nil {
+		return err
+	}
+	if err := r.ApplyImageDefaults(record); err != nil {
+		return err
+	}
+	return save()
+}
+
+// ForImport returns a new record with an exported record's spec and images, held to the same rules as any other.
+// Once this host has the images, the caller must call ApplyImageDefaults.
+func (r Resolver) ForImport(exported state.Session) (state.Session, error) {
+	invalidFrom := exported.From != "" && protocol.CheckName("snapshot", exported.From) != nil
+	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || invalidFrom {
+		return state.Session{}, errkind.Damaged.Errorf("the export's spec is not one that waxvm writes; export the session again")
+	}
+	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools}
+	err := r.applyFields(&record, ToProto(exported))
+	return record, err
+}
+
+// applyFields is the part of Apply that needs no image.
+func (r Resolver) applyFields(record *state.Session, requested *pb.Spec) error {
+	image := cmp.Or(requested.GetImage(), record.Image, defaultImage)
+	disk := cmp.Or(requested.GetDisk(), record.Disk, defaultDisk)
+	onIdle := cmp.Or(requested.GetOnIdle(), pb.State_STATE_ASLEEP)
+	switch {
+	case record.Image != "" && image != record.Image:
+		return errkind.Invalid.Errorf("a session keeps its image for life; create another session for %q", image)
+	case requested.GetFrom() != "" && requested.GetFrom() != record.From:
+		return errkind.Invalid.Errorf("only a new session can start from a snapshot; create one from %q", requested.GetFrom())
+	case onIdle != pb.State_STATE_ASLEEP && onIdle != pb.State_STATE_PAUSED:
+		return errkind.Invalid.Errorf("an idle session can only be asleep or paused")
+	case disk < minDisk || disk > maxDisk:
+		return errkind.Invalid.Errorf("a disk of %s is outside the limits: ask for 256M to 4T", printable.Size(disk))
+	case roundUp(disk, state.DiskUnit) < record.Disk:
+		return errkind.Invalid.Errorf("a disk can't shrink: ask for at least its %s", printable.Size(record.Disk))
+	}
+	if err := cmp.Or(checkLabels(requested.GetLabels()), protocol.CheckName("image", image), checkHarness(requested.GetHarness())); err != nil {
+		return err
+	}
+	tools, err := checkTools(requested.GetTools(), record.Tools)
+	if err != nil {
+		return err
+	}
+	egress, err := checkEgress(requested)
+	if err = cmp.Or(err, r.CheckGateway(egress)); err != nil {
+		return err
+	}
+
+	record.Revision++
+	record.Image = image
+	record.Tools = tools
+	record.Init = requested.GetInit()
+	record.CPUs = int(requested.GetCpus())
+	record.Memory = requested.GetMemory()
+	record.Disk = roundUp(disk, state.DiskUnit)
+	record.IdleTimeout = cmp.Or(requested.GetIdleTimeout().AsDuration(), defaultIdleTimeout)
+	record.PauseWhenIdle = onIdle == pb.State_STATE_PAUSED
+	record.CallTimeout = max(requested.GetCallTimeout().AsDuration(), 0)
+	record.MaxAwake = max(requested.GetMaxAwake().AsDuration(), 0)
+	record.Egress = egress
+	record.Harness = requested.GetHarness()
+	record.Labels = requested.GetLabels()
+	return nil
+}
+
+// ApplyImageDefaults fills in and validates the fields whose defaults the record's image can set.
+func (r Resolver) ApplyImageDefaults(record *state.Session) error {
+	image, err := r.Store.Images.Check(record.ImageDigest)
+	if state.IsTransient(err) { // a damaged image is reported when it boots
+		return err
+	}
+	cpus := cmp.Or(record.CPUs, image.CPUs, defaultCPUs)
+	memory := cmp.Or(record.Memory, image.Memory, defaultMemory)
+	switch {
+	case cpus < 1 || cpus > maxCPUs:
+		return errkind.Invalid.Errorf("%d CPUs is outside the limits: ask for 1 to %d", cpus, maxCPUs)
+	case memory < minMemory:
+		return errkind.Invalid.Errorf("%s is too little memory to boot: ask for at least 128M", printable.Size(memory))
+	case memory > maxMemory:
+		return errkind.Invalid.Errorf("%s of memory is over the limit of 1T", printable.Size(memory))
+	}
+	record.CPUs = cpus
+	record.Memory = roundUp(memory, 1<<20)
+	record.Init = cmp.Or(record.Init, image.Init)
+	return checkInit(record.Init)
+}
+
+// NeedsColdBoot reports whether two records differ in a field that only a cold boot can change.
+func NeedsColdBoot(a, b state.Session) bool {
+	return a.CPUs != b.CPUs || a.Memory != b.Memory || a.Disk != b.Disk || a.Init != b.Init ||
+		!slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness)
+}
+
+func checkLabels(labels map[string]string) error {
+	if len(labels) > maxLabels {
+		return errkind.Invalid.Errorf("%d labels is over the limit of %d", len(labels), maxLabels)
+	}
+	for key, value := range labels {
+		if key == "" || strings.Contains(key, "=") || len(key)+len(value) > maxLabelSize {
+			return errkind.Invalid.Errorf("label %.40q needs a key without '=', and at most %d bytes in all", key, maxLabelSize)
+		}
+	}
+	return nil
+}
+
+func checkInit(program string) error {
+	isPath := path.IsAbs(program) && len(program) <= maxInitPath && !strings.Contains(program, "\x00")
+	if program == "" || program == NoInit || isPath {
+		return nil
+	}
+	return errkind.Invalid.Errorf("%.80q can't be an init: give a path in the image such as /sbin/init, in at most %d bytes, or %s",
+		program, maxInitPath, NoInit)
+}
+
+// checkHarness holds the harness's command to the limits of any other command.
+func checkHarness(args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	command := new(pb.Command)
+	for _, arg := range args {
+		command.Args = append(command.Args, []byte(arg))
+	}
+	if err := rpc.CheckStart(&pb.Start{Token: make([]byte, 16), Command: command}); err != nil {
+		return fmt.Errorf("the harness: %w", err)
+	}
+	return nil
+}
+
+func roundUp(size, unit int64) int64 { return (size + unit - 1) / unit * unit }

@@ -1,0 +1,87 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+
+	"google.golang.org/grpc"
+
+	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/proto/protocol"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
+)
+
+// Images is a client of a host's ImageService. It has the same methods as an [images.Store].
+type Images struct{ Conn grpc.ClientConnInterface }
+
+func (i Images) service() pb.ImageServiceClient { return pb.NewImageServiceClient(i.Conn) }
+
+// Add uploads the image file at path, and gives it a name.
+func (i Images) Add(ctx context.Context, name, path string) (images.Entry, error) {
+	// A file that is no image is refused here, where the error can name it, and before it is sent.
+	_, err := imagefile.Read(path)
+	if err = cmp.Or(protocol.CheckName("image", name), err); err != nil {
+		return images.Entry{}, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return images.Entry{}, err
+	}
+	defer file.Close()
+	next := func(data []byte) *pb.AddImageRequest { return &pb.AddImageRequest{Data: data} }
+	var backoff retry.Backoff
+	for {
+		contents := io.NewSectionReader(file, 0, math.MaxInt64)
+		response, err := upload(ctx, i.service().AddImage, &pb.AddImageRequest{Name: name}, next, contents)
+		if err == nil {
+			return entryOf(response.GetImage()), nil
+		}
+		if err := backoff.Wait(ctx, err); err != nil {
+			return images.Entry{}, err
+		}
+	}
+}
+
+// Build has write make an image file in a temporary directory, and uploads that file.
+func (i Images) Build(ctx context.Context, name string, write func(dst string) error) (images.Entry, error) {
+	if err := protocol.CheckName("image", name); err != nil {
+		return images.Entry{}, err
+	}
+	dir, err := os.MkdirTemp("", "waxvm-image-")
+	if err != nil {
+		return images.Entry{}, err
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, "image")
+	if err := write(path); err != nil {
+		return images.Entry{}, err
+	}
+	return i.Add(ctx, name, path)
+}
+
+// List returns the host's images.
+func (i Images) List() (entries []images.Entry, _ error) {
+	response, err := retry.Do(context.Background(), i.service().ListImages, &pb.ListImagesRequest{})
+	for _, image := range response.GetImages() {
+		entries = append(entries, entryOf(image))
+	}
+	return entries, err
+}
+
+// Remove removes a name.
+func (i Images) Remove(name string) error {
+	if err := protocol.CheckName("image", name); err != nil {
+		return err
+	}
+	return retry.Remove(context.Background(), i.service().RemoveImage, &pb.RemoveImageRequest{Name: name})
+}
+
+func entryOf(image *pb.Image) images.Entry {
+	return images.Entry{Name: image.GetName(), Digest: image.GetDigest(), Size: image.GetSize(), Users: image.GetUsers()}
+}
