@@ -39,7 +39,7 @@ func TestHostDiskThatFills(t *testing.T) {
 	seen.wantNext(t, "busy", host.SessionWoke, "")
 	seen.wantNext(t, "other", host.SessionWakeFailed, "free")
 	seen.wantNext(t, "third", host.SessionRemoved, "")
-	seen.wantNext(t, "busy", host.SessionSlept, "no room to pause")
+	seen.wantNext(t, "busy", host.SessionSlept, "no space to pause")
 	disk.fill(0)
 	rig.Must(t, h.Close())
 	h = rig.OpenHost(t, config)
