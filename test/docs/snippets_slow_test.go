@@ -68,6 +68,34 @@ func TestSlowManualSessions(t *testing.T) {
 	}
 }
 
+func TestSlowManualEvents(t *testing.T) {
+	t.Parallel()
+	ctx, h, w := rig.Context(t), rig.OpenHost(t, host.Config{}), new(bytes.Buffer)
+	events, err := h.Events(ctx) // from now on
+	rig.Must(t, err)
+	rig.Must(t, rig.Create(t, h, "dev", host.Spec{}).Wake(ctx))
+	rig.Must(t, h.Remove(ctx, "dev"))
+	closeAfterRemoval := rig.WriterFunc(func(line []byte) (int, error) {
+		if bytes.Contains(line, []byte("removed")) {
+			defer h.Close()
+		}
+		return w.Write(line)
+	})
+	err = func(w io.Writer) error {
+		for event, err := range events {
+			if err != nil {
+				return err
+			}
+			fmt.Fprintln(w, event.Session, event.Kind)
+		}
+		return nil
+	}(closeAfterRemoval)
+	rig.WantKind(t, err, host.ErrClosed)
+	if want := "dev woke\ndev removed\n"; w.String() != want {
+		t.Errorf("the events are %q, want %q", w, want)
+	}
+}
+
 func TestSlowManualFiles(t *testing.T) {
 	t.Parallel()
 	ctx, s, source, results := rig.Context(t), rig.NewSession(t, rig.SharedHost(t), host.Spec{}), []byte("package main\n"), t.TempDir()

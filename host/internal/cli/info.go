@@ -56,6 +56,7 @@ func printInfo(w io.Writer, info host.Info) error {
 	spec := info.Spec
 	t := newTable(w)
 	t.row("name", info.Name)
+	t.row("id", info.ID)
 	t.row("state", string(info.State))
 	if info.Crash != "" {
 		t.row("crashed", withoutConsole(info.Crash))

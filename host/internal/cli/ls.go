@@ -28,11 +28,22 @@ func lsCommand(log *stderrlog.Logger) *cobra.Command {
 	filters := cmd.Flags().StringArray("label", nil, "list only the sessions with the label `KEY[=VALUE]` (repeatable; all must match)")
 	return sessionListing.bind(cmd, func([]string) (all []host.Info, err error) {
 		err = withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
-			all, err = h.List(ctx)
+			all, err = h.ListByLabel(ctx, exactLabels(*filters))
 			return err
 		})
 		return slices.DeleteFunc(all, func(info host.Info) bool { return !hasLabels(info, *filters) }), err
 	})
+}
+
+// exactLabels returns the filters that the host can apply: those that give a value.
+func exactLabels(filters []string) map[string]string {
+	labels := map[string]string{}
+	for _, filter := range filters {
+		if key, value, exact := strings.Cut(filter, "="); exact {
+			labels[key] = value
+		}
+	}
+	return labels
 }
 
 func hasLabels(info host.Info, filters []string) bool {

@@ -19,6 +19,7 @@ type Session struct {
 
 // details are the fields that a damaged session lacks.
 type details struct {
+	ID          string            `json:"id"`
 	Created     time.Time         `json:"created"`
 	Image       string            `json:"image"`
 	ImageDigest string            `json:"image_digest"`
@@ -84,6 +85,7 @@ func NewSession(info host.Info) Session {
 	}
 	spec := info.Spec
 	r.details = &details{
+		ID:          info.ID,
 		Created:     info.Created,
 		Image:       spec.Image,
 		ImageDigest: info.ImageDigest,
