@@ -28,7 +28,7 @@ func lockBuild(ctx context.Context, name string) (unlock func(), _ error) {
 	if err != nil {
 		return nil, err
 	}
-	return store.Turn(ctx, name)
+	return store.LockBuild(ctx, name)
 }
 
 // hasDisplay reports whether an image sets DISPLAY. It reads the image rather than ask the guest,

@@ -16,12 +16,12 @@ import (
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
-// Add gives a name to a copy of the image file at path.
+// Add copies the image file at path into the store, under a name.
 func (s Store) Add(ctx context.Context, name, path string) (Entry, error) {
 	return s.Build(ctx, name, s.copyOf(ctx, path))
 }
 
-// Build gives a name to the image file that write makes at dst, in a scratch directory of its own.
+// Build stores a new image under a name. It calls write to create the image file at dst, in a new scratch directory.
 func (s Store) Build(ctx context.Context, name string, write func(dst string) error) (Entry, error) {
 	if err := protocol.CheckName("image", name); err != nil {
 		return Entry{}, err
@@ -33,7 +33,8 @@ func (s Store) Build(ctx context.Context, name string, write func(dst string) er
 	return Entry{Name: name, Digest: info.Digest, Size: info.Size}, nil
 }
 
-// put stores what write makes, points link at it unless that is empty, and calls stored before anyone else can change the store.
+// put stores the image file that write creates at dst. If link is not empty, put points that link at the image.
+// It then calls stored while it still has the store's lock, so no sweep can remove the image first.
 func (s Store) put(ctx context.Context, link string, write func(dst string) error, stored func(digest string) error) (info imagefile.Info, err error) {
 	var scratch string
 	var unlock func()
@@ -55,7 +56,7 @@ func (s Store) put(ctx context.Context, link string, write func(dst string) erro
 	if info, err = s.finish(file); err != nil {
 		return info, err
 	}
-	// Running VMs have the copy that is there in their cache, so only a damaged one is replaced.
+	// If the store has this image already, running VMs share that file's page cache. It is replaced only if it is damaged.
 	old, err := s.Verify(ctx, s.Path(info.Digest))
 	if ctx.Err() != nil {
 		return info, ctx.Err()
@@ -73,19 +74,19 @@ func (s Store) put(ctx context.Context, link string, write func(dst string) erro
 		if err := s.link(link, info.Digest); err != nil {
 			return err
 		}
-		_ = s.sweep() // frees what had the name before; a later one tries again
+		_ = s.sweep() // frees the image that had the name before; a later sweep tries again
 		return stored(info.Digest)
 	})
 }
 
-// finish makes a new file fit for the store: an image, read-only and on disk.
+// finish prepares a new file for the store. It checks that the file is an image and not a link, makes it read-only, and flushes it.
 func (s Store) finish(file string) (imagefile.Info, error) {
 	info, err := s.read(file)
 	if err != nil {
 		return info, err
 	}
 	if stat, err := os.Lstat(file); err != nil || !stat.Mode().IsRegular() || stat.Sys().(*syscall.Stat_t).Nlink != 1 {
-		return info, errors.New("the new image is a link to another file, through which it could change; copy it")
+		return info, errors.New("the new image is a link to another file, so it could change once stored; make it a copy instead")
 	}
 	return info, errors.Join(os.Chmod(file, 0o444), durable.Sync(file))
 }
@@ -106,13 +107,13 @@ func (s Store) copyOf(ctx context.Context, path string) func(dst string) error {
 			return err
 		}
 		defer to.Close()
-		const piece = 16 << 20
-		for at := int64(0); err == nil; at += piece {
+		const chunk = 16 << 20
+		for at := int64(0); err == nil; at += chunk {
 			if err = ctx.Err(); err == nil {
-				_, err = io.CopyN(to, from, piece)
+				_, err = io.CopyN(to, from, chunk)
 			}
-			// The disk writes while the rest is copied and hashed, which leaves little for the flush.
-			_ = unix.SyncFileRange(int(to.Fd()), at, piece, unix.SYNC_FILE_RANGE_WRITE)
+			// Starting the writeback now overlaps it with the copying and hashing, which shortens the final flush.
+			_ = unix.SyncFileRange(int(to.Fd()), at, chunk, unix.SYNC_FILE_RANGE_WRITE)
 		}
 		if errors.Is(err, io.EOF) {
 			_, err = s.Verify(ctx, dst)
@@ -127,7 +128,8 @@ func (s Store) copyOf(ctx context.Context, path string) func(dst string) error {
 	}
 }
 
-// Check returns the settings of a stored image, or why it can't be booted. It reads little.
+// Check returns the settings of a stored image, or an error that says why the image can't be booted.
+// It is quick, since it does not hash the image.
 func (s Store) Check(digest string) (imagefile.Config, error) {
 	info, err := s.read(s.Path(digest))
 	switch {

@@ -8,20 +8,21 @@ import (
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
-// Verify is imagefile.Verify, for the store's CPU.
+// Verify calls imagefile.Verify, and also checks that the image is for the store's architecture.
 func (s Store) Verify(ctx context.Context, path string) (imagefile.Info, error) {
 	info, err := imagefile.Verify(ctx, path)
-	return info, s.judge("verify image", path, info, err)
+	return info, s.checkArch("verify image", path, info, err)
 }
 
-// read is imagefile.Read, for the store's CPU.
+// read calls imagefile.Read, and also checks that the image is for the store's architecture.
 func (s Store) read(path string) (imagefile.Info, error) {
 	info, err := imagefile.Read(path)
-	return info, s.judge("read image", path, info, err)
+	return info, s.checkArch("read image", path, info, err)
 }
 
-// judge holds an image to the store's CPU, which for emulated guests need not be this machine's.
-func (s Store) judge(op, path string, info imagefile.Info, err error) error {
+// checkArch returns err if it is not nil, and otherwise an error if the image is not for the store's architecture.
+// When guests are emulated, that architecture can differ from this machine's.
+func (s Store) checkArch(op, path string, info imagefile.Info, err error) error {
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,12 @@
 // Package images is a content-addressed store of image files, which any number of processes can use at once:
 //
-//	HEX.img          an image, under its digest; read-only, and never a link to a file outside
-//	name-NAME        a symbolic link to one
-//	asset-NAME       the same for an image from the assets, which has its name unless another does
-//	.scratch-RANDOM/ a build, locked for as long as it runs
+//	HEX.img          an image, named by its digest; read-only, and never a link to a file outside the store
+//	name-NAME        a symbolic link to the image that has this name
+//	asset-NAME       a symbolic link to an image from the assets; name-NAME takes precedence over it
+//	.scratch-RANDOM/ a build's directory, locked for as long as the build runs
 //
-// Each change is one rename or unlink, made under a lock on the directory, so a kill can leave only
-// a scratch directory or an image that nothing needs. Sweep removes both.
+// Each change is one rename or unlink, made under a lock on the store's directory. A process that is killed
+// can leave behind only a scratch directory or an unused image, and Sweep removes both.
 package images
 
 import (
@@ -14,7 +14,7 @@ import (
 	"slices"
 )
 
-// An Entry is a stored image, under one of its names or none.
+// An Entry is a stored image with one of its names. Name is empty if the image has no name.
 type Entry struct {
 	Name   string
 	Digest string
@@ -26,10 +26,10 @@ type Entry struct {
 type User struct {
 	Name    string
 	Digests []string
-	Unknown bool // its record can't be read, so it may need any
+	Unknown bool // the user's record can't be read, so it may need any image
 }
 
-// MaxSize is the limit of an image file: the largest disk that package rootfs makes, and its trailer.
+// MaxSize is the greatest size of an image file: the largest disk that package rootfs makes, plus its trailer.
 const MaxSize = 65 << 30
 
 const digestPrefix = "sha256:"
@@ -39,10 +39,10 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 // IsDigest reports whether text has the form of an image's digest.
 func IsDigest(text string) bool { return digestPattern.MatchString(text) }
 
-// AreDigests reports whether each text does.
+// AreDigests reports whether every text has the form of an image's digest.
 func AreDigests(texts []string) bool {
 	return !slices.ContainsFunc(texts, func(text string) bool { return !IsDigest(text) })
 }
 
-// BootAsset is the name under which the boot image is kept for the guests that run its init. It is never listed.
+// BootAsset is the asset name of the boot image, which the store keeps for the guests that run its init. List leaves it out.
 const BootAsset = ".boot"

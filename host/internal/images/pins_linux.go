@@ -10,16 +10,17 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// Pins keep images in a store until their user is on record. They end with Release, or with the process.
+// Pins keep images from being swept until their user has been recorded. A pin is a shared lock on the
+// image's file, so it lasts until Release or until the process exits.
 type Pins struct {
 	store   Store
 	unlocks []func()
 }
 
-// NewPins returns a set that is empty.
+// NewPins returns an empty set of pins.
 func (s Store) NewPins() *Pins { return &Pins{store: s} }
 
-// Release lets go of every image.
+// Release unpins every image.
 func (p *Pins) Release() {
 	for _, unlock := range p.unlocks {
 		unlock()
@@ -27,7 +28,7 @@ func (p *Pins) Release() {
 	p.unlocks = nil
 }
 
-// Name pins the image that has a name now, and returns its digest. If none does, the error is of the kind NOT_FOUND.
+// Name pins the image that has a name now, and returns its digest. If no image has the name, the error is of the kind NotFound.
 func (p *Pins) Name(name string) (digest string, err error) {
 	err = p.store.locked(func() error {
 		digest, err = p.store.follow(namePrefix + name)
@@ -39,16 +40,16 @@ func (p *Pins) Name(name string) (digest string, err error) {
 		if _, err := p.store.Check(digest); err != nil {
 			return errkind.Damaged.Errorf("%v; build %q again", err, name)
 		}
-		return p.hold(digest)
+		return p.pin(digest)
 	})
 	return digest, err
 }
 
-// Digests pins those of the images that are in the store.
+// Digests pins the images with these digests. It skips any that is not in the store.
 func (p *Pins) Digests(digests []string) error {
 	return p.store.locked(func() error {
 		for _, digest := range digests {
-			if err := p.hold(digest); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := p.pin(digest); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 		}
@@ -56,14 +57,14 @@ func (p *Pins) Digests(digests []string) error {
 	})
 }
 
-// Build pins the image file that write makes at dst, and gives it no name.
+// Build stores and pins the image file that write creates at dst. The image gets no name.
 func (p *Pins) Build(ctx context.Context, write func(dst string) error) error {
-	_, err := p.store.put(ctx, "", write, p.hold)
+	_, err := p.store.put(ctx, "", write, p.pin)
 	return err
 }
 
-// Asset pins a copy of the image at path, and returns its digest. The copy is made at the first use,
-// and stays until that asset changes.
+// Asset pins the store's copy of the asset image at path, and returns its digest. The copy is made on first use,
+// and stays in the store until the asset changes.
 func (p *Pins) Asset(ctx context.Context, name, path string) (string, error) {
 	s, link := p.store, assetPrefix+name
 	info, err := s.read(path)
@@ -71,36 +72,36 @@ func (p *Pins) Asset(ctx context.Context, name, path string) (string, error) {
 		return "", err
 	}
 	var pinned bool
-	pin := func() error {
+	pinIfStored := func() error {
 		if _, err := s.Check(info.Digest); err != nil {
-			return nil //nolint:nilerr // it has yet to be copied
+			return nil //nolint:nilerr // the asset has yet to be copied
 		}
 		pinned = true
 		if linked, _ := s.follow(link); linked != info.Digest {
 			if err := s.link(link, info.Digest); err != nil {
 				return err
 			}
-			_ = s.sweep() // a later one tries again
+			_ = s.sweep() // a later sweep tries again
 		}
-		return p.hold(info.Digest)
+		return p.pin(info.Digest)
 	}
-	if err := s.locked(pin); err != nil || pinned {
+	if err := s.locked(pinIfStored); err != nil || pinned {
 		return info.Digest, err
 	}
-	// First uses take turns, so that those that come together make one copy.
+	// Locking the asset's file makes concurrent first uses wait for one copy, instead of each making its own.
 	unlock, err := lock(path, unix.LOCK_EX)
 	if err == nil {
 		defer unlock()
 	}
-	if err := s.locked(pin); err != nil || pinned {
+	if err := s.locked(pinIfStored); err != nil || pinned {
 		return info.Digest, err
 	}
-	info, err = s.put(ctx, link, s.copyOf(ctx, path), p.hold)
+	info, err = s.put(ctx, link, s.copyOf(ctx, path), p.pin)
 	return info.Digest, err
 }
 
-// hold needs the store's lock.
-func (p *Pins) hold(digest string) error {
+// pin pins one image. The caller holds the store's lock.
+func (p *Pins) pin(digest string) error {
 	unlock, err := lock(p.store.Path(digest), unix.LOCK_SH)
 	if err == nil {
 		p.unlocks = append(p.unlocks, unlock)

@@ -24,11 +24,11 @@ const (
 	scratchPrefix = ".scratch-"
 )
 
-// A Store is a directory of images. It holds nothing open.
+// A Store is a directory of images. It keeps no file open, so it needs no closing.
 type Store struct {
 	Dir   string
-	Arch  string         // the CPU that its images must be for
-	Users iter.Seq[User] // all that there are; it must take no lock
+	Arch  string         // the architecture that every image must be for
+	Users iter.Seq[User] // yields every user of an image; it must not take a lock
 }
 
 // Path returns where the image with that digest is, or would be.
@@ -36,10 +36,10 @@ func (s Store) Path(digest string) string {
 	return filepath.Join(s.Dir, strings.TrimPrefix(digest, digestPrefix)+imageSuffix)
 }
 
-// digestOf undoes Path.
+// digestOf returns the digest that an image's file name stands for.
 func digestOf(file string) string { return digestPrefix + strings.TrimSuffix(file, imageSuffix) }
 
-// List returns an entry for each name in order, and then for each image that has none.
+// List returns an entry for each name, in order, and then an entry for each image that has no name.
 func (s Store) List() ([]Entry, error) {
 	var entries []Entry
 	err := s.locked(func() error {
@@ -83,7 +83,7 @@ func (s Store) List() ([]Entry, error) {
 	return entries, err
 }
 
-// Remove removes a name, and its image unless something else needs that.
+// Remove removes a name. It also deletes the image, unless the image has another name, a pin or a user.
 func (s Store) Remove(name string) error {
 	if err := protocol.CheckName("image", name); err != nil {
 		return err
@@ -105,7 +105,7 @@ func (s Store) Remove(name string) error {
 	})
 }
 
-// link points a link at an image, durably. The caller holds the lock.
+// link points a link at an image, durably. The caller holds the store's lock.
 func (s Store) link(link, digest string) error {
 	scratch := filepath.Join(s.Dir, scratchPrefix+"link")
 	_ = os.Remove(scratch)
@@ -124,7 +124,7 @@ func (s Store) follow(link string) (string, error) {
 	return digestOf(file), err
 }
 
-// locked calls do while no other change is being made.
+// locked calls do while holding the store's lock, which every change to the store needs.
 func (s Store) locked(do func() error) error {
 	unlock, err := lock(s.Dir, unix.LOCK_EX)
 	if err != nil {
@@ -134,12 +134,14 @@ func (s Store) locked(do func() error) error {
 	return do()
 }
 
+// lock opens a file or directory and calls flock(2) on it, with the operation how.
 func lock(path string, how int) (unlock func(), _ error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+	err = unix.Flock(int(file.Fd()), how)
+	for errors.Is(err, unix.EINTR) {
 		err = unix.Flock(int(file.Fd()), how)
 	}
 	if err != nil {
@@ -147,7 +149,7 @@ func lock(path string, how int) (unlock func(), _ error) {
 		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
 	return func() {
-		// A child between fork and exec shares the descriptor, so closing it might not unlock it yet.
+		// A child between fork and exec shares the descriptor, so closing it might not release the lock yet.
 		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
 		file.Close()
 	}, nil

@@ -14,8 +14,8 @@ import (
 // contents are what a store's directory holds.
 type contents struct {
 	digests   []string
-	links     map[string]string // to digests
-	scratches []string          // paths
+	links     map[string]string // from a link's file name to its image's digest
+	scratches []string          // the paths of the scratch directories
 }
 
 func (s Store) scan() (contents, error) {
@@ -38,24 +38,26 @@ func (s Store) scan() (contents, error) {
 	return found, err
 }
 
+// unnamed returns the digests of the images that no link points to.
 func (c contents) unnamed() []string {
 	named := slices.Collect(maps.Values(c.links))
 	return slices.DeleteFunc(slices.Clone(c.digests), func(digest string) bool { return slices.Contains(named, digest) })
 }
 
-// Sweep removes the images that no name, pin or user needs, and what killed builds have left.
+// Sweep removes the images that no name, pin or user needs, and the scratch directories of builds that were killed.
 func (s Store) Sweep() error { return s.locked(s.sweep) }
 
+// sweep is Sweep for a caller that holds the store's lock.
 func (s Store) sweep() error {
 	found, err := s.scan()
 	if err != nil {
 		return err
 	}
-	for _, scratch := range slices.DeleteFunc(found.scratches, isHeld) {
+	for _, scratch := range slices.DeleteFunc(found.scratches, isLocked) {
 		err = errors.Join(err, os.RemoveAll(scratch))
 	}
-	// A user is on record before its pin goes, so pins must be looked at first.
-	unused := slices.DeleteFunc(found.unnamed(), func(digest string) bool { return isHeld(s.Path(digest)) })
+	// A user is recorded before its pin is released. Checking the pins first and the users second thus misses neither.
+	unused := slices.DeleteFunc(found.unnamed(), func(digest string) bool { return isLocked(s.Path(digest)) })
 	if len(unused) == 0 {
 		return err
 	}
@@ -71,8 +73,8 @@ func (s Store) sweep() error {
 	return err
 }
 
-// isHeld reports whether a build or a pin has locked path. Neither can begin while the store is locked.
-func isHeld(path string) bool {
+// isLocked reports whether a build or a pin has locked path. No build or pin can begin while the store is locked.
+func isLocked(path string) bool {
 	unlock, err := lock(path, unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
 		unlock()
