@@ -154,7 +154,7 @@ func TestJailGoesOnceItsCgroupIsFree(t *testing.T) {
 
 func TestJailGoesWithAKilledCaller(t *testing.T) {
 	c := rig.NewSeededCLI(t, "WAXVM_JAIL=required")
-	start := func() (caller *rig.CLIProcess, tether rig.Process, _ jail) {
+	start := func() (caller *rig.CLIProcess, watchdog rig.Process, _ jail) {
 		caller = c.Start(c.Command("run", "--memory", "128M", "--", "sh", "-c", "echo ready; exec sleep 1000"))
 		caller.AwaitLine("ready")
 		dirs, _ := filepath.Glob(c.Home + "/.local/state/waxvm/throwaway/*/sessions/*/vm")
@@ -165,20 +165,20 @@ func TestJailGoesWithAKilledCaller(t *testing.T) {
 		return caller, rig.OpenProcess(t, record.Processes[1].PID), jailOf(t, record.Processes[0].PID)
 	}
 
-	caller, tether, j := start()
+	caller, watchdog, j := start()
 	rig.Must(t, caller.Process.Kill())
 	caller.Finish()
-	rig.PollUntil(t, "the tether has done its work", tether.Exited)
+	rig.PollUntil(t, "the watchdog has done its work", watchdog.Exited)
 	c.WantNothingLeft()
 	j.wantGone(t, j.proc+"/root/")
 
-	// A service manager kills the tether too, but not the VMM, which is in another cgroup. The next host must clean up.
-	caller, tether, j = start()
+	// A service manager kills the watchdog too, but not the VMM, which is in another cgroup. The next host must clean up.
+	caller, watchdog, j = start()
 	rig.Must(t, caller.Process.Signal(unix.SIGSTOP))
 	rig.PollUntil(t, "the caller stops", func() bool {
 		return strings.Contains(rig.ReadText(t, fmt.Sprintf("/proc/%d/status", caller.Process.Pid)), "(stopped)")
 	})
-	tether.Kill()
+	watchdog.Kill()
 	rig.Must(t, caller.Process.Kill())
 	caller.Finish()
 	rig.Must(t, rig.OpenHost(t, host.Config{Dir: c.Home + "/.local/state/waxvm", Throwaway: true}).Close())

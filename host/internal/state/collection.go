@@ -108,7 +108,7 @@ func (c Collection) Put(name string, scratch Dir, record Session) error {
 	return c.fs.Sync(c.path)
 }
 
-// Hold keeps every process from removing an entry, until release is called.
+// Hold prevents any process from removing an entry, until release is called.
 func (c Collection) Hold(name string) (release func(), _ error) { return c.lock(name, unix.LOCK_SH) }
 
 func (c Collection) lock(name string, how int) (release func(), _ error) {
@@ -132,7 +132,7 @@ func (c Collection) lock(name string, how int) (release func(), _ error) {
 }
 
 // Remove deletes an entry, and needs no free space to do so. If id is not empty, the entry must have that ID.
-// Remove reports whether the entry is gone, which can be so even if there is an error.
+// Remove reports whether the entry is gone. The entry can be gone even if Remove returns an error.
 func (c Collection) Remove(name, id string) (gone bool, _ error) {
 	release, err := c.lock(name, unix.LOCK_EX)
 	if err != nil {

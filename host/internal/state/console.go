@@ -34,7 +34,7 @@ func (d Dir) TrimConsole() {
 	}
 }
 
-// Console returns the log from an offset, or its last MiB if that is less.
+// Console returns the log from an offset to its end, but no more than its last MiB.
 func (d Dir) Console(from int64) ([]byte, error) {
 	file, err := d.fs.Open(d.consoleFile(), os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -12,7 +12,7 @@ const crashName = "crash"
 func (d Dir) NoteCrash(how string) error { return d.fs.WriteFile(d.join(crashName), []byte(how)) }
 
 // Crash returns how the last VM of a sleeping session crashed, or "" if the VM shut down in order.
-// If no host saw the crash and wrote a note, the disk is still marked as mounted.
+// If no host saw the crash, there is no note. A disk that is still marked as mounted then reveals the crash.
 func (d Dir) Crash() string {
 	if how, _ := d.fs.ReadFile(d.join(crashName)); len(how) > 0 {
 		return string(how)

@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// DiskUnit is one ext4 block group. A disk's size is a multiple of it, so the file system fills it.
+// DiskUnit is one ext4 block group. A disk's size is a multiple of it, so that the file system fills the whole disk.
 const DiskUnit = 128 << 20
 
 // FormatDisk gives a scratch directory a new, sparse ext4 disk.
@@ -55,7 +55,7 @@ func (d Dir) OpenDisk() (*os.File, error) {
 	return disk, nil
 }
 
-// CheckDisk returns the error that OpenDisk would.
+// CheckDisk returns the error that OpenDisk would return.
 func (d Dir) CheckDisk() error {
 	disk, err := d.OpenDisk()
 	if err != nil {
@@ -104,7 +104,7 @@ func (d Dir) CopyDisk(ctx context.Context, from Dir, reserve ReserveFunc) error 
 	return errors.Join(err, dst.Truncate(info.Size()), dst.Close())
 }
 
-// ReplaceDisk moves a scratch directory's disk in place of this directory's, in one step.
+// ReplaceDisk atomically replaces this directory's disk with a scratch directory's disk.
 func (d Dir) ReplaceDisk(scratch Dir) error {
 	if err := d.fs.Sync(scratch.Disk()); err != nil {
 		return err
@@ -144,7 +144,7 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A child that was forked while the last holder had the lock shares the lock until it execs.
+	// A child that was forked while the previous holder had the lock shares that lock until it execs.
 	// flock has no timeout, so this retries for a short time.
 	err = d.fs.Flock(lock, unix.LOCK_EX|unix.LOCK_NB)
 	for deadline := time.Now().Add(2 * time.Second); errors.Is(err, unix.EWOULDBLOCK) && time.Now().Before(deadline); {

@@ -12,7 +12,7 @@ import (
 // maxAudit is the size at which the audit log is rotated. One older file is kept.
 const maxAudit = 1 << 20
 
-// Egress is a session's policy for its connections.
+// Egress is a session's policy for its outbound connections.
 type Egress struct {
 	Allow      []string          `json:"allow,omitempty"`
 	Secrets    []Secret          `json:"secrets,omitempty"`
@@ -21,7 +21,7 @@ type Egress struct {
 	EgressNote string            `json:"egress_note,omitempty"`
 }
 
-// Secret is a secret without its value.
+// Secret describes a secret. Its value is stored separately, as a SecretValue.
 type Secret struct {
 	Name    string   `json:"name"`
 	Hosts   []string `json:"hosts"`

@@ -14,7 +14,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// wantKept checks that all of a file that earlier code wrote is in what today's has read from it.
+// wantKept checks that reading a file from an earlier release loses none of its fields.
 func wantKept[Record Session | Memory | Usage | vmm.Record](t *testing.T, path string, read Record) {
 	t.Helper()
 	old, err := os.ReadFile(path)
@@ -59,7 +59,7 @@ func TestEarlierFilesStillOpen(t *testing.T) {
 		wantKept(t, dir.usageFile(), usage)
 
 		memory, err := dir.Memory()
-		if err == nil || !strings.Contains(err.Error(), "the disk has changed") { // which is all that is wrong: there is none
+		if err == nil || !strings.Contains(err.Error(), "the disk has changed") { // the only expected error, since the test data has no disk
 			t.Errorf("the memory gives %v", err)
 		}
 		wantKept(t, dir.memoryFile(), memory)

@@ -68,8 +68,8 @@ func (osFS) FreeSpace(path string) int64 {
 	return int64(stats.Bavail) * stats.Bsize
 }
 
-// FormatExt4 gives the same result whatever the host's mke2fs.conf says. It reserves no blocks, since the
-// guest does that. It zeroes nothing, since a hole reads as zeros.
+// FormatExt4 ignores the host's mke2fs.conf, so that every host gives the same result. It reserves no blocks,
+// since the guest does that. It zeroes nothing, since a hole reads as zeros.
 func (osFS) FormatExt4(ctx context.Context, path string) error {
 	mke2fs, err := FindMke2fs()
 	if err != nil {

@@ -76,7 +76,7 @@ func (d Dir) Images() ([]string, error) {
 	return slices.Concat(session.Digests(), before.Images, memory.Boot.Images, vmm.BootIn(d.VM()).Images), err
 }
 
-// A ToolDisk is a pinned image, and where the session's guest sees it.
+// A ToolDisk is an image, fixed by its digest, and the path at which the session's guest mounts it.
 type ToolDisk struct {
 	Image  string `json:"image"`
 	Digest string `json:"digest"`

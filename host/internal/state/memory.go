@@ -77,8 +77,8 @@ func (d Dir) Memory() (m Memory, _ error) {
 	return m, nil
 }
 
-// SaveMemory gives a scratch directory saved memory. Write must put the VMM's files in the directory that
-// it is given. The memory belongs with owner's disk, as that disk is when write returns.
+// SaveMemory stores saved memory in a scratch directory. The function write must put the VMM's files in dir.
+// The memory can be restored only with owner's disk, in the state that the disk has when write returns.
 func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Saved, error)) (err error) {
 	m := Memory{Format: memoryFormat, Boot: boot}
 	if err := d.fs.Mkdir(d.memoryDir()); err != nil {
@@ -96,8 +96,9 @@ func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Sa
 	return writeJSON(d.fs, d.memoryFile(), m)
 }
 
-// ShareMemory gives a scratch directory hard links to another directory's memory. The scratch directory must
-// have a copy of that directory's disk. If the memory is unusable, the copy gets the reason, to report when it boots.
+// ShareMemory gives a scratch directory hard links to another directory's saved memory. The scratch directory must
+// already have a copy of that directory's disk. If the memory is unusable, ShareMemory stores the reason instead,
+// for the copy to report when it boots.
 func (d Dir) ShareMemory(from Dir) error {
 	m, unusable := from.Memory()
 	if IsTransient(unusable) {
@@ -121,13 +122,13 @@ func (d Dir) SetBoot(m Memory, boot vmm.Boot) error {
 	return writeJSON(d.fs, d.memoryFile(), m)
 }
 
-// DropMemory deletes the saved memory. It needs no free space, and no crash brings the memory back.
+// DropMemory deletes the saved memory durably, so a crash can't bring it back. It needs no free space.
 func (d Dir) DropMemory() error {
 	return errors.Join(d.fs.RemoveAll(d.memoryDir()), d.fs.Sync(d.path))
 }
 
-// MoveMemory moves the saved memory to another directory, in one step that no crash undoes.
-// It reports whether the memory has moved, which can be so even if there is an error.
+// MoveMemory moves the saved memory to another directory, atomically and durably.
+// It reports whether the memory has moved. The memory can have moved even if MoveMemory returns an error.
 func (d Dir) MoveMemory(to Dir) (moved bool, _ error) {
 	if err := d.fs.Rename(d.memoryDir(), to.memoryDir()); err != nil {
 		return false, err

@@ -34,12 +34,12 @@ func CheckRequestID(id string) error {
 }
 
 // CreateOnce calls create, unless an earlier attempt of the same request has created the named entry.
-// Create must store the request's ID in the entry's CreateRequest.
+// The function create must store the request's ID in the entry's CreateRequest.
 func (c Collection) CreateOnce(ctx context.Context, name, requestID string, create func() error) error {
 	if err := CheckRequestID(requestID); err != nil {
 		return err
 	}
-	// An earlier attempt can still be running, if only its connection was lost.
+	// An earlier attempt can still be running, even though its connection was lost.
 	unlock, err := c.attempts.lock(ctx, requestID)
 	if err != nil {
 		return err

@@ -48,7 +48,7 @@ func (d Dir) Secret(name string) (SecretValue, error) {
 	return value, nil
 }
 
-// bareSecret returns a value that has no hosts of its own, with those of the stored spec.
+// bareSecret reads a value that was stored without hosts. It takes the hosts from the stored spec.
 func (d Dir) bareSecret(name string) (SecretValue, error) {
 	value, err := d.fs.ReadFile(d.bareSecretFile(name))
 	if err != nil {
@@ -75,8 +75,8 @@ func (d Dir) SetSecret(name string, value SecretValue) error {
 	return d.fs.RemoveAll(d.bareSecretFile(name))
 }
 
-// BindSecrets stores each bare value with the hosts that the stored spec has for it.
-// Call it before that spec changes.
+// BindSecrets rewrites each value that was stored without hosts, adding the hosts that the stored spec has for it.
+// Call BindSecrets before that spec changes.
 func (d Dir) BindSecrets() error {
 	entries, err := d.fs.ReadDir(d.secretsDir())
 	if errors.Is(err, fs.ErrNotExist) {

@@ -35,7 +35,7 @@ func TestBareValuesKeepTheirHosts(t *testing.T) {
 	}
 	for _, d := range []Dir{d, copied} {
 		wantSecret(t, d, "KEY", "key [a.test]")
-		wantSecret(t, d, "LEFT", "left []") // a killed update left it behind, so it is for no host
+		wantSecret(t, d, "LEFT", "left []") // a killed update left it behind, so it has no hosts
 	}
 	if err := d.PruneSecrets(Egress{}); err != nil {
 		t.Fatal(err)

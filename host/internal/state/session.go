@@ -42,7 +42,7 @@ type Session struct {
 	Harness []string          `json:"harness,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 
-	// The IDs of the request that created it, and of its latest updates.
+	// The ID of the request that created the session or snapshot, and the IDs of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
 	UpdateRequests []string `json:"update_requests,omitempty"`
 }
@@ -75,7 +75,7 @@ func (d Dir) isDir(path string) (bool, error) {
 // VM returns the path of the directory in which the session's VM keeps its sockets and its record.
 func (d Dir) VM() string { return d.join("vm") }
 
-// CreateVMDir makes that directory.
+// CreateVMDir creates the VM's directory, unless it exists.
 func (d Dir) CreateVMDir() error { return ensureDir(d.fs, d.VM()) }
 
 // RemoveVMDir removes the directory of a VM that did not start. If that fails, the next start removes it.

@@ -14,11 +14,12 @@ import (
 	"github.com/waxvm/waxvm/host/internal/sparse"
 )
 
-// CheckWritable returns the free bytes for a store in dir, or why no store can be opened there. It creates nothing.
+// CheckWritable returns the free bytes for a store in dir, or an error that says why a store can't be opened there.
+// It creates nothing.
 func CheckWritable(dir string) (int64, error) {
 	var stats unix.Statfs_t
 	for _, path := range []string{filepath.Join(dir, "images"), filepath.Join(dir, "throwaway"), dir} {
-		// The slash makes it an error to be anything but a directory.
+		// With the trailing slash, Access fails unless the path is a directory.
 		err := unix.Access(path+"/", unix.W_OK|unix.X_OK)
 		for errors.Is(err, fs.ErrNotExist) && path != "/" {
 			path = filepath.Dir(path)
@@ -39,7 +40,8 @@ func (s *Store) FreeSpace() int64 { return s.fs.FreeSpace(s.dir) }
 
 func (s *Store) ballastFile() string { return filepath.Join(s.dir, "spare") }
 
-// KeepBallast takes up size bytes until DropBallast, or half of the free space if that is less.
+// KeepBallast reserves disk space in a file, the ballast, which DropBallast frees when the space is needed.
+// The ballast takes size bytes, or half of the free space if that is less.
 // A throwaway store keeps no ballast, since nothing in it has to be saved.
 func (s *Store) KeepBallast(size int64) {
 	kept := sparse.Allocated(s.ballastFile())

@@ -38,7 +38,7 @@ func Locate(named string) (string, error) {
 // Options say how to open a Store.
 type Options struct {
 	Dir    string // an absolute path
-	Arch   string // the guests' CPU
+	Arch   string // the guests' architecture
 	FS     FS
 	Logger *slog.Logger
 
@@ -58,7 +58,7 @@ type Store struct {
 	dir             string
 	lock            *os.File
 	throwaway       bool
-	sharedSnapshots Collection // those in Options.Dir, which a throwaway store can start from too
+	sharedSnapshots Collection // the snapshots in Options.Dir, which a throwaway store's sessions can also start from
 }
 
 // Open locks a state directory, and creates it if need be.

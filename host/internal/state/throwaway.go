@@ -14,7 +14,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// throwawayPrefix tells the directories of throwaway stores from any that the user has put beside them.
+// throwawayPrefix starts the name of a throwaway store's directory. Other files beside such directories are the user's, and are left alone.
 const throwawayPrefix = "waxvm-host-"
 
 // throwawaysIn returns the directories of the throwaway stores in a state directory.

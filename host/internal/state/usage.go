@@ -26,8 +26,8 @@ type VMUsage struct {
 	CPU     time.Duration `json:"cpu_ns"`
 }
 
-// Count adds a VM's usage to the totals, less the part that they include already.
-// A VM that runs under several hosts is thus counted once.
+// Count adds a VM's usage to the totals, except for the part that they include already.
+// A VM that one host adopts from another is thus counted only once.
 func (u *Usage) Count(now VMUsage) {
 	if !now.Started.Equal(u.Last.Started) {
 		u.Last = VMUsage{Started: now.Started}

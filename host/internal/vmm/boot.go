@@ -15,31 +15,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Boot is one cold boot of a guest. It lasts through any number of VMs, as it is paused and restored.
+// A Boot is one cold boot of a guest. It lasts through pauses and restores, so it can span many VMs.
 type Boot struct {
 	ID         string    `json:"id"` // random
 	Time       time.Time `json:"time"`
-	Ancestors  []string  `json:"forebears,omitempty"` // the IDs of the boots from which its memory was copied
+	Ancestors  []string  `json:"forebears,omitempty"` // the IDs of the boots from which this boot's memory was copied
 	CPUs       int       `json:"cpus"`
 	Memory     int64     `json:"memory"`                // in bytes, a whole number of MiB
 	Images     []string  `json:"images"`                // the digests of its read-only disks, in order
-	ColdReason string    `json:"cold_reason,omitempty"` // why it took the place of saved memory, until it is paused itself
+	ColdReason string    `json:"cold_reason,omitempty"` // why saved memory was not restored instead; cleared by a pause
 	Platform   Platform  `json:"platform"`
 }
 
-// A Platform is what must stay the same for saved memory to be restored, beside the VMM's version.
-// The guest's kernel is no part of it: a restored guest runs the kernel that is in its memory.
+// A Platform is what must stay the same for saved memory to be restored. The VMM's version is checked separately.
+// It leaves out the guest's kernel, since a restored guest runs the kernel that is in its memory.
 type Platform struct {
 	VMM        string `json:"vmm"`
 	Accel      string `json:"accel"`
 	HostKernel string `json:"host_kernel"`
-	CPU        string `json:"cpu"` // the host's model, and a digest of its features
+	CPU        string `json:"cpu"` // the model of the host's CPU, and a digest of its features
 }
 
 // PlatformOf describes this host as it would run a guest now.
 func PlatformOf(info Info) Platform {
 	var host unix.Utsname
-	_ = unix.Uname(&host) // fails for no valid pointer
+	_ = unix.Uname(&host) // fails only for a bad pointer
 	return Platform{info.VMM, info.Accel, unix.ByteSliceToString(host.Release[:]), hostCPU()}
 }
 
@@ -58,13 +58,14 @@ func (p Platform) CheckSame(now Platform) error {
 	return nil
 }
 
-// Changed is the error for saved memory that doesn't fit its surroundings.
+// Changed returns the error for saved memory that can't be restored because something has changed since the save.
 func Changed(what, from, to string) error {
 	return fmt.Errorf("%s has changed from %.100s to %.100s", what, from, to)
 }
 
+// hostCPU returns the value of Platform.CPU, from the first processor in /proc/cpuinfo.
 var hostCPU = sync.OnceValue(func() string {
-	traits := []string{"vendor_id", "cpu family", "model", "stepping", "flags", // x86-64
+	keys := []string{"vendor_id", "cpu family", "model", "stepping", "flags", // x86-64
 		"CPU implementer", "CPU part", "CPU variant", "CPU revision", "Features"} // arm64
 	file, _ := os.Open("/proc/cpuinfo")
 	defer file.Close()
@@ -73,7 +74,7 @@ var hostCPU = sync.OnceValue(func() string {
 		key, value, _ := strings.Cut(lines.Text(), ":")
 		if key = strings.TrimSpace(key); key == "model name" {
 			name = strings.TrimSpace(value)
-		} else if slices.Contains(traits, key) {
+		} else if slices.Contains(keys, key) {
 			fmt.Fprintln(digest, key, value)
 		}
 	}

@@ -16,16 +16,17 @@ import (
 // CgroupRoot is where cgroup v2 is mounted.
 const CgroupRoot = "/sys/fs/cgroup"
 
-// Controllers are those that limit a VM.
+// Controllers are the cgroup controllers that limit a VM.
 var Controllers = []string{"cpu", "memory", "pids"}
 
-// Overhead is what a VMM may use beside its guest's memory and CPUs.
+// Overhead is what a VMM may use in addition to its guest's memory and CPUs.
 type Overhead struct {
 	Memory  int64
 	Threads int
 }
 
-// DelegatedCgroup returns the cgroup above this process's own, if a service manager has delegated that.
+// DelegatedCgroup returns the parent of this process's cgroup if a service manager has delegated that parent.
+// Otherwise it returns "".
 func DelegatedCgroup() string {
 	text, _ := os.ReadFile("/proc/self/cgroup")
 	_, own, _ := strings.Cut(string(text), "0::")
@@ -38,7 +39,7 @@ func DelegatedCgroup() string {
 	return ""
 }
 
-// PrepareCgroup readies a cgroup to have those of VMs below it, and makes it if need be.
+// PrepareCgroup creates a cgroup if need be, and enables the Controllers for the VMs' cgroups below it.
 func PrepareCgroup(path string) error {
 	var system unix.Statfs_t
 	if unix.Statfs(filepath.Dir(path), &system) != nil || system.Type != unix.CGROUP2_SUPER_MAGIC {
@@ -60,15 +61,15 @@ func PrepareCgroup(path string) error {
 	return errors.Join(enable(filepath.Dir(path)), enable(path))
 }
 
-// LimitCgroup leaves a new cgroup room for all that a guest can ask of its VMM, and little more.
-// If it fails, the cgroup is removed.
+// LimitCgroup sets a new cgroup's limits to a little more than a guest can make its VMM use.
+// If that fails, it removes the cgroup.
 func LimitCgroup(path string, m Machine, overhead Overhead) error {
 	const period = 100_000 // microseconds
-	// Beside the guest's memory come its page tables.
+	// The extra 1/32 is for the page tables that map the guest's memory.
 	memory := m.Memory + m.Memory/32 + overhead.Memory
 	for _, disk := range m.Disks {
 		var system unix.Statfs_t
-		// A disk on a tmpfs is memory too, and can't be reclaimed. Nor can a snapshot that is written beside it.
+		// A disk on a tmpfs counts as memory, and can't be reclaimed. The same goes for memory that is saved beside it.
 		if info, err := os.Stat(disk.Path); disk.Writable && err == nil && unix.Statfs(disk.Path, &system) == nil && system.Type == unix.TMPFS_MAGIC {
 			memory += info.Size() + m.Memory
 		}
@@ -90,8 +91,8 @@ func LimitCgroup(path string, m Machine, overhead Overhead) error {
 	return nil
 }
 
-// confine puts the VM's processes in a new cgroup.
-func (vm *VM) confine(m Machine, overhead Overhead) (err error) {
+// moveToNewCgroup puts the VM's processes in a new cgroup, with limits.
+func (vm *VM) moveToNewCgroup(m Machine, overhead Overhead) (err error) {
 	if vm.Cgroup, err = os.MkdirTemp(m.Cgroup, "vm-"); err != nil {
 		return err
 	}
@@ -102,7 +103,9 @@ func (vm *VM) confine(m Machine, overhead Overhead) (err error) {
 	return err
 }
 
-// removeCgroup waits a while for one that is busy: on some kernels a thread of KVM's leaves it after the VMM.
+// removeCgroup removes the VM's cgroup, and retries while the cgroup is busy. On some kernels, one of KVM's kernel
+// threads leaves the cgroup only after the VMM has exited. That thread is not among the VM's processes, so there is
+// no pidfd to wait on. Only a watch on cgroup.events could report its exit, and a bounded retry is simpler.
 func (vm *VM) removeCgroup() {
 	deadline := time.Now().Add(10 * time.Second)
 	for vm.Cgroup != "" && errors.Is(unix.Rmdir(vm.Cgroup), unix.EBUSY) && time.Now().Before(deadline) {

@@ -14,15 +14,18 @@ import (
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
-// Dial connects to a vsock port. It keeps trying while the guest isn't listening yet, and waits while
-// the VM is held, since letting that go on resets its connections.
+// Dial connects to a vsock port of the guest. It retries until the guest is listening. It also retries
+// while the VM is stopped, since resuming a VM resets its connections.
+//
+// The retries are on a timer because there is no event to wait for: no VMM reports that the guest has begun to listen.
 func (vm *VM) Dial(ctx context.Context, port uint32) (net.Conn, error) {
-	for began := time.Now(); ; {
+	began := time.Now()
+	for {
 		conn, err := vm.dialOnce(ctx, port)
 		if err == nil {
 			return conn, nil
 		}
-		// Each refusal takes time from a boot, so a slower guest is asked less often.
+		// Refusing a connection slows a guest's boot, so the delay grows with the time that the boot has taken.
 		select {
 		case <-ctx.Done():
 			return nil, errors.Join(ctx.Err(), err)
@@ -34,7 +37,7 @@ func (vm *VM) Dial(ctx context.Context, port uint32) (net.Conn, error) {
 }
 
 func (vm *VM) dialOnce(ctx context.Context, port uint32) (net.Conn, error) {
-	if vm.isHeld() {
+	if vm.isStopped() {
 		return nil, errors.New("the VM is stopped")
 	}
 	conn, err := socket.Dial(ctx, vm.Path(SocketName))
@@ -48,7 +51,7 @@ func (vm *VM) dialOnce(ctx context.Context, port uint32) (net.Conn, error) {
 	return conn, nil
 }
 
-// connect asks for a port in Firecracker's convention.
+// connect asks the VMM for a connection to a guest's port, with Firecracker's CONNECT handshake.
 func connect(ctx context.Context, conn net.Conn, port uint32) error {
 	// A request that comes before the guest's driver is up may never be answered.
 	_ = conn.SetDeadline(time.Now().Add(2 * time.Second))
@@ -56,7 +59,7 @@ func connect(ctx context.Context, conn net.Conn, port uint32) error {
 	if _, err := fmt.Fprintf(conn, "CONNECT %d\n", port); err != nil {
 		return err
 	}
-	// The guest's own bytes may follow the reply at once, so none can be read ahead.
+	// The guest's data may come right after the reply, so the reply is read one byte at a time.
 	reply := make([]byte, 32)
 	for n := range reply {
 		if _, err := io.ReadFull(conn, reply[n:n+1]); err != nil {

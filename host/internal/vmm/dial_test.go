@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-func TestDialWaitsWhileTheVMIsHeld(t *testing.T) {
+func TestDialWaitsWhileTheVMIsStopped(t *testing.T) {
 	vm := &VM{dir: t.TempDir()}
 	listener, err := net.Listen("unix", vm.Path(SocketName))
 	must(t, err)
@@ -24,13 +24,13 @@ func TestDialWaitsWhileTheVMIsHeld(t *testing.T) {
 		}
 	}()
 
-	must(t, vm.Hold())
+	must(t, vm.MarkStopped())
 	once, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := vm.Dial(once, 1); err == nil || !strings.Contains(err.Error(), "the VM is stopped") {
-		t.Fatalf("while it is held, got %v", err)
+		t.Fatalf("while it is stopped, got %v", err)
 	}
-	must(t, vm.WhileHeld(func() error { return nil }))
+	must(t, vm.ResumeIfStopped(func() error { return nil }))
 	conn, err := vm.Dial(t.Context(), 1)
 	must(t, err)
 	conn.Close()

@@ -14,27 +14,30 @@ import (
 // A Program is one of a VM's processes.
 type Program struct {
 	Args     []string   // the first is an absolute path
-	Files    []*os.File // its descriptors from 3; at most six
-	Mapped   int64      // see Record
+	Files    []*os.File // become its descriptors 3 and up; at most six
+	Mapped   int64      // see Record.Mapped
 	Overhead Overhead
 
-	// Cgroup is an empty cgroup that the VMM will join. It becomes the VM's, and goes when that does.
+	// Cgroup, if set, is an empty cgroup that the VMM will join by itself. It is removed when the VM exits.
 	Cgroup string
-	// Around, if set, must call start to start this program, and can prepare the thread that does.
+	// Around, if set, wraps the start of this program, for example to prepare the calling thread. It must call start.
 	Around func(start func() error) error
 }
 
-// Each program starts as a shell that waits at a gate, so that none runs before it is on record.
-// If this process dies first, the gate closes and they exit.
+// Each program starts as a shell that waits for a line on a pipe, called the gate. Launch writes those lines
+// after the VM's record, so no program runs before it is recorded. If this process dies first, the pipe
+// closes and the shells exit.
 const (
 	gateFD     = 9
 	gateScript = `read -r _ <&9 && exec "$@" 9<&-`
 )
 
-// tetherScript outlives this process just long enough to clean up and kill its own process group.
-// The kernel's parent-death signal won't do: it follows a thread, and a change of user clears it.
-// A cgroup can be removed only once its processes have gone.
-const tetherScript = `read -r _
+// watchdogScript is the watchdog process of a throwaway VM. It waits for the end of its stdin, which comes when
+// this process dies. It then removes the cgroup $2 and the directory $1, and kills its own process group,
+// which includes the VM. A cgroup can be removed only once it is empty, so the script kills the processes in it.
+//
+// The kernel's parent-death signal can't do this job: it is tied to one thread, and a change of user clears it.
+const watchdogScript = `read -r _
 tries=600
 while [ -d "$2" ] && ! rmdir "$2" && [ $((tries -= 1)) -gt 0 ]; do kill -9 $(cat "$2/cgroup.procs"); sleep 0.1; done
 rm -rf -- "$1"; kill -9 0`
@@ -49,12 +52,12 @@ func Launch(m Machine, info Info, vmm Program, others ...Program) (_ *VM, err er
 			<-vm.Done()
 		}
 	}()
-	gate, opener, err := os.Pipe()
+	gate, gateWriter, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
 	defer gate.Close()
-	defer opener.Close()
+	defer gateWriter.Close()
 
 	for i, program := range append([]Program{vmm}, others...) {
 		files := make([]*os.File, gateFD+1)
@@ -74,32 +77,33 @@ func Launch(m Machine, info Info, vmm Program, others ...Program) (_ *VM, err er
 		}
 	}
 	if m.Cgroup != "" && vm.Cgroup == "" {
-		if err := vm.confine(m, vmm.Overhead); err != nil {
+		if err := vm.moveToNewCgroup(m, vmm.Overhead); err != nil {
 			return nil, fmt.Errorf("give the VM a cgroup: %w", err)
 		}
 	}
 	if m.ThrowawayDir != "" {
-		var slack *os.File
-		if slack, vm.tether, err = os.Pipe(); err != nil {
+		var stdin *os.File
+		if stdin, vm.watchdogPipe, err = os.Pipe(); err != nil {
 			return nil, err
 		}
-		defer slack.Close()
-		if err := vm.start(m, tetherScript, []string{m.ThrowawayDir, vm.Cgroup}, []*os.File{slack, nil, nil}); err != nil {
+		defer stdin.Close()
+		if err := vm.start(m, watchdogScript, []string{m.ThrowawayDir, vm.Cgroup}, []*os.File{stdin, nil, nil}); err != nil {
 			return nil, err
 		}
 	}
-	if err := vm.record(); err != nil {
+	if err := vm.writeRecord(); err != nil {
 		return nil, err
 	}
 	for range 1 + len(others) {
-		if _, err := opener.WriteString("\n"); err != nil {
+		if _, err := gateWriter.WriteString("\n"); err != nil {
 			return nil, err
 		}
 	}
 	return vm, nil
 }
 
-// start adds a shell to the VM's processes, out of reach of the terminal's signals.
+// start runs a shell script as one of the VM's processes. The shell is outside this process's group,
+// so the terminal's signals don't reach it.
 func (vm *VM) start(m Machine, script string, args []string, files []*os.File) error {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
@@ -131,8 +135,8 @@ func (vm *VM) start(m Machine, script string, args []string, files []*os.File) e
 	return child.Release()
 }
 
-// record needs no fsync: it means nothing once the host has restarted.
-func (vm *VM) record() (err error) {
+// writeRecord stores the VM's Record. It needs no fsync, since a record means nothing once the host has restarted.
+func (vm *VM) writeRecord() (err error) {
 	if vm.HostBoot, err = hostBoot(); err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// A directoryID identifies a directory for as long as the host is up. A rename keeps it, and no copy has it.
+// A directoryID identifies a directory until the host restarts. A renamed directory keeps its ID, and a copy gets another.
 type directoryID struct {
 	Device uint64 `json:"device"`
 	Inode  uint64 `json:"inode"`
@@ -28,15 +28,16 @@ func directoryIDOf(path string) (directoryID, error) {
 // A copy's record names the original's processes and cgroup, which must be left alone.
 func (vm *VM) isCopy() (bool, error) {
 	if vm.Directory == (directoryID{}) {
-		return vm.worksElsewhere()
+		return vm.vmmWorksElsewhere()
 	}
 	here, err := directoryIDOf(vm.dir)
 	return here != vm.Directory, err
 }
 
-// worksElsewhere is isCopy for a record that names no directory, as the first release wrote them.
-// A VMM's working directory is the VM's directory or, in a jail, a directory below that.
-func (vm *VM) worksElsewhere() (bool, error) {
+// vmmWorksElsewhere reports whether the VMM's working directory is outside the VM's directory.
+// It identifies a copy when the record has no directoryID, as in the first release's records.
+// A VMM works in its VM's directory or, if it is jailed, in a directory below that one.
+func (vm *VM) vmmWorksElsewhere() (bool, error) {
 	if len(vm.processes) == 0 || vm.processes[0].processID != vm.Processes[0] {
 		return false, nil // the VMM is gone, so there is nothing to harm
 	}

@@ -22,9 +22,9 @@ func must(t *testing.T, err error) {
 // An empty directory stands in for its cgroup.
 func leaveRunning(t *testing.T, workDir string) (*VM, *process) {
 	t.Helper()
-	said, console, err := os.Pipe()
+	output, console, err := os.Pipe()
 	must(t, err)
-	defer said.Close()
+	defer output.Close()
 	defer console.Close()
 	m := Machine{Dir: filepath.Join(t.TempDir(), "vm"), Console: console}
 	must(t, errors.Join(os.MkdirAll(filepath.Join(m.Dir, workDir), 0o700), os.WriteFile(filepath.Join(m.Dir, SocketName), nil, 0o600)))
@@ -37,7 +37,7 @@ func leaveRunning(t *testing.T, workDir string) (*VM, *process) {
 		vmm.kill()
 		must(t, errors.Join(vmm.wait(), vmm.fd.Close()))
 	})
-	_, err = said.Read(make([]byte, 1))
+	_, err = output.Read(make([]byte, 1))
 	must(t, err)
 	return vm, vmm
 }
@@ -53,7 +53,7 @@ func forgetDirectory(t *testing.T, path string) {
 	must(t, errors.Join(err, os.WriteFile(path, text, 0o600)))
 }
 
-func TestAdoptTakesOnlyItsOwnDirectoriesVM(t *testing.T) {
+func TestAdoptTakesOnlyTheVMOfItsOwnDirectory(t *testing.T) {
 	for name, c := range map[string]struct {
 		workDir string
 		older   bool
@@ -97,7 +97,7 @@ func TestAdoptTakesOnlyItsOwnDirectoriesVM(t *testing.T) {
 	}
 }
 
-func TestOnlyItsOwnDirectoryClearsUpAfterAVM(t *testing.T) {
+func TestOnlyItsOwnDirectoryCleansUpAfterAVM(t *testing.T) {
 	original, vmm := leaveRunning(t, ".")
 	copied := original.dir + "-copy"
 	must(t, os.CopyFS(copied, os.DirFS(original.dir)))

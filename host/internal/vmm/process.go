@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A processID names a process for as long as the host is up, which a pid alone does not.
+// A processID identifies a process until the host restarts. A pid alone does not, since pids are reused.
 type processID struct {
 	PID     int    `json:"pid"`
 	Started string `json:"started"` // in clock ticks since the host booted
@@ -28,11 +28,11 @@ var hostBoot = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(id)), err
 })
 
-// A process is held by a pidfd, so it works the same for a child and for one that was adopted.
+// A process is one of a VM's processes. It is controlled through a pidfd, which works for a child and for an adopted process alike.
 type process struct {
 	processID
 	fd    *os.File
-	ticks atomic.Int64 // of CPU time, when it was last seen
+	ticks atomic.Int64 // the latest reading of its CPU time, in clock ticks
 }
 
 func openProcess(pid int) (*process, error) {
@@ -49,15 +49,16 @@ func openProcess(pid int) (*process, error) {
 	return p, nil
 }
 
-// IsShortage reports whether an error is of something that the host lacks for now, and so says nothing of a VM.
+// IsShortage reports whether an error means that the host is short of a resource for now, such as descriptors.
+// Such an error says nothing about the state of a VM.
 func IsShortage(err error) bool {
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) ||
 		errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EDQUOT)
 }
 
-// readStat returns the process that has a pid now, and its CPU time in clock ticks.
+// readStat returns the ID of the process that now has a pid, and that process's CPU time in clock ticks.
 func readStat(pid int) (_ processID, ticks int64, _ error) {
-	const userField, systemField, startedField = 11, 12, 19 // of those after the name
+	const userField, systemField, startedField = 11, 12, 19 // counted from the field after the command's name
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if IsShortage(err) {
 		return processID{}, 0, err
@@ -71,6 +72,7 @@ func readStat(pid int) (_ processID, ticks int64, _ error) {
 	return processID{pid, fields[startedField]}, user + system, nil
 }
 
+// cpuTime returns the CPU time that the process has used. Once the process is gone, it returns the last reading.
 func (p *process) cpuTime() time.Duration {
 	const tick = 10 * time.Millisecond
 	if id, ticks, _ := readStat(p.PID); id == p.processID {
@@ -79,7 +81,7 @@ func (p *process) cpuTime() time.Duration {
 	return time.Duration(p.ticks.Load()) * tick
 }
 
-// wait waits for the process to exit, and reaps it if it is our child. It fails once fd is closed.
+// wait waits for the process to exit, and reaps it if it is a child of this process. Closing p.fd makes wait fail.
 func (p *process) wait() error {
 	raw, err := p.fd.SyscallConn()
 	if err != nil {
@@ -89,13 +91,13 @@ func (p *process) wait() error {
 		if !readable(fd) {
 			return false
 		}
-		p.cpuTime() // the last chance
+		p.cpuTime() // takes a last reading, which is impossible once the process is reaped
 		_ = unix.Waitid(unix.P_PIDFD, int(fd), nil, unix.WEXITED|unix.WNOHANG, nil)
 		return true
 	})
 }
 
-// exited is true of a process that has yet to be reaped, too.
+// exited reports whether the process has exited, even if it has not been reaped yet.
 func (p *process) exited() (exited bool) {
 	if raw, err := p.fd.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { exited = readable(fd) })

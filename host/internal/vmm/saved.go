@@ -16,38 +16,39 @@ import (
 type Monitor interface {
 	// Resident returns how much of the guest's memory may hold anything but zeros.
 	Resident() int64
-	// SaveSize returns how many bytes of the host's disk a Save may take while it runs.
+	// SaveSize returns the most disk space, in bytes, that a Save may use while it runs.
 	SaveSize() int64
-	// Save stops the VM, and writes its memory and devices in the empty directory dir. That breaks its
-	// connections. Whether it fails or not, the VM is held until Continue.
+	// Save stops the VM, and writes its memory and the state of its devices into the empty directory dir.
+	// Saving breaks the VM's connections. The VM stays stopped until Continue, even if Save fails.
 	Save(ctx context.Context, dir string) (Saved, error)
-	// Continue lets a VM that is held run again, whatever its last host was in the middle of.
+	// Continue resumes a stopped VM, even if an earlier host died while saving or restoring it.
 	Continue(ctx context.Context) error
 }
 
 // The files of a saved VM.
 const (
 	RAMFile     = "ram"     // the guest's memory, with holes for its zeros
-	DevicesFile = "devices" // all else, in the VMM's own format
+	DevicesFile = "devices" // all other state, in the VMM's own format
 )
 
-// MaxDevices is the limit of a DevicesFile.
+// MaxDevices is the greatest size of a DevicesFile, in bytes.
 const MaxDevices = 64 << 20
 
 // Saved describes the files of a saved VM. They never change, so any number of VMs can share them.
 type Saved struct {
 	Dir     string            `json:"-"`
 	Version string            `json:"vmm_version"`
-	Sums    map[string]uint32 `json:"checksums"` // by file; see sparse.Transfer
+	Sums    map[string]uint32 `json:"checksums"` // by file name; see sparse.Transfer
 }
 
 // NewSaved returns a Saved that has no file yet.
 func NewSaved(dir, version string) Saved { return Saved{dir, version, map[string]uint32{}} }
 
-// Path returns that of one of the files.
+// Path returns the path of one of the saved files.
 func (s Saved) Path(name string) string { return filepath.Join(s.Dir, name) }
 
-// Store makes one of the files from what a VMM has written, which may have at most limit bytes.
+// Store creates one of the saved files by copying the VMM's output, and records its checksum.
+// The output must be a regular file of at most limit bytes.
 func (s Saved) Store(ctx context.Context, name string, from *os.File, limit int64) error {
 	if info, err := from.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
 		return fmt.Errorf("the VMM's %s is not a file of at most %d bytes", name, limit)
@@ -60,10 +61,11 @@ func (s Saved) Store(ctx context.Context, name string, from *os.File, limit int6
 	if s.Sums[name], err = sparse.Transfer(ctx, file, from); err != nil {
 		return err
 	}
-	return errors.Join(file.Chmod(0o444), file.Sync()) // so a jail can be given it; its directory is private
+	// A jailed VMM runs as another user, and must be able to read the file. The directory keeps it private.
+	return errors.Join(file.Chmod(0o444), file.Sync())
 }
 
-// Load checks one of the files, and copies it to into unless that is nil.
+// Load verifies the checksum of one of the saved files. If into is not nil, Load also copies the file there.
 func (s Saved) Load(ctx context.Context, name string, into *os.File) error {
 	file, err := os.Open(s.Path(name))
 	if err != nil {
@@ -77,24 +79,24 @@ func (s Saved) Load(ctx context.Context, name string, into *os.File) error {
 	return err
 }
 
-// heldName marks, in its directory, a VM that has been stopped.
-const heldName = "held"
+// stoppedMarker is the name of a file that is in the VM's directory while the VM is stopped.
+const stoppedMarker = "held"
 
-// Hold notes that the VM is about to be stopped, so that any host knows to continue it.
-func (vm *VM) Hold() error { return os.WriteFile(vm.Path(heldName), nil, 0o600) }
+// MarkStopped records that the VM is about to be stopped, so that this host or a later one knows to resume it.
+func (vm *VM) MarkStopped() error { return os.WriteFile(vm.Path(stoppedMarker), nil, 0o600) }
 
-func (vm *VM) isHeld() bool {
-	_, err := os.Stat(vm.Path(heldName))
+func (vm *VM) isStopped() bool {
+	_, err := os.Stat(vm.Path(stoppedMarker))
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-// WhileHeld calls resume if the VM is held. Once that succeeds, it no longer is.
-func (vm *VM) WhileHeld(resume func() error) error {
-	if !vm.isHeld() {
+// ResumeIfStopped calls resume if the VM is marked as stopped, and removes the mark if resume succeeds.
+func (vm *VM) ResumeIfStopped(resume func() error) error {
+	if !vm.isStopped() {
 		return nil
 	}
 	if err := resume(); err != nil {
 		return err
 	}
-	return os.Remove(vm.Path(heldName))
+	return os.Remove(vm.Path(stoppedMarker))
 }

@@ -21,7 +21,7 @@ const (
 	recordFormat = 1
 )
 
-// Record is what a VM leaves in its directory, so that another process can adopt it.
+// Record is the contents of vm.json in a VM's directory. It has what another process needs to adopt the VM.
 type Record struct {
 	Format int `json:"format"`
 	Info
@@ -37,15 +37,15 @@ type Record struct {
 // A VM is a running VMM and the processes that serve it.
 type VM struct {
 	Record
-	dir       string
-	processes []*process
-	tether    *os.File
-	released  atomic.Bool
-	done      chan struct{}
+	dir          string
+	processes    []*process
+	watchdogPipe *os.File // the write end of the watchdog's stdin, or nil; see watchdogScript
+	released     atomic.Bool
+	done         chan struct{}
 }
 
-// Adopt returns the VM that an earlier process left running in dir. If there is none,
-// or dir is only a copy of that VM's directory, it removes dir and returns nil.
+// Adopt returns the VM that an earlier process left running in dir. If no VM is running there,
+// or if dir is only a copy of a VM's directory, Adopt removes dir and returns nil.
 func Adopt(dir string) (*VM, error) {
 	vm := &VM{dir: dir}
 	text, err := os.ReadFile(filepath.Join(dir, recordName))
@@ -59,9 +59,9 @@ func Adopt(dir string) (*VM, error) {
 	err = json.Unmarshal(text, &vm.Record)
 	if vm.HostBoot == boot && vm.Format > recordFormat {
 		return nil, errkind.NewerFormat.Errorf(
-			"a newer waxvm started the VM in %s (format %d); upgrade, or put it to sleep with that one", dir, vm.Format)
+			"a newer waxvm started the VM in %s (format %d); upgrade, or put the session to sleep with the newer waxvm", dir, vm.Format)
 	}
-	// A record that doesn't parse was cut short by a crash of the host, which ended its VM too.
+	// A record that doesn't parse was truncated by a crash of the host, and that crash ended the VM too.
 	if err != nil || vm.HostBoot != boot {
 		return nil, os.RemoveAll(dir)
 	}
@@ -70,11 +70,11 @@ func Adopt(dir string) (*VM, error) {
 		case IsShortage(err):
 			vm.closeFiles()
 			return nil, err
-		case err != nil: // it is gone
+		case err != nil: // the process is gone
 		case p.processID == id:
 			vm.processes = append(vm.processes, p)
 		default:
-			p.fd.Close()
+			p.fd.Close() // another process has the pid now
 		}
 	}
 	if copied, err := vm.isCopy(); err != nil {
@@ -84,10 +84,10 @@ func Adopt(dir string) (*VM, error) {
 		vm.closeFiles()
 		return nil, os.RemoveAll(dir)
 	}
-	whole := len(vm.processes) > 0 && len(vm.processes) == len(vm.Processes) && !slices.ContainsFunc(vm.processes, (*process).exited)
+	allRunning := len(vm.processes) > 0 && len(vm.processes) == len(vm.Processes) && !slices.ContainsFunc(vm.processes, (*process).exited)
 	_, err = os.Lstat(filepath.Join(dir, SocketName))
 	vm.watch()
-	if !whole || errors.Is(err, fs.ErrNotExist) {
+	if !allRunning || errors.Is(err, fs.ErrNotExist) {
 		vm.Kill()
 		<-vm.Done()
 		return nil, nil
@@ -95,7 +95,7 @@ func Adopt(dir string) (*VM, error) {
 	return vm, nil
 }
 
-// BootIn returns the boot of the VM that is on record in dir, if there is one.
+// BootIn returns the boot of the VM that is recorded in dir, or the zero Boot if there is no record.
 func BootIn(dir string) Boot {
 	var record Record
 	text, _ := os.ReadFile(filepath.Join(dir, recordName))
@@ -103,7 +103,7 @@ func BootIn(dir string) Boot {
 	return record.Boot
 }
 
-// watch ends the whole VM when any of its processes exits.
+// watch kills the whole VM when any of its processes exits, and then removes the VM's cgroup and directory.
 func (vm *VM) watch() {
 	vm.done = make(chan struct{})
 	var waiting sync.WaitGroup
@@ -120,18 +120,18 @@ func (vm *VM) watch() {
 		if !vm.released.Load() {
 			vm.closeFiles()
 			vm.removeCgroup()
-			_ = os.RemoveAll(vm.dir) // if not, the next Adopt does
+			_ = os.RemoveAll(vm.dir) // if this fails, the next Adopt removes it
 		}
 	}()
 }
 
-// Path returns that of a file in the VM's directory.
+// Path returns the path of a file in the VM's directory.
 func (vm *VM) Path(name string) string { return filepath.Join(vm.dir, name) }
 
-// PID is the VMM's.
+// PID returns the VMM's process ID.
 func (vm *VM) PID() int { return vm.Processes[0].PID }
 
-// CPUTime returns how much the VM's processes have used, up to now or to their exit.
+// CPUTime returns the CPU time that the VM's processes have used, including those that have exited.
 func (vm *VM) CPUTime() (total time.Duration) {
 	for _, p := range vm.processes {
 		total += p.cpuTime()
@@ -142,14 +142,14 @@ func (vm *VM) CPUTime() (total time.Duration) {
 // Done is closed once every process has exited and the VM's directory is gone, or after Release.
 func (vm *VM) Done() <-chan struct{} { return vm.done }
 
-// Kill is like pulling the plug. It does not wait.
+// Kill sends SIGKILL to all of the VM's processes, which the guest sees as a power cut. It does not wait.
 func (vm *VM) Kill() {
 	for _, p := range vm.processes {
 		p.kill()
 	}
 }
 
-// Release lets go of a VM without a tether, and leaves it running.
+// Release stops watching the VM and leaves it running, for a later process to adopt. The VM must have no watchdog.
 func (vm *VM) Release() {
 	vm.released.Store(true)
 	vm.closeFiles()
@@ -160,5 +160,5 @@ func (vm *VM) closeFiles() {
 	for _, p := range vm.processes {
 		p.fd.Close()
 	}
-	vm.tether.Close()
+	vm.watchdogPipe.Close()
 }

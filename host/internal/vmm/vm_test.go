@@ -13,7 +13,7 @@ func TestAdoptLeavesAVMThatItHasNoDescriptorsFor(t *testing.T) {
 	running, _ := leaveRunning(t, ".")
 	dir := running.dir
 
-	// One descriptor does for the record, but not for a process and its stat.
+	// One free descriptor is enough to read the record, but not to open both a pidfd and the process's stat file.
 	var limit unix.Rlimit
 	free, err := unix.Dup(unix.Stderr)
 	must(t, errors.Join(err, unix.Close(free), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)))

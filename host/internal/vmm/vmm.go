@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package vmm is what the VMM drivers share: the machine that they are asked for, and the processes
-// that they run for it. Nothing above this package knows which VMM runs.
+// Package vmm has what the VMM drivers share: the description of a machine to start, and the handling
+// of a VM's processes. No package above this one knows which VMM is in use.
 package vmm
 
 import (
@@ -12,8 +12,8 @@ import (
 
 // A Driver starts VMs with one VMM.
 type Driver interface {
-	// Start returns a VM that is booting, or that is held with the memory that was saved.
-	// If it fails, no process is left.
+	// Start returns a VM that is booting. If m.Saved is set, the VM instead has that memory and is stopped.
+	// If Start fails, it leaves no process behind.
 	Start(ctx context.Context, m Machine) (*VM, error)
 }
 
@@ -21,10 +21,10 @@ type Driver interface {
 type Info struct {
 	VMM       string `json:"vmm"`
 	Accel     string `json:"accel"`      // KVM or TCG
-	VMMReason string `json:"vmm_reason"` // why this one was chosen, for people
+	VMMReason string `json:"vmm_reason"` // why this VMM was chosen, for people
 
 	Jailed     bool   `json:"jailed"`
-	JailReason string `json:"jail_reason"` // why, or why not
+	JailReason string `json:"jail_reason"` // why the VMM is jailed, or why it is not
 }
 
 // The accelerators.
@@ -34,11 +34,11 @@ const (
 )
 
 // SocketName is the Unix socket, in Machine.Dir, that leads to the guest's vsock ports.
-// A VM that lacks it was never started in full.
+// If the socket is missing, the VM never finished starting.
 const SocketName = "vsock.sock"
 
-// KernelArgs returns the arguments that the guest needs on any VMM, then the driver's own,
-// and then those in WAXVM_KERNEL_ARGS.
+// KernelArgs returns the guest kernel's command line: the arguments that every VMM needs, then the driver's
+// own arguments, and then those in WAXVM_KERNEL_ARGS.
 func KernelArgs(console string, own ...string) string {
 	return strings.TrimSpace("console=" + console + " quiet panic=-1 root=/dev/vdb rootfstype=ext4 ro init=/init " +
 		"swiotlb=noforce rcupdate.rcu_expedited=1 waxvm=guest " + strings.Join(own, " ") + " " + os.Getenv("WAXVM_KERNEL_ARGS"))
@@ -51,10 +51,10 @@ type Machine struct {
 	Dir          string // an empty directory for the VM's sockets and record, removed after it exits
 	Kernel       string
 	Disks        []Disk   // in the guest, vda, vdb and so on
-	Console      *os.File // open for appending; takes the serial port and the VMM's own messages
-	Lock         *os.File // becomes the VMM's stdin, so that it holds the lock for as long as it lives
+	Console      *os.File // open for appending; receives the serial port's output and the VMM's own messages
+	Lock         *os.File // becomes the VMM's stdin, so that the VMM holds the disk's lock until it exits
 	Cgroup       string   // if set, a VM that has no jail gets a cgroup below this one
-	ThrowawayDir string   // if set, this directory is deleted and the VM killed should this process die
+	ThrowawayDir string   // if set, a watchdog deletes this directory and kills the VM when this process dies
 }
 
 // Disk is a raw disk image.

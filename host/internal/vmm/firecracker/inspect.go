@@ -61,7 +61,7 @@ func tooOld(version string) bool {
 }
 
 func versionOf(ctx context.Context, binary, program string) (string, error) {
-	banner, err := vmm.Ask(ctx, binary, "--version")
+	banner, err := vmm.Output(ctx, binary, "--version")
 	if err != nil {
 		return "", err
 	}

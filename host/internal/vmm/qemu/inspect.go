@@ -23,7 +23,7 @@ const (
 // Version returns the version of the QEMU at binary. It fails if that QEMU lacks something that guests need.
 func (s System) Version(ctx context.Context, binary string) (string, error) {
 	advice := "install a current one (on Debian, apt-get install " + s.debian + ") or name one in WAXVM_QEMU"
-	banner, err := vmm.Ask(ctx, binary, "-version")
+	banner, err := vmm.Output(ctx, binary, "-version")
 	if err != nil {
 		return "", fmt.Errorf("%w; %s", err, advice)
 	}
@@ -34,10 +34,10 @@ func (s System) Version(ctx context.Context, binary string) (string, error) {
 	if major, _ := strconv.Atoi(match[2]); major < oldestMajor {
 		return "", fmt.Errorf("%s is QEMU %s, which is older than %d.0; %s", binary, match[1], oldestMajor, advice)
 	}
-	if devices, err := vmm.Ask(ctx, binary, "-device", "help"); err != nil || !strings.Contains(devices, vsockDriver) {
+	if devices, err := vmm.Output(ctx, binary, "-device", "help"); err != nil || !strings.Contains(devices, vsockDriver) {
 		return "", fmt.Errorf("%s was built without the device %s; %s", binary, vsockDriver, advice)
 	}
-	if machines, err := vmm.Ask(ctx, binary, "-machine", "help"); err != nil || !slices.Contains(strings.Fields(machines), s.machine) {
+	if machines, err := vmm.Output(ctx, binary, "-machine", "help"); err != nil || !slices.Contains(strings.Fields(machines), s.machine) {
 		return "", fmt.Errorf("%s lacks the machine %q, which %s has; %s", binary, s.machine, s.program, advice)
 	}
 	return match[1], nil
@@ -48,7 +48,7 @@ func (s System) Firmware(ctx context.Context, binary string) (string, error) {
 	if s.firmware == "" {
 		return "", nil
 	}
-	dirs, err := vmm.Ask(ctx, binary, "-L", "help")
+	dirs, err := vmm.Output(ctx, binary, "-L", "help")
 	if err != nil {
 		return "", err
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// Ask returns what a VMM prints for arguments that start no VM.
-func Ask(ctx context.Context, binary string, args ...string) (string, error) {
+// Output runs a VMM with arguments that start no VM, such as --version, and returns what it prints.
+func Output(ctx context.Context, binary string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, binary, args...)
