@@ -24,14 +24,14 @@ func IsHostName(text string) bool {
 	return strings.Trim(last, digits) != "" // some resolvers read 127.1 and 0x7f000001 as addresses
 }
 
-// MatchHost reports whether a pattern, which is NAME, *.NAME or *, covers a name.
-// *.NAME covers all below NAME, but not NAME itself.
+// MatchHost reports whether a host name matches a pattern, which is NAME, *.NAME or *.
+// *.NAME matches every subdomain of NAME, at any depth, but not NAME itself.
 func MatchHost(pattern, name string) bool {
 	suffix, wild := strings.CutPrefix(pattern, "*")
 	return IsHostName(name) && (pattern == name || wild && strings.HasSuffix(name, suffix))
 }
 
-// RuleFor returns the entry for Spec.allow that allows a port of a host, or "" if none can.
+// RuleFor returns the entry of Spec.allow that would allow a port of a host, or "" if host is not a host name.
 // Port zero stands for HTTPS.
 func RuleFor(host string, port uint16) string {
 	switch {

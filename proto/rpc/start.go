@@ -14,10 +14,10 @@ import (
 const (
 	maxID      = 256
 	maxArg     = 128<<10 - 1 // one argument or environment entry, as in Linux
-	maxCommand = 1 << 20     // all of them together, or a message for the harness
+	maxCommand = 1 << 20     // all arguments and entries together, or a message for the harness
 )
 
-// CheckStart returns an error if every guest would refuse the request.
+// CheckStart returns an error if a Start is invalid. It makes the checks that don't depend on the guest.
 func CheckStart(s *pb.Start) error {
 	switch c := s.GetCommand(); {
 	case len(s.GetId()) > maxID:
@@ -69,7 +69,7 @@ func checkCommand(c *pb.Command) error {
 	}
 	total := 0
 	for _, text := range slices.Concat(c.GetArgs(), c.GetEnv(), [][]byte{c.GetDir(), c.GetUser()}) {
-		total += len(text) + 9 // with its NUL and its pointer, as Linux counts
+		total += len(text) + 9 // Linux also counts each string's NUL and its 8-byte pointer
 		switch {
 		case bytes.IndexByte(text, 0) >= 0:
 			return errkind.Invalid.Errorf("%.20q... holds a NUL byte, which Linux can't pass to a program; send it on stdin", text)

@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Take an outcome that you don't know for OUTCOME_INTERRUPTED.
+// Outcome is the way in which a call ended. Treat an unknown value as OUTCOME_INTERRUPTED.
 type Outcome int32
 
 const (
@@ -33,7 +33,7 @@ const (
 	Outcome_OUTCOME_TIMED_OUT     Outcome = 3
 	Outcome_OUTCOME_OUT_OF_MEMORY Outcome = 4
 	Outcome_OUTCOME_NOT_STARTED   Outcome = 5
-	// The VM or the tenant's space ended under the call.
+	// The VM or the tenant's namespaces ended while the call was running.
 	Outcome_OUTCOME_INTERRUPTED Outcome = 6
 )
 
@@ -145,33 +145,35 @@ func (StartFailure) EnumDescriptor() ([]byte, []int) {
 }
 
 // Command is what a call runs. Its bytes are never re-encoded, and may not include NUL.
-// As in Linux, an argument or entry takes under 128 KiB, and all together 1 MiB. So may a message.
+// As in Linux, each argument or environment entry must be under 128 KiB, and together they may
+// take 1 MiB. A message for the harness may also take 1 MiB.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The program and its arguments. A program without a slash is looked up in the call's PATH.
-	// In a shell, the one argument is the script.
+	// If shell is set, the only argument is the script.
 	Args [][]byte `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`
-	// NAME=value entries that add to the default environment. The last of a name wins.
+	// NAME=value entries that add to the default environment. If a name is repeated, its last entry wins.
 	Env [][]byte `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty"`
-	// Empty means the shell's directory, or else the image's, which is also where a relative one starts.
+	// The working directory. Empty means the named shell's directory, or else the image's.
+	// A relative path starts from that default.
 	Dir []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	// USER or USER:GROUP, each a name or a number. Empty means the image's user.
 	User []byte `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	// The named shell whose directory and exported variables the script starts with, and updates.
+	// The name of a shell. The script starts with that shell's directory and exported variables, and updates them.
 	Shell string `protobuf:"bytes,5,opt,name=shell,proto3" json:"shell,omitempty"`
-	// If the call still runs this long after its start, every process of it is killed. Unset or zero
-	// means the session's call_timeout (none for a service), and negative means never.
+	// If the call still runs this long after its start, all its processes are killed. Negative means no timeout.
+	// Unset or zero means the session's call_timeout, or no timeout for a service.
 	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
-	// Whether the client sends input. If not, stdin is at its end.
+	// Whether the client sends input. If not, a read of stdin gets end-of-file.
 	Stdin bool `protobuf:"varint,7,opt,name=stdin,proto3" json:"stdin,omitempty"`
 	// Whether stderr is the same pipe as stdout, which keeps the order of their writes.
 	MergeStderr bool `protobuf:"varint,8,opt,name=merge_stderr,json=mergeStderr,proto3" json:"merge_stderr,omitempty"`
 	// If set, all three streams are a terminal of this size.
 	Terminal *TerminalSize `protobuf:"bytes,9,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// Whether the session starts the command again at each boot. The call's ID names the service,
-	// and starting it with another command replaces it.
+	// and a Start with that ID and another command replaces the service.
 	Service bool `protobuf:"varint,10,opt,name=service,proto3" json:"service,omitempty"`
-	// If set, the call is a turn: a message for the harness. It needs an ID, and no other field counts.
+	// If set, the call is a turn: a message for the harness. A turn needs an ID, and ignores the other fields.
 	Message       *string `protobuf:"bytes,11,opt,name=message,proto3,oneof" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -435,8 +437,8 @@ type RunRequest_Input struct {
 }
 
 type RunRequest_Consumed struct {
-	// The client has consumed the output before this offset. Send it at least every 256 KiB and
-	// every 1024 messages: the process is held back while 1 to 4 MiB is not consumed.
+	// The client has consumed the output before this offset. Send it at least every 256 KiB and every
+	// 1024 messages. The process's writes block once the unconsumed output reaches a limit of 1 to 4 MiB.
 	Consumed int64 `protobuf:"varint,3,opt,name=consumed,proto3,oneof"`
 }
 
@@ -454,18 +456,18 @@ func (*RunRequest_Resize) isRunRequest_Request() {}
 
 type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 1 to 256 opaque bytes under which the call runs at most once in its session, or empty.
-	// With the same args, env (in any order), dir, user, shell, service and message, a later Start
-	// joins that call. With others it fails as ERROR_KIND_ID_CONFLICT, unless it replaces a service.
-	// So it does, later, with other input; see Input.
+	// The call's ID: 1 to 256 opaque bytes, or empty. A call with an ID runs at most once in its session.
+	// A later Start with that ID joins the call if it has the same args, env (in any order), dir, user, shell,
+	// service and message. Otherwise it fails with ERROR_KIND_ID_CONFLICT, unless it replaces a service.
+	// A client that joins also fails with that error, later, if its input differs; see Input.
 	Id []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// 16 random bytes that identify this client each time it sends Start.
 	Token []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
-	// Unset to join a call that must exist already.
+	// If unset, the client joins a call that must exist already.
 	Command *Command `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
 	// The offset of the first output that the client wants.
 	Offset int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
-	// Started's, when resuming. It tells one run of a service from the next.
+	// When resuming, the serial from Started. It distinguishes one run of a service from the next.
 	Serial        uint64 `protobuf:"varint,5,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -536,17 +538,18 @@ func (x *Start) GetSerial() uint64 {
 	return 0
 }
 
-// Input is part of what one client gives to stdin. The guest drops what it has had from that client,
-// so input can be sent again. At most 1 MiB may be sent beyond the last input_taken.
+// Input is part of one client's data for stdin. The guest drops bytes that it has already received from
+// that client, so input is safe to send again. At most 1 MiB may be sent beyond the last input_taken.
 //
-// All clients whose Start has a command give the same input, from offset 0, and the process gets it once.
-// A client whose input differs fails as ERROR_KIND_ID_CONFLICT. To that end, a client that has set stdin
-// gets the Result only after it has sent as much as the call had, unless the call has a terminal.
+// Every client whose Start has a command must send the same input, from offset 0. The process gets that
+// input once. A client whose input differs fails with ERROR_KIND_ID_CONFLICT. So that the guest can compare
+// the inputs, a client that has set stdin gets the Result only after it has sent as much input as the call
+// received. A call with a terminal is exempt from this wait.
 //
-// A client whose Start has no command adds to stdin, from Started's input_offset. Unless the call has
-// a terminal, it fails as ERROR_KIND_LOCKED while another client that has sent input is attached.
+// A client whose Start has no command appends to stdin, from Started.input_offset. Such a client fails with
+// ERROR_KIND_LOCKED while another client that has sent input is attached, unless the call has a terminal.
 //
-// Data for a stdin that has ended, or for a turn, fails as ERROR_KIND_INVALID.
+// Data for a stdin that has ended, or for a turn, fails with ERROR_KIND_INVALID.
 type Input struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -707,7 +710,7 @@ type RunResponse_Output struct {
 }
 
 type RunResponse_InputTaken struct {
-	// This client's input before this offset has gone to the process, or been dropped because it closed stdin.
+	// This client's input before this offset has gone to the process, or was dropped because the process closed stdin.
 	InputTaken int64 `protobuf:"varint,3,opt,name=input_taken,json=inputTaken,proto3,oneof"`
 }
 
@@ -725,11 +728,11 @@ func (*RunResponse_Result) isRunResponse_Response() {}
 
 type Started struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How much input the call had received, from all its clients, when this one first joined.
+	// How much input the call had received, from all its clients, when this client first joined.
 	InputOffset int64 `protobuf:"varint,1,opt,name=input_offset,json=inputOffset,proto3" json:"input_offset,omitempty"`
-	// Whether the call has one.
+	// Whether the call has a terminal.
 	Terminal bool `protobuf:"varint,2,opt,name=terminal,proto3" json:"terminal,omitempty"`
-	// The call's place in the session's records, if it has an ID.
+	// The call's sequence number in the session's records, if the call has an ID.
 	Serial        uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -786,13 +789,13 @@ func (x *Started) GetSerial() uint64 {
 	return 0
 }
 
-// Output is a run of bytes from one stream, at most 1 MiB. Offsets count both streams together.
+// Output is up to 1 MiB of consecutive bytes from stdout or from stderr. Offsets count both streams together.
 type Output struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
 	Stderr bool                   `protobuf:"varint,2,opt,name=stderr,proto3" json:"stderr,omitempty"`
 	Data   []byte                 `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
-	// If not zero, there is no data: this many bytes from offset are no longer kept.
+	// If not zero, this many bytes from offset are no longer kept, and data is empty.
 	Lost          int64 `protobuf:"varint,4,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -872,14 +875,14 @@ type Result struct {
 	OomKills int32                `protobuf:"varint,6,opt,name=oom_kills,json=oomKills,proto3" json:"oom_kills,omitempty"`
 	WallTime *durationpb.Duration `protobuf:"bytes,7,opt,name=wall_time,json=wallTime,proto3" json:"wall_time,omitempty"`
 	CpuTime  *durationpb.Duration `protobuf:"bytes,8,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
-	// In bytes, with the page cache that the call filled.
+	// In bytes, including the page cache that the call filled.
 	PeakMemory int64 `protobuf:"varint,9,opt,name=peak_memory,json=peakMemory,proto3" json:"peak_memory,omitempty"`
-	// All that was written, whether or not it is still kept.
+	// How many bytes the call wrote to each stream, including output that is no longer kept.
 	StdoutBytes int64 `protobuf:"varint,10,opt,name=stdout_bytes,json=stdoutBytes,proto3" json:"stdout_bytes,omitempty"`
 	StderrBytes int64 `protobuf:"varint,11,opt,name=stderr_bytes,json=stderrBytes,proto3" json:"stderr_bytes,omitempty"`
-	// Egress rules that would have allowed what the session was refused during the call. At most 8.
+	// Up to 8 egress rules that would have allowed the connections that were denied to the session during the call.
 	EgressDenied []string `protobuf:"bytes,12,rep,name=egress_denied,json=egressDenied,proto3" json:"egress_denied,omitempty"`
-	// If the call's shell could not keep all that its script changed: what is missing and why, for people.
+	// Set if the call's shell could not save all that the script changed. It says what is missing and why, for people.
 	ShellWarning  string `protobuf:"bytes,13,opt,name=shell_warning,json=shellWarning,proto3" json:"shell_warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1010,7 +1013,7 @@ type FollowRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Offset int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	// The last response's, when resuming. It tells one run of a service from the next.
+	// When resuming, the serial from the last response. It distinguishes one run of a service from the next.
 	Serial        uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1069,7 +1072,7 @@ func (x *FollowRequest) GetSerial() uint64 {
 
 type FollowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first response comes at once, and has neither if the call has nothing to tell yet.
+	// The first response comes at once. It has neither field if the call has no output or result yet.
 	//
 	// Types that are valid to be assigned to Response:
 	//
@@ -1259,7 +1262,7 @@ func (*SignalResponse) Descriptor() ([]byte, []int) {
 
 type ListCallsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next of the page before, or zero.
+	// The previous response's next, or zero for the first page.
 	After         uint64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1355,20 +1358,20 @@ func (x *ListCallsResponse) GetNext() uint64 {
 	return 0
 }
 
-// Call is also the form in which a session's disk records one.
+// Call describes a call that has an ID. The session's disk stores its records of calls in this form too.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The command's arguments, cut to 256 bytes in all.
+	// The command's arguments, truncated to 256 bytes in all.
 	Args    [][]byte               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	Service bool                   `protobuf:"varint,3,opt,name=service,proto3" json:"service,omitempty"`
 	Started *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started,proto3" json:"started,omitempty"`
 	// Unset while the call runs.
 	Result *Result `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
-	// Whether it is a turn of the harness, whose one argument is the start of its message.
+	// Whether the call is a turn of the harness. A turn's only argument is the start of its message.
 	Turn bool `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
-	// The input that came with the command, against which a retry's is checked. Set with the result,
-	// unless the call had a terminal or an earlier release recorded it.
+	// A digest of the input that came with the command, against which a retry's input is checked. It is set
+	// along with the result, unless the call had a terminal or an earlier release recorded the call.
 	Input         *InputDigest `protobuf:"bytes,7,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -31,21 +31,21 @@ const (
 //
 // CallService runs commands as the tenant.
 type CallServiceClient interface {
-	// Run starts a call, or joins the one that its ID or token already names, and streams it.
+	// Run starts a call and streams its output. If the ID or token names an existing call, Run joins that call.
 	//
-	// The client sends Start, then any of the other requests, and closes its side to leave.
-	// The guest sends Started unless the command could not start, then output, then the Result,
-	// and ends the stream once the client has left.
+	// The client sends Start, and then any of the other requests. It detaches by closing its side of the stream.
+	// The guest sends Started (unless the command could not start), then the output, and then the Result.
+	// The guest ends the stream once the client has detached.
 	//
-	// A client is attached until it leaves, and the process is held back so that the client misses
-	// nothing. If the stream breaks instead, the client stays attached for 10 seconds more, in which
-	// it may send Start again. A call without an ID is killed when its client is no longer attached.
+	// While a client is attached, the guest blocks the process's writes as needed, so that the client misses
+	// no output. If the stream breaks, the client stays attached for 10 more seconds, in which it may send
+	// Start again. A call without an ID is killed when its client is no longer attached.
 	Run(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RunRequest, RunResponse], error)
-	// Follow streams a call's output and then its result, and never slows its process.
+	// Follow streams a call's output and then its result. Unlike Run, it never slows the call's process.
 	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error)
-	// Signal signals a running call's process group, or whatever an ended call left running.
-	// SIGKILL takes every process that the call started, and keeps a service from starting again.
-	// A turn's process group is the harness's. A turn that is still queued takes only SIGKILL.
+	// Signal signals a running call's process group, or the processes that an ended call left running.
+	// SIGKILL goes to every process that the call started, and keeps a service from starting again.
+	// For a turn, the process group is the harness's. A turn that is still queued accepts only SIGKILL.
 	Signal(ctx context.Context, in *SignalRequest, opts ...grpc.CallOption) (*SignalResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
@@ -117,21 +117,21 @@ func (c *callServiceClient) ListCalls(ctx context.Context, in *ListCallsRequest,
 //
 // CallService runs commands as the tenant.
 type CallServiceServer interface {
-	// Run starts a call, or joins the one that its ID or token already names, and streams it.
+	// Run starts a call and streams its output. If the ID or token names an existing call, Run joins that call.
 	//
-	// The client sends Start, then any of the other requests, and closes its side to leave.
-	// The guest sends Started unless the command could not start, then output, then the Result,
-	// and ends the stream once the client has left.
+	// The client sends Start, and then any of the other requests. It detaches by closing its side of the stream.
+	// The guest sends Started (unless the command could not start), then the output, and then the Result.
+	// The guest ends the stream once the client has detached.
 	//
-	// A client is attached until it leaves, and the process is held back so that the client misses
-	// nothing. If the stream breaks instead, the client stays attached for 10 seconds more, in which
-	// it may send Start again. A call without an ID is killed when its client is no longer attached.
+	// While a client is attached, the guest blocks the process's writes as needed, so that the client misses
+	// no output. If the stream breaks, the client stays attached for 10 more seconds, in which it may send
+	// Start again. A call without an ID is killed when its client is no longer attached.
 	Run(grpc.BidiStreamingServer[RunRequest, RunResponse]) error
-	// Follow streams a call's output and then its result, and never slows its process.
+	// Follow streams a call's output and then its result. Unlike Run, it never slows the call's process.
 	Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error
-	// Signal signals a running call's process group, or whatever an ended call left running.
-	// SIGKILL takes every process that the call started, and keeps a service from starting again.
-	// A turn's process group is the harness's. A turn that is still queued takes only SIGKILL.
+	// Signal signals a running call's process group, or the processes that an ended call left running.
+	// SIGKILL goes to every process that the call started, and keeps a service from starting again.
+	// For a turn, the process group is the harness's. A turn that is still queued accepts only SIGKILL.
 	Signal(context.Context, *SignalRequest) (*SignalResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)

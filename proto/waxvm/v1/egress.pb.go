@@ -24,7 +24,7 @@ const (
 // Egress is what a guest knows of its session's policy.
 type Egress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What none of them allows is refused.
+	// The guest refuses whatever no rule allows.
 	Rules []*EgressRule `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
 	// The PEM certificate of the gateway's CA, if any rule is intercepted.
 	Authority     []byte   `protobuf:"bytes,2,opt,name=authority,proto3" json:"authority,omitempty"`
@@ -84,10 +84,10 @@ func (x *Egress) GetTokens() []*Token {
 	return nil
 }
 
-// EgressRule is what a guest needs of an entry in Spec.allow, whose syntax only the host knows.
+// EgressRule is the part of an entry in Spec.allow that a guest needs. Only the host parses such entries.
 type EgressRule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// NAME, *.NAME or *, in lower case. *.NAME covers all below NAME, but not NAME itself.
+	// NAME, *.NAME or *, in lower case. *.NAME matches every subdomain of NAME, but not NAME itself.
 	Pattern string `protobuf:"bytes,1,opt,name=pattern,proto3" json:"pattern,omitempty"`
 	// A TCP port, from 1 to 65535.
 	Port          uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
@@ -139,12 +139,12 @@ func (x *EgressRule) GetPort() uint32 {
 	return 0
 }
 
-// Token stands in for a secret.
+// Token is the placeholder that the tenant gets instead of a secret's value.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Value string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
-	// As in Secret.
+	// See Secret.no_env.
 	NoEnv         bool `protobuf:"varint,3,opt,name=no_env,json=noEnv,proto3" json:"no_env,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -320,9 +320,9 @@ func (*WatchRequest) Descriptor() ([]byte, []int) {
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
-	// Zero for a name that was looked up.
+	// Zero if the tenant only looked up the name.
 	Port uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
-	// Zero if the guest has refused.
+	// The number to put in DialTarget.connection, or zero if the guest has refused the connection or lookup.
 	Connection    uint64 `protobuf:"varint,3,opt,name=connection,proto3" json:"connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -28,12 +28,13 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // EgressService is the guest's relay to the host's gateway. Only the host that owns the VM calls it.
-// The guest applies the rules only so that it can refuse at once; the host applies them again.
+// The guest applies the rules only so that it can refuse a connection at once. The host applies them again.
 type EgressServiceClient interface {
-	// Configure replaces what BootRequest.egress set.
+	// Configure replaces the policy that BootRequest.egress set.
 	Configure(ctx context.Context, in *ConfigureRequest, opts ...grpc.CallOption) (*ConfigureResponse, error)
-	// Watch tells of the tenant's connections, starting with those that still wait, and of refusals.
-	// The host takes a connection with PortService.Dial. One that is not taken in a minute is reset.
+	// Watch reports the tenant's outbound connections, starting with those that are already waiting.
+	// It also reports what the guest has refused. The host accepts a connection with PortService.Dial.
+	// A connection that is not accepted within a minute is reset.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 }
 
@@ -79,12 +80,13 @@ type EgressService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 // for forward compatibility.
 //
 // EgressService is the guest's relay to the host's gateway. Only the host that owns the VM calls it.
-// The guest applies the rules only so that it can refuse at once; the host applies them again.
+// The guest applies the rules only so that it can refuse a connection at once. The host applies them again.
 type EgressServiceServer interface {
-	// Configure replaces what BootRequest.egress set.
+	// Configure replaces the policy that BootRequest.egress set.
 	Configure(context.Context, *ConfigureRequest) (*ConfigureResponse, error)
-	// Watch tells of the tenant's connections, starting with those that still wait, and of refusals.
-	// The host takes a connection with PortService.Dial. One that is not taken in a minute is reset.
+	// Watch reports the tenant's outbound connections, starting with those that are already waiting.
+	// It also reports what the guest has refused. The host accepts a connection with PortService.Dial.
+	// A connection that is not accepted within a minute is reset.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	mustEmbedUnimplementedEgressServiceServer()
 }

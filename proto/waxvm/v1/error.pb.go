@@ -21,15 +21,15 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Take a kind that you don't know for ERROR_KIND_UNSPECIFIED.
+// ErrorKind classifies an error. Treat an unknown value as ERROR_KIND_UNSPECIFIED.
 type ErrorKind int32
 
 const (
 	// A failure that only its message explains.
 	ErrorKind_ERROR_KIND_UNSPECIFIED ErrorKind = 0
-	// The request is malformed or past a limit, and would be again.
+	// The request is malformed or over a limit, so a retry would fail too.
 	ErrorKind_ERROR_KIND_INVALID ErrorKind = 1
-	// These three are about sessions, calls and the like. For a file, see FileError.
+	// The next three kinds are about sessions, calls and the like. For a file, see FileError.
 	ErrorKind_ERROR_KIND_NOT_FOUND  ErrorKind = 2
 	ErrorKind_ERROR_KIND_EXISTS     ErrorKind = 3
 	ErrorKind_ERROR_KIND_PERMISSION ErrorKind = 4
@@ -37,21 +37,21 @@ const (
 	ErrorKind_ERROR_KIND_ID_CONFLICT ErrorKind = 5
 	// The boot that the request was bound to has ended or is ending, or the tenant cut the work short.
 	ErrorKind_ERROR_KIND_INTERRUPTED ErrorKind = 6
-	// Something ran out, and the message names it.
+	// A resource ran out, and the message names that resource.
 	ErrorKind_ERROR_KIND_EXHAUSTED ErrorKind = 7
 	// Stored state can't be read.
 	ErrorKind_ERROR_KIND_DAMAGED ErrorKind = 8
 	// Stored state was written by a later release.
 	ErrorKind_ERROR_KIND_NEWER_FORMAT ErrorKind = 9
-	// Another process has the directory or disk.
+	// Another process has locked the directory or disk.
 	ErrorKind_ERROR_KIND_LOCKED ErrorKind = 10
 	// The host has been closed.
 	ErrorKind_ERROR_KIND_CLOSED ErrorKind = 11
-	// The host's limit on awake memory leaves no room for the session.
+	// Waking the session would exceed the host's limit on the memory of awake sessions.
 	ErrorKind_ERROR_KIND_NO_CAPACITY ErrorKind = 12
-	// The host's disk is below its floor of free space.
+	// The host's disk has less than the minimum of free space.
 	ErrorKind_ERROR_KIND_LOW_DISK ErrorKind = 13
-	// The host takes no new work, since it is about to close.
+	// The host accepts no new work, since it is about to close.
 	ErrorKind_ERROR_KIND_DRAINING ErrorKind = 14
 )
 
@@ -121,7 +121,7 @@ func (ErrorKind) EnumDescriptor() ([]byte, []int) {
 }
 
 // Error is the detail in the status of every RPC that waxvm itself refuses or fails.
-// A status without one comes from gRPC. Unimplemented means that the other end is older than the RPC.
+// A status without an Error comes from gRPC. Unimplemented means that the other end is older than the RPC.
 // After Unavailable or Canceled, the request may or may not have arrived.
 type Error struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`

@@ -29,7 +29,7 @@ const (
 	ChangeKind_CHANGE_KIND_MKDIR       ChangeKind = 1
 	ChangeKind_CHANGE_KIND_MKDIR_ALL   ChangeKind = 2
 	ChangeKind_CHANGE_KIND_SYMLINK     ChangeKind = 3
-	// Make a link in place of anything but a directory.
+	// Make a symbolic link, replacing whatever is at the path unless that is a directory.
 	ChangeKind_CHANGE_KIND_REPLACE_SYMLINK ChangeKind = 4
 	ChangeKind_CHANGE_KIND_RENAME          ChangeKind = 5
 	ChangeKind_CHANGE_KIND_REMOVE          ChangeKind = 6
@@ -95,10 +95,10 @@ func (ChangeKind) EnumDescriptor() ([]byte, []int) {
 	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{0}
 }
 
-// FileError follows the Error in a status.
+// FileError is a second detail in a status, after the Error.
 type FileError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As Linux numbers them.
+	// Linux's number for the error.
 	Errno         int32 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -283,7 +283,7 @@ func (x *FileInfo) GetInode() uint64 {
 type StatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	File  *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
-	// Describe a symbolic link itself.
+	// If the file is a symbolic link, describe the link and not its target.
 	NoFollow bool `protobuf:"varint,2,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
 	// Fail unless the user may read the file.
 	Readable      bool `protobuf:"varint,3,opt,name=readable,proto3" json:"readable,omitempty"`
@@ -566,7 +566,7 @@ type FileEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Info  *FileInfo              `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
-	// If set, why info holds nothing but the type.
+	// If not zero, the error that kept the guest from describing the entry. Only the type in info is set then.
 	Errno         int32 `protobuf:"varint,3,opt,name=errno,proto3" json:"errno,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -686,7 +686,7 @@ func (x *ReadRequest) GetLength() int64 {
 
 type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first message alone.
+	// Only in the first message.
 	Info          *FileInfo `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
 	Data          []byte    `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -739,7 +739,7 @@ func (x *ReadResponse) GetData() []byte {
 
 type WriteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first message alone, which may have nothing else.
+	// Only in the first message, which may have nothing else.
 	Target *WriteTarget `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
 	// At most 1 MiB.
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
@@ -805,9 +805,9 @@ type WriteTarget struct {
 	File  *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
 	// The permissions of a new file, before the umask.
 	Mode uint32 `protobuf:"varint,2,opt,name=mode,proto3" json:"mode,omitempty"`
-	// If set, the file gets this time and exactly that mode, whether it is new or not.
+	// If set, the file gets this time and exactly the permissions in mode, whether the file is new or not.
 	Modified *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=modified,proto3" json:"modified,omitempty"`
-	// Don't wait for the disk.
+	// Don't wait for the change to be flushed to the disk.
 	NoSync bool `protobuf:"varint,4,opt,name=no_sync,json=noSync,proto3" json:"no_sync,omitempty"`
 	// Leave holes for blocks of zeros, unless the file is written in place.
 	Sparse        bool `protobuf:"varint,5,opt,name=sparse,proto3" json:"sparse,omitempty"`
@@ -882,7 +882,7 @@ func (x *WriteTarget) GetSparse() bool {
 
 type WriteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The file is not one that can be replaced, so data takes effect as it comes.
+	// Whether the file can't be replaced and is written in place. Data then takes effect as it arrives.
 	InPlace       bool `protobuf:"varint,1,opt,name=in_place,json=inPlace,proto3" json:"in_place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -934,13 +934,14 @@ type ChangeRequest struct {
 	// The permissions of a new directory, before the umask, or those that a chmod sets.
 	Mode     uint32                 `protobuf:"varint,4,opt,name=mode,proto3" json:"mode,omitempty"`
 	Modified *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=modified,proto3" json:"modified,omitempty"`
-	// Don't wait for the disk.
+	// Don't wait for the change to be flushed to the disk.
 	NoSync bool `protobuf:"varint,6,opt,name=no_sync,json=noSync,proto3" json:"no_sync,omitempty"`
-	// 16 random bytes. A recent request with the same ones is answered again instead of run again.
+	// 16 random bytes that identify the request. If a recent request had the same token, the guest repeats
+	// its answer and does not make the change again.
 	Token []byte `protobuf:"bytes,7,opt,name=token,proto3" json:"token,omitempty"`
-	// An earlier attempt may have taken effect.
+	// Whether this is a retry, so that an earlier attempt may have taken effect.
 	Repeat bool `protobuf:"varint,8,opt,name=repeat,proto3" json:"repeat,omitempty"`
-	// CHANGE_KIND_MKDIR applies no umask. An older guest does all the same.
+	// For CHANGE_KIND_MKDIR, don't apply the umask. An older guest ignores this field, and applies the umask.
 	NoUmask       bool `protobuf:"varint,9,opt,name=no_umask,json=noUmask,proto3" json:"no_umask,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1041,7 +1042,8 @@ func (x *ChangeRequest) GetNoUmask() bool {
 
 type ChangeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The repeat failed just as it would have if the earlier attempt, now forgotten, had succeeded.
+	// Whether the guest can't tell if the change was made. It has no record of the earlier attempt, and the
+	// retry failed in the way that it would have if that attempt had succeeded.
 	Uncertain     bool `protobuf:"varint,1,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

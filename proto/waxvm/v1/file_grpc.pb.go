@@ -31,24 +31,28 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// FileService works on the tenant's files, in its view and as one of its users. Paths are bytes, and
-// relative ones start in the image's working directory. An RPC that the kernel refuses has a FileError
-// in its status. One that fails as ERROR_KIND_INTERRUPTED was cut short, by sleep or by the tenant,
-// and may have taken effect.
+// FileService works on the tenant's files, as the tenant sees them and as one of the tenant's users.
+// Paths are bytes, and a relative path starts in the image's working directory.
+//
+// An RPC that the kernel refuses has a FileError in its status. An RPC that fails with
+// ERROR_KIND_INTERRUPTED was cut short, by sleep or by the tenant, and may have taken effect.
 type FileServiceClient interface {
 	// Stat describes a file.
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*StatResponse, error)
 	// ReadLink returns the target of a symbolic link.
 	ReadLink(ctx context.Context, in *ReadLinkRequest, opts ...grpc.CallOption) (*ReadLinkResponse, error)
-	// List sends a directory's entries, in no order.
+	// List sends a directory's entries, in no particular order.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListResponse], error)
-	// Read describes the file that it has opened, and then sends its bytes, whatever size it claims.
+	// Read opens a file, describes it, and then sends its bytes. It does not rely on the size that the file reports.
 	Read(ctx context.Context, in *ReadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadResponse], error)
-	// Write takes a target, and answers once that is open. It then takes data and a commit, and ends
-	// once the file is in place. Without the commit, a regular file stays as it was.
-	// Until its first message it takes nothing in the guest, so a client may open one just to keep the session in use.
+	// Write writes a file. The client sends the target, and the guest answers once the target is open.
+	// The client then sends data and a commit, and the stream ends once the file is in place.
+	// Without the commit, a regular file stays as it was.
+	//
+	// A Write uses no resources in the guest until its first message, so a client may open one just to keep
+	// the session in use.
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
-	// Change changes a name or its attributes.
+	// Change creates, renames or removes a path, sets its attributes, or flushes it; see ChangeKind.
 	Change(ctx context.Context, in *ChangeRequest, opts ...grpc.CallOption) (*ChangeResponse, error)
 }
 
@@ -145,24 +149,28 @@ func (c *fileServiceClient) Change(ctx context.Context, in *ChangeRequest, opts 
 // All implementations must embed UnimplementedFileServiceServer
 // for forward compatibility.
 //
-// FileService works on the tenant's files, in its view and as one of its users. Paths are bytes, and
-// relative ones start in the image's working directory. An RPC that the kernel refuses has a FileError
-// in its status. One that fails as ERROR_KIND_INTERRUPTED was cut short, by sleep or by the tenant,
-// and may have taken effect.
+// FileService works on the tenant's files, as the tenant sees them and as one of the tenant's users.
+// Paths are bytes, and a relative path starts in the image's working directory.
+//
+// An RPC that the kernel refuses has a FileError in its status. An RPC that fails with
+// ERROR_KIND_INTERRUPTED was cut short, by sleep or by the tenant, and may have taken effect.
 type FileServiceServer interface {
 	// Stat describes a file.
 	Stat(context.Context, *StatRequest) (*StatResponse, error)
 	// ReadLink returns the target of a symbolic link.
 	ReadLink(context.Context, *ReadLinkRequest) (*ReadLinkResponse, error)
-	// List sends a directory's entries, in no order.
+	// List sends a directory's entries, in no particular order.
 	List(*ListRequest, grpc.ServerStreamingServer[ListResponse]) error
-	// Read describes the file that it has opened, and then sends its bytes, whatever size it claims.
+	// Read opens a file, describes it, and then sends its bytes. It does not rely on the size that the file reports.
 	Read(*ReadRequest, grpc.ServerStreamingServer[ReadResponse]) error
-	// Write takes a target, and answers once that is open. It then takes data and a commit, and ends
-	// once the file is in place. Without the commit, a regular file stays as it was.
-	// Until its first message it takes nothing in the guest, so a client may open one just to keep the session in use.
+	// Write writes a file. The client sends the target, and the guest answers once the target is open.
+	// The client then sends data and a commit, and the stream ends once the file is in place.
+	// Without the commit, a regular file stays as it was.
+	//
+	// A Write uses no resources in the guest until its first message, so a client may open one just to keep
+	// the session in use.
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
-	// Change changes a name or its attributes.
+	// Change creates, renames or removes a path, sets its attributes, or flushes it; see ChangeKind.
 	Change(context.Context, *ChangeRequest) (*ChangeResponse, error)
 	mustEmbedUnimplementedFileServiceServer()
 }

@@ -30,8 +30,8 @@ type Image struct {
 	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	// In bytes.
 	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
-	// The sessions that have it as their image or as a tool disk. A snapshot's name follows "snapshot/",
-	// and that of a throwaway host's session follows "throwaway/". Only ListImages sets this.
+	// The sessions and snapshots that use the image, as their image or as a tool disk. A snapshot's name has the
+	// prefix "snapshot/", and a throwaway host's session has the prefix "throwaway/". Only ListImages sets this.
 	Users         []string `protobuf:"bytes,4,rep,name=users,proto3" json:"users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

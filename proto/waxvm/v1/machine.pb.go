@@ -23,13 +23,14 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// The guest's disks are the session's (vda), the boot image (vdb), the image (vdc) and the tool disks.
+// BootRequest configures the guest. The guest's disks are the session's disk (vda), the boot image (vdb),
+// the session's image (vdc) and then the tool disks.
 type BootRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The guest sets its clock to this.
 	Now      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=now,proto3" json:"now,omitempty"`
 	Hostname string                 `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
-	// With no connection from a host for this long, the guest shuts down. Unset means never.
+	// The guest shuts down after this long without a connection from a host. Unset means never.
 	OrphanTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=orphan_timeout,json=orphanTimeout,proto3" json:"orphan_timeout,omitempty"`
 	Defaults      *Defaults            `protobuf:"bytes,4,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	// Where the tenant sees each tool disk. They are the guest's disks from vdd on, in this order.
@@ -39,11 +40,12 @@ type BootRequest struct {
 	Harness [][]byte `protobuf:"bytes,7,rep,name=harness,proto3" json:"harness,omitempty"`
 	// Unset means that the tenant's PID 1 only reaps orphans.
 	Init *Init `protobuf:"bytes,8,opt,name=init,proto3" json:"init,omitempty"`
-	// Random bytes, so that copies of one memory don't draw the same numbers.
+	// Random bytes for the guest's kernel, so that copies of one saved memory don't generate the same random numbers.
 	Entropy []byte `protobuf:"bytes,9,opt,name=entropy,proto3" json:"entropy,omitempty"`
 	// The timeout of a call that has none of its own and is neither a service nor a turn. Each Boot sets it.
 	CallTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
-	// Only replay the journal of the session's disk, and leave it unmounted. The guest has then not booted.
+	// If set, the guest only replays the journal of the session's disk, and leaves the disk unmounted.
+	// The guest does not count as booted afterwards.
 	RecoverOnly   bool `protobuf:"varint,11,opt,name=recover_only,json=recoverOnly,proto3" json:"recover_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -156,13 +158,13 @@ func (x *BootRequest) GetRecoverOnly() bool {
 	return false
 }
 
-// Init is a program of the image's that runs as the tenant's PID 1.
+// Init is a program in the image that runs as the tenant's PID 1.
 type Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// For /etc/machine-id: 32 hex digits that no other session has.
 	MachineId string `protobuf:"bytes,2,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
-	// How long it has to shut down in order, once the calls have ended.
+	// How long the program has to shut down cleanly, once the calls have ended.
 	Grace         *durationpb.Duration `protobuf:"bytes,3,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -222,11 +224,11 @@ func (x *Init) GetGrace() *durationpb.Duration {
 // Defaults are an image's settings for its calls and file operations.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// NAME=value entries, to which a call's own are added.
+	// NAME=value entries, to which a call's own entries are added.
 	Env [][]byte `protobuf:"bytes,1,rep,name=env,proto3" json:"env,omitempty"`
 	// USER or USER:GROUP. Empty means root.
 	User []byte `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	// Where relative paths start. It is made if it is missing. Empty means /.
+	// Where relative paths start. The directory is created if it is missing. Empty means /.
 	Dir           []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -285,9 +287,9 @@ func (x *Defaults) GetDir() []byte {
 
 type BootResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The init's own steps, from its start. Only the Boot that ran them has any.
+	// The steps of the guest's own init, from its start. Only the Boot that ran those steps returns them.
 	Timings []*Timing `protobuf:"bytes,1,rep,name=timings,proto3" json:"timings,omitempty"`
-	// Whether the first Boot named an Init, which will need its grace at a shutdown.
+	// Whether the first Boot named an Init, so that a shutdown must allow for the Init's grace period.
 	HasInit       bool `protobuf:"varint,2,opt,name=has_init,json=hasInit,proto3" json:"has_init,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -337,7 +339,7 @@ func (x *BootResponse) GetHasInit() bool {
 	return false
 }
 
-// A Timing is one step of a start, and the time from the end of the step before.
+// Timing is one step of starting a VM, and the time since the end of the previous step.
 type Timing struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Step          string                 `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
@@ -553,7 +555,7 @@ func (*SetClockResponse) Descriptor() ([]byte, []int) {
 
 type SuspendRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How much of the guest's memory is known to hold zeros. The guest zeroes the rest of what it has free.
+	// How many bytes of the guest's memory the host knows to hold zeros. The guest zeroes the rest of its free memory.
 	ZeroBytes     int64 `protobuf:"varint,1,opt,name=zero_bytes,json=zeroBytes,proto3" json:"zero_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -706,7 +708,7 @@ func (*FreezeDiskResponse) Descriptor() ([]byte, []int) {
 
 type ShutdownRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How long processes have between SIGTERM and SIGKILL. An Init then has its own grace.
+	// How long processes have between SIGTERM and SIGKILL. An Init then gets its own grace period.
 	Grace         *durationpb.Duration `protobuf:"bytes,1,opt,name=grace,proto3" json:"grace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

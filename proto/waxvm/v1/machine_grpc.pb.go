@@ -31,24 +31,27 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// MachineService is the guest's life cycle. Only the host that owns the VM calls it;
-// the daemon does not pass it through.
+// MachineService controls the guest's lifecycle. Only the host that owns the VM calls it.
+// The daemon does not forward it.
 type MachineServiceClient interface {
-	// Boot comes before any other RPC. The first mounts the disks and applies the seal, or fails
-	// naming the step that could not be done. A later one, from a host that adopts the VM,
-	// sets the clock, both timeouts and egress again and returns the same verdict. After Suspend,
-	// it also takes the entropy and the host name, and only then lets the tenant run.
-	// Until a Boot has succeeded, every other RPC fails as FailedPrecondition, with no Error.
+	// Boot must come first. Until a Boot has succeeded, every other RPC fails with FailedPrecondition and no Error.
+	//
+	// The first Boot mounts the disks and applies the seal. If it fails, the error names the step that failed.
+	//
+	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts and the egress policy
+	// again, and succeeds or fails as the first Boot did. After a Suspend, Boot also applies the entropy and
+	// the host name, and only then lets the tenant run.
 	Boot(ctx context.Context, in *BootRequest, opts ...grpc.CallOption) (*BootResponse, error)
-	// Activity tells the host what it can't see for itself: the calls that nobody is attached to.
+	// Activity reports how long the guest has been idle. The host can't tell by itself, since it does not see
+	// the calls that have no client attached.
 	Activity(ctx context.Context, in *ActivityRequest, opts ...grpc.CallOption) (*ActivityResponse, error)
 	// SetClock corrects the guest's clock if it is off by more than two seconds, as after the host was suspended.
 	SetClock(ctx context.Context, in *SetClockRequest, opts ...grpc.CallOption) (*SetClockResponse, error)
-	// Suspend readies the guest for its memory to be saved. It freezes the tenant's processes and
-	// the disk, which it leaves clean. Until the next Boot, no call's client counts as gone.
+	// Suspend prepares the guest for its memory to be saved. It freezes the tenant's processes, and freezes
+	// the disk in a clean state. Until the next Boot, a call's client stays attached even if its stream breaks.
 	Suspend(ctx context.Context, in *SuspendRequest, opts ...grpc.CallOption) (*SuspendResponse, error)
-	// FreezeDisk responds once the disk is clean, and lets nothing write to it until the host closes its side.
-	// The stream ends well only if that held.
+	// FreezeDisk responds once the disk is clean, and blocks all writes to the disk until the host closes its side
+	// of the stream. The stream ends without an error only if the disk stayed frozen for all that time.
 	FreezeDisk(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[FreezeDiskRequest, FreezeDiskResponse], error)
 	// Shutdown returns at once. The guest then ends the tenant's processes, flushes its disk
 	// and makes the VMM exit.
@@ -130,24 +133,27 @@ func (c *machineServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest
 // All implementations must embed UnimplementedMachineServiceServer
 // for forward compatibility.
 //
-// MachineService is the guest's life cycle. Only the host that owns the VM calls it;
-// the daemon does not pass it through.
+// MachineService controls the guest's lifecycle. Only the host that owns the VM calls it.
+// The daemon does not forward it.
 type MachineServiceServer interface {
-	// Boot comes before any other RPC. The first mounts the disks and applies the seal, or fails
-	// naming the step that could not be done. A later one, from a host that adopts the VM,
-	// sets the clock, both timeouts and egress again and returns the same verdict. After Suspend,
-	// it also takes the entropy and the host name, and only then lets the tenant run.
-	// Until a Boot has succeeded, every other RPC fails as FailedPrecondition, with no Error.
+	// Boot must come first. Until a Boot has succeeded, every other RPC fails with FailedPrecondition and no Error.
+	//
+	// The first Boot mounts the disks and applies the seal. If it fails, the error names the step that failed.
+	//
+	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts and the egress policy
+	// again, and succeeds or fails as the first Boot did. After a Suspend, Boot also applies the entropy and
+	// the host name, and only then lets the tenant run.
 	Boot(context.Context, *BootRequest) (*BootResponse, error)
-	// Activity tells the host what it can't see for itself: the calls that nobody is attached to.
+	// Activity reports how long the guest has been idle. The host can't tell by itself, since it does not see
+	// the calls that have no client attached.
 	Activity(context.Context, *ActivityRequest) (*ActivityResponse, error)
 	// SetClock corrects the guest's clock if it is off by more than two seconds, as after the host was suspended.
 	SetClock(context.Context, *SetClockRequest) (*SetClockResponse, error)
-	// Suspend readies the guest for its memory to be saved. It freezes the tenant's processes and
-	// the disk, which it leaves clean. Until the next Boot, no call's client counts as gone.
+	// Suspend prepares the guest for its memory to be saved. It freezes the tenant's processes, and freezes
+	// the disk in a clean state. Until the next Boot, a call's client stays attached even if its stream breaks.
 	Suspend(context.Context, *SuspendRequest) (*SuspendResponse, error)
-	// FreezeDisk responds once the disk is clean, and lets nothing write to it until the host closes its side.
-	// The stream ends well only if that held.
+	// FreezeDisk responds once the disk is clean, and blocks all writes to the disk until the host closes its side
+	// of the stream. The stream ends without an error only if the disk stayed frozen for all that time.
 	FreezeDisk(grpc.BidiStreamingServer[FreezeDiskRequest, FreezeDiskResponse]) error
 	// Shutdown returns at once. The guest then ends the tenant's processes, flushes its disk
 	// and makes the VMM exit.

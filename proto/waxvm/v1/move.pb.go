@@ -24,7 +24,7 @@ const (
 type ExportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Only name the session's images by digest. The host that imports it must have them.
+	// Leave the session's images out of the stream, and give only their digests. The importing host must have the images.
 	WithoutImages bool `protobuf:"varint,2,opt,name=without_images,json=withoutImages,proto3" json:"without_images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -120,10 +120,11 @@ func (x *ExportResponse) GetData() []byte {
 
 type ImportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first request alone.
+	// Only in the first request.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
-	// In the first request alone; see SessionService. If an attempt with this id has made the session, no data is read.
+	// Only in the first request; see SessionService. If an earlier attempt with this ID has created the session,
+	// the host reads no data.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -27,11 +27,11 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// MoveService takes sessions from one host to another. Like SessionService, it is the host's own.
+// MoveService moves sessions from one host to another. Like SessionService, it is served by the host and not by a guest.
 type MoveServiceClient interface {
 	// Export streams a session that is asleep, as it is when the stream starts.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportResponse], error)
-	// Import makes a session of such a stream, once all of it has come and proved whole.
+	// Import creates a session from an exported stream, once the whole stream has arrived and has been verified.
 	Import(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportRequest, ImportResponse], error)
 }
 
@@ -79,11 +79,11 @@ type MoveService_ImportClient = grpc.ClientStreamingClient[ImportRequest, Import
 // All implementations must embed UnimplementedMoveServiceServer
 // for forward compatibility.
 //
-// MoveService takes sessions from one host to another. Like SessionService, it is the host's own.
+// MoveService moves sessions from one host to another. Like SessionService, it is served by the host and not by a guest.
 type MoveServiceServer interface {
 	// Export streams a session that is asleep, as it is when the stream starts.
 	Export(*ExportRequest, grpc.ServerStreamingServer[ExportResponse]) error
-	// Import makes a session of such a stream, once all of it has come and proved whole.
+	// Import creates a session from an exported stream, once the whole stream has arrived and has been verified.
 	Import(grpc.ClientStreamingServer[ImportRequest, ImportResponse]) error
 	mustEmbedUnimplementedMoveServiceServer()
 }

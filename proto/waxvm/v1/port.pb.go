@@ -124,7 +124,7 @@ type DialRequest_Eof struct {
 }
 
 type DialRequest_Abort struct {
-	// Resets the connection, after the data that came before. It ends the stream.
+	// Resets the connection after the data that was sent before, and ends the stream.
 	Abort bool `protobuf:"varint,4,opt,name=abort,proto3,oneof"`
 }
 
@@ -138,9 +138,9 @@ func (*DialRequest_Abort) isDialRequest_Request() {}
 
 type DialTarget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// IP addresses with a port, such as "127.0.0.1:3000". At most 8, tried in turn.
+	// IP addresses with a port, such as "127.0.0.1:3000". At most 8, tried in order.
 	Addresses []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	// Instead, one of the tenant's own connections, from EgressService.Watch.
+	// Instead of addresses, one of the tenant's outbound connections, from EgressService.Watch.
 	Connection    uint64 `protobuf:"varint,2,opt,name=connection,proto3" json:"connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -309,7 +309,7 @@ type Connected struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	LocalAddress  string                 `protobuf:"bytes,1,opt,name=local_address,json=localAddress,proto3" json:"local_address,omitempty"`
 	RemoteAddress string                 `protobuf:"bytes,2,opt,name=remote_address,json=remoteAddress,proto3" json:"remote_address,omitempty"`
-	// Whether the guest knows DialRequest.abort.
+	// Whether the guest supports DialRequest.abort.
 	TakesAbort    bool `protobuf:"varint,3,opt,name=takes_abort,json=takesAbort,proto3" json:"takes_abort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -26,13 +26,15 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// PortService reaches the tenant's servers.
+// PortService connects to the tenant's servers.
 type PortServiceClient interface {
-	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and
-	// then data, and the guest sends Connected and then data. Each ends its data with eof, which is a
-	// half-close. When the client closes its side of the stream, the guest closes the connection.
-	// If the stream ends in any other way, it resets it. At most 512 can be open at once, and as many
-	// more of the tenant's own.
+	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and then data,
+	// and the guest sends Connected and then data. Each side ends its data with eof, which is a half-close.
+	//
+	// When the client closes its side of the stream, the guest closes the connection. If the stream ends in
+	// any other way, the guest resets the connection.
+	//
+	// At most 512 connections to the tenant's servers can be open at once, and 512 of the tenant's outbound connections.
 	Dial(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DialRequest, DialResponse], error)
 }
 
@@ -61,13 +63,15 @@ type PortService_DialClient = grpc.BidiStreamingClient[DialRequest, DialResponse
 // All implementations must embed UnimplementedPortServiceServer
 // for forward compatibility.
 //
-// PortService reaches the tenant's servers.
+// PortService connects to the tenant's servers.
 type PortServiceServer interface {
-	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and
-	// then data, and the guest sends Connected and then data. Each ends its data with eof, which is a
-	// half-close. When the client closes its side of the stream, the guest closes the connection.
-	// If the stream ends in any other way, it resets it. At most 512 can be open at once, and as many
-	// more of the tenant's own.
+	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and then data,
+	// and the guest sends Connected and then data. Each side ends its data with eof, which is a half-close.
+	//
+	// When the client closes its side of the stream, the guest closes the connection. If the stream ends in
+	// any other way, the guest resets the connection.
+	//
+	// At most 512 connections to the tenant's servers can be open at once, and 512 of the tenant's outbound connections.
 	Dial(grpc.BidiStreamingServer[DialRequest, DialResponse]) error
 	mustEmbedUnimplementedPortServiceServer()
 }

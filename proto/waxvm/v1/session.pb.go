@@ -23,7 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// State is where a session's VM is: gone, running, or saved with its memory.
+// State says whether a session has no VM (asleep), a running VM (awake) or saved memory (paused).
 // A damaged session is one whose stored state can't be read.
 type State int32
 
@@ -80,42 +80,44 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{0}
 }
 
-// Spec is a session's shape and policy. A zero field means its default.
+// Spec is a session's resources and policy. A field that is zero takes its default.
 type Spec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
 	Cpus  int32                  `protobuf:"varint,2,opt,name=cpus,proto3" json:"cpus,omitempty"`
-	// Both in bytes.
+	// The sizes of the memory and the disk, in bytes.
 	Memory int64 `protobuf:"varint,3,opt,name=memory,proto3" json:"memory,omitempty"`
 	Disk   int64 `protobuf:"varint,4,opt,name=disk,proto3" json:"disk,omitempty"`
-	// Negative means never.
+	// How long the session may be idle before it goes to the state on_idle. Negative means never.
 	IdleTimeout *durationpb.Duration `protobuf:"bytes,5,opt,name=idle_timeout,json=idleTimeout,proto3" json:"idle_timeout,omitempty"`
 	Labels      map[string]string    `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Tools       []*ToolDisk          `protobuf:"bytes,7,rep,name=tools,proto3" json:"tools,omitempty"`
-	// Egress rules: HOST, *.HOST or * for HTTPS, HOST:80 for HTTP, and HOST:PORT or tcp://HOST:PORT unread.
+	// Egress rules: HOST, *.HOST or * for HTTPS, and HOST:80 for HTTP. HOST:PORT and tcp://HOST:PORT allow
+	// a pass-through connection, which the gateway does not read.
 	Allow   []string  `protobuf:"bytes,8,rep,name=allow,proto3" json:"allow,omitempty"`
 	Secrets []*Secret `protobuf:"bytes,9,rep,name=secrets,proto3" json:"secrets,omitempty"`
-	// From HOST:PORT to the ADDR:PORT to dial instead.
+	// Maps a HOST:PORT to the ADDR:PORT that the gateway dials instead.
 	ConnectTo map[string]string `protobuf:"bytes,10,rep,name=connect_to,json=connectTo,proto3" json:"connect_to,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// PEM certificates to trust for upstream servers, beside the system's.
+	// PEM certificates to trust for upstream servers, in addition to the system's.
 	UpstreamCa []byte `protobuf:"bytes,11,opt,name=upstream_ca,json=upstreamCa,proto3" json:"upstream_ca,omitempty"`
 	// The program and arguments of the harness, if there is one.
 	Harness []string `protobuf:"bytes,12,rep,name=harness,proto3" json:"harness,omitempty"`
-	// The path of the tenant's PID 1, or "none". Empty means the one that the image records, if any.
+	// The path of the tenant's PID 1, or "none". Empty means the init that the image records, if any.
 	Init string `protobuf:"bytes,13,opt,name=init,proto3" json:"init,omitempty"`
-	// STATE_ASLEEP, the default, or STATE_PAUSED.
+	// The state that an idle session goes to: STATE_ASLEEP, the default, or STATE_PAUSED.
 	OnIdle State `protobuf:"varint,14,opt,name=on_idle,json=onIdle,proto3,enum=waxvm.v1.State" json:"on_idle,omitempty"`
 	// The snapshot that the session starts from. In CreateSession, the snapshot supplies only the image
-	// and the least size of the disk. In CreateSessionFromSnapshot, it supplies every default.
+	// and the minimum size of the disk. In CreateSessionFromSnapshot, it supplies every default.
 	From string `protobuf:"bytes,15,opt,name=from,proto3" json:"from,omitempty"`
-	// The timeout of a call that has none of its own. Unless it is positive, there is none.
+	// The timeout of a call that sets no timeout of its own. Zero or negative means no timeout.
 	CallTimeout *durationpb.Duration `protobuf:"bytes,16,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
-	// How long the session may stay awake at a stretch, busy or not. Unless it is positive, there is no limit.
+	// How long the session may stay awake at a time, busy or not. Zero or negative means no limit.
 	MaxAwake *durationpb.Duration `protobuf:"bytes,17,opt,name=max_awake,json=maxAwake,proto3" json:"max_awake,omitempty"`
-	// With from, on create: also take the values of the snapshot's secrets.
+	// When creating a session from a snapshot, also copy the values of the snapshot's secrets.
 	WithSecrets bool `protobuf:"varint,18,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
-	// Set by the host. An update, or a create with from, keeps the image if this is absent or unchanged.
-	// Otherwise it asks for the image that has the name now, and fails if that is another one.
+	// The digest of the image, which the host sets. In an update, or a create from a snapshot, the image is kept
+	// if this field is absent or unchanged. Otherwise the request asks for the image that has the name now,
+	// and fails if that is not the image that the disk was made for.
 	ImageDigest *string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3,oneof" json:"image_digest,omitempty"`
 	// The client's own record of where the parts of the egress policy came from. The host only stores it.
 	EgressNote    string `protobuf:"bytes,20,opt,name=egress_note,json=egressNote,proto3" json:"egress_note,omitempty"`
@@ -298,8 +300,8 @@ type ToolDisk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
 	Path  string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	// Set by the host. An update that leaves image and digest as they were keeps that very image,
-	// and any other takes the one that has the name now.
+	// The digest of the image, which the host sets. An update that changes neither image nor digest keeps
+	// the same image. Any other update takes the image that has the name now.
 	Digest        string `protobuf:"bytes,3,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -360,13 +362,13 @@ func (x *ToolDisk) GetDigest() string {
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// HOST, *.HOST or *: those to which the value may be sent.
+	// The hosts to which the value may be sent, each as HOST, *.HOST or *.
 	Hosts []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	// Leave the token only in /run/waxvm/secrets/NAME, and not in $NAME.
 	NoEnv bool `protobuf:"varint,3,opt,name=no_env,json=noEnv,proto3" json:"no_env,omitempty"`
-	// The request headers in which the token is swapped, beside the usual credential headers.
+	// The request headers in which the gateway replaces the token, in addition to the usual credential headers.
 	Headers []string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
-	// If not empty, a create or an update also stores this value, as SetSecret would. It is never returned.
+	// If not empty, a create or an update also stores this value, as SetSecret would. The host never returns it.
 	Value         []byte `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -441,11 +443,11 @@ type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	State State                  `protobuf:"varint,2,opt,name=state,proto3,enum=waxvm.v1.State" json:"state,omitempty"`
-	// With its defaults filled in.
+	// The spec, with its defaults filled in.
 	Spec        *Spec                  `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	ImageDigest string                 `protobuf:"bytes,4,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
 	Created     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
-	// Counts the updates of spec, from 1.
+	// Starts at 1, and grows with each update of the spec.
 	Revision uint64 `protobuf:"varint,6,opt,name=revision,proto3" json:"revision,omitempty"`
 	// Set while the session has a VM.
 	Machine *Machine `protobuf:"bytes,7,opt,name=machine,proto3" json:"machine,omitempty"`
@@ -581,9 +583,9 @@ type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Awake *durationpb.Duration   `protobuf:"bytes,1,opt,name=awake,proto3" json:"awake,omitempty"`
 	Cpu   *durationpb.Duration   `protobuf:"bytes,2,opt,name=cpu,proto3" json:"cpu,omitempty"`
-	// The space that its disk and any saved memory take now.
+	// The disk space that the session's disk and any saved memory take now.
 	DiskBytes int64 `protobuf:"varint,3,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
-	// To and from the outside.
+	// The bytes that the session has sent and received through the gateway.
 	SentBytes     int64 `protobuf:"varint,4,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
 	ReceivedBytes int64 `protobuf:"varint,5,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -658,21 +660,21 @@ func (x *Usage) GetReceivedBytes() int64 {
 // Machine is a session's VM.
 type Machine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "firecracker" or "qemu", and "kvm" or "tcg".
+	// The VMM is "firecracker" or "qemu", and the accelerator is "kvm" or "tcg".
 	Vmm   string `protobuf:"bytes,1,opt,name=vmm,proto3" json:"vmm,omitempty"`
 	Accel string `protobuf:"bytes,2,opt,name=accel,proto3" json:"accel,omitempty"`
-	// The VMM's process on the host.
+	// The VMM's process ID on the host.
 	Pid    int32                  `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
 	Booted *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=booted,proto3" json:"booted,omitempty"`
-	// Why that VMM and accelerator, for people.
+	// Why that VMM and accelerator were chosen, for people.
 	VmmReason string `protobuf:"bytes,5,opt,name=vmm_reason,json=vmmReason,proto3" json:"vmm_reason,omitempty"`
 	// Whether the VMM runs under Firecracker's jailer.
 	Jailed bool `protobuf:"varint,6,opt,name=jailed,proto3" json:"jailed,omitempty"`
-	// Why, or why not.
+	// Why the VMM is jailed, or why it is not.
 	JailReason string `protobuf:"bytes,7,opt,name=jail_reason,json=jailReason,proto3" json:"jail_reason,omitempty"`
-	// If the session had saved memory and booted without it, why.
+	// Why the saved memory was not restored, if the session had some and yet booted cold.
 	ColdReason string `protobuf:"bytes,8,opt,name=cold_reason,json=coldReason,proto3" json:"cold_reason,omitempty"`
-	// Where the time of its boot or restore went. Empty if an earlier host started it.
+	// How long each step of the boot or restore took. Empty if an earlier host started the VM.
 	Timings       []*Timing `protobuf:"bytes,9,rep,name=timings,proto3" json:"timings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -774,11 +776,11 @@ func (x *Machine) GetTimings() []*Timing {
 type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The session that it was made from, which may be gone.
+	// The session that the snapshot was made from, which may have been removed since.
 	Session string                 `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
 	Created *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created,proto3" json:"created,omitempty"`
 	Spec    *Spec                  `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
-	// The space that its disk and its memory take on the host. Without memory, the second is zero.
+	// The disk space that the snapshot's disk and memory take on the host. Without memory, memory_bytes is zero.
 	DiskBytes   int64 `protobuf:"varint,5,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	MemoryBytes int64 `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	// Why a snapshot is damaged.
@@ -1989,9 +1991,9 @@ func (x *GetLogsRequest) GetName() string {
 
 type GetLogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The last MiB. These are the guest's bytes, so take care in showing them.
+	// The last MiB of the console log. The guest controls these bytes, so take care in showing them.
 	Console []byte `protobuf:"bytes,1,opt,name=console,proto3" json:"console,omitempty"`
-	// A line for each request to the outside and each denial. The last 1 to 2 MiB are kept.
+	// A line for each outbound request and each denial. The last 1 to 2 MiB are kept.
 	Audit         []byte `protobuf:"bytes,2,opt,name=audit,proto3" json:"audit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2428,7 +2430,7 @@ type Event struct {
 	// "woke", "restored", "restored_cold", "wake_failed", "adopted", "slept", "paused", "crashed"
 	// or "removed". Later releases may add kinds.
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
-	// For people.
+	// Why the event happened, for people.
 	Reason string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	Time   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
 	// How long an attempt to wake took, including its time in the queue.
@@ -2706,7 +2708,7 @@ type GetLoadResponse struct {
 	AwakeMemory int64 `protobuf:"varint,2,opt,name=awake_memory,json=awakeMemory,proto3" json:"awake_memory,omitempty"`
 	// How many sessions wait for memory, or for a boot slot.
 	Queued int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
-	// In bytes, on the file system of the host's directory.
+	// In bytes, on the file system of the host's state directory.
 	FreeDisk      int64 `protobuf:"varint,4,opt,name=free_disk,json=freeDisk,proto3" json:"free_disk,omitempty"`
 	Draining      bool  `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields

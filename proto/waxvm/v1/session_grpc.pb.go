@@ -64,17 +64,17 @@ const (
 // have a request_id for this purpose: up to 64 random characters, the same in each attempt. Once an
 // attempt has taken effect, later attempts with the same request_id succeed and do nothing.
 type SessionServiceClient interface {
-	// CreateSession makes a session and its disk. It is asleep, or paused if it has the memory of a snapshot.
+	// CreateSession makes a session and its disk. The session starts asleep, or paused if it has a snapshot's memory.
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
 	// CreateSessionFromSnapshot is CreateSession, but the snapshot's spec supplies the defaults.
 	CreateSessionFromSnapshot(ctx context.Context, in *CreateSessionFromSnapshotRequest, opts ...grpc.CallOption) (*CreateSessionFromSnapshotResponse, error)
 	// GetSession describes a session without waking it.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
-	// ListSessions pages through the sessions by name, damaged ones too.
+	// ListSessions pages through the sessions in order of name, including damaged ones.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
-	// UpdateSession replaces a spec. Policy changes at once, and the rest at the next cold boot.
+	// UpdateSession replaces a session's spec. Changes of policy apply at once, and the others at the next cold boot.
 	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
-	// WakeSession returns once the session takes calls.
+	// WakeSession returns once the session is ready for calls.
 	WakeSession(ctx context.Context, in *WakeSessionRequest, opts ...grpc.CallOption) (*WakeSessionResponse, error)
 	// SleepSession returns once the session's disk is flushed and its VMM has exited.
 	SleepSession(ctx context.Context, in *SleepSessionRequest, opts ...grpc.CallOption) (*SleepSessionResponse, error)
@@ -89,20 +89,20 @@ type SessionServiceClient interface {
 	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error)
 	// GetLogs returns the end of a session's logs without waking it.
 	GetLogs(ctx context.Context, in *GetLogsRequest, opts ...grpc.CallOption) (*GetLogsResponse, error)
-	// CreateSnapshot keeps a frozen copy of a session, which carries on.
+	// CreateSnapshot stores an unchanging copy of a session. The session itself continues.
 	CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*CreateSnapshotResponse, error)
 	// GetSnapshot describes a snapshot.
 	GetSnapshot(ctx context.Context, in *GetSnapshotRequest, opts ...grpc.CallOption) (*GetSnapshotResponse, error)
-	// ListSnapshots pages through the snapshots by name, damaged ones too.
+	// ListSnapshots pages through the snapshots in order of name, including damaged ones.
 	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
-	// RemoveSnapshot deletes a snapshot. The sessions that came from it need nothing of it.
+	// RemoveSnapshot deletes a snapshot. Sessions that were created from it don't depend on it.
 	RemoveSnapshot(ctx context.Context, in *RemoveSnapshotRequest, opts ...grpc.CallOption) (*RemoveSnapshotResponse, error)
 	// WatchEvents streams the lifecycle events of all sessions, in order. The host keeps its last 4096
 	// events. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
-	// GetLoad reports how full the host is.
+	// GetLoad reports how much of the host's capacity is in use.
 	GetLoad(ctx context.Context, in *GetLoadRequest, opts ...grpc.CallOption) (*GetLoadResponse, error)
-	// Drain makes the host refuse new uses of its guests, and returns once those under way have ended.
+	// Drain makes the host refuse new uses of its guests, and returns once the uses in progress have ended.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
 }
 
@@ -337,17 +337,17 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 // have a request_id for this purpose: up to 64 random characters, the same in each attempt. Once an
 // attempt has taken effect, later attempts with the same request_id succeed and do nothing.
 type SessionServiceServer interface {
-	// CreateSession makes a session and its disk. It is asleep, or paused if it has the memory of a snapshot.
+	// CreateSession makes a session and its disk. The session starts asleep, or paused if it has a snapshot's memory.
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
 	// CreateSessionFromSnapshot is CreateSession, but the snapshot's spec supplies the defaults.
 	CreateSessionFromSnapshot(context.Context, *CreateSessionFromSnapshotRequest) (*CreateSessionFromSnapshotResponse, error)
 	// GetSession describes a session without waking it.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
-	// ListSessions pages through the sessions by name, damaged ones too.
+	// ListSessions pages through the sessions in order of name, including damaged ones.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
-	// UpdateSession replaces a spec. Policy changes at once, and the rest at the next cold boot.
+	// UpdateSession replaces a session's spec. Changes of policy apply at once, and the others at the next cold boot.
 	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
-	// WakeSession returns once the session takes calls.
+	// WakeSession returns once the session is ready for calls.
 	WakeSession(context.Context, *WakeSessionRequest) (*WakeSessionResponse, error)
 	// SleepSession returns once the session's disk is flushed and its VMM has exited.
 	SleepSession(context.Context, *SleepSessionRequest) (*SleepSessionResponse, error)
@@ -362,20 +362,20 @@ type SessionServiceServer interface {
 	SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error)
 	// GetLogs returns the end of a session's logs without waking it.
 	GetLogs(context.Context, *GetLogsRequest) (*GetLogsResponse, error)
-	// CreateSnapshot keeps a frozen copy of a session, which carries on.
+	// CreateSnapshot stores an unchanging copy of a session. The session itself continues.
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*CreateSnapshotResponse, error)
 	// GetSnapshot describes a snapshot.
 	GetSnapshot(context.Context, *GetSnapshotRequest) (*GetSnapshotResponse, error)
-	// ListSnapshots pages through the snapshots by name, damaged ones too.
+	// ListSnapshots pages through the snapshots in order of name, including damaged ones.
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
-	// RemoveSnapshot deletes a snapshot. The sessions that came from it need nothing of it.
+	// RemoveSnapshot deletes a snapshot. Sessions that were created from it don't depend on it.
 	RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*RemoveSnapshotResponse, error)
 	// WatchEvents streams the lifecycle events of all sessions, in order. The host keeps its last 4096
 	// events. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
-	// GetLoad reports how full the host is.
+	// GetLoad reports how much of the host's capacity is in use.
 	GetLoad(context.Context, *GetLoadRequest) (*GetLoadResponse, error)
-	// Drain makes the host refuse new uses of its guests, and returns once those under way have ended.
+	// Drain makes the host refuse new uses of its guests, and returns once the uses in progress have ended.
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
 	mustEmbedUnimplementedSessionServiceServer()
 }
