@@ -10,11 +10,11 @@ import (
 	"strings"
 )
 
-// A kind is a sort of source.
+// A kind is a sort of source. Its value goes into the names of cached images, so it must not change.
 type kind string
 
 const (
-	kindDirectory kind = "directory"  // a tree of files, or an OCI layout
+	kindDirectory kind = "folder"     // a tree of files, or an OCI layout
 	kindArchive   kind = "archive"    // a tar of files, of an OCI layout, or from docker save; it may be compressed
 	kindImage     kind = "image file" // what Build makes
 	kindRegistry  kind = "registry"   // a reference such as debian:13

@@ -66,9 +66,11 @@ func (l *idleListener) removeClient() {
 	l.changed.notify()
 }
 
+const idleRecheck = 30 * time.Second
+
 // stopWhenIdle waits until there are no clients and busy returns false, and then stops accepting clients.
-// It also returns if ctx ends. It calls busy only idleGrace after its start or after a change,
-// so whatever can make busy return false must notify l.changed.
+// It also returns if ctx ends. It calls busy idleGrace after its start and after each change. Some changes have no
+// notification, such as the renaming of a parent of the state directory, so a busy daemon also looks again after idleRecheck.
 func (l *idleListener) stopWhenIdle(ctx context.Context, busy func() bool) {
 	grace := time.NewTimer(idleGrace)
 	defer grace.Stop()
@@ -81,7 +83,9 @@ func (l *idleListener) stopWhenIdle(ctx context.Context, busy func() bool) {
 		case <-grace.C:
 			// Only a client can wake a session. So if no client was connected while busy ran, its answer still holds.
 			since := time.Now().Add(-idleGrace)
-			if !busy() && l.stopIfUnusedSince(since) {
+			if busy() {
+				grace.Reset(idleRecheck)
+			} else if l.stopIfUnusedSince(since) {
 				return
 			}
 		}

@@ -128,7 +128,13 @@ func (d directory) serve(config host.Config, listener net.Listener, run func(*ho
 		if listener, err = socket.Listen(d.socketPath()); err != nil {
 			return err
 		}
-		defer os.Remove(d.socketPath())
+		own, _ := os.Stat(d.socketPath())
+		defer func() {
+			// If the directory has been replaced, the socket there is another daemon's.
+			if current, _ := os.Stat(d.socketPath()); os.SameFile(current, own) {
+				os.Remove(d.socketPath())
+			}
+		}()
 	}
 	defer listener.Close()
 	config.Logger.Info("serving", "socket", d.socketPath(), "pid", os.Getpid())

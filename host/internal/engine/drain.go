@@ -11,7 +11,7 @@ import (
 
 // Load reports how full the host is.
 func (e *Engine) Load() *pb.GetLoadResponse {
-	memory, queued := e.env.Memory.Load()
+	memory, queued := e.env.MemoryBudget.Load()
 	return &pb.GetLoadResponse{
 		Awake: e.env.VMs.Load(), AwakeMemory: memory, Queued: int32(queued),
 		FreeDisk: e.env.Store.FreeSpace(), Draining: e.Draining().Err() != nil,
@@ -21,20 +21,20 @@ func (e *Engine) Load() *pb.GetLoadResponse {
 // Draining returns a context that ends when Drain is first called.
 func (e *Engine) Draining() context.Context { return e.env.Draining }
 
-// BeginCopy makes Drain wait for a request that creates or copies something, until the request calls end.
-func (e *Engine) BeginCopy() (end func()) {
-	e.copies.add(+1)
-	return func() { e.copies.add(-1) }
+// HoldDrain makes Drain wait for a request that creates or copies something, until the request calls end.
+func (e *Engine) HoldDrain() (end func()) {
+	e.drainHolds.add(+1)
+	return func() { e.drainHolds.add(-1) }
 }
 
 // Drain makes the host refuse new uses of its guests, and waits until the work in progress has ended.
 func (e *Engine) Drain(ctx context.Context) error {
 	e.startDrain()
-	e.env.Memory.Drain()
+	e.env.MemoryBudget.Drain()
 	// Work can move from one session to another, as a fork does. So repeat until a whole pass finds none.
 	for waited := true; waited; {
 		var err error
-		if waited, err = e.copies.waitForZero(ctx); err != nil {
+		if waited, err = e.drainHolds.waitForZero(ctx); err != nil {
 			return err
 		}
 		for _, s := range e.registry.sessions() {

@@ -56,7 +56,7 @@ type Engine struct {
 	env        *session.Env
 	registry   *registry
 	startDrain context.CancelFunc
-	copies     counter        // the requests in progress that create or copy something
+	drainHolds counter        // see HoldDrain
 	reporters  sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
 	close      func() error
 }
@@ -75,8 +75,8 @@ func Open(config Config) (*Engine, error) {
 		Specs:         spec.Resolver{Store: store, Assets: config.Assets, HasGateway: config.Gateway != nil},
 		Driver:        config.Driver,
 		BootImage:     config.Assets.Path(assets.Boot),
-		Memory:        admission.NewMemory(config.MaxMemory, cmp.Or(config.MaxBoots, max(4, runtime.NumCPU()))),
-		Disk:          admission.NewDisk(store, cmp.Or(config.MinFreeDisk, 512<<20)),
+		MemoryBudget:  admission.NewMemory(config.MaxMemory, cmp.Or(config.MaxBoots, max(4, runtime.NumCPU()))),
+		DiskBudget:    admission.NewDisk(store, cmp.Or(config.MinFreeDisk, 512<<20)),
 		Gateway:       config.Gateway,
 		GatewayDir:    filepath.Join(config.Dir, "gateway"),
 		Events:        events.NewLog(),
@@ -89,7 +89,7 @@ func Open(config Config) (*Engine, error) {
 		OrphanTimeout: cmp.Or(config.OrphanTimeout, time.Hour),
 	}
 	e := &Engine{env: env, registry: newRegistry(env), startDrain: startDrain}
-	e.Snapshots = &snapshot.Service{Store: store, Specs: env.Specs, Disk: env.Disk, RemoveSession: e.removeSession}
+	e.Snapshots = &snapshot.Service{Store: store, Specs: env.Specs, Disk: env.DiskBudget, RemoveSession: e.removeSession}
 	e.close = sync.OnceValue(e.shutDown)
 	e.reporters.Go(func() { e.report(e.logEvent) })
 	if config.OnEvent != nil {

@@ -41,7 +41,7 @@ func (e *Engine) AddImage(ctx context.Context, name string, r io.Reader) (images
 func (e *Engine) copyWithinLimits(w io.Writer, r io.Reader) error {
 	const piece = 16 << 20
 	for copied := int64(0); copied <= images.MaxSize; copied += piece {
-		if err := e.env.Disk.Check(piece); err != nil {
+		if err := e.env.DiskBudget.Check(piece); err != nil {
 			return err
 		}
 		if _, err := io.CopyN(w, r, piece); errors.Is(err, io.EOF) {

@@ -42,7 +42,7 @@ func (e *Engine) Session(ctx context.Context, name string) (_ *session.Session, 
 func (e *Engine) Create(ctx context.Context, request snapshot.NewSession) error {
 	sessions := e.env.Store.Sessions
 	return sessions.CreateOnce(ctx, request.Name, request.RequestID, func() error {
-		if err := cmp.Or(sessions.CheckFree(request.Name), e.env.Disk.Check(0)); err != nil {
+		if err := cmp.Or(sessions.CheckFree(request.Name), e.env.DiskBudget.Check(0)); err != nil {
 			return err
 		}
 		if request.Spec.GetFrom() != "" || request.Inherit {

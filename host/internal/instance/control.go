@@ -97,7 +97,7 @@ func (i *Instance) ConfigureEgress(ctx context.Context, policy *pb.Egress) error
 	}
 }
 
-// SaveMemory suspends the guest, stops the VM, and writes its memory to the empty directory dir.
+// SaveMemory suspends the guest, freezes the VM, and writes its memory to the empty directory dir.
 // Whether or not it succeeds, the guest runs again only after Reconnect and a Handshake.
 func (i *Instance) SaveMemory(ctx context.Context, dir string) (vmm.Saved, error) {
 	size := i.Describe().Boot.Memory

@@ -30,7 +30,7 @@ type Driver interface {
 	Check() error
 	// Platform describes what the VMs run on. Saved memory can be restored only on the same platform.
 	Platform() vmm.Platform
-	// Start returns a VM that is booting. If the machine has saved memory, the VM is instead stopped,
+	// Start returns a VM that is booting. If the machine has saved memory, the VM is instead frozen,
 	// with that memory loaded. If Start fails, no process is left.
 	Start(ctx context.Context, machine vmm.Machine) (VM, error)
 	// Adopt returns the VM that an earlier host left running in dir. If there is none, it removes dir and returns nil.
@@ -46,7 +46,7 @@ type VM interface {
 	PID() int
 	// CPUTime returns what the VM's processes have used so far.
 	CPUTime() time.Duration
-	// Dial connects to a vsock port. It waits while the guest is not listening yet, or is stopped.
+	// Dial connects to a vsock port. It waits while the guest is not listening yet, or is frozen.
 	Dial(ctx context.Context, port uint32) (net.Conn, error)
 	// Done is closed once the VM has exited, or after Release.
 	Done() <-chan struct{}

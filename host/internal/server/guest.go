@@ -12,8 +12,8 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// These services forward each RPC to the guest of the RPC's session. A guest's messages are untrusted,
-// and the host passes them on without acting on them.
+// These services forward each RPC to the guest of the RPC's session, which guestConn finds in the RPC's context.
+// A guest's messages are untrusted, and the host passes them on without acting on them.
 type (
 	callService struct {
 		pb.UnimplementedCallServiceServer

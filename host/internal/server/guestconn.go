@@ -48,7 +48,7 @@ func (guestConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 		stream, err := use.Conn().NewStream(ctx, desc, method, grpc.OnFinish(func(error) { use.Release() }))
 		if err != nil {
 			use.Release()
-			if use.Lost() { // nothing was sent, so the session's next VM can take the RPC
+			if use.WaitIfVMExited() { // nothing was sent, so the session's next VM can take the RPC
 				continue
 			}
 			return nil, asLostGuest(ctx, err)

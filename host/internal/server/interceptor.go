@@ -52,8 +52,8 @@ func (i interceptor) intercept(ctx context.Context, method string, handle func(c
 		return err
 	}
 	defer end()
-	if rule.copies {
-		defer i.engine.BeginCopy()()
+	if rule.holdsDrain {
+		defer i.engine.HoldDrain()()
 	}
 
 	r := &request{engine: i.engine, rule: rule, release: func() {}}
@@ -66,7 +66,8 @@ func (i interceptor) intercept(ctx context.Context, method string, handle func(c
 	return withKind(ctx, err)
 }
 
-// withKind gives a kind to an error of the host's own, so that no client takes it for a lost connection and retries.
+// withKind classifies an error of the host's own, in the two cases that rpc.ToStatus can't. A full disk becomes LowDisk.
+// And a context's error gets a kind unless the client's own context has ended, so that the client doesn't retry.
 func withKind(ctx context.Context, err error) error {
 	_, hasKind := errkind.Of(err)
 	_, isStatus := status.FromError(err)

@@ -27,27 +27,27 @@ type rule struct {
 	// continuation marks a method that only acts on work that has begun, so a draining host accepts it.
 	continuation bool
 
-	// copies marks a method that creates or copies something. A drain waits for it.
-	copies bool
+	// holdsDrain marks a method that creates or copies something. A draining host still accepts it, and the drain waits for it.
+	holdsDrain bool
 }
 
 // rules is the allow-list of RPC methods. A guest also serves MachineService and EgressService, which are
 // deliberately missing: only the host may call those.
 var rules = map[string]rule{
-	pb.SessionService_CreateSession_FullMethodName:             {session: byName, copies: true},
-	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {session: byName, copies: true},
-	pb.SessionService_GetSession_FullMethodName:                {session: byName},
-	pb.SessionService_UpdateSession_FullMethodName:             {session: byName},
-	pb.SessionService_WakeSession_FullMethodName:               {session: byName},
-	pb.SessionService_SleepSession_FullMethodName:              {session: byName},
-	pb.SessionService_PauseSession_FullMethodName:              {session: byName},
-	pb.SessionService_ForkSession_FullMethodName:               {session: byName, copies: true},
-	pb.SessionService_RemoveSession_FullMethodName:             {session: byName},
-	pb.SessionService_GetLogs_FullMethodName:                   {session: byName},
-	pb.SessionService_SetSecret_FullMethodName:                 {session: bySession},
-	pb.SessionService_CreateSnapshot_FullMethodName:            {session: bySession, copies: true},
-	pb.MoveService_Export_FullMethodName:                       {session: byName, copies: true},
-	pb.MoveService_Import_FullMethodName:                       {session: byName, copies: true},
+	pb.SessionService_CreateSession_FullMethodName:             {session: nameField, holdsDrain: true},
+	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {session: nameField, holdsDrain: true},
+	pb.SessionService_GetSession_FullMethodName:                {session: nameField},
+	pb.SessionService_UpdateSession_FullMethodName:             {session: nameField},
+	pb.SessionService_WakeSession_FullMethodName:               {session: nameField},
+	pb.SessionService_SleepSession_FullMethodName:              {session: nameField},
+	pb.SessionService_PauseSession_FullMethodName:              {session: nameField},
+	pb.SessionService_ForkSession_FullMethodName:               {session: nameField, holdsDrain: true},
+	pb.SessionService_RemoveSession_FullMethodName:             {session: nameField},
+	pb.SessionService_GetLogs_FullMethodName:                   {session: nameField},
+	pb.SessionService_SetSecret_FullMethodName:                 {session: sessionField},
+	pb.SessionService_CreateSnapshot_FullMethodName:            {session: sessionField, holdsDrain: true},
+	pb.MoveService_Export_FullMethodName:                       {session: nameField, holdsDrain: true},
+	pb.MoveService_Import_FullMethodName:                       {session: nameField, holdsDrain: true},
 
 	pb.SessionService_ListSessions_FullMethodName:   {},
 	pb.SessionService_GetSnapshot_FullMethodName:    {},
@@ -57,7 +57,7 @@ var rules = map[string]rule{
 	pb.SessionService_GetLoad_FullMethodName:        {},
 	pb.SessionService_Drain_FullMethodName:          {},
 	pb.ImageService_ListImages_FullMethodName:       {},
-	pb.ImageService_AddImage_FullMethodName:         {copies: true},
+	pb.ImageService_AddImage_FullMethodName:         {holdsDrain: true},
 	pb.ImageService_RemoveImage_FullMethodName:      {},
 	grpc_health_v1.Health_Check_FullMethodName:      {},
 	grpc_health_v1.Health_List_FullMethodName:       {},
@@ -76,8 +76,10 @@ var rules = map[string]rule{
 	pb.PortService_Dial_FullMethodName:      {toGuest: true, passive: true},
 }
 
-func byName(request any) string    { return request.(interface{ GetName() string }).GetName() }
-func bySession(request any) string { return request.(interface{ GetSession() string }).GetSession() }
+// These say which field of a request names its session. Where a request has both, its name field names something else.
+
+func nameField(request any) string    { return request.(interface{ GetName() string }).GetName() }
+func sessionField(request any) string { return request.(interface{ GetSession() string }).GetSession() }
 
 // ruleFor returns a method's rule, or the error with which to refuse the method.
 func ruleFor(method string) (rule, error) {

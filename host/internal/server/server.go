@@ -2,8 +2,9 @@
 
 // Package server is a host's gRPC API. The same server answers a host.Open in this process and a host.Connect from another.
 //
-// Every RPC passes one interceptor (interceptor.go). It refuses any method that has no rule (rules.go), finds the session
-// that the request is about, and converts the handler's error to a status. The handlers then only translate:
+// Every RPC passes one interceptor (interceptor.go). It refuses any method that has no rule (rules.go), notes the name of
+// the session that the request is about, and converts the handler's error to a status. A handler opens that session
+// with sessionOf, unless it is creating it. The handlers only translate:
 // sessions.go, move.go and images.go call the engine, and guest.go forwards to a session's guest.
 package server
 
@@ -25,7 +26,8 @@ import (
 type clientKind int
 
 const (
-	// inProcess clients end with this host. They get the errors Draining and Closed.
+	// inProcess clients end with this host. They get the errors Draining and Closed. A request that is
+	// in progress at Close only loses its connection, and the client's own side reports that as Closed.
 	inProcess clientKind = iota
 	// remote clients outlive this host. To them it seems gone already, so they wait for the next host.
 	remote

@@ -20,6 +20,7 @@ type AcquireOptions struct {
 	// Boot, if set, is the only boot that will do. Once that boot has ended, the error is of the kind Interrupted.
 	Boot string
 	// NoResume makes the request wait while the session is paused, until another request resumes it.
+	// A session that is asleep is still booted.
 	NoResume bool
 	// Continuation marks the request as part of work that has begun, which a draining host still accepts.
 	// Boot and NoResume imply it.
@@ -42,9 +43,9 @@ func (u *Use) Conn() grpc.ClientConnInterface { return u.vm.Conn() }
 // Boot returns the ID of the VM's boot.
 func (u *Use) Boot() string { return u.vm.Describe().Boot.ID }
 
-// Lost reports whether the VM has exited. If so, it first waits for the session to notice,
-// so that the next Acquire does not return the same VM.
-func (u *Use) Lost() bool {
+// WaitIfVMExited reports whether the VM has exited. If so, it first waits for the session to notice,
+// so that the next Acquire does not return the same VM. It can be called after Release.
+func (u *Use) WaitIfVMExited() bool {
 	if !u.vm.Closed() {
 		return false
 	}
@@ -97,7 +98,7 @@ func (s *Session) waitUntilAwake(ctx context.Context, options AcquireOptions) er
 	waitCtx, cancel := shortlyBeforeDeadline(ctx)
 	defer cancel()
 	for {
-		switch {
+		switch { // the first case that matches decides
 		case s.env.Tasks.Err() != nil:
 			return tasks.ErrClosed
 		case options.Boot != "" && options.Boot != s.boot:
@@ -108,8 +109,10 @@ func (s *Session) waitUntilAwake(ctx context.Context, options AcquireOptions) er
 			return ErrNotFound
 		case joined != nil && joined.err != nil:
 			return joined.err
-		case joined != nil && !joined.done: // keep waiting for it
-		case options.NoResume && s.boot != "": // wait for someone else
+		case joined != nil && !joined.done:
+			// Keep waiting for the attempt.
+		case options.NoResume && s.boot != "":
+			// The boot is paused, or is being saved or started. Wait for another request to make it awake.
 		default:
 			joined = s.joinWake()
 		}
@@ -122,7 +125,7 @@ func (s *Session) waitUntilAwake(ctx context.Context, options AcquireOptions) er
 		if s.queued != nil {
 			return errNoCapacity
 		}
-		waitCtx = ctx
+		waitCtx = ctx // the session is not queued, so wait until the real deadline
 	}
 }
 
@@ -140,24 +143,24 @@ func shortlyBeforeDeadline(ctx context.Context) (context.Context, context.Cancel
 // A wakeAttempt is one attempt to boot or restore a session. All the requests that need it share it, and its error.
 // Its fields are guarded by the session's mutex.
 type wakeAttempt struct {
-	abort   context.CancelCauseFunc // ends the attempt at any point
-	abandon context.CancelCauseFunc // ends the attempt only if it has not been admitted yet
-	waiters int
-	done    bool
-	err     error // if it is nil although the session is not awake, the waiters make another attempt
+	cancelStart context.CancelCauseFunc // ends the attempt at any point
+	leaveQueue  context.CancelCauseFunc // ends the attempt only if it has not been admitted yet
+	waiters     int
+	done        bool
+	err         error // if it is nil although the session is not awake, the waiters make another attempt
 }
 
 // joinWake returns the attempt that is in progress, and starts one if there is none. The caller holds s.mu.
 func (s *Session) joinWake() *wakeAttempt {
 	if s.wake == nil {
-		ctx, abort := context.WithCancelCause(s.env.Tasks.Context())
-		queueCtx, abandon := context.WithCancelCause(ctx)
-		attempt := &wakeAttempt{abort: abort, abandon: abandon}
+		ctx, cancelStart := context.WithCancelCause(s.env.Tasks.Context())
+		queueCtx, leaveQueue := context.WithCancelCause(ctx)
+		attempt := &wakeAttempt{cancelStart: cancelStart, leaveQueue: leaveQueue}
 		s.wake = attempt
 		release := s.entry.Retain()
 		s.env.Tasks.Go(func() {
 			defer release()
-			defer abort(nil)
+			defer cancelStart(nil)
 			err := s.withLock(queueCtx, func() error { return s.wakeUp(ctx, queueCtx) })
 			s.finishWake(attempt, err)
 		})
@@ -185,6 +188,6 @@ func (w *wakeAttempt) leave() {
 	}
 	w.waiters--
 	if w.waiters == 0 {
-		w.abandon(errLeftQueue)
+		w.leaveQueue(errLeftQueue)
 	}
 }

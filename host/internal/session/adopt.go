@@ -30,7 +30,7 @@ func (s *Session) Adopt(found instance.VM) error {
 		return err
 	}
 	vm := &activeVM{Instance: guest, image: plan.image, wasAwake: true}
-	vm.lease = s.env.Memory.Claim(found.Describe().Boot.Memory, s.evict)
+	vm.lease = s.env.MemoryBudget.Claim(found.Describe().Boot.Memory, s.evict)
 	s.mu.Lock()
 	s.crash = s.dir.CrashBeforeVM()
 	s.mu.Unlock()
@@ -49,7 +49,7 @@ func (s *Session) Adopt(found instance.VM) error {
 
 // planAdoption ignores damage, since the guest runs regardless. With a damaged record, it sleeps as soon as it is idle.
 func (s *Session) planAdoption() (plan startPlan, err error) {
-	if err := s.findMemory(); err != nil {
+	if err := s.enterPausedIfSaved(); err != nil {
 		return plan, err
 	}
 	if plan.record, err = s.load(); err == nil {

@@ -50,14 +50,14 @@ func (s *Session) Capture(ctx context.Context, scratch state.Dir, withMemory boo
 
 // copyState needs the lifecycle lock.
 func (s *Session) copyState(ctx context.Context, scratch state.Dir, withMemory bool) error {
-	vm, err := s.awakeVM()
+	vm, err := s.settledVM()
 	switch {
 	case err != nil:
 		return err
 	case vm != nil && withMemory:
 		return s.copyRunningVM(ctx, scratch, vm)
 	case vm != nil:
-		return vm.WhileDiskFrozen(ctx, func() error { return scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve) })
+		return vm.WhileDiskFrozen(ctx, func() error { return scratch.CopyDisk(ctx, s.dir, s.env.DiskBudget.Reserve) })
 	}
 	if withMemory {
 		if _, err := s.dir.Memory(); state.IsTransient(err) {
@@ -66,20 +66,20 @@ func (s *Session) copyState(ctx context.Context, scratch state.Dir, withMemory b
 			return errNeedsWake
 		}
 	}
-	lock, err := s.lockCleanDisk(ctx)
+	lock, err := s.recoverAndLockDisk(ctx)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve); err != nil || !withMemory {
+	if err := scratch.CopyDisk(ctx, s.dir, s.env.DiskBudget.Reserve); err != nil || !withMemory {
 		return err
 	}
 	return scratch.ShareMemory(s.dir)
 }
 
-// copyRunningVM stops the VM while it copies the memory and the disk.
+// copyRunningVM freezes the VM while it copies the memory and the disk.
 func (s *Session) copyRunningVM(ctx context.Context, scratch state.Dir, vm *activeVM) error {
-	release, err := s.env.Disk.Reserve(ctx, vm.SaveSize())
+	release, err := s.env.DiskBudget.Reserve(ctx, vm.SaveSize())
 	if err != nil {
 		return err
 	}
@@ -93,14 +93,18 @@ func (s *Session) copyRunningVM(ctx context.Context, scratch state.Dir, vm *acti
 		if err != nil {
 			return saved, err
 		}
-		return saved, scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve)
+		return saved, scratch.CopyDisk(ctx, s.dir, s.env.DiskBudget.Reserve)
 	})
 	return s.continueAfterSave(vm, err)
 }
 
-// lockCleanDisk prepares the disk of a session that has no VM to be copied, and locks it. The caller holds the lifecycle lock.
-func (s *Session) lockCleanDisk(ctx context.Context) (*os.File, error) {
-	if err := cmp.Or(s.dir.CheckDisk(), s.findMemory()); err != nil {
+// recoverAndLockDisk readies the disk of a session that has no VM for copying. It recovers the disk if the session
+// has crashed, and takes the file lock that keeps VMMs off the disk. The caller holds the lifecycle lock.
+func (s *Session) recoverAndLockDisk(ctx context.Context) (*os.File, error) {
+	if err := s.dir.CheckDisk(); err != nil {
+		return nil, err
+	}
+	if err := s.enterPausedIfSaved(); err != nil {
 		return nil, err
 	}
 	mounted, err := s.dir.DiskIsMounted()
@@ -129,7 +133,7 @@ func (s *Session) recoverDisk(ctx context.Context) error {
 
 	vm, startErr := s.startKernel(ctx, plan, recovering, "")
 	if startErr == nil {
-		_ = s.abortStart(vm, errVMDied)
+		_ = s.killAndWait(vm, errRecovered)
 	}
 	if mounted, err := s.dir.DiskIsMounted(); !mounted {
 		return err

@@ -55,9 +55,9 @@ func (s *Session) Describe() (*pb.Session, error) {
 
 // describe needs the session's mutex.
 func (vm *activeVM) describe() *pb.Machine {
-	record := vm.Describe()
+	started := vm.Describe()
 	return &pb.Machine{
-		Vmm: record.VMM, Accel: record.Accel, VmmReason: record.VMMReason, Jailed: record.Jailed, JailReason: record.JailReason,
-		Pid: int32(vm.PID()), Booted: timestamppb.New(record.Boot.Time), ColdReason: record.Boot.ColdReason, Timings: vm.timings,
+		Vmm: started.VMM, Accel: started.Accel, VmmReason: started.VMMReason, Jailed: started.Jailed, JailReason: started.JailReason,
+		Pid: int32(vm.PID()), Booted: timestamppb.New(started.Boot.Time), ColdReason: started.Boot.ColdReason, Timings: vm.timings,
 	}
 }

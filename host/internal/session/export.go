@@ -29,16 +29,16 @@ func (s *Session) OpenForExport(ctx context.Context, open func(state.Dir, state.
 		if err != nil {
 			return err
 		}
-		if _, err := s.awakeVM(); err != nil {
+		if _, err := s.settledVM(); err != nil {
 			return err
 		}
-		if err := s.findMemory(); err != nil {
+		if err := s.enterPausedIfSaved(); err != nil {
 			return err
 		}
 		if !s.isIn(asleep) {
 			return errkind.Locked.Errorf("only a session that is asleep can be exported; put it to sleep first")
 		}
-		lock, err := s.lockCleanDisk(ctx)
+		lock, err := s.recoverAndLockDisk(ctx)
 		if err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (s *Session) replaceDiskWithCopy(ctx context.Context) error {
 		return err
 	}
 	defer scratch.Discard()
-	if err := scratch.CopyDisk(ctx, s.dir, s.env.Disk.Reserve); err != nil {
+	if err := scratch.CopyDisk(ctx, s.dir, s.env.DiskBudget.Reserve); err != nil {
 		return err
 	}
 	return s.dir.ReplaceDisk(scratch)

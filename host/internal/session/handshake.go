@@ -17,6 +17,9 @@ import (
 
 // handshake sends the guest the session's settings, and lets the guest run. It also makes the relay enforce
 // the session's egress policy. The caller holds the lifecycle lock.
+//
+// The RPC is named Boot, but it is repeatable and restarts nothing: it boots a new guest, resumes a saved one,
+// and only reconfigures a running one.
 func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, error) {
 	record := s.currentRecord()
 	egress, err := s.enforceEgress(vm, record)

@@ -15,6 +15,8 @@ import (
 const (
 	// minIdleTimeout leaves a client the time to use a session that it has just woken.
 	minIdleTimeout = 100 * time.Millisecond
+	// noCap is a timeoutCap for reclaimIfIdle that leaves the idle timeout as it is.
+	noCap = math.MaxInt64
 	// egressQuiet is how long a guest's outgoing connections must have been silent before a drain ignores them.
 	egressQuiet = 2 * time.Second
 )
@@ -50,7 +52,7 @@ func (s *Session) updateIdle() {
 	vm.lease.SetIdle(s.lastUsed)
 	remaining := s.idleTimeout() - time.Since(s.lastUsed)
 	if vm.idleTimer == nil {
-		vm.idleTimer = time.AfterFunc(remaining, func() { s.reclaimIfIdle(math.MaxInt64, "it was idle") })
+		vm.idleTimer = time.AfterFunc(remaining, func() { s.reclaimIfIdle(noCap, "it was idle") })
 	} else {
 		vm.idleTimer.Reset(remaining)
 	}
@@ -60,11 +62,11 @@ func (s *Session) updateIdle() {
 func (s *Session) evict() { s.reclaimIfIdle(admission.MinIdle, "another needed its memory") }
 
 // reclaimIfIdle pauses the session or puts it to sleep, as its spec says. It does so only if the session has been
-// idle for its idle timeout, or for enough, whichever is shorter.
-func (s *Session) reclaimIfIdle(enough time.Duration, reason string) {
+// idle for its idle timeout, or for timeoutCap, whichever is shorter.
+func (s *Session) reclaimIfIdle(timeoutCap time.Duration, reason string) {
 	ctx := s.env.Tasks.Context()
 	_ = s.withLock(ctx, func() error { // it fails only if the host is closed or the session removed
-		vm, _ := s.awakeVM()
+		vm, _ := s.settledVM()
 		if vm == nil {
 			return nil
 		}
@@ -76,7 +78,7 @@ func (s *Session) reclaimIfIdle(enough time.Duration, reason string) {
 		if lastCall := time.Now().Add(-idleTime); answered && lastCall.After(s.lastUsed) {
 			s.lastUsed = lastCall
 		}
-		if !s.isIdle() || time.Since(s.lastUsed) < min(s.idleTimeout(), enough) || ctx.Err() != nil {
+		if !s.isIdle() || time.Since(s.lastUsed) < min(s.idleTimeout(), timeoutCap) || ctx.Err() != nil {
 			s.mu.Unlock()
 			return nil
 		}
@@ -94,9 +96,10 @@ func (s *Session) reclaimIfIdle(enough time.Duration, reason string) {
 			if err := s.pause(vm, reason); err != nil {
 				s.warn(fmt.Errorf("can't pause an idle session: %w", err))
 			}
-			if vm, _ = s.awakeVM(); vm == nil || ctx.Err() != nil { // otherwise the pause failed, and the session sleeps instead
+			if vm, _ = s.settledVM(); vm == nil || ctx.Err() != nil {
 				return nil
 			}
+			// The session is still awake, so the pause failed. It sleeps instead.
 		}
 		s.warn(s.shutDown(vm, why))
 		return nil
@@ -115,7 +118,7 @@ func (s *Session) scheduleMaxAwake() {
 // enforceMaxAwake puts the session to sleep, busy or not, unless its VM or its limit has changed meanwhile.
 func (s *Session) enforceMaxAwake(vm *activeVM, limit time.Duration) {
 	_ = s.withLock(s.env.Tasks.Context(), func() error {
-		if current, _ := s.awakeVM(); current == vm && s.currentRecord().MaxAwake == limit {
+		if current, _ := s.settledVM(); current == vm && s.currentRecord().MaxAwake == limit {
 			s.warn(s.shutDown(vm, plannedStop{events.Slept, fmt.Sprint("it had been awake for its limit of ", limit)}))
 		}
 		return nil

@@ -13,7 +13,7 @@ import (
 )
 
 // launch completes a machine's description, starts its VM, and enters a phase with that VM.
-// The caller holds the lifecycle lock, and must go on to finishStart or abortStart.
+// The caller holds the lifecycle lock, and must go on to finishStart or killAndWait.
 func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine vmm.Machine) (_ *activeVM, err error) {
 	began := time.Now()
 	machine.Dir = s.dir.VM()
@@ -21,7 +21,7 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 	if machine.Disks, err = s.disks(machine.Images); err != nil {
 		return nil, err
 	}
-	if err := s.checkNoVM(); err != nil {
+	if err := s.clearVMDir(); err != nil {
 		return nil, err
 	}
 	var diskSize int64 // only a real boot grows the disk
@@ -83,9 +83,9 @@ func (s *Session) disks(digests []string) ([]vmm.Disk, error) {
 	return disks, nil
 }
 
-// checkNoVM fails if a VM runs on the session's directory, although the session has none.
-// That is a VM that the host could not adopt. Otherwise checkNoVM clears away what the last VM left.
-func (s *Session) checkNoVM() error {
+// clearVMDir deletes what the session's last VM left in its directory. It fails if a VM is still running there,
+// which can only be a VM that the host could not adopt. The session itself must have no VM.
+func (s *Session) clearVMDir() error {
 	vm, err := s.env.Driver.Adopt(s.dir.VM())
 	if vm == nil {
 		return err

@@ -67,7 +67,7 @@ func (s *Session) admit(ctx context.Context, memory int64, yields bool) (*admiss
 	defer cancel(nil)
 	s.setQueued(&queuedStart{cancel, yields})
 	defer s.setQueued(nil)
-	return s.env.Memory.Reserve(ctx, memory, s.evict)
+	return s.env.MemoryBudget.Reserve(ctx, memory, s.evict)
 }
 
 func (s *Session) setQueued(start *queuedStart) {

@@ -12,7 +12,6 @@ import (
 	"github.com/waxvm/waxvm/host/internal/egressrelay"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
-	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -36,14 +35,14 @@ type activeVM struct {
 	wasAwake      bool             // it has been awake, under this host or an earlier one
 	stopReason    error            // why it is stopping, or is about to; the first reason is kept
 	killed        bool             // this host has killed it
-	leavesMemory  bool             // the session has saved memory of this boot, and so is paused once the VM has gone
+	endsPaused    bool             // the session has saved memory of this boot, and so is paused once the VM has gone
 	idleTimer     *time.Timer
 	maxAwakeTimer *time.Timer
 }
 
 // rememberExit is how long a session stays in the registry after its VM has gone. In that time, a client
 // that reconnects can learn why its boot ended.
-const rememberExit = retry.Limit
+const rememberExit = time.Minute
 
 // attach enters a phase with a new VM, and starts the goroutines that last as long as the VM does.
 func (s *Session) attach(vm *activeVM, record state.Session, p phase) {
@@ -71,7 +70,7 @@ func (s *Session) attach(vm *activeVM, record state.Session, p phase) {
 	})
 }
 
-// killIfUnreachable kills a VM whose guest stays unreachable, unless the host itself has stopped the VM to save it.
+// killIfUnreachable kills a VM whose guest stays unreachable, unless the host itself has frozen the VM to save it.
 func (s *Session) killIfUnreachable(vm *activeVM) {
 	for {
 		err := vm.KeepConnected()
@@ -109,25 +108,22 @@ func (s *Session) monitor(vm *activeVM) {
 
 // onExit records why a VM has exited, and leaves the session asleep or paused.
 func (s *Session) onExit(vm *activeVM) {
-	unasked := error(plannedStop{events.Slept, "its guest shut down by itself"})
-	if mounted, err := s.dir.DiskIsMounted(); mounted || err != nil {
-		console, _ := s.dir.Console(vm.consoleStart)
-		unasked = withConsole(errVMDied, console)
-	}
+	ownReason := s.reasonForOwnExit(vm)
 	s.mu.Lock()
-	s.waitForLockHolder()
-	vm.stopReason = cmp.Or(vm.stopReason, unasked)
+	s.waitUntilAwakeOrStopping()
+	vm.stopReason = cmp.Or(vm.stopReason, ownReason)
 	s.enterStopping(vm)
-	why, wasAwake, leavesMemory, crash := vm.stopReason, vm.wasAwake, vm.leavesMemory, s.crash
+	kind, reason := exitEvent(vm)
+	wasAwake, previousCrash := vm.wasAwake, s.crash
 	s.mu.Unlock()
 
 	s.saveUsage(vm)
-	planned, isPlanned := errors.AsType[plannedStop](why)
-	crashed := wasAwake && !isPlanned && !errors.Is(why, errRemoved) && !errors.Is(why, tasks.ErrClosed)
-	if crashed {
-		crash = why.Error()
-	} else if wasAwake { // a start that failed leaves the previous crash to be reported
-		crash = ""
+	var crash string
+	switch {
+	case kind == events.Crashed:
+		crash = reason
+	case !wasAwake: // the start failed, so the previous VM's crash is still the one to report
+		crash = previousCrash
 	}
 	if crash != "" {
 		s.warn(s.dir.NoteCrash(crash))
@@ -136,25 +132,45 @@ func (s *Session) onExit(vm *activeVM) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if leavesMemory {
+	if vm.endsPaused {
 		s.crash = ""
-		s.detach(vm, paused)
+		s.clearVM(vm, paused)
 	} else {
 		s.crash = crash
-		s.detach(vm, asleep)
+		s.clearVM(vm, asleep)
 	}
-	if isPlanned && wasAwake {
-		s.emit(planned.event, planned.reason, 0)
-	} else if crashed {
-		s.emit(events.Crashed, why.Error(), 0)
+	if kind != "" {
+		s.emit(kind, reason, 0)
 	}
+}
+
+// reasonForOwnExit explains the exit of a VM that this host did not stop. A guest that shuts down unmounts its disk.
+func (s *Session) reasonForOwnExit(vm *activeVM) error {
+	if mounted, err := s.dir.DiskIsMounted(); !mounted && err == nil {
+		return plannedStop{events.Slept, "its guest shut down by itself"}
+	}
+	console, _ := s.dir.Console(vm.consoleStart)
+	return withConsole(errVMDied, console)
+}
+
+// exitEvent returns the event for a VM's exit, or an empty kind if the exit has no event of its own.
+// The caller holds the session's mutex.
+func exitEvent(vm *activeVM) (_ events.Kind, reason string) {
+	planned, isPlanned := errors.AsType[plannedStop](vm.stopReason)
+	switch {
+	case !vm.wasAwake, errors.Is(vm.stopReason, errRemoved), errors.Is(vm.stopReason, tasks.ErrClosed):
+		return "", ""
+	case isPlanned:
+		return planned.event, planned.reason
+	}
+	return events.Crashed, vm.stopReason.Error()
 }
 
 // onHostClose leaves a VM running for the next host. It waits instead for the exit of a VM that has been killed,
 // and it kills the VMs of a throwaway host.
 func (s *Session) onHostClose(vm *activeVM) {
 	s.mu.Lock()
-	s.waitForLockHolder()
+	s.waitUntilAwakeOrStopping()
 	vm.stopReason = cmp.Or(vm.stopReason, tasks.ErrClosed)
 	s.enterStopping(vm)
 	if s.env.Throwaway {
@@ -171,17 +187,17 @@ func (s *Session) onHostClose(vm *activeVM) {
 	vm.Release()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.detach(vm, released)
+	s.clearVM(vm, leftRunning)
 }
 
-// waitForLockHolder waits while the holder of the lifecycle lock is starting or saving the VM. That holder notices
-// the VM's exit or the host's closing by itself, and moves the session to awake or stopping. The caller holds s.mu.
-func (s *Session) waitForLockHolder() {
+// waitUntilAwakeOrStopping waits while the holder of the lifecycle lock is starting or saving the VM. That holder notices
+// the VM's exit or the host's closing by itself, and moves on to one of these two phases. The caller holds s.mu.
+func (s *Session) waitUntilAwakeOrStopping() {
 	_ = s.mu.WaitUntil(context.Background(), func() bool { return s.phase == awake || s.phase == stopping })
 }
 
-// detach enters a phase that has no VM. The caller holds s.mu.
-func (s *Session) detach(vm *activeVM, next phase) {
+// clearVM enters a phase that has no VM. The caller holds s.mu.
+func (s *Session) clearVM(vm *activeVM, next phase) {
 	stopTimer(vm.maxAwakeTimer)
 	s.vm = nil
 	s.env.VMs.Add(-1)
@@ -191,13 +207,13 @@ func (s *Session) detach(vm *activeVM, next phase) {
 	s.enter(next)
 }
 
-// awakeVM returns the session's VM if it is awake, and nil if there is none. If the VM is stopping,
-// awakeVM waits until it has gone. The caller holds the lifecycle lock, so the VM can be in no other phase.
-func (s *Session) awakeVM() (*activeVM, error) {
+// settledVM waits until a VM that is stopping has gone. It then returns the session's VM, which is awake, or nil if there is none.
+// The caller holds the lifecycle lock, so the session is not starting or saving.
+func (s *Session) settledVM() (*activeVM, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.mu.WaitUntil(context.Background(), func() bool { return s.phase != stopping })
-	if s.phase == released {
+	if s.phase == leftRunning {
 		return nil, tasks.ErrClosed
 	}
 	return s.vm, nil

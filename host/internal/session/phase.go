@@ -16,15 +16,17 @@ const (
 	paused   phase = "paused"   // it is a disk and saved memory
 	removing phase = "removing" // its directory is being deleted
 	removed  phase = "removed"  // it no longer exists
-	released phase = "released" // the host has closed, and left the VM running for the next host
 
-	// In these phases, the session has a VM. Only an awake VM serves requests.
+	// In this phase the host has closed. The VM runs on, for the next host to adopt, but this Session no longer controls it.
+	leftRunning phase = "left running"
+
+	// In these phases, the session has a VM. Only an awake VM serves requests, but the API calls them all "awake".
 	booting    phase = "booting"    // the VM is starting from the disk
 	restoring  phase = "restoring"  // the VM is starting from saved memory
 	adopting   phase = "adopting"   // an earlier host left the VM running, and this host is contacting it
 	recovering phase = "recovering" // the VM only replays the disk's journal after a crash, so that the disk can be copied
 	awake      phase = "awake"
-	saving     phase = "saving"   // the VM is stopped while its memory is saved, for a pause or a copy
+	saving     phase = "saving"   // the VM is frozen while its memory is saved, for a pause or a copy
 	stopping   phase = "stopping" // the VM is shutting down, or has been killed
 )
 
@@ -41,7 +43,7 @@ var transitions = map[phase][]phase{
 	recovering: {stopping},
 	awake:      {saving, stopping},
 	saving:     {awake, stopping},
-	stopping:   {asleep, paused, released},
+	stopping:   {asleep, paused, leftRunning},
 	removing:   {removed, asleep, paused},
 }
 

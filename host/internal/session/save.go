@@ -15,25 +15,26 @@ import (
 )
 
 // A session is paused for exactly as long as its directory has saved memory. A pause moves the memory in while
-// the VM is stopped, and that VM never runs again. A restore moves the memory out before the new VM runs.
+// the VM is frozen, and that VM never runs again. A restore moves the memory out before the new VM runs.
 // So wherever the host is killed, saved memory is never paired with a disk that has changed since.
 
-// closeGrace is how long Close waits for a save to finish. After that, the stopped VM is left for the next host to continue.
+// closeGrace is how long Close waits for a save to finish. After that, the frozen VM is left for the next host to continue.
 const closeGrace = 5 * time.Second
 
 // Pause saves the session's memory and ends its VM. It does nothing to a session that has no VM.
 // Once it has the lifecycle lock, it finishes even if ctx ends.
 //
-// If the host's disk has no space for the memory, the session sleeps instead. After any other failure it stays awake.
+// If the host's disk has no space for the memory, the session sleeps instead. After any other failure it stays awake,
+// unless its VM has died or can't continue. Then it has crashed, and is asleep.
 func (s *Session) Pause(ctx context.Context) error {
 	return s.withLock(ctx, func() error {
 		if vm := s.beginSave(); vm != nil {
 			return s.pause(vm, requested)
 		}
-		if _, err := s.awakeVM(); err != nil {
+		if _, err := s.settledVM(); err != nil {
 			return err
 		}
-		return s.checkNoVM()
+		return s.clearVMDir()
 	})
 }
 
@@ -51,7 +52,7 @@ func (s *Session) beginSave() *activeVM {
 
 // pause takes a session that is in the phase saving to paused.
 func (s *Session) pause(vm *activeVM, reason string) error {
-	release, err := s.env.Disk.Reserve(s.env.Tasks.Context(), vm.SaveSize())
+	release, err := s.env.DiskBudget.Reserve(s.env.Tasks.Context(), vm.SaveSize())
 	if errkind.LowDisk.Matches(err) {
 		why := plannedStop{events.Slept, "the host's disk had no space to pause it"}
 		return errors.Join(fmt.Errorf("it was put to sleep instead, since %w", err), s.shutDown(vm, why))
@@ -65,13 +66,16 @@ func (s *Session) pause(vm *activeVM, reason string) error {
 	if !stored {
 		return s.continueAfterSave(vm, err)
 	}
-	s.mu.Lock()
-	vm.leavesMemory = true
-	s.kill(vm, plannedStop{events.Paused, reason})
-	s.enterStopping(vm)
-	s.mu.Unlock()
-	<-vm.gone
+	s.markEndsPaused(vm)
+	_ = s.killAndWait(vm, plannedStop{events.Paused, reason})
 	return err
+}
+
+// markEndsPaused notes that the session's directory has saved memory of the VM's boot. The boot then outlives the VM.
+func (s *Session) markEndsPaused(vm *activeVM) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	vm.endsPaused = true
 }
 
 // storeMemory saves the VM's memory in the session's directory. It reports whether the memory is there,
@@ -93,7 +97,7 @@ func (s *Session) storeMemory(vm *activeVM) (stored bool, _ error) {
 	return scratch.MoveMemory(s.dir)
 }
 
-// saveMemory stops the VM and writes its memory to dir. While the VM is stopped, it also trims the disk.
+// saveMemory freezes the VM and writes its memory to dir. While the VM is frozen, it also trims the disk.
 func (s *Session) saveMemory(ctx context.Context, vm *activeVM, dir string) (vmm.Saved, error) {
 	saved, err := vm.SaveMemory(ctx, dir)
 	if err == nil {

@@ -13,7 +13,8 @@
 //	idle.go     the timers that pause or stop a VM unasked
 //	monitor.go  the goroutine that watches a VM until it has gone
 //
-// A boot is one cold start of a guest. It survives a pause, and ends when the session sleeps or crashes.
+// A boot is one life of a guest's kernel, from its cold start until the session sleeps or crashes.
+// A VM is one VMM process. A boot that is paused and restored runs in several VMs, one after another.
 package session
 
 import (
@@ -41,18 +42,18 @@ var ErrNotFound = errkind.NotFound.Errorf("no such session; check the name, or c
 
 // Env is what all the sessions of a host share.
 type Env struct {
-	Store      *state.Store
-	Specs      spec.Resolver
-	Driver     instance.Driver
-	BootImage  string // the path of the image that holds the init
-	Memory     *admission.Memory
-	Disk       *admission.Disk
-	Gateway    outbound.Gateway
-	GatewayDir string
-	Events     *events.Log
-	Logger     *slog.Logger
-	Tasks      *tasks.Group
-	Draining   context.Context // ends when the host starts to drain
+	Store        *state.Store
+	Specs        spec.Resolver
+	Driver       instance.Driver
+	BootImage    string // the path of the image that holds the init
+	MemoryBudget *admission.Memory
+	DiskBudget   *admission.Disk
+	Gateway      outbound.Gateway
+	GatewayDir   string
+	Events       *events.Log
+	Logger       *slog.Logger
+	Tasks        *tasks.Group
+	Draining     context.Context // ends when the host starts to drain
 
 	// host.Config documents these. Timeout is its BootTimeout.
 	Throwaway     bool
@@ -106,7 +107,7 @@ type Session struct {
 func Open(env *Env, name string, entry Entry) (*Session, error) {
 	s := &Session{
 		env: env, entry: entry, name: name, dir: env.Store.Sessions.Dir(name), logger: env.Logger.With("session", name),
-		lifecycle: make(chan struct{}, 1), phase: asleep, bootEnded: errVMDied,
+		lifecycle: make(chan struct{}, 1), phase: asleep, bootEnded: errBootForgotten,
 	}
 	s.audit = &egressrelay.AuditLog{Dir: s.dir, Logger: s.logger}
 	exists, err := s.dir.Exists()
@@ -120,14 +121,15 @@ func Open(env *Env, name string, entry Entry) (*Session, error) {
 		return nil, err
 	}
 	s.crash = s.dir.Crash()
-	if err := s.findMemory(); vmm.IsShortage(err) {
+	if err := s.enterPausedIfSaved(); vmm.IsShortage(err) {
 		return nil, err
 	}
 	return s, nil
 }
 
-// findMemory moves a sleeping session to paused if its directory has saved memory, which is what makes it paused.
-func (s *Session) findMemory() error {
+// enterPausedIfSaved moves a sleeping session to paused if its directory has saved memory. Whoever is about to rely on
+// the phase calls it again, since Open may have failed to read the directory, or a backup may have been restored to it.
+func (s *Session) enterPausedIfSaved() error {
 	hasMemory, err := s.dir.HasMemory()
 	if !hasMemory || !s.isIn(asleep) {
 		return err

@@ -31,12 +31,16 @@ type startPlan struct {
 	record state.Session
 	image  imagefile.Config // the settings of the session's image
 	lease  *admission.Lease
+
+	// These are set if the session is paused. If savedErr is set, the memory is unusable.
+	saved    state.Memory
+	savedErr error
 }
 
 // wakeUp makes the session awake, unless it is already, and reports the outcome as an event.
 // It waits for admission only until queueCtx ends. If it fails, it leaves no VM.
 func (s *Session) wakeUp(ctx, queueCtx context.Context) error {
-	if vm, err := s.awakeVM(); vm != nil || err != nil {
+	if vm, err := s.settledVM(); vm != nil || err != nil {
 		return err
 	}
 	began := time.Now()
@@ -59,12 +63,11 @@ func (s *Session) restoreOrBoot(ctx, queueCtx context.Context) (_ events.Kind, r
 	if err != nil {
 		return "", "", err
 	}
-	saved, _ := s.dir.Memory()
-	if plan.lease, err = s.admit(queueCtx, max(plan.record.Memory, saved.Boot.Memory), true); err != nil {
+	if plan.lease, err = s.admit(queueCtx, max(plan.record.Memory, plan.saved.Boot.Memory), true); err != nil {
 		return "", "", err
 	}
 	defer plan.lease.Rollback()
-	s.env.Disk.KeepBallast()
+	s.env.DiskBudget.KeepBallast()
 
 	const used = "it was used"
 	if !s.isIn(paused) {
@@ -75,8 +78,11 @@ func (s *Session) restoreOrBoot(ctx, queueCtx context.Context) (_ events.Kind, r
 		return events.Woke, reason, s.bootCold(ctx, plan, "")
 	}
 	err = s.restore(ctx, plan)
+	if err != nil && ctx.Err() != nil { // the session is being removed, or the host is closing
+		return "", "", context.Cause(ctx)
+	}
 	unusable, ok := errors.AsType[unusableMemory](err)
-	if !ok || ctx.Err() != nil {
+	if !ok {
 		return events.Restored, used, err
 	}
 	if err := s.dropMemory(unusable); err != nil {
@@ -92,7 +98,16 @@ func (s *Session) planWake(ctx context.Context) (startPlan, error) {
 	if err != nil {
 		return plan, err
 	}
-	return plan, cmp.Or(s.findMemory(), s.env.Disk.Check(0), s.env.Specs.CheckGateway(plan.record.Egress))
+	if err := s.enterPausedIfSaved(); err != nil {
+		return plan, err
+	}
+	if s.isIn(paused) {
+		plan.saved, plan.savedErr = s.dir.Memory()
+		if state.IsTransient(plan.savedErr) {
+			return plan, plan.savedErr
+		}
+	}
+	return plan, cmp.Or(s.env.DiskBudget.Check(0), s.env.Specs.CheckGateway(plan.record.Egress))
 }
 
 // planStart checks that a VM can start on the session's disk, and makes sure that no export still reads that disk.
@@ -162,11 +177,8 @@ func (u unusableMemory) Error() string {
 
 // restore starts the VM from saved memory, and makes the session awake.
 func (s *Session) restore(ctx context.Context, plan startPlan) error {
-	memory, err := s.dir.Memory()
-	if state.IsTransient(err) {
-		return err
-	}
-	if err = cmp.Or(err, memory.Boot.Platform.CheckSame(s.env.Driver.Platform())); err != nil {
+	memory := plan.saved
+	if err := cmp.Or(plan.savedErr, memory.Boot.Platform.CheckSame(s.env.Driver.Platform())); err != nil {
 		return unusableMemory{err}
 	}
 	trash, err := s.env.Store.Sessions.Scratch()
@@ -185,10 +197,10 @@ func (s *Session) restore(ctx context.Context, plan startPlan) error {
 
 	// The VM is loaded but has not run yet. The memory must leave the session's directory before the disk can change.
 	if moved, err := s.dir.MoveMemory(trash); err != nil {
-		s.mu.Lock()
-		vm.leavesMemory = !moved
-		s.mu.Unlock()
-		s.abortStart(vm, err)
+		if !moved {
+			s.markEndsPaused(vm)
+		}
+		_ = s.killAndWait(vm, err)
 		return err
 	}
 	if err := s.firstHandshake(ctx, vm, false); err != nil {
@@ -238,11 +250,11 @@ func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly 
 	}
 
 	if errors.Is(context.Cause(ctx), tasks.ErrClosed) && !recoverOnly {
-		s.stop(vm, tasks.ErrClosed) // without a kill, so that the next host can adopt the VM
+		s.markStopping(vm, tasks.ErrClosed) // without a kill, so that the next host can adopt the VM
 		<-vm.gone
 		return tasks.ErrClosed
 	}
-	if firstReason := s.abortStart(vm, err); errors.Is(err, instance.ErrExited) {
+	if firstReason := s.killAndWait(vm, err); errors.Is(err, instance.ErrExited) {
 		err = firstReason // this host may have killed it
 	}
 	console, _ := s.dir.Console(vm.consoleStart)
@@ -252,24 +264,12 @@ func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly 
 	return withConsole(err, console)
 }
 
-// abortStart kills a VM that is not going to be awake, and waits until it has gone.
-// It returns the first reason for which the VM was stopped.
-func (s *Session) abortStart(vm *activeVM, why error) error {
-	s.mu.Lock()
-	s.kill(vm, why)
-	s.enterStopping(vm)
-	firstReason := vm.stopReason
-	s.mu.Unlock()
-	<-vm.gone
-	return firstReason
-}
-
 // finishStart makes a VM that has answered awake. The VM takes over the lease, if there is one.
 func (s *Session) finishStart(vm *activeVM, lease *admission.Lease) error {
 	s.mu.Lock()
 	if why := vm.stopReason; why != nil { // it was killed just after it answered
 		s.mu.Unlock()
-		return s.abortStart(vm, why)
+		return s.killAndWait(vm, why)
 	}
 	defer s.mu.Unlock()
 	if lease != nil {

@@ -16,9 +16,13 @@ import (
 
 // The reasons for which a VM stops, other than a plannedStop.
 var (
-	errVMDied  = errors.New("the VM died")
-	errRemoved = errkind.NotFound.Errorf("the session was removed")
+	errVMDied    = errors.New("the VM died")
+	errRemoved   = errkind.NotFound.Errorf("the session was removed")
+	errRecovered = errors.New("the VM was needed only to recover the disk")
 )
+
+// errBootForgotten stands in for the reason for which a boot ended, if that was before this Session was opened.
+var errBootForgotten = errors.New("the VM died, or the session has slept since")
 
 // A plannedStop is the reason for a VM's stop when the session sleeps or pauses in an orderly way.
 type plannedStop struct {
@@ -36,8 +40,8 @@ func (p plannedStop) Error() string {
 	return "the session is going to sleep, since " + p.reason
 }
 
-// kill kills the VM. If the lock's holder is starting or saving the VM, the phase stays as it is
-// until that holder notices. The caller holds s.mu.
+// kill kills the VM, and does not wait. Anyone may call it, so it changes the phase only from awake. If the lock's holder
+// is starting or saving the VM, that holder notices the kill, and enters stopping itself. The caller holds s.mu.
 func (s *Session) kill(vm *activeVM, why error) {
 	vm.stopReason = cmp.Or(vm.stopReason, why)
 	vm.killed = true
@@ -47,8 +51,20 @@ func (s *Session) kill(vm *activeVM, why error) {
 	}
 }
 
-// stop takes the VM out of use, and does nothing to the VM itself. The caller holds the lifecycle lock.
-func (s *Session) stop(vm *activeVM, why error) {
+// killAndWait kills the VM in any phase, and waits until it has gone. It returns the first reason for which the VM was stopping.
+// The caller holds the lifecycle lock.
+func (s *Session) killAndWait(vm *activeVM, why error) (firstReason error) {
+	s.mu.Lock()
+	s.kill(vm, why)
+	s.enterStopping(vm)
+	firstReason = vm.stopReason
+	s.mu.Unlock()
+	<-vm.gone
+	return firstReason
+}
+
+// markStopping takes the VM out of use, and does nothing to the VM itself. The caller holds the lifecycle lock.
+func (s *Session) markStopping(vm *activeVM, why error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	vm.stopReason = cmp.Or(vm.stopReason, why)
@@ -60,7 +76,7 @@ func (s *Session) enterStopping(vm *activeVM) {
 	if s.vm != vm || s.phase == stopping {
 		return
 	}
-	if !vm.leavesMemory {
+	if !vm.endsPaused {
 		s.endBoot(vm.stopReason)
 	}
 	s.enter(stopping)
@@ -69,26 +85,30 @@ func (s *Session) enterStopping(vm *activeVM) {
 // endBoot makes the requests that are bound to the current boot fail. The caller holds s.mu, and changes the phase next.
 func (s *Session) endBoot(why error) { s.boot, s.bootEnded = "", why }
 
-// Sleep shuts the VM down, or drops the saved memory, and returns once the session is asleep.
+// Sleep shuts the VM down, and returns once the session is asleep. A paused session is first resumed if possible,
+// so that its processes get their SIGTERM. Otherwise its saved memory is dropped.
 // Once it has the lifecycle lock, it finishes even if ctx ends.
 func (s *Session) Sleep(ctx context.Context) error {
 	return s.withLock(ctx, func() error {
 		why := plannedStop{events.Slept, requested}
-		if _, err := s.awakeVM(); err != nil {
+		if _, err := s.settledVM(); err != nil {
 			return err
 		}
-		if err := s.findMemory(); err != nil {
+		if err := s.enterPausedIfSaved(); err != nil {
 			return err
 		}
 		wasPaused := s.isIn(paused)
 		if wasPaused {
 			s.restoreForShutdown()
 		}
-		vm, err := s.awakeVM()
+		vm, err := s.settledVM()
 		if vm != nil {
 			return s.shutDown(vm, why)
 		}
-		if err = cmp.Or(err, s.env.Tasks.Err(), s.checkNoVM()); err != nil || !wasPaused {
+		if err = cmp.Or(err, s.env.Tasks.Err()); err != nil {
+			return err
+		}
+		if err := s.clearVMDir(); err != nil || !wasPaused {
 			return err
 		}
 		if err := s.dropMemory(why); err != nil {
@@ -109,10 +129,9 @@ func (s *Session) restoreForShutdown() {
 	if err != nil {
 		return
 	}
-	saved, _ := s.dir.Memory()
 	queueCtx, cancel := context.WithTimeout(ctx, 3*admission.EvictionTimeout)
 	defer cancel()
-	if plan.lease, err = s.admit(queueCtx, saved.Boot.Memory, false); err != nil {
+	if plan.lease, err = s.admit(queueCtx, plan.saved.Boot.Memory, false); err != nil {
 		return
 	}
 	defer plan.lease.Rollback()
@@ -121,11 +140,11 @@ func (s *Session) restoreForShutdown() {
 
 // shutDown stops the VM in an orderly way, and waits until it has gone. The caller holds the lifecycle lock.
 func (s *Session) shutDown(vm *activeVM, why error) error {
-	s.stop(vm, why)
-	defer s.env.Disk.BorrowBallast()()
+	s.markStopping(vm, why)
+	defer s.env.DiskBudget.BorrowBallast()()
 	err := vm.Shutdown(s.env.Tasks.Context(), max(s.env.SleepGrace, 0))
 	<-vm.gone
-	if s.isIn(released) { // the guest may still be running
+	if s.isIn(leftRunning) { // the guest may still be running
 		return tasks.ErrClosed
 	}
 	s.warn(s.dir.TrimDisk())
@@ -144,7 +163,7 @@ func (s *Session) Remove(ctx context.Context) error {
 	// The lock's holder may be waiting for admission, or for a guest that will never answer.
 	s.mu.Lock()
 	if s.wake != nil {
-		s.wake.abort(errRemoved)
+		s.wake.cancelStart(errRemoved)
 	}
 	if s.queued != nil {
 		s.queued.cancel(errRemoved)
@@ -160,14 +179,14 @@ func (s *Session) Remove(ctx context.Context) error {
 			s.kill(s.vm, errRemoved)
 		}
 		s.mu.Unlock()
-		if _, err := s.awakeVM(); err != nil {
+		if _, err := s.settledVM(); err != nil {
 			return err
 		}
-		if err := s.checkNoVM(); err != nil {
+		if err := s.clearVMDir(); err != nil {
 			return err
 		}
 		defer s.env.Store.SweepImages()
-		defer s.env.Disk.BorrowBallast()()
+		defer s.env.DiskBudget.BorrowBallast()()
 		return s.deleteDir()
 	})
 }
