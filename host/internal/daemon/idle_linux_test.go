@@ -105,17 +105,29 @@ func TestClientsKeepTheDaemon(t *testing.T) {
 	})
 }
 
-func TestAwakeSessionKeepsTheDaemonWithoutPolling(t *testing.T) {
+func TestAwakeSessionKeepsTheDaemonUntilItsEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var d fakeDaemon
 		d.awake.Store(true)
 		d.start(t)
-		d.wantRunningFor(t, time.Hour)
+		d.wantRunningFor(t, idleRecheck)
 		if checks := d.checks.Load(); checks != 1 {
-			t.Errorf("the load was checked %d times in an hour without events, want once", checks)
+			t.Errorf("the load was checked %d times without an event, want once", checks)
 		}
 		d.awake.Store(false)
 		d.listener.changed.notify()
+		d.wantExitAfterGrace(t)
+	})
+}
+
+func TestDaemonNoticesAChangeThatHasNoEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d fakeDaemon
+		d.awake.Store(true)
+		d.start(t)
+		d.wantRunningFor(t, 2*idleGrace)
+		d.awake.Store(false)
+		d.wantRunningFor(t, idleRecheck-2*idleGrace)
 		d.wantExitAfterGrace(t)
 	})
 }

@@ -103,12 +103,26 @@ func (vm *VM) moveToNewCgroup(m Machine, overhead Overhead) (err error) {
 	return err
 }
 
-// removeCgroup removes the VM's cgroup, and retries while the cgroup is busy. On some kernels, one of KVM's kernel
-// threads leaves the cgroup only after the VMM has exited. That thread is not among the VM's processes, so there is
-// no pidfd to wait on. Only a watch on cgroup.events could report its exit, and a bounded retry is simpler.
+// removeCgroup removes the VM's cgroup, and waits a while for a busy one to empty.
+// On some kernels, one of KVM's kernel threads leaves the cgroup only after the VMM has exited.
 func (vm *VM) removeCgroup() {
+	if vm.Cgroup == "" {
+		return
+	}
+	// The kernel signals POLLPRI on this file if the cgroup has emptied since the file was last read.
+	events, err := unix.Open(filepath.Join(vm.Cgroup, "cgroup.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		_ = unix.Rmdir(vm.Cgroup)
+		return
+	}
+	defer unix.Close(events)
 	deadline := time.Now().Add(10 * time.Second)
-	for vm.Cgroup != "" && errors.Is(unix.Rmdir(vm.Cgroup), unix.EBUSY) && time.Now().Before(deadline) {
-		time.Sleep(5 * time.Millisecond)
+	for {
+		_, _ = unix.Pread(events, make([]byte, 64), 0)
+		remaining := time.Until(deadline)
+		if !errors.Is(unix.Rmdir(vm.Cgroup), unix.EBUSY) || remaining <= 0 {
+			return
+		}
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, int(remaining.Milliseconds())+1)
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // Dial connects to a vsock port of the guest. It retries until the guest is listening. It also retries
-// while the VM is stopped, since resuming a VM resets its connections.
+// while the VM is frozen, since resuming a VM resets its connections.
 //
 // The retries are on a timer because there is no event to wait for: no VMM reports that the guest has begun to listen.
 func (vm *VM) Dial(ctx context.Context, port uint32) (net.Conn, error) {
@@ -37,8 +37,8 @@ func (vm *VM) Dial(ctx context.Context, port uint32) (net.Conn, error) {
 }
 
 func (vm *VM) dialOnce(ctx context.Context, port uint32) (net.Conn, error) {
-	if vm.isStopped() {
-		return nil, errors.New("the VM is stopped")
+	if vm.isFrozen() {
+		return nil, errors.New("the VM is frozen")
 	}
 	conn, err := socket.Dial(ctx, vm.Path(SocketName))
 	if err != nil {

@@ -24,13 +24,13 @@ func TestDialWaitsWhileTheVMIsStopped(t *testing.T) {
 		}
 	}()
 
-	must(t, vm.MarkStopped())
+	must(t, vm.MarkFrozen())
 	once, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := vm.Dial(once, 1); err == nil || !strings.Contains(err.Error(), "the VM is stopped") {
 		t.Fatalf("while it is stopped, got %v", err)
 	}
-	must(t, vm.ResumeIfStopped(func() error { return nil }))
+	must(t, vm.ResumeIfFrozen(func() error { return nil }))
 	conn, err := vm.Dial(t.Context(), 1)
 	must(t, err)
 	conn.Close()

@@ -18,10 +18,10 @@ type Monitor interface {
 	Resident() int64
 	// SaveSize returns the most disk space, in bytes, that a Save may use while it runs.
 	SaveSize() int64
-	// Save stops the VM, and writes its memory and the state of its devices into the empty directory dir.
-	// Saving breaks the VM's connections. The VM stays stopped until Continue, even if Save fails.
+	// Save freezes the VM, and writes its memory and the state of its devices into the empty directory dir.
+	// Saving breaks the VM's connections. The VM stays frozen until Continue, even if Save fails.
 	Save(ctx context.Context, dir string) (Saved, error)
-	// Continue resumes a stopped VM, even if an earlier host died while saving or restoring it.
+	// Continue resumes a frozen VM, even if an earlier host died while saving or restoring it.
 	Continue(ctx context.Context) error
 }
 
@@ -79,24 +79,24 @@ func (s Saved) Load(ctx context.Context, name string, into *os.File) error {
 	return err
 }
 
-// stoppedMarker is the name of a file that is in the VM's directory while the VM is stopped.
-const stoppedMarker = "held"
+// frozenMarker is the name of a file that is in the VM's directory while the VM is frozen.
+const frozenMarker = "held"
 
-// MarkStopped records that the VM is about to be stopped, so that this host or a later one knows to resume it.
-func (vm *VM) MarkStopped() error { return os.WriteFile(vm.Path(stoppedMarker), nil, 0o600) }
+// MarkFrozen records that the VM is about to be frozen, so that this host or a later one knows to resume it.
+func (vm *VM) MarkFrozen() error { return os.WriteFile(vm.Path(frozenMarker), nil, 0o600) }
 
-func (vm *VM) isStopped() bool {
-	_, err := os.Stat(vm.Path(stoppedMarker))
+func (vm *VM) isFrozen() bool {
+	_, err := os.Stat(vm.Path(frozenMarker))
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-// ResumeIfStopped calls resume if the VM is marked as stopped, and removes the mark if resume succeeds.
-func (vm *VM) ResumeIfStopped(resume func() error) error {
-	if !vm.isStopped() {
+// ResumeIfFrozen calls resume if the VM is marked as frozen, and removes the mark if resume succeeds.
+func (vm *VM) ResumeIfFrozen(resume func() error) error {
+	if !vm.isFrozen() {
 		return nil
 	}
 	if err := resume(); err != nil {
 		return err
 	}
-	return os.Remove(vm.Path(stoppedMarker))
+	return os.Remove(vm.Path(frozenMarker))
 }

@@ -12,7 +12,7 @@ import (
 
 // A Driver starts VMs with one VMM.
 type Driver interface {
-	// Start returns a VM that is booting. If m.Saved is set, the VM instead has that memory and is stopped.
+	// Start returns a VM that is booting. If m.Saved is set, the VM instead has that memory and is frozen.
 	// If Start fails, it leaves no process behind.
 	Start(ctx context.Context, m Machine) (*VM, error)
 }

@@ -58,7 +58,7 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 		err = fmt.Errorf("the VM runs in Firecracker %.40s, and saving memory needs %s; put the session to sleep, and its next boot can be saved", version, oldest)
 	}
 	if err == nil {
-		err = m.MarkStopped()
+		err = m.MarkFrozen()
 	}
 	if err == nil {
 		err = api.send(ctx, http.MethodPatch, "/vm", vmState{"Paused"})
@@ -95,14 +95,14 @@ func load(ctx context.Context, vm *vmm.VM, api client, saved vmm.Saved) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(saved.Load(ctx, vmm.DevicesFile, nil), saved.Load(ctx, vmm.RAMFile, nil), vm.MarkStopped()); err != nil {
+	if err := cmp.Or(saved.Load(ctx, vmm.DevicesFile, nil), saved.Load(ctx, vmm.RAMFile, nil), vm.MarkFrozen()); err != nil {
 		return err
 	}
 	return api.put(ctx, "/snapshot/load", savedVM{State: vmm.DevicesFile, Memory: backend{"File", vmm.RAMFile}})
 }
 
 func (m monitor) Continue(ctx context.Context) error {
-	return m.ResumeIfStopped(func() error {
+	return m.ResumeIfFrozen(func() error {
 		api, err := dial(ctx, m.Path(apiSocketName), m.Done())
 		if err != nil {
 			return err

@@ -51,7 +51,7 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 
 	saved = vmm.NewSaved(dir, q.version)
 	return saved, inOrder(
-		m.MarkStopped,
+		m.MarkFrozen,
 		q.unplugVsock,
 		func() error { return q.do("stop", `{}`) },
 		func() error {
@@ -72,7 +72,7 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 func (m monitor) load(ctx context.Context, saved vmm.Saved, ram *os.File) error {
 	// The memory is copied while QEMU starts.
 	if err := inOrder(
-		m.MarkStopped,
+		m.MarkFrozen,
 		func() error { return saved.Load(ctx, vmm.DevicesFile, nil) },
 		func() error { return saved.Load(ctx, vmm.RAMFile, ram) },
 	); err != nil {
@@ -98,7 +98,7 @@ func (m monitor) load(ctx context.Context, saved vmm.Saved, ram *os.File) error 
 }
 
 func (m monitor) Continue(ctx context.Context) error {
-	return m.ResumeIfStopped(func() error { return resume(ctx, m.Path(qmpName)) })
+	return m.ResumeIfFrozen(func() error { return resume(ctx, m.Path(qmpName)) })
 }
 
 // resume runs a stopped guest, with a new vsock device. A host that died may have left a migration or an unplug in
