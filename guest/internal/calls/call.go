@@ -38,15 +38,15 @@ type call struct {
 	serial      atomic.Uint64 // the record's number, or zero until the call has been recorded
 
 	// These are set only for a service.
-	service     bool
-	provisional bool  // a client started this run, and later boots skip the service if it fails to start
-	replaces    *call // the previous run, which is stopped before this one starts
-	restarts    int   // how many runs in a row the init has restarted
+	service             bool
+	disableIfStartFails bool  // a client started this run, so a failed start removes the service from later boots
+	replaces            *call // the previous run, which is killed before this run starts
+	restarts            int   // how many runs in a row the init has restarted
 
 	shell        *shell.Call     // nil unless the call runs in a named shell
 	egressDenied func() []string // lists the egress that has been refused since the call started
-	timeout      *time.Timer     // nil if the call has no timeout
-	reading      sync.Mutex      // held from a read of the process's output until the bytes are in out
+	timeoutTimer *time.Timer     // nil if the call has no timeout
+	readMu       sync.Mutex      // held from a read of the process's output until the bytes are in out
 
 	mu       sync.Mutex
 	changed  sync.Cond         // broadcast when a field below changes
@@ -63,9 +63,9 @@ type call struct {
 	result        *pb.Result // set once all output is in out
 	processesGone bool       // background processes are gone too
 
-	queued      bool  // the call is a turn that is waiting for earlier turns
-	interrupted error // set if the call was running when a shutdown began
-	abandoned   bool  // the call has no ID, and its client was lost
+	queued         bool  // the call is a turn that is waiting for earlier turns
+	interruptCause error // set if the call was running when a shutdown began
+	clientExpired  bool  // the call has no ID, and its client did not reconnect in time
 }
 
 func newCall(s *Server, k key) *call {
@@ -85,16 +85,23 @@ func (c *call) update(change func()) {
 
 // waitLocked waits until ready returns true, or ctx ends. The caller holds c.mu.
 func (c *call) waitLocked(ctx context.Context, ready func() bool) error {
-	if ready() {
-		return nil
-	}
-	defer context.AfterFunc(ctx, func() { c.update(func() {}) })()
 	for !ready() {
-		if ctx.Err() != nil {
-			return ctx.Err()
+		if err := c.waitForChange(ctx); err != nil {
+			return err
 		}
-		c.changed.Wait()
 	}
+	return nil
+}
+
+// waitForChange releases c.mu, waits until the call changes or ctx ends, and locks c.mu again. It fails only
+// if ctx had already ended, so the caller sees the call's latest state before it gives up.
+func (c *call) waitForChange(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	stopWaking := context.AfterFunc(ctx, func() { c.update(func() {}) })
+	defer stopWaking()
+	c.changed.Wait()
 	return nil
 }
 
@@ -111,41 +118,42 @@ func (c *call) run(command *pb.Command) {
 	defer c.update(func() { c.processesGone = true })
 	timeout := command.GetTimeout().AsDuration()
 	if timeout == 0 && !c.service {
-		timeout = time.Duration(c.server.timeout.Load())
+		timeout = time.Duration(c.server.defaultTimeout.Load())
 	}
 	if timeout > 0 {
-		c.timeout = time.AfterFunc(timeout, func() { c.kill(errTimedOut) })
-		defer c.timeout.Stop()
+		c.timeoutTimer = time.AfterFunc(timeout, func() { c.kill(errTimedOut) })
+		defer c.timeoutTimer.Stop()
 	}
 	process, err := c.start(command)
 	if err != nil {
 		if c.shell != nil {
 			err = c.shell.StartFailed(err)
 		}
-		if c.provisional {
+		if c.disableIfStartFails {
 			_ = c.disableAtBoot() // if this fails, the service was not recorded either
 		}
-		c.finish(c.notStarted(err))
+		c.finish(c.notStartedResult(err))
 		return
 	}
-	// Release blocks until the background processes are gone. Until then, c.kill still kills them.
 	stopKilling := context.AfterFunc(c.ctx, process.Kill)
-	defer stopKilling()
-	defer process.Release()
 	result := c.supervise(process)
 	if c.shell != nil {
 		result.ShellWarning = c.shell.Save(process.Env)
 	}
 	c.finish(result)
-	if c.service && c.key.id != "" && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED {
+	if c.service && !c.isHarness() && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED {
 		c.server.restartService(c, command)
 	}
+	// Background processes can keep this waiting for the rest of the boot. Until they are gone, c.kill must
+	// still kill them.
+	process.WaitEmptyAndRemove()
+	stopKilling()
 }
 
 // start records the call, and starts its program in the tenant's namespaces.
 func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	if c.replaces != nil {
-		c.replaces.stop()
+		c.replaces.killAndWait()
 		c.replaces = nil
 	}
 	if err := c.recordStart(command); err != nil {
@@ -207,8 +215,8 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	draining.Go(func() { c.feedInput(stdin) })
 
 	exit := process.Wait()
-	if c.timeout != nil {
-		c.timeout.Stop() // background processes have no time limit
+	if c.timeoutTimer != nil {
+		c.timeoutTimer.Stop() // background processes have no time limit
 	}
 	wallTime := time.Since(began)
 	killCause := context.Cause(c.ctx)

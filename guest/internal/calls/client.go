@@ -15,7 +15,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// clientGrace is how long a client stays attached after its stream breaks.
+// clientGrace is how long a client stays attached after its stream breaks. After that, the client expires.
 const clientGrace = 10 * time.Second
 
 // A client is attached to a call. The call keeps all output that the client has not consumed.
@@ -26,11 +26,14 @@ type client struct {
 	streams    int         // can exceed 1, if the client reconnects before its old stream is seen to break
 	graceTimer *time.Timer // runs while the client has no stream
 	detached   bool
-	writer     *writer
+	cursor     *inputCursor
 }
 
-// Run implements CallService. A client detaches by closing its side of the stream. If the stream breaks
-// instead, the client stays attached for clientGrace.
+// Run implements CallService.
+//
+// A client detaches by closing its side of the stream, which kills a running call that has no ID. Closing
+// does not mean EOF on stdin: the client sends that as Input.eof. If the stream breaks instead, the client
+// stays attached for clientGrace.
 func (s *Server) Run(stream pb.CallService_RunServer) error {
 	first, err := stream.Recv()
 	if err != nil {
@@ -71,7 +74,7 @@ func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 		c.update(func() {
 			switch request := message.GetRequest().(type) {
 			case *pb.RunRequest_Input:
-				c.addInput(client.writer, request.Input)
+				c.addInput(client.cursor, request.Input)
 			case *pb.RunRequest_Consumed:
 				client.consumed = max(client.consumed, request.Consumed)
 				c.trimOutput()
@@ -84,62 +87,71 @@ func (c *call) receive(stream pb.CallService_RunServer, client *client) error {
 	}
 }
 
+// sendProgress is what has been sent on one stream.
+type sendProgress struct {
+	started      bool  // Started has been sent
+	inputTaken   int64 // the last InputTaken that was sent
+	outputOffset int64 // of the next output to send
+}
+
+// nextResponse returns these errors when a client gets no more responses.
+var (
+	errDetached     = errors.New("the client has detached")
+	errInputRefused = errors.New("the client's input was refused")
+)
+
 // send sends a client the call's start, its output from offset on, how much input has been taken, and
 // finally its result. It returns once the client has detached.
 func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client *client, offset int64) error {
-	var (
-		announced bool  // Started has been sent
-		taken     int64 // the last InputTaken that was sent
-		writer    = client.writer
-	)
+	sent := sendProgress{outputOffset: offset}
 	for {
-		c.mu.Lock()
-		err := c.waitLocked(ctx, func() bool {
-			hasUpdate := !announced || offset < c.out.end || taken < c.in.takenFrom(writer)
-			switch {
-			case client.detached || writer.err != nil:
-				return true
-			case c.result != nil:
-				return hasUpdate || !c.needsMoreInput(writer)
-			}
-			return c.started && hasUpdate
-		})
-		var (
-			response pb.RunResponse
-			output   *pb.Output
-			data     mem.Buffer
-		)
+		response, data, err := c.nextResponse(ctx, client, &sent)
 		switch {
-		case err != nil || client.detached: // there is nothing to send
-		case writer.err != nil:
-			inputErr := writer.err
-			c.mu.Unlock()
-			c.detach(client)
-			return inputErr
-		case !announced && c.result.GetOutcome() != pb.Outcome_OUTCOME_NOT_STARTED:
-			announced = true
-			response.Response = &pb.RunResponse_Started{Started: &pb.Started{InputOffset: writer.joinedAt, Terminal: c.terminal != nil, Serial: c.serial.Load()}}
-		case taken < c.in.takenFrom(writer):
-			taken = c.in.takenFrom(writer)
-			response.Response = &pb.RunResponse_InputTaken{InputTaken: taken}
-		case offset < c.out.end:
-			output, data, err = c.out.next(&offset)
-			response.Response = &pb.RunResponse_Output{Output: output}
-		default:
-			response.Response = &pb.RunResponse_Result{Result: c.result}
-		}
-		c.mu.Unlock()
-
-		if err != nil {
-			return c.server.preferStopping(err)
-		}
-		if response.Response != nil {
-			if err := sendWith(stream, &response, data); err != nil {
-				return err
-			}
-		}
-		if response.Response == nil || response.GetResult() != nil {
+		case errors.Is(err, errDetached):
 			return c.waitForDetach(ctx, client)
+		case errors.Is(err, errInputRefused):
+			c.detach(client)
+			return client.cursor.err // needs no lock, since it never changes once it is set
+		case err != nil:
+			return c.server.preferShutdownErr(err)
+		}
+		if err := sendWith(stream, response, data); err != nil {
+			return err
+		}
+		if response.GetResult() != nil {
+			return c.waitForDetach(ctx, client)
+		}
+	}
+}
+
+// nextResponse waits until a response is due to the client, returns the response, and counts it in sent.
+// The caller must pass the response and the data to sendWith.
+func (c *call) nextResponse(ctx context.Context, client *client, sent *sendProgress) (*pb.RunResponse, mem.Buffer, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cursor := client.cursor
+	for {
+		switch {
+		case client.detached:
+			return nil, nil, errDetached
+		case cursor.err != nil:
+			return nil, nil, errInputRefused
+		case !c.started && c.result == nil: // the call is still starting
+		case !sent.started && c.result.GetOutcome() != pb.Outcome_OUTCOME_NOT_STARTED:
+			sent.started = true
+			started := &pb.Started{InputOffset: cursor.attachOffset, Terminal: c.terminal != nil, Serial: c.serial.Load()}
+			return &pb.RunResponse{Response: &pb.RunResponse_Started{Started: started}}, nil, nil
+		case sent.inputTaken < c.in.updateTakenOffset(cursor):
+			sent.inputTaken = cursor.takenOffset
+			return &pb.RunResponse{Response: &pb.RunResponse_InputTaken{InputTaken: sent.inputTaken}}, nil, nil
+		case sent.outputOffset < c.out.end:
+			output, data, err := c.out.next(&sent.outputOffset)
+			return &pb.RunResponse{Response: &pb.RunResponse_Output{Output: output}}, data, err
+		case c.result != nil && !c.needsMoreInput(cursor):
+			return &pb.RunResponse{Response: &pb.RunResponse_Result{Result: c.result}}, nil, nil
+		}
+		if err := c.waitForChange(ctx); err != nil {
+			return nil, nil, err
 		}
 	}
 }
@@ -159,7 +171,7 @@ func (c *call) attach(start *pb.Start) *client {
 	token := string(start.GetToken())
 	cl := c.clients[token]
 	if cl == nil {
-		cl = &client{token: token, consumed: start.GetOffset(), writer: c.writerFor(start)}
+		cl = &client{token: token, consumed: start.GetOffset(), cursor: c.cursorFor(start)}
 		c.clients[token] = cl
 	}
 	if cl.graceTimer != nil {
@@ -184,9 +196,9 @@ func (c *call) disconnect(client *client) {
 	})
 }
 
-// startGraceTimer calls abandon after the limit. The caller holds c.mu.
+// startGraceTimer calls expireClient after the limit. The caller holds c.mu.
 func (c *call) startGraceTimer(client *client, limit time.Duration) {
-	client.graceTimer = time.AfterFunc(limit, func() { c.abandon(client) })
+	client.graceTimer = time.AfterFunc(limit, func() { c.expireClient(client) })
 }
 
 // Suspend keeps every disconnected client attached until Resume.
@@ -195,17 +207,17 @@ func (s *Server) Suspend() { s.keepClientsUntil.Store(new(time.Now().AddDate(100
 // Resume gives every disconnected client a full grace period again.
 func (s *Server) Resume() { s.keepClientsUntil.Store(new(time.Now().Add(clientGrace))) }
 
-// abandon detaches a client whose grace period has ended. Such a client is called lost. abandon does
-// nothing if the client has reconnected, and waits longer if Suspend or Resume has extended the period.
-func (c *call) abandon(client *client) {
+// expireClient detaches a client whose grace period has ended. It does nothing if the client has
+// reconnected, and waits longer if Suspend or Resume has extended the period.
+func (c *call) expireClient(client *client) {
 	c.update(func() {
 		switch keepUntil := c.server.keepClientsUntil.Load(); {
 		case client.streams > 0:
 		case keepUntil != nil && time.Until(*keepUntil) > 0:
 			c.startGraceTimer(client, min(time.Until(*keepUntil), clientGrace))
 		default:
-			c.abandoned = c.key.id == ""
-			c.in.keepLostWriter(client.token, client.writer)
+			c.clientExpired = c.key.id == ""
+			c.in.keepExpiredCursor(client.token, client.cursor)
 			c.removeClient(client)
 		}
 	})
@@ -223,11 +235,11 @@ func (c *call) detach(client *client) {
 func (c *call) removeClient(client *client) {
 	client.detached = true
 	delete(c.clients, client.token)
-	if c.in.activeWriter == client.writer {
-		c.in.activeWriter = nil
+	if c.in.activeCursor == client.cursor {
+		c.in.activeCursor = nil
 	}
 	c.trimOutput()
-	if c.key.id == "" && !c.service && !c.exited {
+	if c.key.id == "" && !c.isHarness() && !c.exited {
 		c.kill(errKilled)
 	}
 }

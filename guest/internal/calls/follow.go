@@ -40,7 +40,7 @@ func (s *Server) Follow(request *pb.FollowRequest, stream pb.CallService_FollowS
 		}
 		c.mu.Unlock()
 		if err != nil {
-			return s.preferStopping(err)
+			return s.preferShutdownErr(err)
 		}
 		if err := sendWith(stream, response, data); err != nil || response.GetResult() != nil {
 			return err

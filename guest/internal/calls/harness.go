@@ -14,12 +14,15 @@ import (
 // to it as a client. It implements harness.Run.
 type harnessRun struct{ *call }
 
+// isHarness reports whether the call is a run of the harness.
+func (c *call) isHarness() bool { return c.key.harness }
+
 // StartHarness keeps the session's harness running until Interrupt.
 func (s *Server) StartHarness(program [][]byte) {
-	s.harness = harness.Supervise(func() (harnessRun, bool) { return s.launchHarness(program) }, s.stopped)
+	s.harness = harness.Supervise(func() (harnessRun, bool) { return s.launchHarness(program) }, s.shutdownBegan)
 }
 
-// launchHarness starts a run of the harness. It returns false if the server is stopping.
+// launchHarness starts a run of the harness. It returns false if a shutdown has begun.
 func (s *Server) launchHarness(program [][]byte) (harnessRun, bool) {
 	// If the records can't be read, resuming is safer. A new start would discard what the harness has saved.
 	messaged, err := s.records.HarnessHasMessages()
@@ -27,11 +30,11 @@ func (s *Server) launchHarness(program [][]byte) (harnessRun, bool) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopping != nil {
+	if s.shutdownErr != nil {
 		return harnessRun{}, false
 	}
 	command := &pb.Command{Args: harness.Args(program, resume), Stdin: true, Service: true}
-	return harnessRun{s.launch(newCall(s, key{token: "harness"}), command)}, true
+	return harnessRun{s.launch(newCall(s, key{harness: true}), command)}, true
 }
 
 func (r harnessRun) Wait() { r.wait(context.Background(), func() bool { return r.result != nil }) }

@@ -11,33 +11,36 @@ import (
 
 // input is a call's stdin on its way to the process. It is queued, so that a process that isn't reading
 // does not block its client's other requests. The call's mutex guards all fields.
+//
+// The counts here cover the input of all clients together. Each client has its own offsets, which are in its
+// inputCursor.
 type input struct {
-	queue    []byte
-	received int64 // how many bytes have entered the queue
-	taken    int64 // how many have been written to stdin, or dropped
-	read     int64 // how many the process had read when the init closed its stdin
-	eof      bool  // no more input will be accepted
-	turn     bool  // the call is a turn, which takes no input
+	queue         []byte
+	bytesReceived int64 // how many bytes have entered the queue
+	bytesFed      int64 // how many of those feedInput has written to stdin, or dropped
+	bytesRead     int64 // how many of those the process had read when feedInput closed its stdin
+	eof           bool  // no more input will be accepted
+	isTurn        bool  // the call is a turn, which takes no input
 
-	// original describes the input that starters have sent so far, or is nil if that is unknown.
+	// originalDigest describes the input that starters have sent so far, or is nil if that is unknown.
 	// The record may share the digest, so it is replaced and never modified.
-	original *pb.InputDigest
+	originalDigest *pb.InputDigest
 
-	activeWriter *writer            // of the attached client that wrote last; other clients are locked out
-	lastWriter   *writer            // of the client that wrote last, whether or not it is still attached
-	lostWriters  map[string]*writer // by token, for lost clients that may still reconnect
+	activeCursor   *inputCursor            // of the attached client that wrote last; other clients are locked out
+	lastCursor     *inputCursor            // of the client that wrote last, whether or not it is still attached
+	expiredCursors map[string]*inputCursor // by token, for expired clients that may still reconnect
 }
 
 // prepare initialises the input of a new call.
 func (in *input) prepare(command *pb.Command) {
-	in.turn = command.Message != nil
-	in.eof = in.turn || !command.GetStdin() && command.GetTerminal() == nil
-	in.original = &pb.InputDigest{Ended: in.eof}
+	in.isTurn = command.Message != nil
+	in.eof = in.isTurn || !command.GetStdin() && command.GetTerminal() == nil
+	in.originalDigest = &pb.InputDigest{Ended: in.eof}
 }
 
 // push adds data to the queue. The caller must not use data afterwards.
 func (in *input) push(data []byte) {
-	in.received += int64(len(data))
+	in.bytesReceived += int64(len(data))
 	if in.queue == nil {
 		in.queue = data
 	} else {
@@ -61,7 +64,7 @@ func (c *call) feedInput(stdin *os.File) {
 		if len(data) > 0 {
 			n, _ := stdin.Write(data) // if the process has closed its stdin, the data is dropped
 			written += int64(n)
-			c.update(func() { c.in.taken += int64(len(data)) })
+			c.update(func() { c.in.bytesFed += int64(len(data)) })
 			midLine = data[len(data)-1] != '\n' && data[len(data)-1] != '\r'
 		}
 		switch {
@@ -70,7 +73,7 @@ func (c *call) feedInput(stdin *os.File) {
 			if raw, err := stdin.SyscallConn(); err == nil {
 				_ = raw.Control(func(fd uintptr) { written -= int64(c.backlog(int(fd))) })
 			}
-			c.update(func() { c.in.read = written })
+			c.update(func() { c.in.bytesRead = written })
 			stdin.Close()
 		case midLine:
 			_, _ = stdin.WriteString("\x04\x04") // the first Ctrl-D only ends the line

@@ -17,14 +17,14 @@ func (s *Server) ListCalls(_ context.Context, request *pb.ListCallsRequest) (*pb
 	// interrupted.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopping != nil {
-		return nil, s.stopping
+	if s.shutdownErr != nil {
+		return nil, s.shutdownErr
 	}
 	page, err := s.records.List(request.GetAfter(), listPage)
 	var response pb.ListCallsResponse
 	for _, record := range page {
 		if record.Result == nil && !s.isRunning(record) {
-			record.Result = unfinished()
+			record.Result = vmDiedResult()
 		}
 		response.Calls = append(response.Calls, record.Call)
 	}

@@ -23,8 +23,8 @@ func (c *call) pumpOutput(file *os.File, stderr bool, drained func()) {
 	for err == nil && c.waitForWindow() {
 		var ended bool
 		err = raw.Read(func(fd uintptr) bool {
-			c.reading.Lock()
-			defer c.reading.Unlock()
+			c.readMu.Lock()
+			defer c.readMu.Unlock()
 			n, err := c.collect(int(fd), largeChunk(), stderr)
 			ended = n <= 0
 			return !errors.Is(err, unix.EAGAIN)
@@ -51,8 +51,8 @@ func (c *call) collectBacklog(file *os.File, stderr bool) {
 		return
 	}
 	_ = raw.Control(func(fd uintptr) { // fails if pumpOutput has reached the end and closed the file
-		c.reading.Lock()
-		defer c.reading.Unlock()
+		c.readMu.Lock()
+		defer c.readMu.Unlock()
 		for left := c.backlog(int(fd)); left > 0; {
 			n, _ := c.collect(int(fd), left, stderr)
 			if n <= 0 {
@@ -71,7 +71,7 @@ func (c *call) waitForWindow() bool {
 	return !c.exited
 }
 
-// collect reads once, at most limit bytes, into the call's output. The caller holds c.reading.
+// collect reads once, at most limit bytes, into the call's output. The caller holds c.readMu.
 func (c *call) collect(fd, limit int, stderr bool) (int, error) {
 	waiting, _ := unix.IoctlGetInt(fd, unix.TIOCINQ)
 	buffer := bulk.Pool.Get(min(max(waiting, smallChunk), limit, largeChunk()))

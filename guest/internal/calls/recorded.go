@@ -11,8 +11,8 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// unfinished returns the result for a call that was recorded as started, but never as ended.
-func unfinished() *pb.Result {
+// vmDiedResult returns the result for a call that was recorded as started, but never as ended.
+func vmDiedResult() *pb.Result {
 	return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: "the VM died before the call had a result, and its output is lost"}
 }
 
@@ -26,8 +26,8 @@ func (s *Server) find(k key, serial uint64) (*call, error) {
 		return nil, nil
 	}
 	record, err := s.records.Find([]byte(k.id), serial)
-	if err != nil && s.stopping != nil { // the records are closed, and the next boot can answer
-		err = s.stopping
+	if err != nil && s.shutdownErr != nil { // the records are closed, and the next boot can answer
+		err = s.shutdownErr
 	}
 	if record == nil {
 		return nil, err
@@ -38,8 +38,8 @@ func (s *Server) find(k key, serial uint64) (*call, error) {
 	c.fingerprint = record.Fingerprint
 	c.service = record.GetService()
 	c.exited, c.processesGone = true, true
-	c.result = cmp.Or(record.GetResult(), unfinished())
-	c.in.original = record.GetInput()
+	c.result = cmp.Or(record.GetResult(), vmDiedResult())
+	c.in.originalDigest = record.GetInput()
 	c.out.log = record.Log
 	c.out.end = c.result.GetStdoutBytes() + c.result.GetStderrBytes()
 	return c, nil
@@ -82,7 +82,7 @@ func (c *call) recordResult(result *pb.Result) *pb.Result {
 		return result
 	}
 	c.mu.Lock()
-	input := c.in.original
+	input := c.in.originalDigest
 	if c.terminal != nil {
 		input = nil // a retry can't be expected to type the same keys
 	}

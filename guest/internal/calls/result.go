@@ -32,8 +32,8 @@ func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killCause 
 	switch {
 	case killed && errors.Is(killCause, errTimedOut):
 		result.Outcome = pb.Outcome_OUTCOME_TIMED_OUT
-	case c.interrupted != nil:
-		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, c.interrupted.Error()
+	case c.interruptCause != nil:
+		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, c.interruptCause.Error()
 	case exit.NamespacesDied:
 		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, "the tenant's PID 1 died"
 	case killed && killCause == nil && exit.OOMKills > 0:
@@ -46,8 +46,8 @@ func (c *call) exitResult(exit tenantns.Exit, wallTime time.Duration, killCause 
 	return result
 }
 
-// notStarted returns the result of a call that ended with err before its program ran.
-func (c *call) notStarted(err error) *pb.Result {
+// notStartedResult returns the result of a call that ended with err before its program ran.
+func (c *call) notStartedResult(err error) *pb.Result {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -55,8 +55,8 @@ func (c *call) notStarted(err error) *pb.Result {
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_TIMED_OUT, Signal: int32(unix.SIGKILL)}
 	case errors.Is(err, errKilled):
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_SIGNALED, Signal: int32(unix.SIGKILL)}
-	case c.interrupted != nil:
-		return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: c.interrupted.Error()}
+	case c.interruptCause != nil:
+		return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: c.interruptCause.Error()}
 	}
 	result := &pb.Result{Outcome: pb.Outcome_OUTCOME_NOT_STARTED, Reason: strings.ToValidUTF8(err.Error(), "\uFFFD")}
 	errno, _ := errors.AsType[unix.Errno](err)
@@ -64,7 +64,7 @@ func (c *call) notStarted(err error) *pb.Result {
 	if failure, ok := errors.AsType[*wire.Failure](err); ok {
 		step, errno = failure.Step, unix.Errno(failure.Errno)
 	}
-	switch resource := exhausted[errno]; {
+	switch resource := exhaustedResource[errno]; {
 	case resource != "":
 		result.StartFailure, result.Reason = pb.StartFailure_START_FAILURE_EXHAUSTED, "the guest is out of "+resource+": "+result.Reason
 	case step == wire.StepUser:
@@ -79,8 +79,8 @@ func (c *call) notStarted(err error) *pb.Result {
 	return result
 }
 
-// exhausted names the resource that has run out when a start fails with an errno.
-var exhausted = map[unix.Errno]string{
+// exhaustedResource names the resource that has run out when a start fails with an errno.
+var exhaustedResource = map[unix.Errno]string{
 	unix.ENOMEM: "memory",
 	unix.EAGAIN: "processes",
 	unix.EMFILE: "file descriptors",

@@ -13,7 +13,7 @@
 //     process in the tenant's namespaces (package tenant), and the helper becomes the program.
 //   - While the program runs, pumpOutput (pump.go) copies its stdout and stderr into the call's output
 //     (output.go), and feedInput (input.go) copies the call's input to its stdin.
-//   - Each stream has two goroutines (client.go). receive takes the client's input (writer.go) and
+//   - Each stream has two goroutines (client.go). receive takes the client's input (cursor.go) and
 //     acknowledgements. send sends the output, and then the result.
 //   - When the program exits, the call builds its result (result.go). If the call has an ID, the disk is
 //     flushed and the result is recorded before any client sees it.
@@ -50,12 +50,15 @@ import (
 const (
 	// maxRunning limits the calls that run at once, not counting services.
 	maxRunning = 256
-	// maxAbandoned limits Server.abandoned, which forgets its oldest keys first.
-	maxAbandoned = 4096
+	// maxExpiredKeys limits Server.expiredKeys, which forgets its oldest keys first.
+	maxExpiredKeys = 4096
 )
 
 // A key identifies a call: by its ID if it has one, and otherwise by its client's token.
-type key struct{ id, token string }
+type key struct {
+	id, token string
+	harness   bool // the call is the harness, which has neither an ID nor a token
+}
 
 func keyOf(id, token []byte) key {
 	if len(id) > 0 {
@@ -74,23 +77,23 @@ type Server struct {
 	harness *harness.Supervisor[harnessRun] // nil if the session has no harness
 	turns   harness.Queue
 
-	timeout          atomic.Int64              // the default timeout, as a time.Duration
-	keepClientsUntil atomic.Pointer[time.Time] // no disconnected client is detached before this time
-	stopped          chan struct{}             // closed by Interrupt
-	unfinished       sync.WaitGroup            // counts the calls that have no result yet
+	defaultTimeout   atomic.Int64              // a time.Duration
+	keepClientsUntil atomic.Pointer[time.Time] // no disconnected client expires before this time
+	shutdownBegan    chan struct{}             // closed by Interrupt
+	pendingResults   sync.WaitGroup            // counts the calls that have no result yet
 
-	mu        sync.Mutex
-	live      map[key]*call // the calls that still have a process or a client
-	abandoned []key         // calls without an ID whose client was lost, which a late retry must not run again
-	running   int           // how many calls have no result yet, not counting services
-	lastEnded time.Time
-	stopping  error // the error for new calls, set by Interrupt
+	mu          sync.Mutex
+	live        map[key]*call // the calls that still have a process or a client
+	expiredKeys []key         // of calls without an ID whose client expired, so that a late retry does not run them again
+	running     int           // how many calls have no result yet, not counting services
+	lastEnded   time.Time
+	shutdownErr error // the error for new calls, set by Interrupt
 }
 
 // NewServer returns a Server that can be registered, but not used before Start. The server calls
 // trackRefusals as each call starts, to learn which egress is refused while the call runs.
 func NewServer(trackRefusals func() (refusedSince func() []string)) *Server {
-	return &Server{trackRefusals: trackRefusals, stopped: make(chan struct{}), live: map[key]*call{}}
+	return &Server{trackRefusals: trackRefusals, shutdownBegan: make(chan struct{}), live: map[key]*call{}}
 }
 
 // Start opens the call records in recordsDir, and starts the session's services. The server calls
@@ -107,7 +110,7 @@ func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskF
 }
 
 // SetTimeout sets the timeout for later calls that have none of their own.
-func (s *Server) SetTimeout(timeout time.Duration) { s.timeout.Store(int64(timeout)) }
+func (s *Server) SetTimeout(timeout time.Duration) { s.defaultTimeout.Store(int64(timeout)) }
 
 // Idle returns the time since the last call ended, or zero while a call is running. Services don't count.
 func (s *Server) Idle() time.Duration {
@@ -124,19 +127,19 @@ func (s *Server) Idle() time.Duration {
 func (s *Server) Interrupt(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stopping = errkind.Interrupted.Errorf("%v", cause)
-	close(s.stopped)
+	s.shutdownErr = errkind.Interrupted.Errorf("%v", cause)
+	close(s.shutdownBegan)
 	for _, c := range s.live {
 		c.interrupt(cause)
 	}
 }
 
-// preferStopping returns err, unless the server is stopping. In that case err may only mean that the
-// records are closed, so preferStopping returns an error that makes the client retry in the next boot.
-func (s *Server) preferStopping(err error) error {
+// preferShutdownErr returns err, unless a shutdown has begun. During a shutdown, err may only mean that the
+// records are closed, so preferShutdownErr returns an error that makes the client retry in the next boot.
+func (s *Server) preferShutdownErr(err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return cmp.Or(s.stopping, err)
+	return cmp.Or(s.shutdownErr, err)
 }
 
 // Close kills the remaining calls, waits for their results, and gives clients two seconds to collect those.
@@ -148,7 +151,7 @@ func (s *Server) Close() {
 	for _, c := range live {
 		c.kill(tenantns.ErrStopped) // this ends the call even if SIGKILL can't end its process
 	}
-	s.unfinished.Wait()
+	s.pendingResults.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	for _, c := range live {
@@ -167,25 +170,26 @@ func (s *Server) attachOrStart(start *pb.Start) (*call, *client, error) {
 		return nil, nil, err
 	}
 	if old != nil {
-		same, err := old.matches(start)
-		if err != nil {
-			return nil, nil, err
-		}
-		if same {
+		switch old.actionFor(start) {
+		case actionAttach:
 			// A retry's input is compared with the recorded input. Keeping the call live lets that
 			// comparison continue if the client reconnects.
-			if s.live[k] == nil && old.in.original != nil && !old.service {
+			if s.live[k] == nil && old.in.originalDigest != nil && !old.service {
 				s.live[k] = old
 			}
 			return old, old.attach(start), nil
+		case actionConflict:
+			return nil, nil, errkind.IDConflict.Errorf(
+				"the ID %q belongs to a call with other arguments, environment, directory, user, shell or message; give each call its own", k.id)
+		case actionReplace: // the new call below kills the old call before it starts
 		}
 	}
 	switch {
 	case command == nil || start.GetSerial() != 0: // the client only wants to attach or reconnect
 		return nil, nil, errNoCall(k)
-	case s.stopping != nil:
-		return nil, nil, s.stopping
-	case slices.Contains(s.abandoned, k):
+	case s.shutdownErr != nil:
+		return nil, nil, s.shutdownErr
+	case slices.Contains(s.expiredKeys, k):
 		return nil, nil, errkind.Interrupted.Errorf("the call was killed because its caller was away for over %v", clientGrace)
 	case command.Message != nil && s.harness == nil:
 		return nil, nil, errkind.Invalid.Errorf("the session has no harness; give its spec one, which starts at the next cold boot")
@@ -194,29 +198,38 @@ func (s *Server) attachOrStart(start *pb.Start) (*call, *client, error) {
 	}
 	c := newCall(s, k)
 	c.replaces = old
-	c.provisional = command.GetService()
+	c.disableIfStartFails = command.GetService()
 	client := c.attach(start)
 	return s.launch(c, command), client, nil
 }
 
-// matches reports whether start refers to this call. It returns false if start is for a new run of a
-// service, which replaces this run. It returns an error if start reuses the call's ID for another command.
-func (c *call) matches(start *pb.Start) (bool, error) {
+// A startAction is what to do with a Start whose key already belongs to a call.
+type startAction int
+
+const (
+	actionAttach   startAction = iota // the Start refers to that call
+	actionReplace                     // the Start asks for a new run of that service
+	actionConflict                    // the Start reuses the call's ID for another command
+)
+
+// actionFor decides what to do with a Start that has this call's key.
+func (c *call) actionFor(start *pb.Start) startAction {
 	command := start.GetCommand()
 	if c.key.id == "" || command == nil {
-		return true, nil
+		return actionAttach
 	}
-	same := c.service == command.GetService() && c.fingerprint == records.FingerprintOf(command)
-	if c.service && command.GetService() && start.GetSerial() == 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return same && !c.exited, nil
+	sameCommand := c.service == command.GetService() && c.fingerprint == records.FingerprintOf(command)
+	startsService := c.service && command.GetService() && start.GetSerial() == 0
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case startsService && (!sameCommand || c.exited):
+		return actionReplace
+	case sameCommand:
+		return actionAttach
+	default:
+		return actionConflict
 	}
-	if !same {
-		return false, errkind.IDConflict.Errorf(
-			"the ID %q belongs to a call with other arguments, environment, directory, user, shell or message; give each call its own", c.key.id)
-	}
-	return true, nil
 }
 
 // launch starts a new call in its own goroutine, and returns the call. The caller holds s.mu.
@@ -230,7 +243,7 @@ func (s *Server) launch(c *call, command *pb.Command) *call {
 	}
 	c.in.prepare(command)
 	s.live[c.key] = c
-	s.unfinished.Add(1)
+	s.pendingResults.Add(1)
 	c.egressDenied = s.trackRefusals()
 	if command.Message != nil {
 		s.turns.Add(func(ready <-chan struct{}) { c.runTurn(command, ready) })
@@ -248,7 +261,7 @@ func (s *Server) callEnded(c *call) {
 		s.running--
 		s.lastEnded = time.Now()
 	}
-	s.unfinished.Done()
+	s.pendingResults.Done()
 }
 
 // forgetIfDone removes a call from s.live once it has neither a process nor a client.
@@ -261,7 +274,7 @@ func (s *Server) forgetIfDone(c *call) {
 		return
 	}
 	delete(s.live, c.key)
-	if c.abandoned {
-		s.abandoned = append(s.abandoned[max(0, len(s.abandoned)+1-maxAbandoned):], c.key)
+	if c.clientExpired {
+		s.expiredKeys = append(s.expiredKeys[max(0, len(s.expiredKeys)+1-maxExpiredKeys):], c.key)
 	}
 }

@@ -41,24 +41,24 @@ func (s *Server) startServices() {
 func (s *Server) restartService(c *call, command *pb.Command) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopping == nil && s.live[c.key] == c && c.ctx.Err() == nil && c.restarts < maxRestarts {
+	if s.shutdownErr == nil && s.live[c.key] == c && c.ctx.Err() == nil && c.restarts < maxRestarts {
 		next := newCall(s, c.key)
 		next.restarts = c.restarts + 1
 		s.launch(next, command)
 	}
 }
 
-// stop kills the call, and waits until its result has been recorded.
-func (c *call) stop() {
+// killAndWait sends SIGKILL to the call, and waits until its result has been recorded.
+func (c *call) killAndWait() {
 	c.signal(unix.SIGKILL)
 	c.wait(context.Background(), func() bool { return c.result != nil })
 }
 
-// stopForGood stops a service, and keeps it from starting at later boots.
-func (c *call) stopForGood() error {
-	c.stop()
+// killAndDisable kills a service, and keeps it from starting at later boots.
+func (c *call) killAndDisable() error {
+	c.killAndWait()
 	if err := c.disableAtBoot(); err != nil {
-		return c.server.preferStopping(err)
+		return c.server.preferShutdownErr(err)
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.Sig
 	case c == nil:
 		err = errNoCall(k)
 	case c.service && signal == unix.SIGKILL:
-		err = c.stopForGood()
+		err = c.killAndDisable()
 	case signal == unix.SIGKILL:
 		c.signal(signal)
 	default:
@@ -80,7 +80,7 @@ func (c *call) interrupt(cause error) {
 	if c.exited {
 		return
 	}
-	c.interrupted = cause
+	c.interruptCause = cause
 	if c.terminal != nil {
 		c.process.Signal(unix.SIGHUP)
 	}

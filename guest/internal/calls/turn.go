@@ -27,7 +27,7 @@ func (c *call) runTurn(command *pb.Command, ready <-chan struct{}) {
 // turnResult records a turn, delivers its message when the harness is free, and returns its result.
 func (c *call) turnResult(command *pb.Command, ready <-chan struct{}) *pb.Result {
 	if err := c.recordStart(command); err != nil {
-		return c.notStarted(err)
+		return c.notStartedResult(err)
 	}
 	c.waitInQueue(ready)
 	began := time.Now()
@@ -36,10 +36,10 @@ func (c *call) turnResult(command *pb.Command, ready <-chan struct{}) *pb.Result
 		run, ok := c.server.harness.Current(c.ctx)
 		err := context.Cause(c.ctx)
 		if !ok || err != nil {
-			return c.notStarted(cmp.Or(err, tenantns.ErrStopped))
+			return c.notStartedResult(cmp.Or(err, tenantns.ErrStopped))
 		}
 		if result, err = c.deliver(run, command.GetMessage()); err != nil {
-			return c.notStarted(err)
+			return c.notStartedResult(err)
 		}
 	}
 	// The result may be a copy of the harness's own, whose figures cover more than this turn.
@@ -86,7 +86,7 @@ func (c *call) deliver(run harnessRun, message string) (*pb.Result, error) {
 	run.mu.Lock()
 	process := run.process // nil if the harness could not start
 	offset := run.out.end
-	messageOffset := run.in.received
+	messageOffset := run.in.bytesReceived
 	run.mu.Unlock()
 	client := run.attach(&pb.Start{Token: []byte(c.key.id), Offset: offset})
 	defer run.disconnect(client)
@@ -117,7 +117,7 @@ func (c *call) deliver(run harnessRun, message string) (*pb.Result, error) {
 	// The harness has ended without a done line.
 	run.mu.Lock()
 	result := proto.CloneOf(run.result)
-	unread := messageOffset > 0 && run.in.read <= messageOffset
+	unread := messageOffset > 0 && run.in.bytesRead <= messageOffset
 	run.mu.Unlock()
 	c.emit(run, scanner.Held(), false)
 	if unread && c.ctx.Err() == nil {

@@ -52,12 +52,12 @@ type machine struct {
 
 	suspension suspension
 
-	bootOnce sync.Once
-	bootErr  error
-	hasInit  bool // the host asked for the image's init
-	booted   atomic.Bool
-	stopping atomic.Bool
-	stop     chan time.Duration // receives the grace period when a shutdown is requested
+	bootOnce     sync.Once
+	bootErr      error
+	hasImageInit bool // the host asked for the image's init
+	booted       atomic.Bool
+	stopping     atomic.Bool
+	stop         chan time.Duration // receives the grace period when a shutdown is requested
 }
 
 // Main is the main function of waxvm-init. It must be called on the main thread, locked to it.
@@ -121,7 +121,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 		{"make the tenant's devices", stageDevices},
 		{"make the shared directory", stageShared},
 		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
-		{"start the tenant's init", func() error { return m.checkInit(request.GetInit().GetPath()) }},
+		{"start the tenant's init", func() error { return m.checkImageInit(request.GetInit().GetPath()) }},
 		{"start the egress relay", func() error { return m.egress.Start(context.Background(), m.namespaces, request.GetEgress()) }},
 		{"start the call server", func() error { return m.calls.Start(m.namespaces, disks.RecordsDir, m.diskFailed) }},
 	}); err != nil {
@@ -176,7 +176,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	m.calls.SetTimeout(request.GetCallTimeout().AsDuration())
 	m.bootOnce.Do(func() {
 		if m.bootErr == nil {
-			m.hasInit = request.GetInit() != nil
+			m.hasImageInit = request.GetInit() != nil
 			m.bootErr = m.boot(request)
 		}
 	})
@@ -192,7 +192,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	if _, err := m.egress.Configure(ctx, &pb.ConfigureRequest{Egress: request.GetEgress()}); err != nil {
 		slog.Error("can't apply the new host's egress policy", "error", err) // the host enforces it regardless
 	}
-	response := &pb.BootResponse{HasInit: m.hasInit}
+	response := &pb.BootResponse{HasInit: m.hasImageInit}
 	for _, lap := range stopwatch.Take() {
 		response.Timings = append(response.Timings, &pb.Timing{Step: lap.Name, Took: durationpb.New(lap.Took)})
 	}

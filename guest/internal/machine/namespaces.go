@@ -14,7 +14,7 @@ import (
 
 // startNamespaces creates the tenant's namespaces, on the image and tool disks that the host has attached.
 func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
-	image, init := request.GetDefaults(), request.GetInit()
+	image, imageInit := request.GetDefaults(), request.GetInit()
 	defaults := tenantns.Defaults{User: string(image.GetUser()), Dir: path.Join("/", string(image.GetDir()))}
 	for _, entry := range image.GetEnv() {
 		defaults.Env = append(defaults.Env, string(entry))
@@ -23,10 +23,10 @@ func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
 		Hostname:  request.GetHostname(),
 		Defaults:  defaults,
 		ToolPaths: request.GetToolPaths(),
-		Init: tenantns.Init{
-			Path:      init.GetPath(),
-			MachineID: init.GetMachineId(),
-			Grace:     init.GetGrace().AsDuration(),
+		ImageInit: tenantns.ImageInit{
+			Path:      imageInit.GetPath(),
+			MachineID: imageInit.GetMachineId(),
+			Grace:     imageInit.GetGrace().AsDuration(),
 			PowerOff:  func() { m.requestStop(0) },
 		},
 		Stage: func(userNS int) error {
@@ -39,10 +39,10 @@ func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
 	return err
 }
 
-// checkInit fails if the image's init is not running because the image has no such program.
+// checkImageInit fails if the image's init is not running because the image has no such program.
 // If the tenant has broken the program instead, the session boots without it, so that calls can repair it.
-func (m *machine) checkInit(path string) error {
-	err := m.namespaces.InitError()
+func (m *machine) checkImageInit(path string) error {
+	err := m.namespaces.ImageInitError()
 	if err == nil || disks.ImageHasProgram(path) {
 		return nil
 	}

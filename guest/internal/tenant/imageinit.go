@@ -12,7 +12,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// execImageInit replaces the reaper with the image's init, following
+// execImageInit replaces this process with the image's init, following
 // https://systemd.io/CONTAINER_INTERFACE. It returns only if that fails.
 func execImageInit(setup wire.Setup, control *os.File) error {
 	// Errors are ignored, because the session must boot even if the tenant has broken these paths.
@@ -24,8 +24,8 @@ func execImageInit(setup wire.Setup, control *os.File) error {
 	_ = unix.MountSetattr(unix.AT_FDCWD, "/sys", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualTimerSlack, 0, 0, 0)
 
-	args := []string{setup.Init}
-	program, _ := filepath.EvalSymlinks(setup.Init)
+	args := []string{setup.ImageInit}
+	program, _ := filepath.EvalSymlinks(setup.ImageInit)
 	isSystemd := filepath.Base(program) == "systemd"
 	if isSystemd {
 		args = append(args, "systemd.show_status=error", "systemd.getty_auto=no")
@@ -34,7 +34,7 @@ func execImageInit(setup wire.Setup, control *os.File) error {
 	if err := wire.WriteOK(control, strconv.FormatBool(isSystemd)); err != nil {
 		return err
 	}
-	return execFile(setup.Init, args, []string{"container=waxvm", "PATH=" + defaultPath, "TERM=dumb"})
+	return execFile(setup.ImageInit, args, []string{"container=waxvm", "PATH=" + defaultPath, "TERM=dumb"})
 }
 
 // configureSystemd writes settings for this boot under /run. A file of the same name in /etc overrides

@@ -32,7 +32,7 @@ func spawner(control *os.File) error {
 		}
 		role := wire.RoleHelper
 		if forks == 1 {
-			role = wire.RoleReaper
+			role = wire.RolePID1
 			// The init has staged the tenant's mounts by now. The kernel locks their flags as it copies
 			// them into the new mount namespace.
 			if err := unshare(); err != nil {

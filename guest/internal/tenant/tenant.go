@@ -1,13 +1,16 @@
 //go:build linux
 
-// Package tenant is the operator's code that runs in the tenant's user namespace. It is the body of
-// waxvm-tenant. Package tenantns starts these processes, and package wire defines their messages.
+// Package tenant is the body of waxvm-tenant, the part of waxvm that runs in the tenant's user namespace.
+// The tenant (the code that a session runs) must not be able to alter these processes, since they act for the
+// operator (whoever runs the host). Package tenantns starts them from waxvm-init, which is called "the init"
+// here, and package wire defines their messages.
 //
 // The program has four roles, chosen by argv[0]:
 //
-//   - The spawner (spawner.go) drops capabilities and installs the seccomp filter. Then it forks the reaper
-//     and the helpers, which inherit those limits.
-//   - The reaper (reaper.go) is the tenant's PID 1. It sets up the network and the mounts.
+//   - The spawner (spawner.go) drops capabilities and installs the seccomp filter. Then it forks the
+//     tenant's PID 1 and the helpers, which inherit those limits.
+//   - The tenant's PID 1 (pid1.go) sets up the network and the mounts. Then it idles, or becomes the image's
+//     init.
 //   - A helper (helper.go) serves one request. It becomes a call's program, serves file operations
 //     (files.go), or edits the hosts file and trust stores.
 //   - save-shell (shell.go) reports the state of a named shell.
@@ -34,8 +37,8 @@ func Main(args []string) int {
 	switch args[0] {
 	case wire.RoleSpawner:
 		role = spawner
-	case wire.RoleReaper:
-		role = reaper
+	case wire.RolePID1:
+		role = pid1
 	case wire.RoleHelper:
 		role = helper
 	case wire.Shared + "/" + wire.RoleSaveShell:

@@ -19,34 +19,34 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// An Init is a program in the image that runs as the tenant's PID 1, in place of the idle reaper.
-type Init struct {
+// An ImageInit is a program in the image that runs as the tenant's PID 1. Without one, that PID 1 idles.
+type ImageInit struct {
 	Path      string // empty if there is none
 	MachineID string
 	Grace     time.Duration // how long it has to shut down
 	PowerOff  func()        // called when the image's init powers off
 }
 
-// initFailureFile tells the tenant and the host why the image's init is not running.
-const initFailureFile = wire.StagedShared + "/init-failure"
+// imageInitFailureFile tells the tenant and the host why the image's init is not running.
+const imageInitFailureFile = wire.StagedShared + "/init-failure"
 
-// The image's init is disabled after it has exited maxEarlyExits times in a row, each within earlyExit of
-// its start.
+// The image's init is disabled after it has exited maxEarlyExits times in a row, each within
+// earlyExitWindow of its start.
 const (
-	maxEarlyExits = 3
-	earlyExit     = 30 * time.Second
+	maxEarlyExits   = 3
+	earlyExitWindow = 30 * time.Second
 )
 
-// startInit waits for PID 1 to become the image's init. If the exec fails, PID 1 stays as the idle reaper,
-// and ns.initErr says why.
-func (ns *namespaceSet) startInit() error {
+// waitForImageInit waits for PID 1 to become the image's init. If the exec fails, PID 1 idles, and
+// ns.imageInitErr says why.
+func (ns *namespaceSet) waitForImageInit() error {
 	reply, err := wire.ReadReply(ns.pid1Socket, 1)
 	if err != nil {
 		return err
 	}
 	// A successful exec closes the socket.
 	if _, err = wire.ReadReply(ns.pid1Socket, 0); !errors.Is(err, io.EOF) {
-		ns.initErr = err
+		ns.imageInitErr = err
 		return cgroup.Root.Add(ns.pid1.PID)
 	}
 	ns.imageInitStarted = time.Now()
@@ -80,9 +80,9 @@ func (ns *namespaceSet) raiseOOMScore() error {
 	return sysfile.Write(fmt.Sprintf("/proc/%d/oom_score_adj", ns.spawner.PID), fmt.Sprint(thousandths))
 }
 
-// handleInitExit acts on how the image's init of a dying set ended: by a power-off, a reboot or a crash.
+// handleImageInitExit acts on how the image's init of a dying set ended: by a power-off, a reboot or a crash.
 // The caller holds n.mu.
-func (n *Namespaces) handleInitExit(ns *namespaceSet) {
+func (n *Namespaces) handleImageInitExit(ns *namespaceSet) {
 	if ns.imageInitStarted.IsZero() {
 		return
 	}
@@ -91,7 +91,7 @@ func (n *Namespaces) handleInitExit(ns *namespaceSet) {
 	if ns.systemd != nil {
 		ns.systemd.FinishShutdown()
 	}
-	ns.destroy() // the old and the new init must not run on the same files at once
+	ns.destroy() // two runs of the image's init must not use the same files at once
 	// Inside a PID namespace, reboot(2) kills PID 1. The signal is SIGINT for a power-off and SIGHUP for a
 	// restart.
 	var status unix.WaitStatus
@@ -102,13 +102,13 @@ func (n *Namespaces) handleInitExit(ns *namespaceSet) {
 	case status.Signal() == unix.SIGINT:
 		slog.Info("the tenant powered off")
 		n.stopped = true
-		n.config.Init.PowerOff()
-	case status.Signal() == unix.SIGHUP, time.Since(began) > earlyExit:
+		n.config.ImageInit.PowerOff()
+	case status.Signal() == unix.SIGHUP, time.Since(began) > earlyExitWindow:
 		n.earlyExits = 0
 	default:
 		n.earlyExits++
 		if n.earlyExits == maxEarlyExits {
-			n.disableInit(fmt.Errorf("it ended %d times soon after its start, last with %s", maxEarlyExits, describeExit(status)))
+			n.disableImageInit(fmt.Errorf("it ended %d times soon after its start, last with %s", maxEarlyExits, describeExit(status)))
 		}
 	}
 }
@@ -120,27 +120,27 @@ func describeExit(status unix.WaitStatus) string {
 	return fmt.Sprint("exit status ", status.ExitStatus())
 }
 
-// disableInit makes the idle reaper the tenant's PID 1 for the rest of this boot, so that calls can repair
-// the tenant's files.
-func (n *Namespaces) disableInit(cause error) {
-	message := fmt.Sprintf("%s is not running: %v", n.config.Init.Path, cause)
+// disableImageInit makes the tenant's PID 1 idle for the rest of this boot, so that calls can repair the
+// tenant's files.
+func (n *Namespaces) disableImageInit(cause error) {
+	message := fmt.Sprintf("%s is not running: %v", n.config.ImageInit.Path, cause)
 	slog.Error(message)
-	_ = os.WriteFile(initFailureFile, []byte(message+"\n"), 0o444) // the log has the message too
-	n.initErr = cause
-	n.config.Init.Path = ""
+	_ = os.WriteFile(imageInitFailureFile, []byte(message+"\n"), 0o444) // the log has the message too
+	n.imageInitErr = cause
+	n.config.ImageInit.Path = ""
 }
 
-// InitError returns why Config.Init is not running, or nil.
-func (n *Namespaces) InitError() error {
+// ImageInitError returns why Config.ImageInit is not running, or nil.
+func (n *Namespaces) ImageInitError() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.initErr
+	return n.imageInitErr
 }
 
 // waitForSystemd waits until systemd accepts commands, which is long before it has finished booting. It
 // returns at once if the tenant's PID 1 is not systemd.
 func (n *Namespaces) waitForSystemd(ctx context.Context) {
-	if !n.hasInit {
+	if !n.hasImageInit {
 		return
 	}
 	// An error is ignored here, since the caller's next step returns it too.

@@ -75,7 +75,7 @@ func (ns *namespaceSet) takeHelper(ctx context.Context) (*Process, error) {
 		h = ns.startHelper()
 	}
 
-	defer ns.preforkAfter(250 * time.Millisecond) // Process.Release shortens this delay
+	defer ns.preforkAfter(250 * time.Millisecond) // Process.WaitEmptyAndRemove shortens this delay
 
 	select {
 	case <-h.ready:

@@ -20,7 +20,7 @@ import (
 )
 
 // A Process is a helper in a cgroup of its own. After Exec, it is the program that the helper has become,
-// which is called the main process. The caller of Exec must call Release.
+// which is called the main process. The caller of Exec must call WaitEmptyAndRemove.
 type Process struct {
 	// These are the init's ends of the standard streams. The caller of Exec must close them.
 	Stdin, Stdout, Stderr *os.File
@@ -62,7 +62,7 @@ func (ns *namespaceSet) newHelper() (_ *Process, err error) {
 	if p.main, p.control, err = ns.spawn(theirs); err != nil {
 		return nil, err
 	}
-	if p.cgroup, err = ns.cgroup.Create(fmt.Sprint(callCgroupPrefix, ns.helpers.Add(1))); err != nil {
+	if p.cgroup, err = ns.cgroup.Create(fmt.Sprint(callCgroupPrefix, ns.helpersStarted.Add(1))); err != nil {
 		return nil, err
 	}
 	p.usage = p.cgroup.OpenUsage()
@@ -70,7 +70,7 @@ func (ns *namespaceSet) newHelper() (_ *Process, err error) {
 	// when the tenant is at its limits.
 	ctx, cancel := context.WithTimeout(context.Background(), helperStartTimeout)
 	defer cancel()
-	if _, err := p.reply(ctx); err != nil {
+	if _, err := p.readReply(ctx); err != nil {
 		return nil, helperError(err)
 	}
 	err = errHelperDied
@@ -97,13 +97,14 @@ func (p *Process) discard() {
 	if p.usage != nil {
 		go func() {
 			p.Kill()
-			p.Release()
+			p.WaitEmptyAndRemove()
 		}()
 	}
 }
 
-// request sends a request to a helper, and returns the helper once it has replied. The tenant can kill a
-// waiting helper, so request tries a few helpers before it fails.
+// request sends a request to a helper, and returns the helper once it has replied. For an Exec, that reply
+// comes before the program runs. The tenant can kill a waiting helper, so request tries a few helpers before
+// it fails.
 func (n *Namespaces) request(ctx context.Context, fields []string) (p *Process, err error) {
 	for range 4 {
 		if p, err = n.takeHelper(ctx); err != nil {
@@ -113,7 +114,7 @@ func (n *Namespaces) request(ctx context.Context, fields []string) (p *Process, 
 			continue
 		}
 		_ = wire.Write(p.control, fields...) // if this fails, so does reading the reply
-		if p.Env, err = p.reply(ctx); err == nil {
+		if p.Env, err = p.readReply(ctx); err == nil {
 			return p, nil
 		}
 		outOfMemory := p.oomKills() > 0
@@ -140,8 +141,8 @@ func (n *Namespaces) runHelper(ctx context.Context, fields ...string) error {
 	return err
 }
 
-// reply waits for the helper's next reply. If ctx ends first, the helper's socket is closed.
-func (p *Process) reply(ctx context.Context) ([]string, error) {
+// readReply waits for the helper's next reply. If ctx ends first, the helper's socket is closed.
+func (p *Process) readReply(ctx context.Context) ([]string, error) {
 	stopClosing := context.AfterFunc(ctx, func() { p.control.Close() })
 	defer stopClosing()
 	return wire.ReadReply(p.control, 0)
@@ -149,6 +150,13 @@ func (p *Process) reply(ctx context.Context) ([]string, error) {
 
 // Exec starts a program in the tenant's namespaces. If the request is at fault, as with an unknown user,
 // the error is a *wire.Failure.
+//
+// The helper's socket shows three steps, and the program runs only after the third:
+//
+//  1. The helper says that it is ready. newHelper reads this, usually long before Exec is called.
+//  2. The helper gets the request, switches to the user and directory, and replies with the program's
+//     environment. request reads this. A helper that dies earlier has run nothing, so another can be tried.
+//  3. The helper calls exec, which closes the socket, so Exec reads EOF. If exec fails, a Failure comes instead.
 //
 // An error means that the program did not run, with one exception: if ctx ends during Exec, the program may
 // have started, and is killed.
@@ -159,8 +167,7 @@ func (n *Namespaces) Exec(ctx context.Context, e wire.Exec) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A successful exec closes the socket.
-	_, err = p.reply(ctx)
+	_, err = p.readReply(ctx) // step 3
 	if _, refused := errors.AsType[*wire.Failure](err); refused {
 		p.discard()
 		return nil, err
@@ -230,8 +237,9 @@ func (p *Process) Kill() {
 	}
 }
 
-// Release waits for any background processes in the cgroup to exit, and then removes the cgroup.
-func (p *Process) Release() {
+// WaitEmptyAndRemove waits for any background processes in the cgroup to exit, and then removes the cgroup.
+// The wait has no limit, but a concurrent Kill ends it by killing those processes.
+func (p *Process) WaitEmptyAndRemove() {
 	const cleanupDelay = 10 * time.Millisecond // lets the call's result go out first
 	p.set.preforkAfter(cleanupDelay)
 	time.Sleep(cleanupDelay)

@@ -36,11 +36,11 @@ type namespaceSet struct {
 	pid1          *children.Child
 	pid1Socket    *os.File // an idle PID 1 exits when this is closed
 
-	helpers   atomic.Int64 // how many have been started
-	preforked preforked
+	helpersStarted atomic.Int64
+	preforked      preforked
 
 	imageInitStarted time.Time        // when PID 1 became the image's init, or zero
-	initErr          error            // why PID 1 could not become the image's init
+	imageInitErr     error            // why PID 1 could not become the image's init
 	systemd          *systemd.Monitor // nil unless the image's init is systemd
 }
 
@@ -90,7 +90,7 @@ func (ns *namespaceSet) startSpawner(config Config) error {
 	defer cgroupDir.Close()
 
 	args := []string{wire.RoleSpawner}
-	if config.Init.Path != "" {
+	if config.ImageInit.Path != "" {
 		args = append(args, wire.MayReboot)
 	}
 	idMap := []syscall.SysProcIDMap{{ContainerID: 0, HostID: wire.RootID, Size: wire.IDCount}}
@@ -142,9 +142,9 @@ func (ns *namespaceSet) startPID1(config Config) error {
 	}
 	setup := wire.Setup{
 		Hostname: config.Hostname, WorkingDir: config.Defaults.Dir, ToolPaths: config.ToolPaths,
-		Init: config.Init.Path, MachineID: config.Init.MachineID,
+		ImageInit: config.ImageInit.Path, MachineID: config.ImageInit.MachineID,
 	}
-	if setup.Init != "" {
+	if setup.ImageInit != "" {
 		setup.Console, err = openConsole(ns.pid1.Exited())
 		if err := errors.Join(err, ns.delegateCgroup()); err != nil {
 			return err
@@ -156,10 +156,10 @@ func (ns *namespaceSet) startPID1(config Config) error {
 	for _, warning := range warnings {
 		slog.Warn(warning)
 	}
-	if err != nil || setup.Init == "" {
+	if err != nil || setup.ImageInit == "" {
 		return err
 	}
-	return ns.startInit()
+	return ns.waitForImageInit()
 }
 
 // spawn asks the spawner for a process with the given standard streams. It returns the process and its

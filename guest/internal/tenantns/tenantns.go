@@ -2,6 +2,9 @@
 
 // Package tenantns creates the tenant's namespaces and starts processes in them.
 //
+// "The init" is waxvm-init, the guest's own PID 1, in which this package runs. "The image's init" is a program
+// such as systemd that may run as the tenant's PID 1, and identifiers call it imageInit.
+//
 // The init never enters the tenant's mount or PID namespace, and never follows the tenant's paths. It works
 // through three kinds of process, whose code is in package tenant and whose messages are in package wire:
 //
@@ -42,9 +45,9 @@ var ErrStopped = errors.New("the session is going to sleep")
 
 // Config describes the tenant's namespaces.
 type Config struct {
-	Hostname string
-	Defaults Defaults
-	Init     Init
+	Hostname  string
+	Defaults  Defaults
+	ImageInit ImageInit
 	// ToolPaths are where the tenant sees the disks that Stage puts at wire.StagedTool.
 	ToolPaths []string
 	// Stage mounts the tenant's disks in the init's mount namespace. It is called once, with the descriptor
@@ -54,23 +57,23 @@ type Config struct {
 
 // Namespaces is where the tenant's processes run. It is safe for concurrent use.
 type Namespaces struct {
-	config   Config
-	children *children.Table
-	hasInit  bool                     // the image's init was asked for
-	env      atomic.Pointer[[]string] // set by SetEnv
+	config       Config
+	children     *children.Table
+	hasImageInit bool                     // the image's init was asked for
+	env          atomic.Pointer[[]string] // set by SetEnv
 
-	mu      sync.Mutex
-	current *namespaceSet
-	built   int // how many sets have been built
-	stopped bool
+	mu        sync.Mutex
+	current   *namespaceSet
+	setsBuilt int
+	stopped   bool
 
-	earlyExits int   // how many times in a row the image's init has exited early
-	initErr    error // why the image's init is not running
+	earlyExits   int   // how many times in a row the image's init has exited early
+	imageInitErr error // why the image's init is not running
 }
 
 // Start creates the namespaces. From then on, nothing else may wait for the init's children.
 func Start(config Config) (*Namespaces, error) {
-	n := &Namespaces{config: config, children: children.Watch(), hasInit: config.Init.Path != ""}
+	n := &Namespaces{config: config, children: children.Watch(), hasImageInit: config.ImageInit.Path != ""}
 	n.SetEnv(nil)
 	if _, err := n.liveSet(); err != nil {
 		return nil, err
@@ -86,20 +89,20 @@ func (n *Namespaces) liveSet() (*namespaceSet, error) {
 		if !n.current.dying() {
 			return n.current, nil
 		}
-		n.handleInitExit(n.current)
+		n.handleImageInitExit(n.current)
 	}
 	if n.stopped {
 		return nil, ErrStopped
 	}
-	n.built++
-	ns, err := newNamespaceSet(n.children, fmt.Sprintf("tenant-%d", n.built), n.config)
+	n.setsBuilt++
+	ns, err := newNamespaceSet(n.children, fmt.Sprintf("tenant-%d", n.setsBuilt), n.config)
 	if err != nil {
 		return nil, err
 	}
 	n.current = ns
 	n.config.Stage = nil // the mounts stay staged for later sets
-	if ns.initErr != nil {
-		n.disableInit(ns.initErr)
+	if ns.imageInitErr != nil {
+		n.disableImageInit(ns.imageInitErr)
 	}
 	go n.rebuildOnDeath(ns)
 	return ns, nil
@@ -143,7 +146,7 @@ func (n *Namespaces) Stop(grace time.Duration) {
 	ns.stopPreforking()
 	if ns.systemd != nil {
 		ns.stopCalls(grace) // first, since calls may need the units until they end
-		ns.systemd.PowerOff(n.config.Init.Grace)
+		ns.systemd.PowerOff(n.config.ImageInit.Grace)
 	} else {
 		terminate(ns.cgroup)
 		ns.cgroup.WaitEmpty(grace)

@@ -8,8 +8,8 @@ import (
 // These are the roles of waxvm-tenant, which it gets as argv[0]. In each role, descriptor 3 is a socket to
 // the init.
 const (
-	RoleSpawner = "waxvm-spawner" // forks the reaper and the helpers
-	RoleReaper  = "waxvm-reaper"  // the tenant's PID 1
+	RoleSpawner = "waxvm-spawner" // forks the tenant's PID 1 and the helpers
+	RolePID1    = "waxvm-reaper"  // the tenant's PID 1
 	RoleHelper  = "waxvm-helper"  // serves one request, usually by becoming a call's main process
 )
 

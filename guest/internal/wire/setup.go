@@ -1,22 +1,22 @@
 package wire
 
-// Setup tells the reaper how to set up the tenant's namespaces. The reaper replies OK, with any warnings.
+// Setup tells the tenant's PID 1 how to set up the tenant's namespaces. PID 1 replies OK, with any warnings.
 //
-// If Init is set, a second OK says whether that program is systemd, and the reaper then executes it. If the
-// exec succeeds, the socket closes. Otherwise a Failure follows, and the reaper stays as PID 1.
+// If ImageInit is set, a second OK says whether that program is systemd, and PID 1 then executes it. If the
+// exec succeeds, the socket closes. Otherwise a Failure follows, and PID 1 idles.
 type Setup struct {
 	Hostname   string
 	WorkingDir string
 	ToolPaths  []string
 
-	Init      string
+	ImageInit string
 	MachineID string
 	Console   string // the path of a terminal
 }
 
 // Fields encodes s for Write.
 func (s Setup) Fields() []string {
-	return append([]string{s.Hostname, s.WorkingDir, s.Init, s.MachineID, s.Console}, s.ToolPaths...)
+	return append([]string{s.Hostname, s.WorkingDir, s.ImageInit, s.MachineID, s.Console}, s.ToolPaths...)
 }
 
 // ParseSetup undoes Fields.
@@ -24,7 +24,7 @@ func ParseSetup(fields []string) (Setup, error) {
 	if len(fields) < 5 {
 		return Setup{}, errMalformed
 	}
-	return Setup{Hostname: fields[0], WorkingDir: fields[1], Init: fields[2], MachineID: fields[3], Console: fields[4], ToolPaths: fields[5:]}, nil
+	return Setup{Hostname: fields[0], WorkingDir: fields[1], ImageInit: fields[2], MachineID: fields[3], Console: fields[4], ToolPaths: fields[5:]}, nil
 }
 
 // MayReboot is an argument for the spawner that lets the tenant keep CAP_SYS_BOOT. The image's init needs

@@ -12,9 +12,9 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// reaper is the tenant's PID 1. It sets up the tenant's namespaces, and then becomes the image's init. If
-// there is no such init, it idles, and the kernel reaps orphans for it.
-func reaper(control *os.File) error {
+// pid1 is the tenant's PID 1. It sets up the tenant's namespaces, and then becomes the image's init. If
+// none was asked for, pid1 idles, and the kernel reaps orphans for it.
+func pid1(control *os.File) error {
 	request, err := wire.Read(control, 0)
 	if err != nil {
 		return err
@@ -38,7 +38,7 @@ func reaper(control *os.File) error {
 	_ = os.MkdirAll(setup.WorkingDir, 0o755)
 	_ = configureResolver(setup.Hostname)
 	sendReply := func() error { return wire.WriteOK(control, warnings...) }
-	if setup.Init != "" {
+	if setup.ImageInit != "" {
 		if err := sendReply(); err != nil {
 			return err
 		}
@@ -56,7 +56,7 @@ func reaper(control *os.File) error {
 }
 
 // resetSignals removes the Go runtime's signal handlers. The kernel drops any signal from the tenant that
-// its PID 1 does not handle, so the tenant can't kill the reaper. SIGCHLD is ignored, which makes the
+// its PID 1 does not handle, so the tenant can't kill this process. SIGCHLD is ignored, which makes the
 // kernel reap orphans as they exit.
 func resetSignals() error {
 	const (

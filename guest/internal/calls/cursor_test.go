@@ -17,9 +17,9 @@ func callWith(command *pb.Command) *call {
 	return c
 }
 
-func (c *call) offer(w *writer, data string, eof bool) error {
-	c.addInput(w, &pb.Input{Offset: w.offset, Data: []byte(data), Eof: eof})
-	return w.err
+func (c *call) offer(cur *inputCursor, data string, eof bool) error {
+	c.addInput(cur, &pb.Input{Offset: cur.nextOffset, Data: []byte(data), Eof: eof})
+	return cur.err
 }
 
 // However two starters alternate, the process gets exactly one starter's input. A starter gets the result
@@ -32,11 +32,11 @@ func FuzzStartersAreNeverInterleaved(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b string, steps []byte) {
 		command := &pb.Command{Stdin: true}
 		c, inputs := callWith(command), [2]string{a, b}
-		writers := [2]*writer{c.writerFor(&pb.Start{Command: command}), c.writerFor(&pb.Start{Command: command})}
+		cursors := [2]*inputCursor{c.cursorFor(&pb.Start{Command: command}), c.cursorFor(&pb.Start{Command: command})}
 		step := func(i, size int) {
-			if w := writers[i]; w.err == nil && !w.ended {
-				rest := inputs[i][w.offset:]
-				_ = c.offer(w, rest[:min(size, len(rest))], size > len(rest))
+			if cur := cursors[i]; cur.err == nil && !cur.ended {
+				rest := inputs[i][cur.nextOffset:]
+				_ = c.offer(cur, rest[:min(size, len(rest))], size > len(rest))
 			}
 		}
 		for _, s := range steps {
@@ -48,29 +48,29 @@ func FuzzStartersAreNeverInterleaved(f *testing.F) {
 		if !c.in.eof || got != a && got != b {
 			t.Fatalf("the process got %q, ended: %t", got, c.in.eof)
 		}
-		for i, w := range writers {
-			kind, _ := errkind.Of(w.err)
-			if same := inputs[i] == got; same && (w.err != nil || c.needsMoreInput(w)) || !same && kind != errkind.IDConflict {
-				t.Errorf("the process got %q, and the starter of %q got %v", got, inputs[i], w.err)
+		for i, cur := range cursors {
+			kind, _ := errkind.Of(cur.err)
+			if same := inputs[i] == got; same && (cur.err != nil || c.needsMoreInput(cur)) || !same && kind != errkind.IDConflict {
+				t.Errorf("the process got %q, and the starter of %q got %v", got, inputs[i], cur.err)
 			}
 		}
 	})
 }
 
-func TestLostWriterContinues(t *testing.T) {
+func TestExpiredClientContinuesItsInput(t *testing.T) {
 	c := callWith(&pb.Command{Stdin: true})
-	start := &pb.Start{Token: []byte("lost")}
-	lost := c.attach(start)
-	_ = c.offer(lost.writer, "one ", false)
-	lost.streams = 0
-	c.abandon(lost)
+	start := &pb.Start{Token: []byte("expired")}
+	expired := c.attach(start)
+	_ = c.offer(expired.cursor, "one ", false)
+	expired.streams = 0
+	c.expireClient(expired)
 
 	start.Serial = 1
-	back := c.attach(start).writer
+	back := c.attach(start).cursor
 	if c.addInput(back, &pb.Input{Data: []byte("one two")}); back.err != nil || string(c.in.queue) != "one two" {
 		t.Errorf("the process got %q, and the client %v", c.in.queue, back.err)
 	}
-	if stranger := c.writerFor(&pb.Start{Serial: 1}); c.offer(stranger, "x", false) == nil {
+	if stranger := c.cursorFor(&pb.Start{Serial: 1}); c.offer(stranger, "x", false) == nil {
 		t.Error("input was taken from a client whose place is unknown")
 	}
 }
@@ -79,13 +79,13 @@ func TestRetryIsRefusedAfterAnotherClientWrote(t *testing.T) {
 	for _, between := range []string{"other\n", ""} { // more input, or its end
 		command := &pb.Command{Stdin: true}
 		c := callWith(command)
-		_ = c.offer(c.writerFor(&pb.Start{Command: command}), "half ", false)
-		c.in.activeWriter = nil // it has detached
-		if err := c.offer(c.writerFor(&pb.Start{}), between, between == ""); err != nil {
+		_ = c.offer(c.cursorFor(&pb.Start{Command: command}), "half ", false)
+		c.in.activeCursor = nil // it has detached
+		if err := c.offer(c.cursorFor(&pb.Start{}), between, between == ""); err != nil {
 			t.Fatal(err)
 		}
-		c.in.activeWriter, c.exited = nil, between == ""
-		err := c.offer(c.writerFor(&pb.Start{Command: command}), "half and the rest", true)
+		c.in.activeCursor, c.exited = nil, between == ""
+		err := c.offer(c.cursorFor(&pb.Start{Command: command}), "half and the rest", true)
 		if kind, _ := errkind.Of(err); kind != errkind.IDConflict || string(c.in.queue) != "half "+between {
 			t.Errorf("after %q, the retry got %v and the process %q", between, err, c.in.queue)
 		}
