@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
@@ -102,11 +101,10 @@ func Open(config Config) (*Engine, error) {
 }
 
 // adoptAll fails if an error that may pass keeps it from adopting a VM, since that VM would run unwatched.
-// If a VM can never be adopted, as when a newer waxvm started it, the next use of its session says so.
 func (e *Engine) adoptAll() error {
 	names, err := e.env.Store.Sessions.Names()
 	for _, name := range names {
-		if err := e.adopt(name); vmm.IsShortage(err) || errors.Is(err, syscall.EIO) {
+		if err := e.adopt(name); err != nil {
 			return fmt.Errorf("adopt the VM of %s: %w", name, err)
 		}
 	}
@@ -115,6 +113,10 @@ func (e *Engine) adoptAll() error {
 
 func (e *Engine) adopt(name string) error {
 	vm, err := e.env.Driver.Adopt(e.env.Store.Sessions.Dir(name).VM())
+	if err != nil && !vmm.IsShortage(err) { // such as a VM that a newer waxvm started; the session's next use says so too
+		e.env.Logger.Warn("can't adopt a VM", "session", name, "error", err)
+		return nil
+	}
 	if vm == nil {
 		return err
 	}

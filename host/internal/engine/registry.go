@@ -11,7 +11,7 @@ import (
 // A registry has the one Session for each name that is in use. It forgets a session once nothing retains it,
 // so a sleeping session costs no memory. All that is lost then is the reason for which its last boot ended.
 //
-// A session is retained by each request, by an attempt to wake, and by its VM until a minute after that has gone.
+// A session is retained by each request, by its lifecycle lock, and by its VM until a minute after that has gone.
 // It is retained for good if its usage totals are not on disk, which is always so on a throwaway host.
 type registry struct {
 	env *session.Env

@@ -11,6 +11,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/snapshot"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -79,18 +80,28 @@ func (e *Engine) removeSession(name string) error {
 // the sessions that lack any of them. It returns the name after which the next page starts, or "" for the last page.
 func (e *Engine) ListSessions(ctx context.Context, after string, labels map[string]string) (_ []*pb.Session, next string, _ error) {
 	return listPage(e.env.Store.Sessions, after, func(name string) (*pb.Session, error) {
-		s, release, err := e.Session(ctx, name)
-		if err != nil {
-			return nil, err
+		info, err := e.describeSession(ctx, name)
+		if isUnreadable(err) {
+			info, err = &pb.Session{Name: name, State: pb.State_STATE_DAMAGED, Problem: err.Error()}, nil
 		}
-		defer release()
-		info, err := s.Describe()
 		if !hasLabels(info.GetSpec().GetLabels(), labels) {
 			return nil, err
 		}
 		return info, err
 	})
 }
+
+func (e *Engine) describeSession(ctx context.Context, name string) (*pb.Session, error) {
+	s, release, err := e.Session(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return s.Describe()
+}
+
+// isUnreadable reports whether an error concerns one entry's directory, which must not hide the other entries of a list.
+func isUnreadable(err error) bool { return state.IsTransient(err) && !vmm.IsShortage(err) }
 
 func hasLabels(labels, wanted map[string]string) bool {
 	for key, want := range wanted {
@@ -103,7 +114,13 @@ func hasLabels(labels, wanted map[string]string) bool {
 
 // ListSnapshots is ListSessions for snapshots.
 func (e *Engine) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ error) {
-	return listPage(e.env.Store.Snapshots, after, e.Snapshots.Describe)
+	return listPage(e.env.Store.Snapshots, after, func(name string) (*pb.Snapshot, error) {
+		info, err := e.Snapshots.Describe(name)
+		if isUnreadable(err) {
+			return &pb.Snapshot{Name: name, Problem: err.Error()}, nil
+		}
+		return info, err
+	})
 }
 
 // listPage describes the next page of a collection. It leaves out an entry that is described as nil, or has just been removed.

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
@@ -42,6 +43,7 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 		grpc.StreamInterceptor(i.stream),
 		// With a handler for unknown methods, the interceptor sees those too. It refuses them.
 		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return errors.ErrUnsupported }),
+		grpc.ConnectionTimeout(10*time.Second), // Stop waits for a client that has connected and said nothing
 		grpc.StaticStreamWindowSize(2*protocol.Window),
 		grpc.StaticConnWindowSize(16*protocol.Window),
 		grpc.WriteBufferSize(256<<10),

@@ -3,9 +3,12 @@
 package session
 
 import (
+	"errors"
+	"syscall"
+
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
-	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
 // Adopt takes over a VM that an earlier host left running. It must be called before anything else uses the session.
@@ -39,7 +42,9 @@ func (s *Session) Adopt(found instance.VM) error {
 	s.countLockUser(+1)
 	s.lifecycle <- struct{}{}
 	s.attach(vm, plan.record, adopting)
+	release := s.entry.Retain()
 	s.env.Tasks.Go(func() {
+		defer release()
 		defer s.countLockUser(-1)
 		defer func() { <-s.lifecycle }()
 		s.finishAdoption(vm)
@@ -47,7 +52,8 @@ func (s *Session) Adopt(found instance.VM) error {
 	return nil
 }
 
-// planAdoption ignores damage, since the guest runs regardless. With a damaged record, it sleeps as soon as it is idle.
+// planAdoption fails only for an error that the next attempt may not meet. It ignores any other, since the guest runs
+// regardless. If the session's record can't be read, the session sleeps as soon as it is idle.
 func (s *Session) planAdoption() (plan startPlan, err error) {
 	if err := s.enterPausedIfSaved(); err != nil {
 		return plan, err
@@ -55,7 +61,7 @@ func (s *Session) planAdoption() (plan startPlan, err error) {
 	if plan.record, err = s.load(); err == nil {
 		plan.image, err = s.env.Store.CheckImage(plan.record.ImageDigest)
 	}
-	if state.IsTransient(err) {
+	if vmm.IsShortage(err) || errors.Is(err, syscall.EIO) {
 		return plan, err
 	}
 	return plan, nil

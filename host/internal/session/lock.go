@@ -19,6 +19,7 @@ func (s *Session) withLock(ctx context.Context, do func() error) error {
 		return err
 	}
 	defer end()
+	defer s.entry.Retain()() // or the registry could open a second Session, with a lock of its own
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}

@@ -135,12 +135,12 @@ func (s *Session) enterPausedIfSaved() error {
 		return err
 	}
 	memory, err := s.dir.Memory()
-	if state.IsTransient(err) {
+	if vmm.IsShortage(err) {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.boot = cmp.Or(memory.Boot.ID, "unknown") // unusable memory is dropped at the next wake
+	s.boot = cmp.Or(memory.Boot.ID, "unknown") // the next wake reads the memory again, and drops it if it is unusable
 	s.crash = ""
 	s.enter(paused)
 	return nil

@@ -62,7 +62,7 @@ func (s *Service) putForks(ctx context.Context, first capture, names []string) e
 		}
 		return nil
 	}
-	return s.Store.Sessions.Batch(first.record.CreateRequest, put, s.RemoveSession)
+	return s.Store.Sessions.Batch(first.record.CreateRequest, names, put, s.RemoveSession)
 }
 
 // A NewSession is a request for a session that starts from a snapshot.

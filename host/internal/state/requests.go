@@ -5,6 +5,7 @@ package state
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -21,7 +22,7 @@ const (
 	maxRequestID      = 64
 	maxUpdateRequests = 32 // how many of a session's latest updates are remembered
 
-	// batchPrefix starts the name of a file that marks a batch in progress. The file holds the request's ID.
+	// batchPrefix starts the name of a file that marks a batch in progress.
 	batchPrefix = ".batch-"
 )
 
@@ -62,52 +63,63 @@ func (c Collection) createdBy(name, requestID string) (bool, error) {
 	return record.CreateRequest == requestID, nil
 }
 
-// Batch calls put, which adds several entries with the same CreateRequest, and keeps all of them or none.
-// If put fails, Batch calls remove for each entry that was added. If this process dies first, or
-// remove fails, the next Open removes them.
-func (c Collection) Batch(requestID string, put func() error, remove func(name string) error) error {
-	marker := filepath.Join(c.path, batchPrefix+rand.Text())
-	err := c.fs.Replace(marker, []byte(requestID))
+// A batch is the contents of a batch's marker.
+type batch struct {
+	RequestID string   `json:"request_id"`
+	Names     []string `json:"names"`
+}
+
+// Batch calls put, which adds the named entries with the same CreateRequest, and keeps all of them or none.
+// If put fails, Batch calls remove for each entry that was added. If this host dies or closes first, the next Open removes them.
+func (c Collection) Batch(requestID string, names []string, put func() error, remove func(name string) error) error {
+	b, marker := batch{requestID, names}, filepath.Join(c.path, batchPrefix+rand.Text())
+	err := writeJSON(c.fs, marker, b)
 	if err == nil {
 		err = put()
 	}
 	if err == nil {
 		err = c.fs.RemoveAll(marker)
 	}
-	if err != nil {
-		return errors.Join(err, c.undoBatch(marker, requestID, remove))
+	if err == nil {
+		return c.fs.Sync(c.path)
 	}
-	return c.fs.Sync(c.path)
+	undoErr := c.undoBatch(b, remove)
+	if errkind.Closed.Matches(undoErr) {
+		return undoErr
+	}
+	// An entry that could not be removed can be used from now on. A later Open must not delete it.
+	return errors.Join(err, undoErr, c.fs.RemoveAll(marker))
 }
 
-// undoBatch removes the entries that a request has added, and then the batch's marker.
-func (c Collection) undoBatch(marker, requestID string, remove func(name string) error) error {
-	names, err := c.Names()
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		created, err := c.createdBy(name, requestID)
+// undoBatch removes as many as it can of the entries that a batch has added.
+func (c Collection) undoBatch(b batch, remove func(name string) error) (all error) {
+	for _, name := range b.Names {
+		created, err := c.createdBy(name, b.RequestID)
 		if created {
 			err = remove(name)
 		}
-		if err != nil {
-			return err
+		if !errkind.NotFound.Matches(err) {
+			all = errors.Join(all, err)
 		}
 	}
-	return c.fs.RemoveAll(marker)
+	return all
 }
 
 // recoverBatch undoes a batch that an earlier host did not finish.
 func (c Collection) recoverBatch(marker string) error {
-	requestID, err := c.fs.ReadFile(marker)
+	text, err := c.fs.ReadFile(marker)
 	if err != nil {
 		return err
 	}
-	return c.undoBatch(marker, string(requestID), func(name string) error {
+	var b batch
+	_ = json.Unmarshal(text, &b) // a marker that was never written in full has no entries yet
+	if err := c.undoBatch(b, func(name string) error {
 		_, err := c.Remove(name, "")
 		return err
-	})
+	}); err != nil {
+		return err
+	}
+	return c.fs.RemoveAll(marker)
 }
 
 // UpdatedBy reports whether one of the record's latest updates had this request ID.

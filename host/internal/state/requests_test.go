@@ -18,8 +18,8 @@ func TestOpenUndoesABatchThatWasCutShort(t *testing.T) {
 		scratch, err := sessions.Scratch()
 		return errors.Join(err, os.WriteFile(scratch.Disk(), nil, 0o600), sessions.Put(name, scratch, record))
 	}
-	err = errors.Join(err, put("old", ""), sessions.Batch("whole", func() error { return put("finished", "whole") }, nil))
-	_ = sessions.Batch("cut", func() error {
+	err = errors.Join(err, put("old", ""), sessions.Batch("whole", []string{"finished"}, func() error { return put("finished", "whole") }, nil))
+	_ = sessions.Batch("cut", []string{"half", "old", "never"}, func() error {
 		err = errors.Join(err, put("half", "cut"), sessions.recover()) // as the next process would
 		return nil
 	}, nil)

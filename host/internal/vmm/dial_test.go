@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-func TestDialWaitsWhileTheVMIsStopped(t *testing.T) {
+func TestDialWaitsWhileTheVMIsFrozen(t *testing.T) {
 	vm := &VM{dir: t.TempDir()}
 	listener, err := net.Listen("unix", vm.Path(SocketName))
 	must(t, err)
@@ -27,8 +27,8 @@ func TestDialWaitsWhileTheVMIsStopped(t *testing.T) {
 	must(t, vm.MarkFrozen())
 	once, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := vm.Dial(once, 1); err == nil || !strings.Contains(err.Error(), "the VM is stopped") {
-		t.Fatalf("while it is stopped, got %v", err)
+	if _, err := vm.Dial(once, 1); err == nil || !strings.Contains(err.Error(), "the VM is frozen") {
+		t.Fatalf("while it is frozen, got %v", err)
 	}
 	must(t, vm.ResumeIfFrozen(func() error { return nil }))
 	conn, err := vm.Dial(t.Context(), 1)
