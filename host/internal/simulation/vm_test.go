@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/memnet"
@@ -86,7 +87,7 @@ type fakeVM struct {
 func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 	vm := &fakeVM{
 		world: w, dir: machine.Dir, record: vmm.Record{Boot: machine.Boot, Started: time.Now()},
-		server: grpc.NewServer(rpc.ServerOptions()...), listener: memnet.Listen(), exited: make(chan struct{}),
+		server: newGuestServer(), listener: memnet.Listen(), exited: make(chan struct{}),
 	}
 	vm.life, vm.cancel = context.WithCancel(context.Background())
 	if vm.guest, err = newGuest(vm, machine); err != nil {
@@ -118,6 +119,12 @@ func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 	}
 	go vm.run()
 	return vm, nil
+}
+
+// newGuestServer returns a server that accepts the host's pings, as a real guest's does.
+func newGuestServer() *grpc.Server {
+	acceptPings := grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second})
+	return grpc.NewServer(append(rpc.ServerOptions(), acceptPings)...)
 }
 
 func (vm *fakeVM) session() string { return filepath.Base(filepath.Dir(vm.dir)) }

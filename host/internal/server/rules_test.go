@@ -1,0 +1,78 @@
+//go:build linux
+
+package server
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/waxvm/waxvm/proto/errkind"
+)
+
+// protoMethods returns every method of every service in waxvm's protos, by its full name.
+func protoMethods() map[string]protoreflect.MethodDescriptor {
+	methods := map[string]protoreflect.MethodDescriptor{}
+	protoregistry.GlobalFiles.RangeFilesByPackage("waxvm.v1", func(file protoreflect.FileDescriptor) bool {
+		for i := range file.Services().Len() {
+			service := file.Services().Get(i)
+			for j := range service.Methods().Len() {
+				method := service.Methods().Get(j)
+				methods[fmt.Sprintf("/%s/%s", service.FullName(), method.Name())] = method
+			}
+		}
+		return true
+	})
+	return methods
+}
+
+func TestEveryMethodHasARuleOrIsOnlyForTheHost(t *testing.T) {
+	for name, method := range protoMethods() {
+		rule, err := ruleFor(name)
+		switch method.Parent().Name() {
+		case "MachineService", "EgressService":
+			if !errkind.Permission.Matches(err) {
+				t.Errorf("%s gave %v, want it refused", name, err)
+			}
+		case "CallService", "FileService", "PortService":
+			if err != nil || !rule.toGuest {
+				t.Errorf("%s needs a rule that forwards it to the guest (%v)", name, err)
+			}
+		default:
+			if err != nil || rule.toGuest {
+				t.Errorf("%s needs a rule that keeps it on the host (%v)", name, err)
+			}
+		}
+	}
+}
+
+// A rule that expects the wrong field in its method's request would panic in the server.
+func TestEveryRuleFitsItsMethod(t *testing.T) {
+	methods := protoMethods()
+	for name, rule := range rules {
+		method := methods[name]
+		if method == nil && !strings.HasPrefix(name, "/grpc.health.") {
+			t.Fatalf("the protos have no method %s", name)
+		}
+		if rule.session == nil {
+			continue
+		}
+		requestType, err := protoregistry.GlobalTypes.FindMessageByName(method.Input().FullName())
+		if err != nil {
+			t.Fatal(err)
+		}
+		// If a request has both fields, then "name" names something other than the session.
+		field := method.Input().Fields().ByName("session")
+		if field == nil {
+			field = method.Input().Fields().ByName("name")
+		}
+		request := requestType.New()
+		request.Set(field, protoreflect.ValueOfString("box"))
+		if got := rule.session(request.Interface()); got != "box" {
+			t.Errorf("the rule of %s finds the session %q", name, got)
+		}
+	}
+}
