@@ -97,7 +97,7 @@ test: setup ## set up, build, and run the tests, on real guests
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
 	$(WITH_ASSETS) go test -race -count=1 -timeout 45m -parallel $(PARALLEL) ./test/lifecycle ./...
 
-# Outside the guest suites, a test file that boots a guest has the build constraint !quick.
+# Outside the guest suites, a test file has the build constraint !quick if it boots a guest or runs a program that setup installs.
 test-quick: ## run the tests that need no guest, no assets and no setup
 	go test -count=1 -tags quick $$(go list ./... | grep -v /waxvm/test/) ./test/bench ./test/docs
 
