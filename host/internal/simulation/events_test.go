@@ -3,6 +3,7 @@
 package simulation
 
 import (
+	"context"
 	"errors"
 	"iter"
 	"testing"
@@ -14,7 +15,9 @@ import (
 
 // watch starts to watch the host's events, and returns a function that waits for the next one.
 func (w *world) watch() (next func() (host.SessionEvent, error)) {
-	all, err := w.client.Events(w.t.Context())
+	ctx, cancel := context.WithTimeout(w.t.Context(), time.Hour)
+	w.t.Cleanup(cancel)
+	all, err := w.client.Events(ctx)
 	must(w.t, err)
 	pull, stop := iter.Pull2(all)
 	w.t.Cleanup(stop)

@@ -47,9 +47,9 @@ func TestCallRacesWithTheIdleTimeout(t *testing.T) {
 		scenario(t, engine.Config{}, func(t *testing.T, w *world) {
 			s := w.createAwake("box", host.Spec{IdleTimeout: time.Second, OnIdle: onIdle})
 			var files []string
-			for _, offset := range []time.Duration{-1000, -1, 0, 1, 100, 500, 1000, 3000, 10_000, 20_000, 40_000, 100_000} {
+			for _, offset := range []int{-1000, -1, 0, 1, 100, 500, 1000, 3000, 10_000, 20_000, 40_000, 100_000} {
 				for _, hasID := range []bool{false, true} {
-					time.Sleep(time.Second + offset*time.Microsecond)
+					time.Sleep(time.Second + time.Duration(offset)*time.Microsecond)
 					file := fmt.Sprint("file", len(files))
 					cmd := w.work(s, file, 0)
 					if hasID {
@@ -112,7 +112,7 @@ func TestRemoveRacesWithEveryChange(t *testing.T) {
 				raced := inBackground(t.Context(), func(ctx context.Context) error { return c.racing(s, ctx) })
 				time.Sleep(delay)
 				must(t, w.client.Remove(t.Context(), "box"))
-				<-raced // either side may win
+				t.Logf("the other request gave %v", <-raced) // either side may win
 				wantEqual(t, "the load", w.load(), host.Load{FreeDisk: 1 << 40})
 				wantEqual(t, "the number of VMs", len(w.runningVMs()), 0)
 				time.Sleep(settle)

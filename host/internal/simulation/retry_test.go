@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/waxvm/waxvm/host"
@@ -160,7 +161,11 @@ func (r interruptingReader) Read(p []byte) (int, error) {
 func TestImportStartsAgainOnlyIfItsInputCanSeek(t *testing.T) {
 	scenario(t, engine.Config{}, func(t *testing.T, w *world) {
 		stream := w.export(w.create("source", host.Spec{}), host.ExportOptions{})
-		input := func() io.ReadSeeker { return interruptingReader{bytes.NewReader(stream), sync.OnceFunc(w.restartHost)} }
+		restart := func() {
+			synctest.Wait() // gRPC itself would repeat a request that the host had not yet seen
+			w.restartHost()
+		}
+		input := func() io.ReadSeeker { return interruptingReader{bytes.NewReader(stream), sync.OnceFunc(restart)} }
 		must(t, errorOf(w.client.Import(t.Context(), "from-file", input())))
 		wantError(t, errorOf(w.client.Import(t.Context(), "from-pipe", struct{ io.Reader }{input()})), host.ErrInterrupted, "import it again")
 		w.wantEntries("sessions", "from-file", "source")
