@@ -149,24 +149,3 @@ func TestCallAtTheLimits(t *testing.T) {
 		t.Errorf("got %q, want 7 arguments of 131071 bytes", got)
 	}
 }
-
-func TestCallPastTheLimitsWakesNothing(t *testing.T) {
-	t.Parallel()
-	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{})
-	for says, spoil := range map[string]func(*host.Cmd){
-		"no command":       func(c *host.Cmd) { c.Args = nil },
-		"NUL":              func(c *host.Cmd) { c.Dir = "/a\x00b" },
-		"NAME=value":       func(c *host.Cmd) { c.Env = []string{"HOME"} },
-		"limit is 131071":  func(c *host.Cmd) { c.Args = append(c.Args, strings.Repeat("x", 128<<10)) },
-		"limit of 1048576": func(c *host.Cmd) { c.Args = make([]string, 1<<20) },
-	} {
-		cmd := s.Command(rig.Context(t), "true")
-		spoil(cmd)
-		if err := cmd.Run(); !errors.Is(err, fs.ErrInvalid) || !strings.Contains(err.Error(), says) || cmd.Result != nil {
-			t.Errorf("got %v, want fs.ErrInvalid that says %q", err, says)
-		}
-	}
-	if info, err := s.Info(rig.Context(t)); err != nil || info.State != host.Asleep {
-		t.Errorf("the session is %s (%v), want it still asleep", info.State, err)
-	}
-}

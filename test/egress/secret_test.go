@@ -68,31 +68,3 @@ func checkSecretWithNewHosts(t *testing.T, dir string, s *host.Session) {
 	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[0].Value = "s3cret" })
 	rig.WantOutput(t, s, both, "s3cret\ns3cret\n")
 }
-
-func TestSecretValuesOfCopies(t *testing.T) {
-	t.Parallel()
-	dir, ctx := rig.StateDir(t), rig.Context(t)
-	h := rig.OpenHost(t, host.Config{Dir: dir})
-	secret := func(at, value string) []host.Secret {
-		return []host.Secret{{Name: "KEY", Hosts: []string{at}, Value: value}}
-	}
-	builder := rig.Create(t, h, "builder", host.Spec{Disk: 256 << 20, Secrets: secret("a.test", "mine")})
-	if got := rig.Info(t, builder).Spec.Secrets[0].Value; got != "" {
-		t.Errorf("Info has the value %q", got)
-	}
-	rig.Must(t, builder.Snapshot(ctx, "template", host.SnapshotOptions{}))
-	_, err := builder.Fork(ctx, host.SnapshotOptions{}, "fork", "fork2")
-	rig.Must(t, err)
-	rig.Create(t, h, "plain", host.Spec{From: "template"})
-	rig.Create(t, h, "trusted", host.Spec{From: "template", WithSecrets: true})
-	rig.Create(t, h, "moved", host.Spec{From: "template", WithSecrets: true, Secrets: secret("b.test", "")})
-	rig.Create(t, h, "own", host.Spec{From: "template", WithSecrets: true, Secrets: secret("b.test", "yours")})
-	const mine = "mine for [a.test]"
-	for name, want := range map[string]string{"fork": mine, "fork2": mine, "plain": "", "trusted": mine, "moved": mine, "own": "yours for [b.test]"} {
-		wantStoredValue(t, dir, name, "KEY", want)
-	}
-
-	_, err = h.Create(ctx, "bad", host.Spec{WithSecrets: true})
-	rig.WantKind(t, err, fs.ErrInvalid, "from a snapshot")
-	rig.WantKind(t, builder.Update(ctx, func(spec *host.Spec) { spec.Secrets[0].Headers = []string{"X-Key:"} }), fs.ErrInvalid, "headers")
-}

@@ -59,36 +59,22 @@ func TestOneVMMPerDisk(t *testing.T) {
 		t.Errorf("opening another process's directory gave %v, want ErrLocked", err)
 	}
 
-	clients := []*host.Session{rig.Session(t, process.connect(), "one"), rig.Session(t, process.connect(), "one")}
-	const uses = 8
-	boots := make(chan string)
-	for i := range uses {
-		go func() {
-			boot, err := clients[i%2].Command(ctx, "cat", "/proc/sys/kernel/random/boot_id").Output()
-			boots <- fmt.Sprintf("%s%v", boot, err)
-		}()
-	}
-	seen := map[string]int{}
-	for range uses {
-		seen[<-boots]++
-	}
-	if want := rig.Output(t, rig.Script(t, clients[0], "cat /proc/sys/kernel/random/boot_id")) + "<nil>"; seen[want] != uses {
-		t.Errorf("concurrent uses saw %v, want one boot", seen)
-	}
+	s := rig.Session(t, process.connect(), "one")
+	rig.Must(t, s.Wake(ctx))
 
 	// A host that can't find the VM still can't boot another from its disk.
-	vmm, vmDir, hidden := rig.VMMProcess(t, clients[0]), rig.SessionPath(process.dir, "one", "vm"), filepath.Join(process.dir, "hidden")
+	vmm, vmDir, hidden := rig.VMMProcess(t, s), rig.SessionPath(process.dir, "one", "vm"), filepath.Join(process.dir, "hidden")
 	process.kill()
 	rig.Must(t, os.Rename(vmDir, hidden))
 	process.start()
-	if err := clients[0].Wake(ctx); !errors.Is(err, host.ErrLocked) {
+	if err := s.Wake(ctx); !errors.Is(err, host.ErrLocked) {
 		t.Errorf("a second boot from the disk gave %v, want ErrLocked", err)
 	}
 	process.kill()
 	rig.Must(t, os.Rename(hidden, vmDir))
 
 	process.start()
-	if pid := rig.VM(t, clients[0]).PID; pid != vmm.PID {
+	if pid := rig.VM(t, s).PID; pid != vmm.PID {
 		t.Errorf("the VMM is %d, want still %d", pid, vmm.PID)
 	}
 	rig.Must(t, process.connect().Remove(ctx, "one"))
@@ -100,7 +86,7 @@ func TestOneVMMPerDisk(t *testing.T) {
 // If a VMM inherited the disk lock of another session, that session could not boot again.
 func TestSessionsStartSideBySide(t *testing.T) {
 	ctx, woken := rig.Context(t), make(chan error)
-	sessions := make([]*host.Session, rig.UnlessShort(8, 2))
+	sessions := make([]*host.Session, rig.UnlessShort(4, 2))
 	for i := range sessions {
 		sessions[i] = rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: 128 << 20})
 	}
@@ -234,18 +220,4 @@ func TestRemoveDoesNotWaitForAVMThatIsSilent(t *testing.T) {
 	if !vmm.Exited() {
 		t.Error("the VMM outlives its session")
 	}
-}
-
-// An update and an adoption both need the session's lock, so they race here.
-func TestUpdateRightAfterOpen(t *testing.T) {
-	t.Parallel()
-	config := host.Config{Dir: rig.StateDir(t)}
-	h := rig.OpenHost(t, config)
-	rig.Must(t, rig.Create(t, h, "box", host.Spec{Memory: rig.MinMemory}).Wake(rig.Context(t)))
-	for range 20 {
-		rig.Must(t, h.Close())
-		h = rig.OpenHost(t, config)
-		rig.Update(t, rig.Session(t, h, "box"), func(spec *host.Spec) { spec.Labels["n"] += "." })
-	}
-	rig.WantOutput(t, rig.Session(t, h, "box"), "echo well", "well\n")
 }

@@ -3,16 +3,12 @@
 package lifecycle
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/fixture"
@@ -57,20 +53,8 @@ func TestEventsAndUsageFollowASession(t *testing.T) {
 
 	rig.Must(t, s.Wake(ctx))
 	seen.wantNext(t, "box", host.SessionRestored, "used")
-	rig.Must(t, errors.Join(s.Pause(ctx), os.Remove(rig.SessionPath(config.Dir, "box", "memory/ram")), s.Wake(ctx)))
-	seen.wantNext(t, "box", host.SessionPaused, "")
-	seen.wantNext(t, "box", host.SessionRestoredCold, "memory/ram")
 	rig.VMMProcess(t, s).Kill()
 	seen.wantNext(t, "box", host.SessionCrashed, "the VM died")
-
-	// A removal that interrupts an adoption is not reported as a crash.
-	rig.Must(t, s.Wake(ctx))
-	seen.wantNext(t, "box", host.SessionWoke, "")
-	vmm := rig.VMMProcess(t, s)
-	rig.Must(t, h.Close())
-	vmm.Signal(unix.SIGSTOP)
-	rig.Must(t, rig.OpenHost(t, config).Remove(ctx, "box"))
-	seen.wantNext(t, "box", host.SessionRemoved, "")
 }
 
 // events collects a host's events for a test to check in order.

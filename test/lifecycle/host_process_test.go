@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -100,22 +99,6 @@ func (p *hostProcess) cut(kind connKind) {
 		fmt.Fprintln(p.commands, kind)
 		return p.reply() != "0"
 	})
-}
-
-// awaitRedial starts a client's request while the host is down, and returns once the client has dialed again.
-// By then the client knows that its old connection is gone.
-func (p *hostProcess) awaitRedial(request func()) {
-	p.t.Helper()
-	socket := filepath.Join(p.dir, string(clientConn))
-	rig.Must(p.t, os.Remove(socket))
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: socket})
-	rig.Must(p.t, err)
-	defer listener.Close()
-	rig.Must(p.t, listener.SetDeadline(time.Now().Add(rig.Timeout)))
-	go request()
-	conn, err := listener.Accept()
-	rig.Must(p.t, err)
-	conn.Close()
 }
 
 func (p *hostProcess) connect() *host.Host {

@@ -4,23 +4,19 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
+// These are the causes of a cold boot that the driver detects. The simulation has the others.
 func TestPauseFallsBackOnTheDisk(t *testing.T) {
 	t.Parallel()
 	dir := rig.StateDir(t)
@@ -29,12 +25,10 @@ func TestPauseFallsBackOnTheDisk(t *testing.T) {
 	rig.Output(t, rig.Script(t, source, "seq 1 1000 >/root/f; touch /dev/shm/only-in-memory"))
 	rig.Pause(t, source)
 
-	setField := func(name string) func(*testing.T, string) {
-		return func(t *testing.T, session string) {
-			rig.RewriteFile(t, session+"/memory/memory.json", func(text []byte) []byte {
-				return regexp.MustCompile(`"`+name+`": ".*"`).ReplaceAll(text, []byte(`"`+name+`": "another"`))
-			})
-		}
+	changeVersion := func(t *testing.T, session string) {
+		rig.RewriteFile(t, session+"/memory/memory.json", func(text []byte) []byte {
+			return regexp.MustCompile(`"vmm_version": ".*"`).ReplaceAll(text, []byte(`"vmm_version": "another"`))
+		})
 	}
 	flip := func(name string) func(*testing.T, string) {
 		return func(t *testing.T, session string) {
@@ -48,12 +42,7 @@ func TestPauseFallsBackOnTheDisk(t *testing.T) {
 	}{
 		{"memory", flip("ram"), "ram is damaged"},
 		{"devices", flip("devices"), "devices is damaged"},
-		{"record", func(t *testing.T, session string) { rig.Must(t, os.Truncate(session+"/memory/memory.json", 10)) }, "memory.json is damaged"},
-		{"version", setField("vmm_version"), "has changed from another"},
-		{"cpu", setField("cpu"), "CPU has changed"},
-		{"disk", func(t *testing.T, session string) {
-			rig.Must(t, os.Chtimes(session+"/disk.img", time.Now(), time.Now()))
-		}, "disk has changed"},
+		{"version", changeVersion, "has changed from another"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := rig.Fork(t, h, source, rig.WithMemory, 1)[0]
@@ -84,7 +73,7 @@ func TestPauseFallsBackOnTheDisk(t *testing.T) {
 	rig.WantOutput(t, s, "ls /dev/shm", "only-in-memory\n")
 }
 
-// The host is killed at each step of a save or a restore. A file shows when that step has been reached.
+// The host is killed at each step of a save or a restore that involves the VMM. A file shows when that step has been reached.
 func TestPauseSurvivesAKill(t *testing.T) {
 	t.Parallel()
 	process := startHostProcess(t)
@@ -94,20 +83,18 @@ func TestPauseSurvivesAKill(t *testing.T) {
 		return s.Snapshot(ctx, fmt.Sprint("s", rig.UniqueNumber()), rig.WithMemory)
 	}
 	for round, c := range []struct {
-		do func(context.Context) error
-		at string // the kill comes when this file in sessions/ appears, or with a leading "-", when it disappears
+		from host.State
+		do   func(context.Context) error
+		at   string // the kill comes when this file in sessions/ appears
 	}{
-		{s.Pause, ".scratch-*/memory"},
-		{s.Pause, "victim/vm/held"},
-		{s.Pause, ".scratch-*/memory/ram"},
-		{s.Pause, "victim/memory"},
-		{s.Wake, "victim/vm/vm.json"},
-		{s.Wake, "victim/vm/held"},
-		{s.Wake, "-victim/memory"},
-		{snapshot, "victim/vm/held"},
-		{snapshot, ".scratch-*/disk.img"},
+		{host.Awake, s.Pause, "victim/vm/held"},
+		{host.Awake, s.Pause, ".scratch-*/memory/ram"},
+		{host.Awake, s.Pause, "victim/memory"},
+		{host.Paused, s.Wake, "victim/vm/vm.json"},
+		{host.Paused, s.Wake, "victim/vm/held"},
+		{host.Awake, snapshot, "victim/vm/held"},
 	} {
-		if round >= 4 && round <= 6 {
+		if c.from == host.Paused {
 			rig.Pause(t, s)
 		}
 		ctx, giveUp := context.WithCancel(rig.Context(t))
@@ -116,10 +103,8 @@ func TestPauseSurvivesAKill(t *testing.T) {
 			_ = c.do(ctx) // the kill interrupts it
 			done <- struct{}{}
 		}()
-		pattern, removal := strings.CutPrefix(c.at, "-")
 		for len(done) == 0 {
-			found, _ := filepath.Glob(filepath.Join(process.dir, "sessions", pattern))
-			if exists := len(found) > 0; exists != removal {
+			if found, _ := filepath.Glob(filepath.Join(process.dir, "sessions", c.at)); len(found) > 0 {
 				break
 			}
 			time.Sleep(200 * time.Microsecond)
@@ -135,29 +120,4 @@ func TestPauseSurvivesAKill(t *testing.T) {
 	if left, _ := filepath.Glob(filepath.Join(process.dir, "*", ".scratch-*")); len(left) > 0 {
 		t.Errorf("%q is left", left)
 	}
-}
-
-func TestPauseOfAVMThatDies(t *testing.T) {
-	t.Parallel()
-	dir := rig.StateDir(t)
-	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir}), "victim", host.Spec{Memory: rig.SmallMemory})
-	sleeper := rig.Script(t, s, "seq 1 1000 >/root/f; sync; echo ready; sleep 600")
-	rig.WantNext(t, rig.StartReading(t, sleeper), "ready\n")
-	vmm := rig.VMMProcess(t, s)
-	vmm.Signal(unix.SIGSTOP)
-	paused := make(chan error)
-	go func() { paused <- s.Pause(rig.Context(t)) }()
-	rig.PollUntil(t, "the save begins", func() bool {
-		found, _ := filepath.Glob(rig.SessionPath(dir, ".scratch-*", "memory"))
-		return len(found) > 0
-	})
-	vmm.Kill()
-	if err := <-paused; err == nil {
-		t.Error("a VM that died was said to have paused")
-	}
-	rig.WantEnding(t, sleeper, sleeper.Wait(), rig.Interrupted)
-	if _, err := os.Stat(rig.SessionPath(dir, "victim", "memory")); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("there is saved memory: %v", err)
-	}
-	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
 }

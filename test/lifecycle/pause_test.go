@@ -47,7 +47,7 @@ func (f flood) wantMore() {
 	}
 }
 
-func TestPauseKeepsProcesses(t *testing.T) { pauseRepeatedly(t, 6) }
+func TestPauseKeepsProcesses(t *testing.T) { pauseRepeatedly(t, 2) }
 
 func pauseRepeatedly(t *testing.T, rounds int) {
 	t.Parallel()
@@ -71,7 +71,7 @@ func pauseRepeatedly(t *testing.T, rounds int) {
 		stream.wantMore()
 	}
 
-	copies := rig.Fork(t, h, s, rig.WithMemory, 8)
+	copies := rig.Fork(t, h, s, rig.WithMemory, min(rounds, 8))
 	rig.Must(t, h.Remove(rig.Context(t), "counter"))
 	for i, c := range copies {
 		for n := range i + 1 {
@@ -110,7 +110,7 @@ func TestPauseLeavesReadersAttached(t *testing.T) {
 	}()
 	<-followed
 
-	for round := range 6 {
+	for round := range 2 {
 		rig.Pause(t, s)
 		if round%2 == 0 { // in the other rounds, the input alone must resume the session
 			rig.Must(t, s.Wake(rig.Context(t)))

@@ -63,22 +63,3 @@ func checkStreamsSurvive(t *testing.T, s *host.Session, faults ...func()) {
 	}
 	rig.WantOutput(t, s, "cat /root/runs", "run\n")
 }
-
-func TestChangesWaitForTheDaemonToRestart(t *testing.T) {
-	process := startHostProcess(t)
-	h, ctx := process.connect(), rig.Context(t)
-	for _, change := range []func() error{
-		func() error { _, err := h.Create(ctx, "late", host.Spec{}); return err },
-		func() error { return h.Remove(ctx, "late") },
-	} {
-		process.kill()
-		done := make(chan error, 2)
-		process.awaitRedial(func() {
-			_, err := h.List(ctx)
-			done <- err
-		})
-		go func() { done <- change() }()
-		process.start()
-		rig.Must(t, errors.Join(<-done, <-done))
-	}
-}

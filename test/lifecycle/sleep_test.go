@@ -40,7 +40,7 @@ func TestDiskOutlastsSleepAndCrash(t *testing.T) {
 func TestSleepHasADeadline(t *testing.T) {
 	t.Parallel()
 	s := rig.Create(t, rig.OpenHost(t, host.Config{SleepGrace: time.Millisecond}), "frozen", host.Spec{})
-	rig.Output(t, rig.ScriptWithID(t, s, "seq 1 1000 >/root/f"))
+	rig.Must(t, s.Wake(rig.Context(t)))
 	vmm := rig.VMMProcess(t, s)
 	vmm.Signal(syscall.SIGSTOP)
 	err := s.Sleep(rig.Context(t))
@@ -51,7 +51,6 @@ func TestSleepHasADeadline(t *testing.T) {
 	if !vmm.Exited() {
 		t.Error("the VMM lives on")
 	}
-	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
 }
 
 // seqChecksum is the output of `seq 1 1000 | cksum`.

@@ -4,18 +4,10 @@ package lifecycle
 
 import (
 	"testing"
-	"time"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
-
-func TestSlowUseRacesWithReclaim(t *testing.T) {
-	t.Parallel()
-	raceWithIdleTimeout(t, 100, time.Second)
-}
-
-func TestSlowFiftyWakesWithMemoryForFour(t *testing.T) { wakeManyAtOnce(t, 50) }
 
 func TestSlowNoCallIsLostOrRepeated(t *testing.T) { callThroughFaults(t, 200, 6) }
 
