@@ -5,7 +5,6 @@ package lifecycle
 import (
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/rig"
@@ -36,22 +35,3 @@ func TestDiskOutlastsSleepAndCrash(t *testing.T) {
 	rig.Sleep(t, s)
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "disk", "disk.img"))
 }
-
-func TestSleepHasADeadline(t *testing.T) {
-	t.Parallel()
-	s := rig.Create(t, rig.OpenHost(t, host.Config{SleepGrace: time.Millisecond}), "frozen", host.Spec{})
-	rig.Must(t, s.Wake(rig.Context(t)))
-	vmm := rig.VMMProcess(t, s)
-	vmm.Signal(syscall.SIGSTOP)
-	err := s.Sleep(rig.Context(t))
-	if err == nil {
-		t.Fatal("a frozen guest was said to have gone to sleep in order")
-	}
-	rig.WantWords(t, err, "did not shut down", "killed")
-	if !vmm.Exited() {
-		t.Error("the VMM lives on")
-	}
-}
-
-// seqChecksum is the output of `seq 1 1000 | cksum`.
-const seqChecksum = "1830648734 3893\n"

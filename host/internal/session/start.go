@@ -223,7 +223,7 @@ func (s *Session) dropMemory(why error) error {
 		return nil
 	}
 	if err := s.dir.DropMemory(); err != nil {
-		return fmt.Errorf("%v, and it can't be deleted: %w", why, err)
+		return fmt.Errorf("%s, and it can't be deleted: %w", why.Error(), err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -90,6 +90,9 @@ func runEpisode(t *testing.T, seed uint64) (injected map[string]int) {
 				t.Log(e.howToRepeat())
 			}
 		}()
+		// A busy loop stops the simulated clock, so only real time can show it.
+		watchdog := time.AfterFunc(5*time.Minute, func() { panic("the simulated clock has stopped; " + e.howToRepeat()) })
+		defer watchdog.Stop()
 		// A panic in the host prints its goroutine's labels, and so the seed.
 		pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) { synctest.Test(t, e.run) })
 	})

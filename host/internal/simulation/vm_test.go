@@ -48,7 +48,7 @@ func (d fakeDriver) Start(ctx context.Context, machine vmm.Machine) (instance.VM
 	if err := cmp.Or(context.Cause(ctx), vm.life.Err()); err != nil {
 		vm.kill()
 		<-vm.exited
-		return nil, fmt.Errorf("the VMM did not start: %v", err)
+		return nil, fmt.Errorf("the VMM did not start: %w", err)
 	}
 	return newHandle(d.host, vm), nil
 }
