@@ -35,3 +35,6 @@ func TestDiskOutlastsSleepAndCrash(t *testing.T) {
 	rig.Sleep(t, s)
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "disk", "disk.img"))
 }
+
+// seqChecksum is the output of `seq 1 1000 | cksum`.
+const seqChecksum = "1830648734 3893\n"
