@@ -30,9 +30,9 @@ func TestDecodeXWD(t *testing.T) {
 		}
 	}
 	for want, data := range map[string][]byte{
-		"EOF":            dump(func(*xwdHeader) {}, 3, 2, 1, 0),
-		"limit is 8192":  dump(func(h *xwdHeader) { h.Height = 1 << 30 }),
-		"-depth 24":      dump(func(h *xwdHeader) { h.BitsPerPixel = 16 }),
+		"EOF":             dump(func(*xwdHeader) {}, 3, 2, 1, 0),
+		"limit is 8192":   dump(func(h *xwdHeader) { h.Height = 1 << 30 }),
+		"-depth 24":       dump(func(h *xwdHeader) { h.BitsPerPixel = 16 }),
 		"something other": bytes.Repeat([]byte("text"), 50),
 	} {
 		if _, err := decodeXWD(bytes.NewReader(data)); err == nil || !strings.Contains(err.Error(), want) {
