@@ -95,6 +95,9 @@ func TestCompatQuickGoNames(t *testing.T) {
 	for _, page := range manual.ReadAll(t, inRelease(t, ".")) {
 		for _, code := range regexp.MustCompile("`[^`]+`").FindAllString(page.Prose, -1) {
 			for _, match := range regexp.MustCompile(`(\w+\.)?\b([A-Z]\w*)`).FindAllStringSubmatch(code, -1) {
+				if word := match[0]; word == strings.ToUpper(word) && code != "`"+word+"`" {
+					continue // a placeholder, as in "waxvm attach NAME ID"
+				}
 				shown[match[0]] = true
 				if len(match[1]) <= len("cmd.") { // a short qualifier is a variable, whose type the prose doesn't give
 					shown[match[2]] = true
