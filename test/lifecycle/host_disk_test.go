@@ -20,7 +20,7 @@ func TestHostDiskThatFills(t *testing.T) {
 	h, ctx, spec := rig.OpenHost(t, config), rig.Context(t), host.Spec{Memory: rig.MinMemory}
 	s, other := rig.Create(t, h, "busy", spec), rig.Create(t, h, "other", spec)
 	rig.Create(t, h, "third", spec)
-	rig.WantOutput(t, s, "true", "")
+	rig.Must(t, s.Wake(ctx))
 
 	disk.fill(floor / 2)
 	_, createErr := h.Create(ctx, "new", spec)
@@ -33,7 +33,9 @@ func TestHostDiskThatFills(t *testing.T) {
 	rig.Must(t, h.Remove(ctx, "third"))
 
 	// The guest's unflushed writes reach its disk, although the host's disk is full.
-	rig.WantOutput(t, s, "seq 1 1000 >/root/f", "")
+	// The writer keeps running, because the guest flushes its disk as soon as a call has ended.
+	writer := rig.Script(t, s, "sync; seq 1 1000 >/root/f; echo written; exec sleep infinity")
+	rig.WantNext(t, rig.StartReading(t, writer), "written\n")
 	disk.fill(0)
 	rig.WantKind(t, s.Pause(ctx), host.ErrLowDisk, "put to sleep instead")
 	seen.wantNext(t, "busy", host.SessionWoke, "")
