@@ -120,6 +120,10 @@ type Secret struct {
 	// Headers names up to 16 request headers in which the token is swapped, beside the usual
 	// credential headers such as Authorization and X-Api-Key.
 	Headers []string
+	// Prefix is what the token starts with, such as "sk-ant-", for clients that check the form of a key.
+	Prefix string
+	// Stable keeps one token for the session's life, so that a token that was saved in a file still works after a sleep.
+	Stable bool
 	// Value, if not empty, is stored as by [Session.SetSecret], in one step with the create or update
 	// that has it. It is always empty in a spec that the host returns.
 	Value string
@@ -156,7 +160,10 @@ func (s Spec) proto() *pb.Spec {
 	}
 	var secrets []*pb.Secret
 	for _, secret := range s.Secrets {
-		secrets = append(secrets, &pb.Secret{Name: secret.Name, Hosts: secret.Hosts, NoEnv: secret.NoEnv, Headers: secret.Headers, Value: []byte(secret.Value)})
+		secrets = append(secrets, &pb.Secret{
+			Name: secret.Name, Hosts: secret.Hosts, NoEnv: secret.NoEnv, Headers: secret.Headers,
+			Prefix: secret.Prefix, Stable: secret.Stable, Value: []byte(secret.Value),
+		})
 	}
 	return &pb.Spec{
 		Image:       s.Image,
@@ -189,7 +196,10 @@ func specOf(s *pb.Spec) Spec {
 	}
 	var secrets []Secret
 	for _, secret := range s.GetSecrets() {
-		secrets = append(secrets, Secret{Name: secret.GetName(), Hosts: secret.GetHosts(), NoEnv: secret.GetNoEnv(), Headers: secret.GetHeaders()})
+		secrets = append(secrets, Secret{
+			Name: secret.GetName(), Hosts: secret.GetHosts(), NoEnv: secret.GetNoEnv(), Headers: secret.GetHeaders(),
+			Prefix: secret.GetPrefix(), Stable: secret.GetStable(),
+		})
 	}
 	return Spec{
 		Image:       s.GetImage(),

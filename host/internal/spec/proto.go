@@ -41,7 +41,9 @@ func ToProto(record state.Session) *pb.Spec {
 		spec.Tools = append(spec.Tools, &pb.ToolDisk{Image: tool.Image, Path: tool.Path, Digest: tool.Digest})
 	}
 	for _, secret := range record.Secrets {
-		spec.Secrets = append(spec.Secrets, &pb.Secret{Name: secret.Name, Hosts: secret.Hosts, NoEnv: secret.NoEnv, Headers: secret.Headers})
+		spec.Secrets = append(spec.Secrets, &pb.Secret{
+			Name: secret.Name, Hosts: secret.Hosts, NoEnv: secret.NoEnv, Headers: secret.Headers, Prefix: secret.Prefix, Stable: secret.Stable,
+		})
 	}
 	return spec
 }

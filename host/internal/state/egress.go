@@ -27,6 +27,8 @@ type Secret struct {
 	Hosts   []string `json:"hosts"`
 	NoEnv   bool     `json:"no_env,omitempty"`
 	Headers []string `json:"headers,omitempty"`
+	Prefix  string   `json:"prefix,omitempty"`
+	Stable  bool     `json:"stable,omitempty"`
 }
 
 // Secret returns the policy's secret of that name.

@@ -369,7 +369,11 @@ type Secret struct {
 	// The request headers in which the gateway replaces the token, in addition to the usual credential headers.
 	Headers []string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
 	// If not empty, a create or an update also stores this value, as SetSecret would. The host never returns it.
-	Value         []byte `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
+	Value []byte `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
+	// What the token starts with, for clients that check the form of a key.
+	Prefix string `protobuf:"bytes,6,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// Keep one token for the session's life, instead of a new one at each cold boot.
+	Stable        bool `protobuf:"varint,7,opt,name=stable,proto3" json:"stable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,6 +441,20 @@ func (x *Secret) GetValue() []byte {
 		return x.Value
 	}
 	return nil
+}
+
+func (x *Secret) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *Secret) GetStable() bool {
+	if x != nil {
+		return x.Stable
+	}
+	return false
 }
 
 type Session struct {
@@ -2892,13 +2910,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\bToolDisk\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
-	"\x06digest\x18\x03 \x01(\tR\x06digest\"y\n" +
+	"\x06digest\x18\x03 \x01(\tR\x06digest\"\xa9\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12\x15\n" +
 	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\x12\x18\n" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
-	"\x05value\x18\x05 \x01(\fR\x05value\"\xa9\x03\n" +
+	"\x05value\x18\x05 \x01(\fR\x05value\x12\x16\n" +
+	"\x06prefix\x18\x06 \x01(\tR\x06prefix\x12\x16\n" +
+	"\x06stable\x18\a \x01(\bR\x06stable\"\xa9\x03\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
