@@ -25,6 +25,8 @@ var sysctls = [][2]string{
 	{"fs/inotify/max_user_instances", "1024"},
 	{"fs/inotify/max_user_watches", "524288"},
 	{"vm/max_map_count", "1048576"},
+	// Browsers and runtimes reserve far more than they use. The cgroup limits what the tenant really uses.
+	{"vm/overcommit_memory", "1"},
 }
 
 func setSysctls() error {
