@@ -49,6 +49,7 @@ type swap struct {
 	secrets []outbound.Secret
 
 	tokens   int               // how many it has replaced
+	last     string            // the last of those, with its prefix
 	values   map[string]string // by the secret's name
 	redactor redact.Redactor   // turns the values back into the tokens
 	skipped  string            // for the audit log: a token that was in another header
@@ -63,7 +64,7 @@ func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) (*redact.Red
 	s := &swap{link: l, request: r, secrets: policy.Secrets, values: map[string]string{}}
 	for name, values := range r.Header {
 		for i, sent := range values {
-			swapped, err := replaceTokens(sent, func(token string) (string, error) { return s.replace(name, token) })
+			swapped, err := replaceTokens(sent, func(before, token string) (string, error) { return s.replace(name, before, token) })
 			if err != nil {
 				return nil, err
 			}
@@ -82,8 +83,8 @@ func (l *link) swapTokens(r *http.Request, policy *outbound.Policy) (*redact.Red
 	return &s.redactor, nil
 }
 
-// replace returns what to send in place of a token in a header.
-func (s *swap) replace(header, token string) (_ string, err error) {
+// replace returns what to send in place of a token in a header, and of the text before that token.
+func (s *swap) replace(header, before, token string) (_ string, err error) {
 	var secret outbound.Secret
 	if i := slices.IndexFunc(s.secrets, func(s outbound.Secret) bool { return slices.Contains(s.Tokens, token) }); i >= 0 {
 		secret = s.secrets[i]
@@ -91,28 +92,34 @@ func (s *swap) replace(header, token string) (_ string, err error) {
 	method := s.request.Method
 	switch {
 	case secret.Name == "" && !slices.ContainsFunc(s.secrets, func(s outbound.Secret) bool { return mayCarry(header, s) }):
-		return token, nil
+		return before + token, nil
 	case secret.Name == "":
 		return "", refuse(http.StatusUnauthorized, "the request holds a token from an earlier boot or another session; "+
-			"this boot's tokens are in /run/waxvm/secrets")
+			"this boot's tokens are in /run/waxvm/secrets, and stable=true in --secret keeps one token for the session's life")
 	case !mayCarry(header, secret):
 		s.skipped = fmt.Sprintf("%s was not swapped in %.64s, for which the secret needs header=%.64[2]s", secret.Name, header)
-		return token, nil
+		return before + token, nil
 	case !s.link.mayReceive(secret):
 		return "", refuse(http.StatusUnauthorized, "the secret %s is not for %s", secret.Name, s.link.Host)
+	case !strings.HasSuffix(before, secret.Prefix):
+		return "", refuse(http.StatusUnauthorized, "the token of the secret %s has lost its prefix %s; send the whole token", secret.Name, secret.Prefix)
 	case strings.EqualFold(method, http.MethodTrace) || strings.EqualFold(method, "TRACK"):
 		return "", refuse(http.StatusMethodNotAllowed, "%s can't carry a secret, since the server would send it back", method)
 	case s.tokens == maxTokens:
 		return "", refuse(http.StatusRequestHeaderFieldsTooLarge, "the request holds more than %d tokens", maxTokens)
 	}
 	s.tokens++
+	s.last = secret.Prefix + token
 	if s.values[secret.Name] == "" {
 		if s.values[secret.Name], err = s.link.lookUp(s.request.Context(), secret); err != nil {
 			return "", err
 		}
-		s.redactValue(s.values[secret.Name], token)
+		s.redactValue(s.values[secret.Name], s.last)
+		if key, ok := strings.CutPrefix(s.values[secret.Name], secret.Prefix); ok && len(key) >= minKeyBytes {
+			s.redactor.Add(key, token) // a server may quote the key without its prefix
+		}
 	}
-	return s.values[secret.Name], nil
+	return strings.TrimSuffix(before, secret.Prefix) + s.values[secret.Name], nil
 }
 
 // redactValue makes the redactor replace value with token. If the value is "SCHEME KEY", "USER:KEY" or "KEY:WORD",
@@ -139,7 +146,7 @@ func (s *swap) redactBasic(sent, swapped string) {
 	_, _, wasBasic := cutBasic(sent)
 	switch {
 	case isBasic && !wasBasic: // the value is base64 itself, and a server may quote it decoded
-		s.redactValue(credentials, tokenShape.FindString(sent))
+		s.redactValue(credentials, s.last)
 	case isBasic && len(sent) <= maxExactBasic:
 		// Quoted credentials come back exactly as the guest sent them. Longer credentials would let a guest make
 		// the search slow. In those, only the secret's value is replaced, as in any other base64.
@@ -193,15 +200,18 @@ func (l *link) lookUp(ctx context.Context, secret outbound.Secret) (string, erro
 }
 
 // replaceTokens replaces everything that looks like a token in a header's value, or inside its Basic credentials.
-// It stops at the first error.
-func replaceTokens(value string, replace func(token string) (string, error)) (_ string, err error) {
+// What replace returns takes the place of the token, and of the text before it since the previous token.
+// replaceTokens stops at the first error.
+func replaceTokens(value string, replace func(before, token string) (string, error)) (_ string, err error) {
 	replaceIn := func(text string) string {
-		return tokenShape.ReplaceAllStringFunc(text, func(token string) (value string) {
-			if err == nil {
-				value, err = replace(token)
-			}
-			return value
-		})
+		var replaced strings.Builder
+		for at := tokenShape.FindStringIndex(text); at != nil && err == nil; at = tokenShape.FindStringIndex(text) {
+			var part string
+			part, err = replace(text[:at[0]], text[at[0]:at[1]])
+			replaced.WriteString(part)
+			text = text[at[1]:]
+		}
+		return replaced.String() + text
 	}
 	if scheme, credentials, ok := cutBasic(value); !ok {
 		value = replaceIn(value)

@@ -144,9 +144,9 @@ func FuzzReplaceTokens(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, value string) {
 		replaced := false
-		got := must(replaceTokens(value, func(string) (string, error) {
+		got := must(replaceTokens(value, func(before, _ string) (string, error) {
 			replaced = true
-			return "<secret>", nil
+			return before + "<secret>", nil
 		}))
 		_, credentials, _ := cutBasic(got)
 		if replaced == (got == value) || tokenShape.MatchString(got) || replaced && !strings.Contains(got+credentials, "<secret>") {
@@ -188,4 +188,43 @@ func TestValueGoesOnlyToItsOwnHosts(t *testing.T) {
 	g.serve("other.test", 2, unreached(t))
 	g.get(apiURL, "Authorization", token("a")).expect(t, 200, "<s3cret>")
 	g.get("https://other.test", "Authorization", token("a")).expect(t, 502, "was given for other hosts than other.test")
+}
+
+func TestPrefixIsPartOfTheToken(t *testing.T) {
+	const prefix, key = "sk-ant-", "api03-0123456789"
+	g := newGuest(t, Config{})
+	received := make(chan string, 1)
+	g.serve(api, 2, func(w http.ResponseWriter, r *http.Request) {
+		sent := r.Header.Get("Authorization")
+		received <- sent
+		if _, credentials, ok := cutBasic(sent); ok {
+			sent = credentials
+		}
+		fmt.Fprint(w, sent, " ", strings.ReplaceAll(sent, prefix, ""))
+	})
+	g.addSecret("PAIR", api, token("c"), strings.TrimPrefix(basic("someone:password-0123"), "Basic "))
+	g.addSecret("OTHER", api, token("b"), "unlike-its-prefix")
+	g.addSecret("KEY", api, token("a"), prefix+key)
+	g.update(func(p *outbound.Policy) {
+		for i := range p.Secrets {
+			p.Secrets[i].Prefix = prefix
+		}
+	})
+	a, b, c := prefix+token("a"), prefix+token("b"), prefix+token("c")
+	for _, test := range []struct{ sent, received, quoted string }{
+		{"Bearer " + a, "Bearer " + prefix + key, "Bearer " + a + " Bearer " + token("a")},
+		{b, "unlike-its-prefix", b + " " + b},
+		{a + b, prefix + key + "unlike-its-prefix", a + b + " " + token("a") + b},
+		{basic("u:" + a), basic("u:" + prefix + key), "u:" + a + " u:" + token("a")},
+		{"Basic " + c, basic("someone:password-0123"), c + " " + c},
+	} {
+		if got := g.get(apiURL, "Authorization", test.sent); got.body != test.quoted {
+			t.Fatalf("%q was quoted as %q, want %q", test.sent, got.body, test.quoted)
+		}
+		if got := <-received; got != test.received {
+			t.Errorf("%q arrived as %q, want %q", test.sent, got, test.received)
+		}
+	}
+	g.get(apiURL, "Authorization", token("a")).expect(t, 401, "has lost its prefix sk-ant-")
+	g.get(apiURL, "Authorization", prefix+token("d")).expect(t, 401, "stable=true")
 }

@@ -70,7 +70,7 @@ func TestCLIEgressAndSend(t *testing.T) {
 	expectSaid(c.OK("logs", "box"), "/v1/messages", "secrets=KEY", "--allow denied.example")
 
 	c.OK("update", "box", "--secret", "name=KEY,host=Other.example,from-file="+keyFile)
-	expectSaid(c.OK("info", "box", "--json"), `"secrets":[{"name":"KEY","hosts":["other.example"],"env":true,"headers":[]}]`)
+	expectSaid(c.OK("info", "box", "--json"), `"secrets":[{"name":"KEY","hosts":["other.example"],"env":true,"headers":[],"prefix":"","stable":false}]`)
 	wantStoredValue(t, c.Dir, "box", "KEY", key+" for [other.example]")
 	c.Run("exec", "box", "ls -l").WantFailure(t, 127, "write: sh -c 'ls -l'")
 

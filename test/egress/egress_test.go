@@ -56,6 +56,8 @@ func TestEgress(t *testing.T) {
 
 	t.Run("new hosts", func(t *testing.T) { checkSecretWithNewHosts(t, dir, s) })
 
+	t.Run("saved tokens", func(t *testing.T) { checkSavedTokens(t, s) })
+
 	const showSecret = `curl -sS -H "Authorization: $TOKEN" https://` + rig.APIHost + "/auth"
 	t.Run("another session's token", func(t *testing.T) {
 		thief := create("thief", "")

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
@@ -67,4 +68,36 @@ func checkSecretWithNewHosts(t *testing.T, dir string, s *host.Session) {
 
 	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[0].Value = "s3cret" })
 	rig.WantOutput(t, s, both, "s3cret\ns3cret\n")
+}
+
+// stableSecret has the value sk-test-k3y.
+func stableSecret() host.Secret {
+	return host.Secret{Name: "KEY", Hosts: []string{rig.APIHost}, Prefix: "sk-test-", Stable: true, Value: "sk-test-k3y"}
+}
+
+// send returns a command that prints the Authorization header that the server gets, or the gateway's refusal.
+func send(header string) string {
+	return `curl -sS -H "Authorization: ` + header + `" https://` + rig.APIHost + "/auth"
+}
+
+func wantStaleToken(t *testing.T, s *host.Session, token string) {
+	t.Helper()
+	if got := rig.Output(t, rig.Script(t, s, send(token)+" -w %{http_code}")); !strings.Contains(got, "stable=true") || !strings.HasSuffix(got, "401") {
+		t.Errorf("%s got %q, want a 401 that names stable=true", token, got)
+	}
+}
+
+func checkSavedTokens(t *testing.T, s *host.Session) {
+	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets = append(spec.Secrets, stableSecret()) })
+	rig.WantOutput(t, s, `echo $KEY >/root/stable; echo $TOKEN >/root/rotating; echo $KEY | cut -c-14; curl -sS -u u:$KEY https://`+rig.APIHost+"/auth",
+		"sk-test-waxvm_\nBasic dTpzay10ZXN0LWszeQ==\n")
+	rig.Sleep(t, s)
+	rig.Must(t, s.SetSecret(rig.Context(t), "KEY", "sk-test-n3w"))
+	rig.WantOutput(t, s, "echo $KEY | cmp - /root/stable && "+send("Bearer $(cat /root/stable)"), "Bearer sk-test-n3w\n")
+	wantStaleToken(t, s, "$(cat /root/rotating)")
+
+	// Turning Stable off withdraws the token for good.
+	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[1].Stable = false })
+	rig.Update(t, s, func(spec *host.Spec) { spec.Secrets[1].Stable = true })
+	wantStaleToken(t, s, "$(cat /root/stable)")
 }

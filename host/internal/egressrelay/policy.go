@@ -6,6 +6,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"slices"
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
@@ -43,33 +44,46 @@ func (r *Relay) newPolicy(egress state.Egress) (*policy, error) {
 		}
 	}
 	for _, secret := range egress.Secrets {
-		r.addSecret(p, secret)
+		if err := r.addSecret(p, secret); err != nil {
+			return nil, err
+		}
 	}
 	return p, nil
 }
 
-// addSecret gives the guest the secret's token for this boot. The gateway also accepts the tokens of
-// the boot's ancestors, because processes that were copied from those boots may still hold them.
-func (r *Relay) addSecret(p *policy, secret state.Secret) {
-	boot := r.config.Boot
-	tokens := []string{deriveToken(boot.ID, secret.Name)}
-	for _, ancestor := range boot.Ancestors {
-		tokens = append(tokens, deriveToken(ancestor, secret.Name))
+// addSecret gives the guest the secret's token, which is this boot's unless the secret is stable. The gateway also
+// accepts the tokens of the boot and its ancestors, because running processes may still hold them.
+func (r *Relay) addSecret(p *policy, secret state.Secret) error {
+	seeds := append([]string{r.config.Boot.ID}, r.config.Boot.Ancestors...)
+	if secret.Stable {
+		seed, err := r.config.Dir.EnsureSeed(secret.Name)
+		if err != nil {
+			return fmt.Errorf("keep the token of secret %s: %w", secret.Name, err)
+		}
+		seeds = slices.Insert(seeds, 0, seed)
 	}
-	p.guest.Tokens = append(p.guest.Tokens, &pb.Token{Name: secret.Name, Value: tokens[0], NoEnv: secret.NoEnv})
+	var tokens []string
+	for _, seed := range seeds {
+		tokens = append(tokens, deriveToken(seed, secret))
+	}
+	p.guest.Tokens = append(p.guest.Tokens, &pb.Token{Name: secret.Name, Value: secret.Prefix + tokens[0], NoEnv: secret.NoEnv})
 	p.gateway.Secrets = append(p.gateway.Secrets, outbound.Secret{
-		Name: secret.Name, Hosts: secret.Hosts, Headers: secret.Headers, Tokens: tokens,
+		Name: secret.Name, Hosts: secret.Hosts, Headers: secret.Headers, Prefix: secret.Prefix, Tokens: tokens,
 		Stored: func() (string, []string, error) {
 			stored, err := r.config.Dir.Secret(secret.Name)
 			return string(stored.Value), stored.Hosts, err
 		},
 	})
+	return nil
 }
 
-// deriveToken computes a secret's token from the boot's random ID, which no guest knows.
+// deriveToken computes a secret's token from a random seed that no guest knows, such as the boot's ID.
 // Tokens are therefore never stored, and a host that adopts the VM computes the same ones.
-func deriveToken(bootID, secret string) string {
-	mac := hmac.New(sha256.New, []byte(bootID))
-	mac.Write([]byte(secret))
+func deriveToken(seed string, secret state.Secret) string {
+	mac := hmac.New(sha256.New, []byte(seed))
+	mac.Write([]byte(secret.Name))
+	if secret.Prefix != "" { // otherwise a token with an earlier prefix would be swapped, and leave that prefix behind
+		mac.Write([]byte(" " + secret.Prefix))
+	}
 	return outbound.TokenPrefix + hex.EncodeToString(mac.Sum(nil))[:outbound.TokenDigits]
 }

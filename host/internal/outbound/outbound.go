@@ -82,14 +82,15 @@ type Policy struct {
 type Secret struct {
 	Name    string
 	Hosts   []string // patterns, for protocol.MatchHost
-	Tokens  []string // the tokens that this VM may use for the secret
+	Prefix  string   // what the guest has in front of each token
+	Tokens  []string // the tokens that this VM may use for the secret, without the prefix
 	Headers []string // headers that may carry the secret, besides the usual ones
 	// Stored returns the value given to Session.SetSecret and the hosts that it was given for,
 	// or an error that is fs.ErrNotExist.
 	Stored func() (value string, hosts []string, err error)
 }
 
-// A token is TokenPrefix and then TokenDigits of lower-case hexadecimal.
+// A token is TokenPrefix and then TokenDigits of lower-case hexadecimal. The guest gets it after its secret's Prefix.
 const (
 	TokenPrefix = "waxvm_"
 	TokenDigits = 40

@@ -72,6 +72,12 @@ var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 // IsHeaderName reports whether a secret may name text as a header.
 func IsHeaderName(text string) bool { return headerName.MatchString(text) }
 
+var secretPrefix = regexp.MustCompile(`^[A-Za-z0-9._-]{0,32}$`)
+
+// IsSecretPrefix reports whether a secret's tokens may start with text. Such a token needs no escaping in a URL, in
+// JSON or in a shell, and can't split Basic credentials.
+func IsSecretPrefix(text string) bool { return secretPrefix.MatchString(text) }
+
 // Rules is an egress policy. A connection that no rule allows is denied.
 type Rules []Rule
 

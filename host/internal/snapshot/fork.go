@@ -56,7 +56,7 @@ func (s *Service) putForks(ctx context.Context, first capture, names []string) e
 	}
 	put := func() error {
 		for i, name := range names {
-			if err := s.putSession(name, copies[i]); err != nil {
+			if err := s.putSession(name, copies[i], nil); err != nil {
 				return err
 			}
 		}
@@ -122,8 +122,26 @@ func (s *Service) StartFrom(ctx context.Context, request NewSession) error {
 		if err := spec.StoreSecrets(scratch, record, requested); err != nil {
 			return err
 		}
-		return s.putSession(request.Name, capture{scratch, record})
+		seeds, err := snapshot.seeds()
+		if err != nil {
+			return err
+		}
+		return s.putSession(request.Name, capture{scratch, record}, seeds)
 	})
+}
+
+// seeds returns the seeds of the capture's stable tokens.
+func (c capture) seeds() (seeds []string, _ error) {
+	for _, secret := range c.record.Secrets {
+		seed, err := c.dir.Seed(secret.Name)
+		if err != nil {
+			return nil, err
+		}
+		if seed != "" {
+			seeds = append(seeds, seed)
+		}
+	}
+	return seeds, nil
 }
 
 // copyInto gives a scratch directory a copy of a capture's disk. With withMemory, it also shares the capture's memory, if there is any.
@@ -138,14 +156,15 @@ func (s *Service) copyInto(ctx context.Context, scratch, from state.Dir, withMem
 }
 
 // putSession makes a session of a capture. Any memory gets a boot ID of its own, from which the session's tokens derive.
-func (s *Service) putSession(name string, c capture) error {
+// The processes in that memory may hold tokens that derive from seeds, so those count among the boot's ancestors.
+func (s *Service) putSession(name string, c capture, seeds []string) error {
 	memory, err := c.dir.Memory()
 	if state.IsTransient(err) {
 		return err
 	}
 	if err == nil {
 		boot := memory.Boot
-		boot.Ancestors = append(boot.Ancestors, boot.ID)
+		boot.Ancestors = slices.Concat(boot.Ancestors, seeds, []string{boot.ID})
 		boot.ID = rand.Text()
 		if len(boot.Ancestors) > maxAncestors {
 			return errkind.Exhausted.Errorf(

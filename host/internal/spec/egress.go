@@ -96,7 +96,10 @@ func isAddress(text string) bool {
 }
 
 func checkSecret(requested *pb.Secret) (state.Secret, error) {
-	secret := state.Secret{Name: requested.GetName(), NoEnv: requested.GetNoEnv(), Headers: requested.GetHeaders()}
+	secret := state.Secret{
+		Name: requested.GetName(), NoEnv: requested.GetNoEnv(), Headers: requested.GetHeaders(),
+		Prefix: requested.GetPrefix(), Stable: requested.GetStable(),
+	}
 	for _, host := range requested.GetHosts() {
 		secret.Hosts = append(secret.Hosts, strings.TrimSuffix(strings.ToLower(host), "."))
 	}
@@ -106,16 +109,23 @@ func checkSecret(requested *pb.Secret) (state.Secret, error) {
 	if len(secret.Headers) > maxHeaders || !all(secret.Headers, outbound.IsHeaderName) {
 		return secret, errkind.Invalid.Errorf("secret %s can name up to %d headers, each of up to 64 letters, digits, '-', '_' and '.'", secret.Name, maxHeaders)
 	}
-	return secret, checkSecretValue(secret.Name, requested.GetValue())
+	if !outbound.IsSecretPrefix(secret.Prefix) { // not quoted, since it may be a value in the wrong field
+		return secret, errkind.Invalid.Errorf("the prefix of secret %s can have up to 32 letters, digits, '-', '_' and '.'", secret.Name)
+	}
+	return secret, checkSecretValue(secret, requested.GetValue())
 }
 
 func all(texts []string, valid func(string) bool) bool {
 	return !slices.ContainsFunc(texts, func(text string) bool { return !valid(text) })
 }
 
-func checkSecretValue(name string, value []byte) error {
+func checkSecretValue(secret state.Secret, value []byte) error {
 	if len(value) > maxSecretSize {
-		return errkind.Invalid.Errorf("the value of secret %s has %d bytes, and the limit is %d", name, len(value), maxSecretSize)
+		return errkind.Invalid.Errorf("the value of secret %s has %d bytes, and the limit is %d", secret.Name, len(value), maxSecretSize)
+	}
+	if text := strings.TrimSpace(string(value)); text != "" && strings.Contains(secret.Prefix, text) {
+		return errkind.Invalid.Errorf("the prefix of secret %s holds its whole value, and the guest sees the prefix; "+
+			"give only what all keys of that kind start with", secret.Name)
 	}
 	return nil
 }
@@ -126,7 +136,7 @@ func StoreSecret(dir state.Dir, record state.Session, name string, value []byte)
 	if !ok || !secretName.MatchString(name) {
 		return errkind.NotFound.Errorf("the spec has no secret %.130q; add it there first", name)
 	}
-	if err := checkSecretValue(name, value); err != nil {
+	if err := checkSecretValue(secret, value); err != nil {
 		return err
 	}
 	return dir.SetSecret(name, state.SecretValue{Hosts: secret.Hosts, Value: value})

@@ -3,6 +3,7 @@
 package state
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 const (
 	secretFormat = 1
 	secretSuffix = ".json"
+	seedSuffix   = ".seed"
 )
 
 // A SecretValue is a secret's value, with the hosts that it was given for. The value may be sent to no other
@@ -66,10 +68,7 @@ func (d Dir) SetSecret(name string, value SecretValue) error {
 	if err != nil {
 		return err
 	}
-	if err := ensureDir(d.fs, d.secretsDir()); err != nil {
-		return err
-	}
-	if err := errors.Join(d.fs.Replace(d.secretFile(name), text), d.fs.Sync(d.path)); err != nil {
+	if err := d.writeSecretFile(d.secretFile(name), text); err != nil {
 		return err
 	}
 	return d.fs.RemoveAll(d.bareSecretFile(name))
@@ -90,15 +89,54 @@ func (d Dir) BindSecrets() error {
 	return err
 }
 
-// CopySecrets stores the values that another directory has for a policy's secrets. Each value keeps the hosts
-// that it is stored with, even if the policy gives its secret other hosts.
+func (d Dir) seedFile(name string) string { return filepath.Join(d.secretsDir(), name+seedSuffix) }
+
+// Seed returns the random text from which a stable secret's token derives, or "" if none is stored.
+func (d Dir) Seed(name string) (string, error) {
+	seed, err := d.fs.ReadFile(d.seedFile(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(seed), err
+}
+
+// EnsureSeed is like Seed, but stores a new seed if there is none. Calls must not overlap.
+func (d Dir) EnsureSeed(name string) (string, error) {
+	seed, err := d.Seed(name)
+	if seed != "" || err != nil {
+		return seed, err
+	}
+	seed = rand.Text()
+	return seed, d.writeSecretFile(d.seedFile(name), []byte(seed))
+}
+
+func (d Dir) writeSecretFile(path string, text []byte) error {
+	if err := ensureDir(d.fs, d.secretsDir()); err != nil {
+		return err
+	}
+	return errors.Join(d.fs.Replace(path, text), d.fs.Sync(d.path))
+}
+
+// CopySecrets stores the values and seeds that another directory has for a policy's secrets. Each value keeps the
+// hosts that it is stored with, even if the policy gives its secret other hosts.
 func (d Dir) CopySecrets(from Dir, policy Egress) error {
 	for _, secret := range policy.Secrets {
-		if err := d.copySecret(from, secret.Name); err != nil {
+		if err := errors.Join(d.copySecret(from, secret.Name), d.copySeed(from, secret)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (d Dir) copySeed(from Dir, secret Secret) error {
+	if !secret.Stable {
+		return nil
+	}
+	seed, err := from.Seed(secret.Name)
+	if seed == "" || err != nil {
+		return err
+	}
+	return d.writeSecretFile(d.seedFile(secret.Name), []byte(seed))
 }
 
 func (d Dir) copySecret(from Dir, name string) error {
@@ -111,14 +149,16 @@ func (d Dir) copySecret(from Dir, name string) error {
 	return d.SetSecret(name, value)
 }
 
-// PruneSecrets deletes the values of the secrets that a policy does not have.
+// PruneSecrets deletes the values of the secrets that a policy does not have, and the seeds of all but its
+// stable secrets.
 func (d Dir) PruneSecrets(policy Egress) error {
 	entries, err := d.fs.ReadDir(d.secretsDir())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
-		if _, ok := policy.Secret(strings.TrimSuffix(entry.Name(), secretSuffix)); !ok {
+		name, isSeed := strings.CutSuffix(entry.Name(), seedSuffix)
+		if secret, ok := policy.Secret(strings.TrimSuffix(name, secretSuffix)); !ok || isSeed && !secret.Stable {
 			err = errors.Join(err, d.fs.RemoveAll(filepath.Join(d.secretsDir(), entry.Name())))
 		}
 	}

@@ -19,7 +19,7 @@ import (
 type Boot struct {
 	ID         string    `json:"id"` // random
 	Time       time.Time `json:"time"`
-	Ancestors  []string  `json:"forebears,omitempty"` // the IDs of the boots from which this boot's memory was copied
+	Ancestors  []string  `json:"forebears,omitempty"` // the IDs of the boots from which this boot's memory was copied, and the seeds of their stable tokens
 	CPUs       int       `json:"cpus"`
 	Memory     int64     `json:"memory"`                // in bytes, a whole number of MiB
 	Images     []string  `json:"images"`                // the digests of its read-only disks, in order

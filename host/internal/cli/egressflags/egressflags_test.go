@@ -19,8 +19,11 @@ var secretCases = map[string]string{
 	"name=K,host=,from-file=f":                        "host is empty",
 	"name=K,host=https://hunter2":                     "the host in field 2 is not HOST, *.HOST or *, without a scheme or port",
 	"name=K,name=hunter2":                             "name is given twice",
-	"name=K,host=a,value=hunter2":                     "field 3 is not name, host, from-file, header or env",
-	"hunter2":                                         "field 1 is not name, host, from-file, header or env",
+	"name=K,host=a,value=hunter2":                     "field 3 is not name, host, from-file, header, prefix, stable or env",
+	"hunter2":                                         "field 1 is not name, host, from-file, header, prefix, stable or env",
+	"name=K,host=a,stable=1,prefix=sk-,from-file=f":   "name=K,host=a,prefix=sk-,stable=true f",
+	"prefix=u:hunter2":                                "the prefix is not up to 32 letters, digits, '-', '_' and '.'",
+	"stable=hunter2":                                  "stable is neither true nor false",
 	"env=hunter2":                                     "env is neither true nor false",
 	"name=K,host=a,from-file=f\nname=L,host=b,env=no": "it is not one line of fields, with any quotes around a whole field",
 }

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	secretSyntax  = "name=NAME,host=HOST,from-file=PATH[,header=NAME][,env=false]"
+	secretSyntax  = "name=NAME,host=HOST,from-file=PATH[,header=NAME][,prefix=TEXT][,stable=true][,env=false]"
 	maxSecretFile = 16 << 10
 )
 
@@ -50,6 +50,15 @@ func parseSecret(text string) (s secret, _ error) {
 				return s, fmt.Errorf("the header in field %d is not a name of up to 64 letters, digits, '-', '_' and '.'", i+1)
 			}
 			s.Headers = append(s.Headers, value)
+		case "prefix":
+			if !outbound.IsSecretPrefix(value) {
+				return s, errors.New("the prefix is not up to 32 letters, digits, '-', '_' and '.'")
+			}
+			s.Prefix = value
+		case "stable":
+			if s.Stable, err = strconv.ParseBool(value); err != nil {
+				return s, errors.New("stable is neither true nor false")
+			}
 		case "from-file":
 			s.file = value
 		case "env":
@@ -59,7 +68,7 @@ func parseSecret(text string) (s secret, _ error) {
 			}
 			s.NoEnv = !env
 		default:
-			return s, fmt.Errorf("field %d is not name, host, from-file, header or env", i+1)
+			return s, fmt.Errorf("field %d is not name, host, from-file, header, prefix, stable or env", i+1)
 		}
 		if value == "" {
 			return s, fmt.Errorf("%s is empty", key)
@@ -96,6 +105,12 @@ func FormatSecret(s host.Secret) string {
 	text := "name=" + s.Name + ",host=" + strings.Join(s.Hosts, ",host=")
 	for _, header := range s.Headers {
 		text += ",header=" + header
+	}
+	if s.Prefix != "" {
+		text += ",prefix=" + s.Prefix
+	}
+	if s.Stable {
+		text += ",stable=true"
 	}
 	if s.NoEnv {
 		text += ",env=false"

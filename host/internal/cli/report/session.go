@@ -57,6 +57,8 @@ type secret struct {
 	Hosts   []string `json:"hosts"`
 	Env     bool     `json:"env"`
 	Headers []string `json:"headers"`
+	Prefix  string   `json:"prefix"`
+	Stable  bool     `json:"stable"`
 }
 
 type toolDisk struct {
@@ -135,7 +137,7 @@ func newVM(from *host.VM) *vm {
 }
 
 func newSecret(s host.Secret) secret {
-	return secret{Name: s.Name, Hosts: s.Hosts, Env: !s.NoEnv, Headers: nonNil(s.Headers)}
+	return secret{Name: s.Name, Hosts: s.Hosts, Env: !s.NoEnv, Headers: nonNil(s.Headers), Prefix: s.Prefix, Stable: s.Stable}
 }
 
 // secondsOrNever returns nil, which is printed as null, if there is no limit.
