@@ -31,15 +31,15 @@ type Cmd struct {
 	// A program without a slash is looked up in the call's PATH.
 	Args []string
 
-	// Env holds NAME=value entries that add to the image's environment.
+	// Env holds NAME=value entries that add to the image's environment and [Spec.Env].
 	// The host's own environment is never used.
 	Env []string
 
-	// Dir is the working directory. If empty, it is the image's working directory, which by default is /.
+	// Dir is the working directory. If empty, it is [Spec.Dir], or the image's, or else /.
 	// A relative Dir starts there too.
 	Dir string
 
-	// User is USER or USER:GROUP, each a name or a number. If empty, it is the image's user, which by default is root.
+	// User is USER or USER:GROUP, each a name or a number. If empty, it is [Spec.User], or the image's, or else root.
 	User string
 
 	// Timeout kills every process of the call if the call is still running this long after its start.

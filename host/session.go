@@ -36,7 +36,23 @@ func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, er
 	if err != nil {
 		return nil, fail("create", name, err)
 	}
-	return &Session{host: h, name: name}, nil
+	s := &Session{host: h, name: name}
+	if err := s.checkStored(ctx, spec); err != nil {
+		return nil, errors.Join(fail("create", name, err), h.Remove(context.WithoutCancel(ctx), name))
+	}
+	return s, nil
+}
+
+// checkStored returns an error if the spec sets fields that the daemon has dropped, because it is too old to know them.
+func (s *Session) checkStored(ctx context.Context, spec Spec) error {
+	if !spec.needsRecentDaemon() {
+		return nil
+	}
+	stored, err := s.get(ctx)
+	if err == nil && !specOf(stored.GetSpec()).needsRecentDaemon() {
+		err = errors.New("the daemon is older than its client, and knows no default variables, user or directory, and no token's prefix or stable; restart it")
+	}
+	return err
 }
 
 // Session returns a session without waking it. If there is none, the error is [fs.ErrNotExist].
@@ -115,9 +131,9 @@ func (s *Session) get(ctx context.Context) (*pb.Session, error) {
 	return response.GetSession(), err
 }
 
-// Update changes the session's spec without waking it. The image can't change. The time limits, labels and
-// egress policy change at once, and the rest at the next cold boot. If another update comes between reading the spec
-// and storing it, change is called again.
+// Update changes the session's spec without waking it. The image can't change. The time limits, labels,
+// egress policy and the defaults of new calls change at once, and the rest at the next cold boot. If another update comes
+// between reading the spec and storing it, change is called again.
 func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 	for {
 		session, err := s.get(ctx)
@@ -137,8 +153,11 @@ func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 		}
 		response, err := retry.Do(route.WithSessionID(ctx, session.GetId()), s.host.sessions.UpdateSession,
 			&pb.UpdateSessionRequest{Name: s.name, Spec: spec.proto(), Revision: session.GetRevision(), RequestId: rand.Text()})
-		if err != nil || !response.GetStale() {
+		if err != nil {
 			return fail("update", s.name, err)
+		}
+		if !response.GetStale() {
+			return fail("update", s.name, s.checkStored(ctx, spec))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -26,7 +27,7 @@ type Spec struct {
 
 	// From names a [Snapshot] to start from. Each zero field then takes the snapshot's value. So a nil slice or
 	// map inherits, and an empty one stays empty. The image must be the snapshot's. If Tools, Init, CPUs, Memory,
-	// Disk or Harness differ from the snapshot's, the session starts from the snapshot's disk, without its memory.
+	// Disk, the Harness or its settings differ from the snapshot's, the session starts from the snapshot's disk, without its memory.
 	From string
 
 	// WithSecrets makes [Host.Create] also take the values of the snapshot's secrets. Without it, the session
@@ -49,6 +50,17 @@ type Spec struct {
 	// Disk is the size of the writable disk in bytes, from 256 MiB to 4 TiB, rounded up to 128 MiB.
 	// The default is 10 GiB. It takes space on the host only as it is written. It can grow but not shrink.
 	Disk int64
+
+	// Env holds NAME=value entries for every call, under 128 KiB in all. They override the image's, and a call's own override them.
+	// The guest sees these values, so give credentials as Secrets instead.
+	Env []string
+
+	// User is the USER or USER:GROUP of calls and file operations that name none. The default is the image's, or else root.
+	User string
+
+	// Dir is the absolute path at which calls and relative paths start. The default is the image's, or else /.
+	// If it is missing, it is created, and belongs to User.
+	Dir string
 
 	// IdleTimeout is how long the session stays awake with no running call, transfer or forwarded
 	// traffic. The default is 5 minutes, and a negative value means for ever.
@@ -89,6 +101,10 @@ type Spec struct {
 	// or `--session-mode resume` once the session has taken a message. It reads lines of
 	// {"id":ID,"text":TEXT} on stdin, and ends each turn with the line {"type":"done","id":ID} on stdout.
 	Harness []string
+
+	// HarnessEnv adds to Env for the harness. HarnessUser and HarnessDir, if set, take the place of User and Dir.
+	HarnessEnv              []string
+	HarnessUser, HarnessDir string
 
 	// Labels are the caller's own notes: up to 64, each of up to 1024 bytes of UTF-8.
 	Labels map[string]string
@@ -134,13 +150,19 @@ type Secret struct {
 func (s Spec) emptyFields() (names []string) {
 	for name, field := range map[string]any{
 		"tools": s.Tools, "allow": s.Allow, "secrets": s.Secrets, "connect_to": s.ConnectTo,
-		"upstream_ca": s.UpstreamCA, "harness": s.Harness, "labels": s.Labels,
+		"upstream_ca": s.UpstreamCA, "harness": s.Harness, "labels": s.Labels, "env": s.Env, "harness_env": s.HarnessEnv,
 	} {
 		if value := reflect.ValueOf(field); !value.IsNil() && value.Len() == 0 {
 			names = append(names, name)
 		}
 	}
 	return names
+}
+
+// needsRecentDaemon reports whether the spec sets a field that a daemon of the first release would silently drop.
+func (s Spec) needsRecentDaemon() bool {
+	return len(s.Env)+len(s.User)+len(s.Dir)+len(s.HarnessEnv)+len(s.HarnessUser)+len(s.HarnessDir) > 0 ||
+		slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
 }
 
 // checkUTF8 refuses text that gRPC can't carry. gRPC's own error would not name the field.
@@ -186,6 +208,12 @@ func (s Spec) proto() *pb.Spec {
 		EgressNote:  s.EgressNote,
 		Harness:     s.Harness,
 		Labels:      s.Labels,
+		Env:         s.Env,
+		User:        s.User,
+		Dir:         s.Dir,
+		HarnessEnv:  s.HarnessEnv,
+		HarnessUser: s.HarnessUser,
+		HarnessDir:  s.HarnessDir,
 	}
 }
 
@@ -221,5 +249,11 @@ func specOf(s *pb.Spec) Spec {
 		EgressNote:  s.GetEgressNote(),
 		Harness:     s.GetHarness(),
 		Labels:      s.GetLabels(),
+		Env:         s.GetEnv(),
+		User:        s.GetUser(),
+		Dir:         s.GetDir(),
+		HarnessEnv:  s.GetHarnessEnv(),
+		HarnessUser: s.GetHarnessUser(),
+		HarnessDir:  s.GetHarnessDir(),
 	}
 }

@@ -167,6 +167,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	}
 	if dir := command.GetDir(); len(dir) > 0 {
 		exec.Dirs = append(exec.Dirs, string(dir))
+		exec.MakeDir = c.isHarness()
 	}
 	if name := command.GetShell(); name != "" {
 		if c.shell, err = shell.Prepare(c.server.records, name, &exec); err != nil {

@@ -18,12 +18,12 @@ type harnessRun struct{ *call }
 func (c *call) isHarness() bool { return c.key.harness }
 
 // StartHarness keeps the session's harness running until Interrupt.
-func (s *Server) StartHarness(program [][]byte) {
-	s.harness = harness.Supervise(func() (harnessRun, bool) { return s.launchHarness(program) }, s.shutdownBegan)
+func (s *Server) StartHarness(program [][]byte, settings *pb.Defaults) {
+	s.harness = harness.Supervise(func() (harnessRun, bool) { return s.launchHarness(program, settings) }, s.shutdownBegan)
 }
 
 // launchHarness starts a run of the harness. It returns false if a shutdown has begun.
-func (s *Server) launchHarness(program [][]byte) (harnessRun, bool) {
+func (s *Server) launchHarness(program [][]byte, settings *pb.Defaults) (harnessRun, bool) {
 	// If the records can't be read, resuming is safer. A new start would discard what the harness has saved.
 	messaged, err := s.records.HarnessHasMessages()
 	resume := messaged || err != nil
@@ -33,7 +33,10 @@ func (s *Server) launchHarness(program [][]byte) (harnessRun, bool) {
 	if s.shutdownErr != nil {
 		return harnessRun{}, false
 	}
-	command := &pb.Command{Args: harness.Args(program, resume), Stdin: true, Service: true}
+	command := &pb.Command{
+		Args: harness.Args(program, resume), Env: settings.GetEnv(), User: settings.GetUser(), Dir: settings.GetDir(),
+		Stdin: true, Service: true,
+	}
 	return harnessRun{s.launch(newCall(s, key{harness: true}), command)}, true
 }
 

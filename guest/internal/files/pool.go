@@ -29,16 +29,16 @@ type pool struct {
 
 type idleHelper struct {
 	socket io.ReadWriteCloser
-	user   string
+	as     tenantns.FileContext
 	expiry *time.Timer
 }
 
-// get returns a helper that runs as the user. An idle helper is reused only if it answers a ping.
-func (p *pool) get(ctx context.Context, user string) (io.ReadWriteCloser, error) {
+// get returns a helper that has the given context. An idle helper is reused only if it answers a ping.
+func (p *pool) get(ctx context.Context, as tenantns.FileContext) (io.ReadWriteCloser, error) {
 	for ctx.Err() == nil {
-		h := p.remove(func(h *idleHelper) bool { return h.user == user })
+		h := p.remove(func(h *idleHelper) bool { return h.as == as })
 		if h == nil {
-			return p.namespaces().FileHelper(ctx, user)
+			return p.namespaces().FileHelper(ctx, as)
 		}
 		stopKilling := context.AfterFunc(ctx, func() { h.socket.Close() })
 		_, err := roundTrip(h.socket, &wire.FileRequest{Op: wire.FilePing}, 0)
@@ -51,7 +51,7 @@ func (p *pool) get(ctx context.Context, user string) (io.ReadWriteCloser, error)
 }
 
 // put adds a helper that has finished its request to the pool.
-func (p *pool) put(user string, socket io.ReadWriteCloser) {
+func (p *pool) put(as tenantns.FileContext, socket io.ReadWriteCloser) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) == maxIdleHelpers {
@@ -59,7 +59,7 @@ func (p *pool) put(user string, socket io.ReadWriteCloser) {
 		p.idle[0].socket.Close()
 		p.idle = slices.Delete(p.idle, 0, 1)
 	}
-	h := &idleHelper{socket: socket, user: user}
+	h := &idleHelper{socket: socket, as: as}
 	h.expiry = time.AfterFunc(helperIdleTime, func() {
 		if p.remove(func(other *idleHelper) bool { return other == h }) != nil {
 			socket.Close()

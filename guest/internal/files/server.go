@@ -85,7 +85,8 @@ func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(h
 	defer func() { <-slots }()
 
 	user := string(file.GetUser())
-	helper, err := s.helpers.get(ctx, user)
+	as := s.helpers.namespaces().FileContext(user)
+	helper, err := s.helpers.get(ctx, as)
 	if err != nil {
 		return helperError(ctx, err)
 	}
@@ -95,7 +96,7 @@ func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(h
 	// A helper can be reused unless it was killed or broke the protocol. It also exits after a failed
 	// write.
 	if stopKilling() && (err == nil || refused && op != wire.FileWrite) {
-		s.helpers.put(user, helper)
+		s.helpers.put(as, helper)
 	} else {
 		helper.Close()
 	}

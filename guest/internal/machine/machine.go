@@ -128,7 +128,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 		return err
 	}
 	if args := request.GetHarness(); len(args) > 0 {
-		m.calls.StartHarness(args)
+		m.calls.StartHarness(args, request.GetHarnessDefaults())
 	}
 	m.booted.Store(true)
 	return nil
@@ -164,7 +164,7 @@ func (m *machine) requestStop(grace time.Duration) {
 }
 
 // Boot implements MachineService. The first request boots the guest. Later requests resume it if it is
-// suspended, and update its clock, timeouts and egress policy.
+// suspended, and update its clock, timeouts, defaults and egress policy.
 func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
 	if err := setClock(request.GetNow().AsTime()); err != nil {
 		return nil, err
@@ -186,13 +186,14 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	if m.bootErr != nil {
 		return nil, m.bootErr
 	}
+	m.namespaces.SetDefaults(defaultsOf(request.GetSessionDefaults()))
 	if err := m.resume(ctx, request); err != nil {
 		return nil, err
 	}
 	if _, err := m.egress.Configure(ctx, &pb.ConfigureRequest{Egress: request.GetEgress()}); err != nil {
 		slog.Error("can't apply the new host's egress policy", "error", err) // the host enforces it regardless
 	}
-	response := &pb.BootResponse{HasInit: m.hasImageInit}
+	response := &pb.BootResponse{HasInit: m.hasImageInit, TakesDefaults: true}
 	for _, lap := range stopwatch.Take() {
 		response.Timings = append(response.Timings, &pb.Timing{Step: lap.Name, Took: durationpb.New(lap.Took)})
 	}

@@ -14,11 +14,8 @@ import (
 
 // startNamespaces creates the tenant's namespaces, on the image and tool disks that the host has attached.
 func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
-	image, imageInit := request.GetDefaults(), request.GetInit()
-	defaults := tenantns.Defaults{User: string(image.GetUser()), Dir: path.Join("/", string(image.GetDir()))}
-	for _, entry := range image.GetEnv() {
-		defaults.Env = append(defaults.Env, string(entry))
-	}
+	defaults, imageInit := defaultsOf(request.GetDefaults()), request.GetInit()
+	defaults.Dir = path.Join("/", defaults.Dir)
 	m.namespaces, err = tenantns.Start(tenantns.Config{
 		Hostname:  request.GetHostname(),
 		Defaults:  defaults,
@@ -35,8 +32,20 @@ func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
 			return disks.Stage(request.GetToolPaths(), userNS)
 		},
 	})
+	if err != nil {
+		return err
+	}
+	m.namespaces.SetDefaults(defaultsOf(request.GetSessionDefaults())) // before any service starts
 	m.ports.Namespaces = m.namespaces
-	return err
+	return nil
+}
+
+func defaultsOf(from *pb.Defaults) tenantns.Defaults {
+	defaults := tenantns.Defaults{User: string(from.GetUser()), Dir: string(from.GetDir())}
+	for _, entry := range from.GetEnv() {
+		defaults.Env = append(defaults.Env, string(entry))
+	}
+	return defaults
 }
 
 // checkImageInit fails if the image's init is not running because the image has no such program.

@@ -37,7 +37,8 @@ func helper(control *os.File) error {
 		return err
 	}
 	switch kind, args := request[0], request[1:]; {
-	case kind == wire.RequestFiles && len(args) == 2:
+	case kind == wire.RequestFiles && len(args) == 3:
+		makeDir(args[1], args[2])
 		return serveFiles(args[0], args[1], control)
 	case kind == wire.RequestPinAndTrust && len(args) == 2:
 		err = errors.Join(pinHosts(args[0]), trust(args[1]))
@@ -66,7 +67,7 @@ func execProgram(e wire.Exec, control *os.File) error {
 		return fmt.Errorf("set up the standard streams: %w", err)
 	}
 	if e.MakeDir && len(e.Dirs) > 0 {
-		_ = os.MkdirAll(e.Dirs[0], 0o755) // if this fails, so does Chdir
+		makeDir(e.Dirs[0], e.DirOwner)
 	}
 	if err := who.switchTo(); err != nil {
 		return toFailure(wire.StepUser, err)
@@ -87,6 +88,21 @@ func execProgram(e wire.Exec, control *os.File) error {
 		return toFailure(wire.StepProgram, execFirst(e.Programs, e.Args, env))
 	}
 	return toFailure(wire.StepProgram, fmt.Errorf("program %q: %w", e.Args[0], execPath(e.Args, env)))
+}
+
+// makeDir creates a working directory and its parents, if they are missing. What it creates belongs to owner,
+// or to root if there is no such user. A failure shows when the directory is used.
+func makeDir(dir, owner string) {
+	if dir == "/" || exists(dir) {
+		return
+	}
+	makeDir(path.Dir(dir), owner)
+	if unix.Mkdir(dir, 0o755) != nil {
+		return
+	}
+	if who, err := lookUpUser(owner); err == nil {
+		_ = unix.Lchown(dir, who.uid, who.gid)
+	}
 }
 
 // setUpStreams arranges descriptors 0 to 2. It makes the user their owner, so that the program can open

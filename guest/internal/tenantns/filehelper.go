@@ -15,11 +15,19 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// FileHelper returns the socket of a helper that serves wire.FileRequests as the user. Closing the socket
-// kills the helper. It may be closed at any time, and more than once.
-func (n *Namespaces) FileHelper(ctx context.Context, user string) (io.ReadWriteCloser, error) {
-	defaults := n.config.Defaults
-	p, err := n.request(ctx, []string{wire.RequestFiles, cmp.Or(user, defaults.User), defaults.Dir})
+// A FileContext says as whom, and where, a file helper works. Helpers with equal contexts are interchangeable.
+type FileContext struct{ user, dir, dirOwner string }
+
+// FileContext returns the context for a user's file operations. An empty user means the default.
+func (n *Namespaces) FileContext(user string) FileContext {
+	defaults := n.defaults()
+	return FileContext{user: cmp.Or(user, defaults.User), dir: defaults.Dir, dirOwner: defaults.User}
+}
+
+// FileHelper returns the socket of a helper that serves wire.FileRequests. Closing the socket kills the
+// helper. It may be closed at any time, and more than once.
+func (n *Namespaces) FileHelper(ctx context.Context, as FileContext) (io.ReadWriteCloser, error) {
+	p, err := n.request(ctx, []string{wire.RequestFiles, as.user, as.dir, as.dirOwner})
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -162,8 +161,7 @@ func (p *Process) readReply(ctx context.Context) ([]string, error) {
 // have started, and is killed.
 func (n *Namespaces) Exec(ctx context.Context, e wire.Exec) (*Process, error) {
 	n.waitForSystemd(ctx)
-	e.Env = slices.Concat(*n.env.Load(), e.Env)
-	p, err := n.request(ctx, n.config.Defaults.apply(e).Fields())
+	p, err := n.request(ctx, n.defaults().apply(e).Fields())
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ var ErrStopped = errors.New("the session is going to sleep")
 // Config describes the tenant's namespaces.
 type Config struct {
 	Hostname  string
-	Defaults  Defaults
+	Defaults  Defaults // the image's
 	ImageInit ImageInit
 	// ToolPaths are where the tenant sees the disks that Stage puts at wire.StagedTool.
 	ToolPaths []string
@@ -62,6 +62,8 @@ type Namespaces struct {
 	hasImageInit bool                     // the image's init was asked for
 	env          atomic.Pointer[[]string] // set by SetEnv
 
+	sessionDefaults atomic.Pointer[Defaults] // set by SetDefaults
+
 	mu        sync.Mutex
 	current   *namespaceSet
 	setsBuilt int
@@ -75,6 +77,7 @@ type Namespaces struct {
 func Start(config Config) (*Namespaces, error) {
 	n := &Namespaces{config: config, children: children.Watch(), hasImageInit: config.ImageInit.Path != ""}
 	n.SetEnv(nil)
+	n.SetDefaults(Defaults{})
 	if _, err := n.liveSet(); err != nil {
 		return nil, err
 	}

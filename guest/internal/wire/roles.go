@@ -51,6 +51,7 @@ type Exec struct {
 	Env         []string // the last entry of a name wins, and a bare name unsets it
 	Dirs        []string // the helper changes into each, in order
 	MakeDir     bool     // create Dirs[0] if it is missing
+	DirOwner    string   // the user who then owns Dirs[0]
 	User        string
 	MergeStderr bool
 	Terminal    string // if set, the path of a terminal that replaces all three streams
@@ -58,12 +59,12 @@ type Exec struct {
 
 // Fields encodes e for Write.
 func (e Exec) Fields() []string {
-	return []string{RequestExec, Pack(e.Args), Pack(e.Env), Pack(e.Dirs), e.User, strconv.FormatBool(e.MergeStderr), e.Terminal, Pack(e.Programs), strconv.FormatBool(e.MakeDir)}
+	return []string{RequestExec, Pack(e.Args), Pack(e.Env), Pack(e.Dirs), e.User, strconv.FormatBool(e.MergeStderr), e.Terminal, Pack(e.Programs), strconv.FormatBool(e.MakeDir), e.DirOwner}
 }
 
 // ParseExec undoes Fields.
 func ParseExec(fields []string) (Exec, error) {
-	if len(fields) != 9 {
+	if len(fields) != 10 {
 		return Exec{}, errMalformed
 	}
 	args, argsErr := Unpack(fields[1])
@@ -73,7 +74,7 @@ func ParseExec(fields []string) (Exec, error) {
 	if errors.Join(argsErr, envErr, dirsErr, programsErr) != nil || len(args) == 0 {
 		return Exec{}, errMalformed
 	}
-	return Exec{Args: args, Programs: programs, Env: env, Dirs: dirs, MakeDir: fields[8] == "true", User: fields[4], MergeStderr: fields[5] == "true", Terminal: fields[6]}, nil
+	return Exec{Args: args, Programs: programs, Env: env, Dirs: dirs, MakeDir: fields[8] == "true", DirOwner: fields[9], User: fields[4], MergeStderr: fields[5] == "true", Terminal: fields[6]}, nil
 }
 
 // RootID is the user and group ID of the tenant's root, as the init sees it. The tenant has IDCount IDs

@@ -20,7 +20,6 @@ import (
 	"github.com/waxvm/waxvm/host/internal/cli/report"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/cli/terminal"
-	"github.com/waxvm/waxvm/host/internal/cli/textfile"
 )
 
 // callFlags are the flags of run and exec that say how to run a command.
@@ -44,8 +43,8 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVarP(&f.detach, "detach", "d", false, "start the command and print its ID; with -i, its input is left for attach")
 	flags.StringArrayVarP(&f.variables, "env", "e", nil, "set the variable `NAME=VALUE` (repeatable)")
 	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in `FILE` (repeatable; -e wins)")
-	flags.StringVarP(&f.dir, "workdir", "w", "", "run in the guest's directory `DIR` (default /, or the image's)")
-	flags.StringVarP(&f.user, "user", "u", "", "run as `USER[:GROUP]`, by name or number (default root, or the image's)")
+	flags.StringVarP(&f.dir, "workdir", "w", "", "run in the guest's directory `DIR` (default the session's, the image's, or /)")
+	flags.StringVarP(&f.user, "user", "u", "", "run as `USER[:GROUP]`, by name or number (default the session's, the image's, or root)")
 	flags.Var(&f.timeout, "timeout", "kill the command after `DURATION`, such as 90s or 5m (default never)")
 	flags.StringVar(&f.id, "id", "", "run at most once under `ID`, and keep running if waxvm exits")
 	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell `NAME`, which keeps its directory and exports")
@@ -54,7 +53,7 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 }
 
 // prepare checks the flags and reads their files. Call it before waking the session, so that a mistake costs no boot.
-func (f *callFlags) prepare(cmd *cobra.Command, args []string) error {
+func (f *callFlags) prepare(cmd *cobra.Command, args []string) (err error) {
 	if len(args) == 0 {
 		return usageError(cmd, errors.New("no command given"))
 	}
@@ -63,34 +62,10 @@ func (f *callFlags) prepare(cmd *cobra.Command, args []string) error {
 	}
 	f.stdin = f.stdin || f.terminal
 	f.detach = f.detach || f.service != ""
-	if err := f.readEnv(); err != nil {
+	if f.env, err = readEnv(f.envFiles, "-e", f.variables); err != nil || len(f.envFiles) == 0 {
 		return err
 	}
-	if len(f.envFiles) == 0 {
-		return nil
-	}
 	return interrupt.Check(cmd.Context()) // an env file may be a pipe
-}
-
-func (f *callFlags) readEnv() error {
-	for _, path := range f.envFiles {
-		entries, err := textfile.ReadEnv(path)
-		if err != nil {
-			return err
-		}
-		f.env = append(f.env, entries...)
-	}
-	for _, entry := range f.variables {
-		name, _, hasValue := strings.Cut(entry, "=")
-		switch {
-		case name == "":
-			return fmt.Errorf("-e %.40q has no name: write -e NAME=VALUE", entry)
-		case !hasValue:
-			return fmt.Errorf(`-e %[1]s has no value, and the host's environment is never used: to pass yours, write -e %[1]s="$%[1]s"`, name)
-		}
-		f.env = append(f.env, entry)
-	}
-	return nil
 }
 
 // run runs args in a session, with the standard streams of cmd.

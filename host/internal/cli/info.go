@@ -75,6 +75,7 @@ func printInfo(w io.Writer, info host.Info) error {
 	t.row("cpus", strconv.Itoa(spec.CPUs))
 	t.row("memory", bytesize.Exact(spec.Memory))
 	t.row("disk", bytesize.Exact(spec.Disk))
+	printDefaults(t, "", spec.Env, spec.User, spec.Dir)
 	t.row("idle", new(flagtype.Duration(spec.IdleTimeout)).String())
 	t.row("on-idle", new(flagtype.OnIdle(spec.OnIdle)).String())
 	if spec.CallTimeout > 0 {
@@ -100,6 +101,7 @@ func printInfo(w io.Writer, info host.Info) error {
 	}
 	if len(spec.Harness) > 0 {
 		t.row("harness", shellJoin(spec.Harness))
+		printDefaults(t, "harness-", spec.HarnessEnv, spec.HarnessUser, spec.HarnessDir)
 	}
 	used := info.Usage
 	t.row("used", fmt.Sprintf("%v awake, %v of CPU, %s of disk; sent %s, received %s",
@@ -113,4 +115,16 @@ func printInfo(w io.Writer, info host.Info) error {
 		}
 	}
 	return t.Flush()
+}
+
+func printDefaults(t table, prefix string, env []string, user, dir string) {
+	if user != "" {
+		t.row(prefix+"user", user)
+	}
+	if dir != "" {
+		t.row(prefix+"dir", dir)
+	}
+	for _, entry := range env {
+		t.row(prefix+"env", entry)
+	}
 }

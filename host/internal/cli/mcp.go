@@ -147,7 +147,7 @@ func createOrUpdate(ctx context.Context, log *stderrlog.Logger, h *host.Host, na
 	if err := flags.buildTools(ctx, log); err != nil {
 		return nil, err
 	}
-	return s, flags.update(ctx, log, s, nil)
+	return s, flags.update(ctx, log, s, nil, nil)
 }
 
 // hasImage reports whether a session runs the latest build of source, which may also be an image's name.

@@ -46,11 +46,12 @@ No shell is implied, and nothing of the host's environment is passed on.
 			return withoutSession(runThrowaway(cmd, log, &spec, &call, args, timings))
 		},
 	}
-	spec.register(cmd.Flags())
+	spec.registerExceptDefaults(cmd.Flags())
 	call.register(cmd.Flags())
 	cmd.Flags().BoolVar(&timings, "timings", false, "at the end, print on stderr how long each step took")
 	// These flags are of no use in a throwaway session.
-	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service", "harness", "harness-arg")
+	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service",
+		"harness", "harness-arg", "harness-env", "harness-user", "harness-dir")
 	return cmd
 }
 

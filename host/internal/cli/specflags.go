@@ -19,25 +19,36 @@ import (
 // specFlags are the flags that set the fields of a session's spec. A flag that was not given is zero.
 // The host fills in the defaults, a snapshot's included, and checks the result.
 type specFlags struct {
-	image                 string
-	from                  string
-	withSecrets           bool
-	onIdle                flagtype.OnIdle
-	tools                 flagtype.ToolDisks
-	init                  string
-	cpus                  flagtype.Count
-	memory, disk          flagtype.Size
-	idle                  flagtype.Duration
-	callTimeout, maxAwake flagtype.Duration
-	labels                flagtype.Labels
-	egress                egressflags.Flags
-	harness               string
-	harnessArgs           []string
+	image                     string
+	from                      string
+	withSecrets               bool
+	onIdle                    flagtype.OnIdle
+	tools                     flagtype.ToolDisks
+	init                      string
+	cpus                      flagtype.Count
+	memory, disk              flagtype.Size
+	idle                      flagtype.Duration
+	callTimeout, maxAwake     flagtype.Duration
+	labels                    flagtype.Labels
+	egress                    egressflags.Flags
+	harness                   string
+	harnessArgs               []string
+	defaults, harnessDefaults defaultsFlags
 
 	set *pflag.FlagSet
 }
 
+// register adds all the flags.
 func (f *specFlags) register(flags *pflag.FlagSet) {
+	f.registerExceptDefaults(flags)
+	flags.StringArrayVarP(&f.defaults.variables, "env", "e", nil, "give every call the variable `NAME=VALUE` (repeatable), or none")
+	flags.StringArrayVar(&f.defaults.files, "env-file", nil, "give every call the variables in `FILE` (repeatable; -e wins)")
+	flags.StringVarP(&f.defaults.user, "user", "u", "", "run calls as `USER[:GROUP]` (default the image's, or root)")
+	flags.StringVarP(&f.defaults.dir, "workdir", "w", "", "start calls in `DIR`, which is created if it is missing (default the image's, or /)")
+}
+
+// registerExceptDefaults leaves out the flags whose names callFlags has too.
+func (f *specFlags) registerExceptDefaults(flags *pflag.FlagSet) {
 	f.set = flags
 	f.labels = flagtype.Labels{}
 	flags.SortFlags = false
@@ -57,6 +68,9 @@ func (f *specFlags) register(flags *pflag.FlagSet) {
 	f.egress.Register(flags)
 	flags.StringVar(&f.harness, "harness", "", "run the guest's program `PATH` at each boot, to take messages from send; or none")
 	flags.StringArrayVar(&f.harnessArgs, "harness-arg", nil, "give --harness the argument `ARG` (repeatable)")
+	flags.StringArrayVar(&f.harnessDefaults.variables, "harness-env", nil, "give the harness the variable `NAME=VALUE` (repeatable), or none")
+	flags.StringVar(&f.harnessDefaults.user, "harness-user", "", "run the harness as `USER[:GROUP]` (default the session's)")
+	flags.StringVar(&f.harnessDefaults.dir, "harness-dir", "", "start the harness in `DIR` (default the session's)")
 }
 
 // prepare checks the flags and reads their files. Call it before anything is built or changed.
@@ -67,7 +81,7 @@ func (f *specFlags) prepare(cmd *cobra.Command) error {
 	if f.withSecrets && f.from == "" {
 		return usageError(cmd, errors.New("--with-secrets needs --from SNAP beside it"))
 	}
-	if err := f.egress.Parse(); err != nil {
+	if err := cmp.Or(f.defaults.prepare("-e"), f.harnessDefaults.prepare("--harness-env"), f.egress.Parse()); err != nil {
 		return err
 	}
 	return f.egress.ReadFiles(cmd.Context())
@@ -113,13 +127,19 @@ func (f *specFlags) newSpec(snapshot host.Spec) host.Spec {
 	if len(f.labels) > 0 {
 		spec.Labels = snapshot.Labels
 	}
+	if f.defaults.changesEnv() {
+		spec.Env = snapshot.Env
+	}
+	if f.harnessDefaults.changesEnv() {
+		spec.HarnessEnv = snapshot.HarnessEnv
+	}
 	f.egress.Inherit(&spec, snapshot)
 	f.apply(&spec)
 	return spec
 }
 
-// update applies the flags to an existing session, after removing the given labels.
-func (f *specFlags) update(ctx context.Context, log *stderrlog.Logger, s *host.Session, removedLabels []string) error {
+// update applies the flags to an existing session, after removing the given labels and variables.
+func (f *specFlags) update(ctx context.Context, log *stderrlog.Logger, s *host.Session, removedLabels, removedVariables []string) error {
 	info, err := s.Info(ctx)
 	if err != nil {
 		return err
@@ -131,6 +151,9 @@ func (f *specFlags) update(ctx context.Context, log *stderrlog.Logger, s *host.S
 	if err := s.Update(ctx, func(spec *host.Spec) {
 		for _, key := range removedLabels {
 			delete(spec.Labels, key)
+		}
+		for _, name := range removedVariables {
+			spec.Env, spec.HarnessEnv = withoutVariable(spec.Env, name), withoutVariable(spec.HarnessEnv, name)
 		}
 		f.apply(spec)
 		updated = *spec
@@ -207,6 +230,12 @@ func (f *specFlags) apply(spec *host.Spec) {
 		spec.Labels = map[string]string{}
 	}
 	maps.Copy(spec.Labels, f.labels)
+	spec.Env = f.defaults.applyEnv(spec.Env)
+	spec.User = cmp.Or(f.defaults.user, spec.User)
+	spec.Dir = cmp.Or(f.defaults.dir, spec.Dir)
+	spec.HarnessEnv = f.harnessDefaults.applyEnv(spec.HarnessEnv)
+	spec.HarnessUser = cmp.Or(f.harnessDefaults.user, spec.HarnessUser)
+	spec.HarnessDir = cmp.Or(f.harnessDefaults.dir, spec.HarnessDir)
 	f.egress.Apply(spec)
 	if f.harness == flagtype.None {
 		spec.Harness = []string{}

@@ -13,16 +13,16 @@ import (
 
 func updateCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
-		flags   specFlags
-		removed []string
+		flags                           specFlags
+		removedLabels, removedVariables []string
 	)
 	cmd := &cobra.Command{
 		Use:   "update NAME",
 		Short: "Change a session's spec",
 		Long: `Update changes what its flags name, and nothing else, without waking the session.
-The time limits, labels and egress change at once, and the rest at the next cold boot.
-A disk can grow but not shrink, and the image can't change. --tools replaces all the
-tool disks, with the images that have those names now. --allow, --secret and --connect-to
+The time limits, labels, egress, -e, -u and -w change at once, and the rest at the next cold
+boot. A disk can grow but not shrink, and the image can't change. --tools replaces all the
+tool disks, with the images that have those names now. -e, --allow, --secret and --connect-to
 add to what the session has; to replace a list, give its flag the value none first.`,
 		Example: `  waxvm update dev --memory 4G --disk 50G
   waxvm update dev --idle never --label owner=ci --remove-label team
@@ -45,12 +45,13 @@ add to what the session has; to replace a list, give its flag the value none fir
 				if err := flags.buildTools(ctx, log); err != nil {
 					return err
 				}
-				return flags.update(ctx, log, s, removed)
+				return flags.update(ctx, log, s, removedLabels, removedVariables)
 			})
 		},
 	}
 	flags.register(cmd.Flags())
-	cmd.Flags().StringArrayVar(&removed, "remove-label", nil, "remove the label `KEY` (repeatable)")
+	cmd.Flags().StringArrayVar(&removedLabels, "remove-label", nil, "remove the label `KEY` (repeatable)")
+	cmd.Flags().StringArrayVar(&removedVariables, "remove-env", nil, "remove the variable `NAME`, from the session and its harness (repeatable)")
 	hide(cmd, "image", "from", "with-secrets")
 	return cmd
 }

@@ -58,6 +58,7 @@ func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) ([]*p
 			if response.GetHasInit() {
 				i.hasInit.Store(true)
 			}
+			i.takesDefaults.Store(response.GetTakesDefaults())
 			return response.GetTimings(), nil
 		}
 		if kind, refused := errkind.Of(err); refused {
@@ -71,6 +72,9 @@ func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) ([]*p
 
 // MayHaveMounted reports whether the guest may have mounted its disk. It does so only after a Handshake has reached it.
 func (i *Instance) MayHaveMounted() bool { return i.bootSent.Load() }
+
+// TakesDefaults reports whether the guest's init is new enough to apply the session's defaults.
+func (i *Instance) TakesDefaults() bool { return i.takesDefaults.Load() }
 
 // IdleTime returns how long the guest has had no call running, other than services. If the connection
 // drops, it returns zero, since the guest may be busy. It returns false if the guest did not answer in time.

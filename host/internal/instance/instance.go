@@ -66,6 +66,8 @@ type Instance struct {
 	transport atomic.Pointer[net.Conn] // the latest vsock connection that conn has dialed
 	bootSent  atomic.Bool              // the init has been sent Boot, so it may have mounted its disk
 	hasInit   atomic.Bool              // the tenant's PID 1 is the image's own init
+
+	takesDefaults atomic.Bool
 }
 
 // New takes control of a VM, and gives its guest timeout to answer each request. If New fails, it kills the VM.

@@ -71,12 +71,19 @@ func (s *Session) Acquire(ctx context.Context, options AcquireOptions) (*Use, er
 	}
 	s.users++
 	s.updateIdle()
-	if err := s.waitUntilAwake(ctx, options); err != nil {
+	err := s.waitUntilAwake(ctx, options)
+	if err == nil && options.isNewWork() && !s.record.Defaults.IsZero() && !s.vm.TakesDefaults() {
+		err = errOldInit
+	}
+	if err != nil {
 		s.endUse()
 		return nil, err
 	}
 	return &Use{session: s, vm: s.vm}, nil
 }
+
+var errOldInit = errkind.Invalid.Errorf(
+	"the session's VM was booted by an older waxvm, and can't apply default variables, a user or a directory; put the session to sleep, and try again")
 
 // endUse needs s.mu.
 func (s *Session) endUse() {

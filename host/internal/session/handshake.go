@@ -27,12 +27,14 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 		return nil, err
 	}
 	request := &pb.BootRequest{
-		Hostname:    s.name,
-		Defaults:    &pb.Defaults{Env: bytesOf(vm.image.Env), User: []byte(vm.image.User), Dir: []byte(vm.image.WorkingDir)},
-		Egress:      egress,
-		Harness:     bytesOf(record.Harness),
-		Init:        initOf(s.name, record),
-		CallTimeout: durationpb.New(record.CallTimeout),
+		Hostname:        s.name,
+		Defaults:        defaultsOf(state.Defaults{Env: vm.image.Env, User: vm.image.User, Dir: vm.image.WorkingDir}),
+		SessionDefaults: defaultsOf(record.Defaults),
+		HarnessDefaults: defaultsOf(record.HarnessDefaults),
+		Egress:          egress,
+		Harness:         bytesOf(record.Harness),
+		Init:            initOf(s.name, record),
+		CallTimeout:     durationpb.New(record.CallTimeout),
 	}
 	for _, tool := range record.Tools {
 		request.ToolPaths = append(request.ToolPaths, tool.Path)
@@ -42,7 +44,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 	}
 	steps, err := vm.Handshake(ctx, request)
 	if err == nil {
-		vm.callTimeout = record.CallTimeout
+		vm.callTimeout, vm.defaults = record.CallTimeout, record.Defaults
 	}
 	return steps, err
 }
@@ -70,6 +72,10 @@ func initOf(name string, record state.Session) *pb.Init {
 	}
 	id := sha256.Sum256(fmt.Append(nil, name, " ", record.Created.UnixNano()))
 	return &pb.Init{Path: record.Init, MachineId: fmt.Sprintf("%x", id[:16]), Grace: durationpb.New(instance.InitGrace)}
+}
+
+func defaultsOf(d state.Defaults) *pb.Defaults {
+	return &pb.Defaults{Env: bytesOf(d.Env), User: []byte(d.User), Dir: []byte(d.Dir)}
 }
 
 func bytesOf(texts []string) (all [][]byte) {

@@ -27,7 +27,9 @@ type activeVM struct {
 	launchTook   time.Duration
 	gone         chan struct{} // closed once the session no longer has this VM
 
-	callTimeout time.Duration // the one that the guest was last told; guarded by the lifecycle lock
+	// These are what the guest was last told. They are guarded by the lifecycle lock.
+	callTimeout time.Duration
+	defaults    state.Defaults
 
 	// These are guarded by the session's mutex.
 	lease         *admission.Lease // nil until it has been awake

@@ -14,7 +14,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Update replaces the session's spec. An awake VM takes the new limits and egress policy at once.
+// Update replaces the session's spec. An awake VM takes the new limits, defaults and egress policy at once.
 //
 // If revision is not zero and the session has another, Update changes nothing and reports that the request is stale.
 func (s *Session) Update(ctx context.Context, requested *pb.Spec, revision uint64, requestID string) (stale bool, _ error) {
@@ -71,10 +71,10 @@ func (s *Session) applyToVM(ctx context.Context, record state.Session) error {
 	if err != nil {
 		return err
 	}
-	if record.CallTimeout == vm.callTimeout {
+	if record.CallTimeout == vm.callTimeout && record.Defaults.Equal(vm.defaults) {
 		err = vm.ConfigureEgress(ctx, egress)
 	} else {
-		_, err = s.handshake(ctx, vm) // the only RPC that carries the call timeout; it carries the policy too
+		_, err = s.handshake(ctx, vm) // the only RPC that carries those two; it carries the policy too
 	}
 	if err != nil && !errors.Is(err, instance.ErrExited) {
 		return fmt.Errorf("the policy is stored and enforced, but the guest has not taken it: %w", err)

@@ -31,7 +31,13 @@ func ToProto(record state.Session) *pb.Spec {
 		ConnectTo:   record.ConnectTo,
 		UpstreamCa:  record.UpstreamCA,
 		EgressNote:  record.EgressNote,
+		Env:         record.Defaults.Env,
+		User:        record.Defaults.User,
+		Dir:         record.Defaults.Dir,
 		Harness:     record.Harness,
+		HarnessEnv:  record.HarnessDefaults.Env,
+		HarnessUser: record.HarnessDefaults.User,
+		HarnessDir:  record.HarnessDefaults.Dir,
 		Labels:      record.Labels,
 	}
 	if record.PauseWhenIdle {

@@ -111,6 +111,10 @@ func (r Resolver) applyFields(record *state.Session, requested *pb.Spec) error {
 	if err = cmp.Or(err, r.CheckGateway(egress)); err != nil {
 		return err
 	}
+	defaults, harnessDefaults, err := checkDefaults(requested)
+	if err != nil {
+		return err
+	}
 
 	record.Revision++
 	record.Image = image
@@ -124,7 +128,9 @@ func (r Resolver) applyFields(record *state.Session, requested *pb.Spec) error {
 	record.CallTimeout = max(requested.GetCallTimeout().AsDuration(), 0)
 	record.MaxAwake = max(requested.GetMaxAwake().AsDuration(), 0)
 	record.Egress = egress
+	record.Defaults = defaults
 	record.Harness = requested.GetHarness()
+	record.HarnessDefaults = harnessDefaults
 	record.Labels = requested.GetLabels()
 	return nil
 }
@@ -154,7 +160,9 @@ func (r Resolver) ApplyImageDefaults(record *state.Session) error {
 // NeedsColdBoot reports whether two records differ in a field that only a cold boot can change.
 func NeedsColdBoot(a, b state.Session) bool {
 	return a.CPUs != b.CPUs || a.Memory != b.Memory || a.Disk != b.Disk || a.Init != b.Init ||
-		!slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness)
+		!slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness) ||
+		// A harness that is running has its settings already, including those that it took from the session.
+		len(a.Harness) > 0 && (!a.HarnessDefaults.Equal(b.HarnessDefaults) || !a.Defaults.Equal(b.Defaults))
 }
 
 func checkLabels(labels map[string]string) error {

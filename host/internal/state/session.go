@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,13 +40,30 @@ type Session struct {
 	CallTimeout   time.Duration `json:"call_timeout_ns,omitempty"`
 	MaxAwake      time.Duration `json:"max_awake_ns,omitempty"`
 	Egress
-	Harness []string          `json:"harness,omitempty"`
-	Labels  map[string]string `json:"labels,omitempty"`
+	Defaults        Defaults          `json:"defaults,omitzero"`
+	Harness         []string          `json:"harness,omitempty"`
+	HarnessDefaults Defaults          `json:"harness_defaults,omitzero"`
+	Labels          map[string]string `json:"labels,omitempty"`
 
 	// The ID of the request that created the session or snapshot, and the IDs of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
 	UpdateRequests []string `json:"update_requests,omitempty"`
 }
+
+// Defaults are the variables, user and directory with which programs start.
+type Defaults struct {
+	Env  []string `json:"env,omitempty"`
+	User string   `json:"user,omitempty"`
+	Dir  string   `json:"dir,omitempty"`
+}
+
+// Equal reports whether two Defaults are the same.
+func (d Defaults) Equal(other Defaults) bool {
+	return d.User == other.User && d.Dir == other.Dir && slices.Equal(d.Env, other.Env)
+}
+
+// IsZero reports whether nothing is set.
+func (d Defaults) IsZero() bool { return d.Equal(Defaults{}) }
 
 // A Dir is the directory of a session or of a snapshot.
 type Dir struct {

@@ -154,10 +154,10 @@ type Command struct {
 	Args [][]byte `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`
 	// NAME=value entries that add to the default environment. If a name is repeated, its last entry wins.
 	Env [][]byte `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty"`
-	// The working directory. Empty means the named shell's directory, or else the image's.
+	// The working directory. Empty means the named shell's directory, or else the session's.
 	// A relative path starts from that default.
 	Dir []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
-	// USER or USER:GROUP, each a name or a number. Empty means the image's user.
+	// USER or USER:GROUP, each a name or a number. Empty means the session's user.
 	User []byte `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	// The name of a shell. The script starts with that shell's directory and exported variables, and updates them.
 	Shell string `protobuf:"bytes,5,opt,name=shell,proto3" json:"shell,omitempty"`

@@ -145,7 +145,7 @@ type FileRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 4095 bytes.
 	Path []byte `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// USER or USER:GROUP, as for a call. Empty means the image's user.
+	// USER or USER:GROUP, as for a call. Empty means the session's user.
 	User          []byte `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -32,7 +32,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // FileService works on the tenant's files, as the tenant sees them and as one of the tenant's users.
-// Paths are bytes, and a relative path starts in the image's working directory.
+// Paths are bytes, and a relative path starts in the session's working directory.
 //
 // An RPC that the kernel refuses has a FileError in its status. An RPC that fails with
 // ERROR_KIND_INTERRUPTED was cut short, by sleep or by the tenant, and may have taken effect.
@@ -150,7 +150,7 @@ func (c *fileServiceClient) Change(ctx context.Context, in *ChangeRequest, opts 
 // for forward compatibility.
 //
 // FileService works on the tenant's files, as the tenant sees them and as one of the tenant's users.
-// Paths are bytes, and a relative path starts in the image's working directory.
+// Paths are bytes, and a relative path starts in the session's working directory.
 //
 // An RPC that the kernel refuses has a FileError in its status. An RPC that fails with
 // ERROR_KIND_INTERRUPTED was cut short, by sleep or by the tenant, and may have taken effect.

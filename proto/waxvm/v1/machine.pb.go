@@ -32,7 +32,8 @@ type BootRequest struct {
 	Hostname string                 `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	// The guest shuts down after this long without a connection from a host. Unset means never.
 	OrphanTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=orphan_timeout,json=orphanTimeout,proto3" json:"orphan_timeout,omitempty"`
-	Defaults      *Defaults            `protobuf:"bytes,4,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	// The image's defaults.
+	Defaults *Defaults `protobuf:"bytes,4,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	// Where the tenant sees each tool disk. They are the guest's disks from vdd on, in this order.
 	ToolPaths []string `protobuf:"bytes,5,rep,name=tool_paths,json=toolPaths,proto3" json:"tool_paths,omitempty"`
 	Egress    *Egress  `protobuf:"bytes,6,opt,name=egress,proto3" json:"egress,omitempty"`
@@ -46,9 +47,13 @@ type BootRequest struct {
 	CallTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
 	// If set, the guest only replays the journal of the session's disk, and leaves the disk unmounted.
 	// The guest does not count as booted afterwards.
-	RecoverOnly   bool `protobuf:"varint,11,opt,name=recover_only,json=recoverOnly,proto3" json:"recover_only,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RecoverOnly bool `protobuf:"varint,11,opt,name=recover_only,json=recoverOnly,proto3" json:"recover_only,omitempty"`
+	// These override the image's defaults. Each Boot sets them.
+	SessionDefaults *Defaults `protobuf:"bytes,12,opt,name=session_defaults,json=sessionDefaults,proto3" json:"session_defaults,omitempty"`
+	// For the harness, these override the session's defaults.
+	HarnessDefaults *Defaults `protobuf:"bytes,13,opt,name=harness_defaults,json=harnessDefaults,proto3" json:"harness_defaults,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *BootRequest) Reset() {
@@ -158,6 +163,20 @@ func (x *BootRequest) GetRecoverOnly() bool {
 	return false
 }
 
+func (x *BootRequest) GetSessionDefaults() *Defaults {
+	if x != nil {
+		return x.SessionDefaults
+	}
+	return nil
+}
+
+func (x *BootRequest) GetHarnessDefaults() *Defaults {
+	if x != nil {
+		return x.HarnessDefaults
+	}
+	return nil
+}
+
 // Init is a program in the image that runs as the tenant's PID 1.
 type Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -221,14 +240,14 @@ func (x *Init) GetGrace() *durationpb.Duration {
 	return nil
 }
 
-// Defaults are an image's settings for its calls and file operations.
+// Defaults are settings for calls and file operations.
 type Defaults struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// NAME=value entries, to which a call's own entries are added.
 	Env [][]byte `protobuf:"bytes,1,rep,name=env,proto3" json:"env,omitempty"`
-	// USER or USER:GROUP. Empty means root.
+	// USER or USER:GROUP. For an image, empty means root.
 	User []byte `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	// Where relative paths start. The directory is created if it is missing. Empty means /.
+	// Where relative paths start. The directory is created if it is missing. For an image, empty means /.
 	Dir           []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -290,7 +309,9 @@ type BootResponse struct {
 	// The steps of the guest's own init, from its start. Only the Boot that ran those steps returns them.
 	Timings []*Timing `protobuf:"bytes,1,rep,name=timings,proto3" json:"timings,omitempty"`
 	// Whether the first Boot named an Init, so that a shutdown must allow for the Init's grace period.
-	HasInit       bool `protobuf:"varint,2,opt,name=has_init,json=hasInit,proto3" json:"has_init,omitempty"`
+	HasInit bool `protobuf:"varint,2,opt,name=has_init,json=hasInit,proto3" json:"has_init,omitempty"`
+	// Confirms session_defaults, which an older guest ignores.
+	TakesDefaults bool `protobuf:"varint,3,opt,name=takes_defaults,json=takesDefaults,proto3" json:"takes_defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +356,13 @@ func (x *BootResponse) GetTimings() []*Timing {
 func (x *BootResponse) GetHasInit() bool {
 	if x != nil {
 		return x.HasInit
+	}
+	return false
+}
+
+func (x *BootResponse) GetTakesDefaults() bool {
+	if x != nil {
+		return x.TakesDefaults
 	}
 	return false
 }
@@ -791,7 +819,7 @@ var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xcb\x03\n" +
+	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xc9\x04\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12@\n" +
@@ -805,7 +833,9 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\aentropy\x18\t \x01(\fR\aentropy\x12<\n" +
 	"\fcall_timeout\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\vcallTimeout\x12!\n" +
-	"\frecover_only\x18\v \x01(\bR\vrecoverOnly\"j\n" +
+	"\frecover_only\x18\v \x01(\bR\vrecoverOnly\x12=\n" +
+	"\x10session_defaults\x18\f \x01(\v2\x12.waxvm.v1.DefaultsR\x0fsessionDefaults\x12=\n" +
+	"\x10harness_defaults\x18\r \x01(\v2\x12.waxvm.v1.DefaultsR\x0fharnessDefaults\"j\n" +
 	"\x04Init\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
@@ -814,10 +844,11 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\bDefaults\x12\x10\n" +
 	"\x03env\x18\x01 \x03(\fR\x03env\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\fR\x04user\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\"U\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"|\n" +
 	"\fBootResponse\x12*\n" +
 	"\atimings\x18\x01 \x03(\v2\x10.waxvm.v1.TimingR\atimings\x12\x19\n" +
-	"\bhas_init\x18\x02 \x01(\bR\ahasInit\"K\n" +
+	"\bhas_init\x18\x02 \x01(\bR\ahasInit\x12%\n" +
+	"\x0etakes_defaults\x18\x03 \x01(\bR\rtakesDefaults\"K\n" +
 	"\x06Timing\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12-\n" +
 	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\"\x11\n" +
@@ -885,29 +916,31 @@ var file_waxvm_v1_machine_proto_depIdxs = []int32{
 	17, // 3: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
 	1,  // 4: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
 	16, // 5: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
-	16, // 6: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
-	4,  // 7: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
-	16, // 8: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
-	16, // 9: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
-	15, // 10: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
-	16, // 11: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
-	0,  // 12: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
-	5,  // 13: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
-	7,  // 14: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
-	9,  // 15: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
-	11, // 16: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
-	13, // 17: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
-	3,  // 18: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
-	6,  // 19: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
-	8,  // 20: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
-	10, // 21: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
-	12, // 22: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
-	14, // 23: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	2,  // 6: waxvm.v1.BootRequest.session_defaults:type_name -> waxvm.v1.Defaults
+	2,  // 7: waxvm.v1.BootRequest.harness_defaults:type_name -> waxvm.v1.Defaults
+	16, // 8: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
+	4,  // 9: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
+	16, // 10: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
+	16, // 11: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
+	15, // 12: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
+	16, // 13: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
+	0,  // 14: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
+	5,  // 15: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
+	7,  // 16: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
+	9,  // 17: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
+	11, // 18: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
+	13, // 19: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
+	3,  // 20: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
+	6,  // 21: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
+	8,  // 22: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
+	10, // 23: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
+	12, // 24: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
+	14, // 25: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
+	20, // [20:26] is the sub-list for method output_type
+	14, // [14:20] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_machine_proto_init() }

@@ -38,9 +38,9 @@ type MachineServiceClient interface {
 	//
 	// The first Boot mounts the disks and applies the seal. If it fails, the error names the step that failed.
 	//
-	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts and the egress policy
-	// again, and succeeds or fails as the first Boot did. After a Suspend, Boot also applies the entropy and
-	// the host name, and only then lets the tenant run.
+	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts, the session's
+	// defaults and the egress policy again, and succeeds or fails as the first Boot did. After a Suspend, Boot
+	// also applies the entropy and the host name, and only then lets the tenant run.
 	Boot(ctx context.Context, in *BootRequest, opts ...grpc.CallOption) (*BootResponse, error)
 	// Activity reports how long the guest has been idle. The host can't tell by itself, since it does not see
 	// the calls that have no client attached.
@@ -140,9 +140,9 @@ type MachineServiceServer interface {
 	//
 	// The first Boot mounts the disks and applies the seal. If it fails, the error names the step that failed.
 	//
-	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts and the egress policy
-	// again, and succeeds or fails as the first Boot did. After a Suspend, Boot also applies the entropy and
-	// the host name, and only then lets the tenant run.
+	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts, the session's
+	// defaults and the egress policy again, and succeeds or fails as the first Boot did. After a Suspend, Boot
+	// also applies the entropy and the host name, and only then lets the tenant run.
 	Boot(context.Context, *BootRequest) (*BootResponse, error)
 	// Activity reports how long the guest has been idle. The host can't tell by itself, since it does not see
 	// the calls that have no client attached.

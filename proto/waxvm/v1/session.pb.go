@@ -120,7 +120,15 @@ type Spec struct {
 	// and fails if that is not the image that the disk was made for.
 	ImageDigest *string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3,oneof" json:"image_digest,omitempty"`
 	// The client's own record of where the parts of the egress policy came from. The host only stores it.
-	EgressNote    string `protobuf:"bytes,20,opt,name=egress_note,json=egressNote,proto3" json:"egress_note,omitempty"`
+	EgressNote string `protobuf:"bytes,20,opt,name=egress_note,json=egressNote,proto3" json:"egress_note,omitempty"`
+	// The defaults of the session's calls and file operations. They override the image's.
+	Env  []string `protobuf:"bytes,21,rep,name=env,proto3" json:"env,omitempty"`
+	User string   `protobuf:"bytes,22,opt,name=user,proto3" json:"user,omitempty"`
+	Dir  string   `protobuf:"bytes,23,opt,name=dir,proto3" json:"dir,omitempty"`
+	// The harness's own settings. They override the session's.
+	HarnessEnv    []string `protobuf:"bytes,24,rep,name=harness_env,json=harnessEnv,proto3" json:"harness_env,omitempty"`
+	HarnessUser   string   `protobuf:"bytes,25,opt,name=harness_user,json=harnessUser,proto3" json:"harness_user,omitempty"`
+	HarnessDir    string   `protobuf:"bytes,26,opt,name=harness_dir,json=harnessDir,proto3" json:"harness_dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,6 +299,48 @@ func (x *Spec) GetImageDigest() string {
 func (x *Spec) GetEgressNote() string {
 	if x != nil {
 		return x.EgressNote
+	}
+	return ""
+}
+
+func (x *Spec) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Spec) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Spec) GetDir() string {
+	if x != nil {
+		return x.Dir
+	}
+	return ""
+}
+
+func (x *Spec) GetHarnessEnv() []string {
+	if x != nil {
+		return x.HarnessEnv
+	}
+	return nil
+}
+
+func (x *Spec) GetHarnessUser() string {
+	if x != nil {
+		return x.HarnessUser
+	}
+	return ""
+}
+
+func (x *Spec) GetHarnessDir() string {
+	if x != nil {
+		return x.HarnessDir
 	}
 	return ""
 }
@@ -2874,7 +2924,7 @@ var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xf1\x06\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\x8e\b\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -2899,7 +2949,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fwith_secrets\x18\x12 \x01(\bR\vwithSecrets\x12&\n" +
 	"\fimage_digest\x18\x13 \x01(\tH\x00R\vimageDigest\x88\x01\x01\x12\x1f\n" +
 	"\vegress_note\x18\x14 \x01(\tR\n" +
-	"egressNote\x1a9\n" +
+	"egressNote\x12\x10\n" +
+	"\x03env\x18\x15 \x03(\tR\x03env\x12\x12\n" +
+	"\x04user\x18\x16 \x01(\tR\x04user\x12\x10\n" +
+	"\x03dir\x18\x17 \x01(\tR\x03dir\x12\x1f\n" +
+	"\vharness_env\x18\x18 \x03(\tR\n" +
+	"harnessEnv\x12!\n" +
+	"\fharness_user\x18\x19 \x01(\tR\vharnessUser\x12\x1f\n" +
+	"\vharness_dir\x18\x1a \x01(\tR\n" +
+	"harnessDir\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +

@@ -41,7 +41,14 @@ type details struct {
 	Secrets    []secret          `json:"secrets"`
 	ConnectTo  map[string]string `json:"connect_to"`
 	UpstreamCA string            `json:"upstream_ca"`
-	Harness    []string          `json:"harness"`
+
+	Env         []string `json:"env"`
+	User        string   `json:"user"`
+	Dir         string   `json:"dir"`
+	Harness     []string `json:"harness"`
+	HarnessEnv  []string `json:"harness_env"`
+	HarnessUser string   `json:"harness_user"`
+	HarnessDir  string   `json:"harness_dir"`
 }
 
 type usage struct {
@@ -115,7 +122,14 @@ func NewSession(info host.Info) Session {
 		Secrets:    List(spec.Secrets, newSecret),
 		ConnectTo:  nonNilMap(spec.ConnectTo),
 		UpstreamCA: string(spec.UpstreamCA),
-		Harness:    nonNil(spec.Harness),
+
+		Env:         nonNil(spec.Env),
+		User:        spec.User,
+		Dir:         spec.Dir,
+		Harness:     nonNil(spec.Harness),
+		HarnessEnv:  nonNil(spec.HarnessEnv),
+		HarnessUser: spec.HarnessUser,
+		HarnessDir:  spec.HarnessDir,
 	}
 	return r
 }
