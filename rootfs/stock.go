@@ -67,7 +67,11 @@ func (b *build) fromRecipe(ctx context.Context, source string) error {
 	if err != nil {
 		return err
 	}
-	if err := b.readTar(wholeTar{content}, b.addEntry); err != nil {
+	add := b.addEntry
+	if r.devUser {
+		add = withDevUser(add)
+	}
+	if err := b.readTar(wholeTar{content}, add); err != nil {
 		return err
 	}
 	if err := r.eachFile(b.addEntry); err != nil {

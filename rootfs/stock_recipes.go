@@ -14,13 +14,14 @@ import (
 
 const stockPrefix = "stock:"
 
-//go:embed stock/base all:stock/systemd all:stock/desktop
+//go:embed stock/base all:stock/dev all:stock/systemd all:stock/desktop
 var stockFiles embed.FS
 
 // A recipe lists what a stock image adds to the tree that stock/base makes.
 type recipe struct {
 	packages    []string
 	browser     bool
+	devUser     bool
 	directories []string          // in stock/; their files replace the packages' files
 	links       map[string]string // from a path to its target
 	config      imagefile.Config
@@ -32,6 +33,15 @@ var systemdPackages = []string{"dbus", "iproute2", "systemd", "systemd-sysv"}
 
 var recipes = map[string]recipe{
 	"base": {},
+	"dev": {
+		packages: []string{
+			"build-essential", "pkg-config", "python-is-python3", "python3-dev", "python3-pip", "python3-venv", "nodejs", "npm",
+			"openssh-client", "rsync", "wget", "file", "jq", "less", "nano", "ripgrep", "unzip", "vim-tiny", "xz-utils", "zip",
+		},
+		devUser:     true,
+		directories: []string{"dev"},
+		config:      imagefile.Config{CPUs: 2, Memory: 4 << 30, Env: []string{"LANG=C.UTF-8"}},
+	},
 	"systemd": {
 		packages:    systemdPackages,
 		directories: []string{"systemd"},

@@ -67,7 +67,7 @@ func TestCLICompletion(t *testing.T) {
 		"create new --from ":           "template ",
 		"create new --on-idle p":       "ause ",
 		"run --image t":                "ools ",
-		"run --image stock:d":          "esktop ",
+		"run --image stock:des":        "ktop ",
 		"run --tools t":                "ools:",
 		"kill dev build --signal TE":   "RM ",
 		"image build --platform=linu":  "x/a",

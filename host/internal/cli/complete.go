@@ -23,7 +23,7 @@ var (
 	completeSources   = orFiles(func() []string { return stockImages }, "")
 )
 
-var stockImages = []string{"stock:base", "stock:systemd", "stock:desktop"}
+var stockImages = []string{"stock:base", "stock:dev", "stock:systemd", "stock:desktop"}
 
 // flagCompletions has the completion for each flag name, on whichever command has that flag.
 var flagCompletions = map[string]cobra.CompletionFunc{
