@@ -1,9 +1,7 @@
 package host
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"iter"
 	"syscall"
 	"time"
@@ -59,61 +57,14 @@ func (s *Session) Follow(ctx context.Context, id string, offset int64) iter.Seq2
 	}
 }
 
-// Send gives the session's harness a message of up to 1 MiB of UTF-8, and wakes the session if necessary.
-// It yields the turn: the harness's output until the harness says that it is done, and then a result.
-//
-// A turn follows the rules of a call with an ID. Its message is recorded at once, and is delivered at most once,
-// after the messages sent before it. Sending the same ID again replays the turn, and [Session.Follow] resumes it
-// from any offset. Stopping early only detaches from it. [Session.Signal] reaches the harness, and [Session.Kill]
-// ends the turn by killing the harness. If id is empty, the turn gets a random ID, which only [Session.Calls] shows.
-//
-// An error ends the sequence. It is an [*ExitError] if the harness crashed, and [ErrOutputLost] after a replay
-// that had a gap. In both cases, the event that comes with the error has the result.
-func (s *Session) Send(ctx context.Context, id, text string) iter.Seq2[Event, error] {
-	id = cmp.Or(id, rand.Text())
-	return func(yield func(Event, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		outputs := make(chan callstream.Output)
-		cmd := &Cmd{ID: id, session: s, ctx: ctx, message: &text}
-		cmd.onOutput = func(output callstream.Output) {
-			select {
-			case outputs <- output:
-			case <-ctx.Done():
-			}
-		}
-		var err error
-		ended := make(chan struct{})
-		go func() {
-			defer close(ended)
-			err = cmd.Run()
-		}()
-
-		var offset int64
-		for {
-			select {
-			case output := <-outputs:
-				offset = output.End()
-				if !yield(eventOf(output), nil) {
-					cancel()
-					<-ended
-					return
-				}
-			case <-ended:
-				yield(Event{Offset: offset, Result: cmd.Result}, err)
-				return
-			}
-		}
-	}
-}
-
 // Attach returns a Cmd that joins the call with an ID instead of starting a new call. The Cmd gets the call's output
 // from the beginning, and its Stdin adds to the call's input. Only its Stdin, Stdout and Stderr may be set.
 // If no call has the ID, Start fails with [io/fs.ErrNotExist].
 //
-// Wait reports input that the call can't take. The error is [io/fs.ErrInvalid] if the call's input has ended
-// or the call is a turn. It is [ErrLocked] if another Cmd that has sent input is still attached,
-// unless the call has a terminal.
+// Wait reports input that the call can't take. The error is [io/fs.ErrInvalid] if the call's input has ended.
+// It is [ErrLocked] if another Cmd that has sent input is still attached, unless the call has a terminal or is a turn.
+//
+// For a turn, each line of Stdin goes to the harness at once, as further input. A line is up to 256 KiB of UTF-8.
 func (s *Session) Attach(ctx context.Context, id string) *Cmd {
 	return &Cmd{ID: id, session: s, ctx: ctx, joins: true}
 }

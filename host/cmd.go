@@ -67,6 +67,14 @@ type Cmd struct {
 	// Starting a service that is already running joins it, or replaces it if the command differs. See [Cmd.Detach].
 	Service string
 
+	// Restart starts a Service again whenever it exits, after killing what it has left running. The delay is 100 ms,
+	// and doubles up to 10 s while the service keeps exiting within 10 s. [Info.Failures] shows a service that fails.
+	Restart bool
+
+	// Port is the TCP port on which a Service listens. [Session.DialContext] waits for up to a minute for the service
+	// to listen there, so the first connection after a wake or a restart is not refused.
+	Port uint16
+
 	// Terminal, if set, gives the call a terminal of this size instead of pipes. All output then goes
 	// to Stdout, and Stdin acts as the keyboard, so Ctrl-C and job control work.
 	Terminal *TerminalSize
@@ -166,6 +174,8 @@ func (c *Cmd) command() *pb.Command {
 		User:        []byte(c.User),
 		Shell:       c.Shell,
 		Service:     c.Service != "",
+		Restart:     c.Restart,
+		Port:        uint32(c.Port),
 		Terminal:    c.Terminal.proto(),
 		Message:     c.message,
 		Stdin:       c.Stdin != nil,

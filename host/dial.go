@@ -18,6 +18,7 @@ import (
 // DialContext connects to a TCP server in the session, as if from inside the session. It wakes the session if necessary,
 // and can be used in a [net/http.Transport]. The network is "tcp", "tcp4" or "tcp6". The host in address
 // is "localhost", empty, or an IP address. If nothing listens there, the error is [syscall.ECONNREFUSED].
+// If a service has named the port in [Cmd.Port], DialContext first waits for that service to listen.
 //
 // Like a [net.TCPConn], the connection has CloseWrite and SetLinger methods. After SetLinger(0), Close resets it.
 // A reset from the server appears as [syscall.ECONNRESET].

@@ -53,6 +53,20 @@ type Info struct {
 	// Crash says how the session's last VM ended, if it ended without shutting down. The VM's processes were lost,
 	// and their latest writes may have been too. Crash stays set for as long as the next VM runs.
 	Crash string
+
+	// Failures lists up to 16 of the session's services, and its harness, that are failing. For a session that is
+	// not awake, it lists those that were failing when its VM ended.
+	Failures []Failure
+}
+
+// A Failure describes a service or harness that has failed, and has not yet run for a minute or ended a turn since.
+// Its text comes from the guest, with control characters escaped.
+type Failure struct {
+	Service   string    // empty for the harness
+	Count     int       // how many of its runs in a row have failed
+	Time      time.Time // when the last of those runs ended
+	Reason    string    // how that run ended, such as "exit status 1"
+	LastWords string    // up to the last KiB of that run's output
 }
 
 // Usage is what a session has cost since it was made. The host measures it, so no guest can lie about it.
@@ -94,6 +108,9 @@ func infoOf(s *pb.Session) Info {
 		for _, t := range m.GetTimings() {
 			info.Timings = append(info.Timings, Timing{t.GetStep(), t.GetTook().AsDuration()})
 		}
+	}
+	for _, f := range s.GetFailures() {
+		info.Failures = append(info.Failures, Failure{f.GetService(), int(f.GetCount()), f.GetTime().AsTime(), f.GetReason(), f.GetLastWords()})
 	}
 	if info.State == Damaged {
 		info.Err = fail("open", info.Name, errkind.Kind(s.GetProblemKind()).Errorf("%s", s.GetProblem()))

@@ -23,7 +23,8 @@ const (
 	TimedOut    Outcome = "timed_out"
 	OutOfMemory Outcome = "out_of_memory"
 	NotStarted  Outcome = "not_started"
-	// Interrupted means that the VM or the tenant's namespaces ended while the call ran.
+	// Interrupted means that the VM or the tenant's namespaces ended while the call ran, or that
+	// [Session.Interrupt] stopped the turn.
 	// The call may have done none, some or all of its work.
 	Interrupted Outcome = "interrupted"
 )

@@ -197,19 +197,3 @@ func (s *Session) SetSecret(ctx context.Context, name, value string) error {
 	_, err := retry.Do(ctx, s.host.sessions.SetSecret, &pb.SetSecretRequest{Session: s.name, Name: name, Value: []byte(value)})
 	return fail("set a secret of", s.name, err)
 }
-
-// Logs are what a session has logged, over all its boots.
-type Logs struct {
-	// Console is the last MiB from the guest's kernel and init, and from its VMM.
-	// It is untrusted, and may hold terminal escapes.
-	Console []byte
-
-	// Audit has a line for each request to the outside and each denial. The last 1 to 2 MiB are kept.
-	Audit []byte
-}
-
-// Logs returns the session's logs without waking it.
-func (s *Session) Logs(ctx context.Context) (Logs, error) {
-	response, err := retry.Do(ctx, s.host.sessions.GetLogs, &pb.GetLogsRequest{Name: s.name})
-	return Logs{Console: response.GetConsole(), Audit: response.GetAudit()}, fail("read the logs of", s.name, err)
-}

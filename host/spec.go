@@ -100,6 +100,7 @@ type Spec struct {
 	// [Session.Send]. It is started at each boot, and again if it exits, with `--session-mode new` appended,
 	// or `--session-mode resume` once the session has taken a message. It reads lines of
 	// {"id":ID,"text":TEXT} on stdin, and ends each turn with the line {"type":"done","id":ID} on stdout.
+	// During a turn, it may get the line {"type":"input","id":ID,"text":TEXT}, and SIGINT from [Session.Interrupt].
 	Harness []string
 
 	// HarnessEnv adds to Env for the harness. HarnessUser and HarnessDir, if set, take the place of User and Dir.

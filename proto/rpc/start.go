@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"unicode/utf8"
 
@@ -30,6 +31,12 @@ func CheckStart(s *pb.Start) error {
 		return nil
 	case c.Message != nil && c.GetService():
 		return errkind.Invalid.Errorf("a message can't be a service")
+	case !c.GetService() && (c.GetRestart() || c.GetPort() != 0):
+		return errkind.Invalid.Errorf("only a service can restart or name a port; give the call a service's name")
+	case c.GetPort() > math.MaxUint16:
+		return errkind.Invalid.Errorf("a service's port must be from 1 to 65535")
+	case c.GetRestart() && c.GetTimeout().AsDuration() > 0:
+		return errkind.Invalid.Errorf("a service that restarts can't have a timeout; run its program under timeout(1) instead")
 	case c.Message != nil:
 		return checkTurn(s.GetId(), c.GetMessage())
 	case c.GetService():

@@ -39,23 +39,30 @@ type call struct {
 
 	// These are set only for a service.
 	service             bool
-	disableIfStartFails bool  // a client started this run, so a failed start removes the service from later boots
-	replaces            *call // the previous run, which is killed before this run starts
-	restarts            int   // how many runs in a row the init has restarted
+	disableIfStartFails bool          // a client started this run, so a failed start removes the service from later boots
+	replaces            *call         // the previous run, which is killed before this run starts
+	restarts            int           // how many runs in a row the init has restarted
+	restartDelay        time.Duration // how long the init waited before this run
+	restartable         bool          // the service is started again whenever it exits
+	port                uint16        // where the service listens, or zero
+
+	turn    *turn       // nil unless the call is a turn of this boot
+	harness *harnessRun // nil unless the call is a run of the harness
 
 	shell        *shell.Call     // nil unless the call runs in a named shell
 	egressDenied func() []string // lists the egress that has been refused since the call started
 	timeoutTimer *time.Timer     // nil if the call has no timeout
 	readMu       sync.Mutex      // held from a read of the process's output until the bytes are in out
 
-	mu       sync.Mutex
-	changed  sync.Cond         // broadcast when a field below changes
-	process  *tenantns.Process // nil before the start; for a turn, the harness while it has the message
-	terminal *pty.Terminal     // nil unless the call has one
-	in       input
-	out      output
-	clients  map[string]*client // by token
-	streams  int                // how many Run and Follow streams are open
+	mu        sync.Mutex
+	changed   sync.Cond         // broadcast when a field below changes
+	process   *tenantns.Process // nil before the start; for a turn, the harness while it has the message
+	terminal  *pty.Terminal     // nil unless the call has one
+	in        input
+	out       output
+	lastWords []byte             // the end of a service's output
+	clients   map[string]*client // by token
+	streams   int                // how many Run and Follow streams are open
 
 	// These follow the call's progress, in order. A call that fails to start skips started.
 	started       bool       // the program is running, or the turn has been accepted
@@ -74,6 +81,9 @@ func newCall(s *Server, k key) *call {
 	c.changed.L = &c.mu
 	return c
 }
+
+// wasKilled reports whether a client has killed the call.
+func (c *call) wasKilled() bool { return errors.Is(context.Cause(c.ctx), errKilled) }
 
 // update calls change with c.mu held, and wakes every goroutine that is waiting on the call.
 func (c *call) update(change func()) {
@@ -133,16 +143,24 @@ func (c *call) run(command *pb.Command) {
 			_ = c.disableAtBoot() // if this fails, the service was not recorded either
 		}
 		c.finish(c.notStartedResult(err))
+		if c.restartable && !c.disableIfStartFails {
+			c.restart(command, 0)
+		}
 		return
 	}
 	stopKilling := context.AfterFunc(c.ctx, process.Kill)
+	stopWatching := c.watchRecovery()
 	result := c.supervise(process)
+	stopWatching()
 	if c.shell != nil {
 		result.ShellWarning = c.shell.Save(process.Env)
 	}
 	c.finish(result)
-	if c.service && !c.isHarness() && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED {
-		c.server.restartService(c, command)
+	switch {
+	case c.restartable:
+		c.restart(command, result.GetWallTime().AsDuration())
+	case c.service && !c.isHarness() && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED && c.restarts < maxRestarts:
+		c.server.launchNextRun(c, command, 0)
 	}
 	// Background processes can keep this waiting for the rest of the boot. Until they are gone, c.kill must
 	// still kill them.
@@ -155,6 +173,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	if c.replaces != nil {
 		c.replaces.killAndWait()
 		c.replaces = nil
+		c.server.reports.Clear(c.key.id)
 	}
 	if err := c.recordStart(command); err != nil {
 		return nil, err
@@ -241,6 +260,7 @@ func (c *call) finish(result *pb.Result) {
 	result.EgressDenied = c.egressDenied()
 	c.update(func() { c.exited = true })
 	result = c.recordResult(result)
+	c.reportEnd(result)
 	c.update(func() { c.result = result })
 	c.server.callEnded(c)
 }

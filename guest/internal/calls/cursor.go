@@ -38,6 +38,8 @@ type inputCursor struct {
 	ended    bool      // the client has sent EOF
 	err      error     // once this is set, the client's input is ignored and its stream fails
 
+	partialLine []byte // for a turn, the line that the client has not finished
+
 	attachOffset  int64 // input.bytesReceived at the time when the client attached
 	nextOffset    int64 // of the next byte that the client will send
 	takenOffset   int64 // none of the client's input before this offset is still waiting to be fed
@@ -100,7 +102,7 @@ func (c *call) addInput(cur *inputCursor, message *pb.Input) {
 func (c *call) queueNewInput(cur *inputCursor, message *pb.Input) error {
 	offset, data, eof := message.GetOffset(), message.GetData(), message.GetEof()
 	switch {
-	case c.exited && (cur.offsetUnknown || !cur.starter || c.in.originalDigest == nil):
+	case c.exited && (cur.offsetUnknown || !cur.starter || c.turn != nil || c.in.originalDigest == nil):
 		return nil // the input is dropped, and the client sees that it was never taken
 	case cur.offsetUnknown:
 		return errkind.Invalid.Errorf("the client was away for too long to continue its input; start the call again, or attach to it")
@@ -111,6 +113,9 @@ func (c *call) queueNewInput(cur *inputCursor, message *pb.Input) error {
 	data = data[min(cur.nextOffset-offset, int64(len(data))):]
 	if cur.nextOffset+int64(len(data))-c.in.updateTakenOffset(cur) > protocol.Window {
 		return errkind.Invalid.Errorf("input is more than %d bytes ahead of the process", protocol.Window)
+	}
+	if c.turn != nil {
+		return c.turn.queueLines(cur, data, eof)
 	}
 	// A retry repeats the original, as far as earlier starters have sent it.
 	if cur.starter {
@@ -184,8 +189,6 @@ func (cur *inputCursor) skipOriginal(original *pb.InputDigest, data []byte, eof 
 // checkWritable returns an error if the client may not add to the call's input, or end it.
 func (c *call) checkWritable(cur *inputCursor) error {
 	switch active := c.in.activeCursor; {
-	case c.in.isTurn:
-		return errkind.Invalid.Errorf("a turn takes no input beyond its message; send the harness another message")
 	case c.in.eof:
 		return errkind.Invalid.Errorf("the call takes no input: it was started without any, or a client has ended it")
 	case active == nil || active == cur || active.starter && cur.starter || c.terminal != nil:
@@ -215,7 +218,7 @@ func (c *call) needsMoreInput(cur *inputCursor) bool {
 	switch outcome := c.result.GetOutcome(); {
 	case outcome == pb.Outcome_OUTCOME_NOT_STARTED || outcome == pb.Outcome_OUTCOME_INTERRUPTED:
 		return false
-	case !cur.hasInput || cur.offsetUnknown || c.service || c.in.isTurn || c.terminal != nil: // there is no input to compare
+	case !cur.hasInput || cur.offsetUnknown || c.service || c.turn != nil || c.terminal != nil: // there is no input to compare
 		return false
 	}
 	return cur.nextOffset < c.in.originalDigest.GetSize() || c.in.originalDigest.GetEnded() && !cur.ended

@@ -5,11 +5,11 @@ package calls
 import "testing"
 
 func TestKilledHarnessIsNotUsable(t *testing.T) {
-	run := harnessRun{newCall(nil, key{})}
+	run := newHarnessRun(new(Server))
 	if !run.Usable() {
 		t.Error("a new run is not usable")
 	}
-	run.Kill()
+	run.killAll()
 	if run.Usable() {
 		t.Error("a run that was killed, and has not exited yet, is usable")
 	}

@@ -20,7 +20,6 @@ type input struct {
 	bytesFed      int64 // how many of those feedInput has written to stdin, or dropped
 	bytesRead     int64 // how many of those the process had read when feedInput closed its stdin
 	eof           bool  // no more input will be accepted
-	isTurn        bool  // the call is a turn, which takes no input
 
 	// originalDigest describes the input that starters have sent so far, or is nil if that is unknown.
 	// The record may share the digest, so it is replaced and never modified.
@@ -33,8 +32,7 @@ type input struct {
 
 // prepare initialises the input of a new call.
 func (in *input) prepare(command *pb.Command) {
-	in.isTurn = command.Message != nil
-	in.eof = in.isTurn || !command.GetStdin() && command.GetTerminal() == nil
+	in.eof = command.Message != nil || !command.GetStdin() && command.GetTerminal() == nil
 	in.originalDigest = &pb.InputDigest{Ended: in.eof}
 }
 

@@ -82,7 +82,13 @@ func (c *call) collect(fd, limit int, stderr bool) (int, error) {
 	}
 	*buffer = (*buffer)[:n]
 	c.update(func() {
+		if c.service {
+			c.keepLastWords(*buffer)
+		}
 		c.out.add(buffer, stderr)
+		if c.isHarness() {
+			c.harness.logOutput()
+		}
 		c.trimOutput()
 	})
 	return n, nil

@@ -71,6 +71,7 @@ func (c *call) recordStart(command *pb.Command) error {
 	}
 	c.serial.Store(record.Serial)
 	c.update(func() { c.record, c.out.log = record, record.Log })
+	c.reportStart(command)
 	return nil
 }
 

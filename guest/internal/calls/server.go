@@ -23,11 +23,13 @@
 // A call with an ID outlives its clients, and can be found again in a later boot. A call without an ID is
 // known by its client's token, and is killed if that client detaches. A service (service.go) is a call that
 // starts again at each boot. A turn (turn.go) has no process of its own: it sends one message to the
-// session's harness, and its output is the harness's answer.
+// session's harness, and its output is the harness's answer. Each of these is reported to the host
+// (report.go).
 //
 // # Locks
 //
-// Server.mu is taken before call.mu. Goroutines that share a call change it with call.update, and wait for
+// Server.mu is taken before call.mu, and a turn's before the harness's.
+// Goroutines that share a call change it with call.update, and wait for
 // changes with call.wait.
 package calls
 
@@ -42,6 +44,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/harness"
 	"github.com/waxvm/waxvm/guest/internal/records"
+	"github.com/waxvm/waxvm/guest/internal/reports"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -73,13 +76,14 @@ type Server struct {
 	namespaces    *tenantns.Namespaces
 	records       *records.Store
 	trackRefusals func() (refusedSince func() []string)
+	reports       *reports.Outbox
 
-	harness *harness.Supervisor[harnessRun] // nil if the session has no harness
+	harness *harness.Supervisor[*harnessRun] // nil if the session has no harness
 	turns   harness.Queue
 
 	defaultTimeout   atomic.Int64              // a time.Duration
 	keepClientsUntil atomic.Pointer[time.Time] // no disconnected client expires before this time
-	shutdownBegan    chan struct{}             // closed by Interrupt
+	shutdownBegan    chan struct{}             // closed by BeginShutdown
 	pendingResults   sync.WaitGroup            // counts the calls that have no result yet
 
 	mu          sync.Mutex
@@ -87,13 +91,13 @@ type Server struct {
 	expiredKeys []key         // of calls without an ID whose client expired, so that a late retry does not run them again
 	running     int           // how many calls have no result yet, not counting services
 	lastEnded   time.Time
-	shutdownErr error // the error for new calls, set by Interrupt
+	shutdownErr error // the error for new calls, set by BeginShutdown
 }
 
 // NewServer returns a Server that can be registered, but not used before Start. The server calls
 // trackRefusals as each call starts, to learn which egress is refused while the call runs.
-func NewServer(trackRefusals func() (refusedSince func() []string)) *Server {
-	return &Server{trackRefusals: trackRefusals, shutdownBegan: make(chan struct{}), live: map[key]*call{}}
+func NewServer(trackRefusals func() (refusedSince func() []string), outbox *reports.Outbox) *Server {
+	return &Server{trackRefusals: trackRefusals, reports: outbox, shutdownBegan: make(chan struct{}), live: map[key]*call{}}
 }
 
 // Start opens the call records in recordsDir, and starts the session's services. The server calls
@@ -122,9 +126,9 @@ func (s *Server) Idle() time.Duration {
 	return time.Since(s.lastEnded)
 }
 
-// Interrupt begins a shutdown. New calls are refused, and running calls will end as interrupted, with cause
-// as the reason. Interrupt does not kill them. It may be called only once.
-func (s *Server) Interrupt(cause error) {
+// BeginShutdown makes the server refuse new calls. Running calls will end as interrupted, with cause
+// as the reason. BeginShutdown does not kill them. It may be called only once.
+func (s *Server) BeginShutdown(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.shutdownErr = errkind.Interrupted.Errorf("%v", cause)
@@ -143,7 +147,7 @@ func (s *Server) preferShutdownErr(err error) error {
 }
 
 // Close kills the remaining calls, waits for their results, and gives clients two seconds to collect those.
-// Call Interrupt first.
+// Call BeginShutdown first.
 func (s *Server) Close() {
 	s.mu.Lock()
 	live := slices.Collect(maps.Values(s.live))
@@ -237,7 +241,7 @@ func (s *Server) launch(c *call, command *pb.Command) *call {
 	if c.key.id != "" {
 		c.fingerprint = records.FingerprintOf(command)
 	}
-	c.service = command.GetService()
+	c.service, c.restartable, c.port = command.GetService(), command.GetRestart(), uint16(command.GetPort())
 	if !c.service {
 		s.running++
 	}
@@ -246,7 +250,8 @@ func (s *Server) launch(c *call, command *pb.Command) *call {
 	s.pendingResults.Add(1)
 	c.egressDenied = s.trackRefusals()
 	if command.Message != nil {
-		s.turns.Add(func(ready <-chan struct{}) { c.runTurn(command, ready) })
+		c.turn = newTurn(c)
+		s.turns.Add(func(ready <-chan struct{}) { c.turn.run(command, ready) })
 	} else {
 		go c.run(command)
 	}

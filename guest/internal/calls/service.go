@@ -9,11 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/guest/internal/backoff"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// maxRestarts limits restartService. The service itself may be what kills the namespaces, and each run
-// takes a record.
+// maxRestarts limits how often a service without restart is launched again because it has died with the tenant's
+// namespaces. The service itself may be what kills them.
 const maxRestarts = 5
 
 // startServices launches the recorded services, and waits until each has started or failed to start.
@@ -37,15 +38,54 @@ func (s *Server) startServices() {
 	}
 }
 
-// restartService launches a service again after it has died with the tenant's namespaces.
-func (s *Server) restartService(c *call, command *pb.Command) {
+// restart launches the next run of a service that has ended after uptime, once the back-off has passed.
+// Meanwhile this run stays live, so that a kill or a replacement still finds it.
+func (c *call) restart(command *pb.Command, uptime time.Duration) {
+	select {
+	case <-c.server.shutdownBegan: // what the service has left running gets its grace period
+		return
+	default:
+	}
+	if c.process != nil {
+		c.process.Kill() // what it has left running would collide with the next run
+	}
+	delay := backoff.Next(c.restartDelay, uptime)
+	select {
+	case <-time.After(delay):
+		c.server.launchNextRun(c, command, delay)
+	case <-c.ctx.Done():
+	case <-c.server.shutdownBegan:
+	}
+}
+
+// launchNextRun launches a service again, unless it has been killed or replaced.
+func (s *Server) launchNextRun(c *call, command *pb.Command, waited time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.shutdownErr == nil && s.live[c.key] == c && c.ctx.Err() == nil && c.restarts < maxRestarts {
+	if s.shutdownErr == nil && s.live[c.key] == c && c.ctx.Err() == nil {
 		next := newCall(s, c.key)
-		next.restarts = c.restarts + 1
+		next.restarts, next.restartDelay = c.restarts+1, waited
 		s.launch(next, command)
 	}
+}
+
+// ExpectsPort reports whether a service that has named this port is starting, is running, or is about to restart.
+// It fails if the session is going to sleep.
+func (s *Server) ExpectsPort(port uint16) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.live {
+		if c.port == 0 || c.port != port {
+			continue
+		}
+		c.mu.Lock()
+		alive := !c.processesGone && c.ctx.Err() == nil
+		c.mu.Unlock()
+		if alive {
+			return true, s.shutdownErr
+		}
+	}
+	return false, s.shutdownErr
 }
 
 // killAndWait sends SIGKILL to the call, and waits until its result has been recorded.
@@ -57,6 +97,7 @@ func (c *call) killAndWait() {
 // killAndDisable kills a service, and keeps it from starting at later boots.
 func (c *call) killAndDisable() error {
 	c.killAndWait()
+	c.server.reports.Clear(c.key.id)
 	if err := c.disableAtBoot(); err != nil {
 		return c.server.preferShutdownErr(err)
 	}

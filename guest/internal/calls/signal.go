@@ -21,7 +21,7 @@ func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.Sig
 	s.mu.Lock()
 	c, err := s.find(k, 0)
 	if c != nil && signal == unix.SIGKILL {
-		c.kill(errKilled) // under s.mu, so that restartService can't start another run
+		c.kill(errKilled) // under s.mu, so that launchNextRun can't start another run
 	}
 	s.mu.Unlock()
 	switch {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/waxvm/waxvm/guest/internal/backoff"
 )
 
 // A fakeRun lasts until it is killed.
@@ -17,7 +19,7 @@ type fakeRun struct {
 }
 
 func (r *fakeRun) Wait()        { <-r.ctx.Done() }
-func (r *fakeRun) Kill()        { r.kill() }
+func (r *fakeRun) CleanUp()     {}
 func (r *fakeRun) Usable() bool { return r.ctx.Err() == nil }
 
 // superviseFakes supervises fake runs until ctx ends.
@@ -35,7 +37,7 @@ func TestRestartsBackOff(t *testing.T) {
 		restartAfter := func(uptime time.Duration) time.Duration {
 			run, _ := s.Current(t.Context())
 			time.Sleep(uptime)
-			run.Kill()
+			run.kill()
 			killed := time.Now()
 			if next, ok := s.Current(t.Context()); !ok || next == run {
 				t.Fatal("no new run followed the one that was killed")
@@ -43,7 +45,7 @@ func TestRestartsBackOff(t *testing.T) {
 			return time.Since(killed)
 		}
 		got := []time.Duration{restartAfter(0), restartAfter(0), restartAfter(0), restartAfter(time.Minute)}
-		if want := []time.Duration{minBackoff, 2 * minBackoff, 4 * minBackoff, minBackoff}; !slices.Equal(got, want) {
+		if want := []time.Duration{backoff.First, 2 * backoff.First, 4 * backoff.First, backoff.First}; !slices.Equal(got, want) {
 			t.Errorf("the delays were %v, want %v", got, want)
 		}
 	})

@@ -3,8 +3,9 @@
 // Package harness keeps a session's agent program running, and knows the protocol that it speaks.
 //
 // The harness reads one JSON message per line on stdin. A turn is one such message and the output that
-// answers it, up to a JSON line that says "done". A [Supervisor] restarts the harness when it exits,
-// a [Queue] keeps the turns in order, and a [Scanner] finds the end of each turn.
+// answers it, up to a JSON line that says "done". During a turn, the harness may get further lines of input,
+// and SIGINT. A [Supervisor] restarts the harness when it exits, a [Queue] keeps the turns in order, and
+// a [Scanner] finds the end of each turn.
 //
 // This package starts no process and records nothing. Package calls does both.
 package harness
@@ -26,12 +27,24 @@ func Args(program [][]byte, resume bool) [][]byte {
 }
 
 // Message returns the line that starts a turn.
-func Message(id, text string) []byte {
+func Message(id, text string) []byte { return encode("", id, text) }
+
+// Input returns a line that adds to a running turn.
+func Input(id, text string) []byte { return encode("input", id, text) }
+
+func encode(kind, id, text string) []byte {
 	line, _ := json.Marshal(struct { // strings can always be encoded
+		Type string `json:"type,omitempty"`
 		ID   string `json:"id"`
 		Text string `json:"text"`
-	}{id, text})
+	}{kind, id, text})
 	return append(line, '\n')
+}
+
+// Done is the end of a turn.
+type Done struct {
+	Error string // if not empty, the harness says that the turn has failed
+	Rest  []byte // the stdout that followed the done line
 }
 
 // maxDoneLine is the length beyond which a line can't be the done line.
@@ -47,29 +60,38 @@ type Scanner struct {
 }
 
 // Scan takes the next piece of stdout, and returns the part that is now known to be the turn's output.
-// It drops the done line, and anything after that line.
-func (s *Scanner) Scan(data []byte) (output []byte, done bool) {
+// If it finds the done line, it drops that line and returns a Done.
+func (s *Scanner) Scan(data []byte) (output []byte, _ *Done) {
+	rest := data
 	for part := range bytes.Lines(data) {
+		rest = rest[len(part):]
 		ended := part[len(part)-1] == '\n'
 		s.held = append(s.held, part...)
 		candidate := !s.passing && s.held[0] == '{' && len(s.held) <= maxDoneLine
 		if candidate && !ended {
 			break
 		}
-		if candidate && s.isDone(s.held) {
-			return output, true
+		if candidate {
+			if failure, done := s.parseDone(s.held); done {
+				return output, &Done{Error: failure, Rest: rest}
+			}
 		}
 		output = append(output, s.held...)
 		s.held = s.held[:0]
 		s.passing = !ended
 	}
-	return output, false
+	return output, nil
 }
 
 // Held returns the unfinished line that Scan is holding back. If the harness exits, that line is output too.
 func (s *Scanner) Held() []byte { return s.held }
 
-func (s *Scanner) isDone(line []byte) bool {
-	var event struct{ Type, ID string }
-	return bytes.Contains(line, []byte("done")) && json.Unmarshal(line, &event) == nil && event.Type == "done" && event.ID == s.ID
+func (s *Scanner) parseDone(line []byte) (failure string, done bool) {
+	var event struct {
+		Type, ID string
+		Error    any // only a string counts
+	}
+	done = bytes.Contains(line, []byte("done")) && json.Unmarshal(line, &event) == nil && event.Type == "done" && event.ID == s.ID
+	failure, _ = event.Error.(string)
+	return failure, done
 }

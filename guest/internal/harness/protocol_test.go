@@ -17,14 +17,14 @@ func FuzzScanner(f *testing.F) {
 		scanner := Scanner{ID: "a"}
 		turn += "\n"
 		for line := range strings.Lines(turn) {
-			if line[0] == '{' && len(line) <= maxDoneLine && scanner.isDone([]byte(line)) {
+			if _, done := scanner.parseDone([]byte(line)); done && line[0] == '{' && len(line) <= maxDoneLine {
 				return // it is two turns
 			}
 		}
 		var got []byte
 		for part := range slices.Chunk([]byte(turn+`{"id": "a", "type": "done"}`+"\r\nlater\n"), int(step)+1) {
 			output, done := scanner.Scan(part)
-			if got = append(got, output...); done {
+			if got = append(got, output...); done != nil {
 				if string(got) != turn {
 					t.Errorf("got %q, want %q", got, turn)
 				}
@@ -33,4 +33,14 @@ func FuzzScanner(f *testing.F) {
 		}
 		t.Error("the turn did not end")
 	})
+}
+
+func TestDoneLine(t *testing.T) {
+	for field, want := range map[string]string{`"x":1`: "", `"error":"why"`: "why", `"error":null`: "", `"error":{"code":1}`: ""} {
+		scanner := Scanner{ID: "a"}
+		_, done := scanner.Scan([]byte(`{"type":"done","id":"a",` + field + "}\nlater"))
+		if done == nil || done.Error != want || string(done.Rest) != "later" {
+			t.Errorf("a done line with %s gave %+v, want the error %q", field, done, want)
+		}
+	}
 }

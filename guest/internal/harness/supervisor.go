@@ -6,20 +6,16 @@ import (
 	"context"
 	"sync"
 	"time"
-)
 
-// The delay before a restart doubles for as long as the harness keeps exiting quickly.
-const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
+	"github.com/waxvm/waxvm/guest/internal/backoff"
 )
 
 // A Run is one run of the harness's program.
 type Run interface {
 	// Wait waits until the program has exited, or has failed to start.
 	Wait()
-	// Kill kills the program and every process that it has started.
-	Kill()
+	// CleanUp kills what the program has left running, which would collide with the next run.
+	CleanUp()
 	// Usable reports whether a turn should use this run, rather than wait for the next run.
 	Usable() bool
 }
@@ -42,7 +38,7 @@ func Supervise[R Run](start func() (R, bool), stopped <-chan struct{}) *Supervis
 }
 
 func (s *Supervisor[R]) loop(start func() (R, bool), stopped <-chan struct{}) {
-	delay := minBackoff
+	var delay time.Duration
 	for {
 		began := time.Now()
 		run, ok := start()
@@ -51,15 +47,12 @@ func (s *Supervisor[R]) loop(start func() (R, bool), stopped <-chan struct{}) {
 			return
 		}
 		run.Wait()
-		run.Kill() // its background processes would collide with those of the next run
-		if time.Since(began) > maxBackoff {
-			delay = minBackoff
-		}
+		run.CleanUp()
+		delay = backoff.Next(delay, time.Since(began))
 		select {
 		case <-time.After(delay):
 		case <-stopped:
 		}
-		delay = min(2*delay, maxBackoff)
 	}
 }
 

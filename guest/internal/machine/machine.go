@@ -31,6 +31,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/egress"
 	"github.com/waxvm/waxvm/guest/internal/mount"
 	"github.com/waxvm/waxvm/guest/internal/ports"
+	"github.com/waxvm/waxvm/guest/internal/reports"
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -49,6 +50,7 @@ type machine struct {
 	ports      ports.Server
 	egress     egress.Server
 	namespaces *tenantns.Namespaces
+	reports    reports.Outbox
 
 	suspension suspension
 
@@ -87,8 +89,9 @@ func run() error {
 	m := &machine{stop: make(chan time.Duration, 1)}
 	// The listener comes before prepare, so that the host's connection is queued and need not be retried.
 	m.bootErr = prepare()
-	m.calls = calls.NewServer(m.egress.TrackRefusals)
+	m.calls = calls.NewServer(m.egress.TrackRefusals, &m.reports)
 	m.ports.Take = m.egress.Take
+	m.ports.Expected = m.calls.ExpectsPort
 	m.host = watchHost(listener, func() { m.requestStop(orphanGrace) })
 
 	server := m.newServer()
@@ -142,9 +145,10 @@ func (m *machine) shutDown(grace time.Duration) {
 		return
 	}
 	disks.Thaw() // a host may have died while it was saving the VM
-	m.calls.Interrupt(tenantns.ErrStopped)
+	m.calls.BeginShutdown(tenantns.ErrStopped)
 	m.namespaces.Stop(grace)
 	m.calls.Close()
+	m.reports.Close()
 	if err := disks.Unmount(); err != nil {
 		slog.Warn("the disk is flushed but still mounted", "error", err)
 	}
@@ -203,6 +207,11 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 // Activity implements MachineService.
 func (m *machine) Activity(context.Context, *pb.ActivityRequest) (*pb.ActivityResponse, error) {
 	return &pb.ActivityResponse{Idle: durationpb.New(m.calls.Idle())}, nil
+}
+
+// WatchReports implements MachineService.
+func (m *machine) WatchReports(_ *pb.WatchReportsRequest, stream pb.MachineService_WatchReportsServer) error {
+	return m.reports.Watch(stream.Context(), stream.Send)
 }
 
 // Shutdown implements MachineService. It does not wait for the shutdown.

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -168,10 +169,15 @@ func (k *Killer) atLimit() bool {
 	return k.tenant.Counter("memory.max", "")-k.tenant.Counter("memory.current", "") < margin
 }
 
-// mayKill reports whether a cgroup has processes of its own, and does not contain the tenant's PID 1.
+// mayKill reports whether a cgroup has processes whose memory is charged to it and not to a child, and does
+// not contain the tenant's PID 1.
 func (k *Killer) mayKill(group cgroup.Group) bool {
-	own, _ := sysfile.Read(group.File("cgroup.procs"))
-	return len(own) > 0 && !slices.Contains(group.PIDs(), k.pid1)
+	delegated, _ := sysfile.Read(group.File("cgroup.subtree_control"))
+	if strings.Contains(string(delegated), "memory") {
+		return false
+	}
+	pids := group.PIDs()
+	return len(pids) > 0 && !slices.Contains(pids, k.pid1)
 }
 
 // privateMemory returns the resident memory that a process does not share, or zero if it has exited.

@@ -23,6 +23,8 @@ import (
 const (
 	maxConnections = 512 // in each direction
 	maxAddresses   = 8
+	// serviceWait is how long a connection waits for a service to listen on its port.
+	serviceWait = time.Minute
 	// writeGrace is how long sendEOF waits for a write in progress, which may be about to report a reset.
 	writeGrace = time.Second
 )
@@ -32,6 +34,8 @@ type Server struct {
 	pb.UnimplementedPortServiceServer
 	Namespaces *tenantns.Namespaces
 	Take       func(connection uint64) *net.TCPConn // returns a connection that the tenant has made, or nil
+	// Expected reports whether a service is about to listen on a port. It fails if the session is going to sleep.
+	Expected func(port uint16) (bool, error)
 
 	forwarded, outbound atomic.Int64 // open connections, counted separately so that neither kind starves the other
 }
@@ -77,23 +81,56 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 	return <-written
 }
 
-// connect claims a connection that the tenant has made, or dials the first address that accepts.
-func (s *Server) connect(ctx context.Context, target *pb.DialTarget) (conn *net.TCPConn, err error) {
+// connect claims a connection that the tenant has made, or dials one of the tenant's servers.
+func (s *Server) connect(ctx context.Context, target *pb.DialTarget) (*net.TCPConn, error) {
 	if target.GetConnection() != 0 {
-		if conn = s.Take(target.GetConnection()); conn == nil {
+		conn := s.Take(target.GetConnection())
+		if conn == nil {
 			return nil, unix.ECONNREFUSED
 		}
 		return conn, nil
 	}
-	addresses := target.GetAddresses()
-	if len(addresses) == 0 || len(addresses) > maxAddresses {
+	if n := len(target.GetAddresses()); n == 0 || n > maxAddresses {
 		return nil, errkind.Invalid.Errorf("give 1 to %d addresses to dial", maxAddresses)
 	}
-	for _, text := range addresses {
-		address, invalid := netip.ParseAddrPort(text)
-		if invalid != nil {
+	var addresses []netip.AddrPort
+	for _, text := range target.GetAddresses() {
+		address, err := netip.ParseAddrPort(text)
+		if err != nil {
 			return nil, errkind.Invalid.Errorf("%.80q is not an IP address and a port", text)
 		}
+		addresses = append(addresses, address)
+	}
+	return s.dialWhenListening(ctx, addresses)
+}
+
+// dialWhenListening is dialFirst, but keeps trying while a service is expected at the port.
+// Linux has no event for a socket that starts to listen.
+func (s *Server) dialWhenListening(ctx context.Context, addresses []netip.AddrPort) (*net.TCPConn, error) {
+	began := time.Now()
+	for {
+		expected, stopping := s.Expected(addresses[0].Port())
+		conn, err := s.dialFirst(ctx, addresses)
+		waited := time.Since(began)
+		switch {
+		case !errors.Is(err, unix.ECONNREFUSED):
+			return conn, err
+		case stopping != nil:
+			return nil, stopping
+		case !expected || waited > serviceWait:
+			return nil, err
+		}
+		select {
+		case <-time.After(min(5*time.Millisecond+waited/10, 250*time.Millisecond)):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// dialFirst connects to the first address that accepts.
+func (s *Server) dialFirst(ctx context.Context, addresses []netip.AddrPort) (conn *net.TCPConn, err error) {
+	for _, address := range addresses {
 		failed := s.Namespaces.InNetwork(func() (err error) {
 			conn, err = (&net.Dialer{KeepAlive: -1}).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 			return err

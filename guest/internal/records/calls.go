@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -20,8 +21,8 @@ import (
 // A Fingerprint identifies a command. A retry of a call has the same fingerprint as the call.
 type Fingerprint [sha256.Size]byte
 
-// FingerprintOf hashes a command's arguments, environment, directory, user, shell and message. The order of
-// the environment is ignored, since callers often build it from a map.
+// FingerprintOf hashes a command's arguments, environment, directory, user, shell, message, restart and port.
+// The order of the environment is ignored, since callers often build it from a map.
 //
 // Fingerprints are stored, so a new field may affect the hash only when that field is set.
 func FingerprintOf(command *pb.Command) Fingerprint {
@@ -42,6 +43,9 @@ func FingerprintOf(command *pb.Command) Fingerprint {
 			hash.Write(encodeNumber(uint64(len(text))))
 			hash.Write(text)
 		}
+	}
+	if command.GetRestart() || command.GetPort() != 0 {
+		fmt.Fprint(hash, command.GetRestart(), command.GetPort())
 	}
 	return Fingerprint(hash.Sum(nil))
 }

@@ -33,6 +33,8 @@ type Process struct {
 	usage     *cgroup.Usage
 	stuck     chan struct{} // closed if the main process survives Kill
 	markStuck func()        // closes stuck, once
+
+	isolations int // how many times Isolate has been called
 }
 
 // helperStartTimeout bounds a helper's start. Its Go runtime reads the tenant's /sys, which the tenant can
@@ -225,6 +227,25 @@ func (p *Process) Signal(signal unix.Signal) {
 	if !running {
 		p.cgroup.Signal(signal)
 	}
+}
+
+// SignalMain signals only the main process.
+func (p *Process) SignalMain(signal unix.Signal) { p.main.Signal(signal) }
+
+// Isolate moves the main process to a new cgroup inside its own, and returns that cgroup. From then on it holds
+// what the main process starts, and not what was running before. Isolate must not be called concurrently.
+func (p *Process) Isolate() (cgroup.Group, error) {
+	for _, earlier := range p.cgroup.Tree() {
+		if earlier != p.cgroup {
+			earlier.Remove() // if it is empty
+		}
+	}
+	p.isolations++
+	group, err := p.cgroup.Create(fmt.Sprint("turn-", p.isolations))
+	if err == nil {
+		p.main.WhileUnreaped(func() { err = group.Add(p.main.PID) })
+	}
+	return group, err
 }
 
 // Kill kills every process in the cgroup. It returns when they are gone, or after a few seconds.

@@ -24,7 +24,7 @@
 //
 //	/                 the init and the spawner
 //	/tenant-N         the limits of the Nth set
-//	/tenant-N/call-M  one helper, its program, and all that the program starts
+//	/tenant-N/call-M  one helper, its program, and all that the program starts; a harness has a child for each turn
 //	/tenant-N/os      the image's init, if there is one
 package tenantns
 

@@ -18,11 +18,13 @@ func attachCommand(log *stderrlog.Logger) *cobra.Command {
 would have. The call may be running, or may have ended. A service's ID is its name.
 
 Ctrl-C only detaches. If the call has a terminal and attach runs in one, what you type goes
-to the call, and Ctrl-] detaches.
+to the call, and Ctrl-] detaches. If the call is a turn, -i gives the harness each line
+of stdin as further input.
 
 ` + exitStatusHelp,
 		Example: `  waxvm attach dev build-7
-  waxvm attach dev build-7 --json | jq .exit_code`,
+  waxvm attach dev build-7 --json | jq .exit_code
+  echo 'Leave the docs alone.' | waxvm attach -i box message-7`,
 		Args:              arguments("NAME", "ID"),
 		ValidArgsFunction: positional(completeSessions, completeIDs),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -34,7 +36,7 @@ to the call, and Ctrl-] detaches.
 			})
 		},
 	}
-	cmd.Flags().BoolVarP(&streams.stdin, "interactive", "i", false, "append stdin to the input of a call that was started with -i, and then close that input")
+	cmd.Flags().BoolVarP(&streams.stdin, "interactive", "i", false, "add stdin to a turn; or to the input of a call that was started with -i, and then close that input")
 	cmd.Flags().BoolVar(&streams.json, "json", false, "print the result and the output as one JSON object")
 	return cmd
 }

@@ -31,6 +31,8 @@ type callFlags struct {
 	dir, user          string
 	timeout            flagtype.Duration
 	id, shell, service string
+	restart            bool
+	port               flagtype.Port
 
 	env []string // set by prepare, from envFiles and variables
 }
@@ -49,6 +51,8 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.id, "id", "", "run at most once under `ID`, and keep running if waxvm exits")
 	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell `NAME`, which keeps its directory and exports")
 	flags.StringVar(&f.service, "service", "", "run as the service `NAME`, now and at each boot (implies -d)")
+	flags.BoolVar(&f.restart, "restart", false, "with --service, start it again whenever it exits")
+	flags.Var(&f.port, "port", "with --service, make connections to port `N` wait until it listens there")
 	flags.BoolVar(&f.json, "json", false, "print the result and the output as one JSON object")
 }
 
@@ -59,6 +63,9 @@ func (f *callFlags) prepare(cmd *cobra.Command, args []string) (err error) {
 	}
 	if f.id != "" && f.service != "" {
 		return usageError(cmd, errors.New("a service's name is its ID, so give only one of --id and --service"))
+	}
+	if f.service == "" && (f.restart || f.port != 0) {
+		return usageError(cmd, errors.New("--restart and --port need --service NAME beside them"))
 	}
 	f.stdin = f.stdin || f.terminal
 	f.detach = f.detach || f.service != ""
@@ -83,7 +90,7 @@ func (f *callFlags) run(cmd *cobra.Command, log *stderrlog.Logger, session *host
 	call.Timeout = time.Duration(f.timeout)
 	call.ID = f.id
 	call.Shell = f.shell
-	call.Service = f.service
+	call.Service, call.Restart, call.Port = f.service, f.restart, uint16(f.port)
 	if f.terminal {
 		call.Terminal = new(terminal.Size())
 	}

@@ -27,7 +27,7 @@ detaches. A call with an ID runs at most once: repeating it prints its output an
   waxvm exec dev -t -- bash
   waxvm exec dev --id build-7 --timeout 10m -- make -C /root/app
   waxvm exec dev --shell main -- 'cd /root/app && export DEBUG=1'
-  waxvm exec dev --service web -- python3 -m http.server 8000
+  waxvm exec dev --service web --restart --port 8000 -- python3 -m http.server 8000
   id=$(waxvm exec dev -d -- sleep 60)`,
 		DisableFlagsInUseLine: true,
 		Args: func(cmd *cobra.Command, args []string) error {

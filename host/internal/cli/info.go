@@ -61,6 +61,7 @@ func printInfo(w io.Writer, info host.Info) error {
 	if info.Crash != "" {
 		t.row("crashed", withoutConsole(info.Crash))
 	}
+	printFailures(t, info.Failures)
 	t.row("created", formatTime(info.Created))
 	t.row("image", fmt.Sprintf("%s (%s)", spec.Image, info.ImageDigest))
 	if spec.From != "" {
@@ -126,5 +127,24 @@ func printDefaults(t table, prefix string, env []string, user, dir string) {
 	}
 	for _, entry := range env {
 		t.row(prefix+"env", entry)
+	}
+}
+
+// printFailures prints a row for each failure, and then the last few lines of its output.
+func printFailures(t table, failures []host.Failure) {
+	const maxLines = 8
+	for _, f := range failures {
+		name, times := "the harness", "once"
+		if f.Service != "" {
+			name = "the service " + f.Service
+		}
+		if f.Count != 1 {
+			times = fmt.Sprint(f.Count, " times in a row")
+		}
+		t.row("failing", fmt.Sprintf("%s has failed %s, last at %s: %s", name, times, formatTime(f.Time), f.Reason))
+		lines := slices.Collect(strings.Lines(f.LastWords))
+		for _, line := range lines[max(0, len(lines)-maxLines):] {
+			t.row("", "| "+strings.TrimSuffix(line, "\n"))
+		}
 	}
 }

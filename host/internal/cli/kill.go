@@ -18,7 +18,8 @@ func killCommand(log *stderrlog.Logger) *cobra.Command {
 		Short: "Kill or signal a call with an ID, or stop a service",
 		Long: `Kill kills every process of a call, including any that outlived the call, and returns
 once they are gone. A service that is killed is not started again.
-Any other signal goes to the call's process group. For a turn, that is the harness's group.`,
+Any other signal goes to the call's process group. For a turn, that is the harness's group.
+Killing a turn kills the harness and all that it has left running; interrupt is gentler.`,
 		Example: `  waxvm kill dev build-7
   waxvm kill dev web --signal HUP`,
 		Args:              arguments("NAME", "ID"),

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"strings"
 
@@ -13,28 +14,61 @@ import (
 )
 
 func logsCommand(log *stderrlog.Logger) *cobra.Command {
-	return &cobra.Command{
+	var follow bool
+	cmd := &cobra.Command{
 		Use:   "logs NAME",
-		Short: "Print a session's console and audit log, without waking it",
-		Long: `Logs prints the last MiB of output from the guest's kernel, its init and its VMM, across
-all boots. The audit log follows, with a line for each request to the outside and each
-denial. Control characters are escaped. For a call's output, see attach.`,
-		Example:           "  waxvm logs dev | tail",
+		Short: "Print what a session has run and requested, without waking it",
+		Long: `Logs prints three logs, across all boots. The console has the last MiB from the guest's kernel,
+its init and its VMM. The audit log has a line for each request to the outside and each denial.
+The activity log has the start and end of each call with an ID, service and turn, and what the
+harness prints between turns. Last comes any service or harness that is failing, with its last
+words. Control characters are escaped. For a call's output, see attach.`,
+		Example: `  waxvm logs dev | tail
+  waxvm logs box -f`,
 		Args:              arguments("NAME"),
 		ValidArgsFunction: positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
-				logs, err := s.Logs(ctx)
-				if err != nil {
-					return err
+				if follow {
+					return followActivity(ctx, cmd.OutOrStdout(), s)
 				}
-				text := printable.Lines(string(logs.Console))
-				if text != "" && !strings.HasSuffix(text, "\n") {
-					text += "\n"
-				}
-				_, err = io.WriteString(cmd.OutOrStdout(), text+printable.Lines(string(logs.Audit)))
-				return err
+				return printLogs(ctx, cmd.OutOrStdout(), s)
 			})
 		},
 	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "print only the activity log, and then its new lines until Ctrl-C")
+	return cmd
+}
+
+func printLogs(ctx context.Context, w io.Writer, s *host.Session) error {
+	logs, err := s.Logs(ctx)
+	if err != nil {
+		return err
+	}
+	info, err := s.Info(ctx)
+	if err != nil {
+		return err
+	}
+	text := string(logs.Console)
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	if _, err := io.WriteString(w, printable.Lines(text+string(logs.Audit)+string(logs.Activity))); err != nil {
+		return err
+	}
+	t := newTable(w)
+	printFailures(t, info.Failures)
+	return t.Flush()
+}
+
+func followActivity(ctx context.Context, w io.Writer, s *host.Session) error {
+	for line, err := range s.FollowActivity(ctx) {
+		if err == nil {
+			_, err = fmt.Fprintln(w, printable.Line(line))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -50,7 +50,7 @@ No shell is implied, and nothing of the host's environment is passed on.
 	call.register(cmd.Flags())
 	cmd.Flags().BoolVar(&timings, "timings", false, "at the end, print on stderr how long each step took")
 	// These flags are of no use in a throwaway session.
-	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service",
+	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service", "restart", "port",
 		"harness", "harness-arg", "harness-env", "harness-user", "harness-dir")
 	return cmd
 }

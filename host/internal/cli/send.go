@@ -16,10 +16,11 @@ func sendCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:   "send NAME [--id ID] TEXT",
 		Short: "Give a session's harness a message, and print its turn",
 		Long: `Send wakes the session if need be, and prints the harness's output until its turn ends.
-A turn is a call with an ID: Ctrl-C only detaches, and attach and kill work on it.
+A turn is a call with an ID: Ctrl-C only detaches. To steer a turn, use attach -i, and
+to stop it, use interrupt.
 
-The exit status is 0 if the harness says that it is done. If the harness exits instead,
-the status is as for exec.`,
+The exit status is 0 if the harness says that it is done, and 1 if it says that the turn
+failed. If the harness exits instead, or the turn is interrupted, the status is as for exec.`,
 		Example: `  waxvm send box 'Run the tests, and fix what fails.'
   waxvm send box --id message-7 -- "$text"`,
 		DisableFlagsInUseLine: true,
@@ -41,7 +42,7 @@ func printTurn(cmd *cobra.Command, log *stderrlog.Logger, s *host.Session, id, t
 		case event.Result != nil:
 			warnOfDeniedEgress(log, s.Name(), event.Result)
 		case err != nil && cmd.Context().Err() != nil:
-			log.Warnf("%s", detachHint(s.Name(), id))
+			log.Warnf("%s", detachHint(s.Name(), id, "stop the turn with: waxvm interrupt"))
 		case err != nil: // returned below
 		case event.Stderr:
 			_, err = cmd.ErrOrStderr().Write(event.Data)

@@ -51,7 +51,7 @@ func (f foregroundCall) run(cmd *cobra.Command, log *stderrlog.Logger) error {
 			return err
 		}
 		if f.canReattach() {
-			log.Warnf("%s", detachHint(f.session, f.call.ID))
+			log.Warnf("%s", detachHint(f.session, f.call.ID, "end the call with: waxvm kill"))
 		}
 		return context.Cause(f.ctx)
 	}
@@ -120,11 +120,11 @@ func warnOfDeniedEgress(log *stderrlog.Logger, session string, result *host.Resu
 }
 
 // detachHint tells a user who has detached from a call how to attach to it again, and how to end it.
-func detachHint(session, id string) string {
+func detachHint(session, id, howToEnd string) string {
 	if strings.HasPrefix(id, "-") {
 		session += " --"
 	}
-	return fmt.Sprintf("detached; get back with: waxvm attach %[1]s %[2]s\nor end the call with: waxvm kill %[1]s %[2]s", session, shellQuote(id))
+	return fmt.Sprintf("detached; get back with: waxvm attach %[1]s %[2]s\nor %[3]s %[1]s %[2]s", session, shellQuote(id), howToEnd)
 }
 
 // A gate blocks a call's input and output until open is closed.

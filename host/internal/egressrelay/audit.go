@@ -25,7 +25,7 @@ func (a *AuditLog) write(line string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	line = fmt.Sprintf("%s %.2048s", time.Now().UTC().Format("2006-01-02T15:04:05.000Z"), printable.Line(line))
-	if err := a.Dir.AppendAudit(line); err != nil && !a.Dir.IsGone() {
+	if err := a.Dir.AuditLog().Append(line + "\n"); err != nil && !a.Dir.IsGone() {
 		a.Logger.Warn("can't write the audit log", "error", err)
 	}
 }

@@ -8,7 +8,10 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -36,6 +39,14 @@ func (callService) Follow(request *pb.FollowRequest, client pb.CallService_Follo
 
 func (callService) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.SignalResponse, error) {
 	return pb.NewCallServiceClient(guestConn{}).Signal(ctx, request)
+}
+
+func (callService) Interrupt(ctx context.Context, request *pb.InterruptRequest) (*pb.InterruptResponse, error) {
+	response, err := pb.NewCallServiceClient(guestConn{}).Interrupt(ctx, request)
+	if status.Code(err) == codes.Unimplemented {
+		err = errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't interrupt a turn; kill the turn, and put the session to sleep")
+	}
+	return response, err
 }
 
 func (callService) ListCalls(ctx context.Context, request *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {

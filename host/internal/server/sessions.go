@@ -110,8 +110,15 @@ func (sessionService) GetLogs(ctx context.Context, _ *pb.GetLogsRequest) (*pb.Ge
 	if err != nil {
 		return nil, err
 	}
-	console, audit, err := s.Logs()
-	return &pb.GetLogsResponse{Console: console, Audit: audit}, err
+	return s.Logs()
+}
+
+func (sessionService) FollowActivity(_ *pb.FollowActivityRequest, stream pb.SessionService_FollowActivityServer) error {
+	s, err := sessionOf(stream.Context())
+	if err != nil {
+		return err
+	}
+	return s.FollowActivity(stream.Context(), func(lines []byte) error { return stream.Send(&pb.FollowActivityResponse{Lines: lines}) })
 }
 
 func (svc sessionService) ForkSession(ctx context.Context, request *pb.ForkSessionRequest) (*pb.ForkSessionResponse, error) {

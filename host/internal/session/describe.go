@@ -31,6 +31,10 @@ func (s *Session) Describe() (*pb.Session, error) {
 		Awake: durationpb.New(usage.Awake), Cpu: durationpb.New(usage.CPU),
 		DiskBytes: disk + memory, SentBytes: usage.Sent, ReceivedBytes: usage.Received,
 	}
+	for _, f := range s.dir.Failures() {
+		info.Failures = append(info.Failures,
+			&pb.Failure{Service: f.Service, Count: int32(f.Count), Time: timestamppb.New(f.Time), Reason: f.Reason, LastWords: f.LastWords})
+	}
 	record, err := s.load()
 	if err == nil && vm == nil {
 		err = s.dir.CheckDisk()

@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/activity"
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/egressrelay"
@@ -74,13 +75,14 @@ type Entry interface {
 
 // A Session manages one stored session, and its VM if it has one. It is safe for concurrent use.
 type Session struct {
-	env    *Env
-	entry  Entry
-	name   string
-	dir    state.Dir
-	logger *slog.Logger
-	audit  *egressrelay.AuditLog
-	usage  *usageCounter
+	env      *Env
+	entry    Entry
+	name     string
+	dir      state.Dir
+	logger   *slog.Logger
+	audit    *egressrelay.AuditLog
+	activity *activity.Log
+	usage    *usageCounter
 
 	lifecycle   chan struct{} // the lifecycle lock: see withLock
 	diskReaders []diskReader  // guarded by the lifecycle lock
@@ -110,6 +112,7 @@ func Open(env *Env, name string, entry Entry) (*Session, error) {
 		lifecycle: make(chan struct{}, 1), phase: asleep, bootEnded: errBootForgotten,
 	}
 	s.audit = &egressrelay.AuditLog{Dir: s.dir, Logger: s.logger}
+	s.activity = &activity.Log{Dir: s.dir, Logger: s.logger}
 	exists, err := s.dir.Exists()
 	if !exists {
 		return nil, cmp.Or(err, ErrNotFound)
@@ -180,13 +183,6 @@ func (s *Session) CheckID(id string) error {
 		return errkind.NotFound.Errorf("the session has been removed, and another has its name now")
 	}
 	return nil
-}
-
-// Logs returns the end of the console log and of the audit log.
-func (s *Session) Logs() (console, audit []byte, _ error) {
-	console, consoleErr := s.dir.Console(0)
-	audit, auditErr := s.dir.Audit()
-	return console, audit, cmp.Or(consoleErr, auditErr)
 }
 
 // emit publishes an event. The caller holds s.mu.

@@ -281,6 +281,7 @@ func (s *Session) finishStart(vm *activeVM, lease *admission.Lease) error {
 	s.enter(awake)
 	s.scheduleMaxAwake()
 	s.env.Tasks.Go(func() { vm.relay.Serve(s.env.Tasks.Context(), vm.Instance) })
+	s.env.Tasks.Go(func() { s.activity.Watch(s.env.Tasks.Context(), vm.Instance) })
 	return nil
 }
 

@@ -33,7 +33,7 @@ const (
 	Outcome_OUTCOME_TIMED_OUT     Outcome = 3
 	Outcome_OUTCOME_OUT_OF_MEMORY Outcome = 4
 	Outcome_OUTCOME_NOT_STARTED   Outcome = 5
-	// The VM or the tenant's namespaces ended while the call was running.
+	// The VM or the tenant's namespaces ended while the call was running, or Interrupt stopped the turn.
 	Outcome_OUTCOME_INTERRUPTED Outcome = 6
 )
 
@@ -174,7 +174,11 @@ type Command struct {
 	// and a Start with that ID and another command replaces the service.
 	Service bool `protobuf:"varint,10,opt,name=service,proto3" json:"service,omitempty"`
 	// If set, the call is a turn: a message for the harness. A turn needs an ID, and ignores the other fields.
-	Message       *string `protobuf:"bytes,11,opt,name=message,proto3,oneof" json:"message,omitempty"`
+	Message *string `protobuf:"bytes,11,opt,name=message,proto3,oneof" json:"message,omitempty"`
+	// For a service, whether it is started again whenever it exits.
+	Restart bool `protobuf:"varint,12,opt,name=restart,proto3" json:"restart,omitempty"`
+	// For a service, the TCP port that it listens on, or zero. PortService.Dial waits for the service to listen there.
+	Port          uint32 `protobuf:"varint,13,opt,name=port,proto3" json:"port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,6 +288,20 @@ func (x *Command) GetMessage() string {
 		return *x.Message
 	}
 	return ""
+}
+
+func (x *Command) GetRestart() bool {
+	if x != nil {
+		return x.Restart
+	}
+	return false
+}
+
+func (x *Command) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
 }
 
 type TerminalSize struct {
@@ -458,7 +476,7 @@ type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's ID: 1 to 256 opaque bytes, or empty. A call with an ID runs at most once in its session.
 	// A later Start with that ID joins the call if it has the same args, env (in any order), dir, user, shell,
-	// service and message. Otherwise it fails with ERROR_KIND_ID_CONFLICT, unless it replaces a service.
+	// service, restart, port and message. Otherwise it fails with ERROR_KIND_ID_CONFLICT, unless it replaces a service.
 	// A client that joins also fails with that error, later, if its input differs; see Input.
 	Id []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// 16 random bytes that identify this client each time it sends Start.
@@ -549,7 +567,10 @@ func (x *Start) GetSerial() uint64 {
 // A client whose Start has no command appends to stdin, from Started.input_offset. Such a client fails with
 // ERROR_KIND_LOCKED while another client that has sent input is attached, unless the call has a terminal.
 //
-// Data for a stdin that has ended, or for a turn, fails with ERROR_KIND_INVALID.
+// Data for a stdin that has ended fails with ERROR_KIND_INVALID.
+//
+// A turn takes input from any number of clients. Each whole line goes to the harness as a message of its own,
+// and eof ends only that client's last line.
 type Input struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Offset int64                  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -733,7 +754,9 @@ type Started struct {
 	// Whether the call has a terminal.
 	Terminal bool `protobuf:"varint,2,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	// The call's sequence number in the session's records, if the call has an ID.
-	Serial        uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
+	// Confirms Command.restart and Command.port, which an older guest ignores.
+	TakesRestart  bool `protobuf:"varint,4,opt,name=takes_restart,json=takesRestart,proto3" json:"takes_restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -787,6 +810,13 @@ func (x *Started) GetSerial() uint64 {
 		return x.Serial
 	}
 	return 0
+}
+
+func (x *Started) GetTakesRestart() bool {
+	if x != nil {
+		return x.TakesRestart
+	}
+	return false
 }
 
 // Output is up to 1 MiB of consecutive bytes from stdout or from stderr. Offsets count both streams together.
@@ -1260,6 +1290,95 @@ func (*SignalResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{12}
 }
 
+type InterruptRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// How long the harness has to end the turn. Unset or zero means 10 seconds.
+	Grace         *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InterruptRequest) Reset() {
+	*x = InterruptRequest{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterruptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterruptRequest) ProtoMessage() {}
+
+func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
+func (*InterruptRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *InterruptRequest) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *InterruptRequest) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+type InterruptResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InterruptResponse) Reset() {
+	*x = InterruptResponse{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterruptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterruptResponse) ProtoMessage() {}
+
+func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
+func (*InterruptResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{14}
+}
+
 type ListCallsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The previous response's next, or zero for the first page.
@@ -1270,7 +1389,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[13]
+	mi := &file_waxvm_v1_call_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1401,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[13]
+	mi := &file_waxvm_v1_call_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1414,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{13}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListCallsRequest) GetAfter() uint64 {
@@ -1316,7 +1435,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[14]
+	mi := &file_waxvm_v1_call_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1328,7 +1447,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[14]
+	mi := &file_waxvm_v1_call_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1341,7 +1460,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{14}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -1379,7 +1498,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[15]
+	mi := &file_waxvm_v1_call_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1391,7 +1510,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[15]
+	mi := &file_waxvm_v1_call_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1404,7 +1523,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{15}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Call) GetId() []byte {
@@ -1469,7 +1588,7 @@ type InputDigest struct {
 
 func (x *InputDigest) Reset() {
 	*x = InputDigest{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	mi := &file_waxvm_v1_call_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1600,7 @@ func (x *InputDigest) String() string {
 func (*InputDigest) ProtoMessage() {}
 
 func (x *InputDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	mi := &file_waxvm_v1_call_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1613,7 @@ func (x *InputDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputDigest.ProtoReflect.Descriptor instead.
 func (*InputDigest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{16}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InputDigest) GetSize() int64 {
@@ -1522,7 +1641,7 @@ var File_waxvm_v1_call_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd2\x02\n" +
+	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x80\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\fR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
@@ -1535,7 +1654,9 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\bterminal\x18\t \x01(\v2\x16.waxvm.v1.TerminalSizeR\bterminal\x12\x18\n" +
 	"\aservice\x18\n" +
 	" \x01(\bR\aservice\x12\x1d\n" +
-	"\amessage\x18\v \x01(\tH\x00R\amessage\x88\x01\x01B\n" +
+	"\amessage\x18\v \x01(\tH\x00R\amessage\x88\x01\x01\x12\x18\n" +
+	"\arestart\x18\f \x01(\bR\arestart\x12\x12\n" +
+	"\x04port\x18\r \x01(\rR\x04portB\n" +
 	"\n" +
 	"\b_message\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
@@ -1565,11 +1686,12 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"inputTaken\x12*\n" +
 	"\x06result\x18\x04 \x01(\v2\x10.waxvm.v1.ResultH\x00R\x06resultB\n" +
 	"\n" +
-	"\bresponse\"`\n" +
+	"\bresponse\"\x85\x01\n" +
 	"\aStarted\x12!\n" +
 	"\finput_offset\x18\x01 \x01(\x03R\vinputOffset\x12\x1a\n" +
 	"\bterminal\x18\x02 \x01(\bR\bterminal\x12\x16\n" +
-	"\x06serial\x18\x03 \x01(\x04R\x06serial\"`\n" +
+	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12#\n" +
+	"\rtakes_restart\x18\x04 \x01(\bR\ftakesRestart\"`\n" +
 	"\x06Output\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\bR\x06stderr\x12\x12\n" +
@@ -1605,7 +1727,11 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\fR\x05token\x12\x16\n" +
 	"\x06signal\x18\x03 \x01(\x05R\x06signal\"\x10\n" +
-	"\x0eSignalResponse\"(\n" +
+	"\x0eSignalResponse\"S\n" +
+	"\x10InterruptRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12/\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x13\n" +
+	"\x11InterruptResponse\"(\n" +
 	"\x10ListCallsRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"M\n" +
 	"\x11ListCallsResponse\x12$\n" +
@@ -1637,11 +1763,12 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x1cSTART_FAILURE_NOT_EXECUTABLE\x10\x02\x12\x1b\n" +
 	"\x17START_FAILURE_DIRECTORY\x10\x03\x12\x16\n" +
 	"\x12START_FAILURE_USER\x10\x04\x12\x1b\n" +
-	"\x17START_FAILURE_EXHAUSTED\x10\x052\x87\x02\n" +
+	"\x17START_FAILURE_EXHAUSTED\x10\x052\xcd\x02\n" +
 	"\vCallService\x126\n" +
 	"\x03Run\x12\x14.waxvm.v1.RunRequest\x1a\x15.waxvm.v1.RunResponse(\x010\x01\x12=\n" +
 	"\x06Follow\x12\x17.waxvm.v1.FollowRequest\x1a\x18.waxvm.v1.FollowResponse0\x01\x12;\n" +
 	"\x06Signal\x12\x17.waxvm.v1.SignalRequest\x1a\x18.waxvm.v1.SignalResponse\x12D\n" +
+	"\tInterrupt\x12\x1a.waxvm.v1.InterruptRequest\x1a\x1b.waxvm.v1.InterruptResponse\x12D\n" +
 	"\tListCalls\x12\x1a.waxvm.v1.ListCallsRequest\x1a\x1b.waxvm.v1.ListCallsResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
@@ -1657,7 +1784,7 @@ func file_waxvm_v1_call_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_waxvm_v1_call_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: waxvm.v1.Outcome
 	(StartFailure)(0),             // 1: waxvm.v1.StartFailure
@@ -1674,15 +1801,17 @@ var file_waxvm_v1_call_proto_goTypes = []any{
 	(*FollowResponse)(nil),        // 12: waxvm.v1.FollowResponse
 	(*SignalRequest)(nil),         // 13: waxvm.v1.SignalRequest
 	(*SignalResponse)(nil),        // 14: waxvm.v1.SignalResponse
-	(*ListCallsRequest)(nil),      // 15: waxvm.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),     // 16: waxvm.v1.ListCallsResponse
-	(*Call)(nil),                  // 17: waxvm.v1.Call
-	(*InputDigest)(nil),           // 18: waxvm.v1.InputDigest
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*InterruptRequest)(nil),      // 15: waxvm.v1.InterruptRequest
+	(*InterruptResponse)(nil),     // 16: waxvm.v1.InterruptResponse
+	(*ListCallsRequest)(nil),      // 17: waxvm.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),     // 18: waxvm.v1.ListCallsResponse
+	(*Call)(nil),                  // 19: waxvm.v1.Call
+	(*InputDigest)(nil),           // 20: waxvm.v1.InputDigest
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_waxvm_v1_call_proto_depIdxs = []int32{
-	19, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
+	21, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
 	3,  // 1: waxvm.v1.Command.terminal:type_name -> waxvm.v1.TerminalSize
 	5,  // 2: waxvm.v1.RunRequest.start:type_name -> waxvm.v1.Start
 	6,  // 3: waxvm.v1.RunRequest.input:type_name -> waxvm.v1.Input
@@ -1693,27 +1822,30 @@ var file_waxvm_v1_call_proto_depIdxs = []int32{
 	10, // 8: waxvm.v1.RunResponse.result:type_name -> waxvm.v1.Result
 	0,  // 9: waxvm.v1.Result.outcome:type_name -> waxvm.v1.Outcome
 	1,  // 10: waxvm.v1.Result.start_failure:type_name -> waxvm.v1.StartFailure
-	19, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
-	19, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
+	21, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
+	21, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
 	9,  // 13: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
 	10, // 14: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
-	17, // 15: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
-	20, // 16: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
-	10, // 17: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
-	18, // 18: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
-	4,  // 19: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
-	11, // 20: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
-	13, // 21: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
-	15, // 22: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
-	7,  // 23: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
-	12, // 24: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
-	14, // 25: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
-	16, // 26: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
-	23, // [23:27] is the sub-list for method output_type
-	19, // [19:23] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	21, // 15: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
+	19, // 16: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
+	22, // 17: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
+	10, // 18: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
+	20, // 19: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
+	4,  // 20: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
+	11, // 21: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
+	13, // 22: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
+	15, // 23: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
+	17, // 24: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
+	7,  // 25: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
+	12, // 26: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
+	14, // 27: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
+	16, // 28: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
+	18, // 29: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
+	25, // [25:30] is the sub-list for method output_type
+	20, // [20:25] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_call_proto_init() }
@@ -1744,7 +1876,7 @@ func file_waxvm_v1_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_call_proto_rawDesc), len(file_waxvm_v1_call_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

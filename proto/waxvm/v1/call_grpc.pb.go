@@ -22,6 +22,7 @@ const (
 	CallService_Run_FullMethodName       = "/waxvm.v1.CallService/Run"
 	CallService_Follow_FullMethodName    = "/waxvm.v1.CallService/Follow"
 	CallService_Signal_FullMethodName    = "/waxvm.v1.CallService/Signal"
+	CallService_Interrupt_FullMethodName = "/waxvm.v1.CallService/Interrupt"
 	CallService_ListCalls_FullMethodName = "/waxvm.v1.CallService/ListCalls"
 )
 
@@ -47,6 +48,10 @@ type CallServiceClient interface {
 	// SIGKILL goes to every process that the call started, and keeps a service from starting again.
 	// For a turn, the process group is the harness's. A turn that is still queued accepts only SIGKILL.
 	Signal(ctx context.Context, in *SignalRequest, opts ...grpc.CallOption) (*SignalResponse, error)
+	// Interrupt stops a turn, and returns once the turn has ended. The harness's main process gets SIGINT.
+	// If the turn outlasts the grace period, that process is killed, with what it has started during the turn.
+	// What earlier turns left running is never killed. A turn that is still queued is withdrawn.
+	Interrupt(ctx context.Context, in *InterruptRequest, opts ...grpc.CallOption) (*InterruptResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
 }
@@ -101,6 +106,16 @@ func (c *callServiceClient) Signal(ctx context.Context, in *SignalRequest, opts 
 	return out, nil
 }
 
+func (c *callServiceClient) Interrupt(ctx context.Context, in *InterruptRequest, opts ...grpc.CallOption) (*InterruptResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InterruptResponse)
+	err := c.cc.Invoke(ctx, CallService_Interrupt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *callServiceClient) ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListCallsResponse)
@@ -133,6 +148,10 @@ type CallServiceServer interface {
 	// SIGKILL goes to every process that the call started, and keeps a service from starting again.
 	// For a turn, the process group is the harness's. A turn that is still queued accepts only SIGKILL.
 	Signal(context.Context, *SignalRequest) (*SignalResponse, error)
+	// Interrupt stops a turn, and returns once the turn has ended. The harness's main process gets SIGINT.
+	// If the turn outlasts the grace period, that process is killed, with what it has started during the turn.
+	// What earlier turns left running is never killed. A turn that is still queued is withdrawn.
+	Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
 	mustEmbedUnimplementedCallServiceServer()
@@ -153,6 +172,9 @@ func (UnimplementedCallServiceServer) Follow(*FollowRequest, grpc.ServerStreamin
 }
 func (UnimplementedCallServiceServer) Signal(context.Context, *SignalRequest) (*SignalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Signal not implemented")
+}
+func (UnimplementedCallServiceServer) Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Interrupt not implemented")
 }
 func (UnimplementedCallServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
@@ -214,6 +236,24 @@ func _CallService_Signal_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CallService_Interrupt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InterruptRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CallServiceServer).Interrupt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CallService_Interrupt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CallServiceServer).Interrupt(ctx, req.(*InterruptRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CallService_ListCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListCallsRequest)
 	if err := dec(in); err != nil {
@@ -242,6 +282,10 @@ var CallService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Signal",
 			Handler:    _CallService_Signal_Handler,
+		},
+		{
+			MethodName: "Interrupt",
+			Handler:    _CallService_Interrupt_Handler,
 		},
 		{
 			MethodName: "ListCalls",

@@ -501,6 +501,177 @@ func (x *ActivityResponse) GetIdle() *durationpb.Duration {
 	return nil
 }
 
+type WatchReportsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchReportsRequest) Reset() {
+	*x = WatchReportsRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchReportsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchReportsRequest) ProtoMessage() {}
+
+func (x *WatchReportsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchReportsRequest.ProtoReflect.Descriptor instead.
+func (*WatchReportsRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{7}
+}
+
+type WatchReportsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// New lines for the session's activity log, without their line breaks.
+	Lines [][]byte `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
+	// Everything that is failing now.
+	Failures      []*Failure `protobuf:"bytes,2,rep,name=failures,proto3" json:"failures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchReportsResponse) Reset() {
+	*x = WatchReportsResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchReportsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchReportsResponse) ProtoMessage() {}
+
+func (x *WatchReportsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchReportsResponse.ProtoReflect.Descriptor instead.
+func (*WatchReportsResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *WatchReportsResponse) GetLines() [][]byte {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
+func (x *WatchReportsResponse) GetFailures() []*Failure {
+	if x != nil {
+		return x.Failures
+	}
+	return nil
+}
+
+// Failure describes a service or harness that has ended when it should not have, and has not recovered.
+type Failure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the harness.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// How many of its runs in a row have failed.
+	Count int32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// When and how the last of those runs ended.
+	Time   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	Reason string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The end of that run's output.
+	LastWords     string `protobuf:"bytes,5,opt,name=last_words,json=lastWords,proto3" json:"last_words,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Failure) Reset() {
+	*x = Failure{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Failure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Failure) ProtoMessage() {}
+
+func (x *Failure) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Failure.ProtoReflect.Descriptor instead.
+func (*Failure) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Failure) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Failure) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Failure) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Failure) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Failure) GetLastWords() string {
+	if x != nil {
+		return x.LastWords
+	}
+	return ""
+}
+
 type SetClockRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Now           *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=now,proto3" json:"now,omitempty"`
@@ -510,7 +681,7 @@ type SetClockRequest struct {
 
 func (x *SetClockRequest) Reset() {
 	*x = SetClockRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +693,7 @@ func (x *SetClockRequest) String() string {
 func (*SetClockRequest) ProtoMessage() {}
 
 func (x *SetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +706,7 @@ func (x *SetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetClockRequest.ProtoReflect.Descriptor instead.
 func (*SetClockRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SetClockRequest) GetNow() *timestamppb.Timestamp {
@@ -553,7 +724,7 @@ type SetClockResponse struct {
 
 func (x *SetClockResponse) Reset() {
 	*x = SetClockResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +736,7 @@ func (x *SetClockResponse) String() string {
 func (*SetClockResponse) ProtoMessage() {}
 
 func (x *SetClockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +749,7 @@ func (x *SetClockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetClockResponse.ProtoReflect.Descriptor instead.
 func (*SetClockResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 type SuspendRequest struct {
@@ -591,7 +762,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +774,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +787,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SuspendRequest) GetZeroBytes() int64 {
@@ -634,7 +805,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +817,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +830,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 type FreezeDiskRequest struct {
@@ -670,7 +841,7 @@ type FreezeDiskRequest struct {
 
 func (x *FreezeDiskRequest) Reset() {
 	*x = FreezeDiskRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +853,7 @@ func (x *FreezeDiskRequest) String() string {
 func (*FreezeDiskRequest) ProtoMessage() {}
 
 func (x *FreezeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +866,7 @@ func (x *FreezeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeDiskRequest.ProtoReflect.Descriptor instead.
 func (*FreezeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 type FreezeDiskResponse struct {
@@ -706,7 +877,7 @@ type FreezeDiskResponse struct {
 
 func (x *FreezeDiskResponse) Reset() {
 	*x = FreezeDiskResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +889,7 @@ func (x *FreezeDiskResponse) String() string {
 func (*FreezeDiskResponse) ProtoMessage() {}
 
 func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +902,7 @@ func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeDiskResponse.ProtoReflect.Descriptor instead.
 func (*FreezeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 type ShutdownRequest struct {
@@ -744,7 +915,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +927,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +940,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShutdownRequest) GetGrace() *durationpb.Duration {
@@ -787,7 +958,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +970,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +983,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{14}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{17}
 }
 
 var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
@@ -854,7 +1025,18 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\"\x11\n" +
 	"\x0fActivityRequest\"A\n" +
 	"\x10ActivityResponse\x12-\n" +
-	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\"?\n" +
+	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\"\x15\n" +
+	"\x13WatchReportsRequest\"[\n" +
+	"\x14WatchReportsResponse\x12\x14\n" +
+	"\x05lines\x18\x01 \x03(\fR\x05lines\x12-\n" +
+	"\bfailures\x18\x02 \x03(\v2\x11.waxvm.v1.FailureR\bfailures\"\xa0\x01\n" +
+	"\aFailure\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x05R\x05count\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"last_words\x18\x05 \x01(\tR\tlastWords\"?\n" +
 	"\x0fSetClockRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\x12\n" +
 	"\x10SetClockResponse\"/\n" +
@@ -866,10 +1048,11 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x12FreezeDiskResponse\"B\n" +
 	"\x0fShutdownRequest\x12/\n" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x12\n" +
-	"\x10ShutdownResponse2\x9d\x03\n" +
+	"\x10ShutdownResponse2\xee\x03\n" +
 	"\x0eMachineService\x125\n" +
 	"\x04Boot\x12\x15.waxvm.v1.BootRequest\x1a\x16.waxvm.v1.BootResponse\x12A\n" +
-	"\bActivity\x12\x19.waxvm.v1.ActivityRequest\x1a\x1a.waxvm.v1.ActivityResponse\x12A\n" +
+	"\bActivity\x12\x19.waxvm.v1.ActivityRequest\x1a\x1a.waxvm.v1.ActivityResponse\x12O\n" +
+	"\fWatchReports\x12\x1d.waxvm.v1.WatchReportsRequest\x1a\x1e.waxvm.v1.WatchReportsResponse0\x01\x12A\n" +
 	"\bSetClock\x12\x19.waxvm.v1.SetClockRequest\x1a\x1a.waxvm.v1.SetClockResponse\x12>\n" +
 	"\aSuspend\x12\x18.waxvm.v1.SuspendRequest\x1a\x19.waxvm.v1.SuspendResponse\x12K\n" +
 	"\n" +
@@ -888,7 +1071,7 @@ func file_waxvm_v1_machine_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_machine_proto_rawDescData
 }
 
-var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_waxvm_v1_machine_proto_goTypes = []any{
 	(*BootRequest)(nil),           // 0: waxvm.v1.BootRequest
 	(*Init)(nil),                  // 1: waxvm.v1.Init
@@ -897,50 +1080,57 @@ var file_waxvm_v1_machine_proto_goTypes = []any{
 	(*Timing)(nil),                // 4: waxvm.v1.Timing
 	(*ActivityRequest)(nil),       // 5: waxvm.v1.ActivityRequest
 	(*ActivityResponse)(nil),      // 6: waxvm.v1.ActivityResponse
-	(*SetClockRequest)(nil),       // 7: waxvm.v1.SetClockRequest
-	(*SetClockResponse)(nil),      // 8: waxvm.v1.SetClockResponse
-	(*SuspendRequest)(nil),        // 9: waxvm.v1.SuspendRequest
-	(*SuspendResponse)(nil),       // 10: waxvm.v1.SuspendResponse
-	(*FreezeDiskRequest)(nil),     // 11: waxvm.v1.FreezeDiskRequest
-	(*FreezeDiskResponse)(nil),    // 12: waxvm.v1.FreezeDiskResponse
-	(*ShutdownRequest)(nil),       // 13: waxvm.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),      // 14: waxvm.v1.ShutdownResponse
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*Egress)(nil),                // 17: waxvm.v1.Egress
+	(*WatchReportsRequest)(nil),   // 7: waxvm.v1.WatchReportsRequest
+	(*WatchReportsResponse)(nil),  // 8: waxvm.v1.WatchReportsResponse
+	(*Failure)(nil),               // 9: waxvm.v1.Failure
+	(*SetClockRequest)(nil),       // 10: waxvm.v1.SetClockRequest
+	(*SetClockResponse)(nil),      // 11: waxvm.v1.SetClockResponse
+	(*SuspendRequest)(nil),        // 12: waxvm.v1.SuspendRequest
+	(*SuspendResponse)(nil),       // 13: waxvm.v1.SuspendResponse
+	(*FreezeDiskRequest)(nil),     // 14: waxvm.v1.FreezeDiskRequest
+	(*FreezeDiskResponse)(nil),    // 15: waxvm.v1.FreezeDiskResponse
+	(*ShutdownRequest)(nil),       // 16: waxvm.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),      // 17: waxvm.v1.ShutdownResponse
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*Egress)(nil),                // 20: waxvm.v1.Egress
 }
 var file_waxvm_v1_machine_proto_depIdxs = []int32{
-	15, // 0: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
-	16, // 1: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	18, // 0: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
+	19, // 1: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
 	2,  // 2: waxvm.v1.BootRequest.defaults:type_name -> waxvm.v1.Defaults
-	17, // 3: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
+	20, // 3: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
 	1,  // 4: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
-	16, // 5: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
+	19, // 5: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
 	2,  // 6: waxvm.v1.BootRequest.session_defaults:type_name -> waxvm.v1.Defaults
 	2,  // 7: waxvm.v1.BootRequest.harness_defaults:type_name -> waxvm.v1.Defaults
-	16, // 8: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
+	19, // 8: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
 	4,  // 9: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
-	16, // 10: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
-	16, // 11: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
-	15, // 12: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
-	16, // 13: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
-	0,  // 14: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
-	5,  // 15: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
-	7,  // 16: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
-	9,  // 17: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
-	11, // 18: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
-	13, // 19: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
-	3,  // 20: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
-	6,  // 21: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
-	8,  // 22: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
-	10, // 23: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
-	12, // 24: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
-	14, // 25: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
-	20, // [20:26] is the sub-list for method output_type
-	14, // [14:20] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	19, // 10: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
+	19, // 11: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
+	9,  // 12: waxvm.v1.WatchReportsResponse.failures:type_name -> waxvm.v1.Failure
+	18, // 13: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	18, // 14: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
+	19, // 15: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
+	0,  // 16: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
+	5,  // 17: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
+	7,  // 18: waxvm.v1.MachineService.WatchReports:input_type -> waxvm.v1.WatchReportsRequest
+	10, // 19: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
+	12, // 20: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
+	14, // 21: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
+	16, // 22: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
+	3,  // 23: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
+	6,  // 24: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
+	8,  // 25: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
+	11, // 26: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
+	13, // 27: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
+	15, // 28: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
+	17, // 29: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
+	23, // [23:30] is the sub-list for method output_type
+	16, // [16:23] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_machine_proto_init() }
@@ -955,7 +1145,7 @@ func file_waxvm_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_machine_proto_rawDesc), len(file_waxvm_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,12 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MachineService_Boot_FullMethodName       = "/waxvm.v1.MachineService/Boot"
-	MachineService_Activity_FullMethodName   = "/waxvm.v1.MachineService/Activity"
-	MachineService_SetClock_FullMethodName   = "/waxvm.v1.MachineService/SetClock"
-	MachineService_Suspend_FullMethodName    = "/waxvm.v1.MachineService/Suspend"
-	MachineService_FreezeDisk_FullMethodName = "/waxvm.v1.MachineService/FreezeDisk"
-	MachineService_Shutdown_FullMethodName   = "/waxvm.v1.MachineService/Shutdown"
+	MachineService_Boot_FullMethodName         = "/waxvm.v1.MachineService/Boot"
+	MachineService_Activity_FullMethodName     = "/waxvm.v1.MachineService/Activity"
+	MachineService_WatchReports_FullMethodName = "/waxvm.v1.MachineService/WatchReports"
+	MachineService_SetClock_FullMethodName     = "/waxvm.v1.MachineService/SetClock"
+	MachineService_Suspend_FullMethodName      = "/waxvm.v1.MachineService/Suspend"
+	MachineService_FreezeDisk_FullMethodName   = "/waxvm.v1.MachineService/FreezeDisk"
+	MachineService_Shutdown_FullMethodName     = "/waxvm.v1.MachineService/Shutdown"
 )
 
 // MachineServiceClient is the client API for MachineService service.
@@ -45,6 +46,9 @@ type MachineServiceClient interface {
 	// Activity reports how long the guest has been idle. The host can't tell by itself, since it does not see
 	// the calls that have no client attached.
 	Activity(ctx context.Context, in *ActivityRequest, opts ...grpc.CallOption) (*ActivityResponse, error)
+	// WatchReports streams what the guest has to report about its calls, services and harness. The first response
+	// comes at once. Each line is sent once, to the newest stream.
+	WatchReports(ctx context.Context, in *WatchReportsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchReportsResponse], error)
 	// SetClock corrects the guest's clock if it is off by more than two seconds, as after the host was suspended.
 	SetClock(ctx context.Context, in *SetClockRequest, opts ...grpc.CallOption) (*SetClockResponse, error)
 	// Suspend prepares the guest for its memory to be saved. It freezes the tenant's processes, and freezes
@@ -86,6 +90,25 @@ func (c *machineServiceClient) Activity(ctx context.Context, in *ActivityRequest
 	return out, nil
 }
 
+func (c *machineServiceClient) WatchReports(ctx context.Context, in *WatchReportsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchReportsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &MachineService_ServiceDesc.Streams[0], MachineService_WatchReports_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchReportsRequest, WatchReportsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MachineService_WatchReportsClient = grpc.ServerStreamingClient[WatchReportsResponse]
+
 func (c *machineServiceClient) SetClock(ctx context.Context, in *SetClockRequest, opts ...grpc.CallOption) (*SetClockResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SetClockResponse)
@@ -108,7 +131,7 @@ func (c *machineServiceClient) Suspend(ctx context.Context, in *SuspendRequest, 
 
 func (c *machineServiceClient) FreezeDisk(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[FreezeDiskRequest, FreezeDiskResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MachineService_ServiceDesc.Streams[0], MachineService_FreezeDisk_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MachineService_ServiceDesc.Streams[1], MachineService_FreezeDisk_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -147,6 +170,9 @@ type MachineServiceServer interface {
 	// Activity reports how long the guest has been idle. The host can't tell by itself, since it does not see
 	// the calls that have no client attached.
 	Activity(context.Context, *ActivityRequest) (*ActivityResponse, error)
+	// WatchReports streams what the guest has to report about its calls, services and harness. The first response
+	// comes at once. Each line is sent once, to the newest stream.
+	WatchReports(*WatchReportsRequest, grpc.ServerStreamingServer[WatchReportsResponse]) error
 	// SetClock corrects the guest's clock if it is off by more than two seconds, as after the host was suspended.
 	SetClock(context.Context, *SetClockRequest) (*SetClockResponse, error)
 	// Suspend prepares the guest for its memory to be saved. It freezes the tenant's processes, and freezes
@@ -173,6 +199,9 @@ func (UnimplementedMachineServiceServer) Boot(context.Context, *BootRequest) (*B
 }
 func (UnimplementedMachineServiceServer) Activity(context.Context, *ActivityRequest) (*ActivityResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Activity not implemented")
+}
+func (UnimplementedMachineServiceServer) WatchReports(*WatchReportsRequest, grpc.ServerStreamingServer[WatchReportsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchReports not implemented")
 }
 func (UnimplementedMachineServiceServer) SetClock(context.Context, *SetClockRequest) (*SetClockResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetClock not implemented")
@@ -242,6 +271,17 @@ func _MachineService_Activity_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _MachineService_WatchReports_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchReportsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MachineServiceServer).WatchReports(m, &grpc.GenericServerStream[WatchReportsRequest, WatchReportsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MachineService_WatchReportsServer = grpc.ServerStreamingServer[WatchReportsResponse]
 
 func _MachineService_SetClock_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SetClockRequest)
@@ -333,6 +373,11 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchReports",
+			Handler:       _MachineService_WatchReports_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "FreezeDisk",
 			Handler:       _MachineService_FreezeDisk_Handler,

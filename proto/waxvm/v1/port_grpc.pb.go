@@ -31,6 +31,8 @@ type PortServiceClient interface {
 	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and then data,
 	// and the guest sends Connected and then data. Each side ends its data with eof, which is a half-close.
 	//
+	// If nothing listens yet at a port that a service has named, Dial waits for up to a minute.
+	//
 	// When the client closes its side of the stream, the guest closes the connection. If the stream ends in
 	// any other way, the guest resets the connection.
 	//
@@ -67,6 +69,8 @@ type PortService_DialClient = grpc.BidiStreamingClient[DialRequest, DialResponse
 type PortServiceServer interface {
 	// Dial makes a TCP connection from inside the tenant's network. The client sends the target and then data,
 	// and the guest sends Connected and then data. Each side ends its data with eof, which is a half-close.
+	//
+	// If nothing listens yet at a port that a service has named, Dial waits for up to a minute.
 	//
 	// When the client closes its side of the stream, the guest closes the connection. If the stream ends in
 	// any other way, the guest resets the connection.

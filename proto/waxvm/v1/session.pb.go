@@ -527,7 +527,9 @@ type Session struct {
 	Crash string `protobuf:"bytes,11,opt,name=crash,proto3" json:"crash,omitempty"`
 	// Identifies this session. No other session has the same ID, even one that reuses the name.
 	// Empty if the session is damaged.
-	Id            string `protobuf:"bytes,12,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,12,opt,name=id,proto3" json:"id,omitempty"`
+	// The services and the harness that are failing, or that were when the session's last VM ended.
+	Failures      []*Failure `protobuf:"bytes,13,rep,name=failures,proto3" json:"failures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +646,13 @@ func (x *Session) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *Session) GetFailures() []*Failure {
+	if x != nil {
+		return x.Failures
+	}
+	return nil
 }
 
 // Usage is what a session has cost since it was made, as the host has measured it.
@@ -2062,7 +2071,10 @@ type GetLogsResponse struct {
 	// The last MiB of the console log. The guest controls these bytes, so take care in showing them.
 	Console []byte `protobuf:"bytes,1,opt,name=console,proto3" json:"console,omitempty"`
 	// A line for each outbound request and each denial. The last 1 to 2 MiB are kept.
-	Audit         []byte `protobuf:"bytes,2,opt,name=audit,proto3" json:"audit,omitempty"`
+	Audit []byte `protobuf:"bytes,2,opt,name=audit,proto3" json:"audit,omitempty"`
+	// A line for the start and the end of each call with an ID, and for what the harness prints between turns.
+	// At least the last 256 KiB are kept.
+	Activity      []byte `protobuf:"bytes,3,opt,name=activity,proto3" json:"activity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2111,6 +2123,102 @@ func (x *GetLogsResponse) GetAudit() []byte {
 	return nil
 }
 
+func (x *GetLogsResponse) GetActivity() []byte {
+	if x != nil {
+		return x.Activity
+	}
+	return nil
+}
+
+type FollowActivityRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowActivityRequest) Reset() {
+	*x = FollowActivityRequest{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowActivityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowActivityRequest) ProtoMessage() {}
+
+func (x *FollowActivityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowActivityRequest.ProtoReflect.Descriptor instead.
+func (*FollowActivityRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *FollowActivityRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type FollowActivityResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whole lines.
+	Lines         []byte `protobuf:"bytes,1,opt,name=lines,proto3" json:"lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowActivityResponse) Reset() {
+	*x = FollowActivityResponse{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowActivityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowActivityResponse) ProtoMessage() {}
+
+func (x *FollowActivityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowActivityResponse.ProtoReflect.Descriptor instead.
+func (*FollowActivityResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *FollowActivityResponse) GetLines() []byte {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
 type CreateSnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -2123,7 +2231,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2243,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2256,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CreateSnapshotRequest) GetSession() string {
@@ -2187,7 +2295,7 @@ type CreateSnapshotResponse struct {
 
 func (x *CreateSnapshotResponse) Reset() {
 	*x = CreateSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2307,7 @@ func (x *CreateSnapshotResponse) String() string {
 func (*CreateSnapshotResponse) ProtoMessage() {}
 
 func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2320,7 @@ func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
 }
 
 type GetSnapshotRequest struct {
@@ -2224,7 +2332,7 @@ type GetSnapshotRequest struct {
 
 func (x *GetSnapshotRequest) Reset() {
 	*x = GetSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2236,7 +2344,7 @@ func (x *GetSnapshotRequest) String() string {
 func (*GetSnapshotRequest) ProtoMessage() {}
 
 func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2249,7 +2357,7 @@ func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetSnapshotRequest) GetName() string {
@@ -2268,7 +2376,7 @@ type GetSnapshotResponse struct {
 
 func (x *GetSnapshotResponse) Reset() {
 	*x = GetSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2388,7 @@ func (x *GetSnapshotResponse) String() string {
 func (*GetSnapshotResponse) ProtoMessage() {}
 
 func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2401,7 @@ func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2313,7 +2421,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2325,7 +2433,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2338,7 +2446,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListSnapshotsRequest) GetAfter() string {
@@ -2359,7 +2467,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +2479,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +2492,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2412,7 +2520,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2532,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2545,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RemoveSnapshotRequest) GetName() string {
@@ -2462,7 +2570,7 @@ type RemoveSnapshotResponse struct {
 
 func (x *RemoveSnapshotResponse) Reset() {
 	*x = RemoveSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2474,7 +2582,7 @@ func (x *RemoveSnapshotResponse) String() string {
 func (*RemoveSnapshotResponse) ProtoMessage() {}
 
 func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2487,7 +2595,7 @@ func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
 }
 
 // Event is a change in a session's lifecycle.
@@ -2509,7 +2617,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2629,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2642,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Event) GetSession() string {
@@ -2592,7 +2700,7 @@ type EventCursor struct {
 
 func (x *EventCursor) Reset() {
 	*x = EventCursor{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2604,7 +2712,7 @@ func (x *EventCursor) String() string {
 func (*EventCursor) ProtoMessage() {}
 
 func (x *EventCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2617,7 +2725,7 @@ func (x *EventCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventCursor.ProtoReflect.Descriptor instead.
 func (*EventCursor) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *EventCursor) GetHost() string {
@@ -2645,7 +2753,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2657,7 +2765,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2670,7 +2778,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WatchEventsRequest) GetCursor() *EventCursor {
@@ -2691,7 +2799,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2811,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2824,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -2741,7 +2849,7 @@ type GetLoadRequest struct {
 
 func (x *GetLoadRequest) Reset() {
 	*x = GetLoadRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2753,7 +2861,7 @@ func (x *GetLoadRequest) String() string {
 func (*GetLoadRequest) ProtoMessage() {}
 
 func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2766,7 +2874,7 @@ func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
 func (*GetLoadRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
 }
 
 type GetLoadResponse struct {
@@ -2785,7 +2893,7 @@ type GetLoadResponse struct {
 
 func (x *GetLoadResponse) Reset() {
 	*x = GetLoadResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2797,7 +2905,7 @@ func (x *GetLoadResponse) String() string {
 func (*GetLoadResponse) ProtoMessage() {}
 
 func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2810,7 +2918,7 @@ func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
 func (*GetLoadResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *GetLoadResponse) GetAwake() int32 {
@@ -2856,7 +2964,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2868,7 +2976,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2881,7 +2989,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
 }
 
 type DrainResponse struct {
@@ -2892,7 +3000,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2904,7 +3012,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2917,7 +3025,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
 }
 
 var File_waxvm_v1_session_proto protoreflect.FileDescriptor
@@ -2976,7 +3084,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x16\n" +
 	"\x06prefix\x18\x06 \x01(\tR\x06prefix\x12\x16\n" +
-	"\x06stable\x18\a \x01(\bR\x06stable\"\xa9\x03\n" +
+	"\x06stable\x18\a \x01(\bR\x06stable\"\xd8\x03\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -2990,7 +3098,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05usage\x18\n" +
 	" \x01(\v2\x0f.waxvm.v1.UsageR\x05usage\x12\x14\n" +
 	"\x05crash\x18\v \x01(\tR\x05crash\x12\x0e\n" +
-	"\x02id\x18\f \x01(\tR\x02id\"\xca\x01\n" +
+	"\x02id\x18\f \x01(\tR\x02id\x12-\n" +
+	"\bfailures\x18\r \x03(\v2\x11.waxvm.v1.FailureR\bfailures\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +
@@ -3087,10 +3196,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\fR\x05value\"\x13\n" +
 	"\x11SetSecretResponse\"$\n" +
 	"\x0eGetLogsRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"]\n" +
 	"\x0fGetLogsResponse\x12\x18\n" +
 	"\aconsole\x18\x01 \x01(\fR\aconsole\x12\x14\n" +
-	"\x05audit\x18\x02 \x01(\fR\x05audit\"\x85\x01\n" +
+	"\x05audit\x18\x02 \x01(\fR\x05audit\x12\x1a\n" +
+	"\bactivity\x18\x03 \x01(\fR\bactivity\"+\n" +
+	"\x15FollowActivityRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\".\n" +
+	"\x16FollowActivityResponse\x12\x14\n" +
+	"\x05lines\x18\x01 \x01(\fR\x05lines\"\x85\x01\n" +
 	"\x15CreateSnapshotRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -3142,7 +3256,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fSTATE_ASLEEP\x10\x01\x12\x0f\n" +
 	"\vSTATE_AWAKE\x10\x02\x12\x11\n" +
 	"\rSTATE_DAMAGED\x10\x03\x12\x10\n" +
-	"\fSTATE_PAUSED\x10\x042\xe0\v\n" +
+	"\fSTATE_PAUSED\x10\x042\xb7\f\n" +
 	"\x0eSessionService\x12P\n" +
 	"\rCreateSession\x12\x1e.waxvm.v1.CreateSessionRequest\x1a\x1f.waxvm.v1.CreateSessionResponse\x12t\n" +
 	"\x19CreateSessionFromSnapshot\x12*.waxvm.v1.CreateSessionFromSnapshotRequest\x1a+.waxvm.v1.CreateSessionFromSnapshotResponse\x12G\n" +
@@ -3156,7 +3270,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\vForkSession\x12\x1c.waxvm.v1.ForkSessionRequest\x1a\x1d.waxvm.v1.ForkSessionResponse\x12P\n" +
 	"\rRemoveSession\x12\x1e.waxvm.v1.RemoveSessionRequest\x1a\x1f.waxvm.v1.RemoveSessionResponse\x12D\n" +
 	"\tSetSecret\x12\x1a.waxvm.v1.SetSecretRequest\x1a\x1b.waxvm.v1.SetSecretResponse\x12>\n" +
-	"\aGetLogs\x12\x18.waxvm.v1.GetLogsRequest\x1a\x19.waxvm.v1.GetLogsResponse\x12S\n" +
+	"\aGetLogs\x12\x18.waxvm.v1.GetLogsRequest\x1a\x19.waxvm.v1.GetLogsResponse\x12U\n" +
+	"\x0eFollowActivity\x12\x1f.waxvm.v1.FollowActivityRequest\x1a .waxvm.v1.FollowActivityResponse0\x01\x12S\n" +
 	"\x0eCreateSnapshot\x12\x1f.waxvm.v1.CreateSnapshotRequest\x1a .waxvm.v1.CreateSnapshotResponse\x12J\n" +
 	"\vGetSnapshot\x12\x1c.waxvm.v1.GetSnapshotRequest\x1a\x1d.waxvm.v1.GetSnapshotResponse\x12P\n" +
 	"\rListSnapshots\x12\x1e.waxvm.v1.ListSnapshotsRequest\x1a\x1f.waxvm.v1.ListSnapshotsResponse\x12S\n" +
@@ -3178,7 +3293,7 @@ func file_waxvm_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_waxvm_v1_session_proto_goTypes = []any{
 	(State)(0),                                // 0: waxvm.v1.State
 	(*Spec)(nil),                              // 1: waxvm.v1.Spec
@@ -3212,108 +3327,114 @@ var file_waxvm_v1_session_proto_goTypes = []any{
 	(*SetSecretResponse)(nil),                 // 29: waxvm.v1.SetSecretResponse
 	(*GetLogsRequest)(nil),                    // 30: waxvm.v1.GetLogsRequest
 	(*GetLogsResponse)(nil),                   // 31: waxvm.v1.GetLogsResponse
-	(*CreateSnapshotRequest)(nil),             // 32: waxvm.v1.CreateSnapshotRequest
-	(*CreateSnapshotResponse)(nil),            // 33: waxvm.v1.CreateSnapshotResponse
-	(*GetSnapshotRequest)(nil),                // 34: waxvm.v1.GetSnapshotRequest
-	(*GetSnapshotResponse)(nil),               // 35: waxvm.v1.GetSnapshotResponse
-	(*ListSnapshotsRequest)(nil),              // 36: waxvm.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),             // 37: waxvm.v1.ListSnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),             // 38: waxvm.v1.RemoveSnapshotRequest
-	(*RemoveSnapshotResponse)(nil),            // 39: waxvm.v1.RemoveSnapshotResponse
-	(*Event)(nil),                             // 40: waxvm.v1.Event
-	(*EventCursor)(nil),                       // 41: waxvm.v1.EventCursor
-	(*WatchEventsRequest)(nil),                // 42: waxvm.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),               // 43: waxvm.v1.WatchEventsResponse
-	(*GetLoadRequest)(nil),                    // 44: waxvm.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),                   // 45: waxvm.v1.GetLoadResponse
-	(*DrainRequest)(nil),                      // 46: waxvm.v1.DrainRequest
-	(*DrainResponse)(nil),                     // 47: waxvm.v1.DrainResponse
-	nil,                                       // 48: waxvm.v1.Spec.LabelsEntry
-	nil,                                       // 49: waxvm.v1.Spec.ConnectToEntry
-	nil,                                       // 50: waxvm.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),               // 51: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 52: google.protobuf.Timestamp
-	(ErrorKind)(0),                            // 53: waxvm.v1.ErrorKind
-	(*Timing)(nil),                            // 54: waxvm.v1.Timing
+	(*FollowActivityRequest)(nil),             // 32: waxvm.v1.FollowActivityRequest
+	(*FollowActivityResponse)(nil),            // 33: waxvm.v1.FollowActivityResponse
+	(*CreateSnapshotRequest)(nil),             // 34: waxvm.v1.CreateSnapshotRequest
+	(*CreateSnapshotResponse)(nil),            // 35: waxvm.v1.CreateSnapshotResponse
+	(*GetSnapshotRequest)(nil),                // 36: waxvm.v1.GetSnapshotRequest
+	(*GetSnapshotResponse)(nil),               // 37: waxvm.v1.GetSnapshotResponse
+	(*ListSnapshotsRequest)(nil),              // 38: waxvm.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),             // 39: waxvm.v1.ListSnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),             // 40: waxvm.v1.RemoveSnapshotRequest
+	(*RemoveSnapshotResponse)(nil),            // 41: waxvm.v1.RemoveSnapshotResponse
+	(*Event)(nil),                             // 42: waxvm.v1.Event
+	(*EventCursor)(nil),                       // 43: waxvm.v1.EventCursor
+	(*WatchEventsRequest)(nil),                // 44: waxvm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),               // 45: waxvm.v1.WatchEventsResponse
+	(*GetLoadRequest)(nil),                    // 46: waxvm.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),                   // 47: waxvm.v1.GetLoadResponse
+	(*DrainRequest)(nil),                      // 48: waxvm.v1.DrainRequest
+	(*DrainResponse)(nil),                     // 49: waxvm.v1.DrainResponse
+	nil,                                       // 50: waxvm.v1.Spec.LabelsEntry
+	nil,                                       // 51: waxvm.v1.Spec.ConnectToEntry
+	nil,                                       // 52: waxvm.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),               // 53: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 54: google.protobuf.Timestamp
+	(ErrorKind)(0),                            // 55: waxvm.v1.ErrorKind
+	(*Failure)(nil),                           // 56: waxvm.v1.Failure
+	(*Timing)(nil),                            // 57: waxvm.v1.Timing
 }
 var file_waxvm_v1_session_proto_depIdxs = []int32{
-	51, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
-	48, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
+	53, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
+	50, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
 	2,  // 2: waxvm.v1.Spec.tools:type_name -> waxvm.v1.ToolDisk
 	3,  // 3: waxvm.v1.Spec.secrets:type_name -> waxvm.v1.Secret
-	49, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
+	51, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
 	0,  // 5: waxvm.v1.Spec.on_idle:type_name -> waxvm.v1.State
-	51, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
-	51, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
+	53, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
+	53, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
 	0,  // 8: waxvm.v1.Session.state:type_name -> waxvm.v1.State
 	1,  // 9: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
-	52, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
+	54, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
 	6,  // 11: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
-	53, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
+	55, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
 	5,  // 13: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
-	51, // 14: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
-	51, // 15: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
-	52, // 16: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
-	54, // 17: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
-	52, // 18: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
-	1,  // 19: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
-	53, // 20: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
-	1,  // 21: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	1,  // 22: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
-	4,  // 23: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
-	50, // 24: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
-	4,  // 25: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
-	1,  // 26: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	7,  // 27: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
-	7,  // 28: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	52, // 29: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
-	51, // 30: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
-	41, // 31: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
-	40, // 32: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
-	41, // 33: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
-	8,  // 34: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
-	10, // 35: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
-	12, // 36: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
-	14, // 37: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
-	16, // 38: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
-	18, // 39: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	20, // 40: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	22, // 41: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	24, // 42: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	26, // 43: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	28, // 44: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	30, // 45: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	32, // 46: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	34, // 47: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	36, // 48: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	38, // 49: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	42, // 50: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
-	44, // 51: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	46, // 52: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 53: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 54: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
-	13, // 55: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	15, // 56: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	17, // 57: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	19, // 58: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	21, // 59: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	23, // 60: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	25, // 61: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	27, // 62: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	29, // 63: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	31, // 64: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	33, // 65: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	35, // 66: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	37, // 67: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	39, // 68: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	43, // 69: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
-	45, // 70: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	47, // 71: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	53, // [53:72] is the sub-list for method output_type
-	34, // [34:53] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	56, // 14: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
+	53, // 15: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
+	53, // 16: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	54, // 17: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
+	57, // 18: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
+	54, // 19: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
+	1,  // 20: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
+	55, // 21: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
+	1,  // 22: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
+	1,  // 23: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
+	4,  // 24: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
+	52, // 25: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
+	4,  // 26: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
+	1,  // 27: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
+	7,  // 28: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
+	7,  // 29: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
+	54, // 30: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	53, // 31: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	43, // 32: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	42, // 33: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	43, // 34: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	8,  // 35: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
+	10, // 36: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
+	12, // 37: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
+	14, // 38: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
+	16, // 39: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
+	18, // 40: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	20, // 41: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	22, // 42: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	24, // 43: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	26, // 44: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	28, // 45: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	30, // 46: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	32, // 47: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
+	34, // 48: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	36, // 49: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	38, // 50: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	40, // 51: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	44, // 52: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	46, // 53: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	48, // 54: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 55: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 56: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 57: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 58: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 59: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 60: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	21, // 61: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	23, // 62: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	25, // 63: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	27, // 64: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	29, // 65: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	31, // 66: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	33, // 67: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
+	35, // 68: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	37, // 69: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	39, // 70: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	41, // 71: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	45, // 72: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	47, // 73: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	49, // 74: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	55, // [55:75] is the sub-list for method output_type
+	35, // [35:55] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_session_proto_init() }
@@ -3330,7 +3451,7 @@ func file_waxvm_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_session_proto_rawDesc), len(file_waxvm_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   50,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

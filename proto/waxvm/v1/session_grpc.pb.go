@@ -31,6 +31,7 @@ const (
 	SessionService_RemoveSession_FullMethodName             = "/waxvm.v1.SessionService/RemoveSession"
 	SessionService_SetSecret_FullMethodName                 = "/waxvm.v1.SessionService/SetSecret"
 	SessionService_GetLogs_FullMethodName                   = "/waxvm.v1.SessionService/GetLogs"
+	SessionService_FollowActivity_FullMethodName            = "/waxvm.v1.SessionService/FollowActivity"
 	SessionService_CreateSnapshot_FullMethodName            = "/waxvm.v1.SessionService/CreateSnapshot"
 	SessionService_GetSnapshot_FullMethodName               = "/waxvm.v1.SessionService/GetSnapshot"
 	SessionService_ListSnapshots_FullMethodName             = "/waxvm.v1.SessionService/ListSnapshots"
@@ -89,6 +90,9 @@ type SessionServiceClient interface {
 	SetSecret(ctx context.Context, in *SetSecretRequest, opts ...grpc.CallOption) (*SetSecretResponse, error)
 	// GetLogs returns the end of a session's logs without waking it.
 	GetLogs(ctx context.Context, in *GetLogsRequest, opts ...grpc.CallOption) (*GetLogsResponse, error)
+	// FollowActivity streams a session's activity log as GetLogs has it, and then each new line. It never wakes the session.
+	// If the client falls far behind, the stream fails with ERROR_KIND_EXHAUSTED.
+	FollowActivity(ctx context.Context, in *FollowActivityRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowActivityResponse], error)
 	// CreateSnapshot stores an unchanging copy of a session. The session itself continues.
 	CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*CreateSnapshotResponse, error)
 	// GetSnapshot describes a snapshot.
@@ -234,6 +238,25 @@ func (c *sessionServiceClient) GetLogs(ctx context.Context, in *GetLogsRequest, 
 	return out, nil
 }
 
+func (c *sessionServiceClient) FollowActivity(ctx context.Context, in *FollowActivityRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowActivityResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[0], SessionService_FollowActivity_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[FollowActivityRequest, FollowActivityResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_FollowActivityClient = grpc.ServerStreamingClient[FollowActivityResponse]
+
 func (c *sessionServiceClient) CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*CreateSnapshotResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateSnapshotResponse)
@@ -276,7 +299,7 @@ func (c *sessionServiceClient) RemoveSnapshot(ctx context.Context, in *RemoveSna
 
 func (c *sessionServiceClient) WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[0], SessionService_WatchEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[1], SessionService_WatchEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -362,6 +385,9 @@ type SessionServiceServer interface {
 	SetSecret(context.Context, *SetSecretRequest) (*SetSecretResponse, error)
 	// GetLogs returns the end of a session's logs without waking it.
 	GetLogs(context.Context, *GetLogsRequest) (*GetLogsResponse, error)
+	// FollowActivity streams a session's activity log as GetLogs has it, and then each new line. It never wakes the session.
+	// If the client falls far behind, the stream fails with ERROR_KIND_EXHAUSTED.
+	FollowActivity(*FollowActivityRequest, grpc.ServerStreamingServer[FollowActivityResponse]) error
 	// CreateSnapshot stores an unchanging copy of a session. The session itself continues.
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*CreateSnapshotResponse, error)
 	// GetSnapshot describes a snapshot.
@@ -422,6 +448,9 @@ func (UnimplementedSessionServiceServer) SetSecret(context.Context, *SetSecretRe
 }
 func (UnimplementedSessionServiceServer) GetLogs(context.Context, *GetLogsRequest) (*GetLogsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetLogs not implemented")
+}
+func (UnimplementedSessionServiceServer) FollowActivity(*FollowActivityRequest, grpc.ServerStreamingServer[FollowActivityResponse]) error {
+	return status.Error(codes.Unimplemented, "method FollowActivity not implemented")
 }
 func (UnimplementedSessionServiceServer) CreateSnapshot(context.Context, *CreateSnapshotRequest) (*CreateSnapshotResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateSnapshot not implemented")
@@ -681,6 +710,17 @@ func _SessionService_GetLogs_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionService_FollowActivity_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(FollowActivityRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SessionServiceServer).FollowActivity(m, &grpc.GenericServerStream[FollowActivityRequest, FollowActivityResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_FollowActivityServer = grpc.ServerStreamingServer[FollowActivityResponse]
+
 func _SessionService_CreateSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateSnapshotRequest)
 	if err := dec(in); err != nil {
@@ -881,6 +921,11 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "FollowActivity",
+			Handler:       _SessionService_FollowActivity_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "WatchEvents",
 			Handler:       _SessionService_WatchEvents_Handler,

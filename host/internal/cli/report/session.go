@@ -33,9 +33,10 @@ type details struct {
 	OnIdle      string            `json:"on_idle"`
 	Labels      map[string]string `json:"labels"`
 
-	CallTimeoutSeconds *float64 `json:"call_timeout_seconds"`
-	MaxAwakeSeconds    *float64 `json:"max_awake_seconds"`
-	Usage              usage    `json:"usage"`
+	CallTimeoutSeconds *float64  `json:"call_timeout_seconds"`
+	MaxAwakeSeconds    *float64  `json:"max_awake_seconds"`
+	Usage              usage     `json:"usage"`
+	Failures           []failure `json:"failures"`
 
 	Allow      []string          `json:"allow"`
 	Secrets    []secret          `json:"secrets"`
@@ -57,6 +58,14 @@ type usage struct {
 	DiskBytes     int64   `json:"disk_bytes"`
 	SentBytes     int64   `json:"sent_bytes"`
 	ReceivedBytes int64   `json:"received_bytes"`
+}
+
+type failure struct {
+	Service   string    `json:"service"`
+	Count     int       `json:"count"`
+	Time      time.Time `json:"time"`
+	Reason    string    `json:"reason"`
+	LastWords string    `json:"last_words"`
 }
 
 type secret struct {
@@ -110,6 +119,7 @@ func NewSession(info host.Info) Session {
 
 		CallTimeoutSeconds: secondsOrNever(spec.CallTimeout),
 		MaxAwakeSeconds:    secondsOrNever(spec.MaxAwake),
+		Failures:           List(info.Failures, func(f host.Failure) failure { return failure(f) }),
 		Usage: usage{
 			AwakeSeconds:  info.Usage.Awake.Seconds(),
 			CPUSeconds:    info.Usage.CPU.Seconds(),

@@ -1,0 +1,52 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"iter"
+
+	"github.com/waxvm/waxvm/host/internal/retry"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// Logs are what a session has logged, over all its boots.
+type Logs struct {
+	// Console is the last MiB from the guest's kernel and init, and from its VMM.
+	// It is untrusted, and may hold terminal escapes.
+	Console []byte
+
+	// Audit has a line for each request to the outside and each denial. The last 1 to 2 MiB are kept.
+	Audit []byte
+
+	// Activity has a line for the start and the end of each call with an ID, service and turn. It also has what the
+	// harness prints between turns, and the last words of a service that fails. At least the last 256 KiB are kept.
+	Activity []byte
+}
+
+// Logs returns the session's logs without waking it.
+func (s *Session) Logs(ctx context.Context) (Logs, error) {
+	response, err := retry.Do(ctx, s.host.sessions.GetLogs, &pb.GetLogsRequest{Name: s.name})
+	return Logs{Console: response.GetConsole(), Audit: response.GetAudit(), Activity: response.GetActivity()}, fail("read the logs of", s.name, err)
+}
+
+// FollowActivity yields the lines of [Logs.Activity], and then each new line, without their line breaks. It neither
+// wakes the session nor keeps it awake, and continues across sleep.
+//
+// An error ends the sequence: when ctx ends, the session is removed, the host stops, or the caller falls far behind.
+func (s *Session) FollowActivity(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := s.host.sessions.FollowActivity(ctx, &pb.FollowActivityRequest{Name: s.name})
+		for err == nil {
+			var response *pb.FollowActivityResponse
+			response, err = stream.Recv()
+			for line := range bytes.Lines(response.GetLines()) {
+				if !yield(string(bytes.TrimSuffix(line, []byte("\n"))), nil) {
+					return
+				}
+			}
+		}
+		yield("", fail("follow the log of", s.name, retry.ContextError(ctx, err)))
+	}
+}
