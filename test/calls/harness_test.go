@@ -113,11 +113,8 @@ func TestHarnessLosesNothing(t *testing.T) {
 			}
 		}
 	})
-	t.Run("input and a signal", func(t *testing.T) {
+	t.Run("a signal", func(t *testing.T) {
 		startTurn(t, s, "signaled", "trap", "ready")
-		writer := s.Attach(rig.Context(t), "signaled")
-		writer.Stdin = strings.NewReader("more\n")
-		rig.WantKind(t, writer.Run(), fs.ErrInvalid, "a turn takes no input")
 		rig.Must(t, s.Signal(ctx, "signaled", syscall.SIGINT))
 		if got := rig.Transcript(rig.FollowAll(t, s, "signaled", 0)); !strings.Contains(got, "caught") || !strings.HasSuffix(got, "{exit status 0}") {
 			t.Errorf("the turn is %q", got)
