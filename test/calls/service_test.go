@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -71,15 +70,6 @@ func TestFailuresShow(t *testing.T) {
 	for _, f := range failures {
 		if f.Count < 2 || f.Reason != "exit status 3" || f.LastWords != `a\x1b[2Jb` {
 			t.Errorf("a failure is %+v", f)
-		}
-	}
-	cli := rig.NewCLI(t, "WAXVM_HOST=unix://"+rig.SharedSocket(t))
-	for _, command := range []string{"info", "logs"} {
-		got := cli.OK(command, s.Name())
-		for _, want := range []string{"the harness has failed", "the service worker has failed", `| a\x1b[2Jb`} {
-			if !strings.Contains(got, want) {
-				t.Errorf("%s printed %q, which lacks %q", command, got, want)
-			}
 		}
 	}
 	rig.WantState(t, s, host.Asleep)

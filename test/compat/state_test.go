@@ -68,6 +68,19 @@ func TestCompatState(t *testing.T) {
 		today.wantResumed("from-warm", processes["paused"])
 		today.sh("waxvm rm from-warm")
 	})
+	step("an older init refuses what it lacks, until it has slept", func(_, today installation) {
+		today.sh(`
+			refused() { ! "$@" 2>error && grep -q 'older waxvm.*sleep' error; }
+			waxvm create old-init --from warm
+			refused waxvm interrupt old-init turn
+			refused waxvm exec old-init --service web --restart -- sleep 1000
+			waxvm update old-init -u agent
+			refused waxvm exec old-init -- whoami
+			waxvm sleep old-init
+			expect agent waxvm exec old-init -- whoami
+			waxvm interrupt old-init turn
+			waxvm rm old-init`)
+	})
 	for name, script := range map[string]string{
 		"sleeping":  "",
 		"from-cold": "waxvm create from-cold --from cold --with-secrets",
