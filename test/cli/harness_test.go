@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"io"
 	"strings"
 	"testing"
 
@@ -18,13 +19,12 @@ func TestHarnessAndServiceCommands(t *testing.T) {
 	c.OK("update", "box", "-e", "A=3", "--remove-env", "GONE")
 	follower := c.Start(c.Command("logs", "box", "-f"))
 	c.WantOutput("agent /work 3\n", "exec", "box", "--", "sh", "-c", "echo $USER $PWD $A $B $GONE")
-	rig.ReadUntil(t, follower.Stdout, "harness: I am nobody in /h, with 32\n")
+	rig.ReadUntil(t, follower.Out, "harness: I am nobody in /h, with 32\n")
 
 	sender := c.Start(c.Command("send", "box", "--id", "m1", "hello"))
 	sender.AwaitLine(`{"id":"m1","text":"hello"}`)
-	steering := c.Command("attach", "-i", "box", "m1")
-	steering.Stdin = strings.NewReader("more\n")
-	attached := c.Start(steering)
+	attached := c.Start(c.Command("attach", "-i", "box", "m1"))
+	rig.Must(t, rig.ErrOf(io.WriteString(attached.In, "more\n")))
 	sender.AwaitLine(`{"type":"input","id":"m1","text":"more"}`)
 	c.WantOutput("", "interrupt", "box", "m1", "--grace", "1h")
 	sender.Finish().WantFailure(t, 125, "stopped on request")
@@ -35,7 +35,7 @@ func TestHarnessAndServiceCommands(t *testing.T) {
 	c.Run("exec", "box", "--restart", "--", "true").WantFailure(t, 125, "need --service")
 	c.OK("exec", "box", "--service", "web", "--restart", "--port", "80", "--", "sh", "-c", "echo no config >&2; exit 7")
 	for range 2 {
-		rig.ReadUntil(t, follower.Stdout, "service web: no config\n")
+		rig.ReadUntil(t, follower.Out, "service web: no config\n")
 	}
 	c.OK("sleep", "box")
 	for _, command := range []string{"info", "logs"} {

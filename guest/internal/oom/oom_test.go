@@ -3,6 +3,7 @@
 package oom
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -23,8 +24,9 @@ func TestWhatIsKilledForThrashing(t *testing.T) {
 		free   = sample{used: 10 << 20, pid: noSuchPID}
 	)
 	k := &Killer{tenant: cgroup.Group(t.TempDir())}
-	call, err := k.tenant.Create("call")
-	if err != nil {
+	call, callErr := k.tenant.Create("call")
+	turn, turnErr := call.Create("turn") // it has no controllers, so its memory is charged to the call
+	if err := errors.Join(callErr, turnErr, os.WriteFile(k.tenant.File("cgroup.subtree_control"), []byte("memory pids\n"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	for name, c := range map[string]struct {
@@ -45,7 +47,7 @@ func TestWhatIsKilledForThrashing(t *testing.T) {
 		for _, s := range c.samples {
 			for path, n := range map[string]int{
 				k.tenant.File("memory.max"): limit, k.tenant.File("memory.current"): s.used,
-				call.File("memory.current"): 64 << 10, call.File("cgroup.procs"): s.pid,
+				call.File("memory.current"): 64 << 10, turn.File("cgroup.procs"): s.pid,
 			} {
 				if err := os.WriteFile(path, fmt.Appendln(nil, n), 0o600); err != nil {
 					t.Fatal(err)
