@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -27,13 +28,12 @@ func NewDaemonCLI(t *testing.T, env ...string) CLI {
 	Must(t, SeedImages(c.Dir))
 	c.Env = append(c.Env, "WAXVM_DIR="+c.Dir)
 	t.Cleanup(func() {
-		if directories, _ := os.ReadDir(filepath.Join(c.Dir, "sessions")); len(directories) > 0 {
+		// A name with a leading dot is no session, but a directory that the daemon is still deleting.
+		if names, _ := fs.Glob(os.DirFS(filepath.Join(c.Dir, "sessions")), "[^.]*"); len(names) > 0 {
 			ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 			defer cancel()
 			rm := exec.CommandContext(ctx, filepath.Join(BinDir, "waxvm"), "rm")
-			for _, directory := range directories {
-				rm.Args = append(rm.Args, directory.Name())
-			}
+			rm.Args = append(rm.Args, names...)
 			rm.Env = c.Env
 			c.Start(rm).Finish().Want(t, CLIResult{})
 		}
