@@ -79,6 +79,11 @@ type Cmd struct {
 	// to Stdout, and Stdin acts as the keyboard, so Ctrl-C and job control work.
 	Terminal *TerminalSize
 
+	// HangUp changes what happens to a call without an ID when its context ends or its caller dies. The call's streams
+	// are closed and its main process gets SIGHUP, as when a terminal's window closes. Nothing is killed,
+	// so jobs under nohup or tmux keep running. So does a main process that ignores the signal.
+	HangUp bool
+
 	// Stdin is the call's input. If nil, there is none. Only io.EOF ends the input. Any other error from Read
 	// has the same effect as the end of the Cmd's context, so the process never mistakes partial input for all of it.
 	//
@@ -177,6 +182,7 @@ func (c *Cmd) command() *pb.Command {
 		Restart:     c.Restart,
 		Port:        uint32(c.Port),
 		Terminal:    c.Terminal.proto(),
+		HangUp:      c.HangUp,
 		Message:     c.message,
 		Stdin:       c.Stdin != nil,
 		MergeStderr: c.Stdout != nil && sameWriter(c.Stdout, c.Stderr),

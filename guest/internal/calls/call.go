@@ -58,6 +58,7 @@ type call struct {
 	changed   sync.Cond         // broadcast when a field below changes
 	process   *tenantns.Process // nil before the start; for a turn, the harness while it has the message
 	terminal  *pty.Terminal     // nil unless the call has one
+	hangsUp   bool              // the process has started, and outlives its client; see abandon
 	in        input
 	out       output
 	lastWords []byte             // the end of a service's output
@@ -212,6 +213,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	c.update(func() {
 		c.started = true
 		c.process, c.terminal = process, terminal
+		c.hangsUp = command.GetHangUp()
 	})
 	return process, nil
 }

@@ -231,7 +231,7 @@ func (c *call) detach(client *client) {
 }
 
 // removeClient detaches a client. If the call is still running, has no ID and is not the harness,
-// removeClient also kills it. The caller holds c.mu.
+// removeClient also abandons it. The caller holds c.mu.
 func (c *call) removeClient(client *client) {
 	client.detached = true
 	delete(c.clients, client.token)
@@ -240,7 +240,7 @@ func (c *call) removeClient(client *client) {
 	}
 	c.trimOutput()
 	if c.key.id == "" && !c.isHarness() && !c.exited {
-		c.kill(errKilled)
+		c.abandon()
 	}
 }
 

@@ -170,6 +170,9 @@ type Command struct {
 	MergeStderr bool `protobuf:"varint,8,opt,name=merge_stderr,json=mergeStderr,proto3" json:"merge_stderr,omitempty"`
 	// If set, all three streams are a terminal of this size.
 	Terminal *TerminalSize `protobuf:"bytes,9,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// For a call without an ID: when its client is no longer attached, close its streams and send its main process
+	// SIGHUP, instead of killing all its processes. An older guest ignores this field.
+	HangUp bool `protobuf:"varint,20,opt,name=hang_up,json=hangUp,proto3" json:"hang_up,omitempty"`
 	// Whether the session starts the command again at each boot. The call's ID names the service,
 	// and a Start with that ID and another command replaces the service.
 	Service bool `protobuf:"varint,10,opt,name=service,proto3" json:"service,omitempty"`
@@ -274,6 +277,13 @@ func (x *Command) GetTerminal() *TerminalSize {
 		return x.Terminal
 	}
 	return nil
+}
+
+func (x *Command) GetHangUp() bool {
+	if x != nil {
+		return x.HangUp
+	}
+	return false
 }
 
 func (x *Command) GetService() bool {
@@ -1641,7 +1651,7 @@ var File_waxvm_v1_call_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x80\x03\n" +
+	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x99\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\fR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
@@ -1651,7 +1661,8 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x14\n" +
 	"\x05stdin\x18\a \x01(\bR\x05stdin\x12!\n" +
 	"\fmerge_stderr\x18\b \x01(\bR\vmergeStderr\x122\n" +
-	"\bterminal\x18\t \x01(\v2\x16.waxvm.v1.TerminalSizeR\bterminal\x12\x18\n" +
+	"\bterminal\x18\t \x01(\v2\x16.waxvm.v1.TerminalSizeR\bterminal\x12\x17\n" +
+	"\ahang_up\x18\x14 \x01(\bR\x06hangUp\x12\x18\n" +
 	"\aservice\x18\n" +
 	" \x01(\bR\aservice\x12\x1d\n" +
 	"\amessage\x18\v \x01(\tH\x00R\amessage\x88\x01\x01\x12\x18\n" +
