@@ -202,8 +202,8 @@ bin/assets/vmlinux: always
 	$(call place,$$kernel,$@)
 
 bin/assets/boot.img: bin/obj/mkdisk
-	$(GO_BUILD) -ldflags '-s -w' -o bin/obj/ ./guest/cmd/waxvm-init ./guest/cmd/waxvm-tenant
-	rootfs/stock/boot bin/obj/waxvm-init bin/obj/waxvm-tenant | $< bin/obj/boot.img /dev/stdin
+	$(GO_BUILD) -ldflags '-s -w' -o bin/obj/ ./guest/cmd/...
+	rootfs/stock/boot bin/obj/waxvm-{init,tenant,ssh} | $< bin/obj/boot.img /dev/stdin
 	$(call place,bin/obj/boot.img,$@)
 
 # A disk is cached beside its tar, named after the mkdisk that made it.
@@ -224,8 +224,8 @@ bin/harness.img: bin/obj/mkdisk
 bin/test/arm64: bin/obj/mkdisk bin/assets/waxvm-vsock always
 	kernel=$$(kernel-config/build --arch arm64)
 	tar=$$(test/arm64/root)
-	GOARCH=arm64 $(GO_BUILD) -ldflags '-s -w' -o bin/obj/arm64/ ./guest/cmd/waxvm-init ./guest/cmd/waxvm-tenant
-	rootfs/stock/boot bin/obj/arm64/waxvm-{init,tenant} | $< -platform linux/arm64 bin/obj/arm64/boot.img /dev/stdin
+	GOARCH=arm64 $(GO_BUILD) -ldflags '-s -w' -o bin/obj/arm64/ ./guest/cmd/...
+	rootfs/stock/boot bin/obj/arm64/waxvm-{init,tenant,ssh} | $< -platform linux/arm64 bin/obj/arm64/boot.img /dev/stdin
 	$< -platform linux/arm64 bin/obj/arm64/base.img "$$tar"
 	for asset in "$$kernel" bin/obj/arm64/{boot,base}.img bin/assets/waxvm-vsock; do
 		$(call place,$$asset,$@/$${asset##*/})

@@ -67,7 +67,7 @@ func (b *bench) observedAssets(ctx context.Context) (string, error) {
 	); err != nil {
 		return "", err
 	}
-	const script = `rootfs/stock/boot "$0/observer" bin/obj/waxvm-tenant >"$0/boot.tar" &&
+	const script = `rootfs/stock/boot "$0/observer" bin/obj/waxvm-tenant bin/obj/waxvm-ssh >"$0/boot.tar" &&
 		tar -rf "$0/boot.tar" -C bin/obj waxvm-init && bin/obj/mkdisk "$0/boot.img" "$0/boot.tar"`
 	if output, err := exec.CommandContext(ctx, "sh", "-c", script, dir).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("make the boot disk: %w: %s", err, output)

@@ -92,7 +92,7 @@ type bootFile struct {
 	mode         int64
 }
 
-// assetsWithBoot returns a directory of the usual assets, but with a boot image of these files.
+// assetsWithBoot returns a directory of the usual assets, but with a boot image of these files and waxvm-ssh.
 func assetsWithBoot(t *testing.T, files ...bootFile) string {
 	t.Helper()
 	var archive bytes.Buffer
@@ -101,7 +101,7 @@ func assetsWithBoot(t *testing.T, files ...bootFile) string {
 	for _, name := range []string{"dev", "proc", "run", "sys"} {
 		errs = append(errs, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}))
 	}
-	for _, file := range files {
+	for _, file := range append(files, bootFile{"waxvm-ssh", filepath.Join(rig.BinDir, "obj/waxvm-ssh"), 0o555}) {
 		content, err := os.ReadFile(file.source)
 		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: file.name, Mode: file.mode, Size: int64(len(content))}))
 		_, err = w.Write(content)

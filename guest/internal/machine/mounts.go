@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/mount"
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 const restricted = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
@@ -50,11 +52,14 @@ var deviceLinks = map[string]string{
 }
 
 // stageShared creates the directory that the init shares with the tenant. It holds the gateway's
-// certificate and tokens, the reports of named shells, and the program that writes those reports.
+// certificate and tokens, the reports of named shells, the program that writes those reports, and waxvm-ssh.
 func stageShared() error {
 	saveShell := wire.StagedShared + "/" + wire.RoleSaveShell
+	ssh := wire.StagedShared + "/" + path.Base(protocol.SSHProgram)
 	return errors.Join(
 		mount.All(mount.Mount{Source: "tmpfs", Target: wire.StagedShared, Type: "tmpfs", Flags: restricted, Options: "mode=711,size=8m"}),
+		os.WriteFile(ssh, nil, 0),
+		unix.Mount("/waxvm-ssh", ssh, "", unix.MS_BIND, ""),
 		os.WriteFile(saveShell, nil, 0),
 		unix.Mount(wire.SealedDir+"/"+wire.Binary, saveShell, "", unix.MS_BIND, ""))
 }

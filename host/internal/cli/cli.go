@@ -68,7 +68,8 @@ and the operator's control process still can't be touched.`,
 		createCommand(log), updateCommand(log), lsCommand(log), infoCommand(log), logsCommand(log),
 		sleepCommand(log), pauseCommand(log), wakeCommand(log), rmCommand(log))
 	addGroup(root, "Access a session",
-		cpCommand(log), forwardCommand(log), screenshotCommand(log), mcpCommand(log))
+		cpCommand(log), forwardCommand(log), sshCommand(log), sshConfigCommand(), sshProxyCommand(log),
+		screenshotCommand(log), mcpCommand(log))
 	addGroup(root, "Build and copy",
 		imageCommand(log), snapshotCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
 	addGroup(root, "Run the host",

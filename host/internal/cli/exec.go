@@ -14,7 +14,7 @@ func execCommand(log *stderrlog.Logger) *cobra.Command {
 	var flags callFlags
 	cmd := &cobra.Command{
 		Use:        "exec NAME [flags] [--] COMMAND [ARG...]",
-		SuggestFor: []string{"shell", "ssh"},
+		SuggestFor: []string{"shell"},
 		Short:      "Run a command in a session",
 		Long: `Exec runs one command in a session, waking it if need be. No shell is implied, and
 nothing of the host's environment is passed on.

@@ -99,6 +99,11 @@ var pageSetups = map[string]func(c rig.CLI, page Page){
 		RunCommands(c, page, "")
 		c.OK("snapshot", "rm", "warm")
 	},
+	"docs/ssh.md": func(c rig.CLI, page Page) {
+		// OpenSSH finds its configuration through /etc/passwd, and not through HOME.
+		RunCommands(c, page, `export GIT_SSH_COMMAND="ssh -F $HOME/.ssh/waxvm.conf"
+			ssh() { command $GIT_SSH_COMMAND "$@"; }; scp() { command scp -F ~/.ssh/waxvm.conf "$@"; }`)
+	},
 }
 
 // serverSetup returns the lines that tell loopbackOnly of a server.
