@@ -25,7 +25,8 @@ import (
 // If the connection to the guest is lost, the Cmd reconnects and resumes without its caller noticing.
 //
 // Arguments, environment, paths and output are bytes, and are never re-encoded. Each argument or variable
-// must be under 128 KiB, and all of them together under 1 MiB. A session runs up to 256 calls at once.
+// must be under 128 KiB, and all of them together under 1 MiB. A [Cmd.Shell]'s script has only the second limit.
+// A session runs up to 256 calls at once.
 type Cmd struct {
 	// Args is the program and its arguments. No shell is implied.
 	// A program without a slash is looked up in the call's PATH.
@@ -58,7 +59,8 @@ type Cmd struct {
 	ID string
 
 	// Shell is the name of a shell in the session. Args is then one script, which the image's bash or sh runs.
-	// Changes to the working directory and to exported variables carry over to that shell's next call, even across sleep.
+	// The shell reads the user's login profile. Changes to its working directory, variables, functions, aliases
+	// and umask carry over to its next call, even across sleep.
 	// Env applies to this call only, unless the script exports it. See also [Result.ShellWarning].
 	Shell string
 

@@ -75,12 +75,15 @@ func checkCommand(c *pb.Command) error {
 		}
 	}
 	total := 0
-	for _, text := range slices.Concat(c.GetArgs(), c.GetEnv(), [][]byte{c.GetDir(), c.GetUser()}) {
-		total += len(text) + 9 // Linux also counts each string's NUL and its 8-byte pointer
+	for i, text := range slices.Concat(c.GetArgs(), c.GetEnv(), [][]byte{c.GetDir(), c.GetUser()}) {
+		total += len(text) + 9                   // Linux also counts each string's NUL and its 8-byte pointer
+		isScript := i == 0 && c.GetShell() != "" // the guest passes it in pieces
 		switch {
 		case bytes.IndexByte(text, 0) >= 0:
 			return errkind.Invalid.Errorf("%.20q... holds a NUL byte, which Linux can't pass to a program; send it on stdin", text)
-		case len(text) > maxArg:
+		case isScript && total > maxCommand:
+			return errkind.Invalid.Errorf("the script has %d bytes, and must be under 1 MiB; write it to a file, and run that", len(text))
+		case !isScript && len(text) > maxArg:
 			return errkind.Invalid.Errorf("%.20q... has %d bytes, and the limit is %d; send it on stdin", text, len(text), maxArg)
 		case total > maxCommand:
 			return errkind.Invalid.Errorf("the arguments and environment are over the limit of %d bytes; send some on stdin", maxCommand)

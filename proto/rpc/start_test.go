@@ -33,6 +33,7 @@ func TestStartCheckAccepts(t *testing.T) {
 	for name, change := range map[string]func(*pb.Start){
 		"the longest ID":       func(s *pb.Start) { s.Id = make([]byte, maxID) },
 		"no command to attach": func(s *pb.Start) { s.Id, s.Command = []byte("id"), nil },
+		"a long script":        func(s *pb.Start) { s.Command.Shell, s.Command.Args = "main", [][]byte{filler(maxCommand - 100)} },
 		"the longest argument": func(s *pb.Start) { s.Command.Args = slices.Repeat([][]byte{filler(maxArg)}, 7) },
 		"any bytes":            func(s *pb.Start) { s.Command.Env = [][]byte{[]byte("\xff \n=\xfe"), []byte("EMPTY=")} },
 		"a shell":              func(s *pb.Start) { s.Command.Shell = "main" },
@@ -67,6 +68,7 @@ func TestStartCheckRefuses(t *testing.T) {
 		{"NUL", func(s *pb.Start) { s.Command.Dir = nul }},
 		{"NUL", func(s *pb.Start) { s.Command.User = nul }},
 		{"limit is 131071", func(s *pb.Start) { s.Command.Args[0] = filler(maxArg + 1) }},
+		{"under 1 MiB", func(s *pb.Start) { s.Command.Shell, s.Command.Args = "main", [][]byte{filler(maxCommand)} }},
 		{"limit of 1048576", func(s *pb.Start) { s.Command.Args = slices.Repeat([][]byte{filler(maxArg)}, 8) }},
 		{"limit of 1048576", func(s *pb.Start) { s.Command.Args = make([][]byte, maxCommand/8) }},
 	} {

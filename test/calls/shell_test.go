@@ -4,6 +4,7 @@ package calls
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"strings"
@@ -17,7 +18,12 @@ import (
 // shellSteps are scripts that run in order in one shell, each with its output and the warning in its result.
 var shellSteps = []struct{ script, stdout, warning string }{
 	{`cd /usr/lib; export A="$(printf 'a "b"\n\377$c')"; B=local; unset HOME`, "", ""},
-	{`printf '%s|' "$PWD" "$A" "${B-unset}" "${HOME-unset}" $#`, "/usr/lib|a \"b\"\n\xff$c|unset|unset|0|", ""},
+	{`printf '%s|' "$PWD" "$A" "${B-unset}" "${HOME-unset}" $#`, "/usr/lib|a \"b\"\n\xff$c|local|unset|0|", ""},
+	{`umask 027; alias hi='echo "it'\''s"'; readonly R="$A"; IFS=:; set -f; export B; unset A`, "", ""},
+	{`umask; hi "$R"; R=; env | grep -e ^[BR]= -e wax_; echo /us*; unalias hi; unset R`, "0027\nit's a \"b\"\n\xff$c\nB=local\n/usr\n", ""},
+	{`alias hi 2>/dev/null; echo ${R-unset}; SMALL=1 HUGE=$(printf %0140000d 0)`, "unset\n", "change to HUGE:"},
+	{`echo $SMALL ${HUGE-none}; ! pgrep -f 'my own words'`, "1 none\n", ""},
+	{"read -r line || echo no input; L='" + strings.Repeat("é", 70_000) + "'; printf %s $L | md5sum; unset L", "no input\ne04530e4a8d86a70d0fb2d34ead2b926  -\n", ""},
 	{`set -eu; export A=exit; cd /etc; exit 3`, "", ""},
 	{`cd /srv; export A=early; trap 'echo bye $?' EXIT; (cd /; exit 1); false; exit`, "bye 1\n", ""},
 	{`echo $A $PWD; (cd /; exit 0); exec true`, "early /srv\n", "exec"},
@@ -33,10 +39,10 @@ func runShellSteps(t *testing.T, s *host.Session) {
 	for _, step := range shellSteps {
 		r := rig.Try(t, rig.ShellScript(t, s, step.script))
 		if r.Stdout != step.stdout || r.Stderr != "" {
-			t.Errorf("%q printed %q and %q, want %q", step.script, r.Stdout, r.Stderr, step.stdout)
+			t.Errorf("%.200q printed %q and %q, want %q", step.script, r.Stdout, r.Stderr, step.stdout)
 		}
 		if !strings.Contains(r.ShellWarning, step.warning) || step.warning == "" && r.ShellWarning != "" {
-			t.Errorf("%q warned %q, want %q", step.script, r.ShellWarning, step.warning)
+			t.Errorf("%.200q warned %q, want %q", step.script, r.ShellWarning, step.warning)
 		}
 	}
 }
@@ -47,15 +53,89 @@ func TestShellCarriesState(t *testing.T) {
 	rig.WantOutput(t, s, `echo "$PWD ${A-unset}"`, "/ unset\n")
 }
 
+// wantInShell runs a script in the test's shell as a user, and checks its output and that it has no warning.
+func wantInShell(t *testing.T, s *host.Session, user, script, want string) {
+	t.Helper()
+	cmd := rig.ShellScript(t, s, script)
+	cmd.User = user
+	if r := rig.Try(t, cmd); r.Stdout != want || r.Stderr != "" || r.ShellWarning != "" {
+		t.Errorf("%q printed %q and %q, and warned %q; want %q", script, r.Stdout, r.Stderr, r.ShellWarning, want)
+	}
+}
+
+func TestShellKeepsFunctions(t *testing.T) {
+	s := rig.SharedSession(t)
+	wantInShell(t, s, "", `
+		shopt -s extglob
+		quoted() { case $1 in +(a)) cat <<-'end'
+			it's }
+			other () 
+			end
+		esac; }
+		other() { echo other; }
+		list=(a 'b c'); declare -A map=([k]=$'v\n"'); declare -i sum=1
+		trap() { :; }; printf() { :; }; cd /srv`, "")
+	wantInShell(t, s, "", `shopt -s extglob; quoted aa; sum+=2; echo "${list[1]}" "${map[k]}" $sum $PWD; type -t trap; unset -f other`,
+		"it's }\nother () \nb c v\n\" 3 /srv\nbuiltin\n")
+	wantInShell(t, s, "", "type -t other quoted", "function\n")
+}
+
+// newUser adds a user whose home is like that of any new user, and returns its name.
+func newUser(t *testing.T, s *host.Session) string {
+	name := fmt.Sprint("user", rig.UniqueNumber())
+	rig.WantOutput(t, s, fmt.Sprintf(`echo %[1]s:x:2000:2000::/home/%[1]s:/bin/bash >>/etc/passwd
+		cp -r /etc/skel /home/%[1]s; chown -R 2000:2000 /home/%[1]s`, name), "")
+	return name
+}
+
+func TestShellReadsTheProfile(t *testing.T) {
+	s := rig.SharedSession(t)
+	user := newUser(t, s)
+	// Installers append to these files. What they add to ~/.bashrc comes after its return for scripts.
+	wantInShell(t, s, user, `
+		mkdir ~/tool; ln -s /bin/echo ~/tool/tool; export MINE=script PATH=/venv:$PATH
+		echo 'PATH=~/tool:$PATH; version() { echo $VERSION; }; VERSION=1; alias rm="rm -i" t=tool' >>~/.bashrc
+		echo 'export MINE=profile OWN=profile; echo noise; read -r line; cd /etc; set -e; echo >>~/logins' >>~/.profile`, "")
+	cmd := rig.ShellScript(t, s, `t $MINE $OWN $PWD "$(cat)"; version; type -t rm; echo ${PATH%%:*}; command -v chroot`)
+	cmd.User, cmd.Env, cmd.Stdin = user, []string{"OWN=call"}, strings.NewReader("input")
+	if got := rig.Output(t, cmd); got != "script call / input\n1\nfile\n/venv\n/usr/sbin/chroot\n" {
+		t.Errorf("after the installer, got %q", got)
+	}
+	wantInShell(t, s, user, "PATH=/usr/bin; unset -f version; unset OWN", "")
+	wantInShell(t, s, user, "echo $PATH $OWN; type -t version; wc -l <~/logins; echo 'exec true' >>~/.profile", "/usr/bin\n1\n")
+	broken := rig.ShellScript(t, s, "echo ran")
+	broken.User = user
+	if r := rig.Try(t, broken); r.Stdout != "ran\n" || !strings.Contains(r.ShellWarning, "without its login profile") {
+		t.Errorf("with a profile that ends in exec, got %q and the warning %q", r.Stdout, r.ShellWarning)
+	}
+}
+
+func TestShellFollowsTokens(t *testing.T) {
+	t.Parallel()
+	spec := rig.NewUpstream(t).Spec
+	spec.Secrets = append(spec.Secrets, host.Secret{Name: "FILED", Hosts: []string{rig.APIHost}, Prefix: "ghp_", NoEnv: true})
+	s := rig.NewSession(t, rig.SharedHost(t), spec)
+	const read = "cat /run/waxvm/secrets/FILED"
+	before := rig.Output(t, rig.ShellScript(t, s,
+		`export GH=$TOKEN; url=https://me:$(`+read+`)@host/; eval "both() { echo $TOKEN $url; }"; echo $TOKEN`))
+	rig.Sleep(t, s)
+	now := strings.Fields(rig.Output(t, rig.Script(t, s, "echo $TOKEN; "+read)))
+	if len(now) != 2 || strings.Contains(before, now[0]) {
+		t.Fatalf("the token was %q, and after a sleep the tokens are %q", before, now)
+	}
+	want := fmt.Sprintf("%s https://me:%s@host/\n", now[0], now[1])
+	wantInShell(t, s, "", "echo $GH $url; both", want+want)
+}
+
 func TestShellKeepsNoVariableOfACall(t *testing.T) {
 	s := rig.SharedSession(t)
 	rig.Output(t, rig.ShellScript(t, s, "export SHADOWED=shell"))
-	cmd := rig.ShellScript(t, s, `echo $PW $SHADOWED; ASSIGNED=$ASSIGNED!; (export PW); words='a  b'; export SAME CHANGED=$words`)
-	cmd.Env = []string{"PW=secret", "SHADOWED=call", "ASSIGNED=secret", "SAME=1", "CHANGED=1"}
+	cmd := rig.ShellScript(t, s, `echo $PW $SHADOWED; ASSIGNED=$ASSIGNED!; (export PW); export -n HIDDEN; words='a  b'; export SAME CHANGED=$words`)
+	cmd.Env = []string{"PW=secret", "SHADOWED=call", "ASSIGNED=secret", "SAME=1", "CHANGED=1", "HIDDEN=secret"}
 	if got := rig.Output(t, cmd); got != "secret call\n" {
 		t.Errorf("the call printed %q", got)
 	}
-	if got := rig.Output(t, rig.ShellScript(t, s, `echo "${PW-none} ${ASSIGNED-none} $SHADOWED $SAME $CHANGED"`)); got != "none none shell 1 a  b\n" {
+	if got := rig.Output(t, rig.ShellScript(t, s, `echo "${PW-none} ${ASSIGNED-none} $SHADOWED $SAME $CHANGED$HIDDEN"`)); got != "none none shell 1 a  b\n" {
 		t.Errorf("the next call printed %q", got)
 	}
 }
@@ -76,7 +156,7 @@ func TestShellCallsChangeOnlyWhatTheyChanged(t *testing.T) {
 	// Every call starts before any call ends.
 	var inputs []io.Closer
 	var calls []*host.Cmd
-	for _, text := range []string{"cd /srv", "unset GONE", "export A=1", "export B=2", "true"} {
+	for _, text := range []string{"cd /srv", "unset GONE", "export A=1", "export B=2", "C=3; f() { umask; }", "umask 077", "true"} {
 		cmd := rig.ShellScript(t, s, "read -r _; "+text)
 		inputs, calls = append(inputs, rig.StdinPipe(t, cmd)), append(calls, cmd)
 		rig.Must(t, cmd.Start())
@@ -85,7 +165,7 @@ func TestShellCallsChangeOnlyWhatTheyChanged(t *testing.T) {
 		inputs[i].Close()
 		rig.Must(t, cmd.Wait())
 	}
-	if got := rig.Output(t, rig.ShellScript(t, s, "echo $PWD ${GONE-gone} $A $B")); got != "/srv gone 1 2\n" {
+	if got := rig.Output(t, rig.ShellScript(t, s, "echo $PWD ${GONE-gone} $A $B $C; f")); got != "/srv gone 1 2 3\n0077\n" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -122,7 +202,7 @@ func TestShellIsStillACall(t *testing.T) {
 func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	t.Parallel()
 	ctx, s := rig.Context(t), rig.NewSession(t, rig.SharedHost(t), host.Spec{})
-	rig.WantOutput(t, s, "rm /bin/bash", "")
+	rig.WantOutput(t, s, "rm /bin/bash; echo 'export FROM=profile' >>/root/.profile", "")
 	runShellSteps(t, s)
 	own := rig.ShellScript(t, s, "export KEPT=2")
 	own.Env = []string{"KEPT=1", "PW=x"}
@@ -145,7 +225,7 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	rig.Must(t, errors.Join(s.Kill(ctx, "killed"), s.Sleep(ctx)))
 
 	rig.WantOutput(t, s, running, "sleep 601\n")
-	if got := rig.Output(t, rig.ShellScript(t, s, "echo $A $PWD $KEPT $PW")); got != "trap /usr/lib 2\n" {
+	if got := rig.Output(t, rig.ShellScript(t, s, "echo $A $PWD $KEPT $PW $FROM $SMALL")); got != "trap /usr/lib 2 profile 1\n" {
 		t.Errorf("after sleep, the shell printed %q", got)
 	}
 	var runs []string

@@ -189,10 +189,12 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 		exec.Dirs = append(exec.Dirs, string(dir))
 		exec.MakeDir = c.isHarness()
 	}
+	start := c.server.namespaces.Exec
 	if name := command.GetShell(); name != "" {
-		if c.shell, err = shell.Prepare(c.server.records, name, &exec); err != nil {
+		if c.shell, err = c.server.shells.Prepare(name, &exec); err != nil {
 			return nil, err
 		}
+		start = c.shell.Start
 	}
 	var terminal *pty.Terminal
 	if size := command.GetTerminal(); size != nil {
@@ -203,7 +205,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 		exec.Terminal = terminal.Path
 		exec.Env = append([]string{"TERM=xterm-256color"}, exec.Env...)
 	}
-	process, err := c.server.namespaces.Exec(c.ctx, exec)
+	process, err := start(c.ctx, exec)
 	if err != nil {
 		if terminal != nil {
 			terminal.Close()

@@ -45,6 +45,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/harness"
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/reports"
+	"github.com/waxvm/waxvm/guest/internal/shell"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -75,6 +76,7 @@ type Server struct {
 	pb.UnimplementedCallServiceServer
 	namespaces    *tenantns.Namespaces
 	records       *records.Store
+	shells        *shell.Shells
 	trackRefusals func() (refusedSince func() []string)
 	reports       *reports.Outbox
 
@@ -108,6 +110,7 @@ func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskF
 	}
 	s.records.OnFailure = diskFailed
 	s.namespaces = namespaces
+	s.shells = shell.New(s.records, namespaces)
 	s.lastEnded = time.Now()
 	s.startServices()
 	return nil

@@ -42,6 +42,7 @@ func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*
 	if err := errors.Join(s.listen(rules), trustErr, tokenErr); err != nil {
 		return nil, err
 	}
+	s.namespaces.SetTokens(egress.GetTokens())
 	s.namespaces.SetEnv(append(trustEnv, tokenEnv...))
 	// A failure here is only logged. The tenant may have filled its disk or broken these files, and the
 	// session must still boot.

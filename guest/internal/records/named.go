@@ -13,7 +13,7 @@ import (
 // maxNames limits a session's named shells, and separately its services.
 const maxNames = 256
 
-// Shell returns a shell's directory and environment. Both are empty for a new shell.
+// Shell returns a shell's saved state, which is empty for a new shell.
 func (s *Store) Shell(name string) (*pb.Command, error) {
 	state := new(pb.Command)
 	return state, s.view(func(tx *bolt.Tx) error {

@@ -37,7 +37,7 @@ var (
 	idsBucket      = []byte("ids")      // ID: serial
 	runningBucket  = []byte("running")  // serial: nothing, for calls that have no result
 	outputsBucket  = []byte("outputs")  // serial: how much output was logged, for calls that still have it
-	shellsBucket   = []byte("shells")   // name: a waxvm.v1.Command with dir and env
+	shellsBucket   = []byte("shells")   // name: a waxvm.v1.Command with dir, env and args, as package shell describes
 	servicesBucket = []byte("services") // name: a waxvm.v1.Command
 
 	formatKey   = []byte("format")   // the version of this format

@@ -12,19 +12,22 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Whatever a tenant reports, the shell keeps only variables with which its next call can start.
+// Whatever a tenant reports, the shell keeps only entries with which its next call can start.
 func FuzzReport(f *testing.F) {
-	for _, env := range [][]string{{"/srv", "A=1", "B"}, {"/", "NUL=\x00", "=x"}} {
+	for _, env := range [][]string{{"/srv", "A=1", "B", "URL=//token@"}, {"/", "NUL=\x00", "=x"}} {
 		report := bytes.NewBufferString("/\x00/srv\x00 A \x00 BIG\x00")
 		_ = wire.Write(report, env...)
+		_ = wire.Write(report, "variable C=C='token'", "function big", "alias a=\x00")
 		f.Add(report.Bytes())
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		report, _ := readReport(bytes.NewReader(data))
-		state := new(pb.Command)
-		applyChanges(state, report.changes([]string{"A=0", "HOME=/root"}, []string{"A=0"}))
-		for _, entry := range toStrings(state.GetEnv()) {
-			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > maxVariable {
+		saved, current := decodeState(nil), tokens{"KEY": "token"}
+		saved.env.apply(report.envChanges([]string{"A=0", "HOME=/root"}, []string{"A=0"}), maxSaved, hideTokens(current))
+		saved.definitions.apply(report.definitionChanges(byName([]string{defaultUmask}), nil), maxSaved, hideTokens(current))
+		saved.withTokens(current)
+		for _, entry := range append(saved.env.list(), saved.definitions.list()...) {
+			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > wire.MaxShellEntry {
 				t.Errorf("the shell has kept %.80q", entry)
 			}
 		}
@@ -32,9 +35,45 @@ func FuzzReport(f *testing.F) {
 }
 
 func TestShellOfAnEarlierReleaseKeepsItsVariables(t *testing.T) {
-	state := &pb.Command{Env: [][]byte{[]byte("A=1"), []byte("HOME"), []byte("PWD=/srv")}}
-	applyChanges(state, []string{"B=2"})
-	if got := toStrings(state.GetEnv()); !slices.Equal(got, []string{"A=1", "B=2", "HOME"}) {
+	saved := decodeState(&pb.Command{Env: [][]byte{[]byte("A=1"), []byte("HOME"), []byte("PWD=/srv")}})
+	saved.env.apply([]string{"B=2"}, maxSaved, hideTokens())
+	if got := saved.withTokens(nil).env.list(); !slices.Equal(got, []string{"A=1", "B=2", "HOME"}) {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestSavedTokensFollowTheirSecrets(t *testing.T) {
+	saved, stored := decodeState(nil), new(pb.Command)
+	atStart, atEnd := tokens{"A": "first", "GONE": "gone"}, tokens{"A": "second"}
+	saved.env.apply([]string{"X=first,second", "Y=<gone>"}, maxSaved, hideTokens(atStart, atEnd))
+	saved.encode(stored)
+	if got := decodeState(stored).withTokens(tokens{"A": "third"}).env.list(); !slices.Equal(got, []string{"X=third,third", "Y=<>"}) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestProfileKeepsTheImagesPath(t *testing.T) {
+	for changed, want := range map[string]string{
+		"/new:/bin:/games": "/new:/go:/sbin:/bin:/games",
+		"/bin":             "/go:/sbin:/bin",
+		"/other":           "/other:/go:/sbin:/bin",
+	} {
+		if got := restoreDirectories(changed, "/go:/sbin:/bin"); got != want {
+			t.Errorf("%s gives %s, want %s", changed, got, want)
+		}
+	}
+}
+
+func TestSavedPathGainsWhatTheProfileGains(t *testing.T) {
+	for _, c := range []struct{ own, before, after, want string }{
+		{"/venv:/bin", "/bin", "/a:/b:/bin:/z", "/venv:/a:/b:/bin:/z"},
+		{"/node18:/bin", "/node22:/bin", "/node22:/bin", "/node18:/bin"},
+		{"/a:/bin", "/bin", "/a:/bin", "/a:/bin"},
+		{"/nope", "/bin", "/a:/bin", "/nope:/a"},
+		{"/nope", "", "", "/nope"},
+	} {
+		if got := addDirectories(c.own, c.before, c.after); got != c.want {
+			t.Errorf("%+v gives %s", c, got)
+		}
 	}
 }

@@ -3,8 +3,8 @@
 package shell
 
 import (
-	"bufio"
-	"io"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
@@ -13,19 +13,41 @@ import (
 // wrapperPrefix starts the names of the wrapper's own variables, which "set -a" would export.
 const wrapperPrefix = "__wax_"
 
+// wrapperBuiltins are the builtins that the wrapper needs. A function or an alias with one of these names is not
+// kept, because it could break every later call.
+var wrapperBuiltins = strings.Fields(": . alias builtin command compgen declare eval exec exit export local read return set shift shopt trap umask unset")
+
 // These are the parts of the wrapper, the shell code that runs a script and then reports the shell's state.
 const (
+	// __wax_list prints the shell's definitions, in the form that package tenant's listDefinitions reads.
+	//
 	// __wax_write prints a report in two parts. A builtin prints four fields, which works with any
-	// environment. Then the REPORTER program prints the directory and environment that it inherits. If the
-	// environment is too large for Linux to start that program, __wax_save tries again without the
-	// variables of 128 KiB or more.
+	// environment. Then the REPORTER program prints the directory and environment that it inherits, and the
+	// definitions. If the environment is too large for Linux to start that program, __wax_save tries again
+	// without the variables of 128 KiB or more.
 	wrapperSave = `
 		__wax_start=$PWD __wax_saved= __wax_long=;
-		__wax_write() (
-			set +eux; "$1";
-			command printf '%s\0' "$__wax_start" "$PWD" "${__wax_exported-?}" "$__wax_long";
-			exec REPORTER
-		) >|FILE;
+		__wax_list() {
+			set +eux -f;
+			command printf U; umask;
+			command printf '\0A'; alias;
+			command printf '\0V';
+			case ${BASH_VERSION-} in "") set;; *)
+				declare -p;
+				unset IFS;
+				for __wax_name in $(declare -F); do
+					case $__wax_name in declare|-*|__wax_*) ;; *) command printf '\0F%s\n' "$__wax_name"; declare -f "$__wax_name";; esac;
+				done;;
+			esac;
+			command printf '\0E';
+		};
+		__wax_write() {
+			__wax_list | (
+				set +eux; "$1";
+				command printf '%s\0' "$__wax_start" "$PWD" "${__wax_exported-?}" "$__wax_long";
+				exec REPORTER
+			) >|FILE;
+		};
 		__wax_save() {
 			case $__wax_saved in "") __wax_saved=1; __wax_write : || __wax_write __wax_drop_long || :;; esac;
 			return "$1";
@@ -65,54 +87,70 @@ const (
 		__wax_drop_if_long() { [ ${#1} -lt 131072 ] || { unset "${1%%=*}"; __wax_long="$__wax_long ${1%%=*}"; }; };
 		__wax_drop_long() { alias export=__wax_drop_if_long; eval "$(command export -p)"; };`
 
+	// This part runs the definitions in $2, and then the script in $1. A function that uses extended patterns can be
+	// parsed only with extglob.
 	wrapperRun = `
+		{
+			${BASH_VERSION:+shopt -s extglob};
+			eval "$2";
+			${BASH_VERSION:+shopt -u extglob};
+			${BASH_VERSION:+shopt -s expand_aliases};
+		} 2>/dev/null;
 		trap '{ __wax_save 0; } 2>/dev/null' EXIT;
-		eval "shift; $1";
+		eval "shift 2; $1";
 		{ __wax_save $?; } 2>/dev/null`
+
+	// A login shell runs this part after its profile. Bash reads ~/.bashrc only if the profile says so. The kill keeps
+	// the shell from saving a history, and from running ~/.bash_logout.
+	wrapperLogin = `
+		case ${BASH_VERSION-} in ?*)
+			for __wax_file in ~/.bash_profile ~/.bash_login ~/.profile /dev/null; do [ -r "$__wax_file" ] && break; done;
+			case $(<"$__wax_file") in *bashrc*) ;; *) . ~/.bashrc;; esac;;
+		esac;
+		__wax_drop_long() { :; };
+		__wax_save 0;
+		command kill -9 $$`
 )
 
-// wrapperScript returns code for bash or sh that runs the script in $1, and then uses the reporter program
-// to write a report to a file. The code is one line, so that errors show the script's own line numbers.
-func wrapperScript(reporter, file string, trackExports bool) string {
+// wrap returns the arguments and the extra variables with which bash or sh restores definitions, runs a script, and
+// then writes a report to a file.
+//
+// All of the code is in those variables, which the shell unsets first. In the arguments, "pgrep -f" would find the
+// script's own words. On stdin, the script's commands would read it.
+func wrap(script string, definitions entries, file string, trackExports bool) (args, env []string) {
+	var restore strings.Builder
+	for _, entry := range slices.Backward(definitions.list()) { // aliases come last, so that they expand in no other
+		_, code, _ := strings.Cut(entry, "=")
+		fmt.Fprintf(&restore, "command eval '%s' || :\n", strings.ReplaceAll(code, "'", `'\''`))
+	}
+	const self = wrapperPrefix + "wrapper"
+	setArgs, unset := "set --", "unset "+self
+	for _, text := range []string{script, restore.String()} {
+		const pieceSize = 127 << 10 // Linux limits each variable
+		setArgs += ` "`
+		for piece := range slices.Chunk([]byte(text), pieceSize) {
+			name := fmt.Sprint(wrapperPrefix, len(env))
+			env = append(env, name+"="+string(piece))
+			setArgs, unset = setArgs+"$"+name, unset+" "+name
+		}
+		setArgs += `"`
+	}
 	bash := wrapperBash
 	if trackExports {
 		bash += wrapperTrackExports
 	}
 	// Bash in POSIX mode is treated as sh. The eval keeps sh from parsing bash's syntax.
-	code := wrapperSave + ` case ${BASH_VERSION-}:${SHELLOPTS-} in :*|*posix*)` + wrapperSh + `; *) eval '` + bash + `';; esac;` + wrapperRun
-	return strings.NewReplacer("\n", " ", "\t", "", "REPORTER", reporter, "FILE", file).Replace(code)
+	code := setArgs + "; " + unset + ";" + wrapperSave +
+		` case ${BASH_VERSION-}:${SHELLOPTS-} in :*|*posix*)` + wrapperSh + `; *) eval '` + bash + `';; esac;` + wrapperRun
+	return []string{"bash", "-c", `eval "$` + self + `"`}, append(env, self+"="+oneLine(code, file))
 }
 
-// A report is the state of a shell as its script ends. The tenant writes it, so it can't be trusted.
-type report struct {
-	startDir, dir string
-	env           []string
-	hasEnv        bool     // false if the environment could not be passed on
-	tooLong       []string // the variables that were left out of env because of their size
-	exported      []string // the names that the script passed to export
-	tracksExports bool     // whether exported is known
+// loginArgs returns the arguments with which bash or sh reads the login profile, and then writes a report to a file.
+func loginArgs(file string) []string {
+	return []string{"bash", "-l", "-i", "-c", oneLine(wrapperSave+wrapperLogin, file)}
 }
 
-// readReport parses a report. It returns false if the shell wrote none.
-func readReport(file io.Reader) (report, bool) {
-	const maxReport = 4 << 20
-	r := bufio.NewReader(io.LimitReader(file, maxReport))
-	var fields [4]string
-	for i := range fields {
-		field, err := r.ReadString(0)
-		if err != nil {
-			return report{}, false
-		}
-		fields[i] = strings.TrimSuffix(field, "\x00")
-	}
-	parsed := report{
-		startDir: fields[0], dir: fields[1],
-		exported: strings.Fields(fields[2]), tracksExports: fields[2] != "?",
-		tooLong: strings.Fields(fields[3]),
-	}
-	if state, err := wire.Read(r, 1); err == nil {
-		parsed.dir, parsed.env = state[0], state[1:]
-		parsed.hasEnv = true
-	}
-	return parsed, true
+// oneLine completes the wrapper's code. It is one line, so that errors show the script's own line numbers.
+func oneLine(code, file string) string {
+	return strings.NewReplacer("\n", " ", "\t", "", "REPORTER", wire.Shared+"/"+wire.RoleSaveShell, "FILE", file).Replace(code)
 }

@@ -79,6 +79,9 @@ func execProgram(e wire.Exec, control *os.File) error {
 			return refused
 		}
 	}
+	if err := checkProfile(e.Profile, who); err != nil {
+		return err
+	}
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualTimerSlack, 0, 0, 0) // accepts any value
 	env := mergeEnv(append(who.env(), e.Env...))
 	if err := wire.WriteOK(control, env...); err != nil {

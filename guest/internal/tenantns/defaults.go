@@ -21,8 +21,8 @@ type Defaults struct {
 // SetDefaults sets the session's defaults, for every later program and file operation.
 func (n *Namespaces) SetDefaults(session Defaults) { n.sessionDefaults.Store(&session) }
 
-// defaults merges the image's defaults, the variables from SetEnv, and the session's defaults.
-func (n *Namespaces) defaults() Defaults {
+// Defaults merges the image's defaults, the variables from SetEnv, and the session's defaults.
+func (n *Namespaces) Defaults() Defaults {
 	image, session := n.config.Defaults, n.sessionDefaults.Load()
 	return Defaults{
 		Env:  slices.Concat(image.Env, *n.env.Load(), session.Env),

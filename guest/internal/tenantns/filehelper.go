@@ -20,7 +20,7 @@ type FileContext struct{ user, dir, dirOwner string }
 
 // FileContext returns the context for a user's file operations. An empty user means the default.
 func (n *Namespaces) FileContext(user string) FileContext {
-	defaults := n.defaults()
+	defaults := n.Defaults()
 	return FileContext{user: cmp.Or(user, defaults.User), dir: defaults.Dir, dirOwner: defaults.User}
 }
 

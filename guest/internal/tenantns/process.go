@@ -163,7 +163,7 @@ func (p *Process) readReply(ctx context.Context) ([]string, error) {
 // have started, and is killed.
 func (n *Namespaces) Exec(ctx context.Context, e wire.Exec) (*Process, error) {
 	n.waitForSystemd(ctx)
-	p, err := n.request(ctx, n.defaults().apply(e).Fields())
+	p, err := n.request(ctx, n.Defaults().apply(e).Fields())
 	if err != nil {
 		return nil, err
 	}

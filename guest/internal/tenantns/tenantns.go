@@ -62,7 +62,8 @@ type Namespaces struct {
 	hasImageInit bool                     // the image's init was asked for
 	env          atomic.Pointer[[]string] // set by SetEnv
 
-	sessionDefaults atomic.Pointer[Defaults] // set by SetDefaults
+	sessionDefaults atomic.Pointer[Defaults]          // set by SetDefaults
+	tokens          atomic.Pointer[map[string]string] // set by SetTokens
 
 	mu        sync.Mutex
 	current   *namespaceSet

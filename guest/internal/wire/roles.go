@@ -54,27 +54,37 @@ type Exec struct {
 	DirOwner    string   // the user who then owns Dirs[0]
 	User        string
 	MergeStderr bool
-	Terminal    string // if set, the path of a terminal that replaces all three streams
+	Terminal    string   // if set, the path of a terminal that replaces all three streams
+	Profile     *Profile // if set, the helper fails at StepProfile unless the stamp is current
 }
 
 // Fields encodes e for Write.
 func (e Exec) Fields() []string {
-	return []string{RequestExec, Pack(e.Args), Pack(e.Env), Pack(e.Dirs), e.User, strconv.FormatBool(e.MergeStderr), e.Terminal, Pack(e.Programs), strconv.FormatBool(e.MakeDir), e.DirOwner}
+	var profile []string
+	if e.Profile != nil {
+		profile = []string{e.Profile.Home, e.Profile.Stamp}
+	}
+	return []string{RequestExec, Pack(e.Args), Pack(e.Env), Pack(e.Dirs), e.User, strconv.FormatBool(e.MergeStderr), e.Terminal, Pack(e.Programs), strconv.FormatBool(e.MakeDir), e.DirOwner, Pack(profile)}
 }
 
 // ParseExec undoes Fields.
 func ParseExec(fields []string) (Exec, error) {
-	if len(fields) != 10 {
+	if len(fields) != 11 {
 		return Exec{}, errMalformed
 	}
 	args, argsErr := Unpack(fields[1])
 	env, envErr := Unpack(fields[2])
 	dirs, dirsErr := Unpack(fields[3])
 	programs, programsErr := Unpack(fields[7])
-	if errors.Join(argsErr, envErr, dirsErr, programsErr) != nil || len(args) == 0 {
+	profile, profileErr := Unpack(fields[10])
+	if errors.Join(argsErr, envErr, dirsErr, programsErr, profileErr) != nil || len(args) == 0 {
 		return Exec{}, errMalformed
 	}
-	return Exec{Args: args, Programs: programs, Env: env, Dirs: dirs, MakeDir: fields[8] == "true", DirOwner: fields[9], User: fields[4], MergeStderr: fields[5] == "true", Terminal: fields[6]}, nil
+	e := Exec{Args: args, Programs: programs, Env: env, Dirs: dirs, MakeDir: fields[8] == "true", DirOwner: fields[9], User: fields[4], MergeStderr: fields[5] == "true", Terminal: fields[6]}
+	if len(profile) == 2 {
+		e.Profile = &Profile{Home: profile[0], Stamp: profile[1]}
+	}
+	return e, nil
 }
 
 // RootID is the user and group ID of the tenant's root, as the init sees it. The tenant has IDCount IDs
