@@ -16,6 +16,17 @@ type CopyOptions struct {
 	// OverwriteGit lets a download write in a .git that already exists in the target.
 	// Git on this machine will then run any hooks, and obey any settings, that the guest has put there.
 	OverwriteGit bool
+
+	// Exclude leaves out what matches these patterns, which are written as in a .gitignore at the top of the source.
+	// They take precedence over GitIgnore, so "!.env" copies a file that git ignores.
+	// Inside a .git, only the patterns that have a slash apply.
+	Exclude []string
+
+	// GitIgnore leaves out what git ignores, by the source's .gitignore files and .git/info/exclude.
+	// Tracked files and .git itself are still copied. Neither side needs git.
+	//
+	// What Exclude and GitIgnore leave out is not reported to Progress.
+	GitIgnore bool
 }
 
 // CopyProgress is a report of how far a copy has come.
@@ -81,7 +92,7 @@ func (s *Session) CopyFrom(ctx context.Context, from *Session, source, target st
 }
 
 func (o CopyOptions) internal() treecopy.Options {
-	options := treecopy.Options{OverwriteGit: o.OverwriteGit}
+	options := treecopy.Options{OverwriteGit: o.OverwriteGit, Exclude: o.Exclude, GitIgnore: o.GitIgnore}
 	if o.Progress != nil {
 		options.Progress = func(p treecopy.Progress) {
 			o.Progress(CopyProgress{

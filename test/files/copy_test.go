@@ -81,3 +81,23 @@ signal.pause()`)
 		t.Errorf("the download made %v", left)
 	}
 }
+
+func TestCopyLeavesFilesOut(t *testing.T) {
+	const list = `find . -name .git -prune -o -type f -print | LC_ALL=C sort | tr '\n' ' '`
+	s := rig.SharedSession(t)
+	ctx, here := rig.Context(t), t.TempDir()
+	there := rig.GuestDirWith(t, s, `git init -q app; cd app; mkdir -p src/out src/pipe; touch a.o src/a.o src/b.o src/b.c src/out/x src/film.mp4
+		mkfifo src/pipe/.gitignore; printf '*.o\n/src/out\n' >.gitignore; git add -f src/b.o; ln -s app/src ../link`)
+	options := host.CopyOptions{GitIgnore: true, Exclude: []string{"*.mp4"}}
+	const want = "./.gitignore ./src/b.c ./src/b.o "
+
+	rig.Must(t, s.Download(ctx, there+"/app", here, options))
+	rig.WantHostOutput(t, here+"/app", list, want)
+	rig.Must(t, s.Download(ctx, there[1:]+"/link", here+"/part", options)) // the rules above the source apply
+	rig.WantHostOutput(t, here+"/part", list, "./b.c ./b.o ")
+
+	rig.RunOnHost(t, here+"/app", "touch new.o new.mp4")
+	rig.Must(t, s.Upload(ctx, here+"/app", there+"/up", options))
+	rig.Must(t, s.CopyFrom(ctx, s, there+"/app", there+"/across", options))
+	rig.WantOutput(t, s, "cd "+there+"/up; "+list+"; cd ../across; "+list+"; git diff --name-only", want+want)
+}

@@ -35,6 +35,7 @@ that already exists in TARGET.
 A guest's relative path starts at its image's working directory, by default /. Write a
 local path that has a colon as ./a:b. In place of a local file, - is stdin or stdout.`,
 		Example: `  waxvm cp ./app dev:/root
+  waxvm cp --gitignore --exclude .git --exclude '*.mp4' ./app dev:/srv
   waxvm cp dev:/root/app/dist/. ./public
   waxvm cp dev:/etc/os-release -
   echo hello | waxvm cp -u agent - dev:/home/agent/greeting`,
@@ -67,6 +68,8 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 	}
 	cmd.Flags().StringVarP(&user, "user", "u", "", "read and write the guest's files as `USER[:GROUP]` (default root, or the image's)")
 	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a download write into an existing .git in TARGET, hooks included")
+	cmd.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`, written as in .gitignore (repeatable)")
+	cmd.Flags().BoolVar(&options.GitIgnore, "gitignore", false, "leave out what git ignores; tracked files and .git are still copied")
 	return cmd
 }
 

@@ -17,6 +17,7 @@ type fileInfo struct {
 	size     int64
 	modified time.Time
 	owner    Owner
+	inode    uint64
 }
 
 func newFileInfo(name string, info *pb.FileInfo) *fileInfo {
@@ -26,6 +27,7 @@ func newFileInfo(name string, info *pb.FileInfo) *fileInfo {
 		size:     max(info.GetSize(), 0),
 		modified: info.GetModified().AsTime().Local(),
 		owner:    Owner{UID: int(info.GetUid()), GID: int(info.GetGid())},
+		inode:    info.GetInode(),
 	}
 }
 
@@ -36,6 +38,14 @@ func (i *fileInfo) ModTime() time.Time { return i.modified }
 func (i *fileInfo) IsDir() bool        { return i.mode.IsDir() }
 func (i *fileInfo) Sys() any           { return i.owner }
 func (i *fileInfo) String() string     { return fs.FormatFileInfo(i) }
+
+// SameFile reports whether a and b describe one unchanged file of a guest. A guest doesn't report a file's device, so
+// the modification time tells apart the inodes of different file systems.
+func SameFile(a, b fs.FileInfo) bool {
+	x, _ := a.(*fileInfo)
+	y, _ := b.(*fileInfo)
+	return x != nil && y != nil && x.inode == y.inode && x.modified.Equal(y.modified)
+}
 
 type dirEntry struct {
 	info  *fileInfo

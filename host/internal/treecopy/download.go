@@ -38,7 +38,7 @@ func download(ctx context.Context, from source, sourcePath, targetPath string, o
 		return err
 	}
 	defer parent.Close()
-	t, err := scan(ctx, from, sourcePath, info)
+	t, err := scan(ctx, from, sourcePath, info, options)
 	if err != nil {
 		return err
 	}

@@ -37,6 +37,8 @@ func (g guestSource) open(ctx context.Context, name string, info fs.FileInfo) (i
 	return g.NewFile(ctx, name, info), nil
 }
 
+func (guestSource) sameFile(a, b fs.FileInfo) bool { return guestfs.SameFile(a, b) }
+
 func (g guestSource) checkIntact(ctx context.Context, top string) error {
 	ended, err := g.BootEnded(ctx)
 	if err != nil {

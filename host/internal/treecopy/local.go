@@ -32,6 +32,8 @@ func (localSource) open(_ context.Context, name string, _ fs.FileInfo) (io.ReadS
 	return os.Open(name)
 }
 
+func (localSource) sameFile(a, b fs.FileInfo) bool { return os.SameFile(a, b) }
+
 func (localSource) checkIntact(_ context.Context, top string) error {
 	_, err := os.Stat(top)
 	return err

@@ -45,21 +45,31 @@ type entry struct {
 type skippedEntry struct{ name, reason string }
 
 // scan lists the file or directory at top, which info describes.
-func scan(ctx context.Context, from source, top string, info fs.FileInfo) (*tree, error) {
+func scan(ctx context.Context, from source, top string, info fs.FileInfo, options Options) (*tree, error) {
 	// A guest can make even Stat report a link. If the top of a copy were a link,
 	// the next copy to the same target would follow it to a path of the guest's choosing.
 	if !info.IsDir() && !info.Mode().IsRegular() {
 		return nil, copyError(top, errNotFileOrDir)
 	}
+	exclude, err := parseExclude(options.Exclude)
+	if err != nil {
+		return nil, copyError(top, err)
+	}
+	f := filter{source: from, exclude: exclude, useGit: options.GitIgnore}
+	if f.useGit && info.IsDir() {
+		if err := f.loadParents(ctx, top); err != nil {
+			return nil, err
+		}
+	}
 	t := &tree{source: from, top: top}
-	return t, t.add(ctx, &entry{name: ".", info: info}, 0)
+	return t, t.add(ctx, &entry{name: ".", info: info}, f)
 }
 
-// add adds an entry, and everything under it, to the tree.
-func (t *tree) add(ctx context.Context, e *entry, depth int) error {
+// add adds an entry, and everything under it that f lets through, to the tree.
+func (t *tree) add(ctx context.Context, e *entry, f filter) error {
 	t.entryCount++
 	t.pathBytes += len(e.name)
-	if depth > maxDepth || t.entryCount > maxEntries || t.pathBytes > maxPathBytes {
+	if len(f.path) > maxDepth || t.entryCount > maxEntries || t.pathBytes > maxPathBytes {
 		return copyError(t.top, errTooLarge)
 	}
 	switch e.info.Mode().Type() {
@@ -68,15 +78,18 @@ func (t *tree) add(ctx context.Context, e *entry, depth int) error {
 	case fs.ModeSymlink:
 		t.links = append(t.links, e)
 	case fs.ModeDir:
-		return t.addDir(ctx, e, depth)
+		return t.addDir(ctx, e, f)
 	default:
 		t.skipped = append(t.skipped, skippedEntry{e.name, SkipSpecial})
 	}
 	return nil
 }
 
-func (t *tree) addDir(ctx context.Context, dir *entry, depth int) error {
+func (t *tree) addDir(ctx context.Context, dir *entry, f filter) error {
 	children, err := t.source.ReadDir(ctx, join(t.top, dir.name))
+	if err == nil {
+		err = f.load(ctx, join(t.top, dir.name), children)
+	}
 	if err != nil {
 		return err
 	}
@@ -92,10 +105,17 @@ func (t *tree) addDir(ctx context.Context, dir *entry, depth int) error {
 	defer func() { t.pathBytes -= listingBytes }()
 
 	for _, child := range children {
+		if err := ctx.Err(); err != nil { // a guest's patterns can be slow to match
+			return copyError(t.top, err)
+		}
+		childFilter, copied := f.child(child.Name(), child.IsDir())
+		if !copied {
+			continue
+		}
 		name := path.Join(dir.name, child.Name())
 		info, err := child.Info()
 		if err == nil {
-			err = t.add(ctx, &entry{name: name, info: info}, depth+1)
+			err = t.add(ctx, &entry{name: name, info: info}, childFilter)
 		}
 		if isGone(err) {
 			t.skipped = append(t.skipped, skippedEntry{name, SkipVanished})

@@ -19,6 +19,10 @@ type Options struct {
 	Progress func(Progress)
 	// OverwriteGit lets a download write in a git repository that is already in the target.
 	OverwriteGit bool
+	// Exclude holds patterns, as in a .gitignore at the top of the source, for what is left out.
+	Exclude []string
+	// GitIgnore leaves out what git would ignore.
+	GitIgnore bool
 }
 
 // Progress is a report of how far a copy has come.
@@ -43,6 +47,7 @@ type source interface {
 	ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error)
 	Readlink(ctx context.Context, name string) (string, error)
 	open(ctx context.Context, name string, info fs.FileInfo) (io.ReadSeekCloser, error)
+	sameFile(a, b fs.FileInfo) bool
 	// checkIntact is called when entries have vanished during the copy.
 	// It returns an error if the whole tree is gone, or if a crash may have lost the entries.
 	checkIntact(ctx context.Context, top string) error

@@ -81,7 +81,7 @@ func (u *upload) attempt(ctx context.Context) (bootEnded bool, err error) {
 		}
 		u.resolved = true
 	}
-	t, err := scan(ctx, u.from, u.sourcePath, u.info)
+	t, err := scan(ctx, u.from, u.sourcePath, u.info, u.options)
 	if err != nil {
 		return false, err
 	}
