@@ -113,6 +113,10 @@ func checkCopy(c rig.CLI) {
 	c.OK("cp", "--overwrite-git", "dev:/srv/project/.", back)
 	rig.WantHostOutput(t, back, "cat .git/config", "guest\n")
 
+	rig.RunOnHost(t, back, "mkdir some; cd some; touch a,b c d e; echo c >.gitignore")
+	c.OK("cp", "--gitignore", "--exclude", "a,b", "--exclude", "d", back+"/some", "dev:/srv")
+	c.WantOutput("e\n", "exec", "dev", "ls", "/srv/some")
+
 	piped := c.Start(c.Command("cp", "-u", "agent", "-", "dev:/home/agent/piped"))
 	if _, err := io.WriteString(piped.In, contents); errors.Join(err, piped.In.Close()) != nil {
 		t.Error(err)

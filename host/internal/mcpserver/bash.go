@@ -19,7 +19,7 @@ func bashTool(spec host.Spec) *mcp.Tool {
 
 const bashDescription = `Run a bash script in the virtual machine. Returns its stdout and stderr together, and then how it ended.
 
-The working directory and exported variables carry over to the next script in the same shell; functions, aliases and other variables don't. There is no terminal and no input, so pass flags such as -y.
+The shell reads the login profile, again whenever an installer has changed it. The working directory, variables, functions, aliases and umask carry over to the next script in the same shell; options such as set -e don't. There is no terminal and no input, so pass flags such as -y.
 
 The call returns when the script exits. To leave a server or a long job running, start it in the background with its output in a file: "make >/tmp/make.log 2>&1 &". %s If the machine has restarted since the last result, the next one starts by saying so.
 
