@@ -134,6 +134,8 @@ func TestNilInheritsFromASnapshotAndEmptyStaysEmpty(t *testing.T) {
 			UpstreamCA: newCertificate(t),
 			Harness:    []string{"agent"},
 			Labels:     map[string]string{"kind": "template"},
+
+			Env: []string{"A=1"}, User: "dev", Dir: "/work", HarnessEnv: []string{"B=2"}, HarnessUser: "agent", HarnessDir: "/opt",
 		})
 		must(t, source.Snapshot(t.Context(), "snap", diskOnly))
 		inherited := w.info(source).Spec
