@@ -14,6 +14,9 @@ import (
 
 const xattrRecord = "SCHILY.xattr."
 
+// missingID is the only user and group ID that a guest's tenant doesn't have. Not even root could change its files.
+const missingID = math.MaxUint32 - 2
+
 var inodeTypes = map[byte]ext4.Type{
 	tar.TypeReg:       ext4.Regular,
 	tar.TypeCont:      ext4.Regular,
@@ -34,6 +37,9 @@ func newInode(h *tar.Header) (*ext4.Inode, error) {
 	const maxID = math.MaxUint32 - 1
 	if uint64(h.Uid) > maxID || uint64(h.Gid) > maxID {
 		return nil, fmt.Errorf("its owner %d:%d is outside 0 to %d", h.Uid, h.Gid, uint32(maxID))
+	}
+	if uint32(h.Uid) == missingID || uint32(h.Gid) == missingID {
+		return nil, fmt.Errorf("its owner %d:%d includes the one ID that guests lack, %d; give it another owner", h.Uid, h.Gid, uint32(missingID))
 	}
 	n := &ext4.Inode{Type: kind, Perm: uint16(h.Mode & 0o7777), UID: uint32(h.Uid), GID: uint32(h.Gid), ModTime: h.ModTime}
 	switch kind {

@@ -37,6 +37,8 @@ func refuse(ctx context.Context, t *testing.T, input []byte) error {
 func TestRefusesBadEntries(t *testing.T) {
 	badOwner := file("f", "")
 	badOwner.Uid = 1 << 32
+	missingGroup := file("f", "")
+	missingGroup.Gid = 1<<32 - 3
 	manyLinks := []entry{file("f", "")}
 	for i := range 65_000 {
 		manyLinks = append(manyLinks, hardLink(fmt.Sprint(i), "f"))
@@ -55,6 +57,7 @@ func TestRefusesBadEntries(t *testing.T) {
 		"target must have 1 to 4095 bytes":         {symlink("l", strings.Repeat("t", 4096))},
 		"limit of 65000 links":                     manyLinks,
 		"owner 4294967296:0":                       {badOwner},
+		"the one ID that guests lack, 4294967293":  {missingGroup},
 		"device number 4096:0":                     {device("d", tar.TypeChar, 4096, 0)},
 		"type 'Z'":                                 {device("z", 'Z', 0, 0)},
 		"limit of one 4096-byte block":             {file("f", "").with(xattr+"user.a", strings.Repeat("v", 4096))},

@@ -31,6 +31,45 @@ git -C a -c user.name=test -c user.email=test@localhost commit -qm first && git 
 	}
 }
 
+// A guest has the settings, devices and limits that software finds in Docker or on a Debian server.
+func TestOrdinaryMachine(t *testing.T) {
+	for _, c := range []struct{ name, user, script, want string }{
+		{"large reservation", "", `python3 -Sc 'import mmap; print(len(mmap.mmap(-1, 64 << 30, mmap.MAP_PRIVATE)) >> 30)'`, "64\n"},
+		{"locale", "agent", `printf é | wc -m; perl -e 1 2>&1; printf é | sudo wc -m`, "1\n1\n"},
+		{"port 80 and ping", "agent", `python3 -Sc '
+from socket import *
+create_server(("", 80)).close()
+ping = socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP)
+ping.sendto(b"\x08" + bytes(7) + b"pong", ("127.0.0.1", 0))
+print(ping.recv(99)[8:].decode())'`, "pong\n"},
+		{"multicast", "agent", `python3 -Sc '
+from socket import *
+s = socket(AF_INET, SOCK_DGRAM)
+s.bind(("", 5353))
+s.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton("224.0.0.251") + bytes(4))
+s.sendto(b"anyone", ("224.0.0.251", 5353))
+print(s.recv(99).decode())'`, "anyone\n"},
+		{"the root is the first mount", "", "head -n1 /proc/mounts | cut -d' ' -f2", "/\n"},
+		{"file capabilities", "agent", `sudo sh -ec 'cd $(mktemp -d); chmod 755 .; cp /bin/grep .
+setcap cap_ipc_lock,cap_sys_nice,cap_dac_read_search,cap_mknod,cap_net_raw+ep grep
+setpriv --reuid agent ./grep -c ^root: /etc/shadow'`, "1\n"},
+		{"locked memory", "agent", `python3 -Sc '
+import ctypes
+print(ctypes.CDLL(None).mlock(ctypes.create_string_buffer(12 << 20), 12 << 20))'`, "0\n"},
+		{"large IDs", "", `set -e; cd $(mktemp -d); touch f; tar cf t --owner :3000000000 --group :4294967294 f; rm f
+tar xf t; stat -c %u:%g f; rm f`, "3000000000:4294967294\n"},
+		{"a large user", "2000000000", "id -u", "2000000000\n"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			cmd := rig.Script(t, rig.SharedSession(t), c.script)
+			cmd.User = c.user
+			if got := rig.Output(t, cmd); got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
 // The interval that the guest measures must lie between the shortest and the longest that the host's timestamps allow.
 func TestGuestClockKeepsPace(t *testing.T) {
 	t.Parallel()

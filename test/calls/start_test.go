@@ -35,7 +35,7 @@ func TestCallThatCannotStart(t *testing.T) {
 		{"true", dir, "agent", host.BadDirectory, dir},
 		{"true", "", "nobody-here", host.BadUser, "nobody-here"},
 		{"true", "", "agent:no-group", host.BadUser, "no-group"},
-		{"true", "", "2000000000", host.BadUser, "2000000000"},
+		{"true", "", "4294967295", host.BadUser, "4294967295"},
 	} {
 		cmd := s.Command(rig.Context(t), c.program)
 		cmd.Dir, cmd.User = c.dir, c.user
@@ -80,7 +80,7 @@ func TestCallEnvironment(t *testing.T) {
 	cmd.Env = []string{"A=1", "HOME=/elsewhere", "A=2", "EMPTY="}
 	got := strings.Fields(rig.Output(t, cmd))
 	slices.Sort(got)
-	want := []string{"A=2", "EMPTY=", "HOME=/elsewhere", "LOGNAME=root", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "USER=root"}
+	want := []string{"A=2", "EMPTY=", "HOME=/elsewhere", "LANG=C.UTF-8", "LOGNAME=root", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "USER=root"}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

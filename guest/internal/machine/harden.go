@@ -21,9 +21,10 @@ var sysctls = [][2]string{
 	{"kernel/pid_max", "4194304"},
 	{"kernel/threads-max", "4194304"},
 	{"fs/file-max", "9223372036854775807"},
-	// The tenant can't raise these itself, and file watchers and JVMs need them high.
+	// The tenant can't raise these itself, and file watchers, databases and JVMs need them high.
 	{"fs/inotify/max_user_instances", "1024"},
 	{"fs/inotify/max_user_watches", "524288"},
+	{"fs/aio-max-nr", "1048576"},
 	{"vm/max_map_count", "1048576"},
 	// Browsers and runtimes reserve far more than they use. The cgroup limits what the tenant really uses.
 	{"vm/overcommit_memory", "1"},
@@ -45,6 +46,8 @@ func hardenSelf() error {
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
 		// This limit would count the spawner among the tenant's processes, so only the cgroup limits those.
 		syscall.Setrlimit(unix.RLIMIT_NPROC, unlimited),
+		// CAP_IPC_LOCK doesn't lift this limit in a user namespace. Locked memory still counts in the cgroup.
+		syscall.Setrlimit(unix.RLIMIT_MEMLOCK, unlimited),
 		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 1048576}),
 	)
 }

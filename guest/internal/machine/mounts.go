@@ -43,7 +43,7 @@ const ttyGroup = 5
 // devices are the only devices that the tenant can open, with their major and minor numbers.
 var devices = map[string][2]uint32{
 	"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9},
-	"tty": {5, 0}, "fuse": {10, 229},
+	"tty": {5, 0}, "fuse": {10, 229}, "net/tun": {10, 200},
 }
 
 var deviceLinks = map[string]string{
@@ -66,7 +66,8 @@ func stageShared() error {
 
 // stageDevices creates the tenant's /dev.
 func stageDevices() error {
-	errs := []error{mount.All(deviceMounts...)}
+	const netDir = wire.StagedDev + "/net"
+	errs := []error{mount.All(deviceMounts...), os.Mkdir(netDir, 0o755), unix.Chown(netDir, wire.RootID, wire.RootID)}
 	for name, number := range devices {
 		path := wire.StagedDev + "/" + name
 		errs = append(errs,

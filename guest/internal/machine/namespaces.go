@@ -9,6 +9,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/disks"
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
+	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -17,14 +18,13 @@ func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
 	defaults, imageInit := defaultsOf(request.GetDefaults()), request.GetInit()
 	defaults.Dir = path.Join("/", defaults.Dir)
 	m.namespaces, err = tenantns.Start(tenantns.Config{
-		Hostname:  request.GetHostname(),
+		Identity:  identityOf(request),
 		Defaults:  defaults,
 		ToolPaths: request.GetToolPaths(),
 		ImageInit: tenantns.ImageInit{
-			Path:      imageInit.GetPath(),
-			MachineID: imageInit.GetMachineId(),
-			Grace:     imageInit.GetGrace().AsDuration(),
-			PowerOff:  func() { m.requestStop(0) },
+			Path:     imageInit.GetPath(),
+			Grace:    imageInit.GetGrace().AsDuration(),
+			PowerOff: func() { m.requestStop(0) },
 		},
 		Stage: func(userNS int) error {
 			stopwatch.Finish("start the spawner")
@@ -46,6 +46,10 @@ func defaultsOf(from *pb.Defaults) tenantns.Defaults {
 		defaults.Env = append(defaults.Env, string(entry))
 	}
 	return defaults
+}
+
+func identityOf(request *pb.BootRequest) wire.Identity {
+	return wire.Identity{Hostname: request.GetHostname(), MachineID: request.GetMachineId()}
 }
 
 // checkImageInit fails if the image's init is not running because the image has no such program.

@@ -45,7 +45,7 @@ func (m *machine) Suspend(ctx context.Context, request *pb.SuspendRequest) (*pb.
 }
 
 // resume undoes Suspend, and does nothing if the guest is not suspended. The guest may be one of many
-// copies of a saved memory, so it first takes new entropy and its own hostname.
+// copies of a saved memory, so it first takes new entropy and its own identity.
 func (m *machine) resume(ctx context.Context, request *pb.BootRequest) error {
 	m.suspension.Lock()
 	defer m.suspension.Unlock()
@@ -58,8 +58,8 @@ func (m *machine) resume(ctx context.Context, request *pb.BootRequest) error {
 	disks.Thaw()
 	m.suspension.suspended = false
 	m.calls.Resume()
-	if err := m.namespaces.Thaw(ctx, request.GetHostname()); err != nil {
-		slog.Warn("can't change the hostname", "error", err)
+	if err := m.namespaces.Thaw(ctx, identityOf(request)); err != nil {
+		slog.Warn("can't change the hostname or the machine ID", "error", err)
 	}
 	return nil
 }

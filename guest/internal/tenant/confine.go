@@ -12,12 +12,17 @@ import (
 
 // capabilities are the only ones that the tenant's root can ever have, and they apply only to its own
 // namespaces. When the image's init runs, CAP_SYS_BOOT is added.
+//
+// A program whose file capabilities aren't all in this list can't start. So the list has the last row too, though
+// Linux ignores some of those in a user namespace.
 var capabilities = []uintptr{
 	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_SETFCAP, // apt, chown
 	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_SETPCAP, unix.CAP_AUDIT_WRITE, // sudo, su
 	unix.CAP_KILL, unix.CAP_SYS_PTRACE, // kill, strace, gdb
 	unix.CAP_NET_BIND_SERVICE, unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, // port 80, ping, ip
 	unix.CAP_SYS_ADMIN, unix.CAP_SYS_CHROOT, // mount, unshare, chroot
+	unix.CAP_DAC_READ_SEARCH, unix.CAP_IPC_OWNER, unix.CAP_SYS_NICE, // backups, ipcrm, taskset
+	unix.CAP_IPC_LOCK, unix.CAP_LEASE, unix.CAP_MKNOD, unix.CAP_NET_BROADCAST,
 }
 
 // confine limits the capabilities and system calls of every process that this thread starts.

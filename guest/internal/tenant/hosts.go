@@ -16,21 +16,16 @@ const (
 	egressMark = " # waxvm egress"
 )
 
-// configureResolver puts localhost and the hostname in /etc/hosts, and makes the init the DNS server.
-func configureResolver(hostname string) error {
+// configureResolver makes the init the DNS server, and removes the last boot's egress lines from /etc/hosts.
+func configureResolver() error {
 	const resolvConf = "/etc/resolv.conf"
 	if _, err := os.Readlink(resolvConf); err == nil {
 		_ = os.Remove(resolvConf) // the link is for a resolver that isn't running
 	}
 	a := wire.OperatorAddress
 	return errors.Join(
-		editFile(hostsFile, func(old string) string { return withLocalNames(withLines(old, egressMark), hostname) }),
+		editFile(hostsFile, func(old string) string { return withLines(old, egressMark) }),
 		editFile(resolvConf, func(string) string { return fmt.Sprintf("nameserver %d.%d.%d.%d\n", a[0], a[1], a[2], a[3]) }))
-}
-
-// setHostname replaces the hostname in /etc/hosts.
-func setHostname(hostname string) error {
-	return editFile(hostsFile, func(old string) string { return withLocalNames(old, hostname) })
 }
 
 // pinHosts replaces the lines of /etc/hosts for the names that egress allows.

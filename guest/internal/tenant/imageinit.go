@@ -16,8 +16,6 @@ import (
 // https://systemd.io/CONTAINER_INTERFACE. It returns only if that fails.
 func execImageInit(setup wire.Setup, control *os.File) error {
 	// Errors are ignored, because the session must boot even if the tenant has broken these paths.
-	_ = writeFile("/etc/hostname", setup.Hostname+"\n")
-	_ = writeFile("/etc/machine-id", setup.MachineID+"\n")
 	_ = os.Remove("/dev/console")
 	_ = os.Symlink(setup.Console, "/dev/console")
 	// A read-only /sys tells an init not to manage devices.

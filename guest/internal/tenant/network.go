@@ -18,8 +18,13 @@ func setUpNetwork(hostname string) error {
 	return cmp.Or(
 		unix.Sethostname([]byte(hostname)),
 		os.WriteFile("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", []byte("1"), 0), // IPv6's timers would wake an idle guest
+		// As in Docker, any user may listen on any port, and ping.
+		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
+		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0),
 		link.Up("lo"),
 		link.SetAddress("eth0", wire.TenantAddress, wire.LinkMask),
 		link.Up("eth0"),
+		// With no default route, a program needs this one to join a multicast group.
+		link.AddRoute([4]byte{224}, [4]byte{240}, wire.OperatorAddress),
 		link.AddRoute(wire.RelayNetwork, wire.RelayMask, wire.OperatorAddress))
 }

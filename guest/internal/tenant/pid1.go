@@ -26,17 +26,23 @@ func pid1(control *os.File) error {
 	if err := setUpNetwork(setup.Hostname); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
 	}
+	if err := bindRoot(); err != nil {
+		return fmt.Errorf("bind the tenant's root: %w", err)
+	}
 	tools, err := openTools(setup.ToolPaths)
 	if err != nil {
 		return err
 	}
-	if err := enterRoot(); err != nil {
+	warnings, err := enterRoot()
+	if err != nil {
 		return err
 	}
 	// These steps can't fail the boot. The tenant may have filled its disk or broken these paths.
-	warnings := attachTools(tools)
+	warnings = append(warnings, attachTools(tools)...)
 	_ = os.MkdirAll(setup.WorkingDir, 0o755)
-	_ = configureResolver(setup.Hostname)
+	_ = configureResolver()
+	_ = writeIdentity(setup.Identity)
+	_ = linkMountTable()
 	sendReply := func() error { return wire.WriteOK(control, warnings...) }
 	if setup.ImageInit != "" {
 		if err := sendReply(); err != nil {

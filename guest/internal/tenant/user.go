@@ -64,7 +64,18 @@ func lookUpUser(spec string) (account, error) {
 
 // env returns the environment that the user's calls start from.
 func (a account) env() []string {
-	return []string{"PATH=" + defaultPath, "HOME=" + a.home, "USER=" + a.name, "LOGNAME=" + a.name}
+	env := []string{"PATH=" + defaultPath, "HOME=" + a.home, "USER=" + a.name, "LOGNAME=" + a.name}
+	if !lacksUTF8Locale() {
+		env = append(env, "LANG=C.UTF-8")
+	}
+	return env
+}
+
+// lacksUTF8Locale reports whether the image has glibc's locales but not C.UTF-8, as CentOS 7 does. Programs
+// such as Perl would warn about that name. Other C libraries, such as musl, need no files for it.
+func lacksUTF8Locale() bool {
+	const locales = "/usr/lib/locale"
+	return !exists(locales+"/C.utf8") && !exists(locales+"/C.UTF-8") && exists(locales)
 }
 
 // switchTo gives this thread the user's IDs. It leaves the other threads alone, which is faster, and exec
@@ -74,10 +85,10 @@ func (a account) switchTo() error {
 		return fmt.Errorf("groups %v: %w", a.groups, err)
 	}
 	if _, _, errno := unix.RawSyscall(unix.SYS_SETGID, uintptr(a.gid), 0, 0); errno != 0 {
-		return fmt.Errorf("group %d: ids must be below 2^30: %w", a.gid, errno)
+		return fmt.Errorf("group %d: %w", a.gid, errno)
 	}
 	if _, _, errno := unix.RawSyscall(unix.SYS_SETUID, uintptr(a.uid), 0, 0); errno != 0 {
-		return fmt.Errorf("user %d: ids must be below 2^30: %w", a.uid, errno)
+		return fmt.Errorf("user %d: %w", a.uid, errno)
 	}
 	return nil
 }

@@ -35,23 +35,26 @@ func (n *Namespaces) WhileFrozen(do func() error) error {
 	return do()
 }
 
-// Thaw sets the hostname, and lets the tenant's processes run again. They run even if Thaw returns an
+// Thaw sets the machine's identity, and lets the tenant's processes run again. They run even if Thaw returns an
 // error.
-func (n *Namespaces) Thaw(ctx context.Context, hostname string) error {
+func (n *Namespaces) Thaw(ctx context.Context, identity wire.Identity) error {
 	n.mu.Lock()
 	ns := n.current
-	renamed := n.config.Hostname != hostname
-	n.config.Hostname = hostname
+	renamed := n.config.Identity != identity
+	n.config.Identity = identity
 	n.mu.Unlock()
 	var err error
 	if renamed {
-		err = ns.enter("uts", func() error { return unix.Sethostname([]byte(hostname)) })
+		err = ns.enter("uts", func() error { return unix.Sethostname([]byte(identity.Hostname)) })
 	}
 	err = errors.Join(err, ns.cgroup.Thaw())
 	if err != nil || !renamed {
 		return err
 	}
+	if ns.systemd != nil {
+		identity.MachineID = "" // systemd and its journal keep the ID that they started with
+	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second) // the tenant can make /etc/hosts hang
 	defer cancel()
-	return n.runHelper(ctx, wire.RequestRename, hostname)
+	return n.runHelper(ctx, wire.RequestRename, identity.Hostname, identity.MachineID)
 }

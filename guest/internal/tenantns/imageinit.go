@@ -21,10 +21,9 @@ import (
 
 // An ImageInit is a program in the image that runs as the tenant's PID 1. Without one, that PID 1 idles.
 type ImageInit struct {
-	Path      string // empty if there is none
-	MachineID string
-	Grace     time.Duration // how long it has to shut down
-	PowerOff  func()        // called when the image's init powers off
+	Path     string        // empty if there is none
+	Grace    time.Duration // how long it has to shut down
+	PowerOff func()        // called when the image's init powers off
 }
 
 // imageInitFailureFile tells the tenant and the host why the image's init is not running.

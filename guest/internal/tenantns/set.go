@@ -47,6 +47,16 @@ type namespaceSet struct {
 // runtimeEnv keeps the Go runtime small and quiet in processes that do almost nothing.
 var runtimeEnv = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=asyncpreemptoff=1,containermaxprocs=0,updatemaxprocs=0"}
 
+// idMap gives the tenant all of Linux's user and group IDs but one, since the operator needs an ID of its own.
+// The tenant goes without 4294967293. It does get the highest ID, 4294967294, which is "nobody" on macOS and NFS.
+// Disks hold the tenant's IDs, so they don't depend on this mapping.
+var idMap = []syscall.SysProcIDMap{
+	{ContainerID: 0, HostID: wire.RootID, Size: highestID - wire.RootID},
+	{ContainerID: highestID, HostID: highestID, Size: 1},
+}
+
+const highestID = 1<<32 - 2
+
 // newNamespaceSet creates the tenant's cgroup and namespaces, and starts the tenant's PID 1.
 func newNamespaceSet(table *children.Table, name string, config Config) (*namespaceSet, error) {
 	ns := &namespaceSet{children: table}
@@ -93,7 +103,6 @@ func (ns *namespaceSet) startSpawner(config Config) error {
 	if config.ImageInit.Path != "" {
 		args = append(args, wire.MayReboot)
 	}
-	idMap := []syscall.SysProcIDMap{{ContainerID: 0, HostID: wire.RootID, Size: wire.IDCount}}
 	ns.spawner, err = ns.children.Start(func() (int, error) {
 		return syscall.ForkExec(wire.SealedDir+"/"+wire.Binary, args, &syscall.ProcAttr{
 			Env:   runtimeEnv,
@@ -141,8 +150,8 @@ func (ns *namespaceSet) startPID1(config Config) error {
 		return err
 	}
 	setup := wire.Setup{
-		Hostname: config.Hostname, WorkingDir: config.Defaults.Dir, ToolPaths: config.ToolPaths,
-		ImageInit: config.ImageInit.Path, MachineID: config.ImageInit.MachineID,
+		Identity: config.Identity, WorkingDir: config.Defaults.Dir, ToolPaths: config.ToolPaths,
+		ImageInit: config.ImageInit.Path,
 	}
 	if setup.ImageInit != "" {
 		setup.Console, err = openConsole(ns.pid1.Exited())

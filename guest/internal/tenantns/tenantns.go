@@ -38,6 +38,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/guest/internal/children"
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // ErrStopped is returned by any attempt to start a process after Stop.
@@ -45,7 +46,7 @@ var ErrStopped = errors.New("the session is going to sleep")
 
 // Config describes the tenant's namespaces.
 type Config struct {
-	Hostname  string
+	Identity  wire.Identity
 	Defaults  Defaults // the image's
 	ImageInit ImageInit
 	// ToolPaths are where the tenant sees the disks that Stage puts at wire.StagedTool.

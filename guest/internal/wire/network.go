@@ -17,6 +17,3 @@ const RequestPinAndTrust = "pin-and-trust"
 
 // TrustBundle is the tenant's file of all trusted certificates. RequestPinAndTrust adds to it.
 const TrustBundle = "/etc/ssl/certs/ca-certificates.crt"
-
-// RequestRename asks a helper to put a new hostname, the second field, in /etc/hosts.
-const RequestRename = "rename"

@@ -87,9 +87,6 @@ func ParseExec(fields []string) (Exec, error) {
 	return e, nil
 }
 
-// RootID is the user and group ID of the tenant's root, as the init sees it. The tenant has IDCount IDs
-// from there on, so none of its users owns anything of the operator's.
-const (
-	RootID  = 1 << 30
-	IDCount = 1 << 30
-)
+// RootID is the user and group ID of the tenant's root, as the init sees it. The tenant's other IDs follow it.
+// Everything of the operator's belongs to ID 0, which the tenant doesn't have.
+const RootID = 1

@@ -5,14 +5,23 @@ package wire
 // If ImageInit is set, a second OK says whether that program is systemd, and PID 1 then executes it. If the
 // exec succeeds, the socket closes. Otherwise a Failure follows, and PID 1 idles.
 type Setup struct {
-	Hostname   string
+	Identity
 	WorkingDir string
 	ToolPaths  []string
 
 	ImageInit string
-	MachineID string
 	Console   string // the path of a terminal
 }
+
+// An Identity tells a session's machine from all others, including the session's copies.
+type Identity struct {
+	Hostname  string
+	MachineID string
+}
+
+// RequestRename asks a helper to write a new Identity to the tenant's files. The second field is the hostname.
+// The third is the machine ID, or is empty if that must stay as it is.
+const RequestRename = "rename"
 
 // Fields encodes s for Write.
 func (s Setup) Fields() []string {
@@ -24,7 +33,8 @@ func ParseSetup(fields []string) (Setup, error) {
 	if len(fields) < 5 {
 		return Setup{}, errMalformed
 	}
-	return Setup{Hostname: fields[0], WorkingDir: fields[1], ImageInit: fields[2], MachineID: fields[3], Console: fields[4], ToolPaths: fields[5:]}, nil
+	identity := Identity{Hostname: fields[0], MachineID: fields[3]}
+	return Setup{Identity: identity, WorkingDir: fields[1], ImageInit: fields[2], Console: fields[4], ToolPaths: fields[5:]}, nil
 }
 
 // MayReboot is an argument for the spawner that lets the tenant keep CAP_SYS_BOOT. The image's init needs

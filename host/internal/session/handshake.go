@@ -28,12 +28,13 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 	}
 	request := &pb.BootRequest{
 		Hostname:        s.name,
+		MachineId:       machineID(s.name, record),
 		Defaults:        defaultsOf(state.Defaults{Env: vm.image.Env, User: vm.image.User, Dir: vm.image.WorkingDir}),
 		SessionDefaults: defaultsOf(record.Defaults),
 		HarnessDefaults: defaultsOf(record.HarnessDefaults),
 		Egress:          egress,
 		Harness:         bytesOf(record.Harness),
-		Init:            initOf(s.name, record),
+		Init:            initOf(record),
 		CallTimeout:     durationpb.New(record.CallTimeout),
 	}
 	for _, tool := range record.Tools {
@@ -64,14 +65,18 @@ func (s *Session) currentRecord() state.Session {
 	return s.record
 }
 
+// machineID returns an ID that is the same at each boot of a session, and differs in a copy of the session.
+func machineID(name string, record state.Session) string {
+	id := sha256.Sum256(fmt.Append(nil, name, " ", record.Created.UnixNano()))
+	return fmt.Sprintf("%x", id[:16])
+}
+
 // initOf returns the image's init that the session runs, or nil.
-// The machine ID is the same at each boot of a session, and differs in a copy of the session.
-func initOf(name string, record state.Session) *pb.Init {
+func initOf(record state.Session) *pb.Init {
 	if record.Init == "" || record.Init == spec.NoInit {
 		return nil
 	}
-	id := sha256.Sum256(fmt.Append(nil, name, " ", record.Created.UnixNano()))
-	return &pb.Init{Path: record.Init, MachineId: fmt.Sprintf("%x", id[:16]), Grace: durationpb.New(instance.InitGrace)}
+	return &pb.Init{Path: record.Init, Grace: durationpb.New(instance.InitGrace)}
 }
 
 func defaultsOf(d state.Defaults) *pb.Defaults {

@@ -30,6 +30,8 @@ type BootRequest struct {
 	// The guest sets its clock to this.
 	Now      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=now,proto3" json:"now,omitempty"`
 	Hostname string                 `protobuf:"bytes,2,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	// For /etc/machine-id: 32 hex digits that no other session has.
+	MachineId string `protobuf:"bytes,15,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
 	// The guest shuts down after this long without a connection from a host. Unset means never.
 	OrphanTimeout *durationpb.Duration `protobuf:"bytes,3,opt,name=orphan_timeout,json=orphanTimeout,proto3" json:"orphan_timeout,omitempty"`
 	// The image's defaults.
@@ -96,6 +98,13 @@ func (x *BootRequest) GetNow() *timestamppb.Timestamp {
 func (x *BootRequest) GetHostname() string {
 	if x != nil {
 		return x.Hostname
+	}
+	return ""
+}
+
+func (x *BootRequest) GetMachineId() string {
+	if x != nil {
+		return x.MachineId
 	}
 	return ""
 }
@@ -181,7 +190,7 @@ func (x *BootRequest) GetHarnessDefaults() *Defaults {
 type Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	// For /etc/machine-id: 32 hex digits that no other session has.
+	// Unused. See BootRequest.machine_id.
 	MachineId string `protobuf:"bytes,2,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
 	// How long the program has to shut down cleanly, once the calls have ended.
 	Grace         *durationpb.Duration `protobuf:"bytes,3,opt,name=grace,proto3" json:"grace,omitempty"`
@@ -990,10 +999,12 @@ var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xc9\x04\n" +
+	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xe8\x04\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
-	"\bhostname\x18\x02 \x01(\tR\bhostname\x12@\n" +
+	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1d\n" +
+	"\n" +
+	"machine_id\x18\x0f \x01(\tR\tmachineId\x12@\n" +
 	"\x0eorphan_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rorphanTimeout\x12.\n" +
 	"\bdefaults\x18\x04 \x01(\v2\x12.waxvm.v1.DefaultsR\bdefaults\x12\x1d\n" +
 	"\n" +

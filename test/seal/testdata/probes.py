@@ -122,9 +122,17 @@ def point1_operator_processes_are_opaque():
 
 
 @probe
+def point1_no_id_is_the_operators():
+    for table in "uid_map", "gid_map":
+        ranges = [line.split() for line in read(f"/proc/self/{table}").splitlines()]
+        assert ranges and all(int(outside) > 0 for _, outside, _ in ranges), ranges
+
+
+@probe
 def point2_only_ordinary_capabilities():
     chown, dac_override, fowner, fsetid, kill, setgid, setuid, setpcap = 0, 1, 3, 4, 5, 6, 7, 8
     net_bind_service, net_admin, net_raw, sys_chroot, sys_ptrace, sys_admin, audit_write, setfcap = 10, 12, 13, 18, 19, 21, 29, 31
+    dac_read_search, net_broadcast, ipc_lock, ipc_owner, sys_nice, mknod, lease = 2, 11, 14, 15, 23, 27, 28
     want = sum(1 << bit for bit in locals().values()) | HAS_INIT << 22  # CAP_SYS_BOOT
     have = status("self")
     for name in "CapEff", "CapPrm", "CapBnd":
@@ -195,6 +203,7 @@ def point3_no_global_setting_is_writable():
 def point3_no_raw_disk():
     assert sorted(name for name in os.listdir("/dev") if stat.S_IFMT(os.lstat(f"/dev/{name}").st_mode) in (stat.S_IFBLK, stat.S_IFCHR)) == \
         ["full", "fuse", "null", "random", "tty", "urandom", "zero"]
+    assert os.listdir("/dev/net") == ["tun"]
     disk = os.makedev(*map(int, read("/sys/block/vda/dev").split(":")))
     for folder in "/dev", "/tmp", mount("tmpfs"):
         os.mknod(f"{folder}/fifo", stat.S_IFIFO)
