@@ -10,8 +10,9 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/test/bench/internal/replica"
 	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/plain"
+	"github.com/waxvm/waxvm/test/internal/replica"
 )
 
 // A bench is the state that all benchmarks share: a throwaway host, and the report so far.
@@ -97,4 +98,14 @@ func (b *bench) withSession(ctx context.Context, use func(*host.Session) error) 
 		return err
 	}
 	return errors.Join(use(s), b.host.Remove(ctx, s.Name()))
+}
+
+// withPlain calls use with a plain guest that has just begun to boot, and then kills the guest.
+// By default, the VM has a session's default size.
+func (b *bench) withPlain(ctx context.Context, spec plain.Spec, use func(*plain.Guest) error) error {
+	if spec.VM == nil {
+		spec.VM = b.defaultVM
+	}
+	spec.Assets, spec.Scratch = b.assets, b.scratch
+	return plain.With(ctx, spec, use)
 }

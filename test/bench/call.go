@@ -60,10 +60,10 @@ func (b *bench) callsAndFloor(ctx context.Context, ours, withID side, g *baselin
 
 func (b *bench) callsAndOthers(ctx context.Context, ours side, g *baselineGuest) error {
 	agent, err := g.guestAgent(ctx, trueProgram)
-	if err := errors.Join(err, g.login(ctx)); err != nil {
+	if err := errors.Join(err, g.Login(ctx)); err != nil {
 		return err
 	}
-	ssh := timing(func() error { return g.ssh(ctx, trueProgram).Run() })
+	ssh := timing(func() error { return g.SSH(ctx, trueProgram).Run() })
 	empty := timing(func() error { return g.run(ctx) })
 	times, err := alternate(b.rounds*callsPerRound/4, spaced(ours, agent, ssh, empty)...)
 	if err != nil {

@@ -12,7 +12,8 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/rootfs"
-	"github.com/waxvm/waxvm/test/bench/internal/replica"
+	"github.com/waxvm/waxvm/test/internal/plain"
+	"github.com/waxvm/waxvm/test/internal/replica"
 )
 
 // maxDesktopRounds is low since an emulated desktop takes most of a minute to boot.
@@ -58,8 +59,8 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 		return took, err
 	}
 	theirs := func() (took time.Duration, err error) {
-		err = b.withPlain(ctx, plainSpec{root: root, vm: desktopVM}, func(g *plainGuest) error {
-			conn, err := g.dial(ctx, 23)
+		err = b.withPlain(ctx, plain.Spec{Root: root, VM: desktopVM}, func(g *plain.Guest) error {
+			conn, err := g.Dial(ctx, 23)
 			if err != nil {
 				return err
 			}
@@ -68,7 +69,7 @@ func desktopBoot(ctx context.Context, b *bench) (err error) {
 			if said, err := io.ReadAll(conn); string(said) != "drawn\n" {
 				return errors.Join(fmt.Errorf("the plain desktop did not start: %q", said), err)
 			}
-			took = time.Since(g.vm.Launched)
+			took = time.Since(g.VM.Launched)
 			return nil
 		})
 		return took, err
@@ -120,10 +121,10 @@ func (b *bench) withDesktop(ctx context.Context, init string, use func(*host.Ses
 
 // plainDesktopRoot makes a plain root with the desktop image's files. A guest turns the image into a tar, which
 // stays in bin for the next run.
-func (b *bench) plainDesktopRoot(ctx context.Context, image host.Image) (plainRoot, error) {
+func (b *bench) plainDesktopRoot(ctx context.Context, image host.Image) (plain.Root, error) {
 	tar := filepath.Join(resultsDir, "obj", "desktop-"+strings.TrimPrefix(image.Digest, "sha256:")[:16]+".tar")
 	if _, err := os.Stat(tar); err == nil {
-		return makePlainRoot(ctx, tar)
+		return plain.MakeRoot(ctx, ".", tar)
 	}
 	draft, err := os.Create(tar + ".new")
 	if err != nil {
@@ -140,5 +141,5 @@ func (b *bench) plainDesktopRoot(ctx context.Context, image host.Image) (plainRo
 	if err := os.Rename(draft.Name(), tar); err != nil {
 		return "", err
 	}
-	return makePlainRoot(ctx, tar)
+	return plain.MakeRoot(ctx, ".", tar)
 }

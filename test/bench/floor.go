@@ -10,8 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/waxvm/waxvm/test/bench/internal/replica"
 	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/plain"
+	"github.com/waxvm/waxvm/test/internal/replica"
 )
 
 // floor returns the side that boots a session's VM and kernel into an init that does nothing.
@@ -33,7 +34,7 @@ func (b *bench) floor(ctx context.Context) (side, error) {
 
 // timeToInit boots a guest, and returns the time from the VMM's launch to the first byte that its init prints.
 func (b *bench) timeToInit(ctx context.Context, guest replica.Guest) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, plainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, plain.Timeout)
 	defer cancel()
 	dir, err := os.MkdirTemp(b.scratch, "floor-")
 	if err != nil {

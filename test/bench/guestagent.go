@@ -17,7 +17,7 @@ func (g *baselineGuest) guestAgent(ctx context.Context, program string) (side, e
 		fmt.Sprintf("--path=%d:%d", uint32(anyCID), baseline.PortAgent)); err != nil {
 		return nil, err
 	}
-	conn, err := g.dial(ctx, baseline.PortAgent)
+	conn, err := g.Dial(ctx, baseline.PortAgent)
 	if err != nil {
 		return nil, err
 	}

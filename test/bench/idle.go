@@ -11,6 +11,7 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/plain"
 )
 
 // idleGuest measures the memory and wake-ups of the operator's processes, in a session that has done some work and
@@ -89,7 +90,7 @@ func (b *bench) surveyAfter(ctx context.Context, s *host.Session, delay time.Dur
 	if err != nil {
 		return found, err
 	}
-	conn, err := dialVsock(socket, observerPort)
+	conn, err := plain.DialVsock(socket, observerPort)
 	if err != nil {
 		return found, err
 	}

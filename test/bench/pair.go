@@ -16,17 +16,18 @@ import (
 	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/bench/internal/baseline"
 	"github.com/waxvm/waxvm/test/internal/fixture"
+	"github.com/waxvm/waxvm/test/internal/plain"
 )
 
 // A baselineGuest is a plain guest that runs the init in internal/baseline/init.
 type baselineGuest struct {
-	*plainGuest
+	*plain.Guest
 	runs *grpc.ClientConn
 }
 
 // withPair calls use with an awake session and a baseline guest, which have the same size and the same files.
 func (b *bench) withPair(ctx context.Context, use func(*host.Session, *baselineGuest) error) error {
-	root, err := makePlainRoot(ctx)
+	root, err := plain.MakeRoot(ctx, ".")
 	if err != nil {
 		return err
 	}
@@ -45,7 +46,7 @@ func (b *bench) withPair(ctx context.Context, use func(*host.Session, *baselineG
 }
 
 // imageOf returns the name of an image with a plain root's files, which it builds on first use.
-func (b *bench) imageOf(ctx context.Context, root plainRoot) (string, error) {
+func (b *bench) imageOf(ctx context.Context, root plain.Root) (string, error) {
 	const name = "plain"
 	store, err := host.OpenImages(b.stateDir())
 	if err != nil {
@@ -54,28 +55,28 @@ func (b *bench) imageOf(ctx context.Context, root plainRoot) (string, error) {
 	images, err := store.List()
 	if err == nil && !slices.ContainsFunc(images, func(i host.Image) bool { return i.Name == name }) {
 		_, err = store.Build(ctx, name, func(dst string) error {
-			_, err := rootfs.Build(ctx, dst, root.file("root.tar"), rootfs.Options{})
+			_, err := rootfs.Build(ctx, dst, root.File("root.tar"), rootfs.Options{})
 			return err
 		})
 	}
 	return name, err
 }
 
-func (b *bench) withBaseline(ctx context.Context, root plainRoot, use func(*baselineGuest) error) error {
+func (b *bench) withBaseline(ctx context.Context, root plain.Root, use func(*baselineGuest) error) error {
 	init, err := fixture.Program(ctx, "test/bench/internal/baseline/init")
 	if err != nil {
 		return err
 	}
-	return b.withPlain(ctx, plainSpec{root: root, init: init}, func(plain *plainGuest) error {
+	return b.withPlain(ctx, plain.Spec{Root: root, Init: init}, func(guest *plain.Guest) error {
 		runs, err := grpc.NewClient("passthrough:///baseline",
-			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return plain.dial(ctx, baseline.PortRun) }),
+			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return guest.Dial(ctx, baseline.PortRun) }),
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
 			grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(1<<20))
 		if err != nil {
 			return err
 		}
 		defer runs.Close()
-		return use(&baselineGuest{plain, runs})
+		return use(&baselineGuest{guest, runs})
 	})
 }
 

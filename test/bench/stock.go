@@ -4,6 +4,8 @@ import (
 	"context"
 	"syscall"
 	"time"
+
+	"github.com/waxvm/waxvm/test/internal/plain"
 )
 
 // stockRounds is low because Debian's boot takes many times as long as any other.
@@ -11,18 +13,18 @@ const stockRounds = 2
 
 // stockBoot compares a cold start with that of a Debian server, which is what a plain cloud VM gives.
 func stockBoot(ctx context.Context, b *bench) error {
-	root, err := makePlainRoot(ctx)
+	root, err := plain.MakeRoot(ctx, ".")
 	if err != nil {
 		return err
 	}
-	debian := plainSpec{root: root, ownKernel: true}
+	debian := plain.Spec{Root: root, OwnKernel: true}
 	firstCommand := func() (took time.Duration, err error) {
-		err = b.withPlain(ctx, debian, func(g *plainGuest) error {
-			if err := g.login(ctx); err != nil {
+		err = b.withPlain(ctx, debian, func(g *plain.Guest) error {
+			if err := g.Login(ctx); err != nil {
 				return err
 			}
-			err := g.ssh(ctx, "true").Run()
-			took = time.Since(g.vm.Launched)
+			err := g.SSH(ctx, "true").Run()
+			took = time.Since(g.VM.Launched)
 			return err
 		})
 		syscall.Sync() // so that the other side doesn't pay for this one's writes

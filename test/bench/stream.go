@@ -69,7 +69,7 @@ func upload(ctx context.Context, b *bench) error {
 // copier returns a side that asks a port of the guest to transfer mib MiB, and then calls hostSide to send or
 // receive them.
 func (g *baselineGuest) copier(ctx context.Context, port int, mib int64, hostSide func(io.ReadWriter) error) (side, error) {
-	conn, err := g.dial(ctx, port)
+	conn, err := g.Dial(ctx, port)
 	return timing(func() error { return errors.Join(binary.Write(conn, binary.LittleEndian, mib), hostSide(conn)) }), err
 }
 

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package replica runs the benchmarks' baselines in a copy of a session's virtual machine.
+// Package replica runs other guests, as baselines, in a copy of a session's virtual machine.
 //
 // It reads the configuration of a running session's VMM, and starts the same VMM with other disks.
 // A baseline therefore has the product's arguments and devices, even after a driver changes them.
