@@ -88,7 +88,7 @@ func (s *Session) Kill(ctx context.Context, id string) error {
 // A Call is the record of a call with an ID, or of one run of a service.
 type Call struct {
 	ID      string
-	Args    []string // truncated to 256 bytes in all
+	Args    []string // truncated to 256 bytes in all, or to 4 KiB for a shell's script
 	Service bool
 	Turn    bool // whether it is a turn of the harness; its only argument is then the message
 	Started time.Time

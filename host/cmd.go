@@ -58,6 +58,10 @@ type Cmd struct {
 	// If its context ends or its caller dies, the call keeps running.
 	ID string
 
+	// KillOnDetach kills a call with an ID if its context ends or its caller dies, as for a call without an ID.
+	// Use it to get a record of a call that should not outlive its caller.
+	KillOnDetach bool
+
 	// Shell is the name of a shell in the session. Args is then one script, which the image's bash or sh runs.
 	// The shell reads the user's login profile. Changes to its working directory, variables, functions, aliases
 	// and umask carry over to its next call, even across sleep.
@@ -175,19 +179,20 @@ func (c *Cmd) command() *pb.Command {
 		return nil
 	}
 	command := &pb.Command{
-		Args:        bytesOf(c.Args),
-		Env:         bytesOf(c.Env),
-		Dir:         []byte(c.Dir),
-		User:        []byte(c.User),
-		Shell:       c.Shell,
-		Service:     c.Service != "",
-		Restart:     c.Restart,
-		Port:        uint32(c.Port),
-		Terminal:    c.Terminal.proto(),
-		HangUp:      c.HangUp,
-		Message:     c.message,
-		Stdin:       c.Stdin != nil,
-		MergeStderr: c.Stdout != nil && sameWriter(c.Stdout, c.Stderr),
+		Args:         bytesOf(c.Args),
+		Env:          bytesOf(c.Env),
+		Dir:          []byte(c.Dir),
+		User:         []byte(c.User),
+		KillOnDetach: c.KillOnDetach,
+		Shell:        c.Shell,
+		Service:      c.Service != "",
+		Restart:      c.Restart,
+		Port:         uint32(c.Port),
+		Terminal:     c.Terminal.proto(),
+		HangUp:       c.HangUp,
+		Message:      c.message,
+		Stdin:        c.Stdin != nil,
+		MergeStderr:  c.Stdout != nil && sameWriter(c.Stdout, c.Stderr),
 	}
 	if c.Timeout != 0 {
 		command.Timeout = durationpb.New(c.Timeout)

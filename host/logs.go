@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"iter"
+	"unicode/utf8"
 
 	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -27,6 +28,13 @@ type Logs struct {
 func (s *Session) Logs(ctx context.Context) (Logs, error) {
 	response, err := retry.Do(ctx, s.host.sessions.GetLogs, &pb.GetLogsRequest{Name: s.name})
 	return Logs{Console: response.GetConsole(), Audit: response.GetAudit(), Activity: response.GetActivity()}, fail("read the logs of", s.name, err)
+}
+
+// LogActivity adds a line to [Logs.Activity] without waking the session. The log keeps the line's first 2048 characters.
+func (s *Session) LogActivity(ctx context.Context, line string) error {
+	const enough = 2048 * utf8.UTFMax
+	_, err := retry.Do(ctx, s.host.sessions.LogActivity, &pb.LogActivityRequest{Name: s.name, Line: []byte(line[:min(len(line), enough)])})
+	return fail("write to the log of", s.name, err)
 }
 
 // FollowActivity yields the lines of [Logs.Activity], and then each new line, without their line breaks. It neither

@@ -3,6 +3,7 @@
 package calls
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -262,4 +263,23 @@ func TestKillReachesAServiceInALaterBoot(t *testing.T) {
 	rig.WantOutput(t, s, gone, "")
 	rig.Must(t, s.Sleep(ctx))
 	rig.WantOutput(t, s, gone, "")
+}
+
+func TestKillOnDetachKeepsTheRecord(t *testing.T) {
+	s := rig.SharedSession(t)
+	ctx, cancel := context.WithCancel(rig.Context(t))
+	defer cancel()
+	cmd := s.Command(ctx, "sh", "-c", "echo up; read -r line; echo $line; sleep 600")
+	cmd.ID, cmd.KillOnDetach = rig.Slug(t), true
+	input := rig.StdinPipe(t, cmd)
+	output := rig.StartReading(t, cmd)
+	rig.WantNext(t, output, "up\n")
+	rig.Must(t, s.Attach(ctx, cmd.ID).Detach()) // only the first client's leaving counts
+	fmt.Fprintln(input, "still up")
+	rig.WantNext(t, output, "still up\n")
+	cancel()
+	rig.WantKind(t, cmd.Wait(), context.Canceled)
+	if r := rig.Try(t, s.Attach(rig.Context(t), cmd.ID)); r.Outcome != host.Signaled || r.Stdout != "up\nstill up\n" {
+		t.Errorf("the record has %v and %q", r.Result, r.Stdout)
+	}
 }

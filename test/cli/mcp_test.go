@@ -8,6 +8,7 @@ import (
 	"image"
 	"image/png"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,6 +38,7 @@ func TestMCP(t *testing.T) {
 	checkLongOutput(t, m)
 	checkReadTool(t, m)
 	checkWriteTools(t, m)
+	checkRecords(t, c, m)
 
 	// Cancelling a call kills it, and so does disconnecting.
 	hang := func(m *mcpclient.Client) (id int) {
@@ -65,6 +67,41 @@ func TestMCP(t *testing.T) {
 	m.In.Close()
 	if said := m.Finish().Stderr; !strings.Contains(said, "dev exists, and keeps its image") {
 		t.Errorf("of another image, the server said %q", said)
+	}
+}
+
+// checkRecords looks afterwards at what the agent has done, as an operator would.
+func checkRecords(t *testing.T, c rig.CLI, m *mcpclient.Client) {
+	script := "echo $((6 * 7)); exit 5 #" + strings.Repeat("long ", 200)
+	m.Bash(script).WantFailure(t, "42\n")
+	calls := rig.CLIJSON[[]struct {
+		ID     string
+		Args   []string
+		Result struct {
+			ExitCode int `json:"exit_code"`
+		}
+	}](c, "calls", "dev", "--json")
+	last := calls[len(calls)-1]
+	if !slices.Equal(last.Args, []string{script}) || last.Result.ExitCode != 5 {
+		t.Fatalf("the last call is %+v", last)
+	}
+	if got := c.Run("attach", "dev", last.ID); got.Stdout != "42\n" {
+		t.Errorf("attach gave %+v", got)
+	}
+	var logs string
+	rig.PollUntil(t, "the script's end is logged", func() bool {
+		logs = c.OK("logs", "dev")
+		return strings.Contains(logs, last.ID+`" ended: exit status 5`)
+	})
+	for _, want := range []string{
+		last.ID + `" started: ` + script,
+		`mcp write ok: {"path":"/root/new/it's $(here).txt","content":"draft"}`,
+		"mcp edit failed (/root/new/it's $(here).txt is unchanged",
+		`mcp read ok: {"path":"/proc/version"}`,
+	} {
+		if !strings.Contains(logs, want) {
+			t.Errorf("the logs lack %.100q", want)
+		}
 	}
 }
 
@@ -98,6 +135,8 @@ func checkBashTool(t *testing.T, m *mcpclient.Client) {
 	}
 	timed("sleep 600").WantFailure(t, "[timed out after "+strconv.Itoa(seconds)+" s")
 	m.Bash("kill $SERVER").WantSuccess(t, "[exit status 0]")
+
+	m.Bash("printf %s "+strings.Repeat("x", 140_000)+" | wc -c; pgrep -f 'my own words'").WantFailure(t, "140000\n[exit status 1]")
 
 	m.Call("bash", `{"command": "true", "timeout_seconds": 120000}`).WantFailure(t, "from 1 to 3600")
 	m.Call("bash", `{"command": "true", "shell": "../x"}`).WantFailure(t, "../x")

@@ -26,6 +26,7 @@ type client struct {
 	streams    int         // can exceed 1, if the client reconnects before its old stream is seen to break
 	graceTimer *time.Timer // runs while the client has no stream
 	detached   bool
+	owner      bool // the call is killed if this client detaches, even if it has an ID
 	cursor     *inputCursor
 }
 
@@ -156,12 +157,12 @@ func (c *call) nextResponse(ctx context.Context, client *client, sent *sendProgr
 	}
 }
 
-// waitForDetach waits for the client to detach. Detaching kills a call without an ID, so for such a call it
+// waitForDetach waits for the client to detach. If that kills the call, it
 // also waits for the result.
 func (c *call) waitForDetach(ctx context.Context, client *client) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.waitLocked(ctx, func() bool { return client.detached && (c.key.id != "" || c.result != nil) })
+	return c.waitLocked(ctx, func() bool { return client.detached && (!c.endsWith(client) || c.result != nil) })
 }
 
 // attach adds a stream to the client that has start's token. It creates the client if the token is new.
@@ -171,7 +172,7 @@ func (c *call) attach(start *pb.Start) *client {
 	token := string(start.GetToken())
 	cl := c.clients[token]
 	if cl == nil {
-		cl = &client{token: token, consumed: start.GetOffset(), cursor: c.cursorFor(start)}
+		cl = &client{token: token, consumed: start.GetOffset(), cursor: c.cursorFor(start), owner: start.GetCommand().GetKillOnDetach()}
 		c.clients[token] = cl
 	}
 	if cl.graceTimer != nil {
@@ -230,7 +231,10 @@ func (c *call) detach(client *client) {
 	c.server.forgetIfDone(c)
 }
 
-// removeClient detaches a client. If the call is still running, has no ID and is not the harness,
+// endsWith reports whether the call is killed when a client detaches.
+func (c *call) endsWith(client *client) bool { return c.key.id == "" || client.owner }
+
+// removeClient detaches a client. If the call is still running, ends with that client and is not the harness,
 // removeClient also abandons it. The caller holds c.mu.
 func (c *call) removeClient(client *client) {
 	client.detached = true
@@ -239,7 +243,7 @@ func (c *call) removeClient(client *client) {
 		c.in.activeCursor = nil
 	}
 	c.trimOutput()
-	if c.key.id == "" && !c.isHarness() && !c.exited {
+	if c.endsWith(client) && !c.isHarness() && !c.exited {
 		c.abandon()
 	}
 }

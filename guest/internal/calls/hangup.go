@@ -2,7 +2,7 @@
 
 package calls
 
-// abandon deals with a running call that has no ID, once its client has gone. It kills the call, unless the
+// abandon deals with a running call that ends with its client, once that client has gone. It kills the call, unless the
 // command asked for a hangup. The caller holds c.mu.
 func (c *call) abandon() {
 	// Closing a stream waits for a read in progress, and that read needs c.mu. So a hangup has its own goroutine.

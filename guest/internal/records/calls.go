@@ -105,7 +105,7 @@ func (s *Store) List(after uint64, limit int) (page []*Record, err error) {
 func (s *Store) Begin(id []byte, command *pb.Command) (*Record, error) {
 	r := &Record{
 		Call: &pb.Call{
-			Id: id, Args: truncateArgs(slices.Concat(command.GetArgs(), messageOf(command))), Started: timestamppb.Now(),
+			Id: id, Args: truncateArgs(command), Started: timestamppb.Now(),
 			Service: command.GetService(), Turn: command.Message != nil,
 		},
 		Fingerprint: FingerprintOf(command),
@@ -170,10 +170,14 @@ func (s *Store) decode(key, value []byte) (*Record, error) {
 	return r, nil
 }
 
-// truncateArgs returns the first 256 bytes of a command line, which is enough to recognise a call.
-func truncateArgs(args [][]byte) (kept [][]byte) {
+// truncateArgs returns the first 256 bytes of a command line, which is enough to recognise a call. Of a shell's
+// script it returns more, because that is often the only copy of what an agent ran.
+func truncateArgs(command *pb.Command) (kept [][]byte) {
 	left := 256
-	for _, arg := range args {
+	if command.GetShell() != "" {
+		left = 4 << 10
+	}
+	for _, arg := range slices.Concat(command.GetArgs(), messageOf(command)) {
 		if left <= 0 {
 			break
 		}

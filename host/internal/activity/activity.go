@@ -112,6 +112,9 @@ func format(lines [][]byte, now time.Time) string {
 	return strings.Join(kept, "")
 }
 
+// Add logs a line that does not come from the guest.
+func (l *Log) Add(line []byte) { l.append(format([][]byte{line}, time.Now())) }
+
 func (l *Log) append(lines string) {
 	if lines == "" {
 		return

@@ -62,7 +62,7 @@ var callListing = listing[host.Call, report.Call]{
 		if call.Result != nil {
 			result = fmt.Sprintf("%.40s", call.Result)
 		}
-		return []string{call.ID, report.CallKind(call), formatTime(call.Started), result, shellJoin(call.Args)}
+		return []string{call.ID, report.CallKind(call), formatTime(call.Started), result, fmt.Sprintf("%.300s", shellJoin(call.Args))}
 	},
 	report: report.NewCall,
 }

@@ -38,6 +38,8 @@ add is removed when mcp is next started without them.
 Without a NAME, the agent gets a throwaway VM, which is deleted with its files when the
 agent disconnects.
 
+"waxvm logs NAME" shows each use of a tool, and "waxvm calls NAME" lists the scripts.
+
 A session that mcp creates pauses when idle, so the agent's background jobs carry on later.`,
 		Example: `  waxvm mcp dev --memory 2G --allow pypi.org --allow files.pythonhosted.org
   waxvm mcp box --image stock:desktop

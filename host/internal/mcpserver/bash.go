@@ -13,8 +13,10 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
+const bashName = "bash"
+
 func bashTool(spec host.Spec) *mcp.Tool {
-	return &mcp.Tool{Name: "bash", Description: fmt.Sprintf(bashDescription, describeIdling(spec))}
+	return &mcp.Tool{Name: bashName, Description: fmt.Sprintf(bashDescription, describeIdling(spec))}
 }
 
 const bashDescription = `Run a bash script in the virtual machine. Returns its stdout and stderr together, and then how it ended.
@@ -43,6 +45,7 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 	var output headTail
 	cmd := s.session.Command(ctx, args.Command)
 	cmd.Shell = cmp.Or(args.Shell, "main")
+	cmd.ID, cmd.KillOnDetach = newCallID(), true
 	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -54,6 +57,9 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 	err := cmd.Wait()
 	killed := !timer.Stop()
 	if cmd.Result == nil {
+		if ctx.Err() != nil {
+			_ = cmd.Kill() // an older init ignores KillOnDetach
+		}
 		return nil, err
 	}
 

@@ -89,6 +89,9 @@ func addTool[Args any](s *server, tool *mcp.Tool, handle func(context.Context, A
 			result = textResult("%v", err)
 			result.IsError = true
 		}
+		if tool.Name != bashName { // the session logs each script itself
+			s.logUse(ctx, tool.Name, args, result)
+		}
 		if text, ok := result.Content[0].(*mcp.TextContent); ok {
 			text.Text = s.restarts.check(ctx, s.session) + text.Text
 		}

@@ -45,6 +45,7 @@ var rules = map[string]rule{
 	pb.SessionService_RemoveSession_FullMethodName:             {session: nameField},
 	pb.SessionService_GetLogs_FullMethodName:                   {session: nameField},
 	pb.SessionService_FollowActivity_FullMethodName:            {session: nameField},
+	pb.SessionService_LogActivity_FullMethodName:               {session: nameField},
 	pb.SessionService_SetSecret_FullMethodName:                 {session: sessionField},
 	pb.SessionService_CreateSnapshot_FullMethodName:            {session: sessionField, holdsDrain: true},
 	pb.MoveService_Export_FullMethodName:                       {session: nameField, holdsDrain: true},

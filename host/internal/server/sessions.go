@@ -121,6 +121,15 @@ func (sessionService) FollowActivity(_ *pb.FollowActivityRequest, stream pb.Sess
 	return s.FollowActivity(stream.Context(), func(lines []byte) error { return stream.Send(&pb.FollowActivityResponse{Lines: lines}) })
 }
 
+func (sessionService) LogActivity(ctx context.Context, request *pb.LogActivityRequest) (*pb.LogActivityResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.LogActivity(request.GetLine())
+	return &pb.LogActivityResponse{}, nil
+}
+
 func (svc sessionService) ForkSession(ctx context.Context, request *pb.ForkSessionRequest) (*pb.ForkSessionResponse, error) {
 	err := svc.engine.Snapshots.Fork(ctx, sourceOf(ctx), request.GetCopies(), request.GetWithMemory(), request.GetRequestId())
 	return &pb.ForkSessionResponse{}, err

@@ -17,6 +17,9 @@ func (s *Session) Logs() (*pb.GetLogsResponse, error) {
 	return &pb.GetLogsResponse{Console: console, Audit: audit, Activity: activity}, cmp.Or(consoleErr, auditErr, activityErr)
 }
 
+// LogActivity adds a client's line to the activity log.
+func (s *Session) LogActivity(line []byte) { s.activity.Add(line) }
+
 // FollowActivity calls send with the activity log, and then with its new lines. It returns when ctx ends,
 // the session is removed, or the host closes.
 func (s *Session) FollowActivity(ctx context.Context, send func(lines []byte) error) error {

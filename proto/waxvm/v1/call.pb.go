@@ -181,7 +181,9 @@ type Command struct {
 	// For a service, whether it is started again whenever it exits.
 	Restart bool `protobuf:"varint,12,opt,name=restart,proto3" json:"restart,omitempty"`
 	// For a service, the TCP port that it listens on, or zero. PortService.Dial waits for the service to listen there.
-	Port          uint32 `protobuf:"varint,13,opt,name=port,proto3" json:"port,omitempty"`
+	Port uint32 `protobuf:"varint,13,opt,name=port,proto3" json:"port,omitempty"`
+	// Whether a running call with an ID is killed when this client detaches or expires, as a call without an ID is.
+	KillOnDetach  bool `protobuf:"varint,14,opt,name=kill_on_detach,json=killOnDetach,proto3" json:"kill_on_detach,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +314,13 @@ func (x *Command) GetPort() uint32 {
 		return x.Port
 	}
 	return 0
+}
+
+func (x *Command) GetKillOnDetach() bool {
+	if x != nil {
+		return x.KillOnDetach
+	}
+	return false
 }
 
 type TerminalSize struct {
@@ -1491,7 +1500,7 @@ func (x *ListCallsResponse) GetNext() uint64 {
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The command's arguments, truncated to 256 bytes in all.
+	// The command's arguments, truncated to 256 bytes in all, or to 4 KiB for a shell's script.
 	Args    [][]byte               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	Service bool                   `protobuf:"varint,3,opt,name=service,proto3" json:"service,omitempty"`
 	Started *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started,proto3" json:"started,omitempty"`
@@ -1651,7 +1660,7 @@ var File_waxvm_v1_call_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x99\x03\n" +
+	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbf\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\fR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
@@ -1667,7 +1676,8 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	" \x01(\bR\aservice\x12\x1d\n" +
 	"\amessage\x18\v \x01(\tH\x00R\amessage\x88\x01\x01\x12\x18\n" +
 	"\arestart\x18\f \x01(\bR\arestart\x12\x12\n" +
-	"\x04port\x18\r \x01(\rR\x04portB\n" +
+	"\x04port\x18\r \x01(\rR\x04port\x12$\n" +
+	"\x0ekill_on_detach\x18\x0e \x01(\bR\fkillOnDetachB\n" +
 	"\n" +
 	"\b_message\"<\n" +
 	"\fTerminalSize\x12\x12\n" +

@@ -2219,6 +2219,95 @@ func (x *FollowActivityResponse) GetLines() []byte {
 	return nil
 }
 
+type LogActivityRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The log keeps the first 2048 characters, and escapes control characters.
+	Line          []byte `protobuf:"bytes,2,opt,name=line,proto3" json:"line,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogActivityRequest) Reset() {
+	*x = LogActivityRequest{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogActivityRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogActivityRequest) ProtoMessage() {}
+
+func (x *LogActivityRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogActivityRequest.ProtoReflect.Descriptor instead.
+func (*LogActivityRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *LogActivityRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LogActivityRequest) GetLine() []byte {
+	if x != nil {
+		return x.Line
+	}
+	return nil
+}
+
+type LogActivityResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogActivityResponse) Reset() {
+	*x = LogActivityResponse{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogActivityResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogActivityResponse) ProtoMessage() {}
+
+func (x *LogActivityResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogActivityResponse.ProtoReflect.Descriptor instead.
+func (*LogActivityResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
+}
+
 type CreateSnapshotRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -2231,7 +2320,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2332,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2345,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CreateSnapshotRequest) GetSession() string {
@@ -2295,7 +2384,7 @@ type CreateSnapshotResponse struct {
 
 func (x *CreateSnapshotResponse) Reset() {
 	*x = CreateSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2396,7 @@ func (x *CreateSnapshotResponse) String() string {
 func (*CreateSnapshotResponse) ProtoMessage() {}
 
 func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2409,7 @@ func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
 }
 
 type GetSnapshotRequest struct {
@@ -2332,7 +2421,7 @@ type GetSnapshotRequest struct {
 
 func (x *GetSnapshotRequest) Reset() {
 	*x = GetSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2433,7 @@ func (x *GetSnapshotRequest) String() string {
 func (*GetSnapshotRequest) ProtoMessage() {}
 
 func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2446,7 @@ func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetSnapshotRequest) GetName() string {
@@ -2376,7 +2465,7 @@ type GetSnapshotResponse struct {
 
 func (x *GetSnapshotResponse) Reset() {
 	*x = GetSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2388,7 +2477,7 @@ func (x *GetSnapshotResponse) String() string {
 func (*GetSnapshotResponse) ProtoMessage() {}
 
 func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2401,7 +2490,7 @@ func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2421,7 +2510,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2433,7 +2522,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2446,7 +2535,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListSnapshotsRequest) GetAfter() string {
@@ -2467,7 +2556,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2568,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2581,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2520,7 +2609,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2532,7 +2621,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2545,7 +2634,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RemoveSnapshotRequest) GetName() string {
@@ -2570,7 +2659,7 @@ type RemoveSnapshotResponse struct {
 
 func (x *RemoveSnapshotResponse) Reset() {
 	*x = RemoveSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2582,7 +2671,7 @@ func (x *RemoveSnapshotResponse) String() string {
 func (*RemoveSnapshotResponse) ProtoMessage() {}
 
 func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2595,7 +2684,7 @@ func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
 }
 
 // Event is a change in a session's lifecycle.
@@ -2617,7 +2706,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2629,7 +2718,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2642,7 +2731,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Event) GetSession() string {
@@ -2700,7 +2789,7 @@ type EventCursor struct {
 
 func (x *EventCursor) Reset() {
 	*x = EventCursor{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2712,7 +2801,7 @@ func (x *EventCursor) String() string {
 func (*EventCursor) ProtoMessage() {}
 
 func (x *EventCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2725,7 +2814,7 @@ func (x *EventCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventCursor.ProtoReflect.Descriptor instead.
 func (*EventCursor) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *EventCursor) GetHost() string {
@@ -2753,7 +2842,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2765,7 +2854,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2778,7 +2867,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchEventsRequest) GetCursor() *EventCursor {
@@ -2799,7 +2888,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2900,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2913,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -2849,7 +2938,7 @@ type GetLoadRequest struct {
 
 func (x *GetLoadRequest) Reset() {
 	*x = GetLoadRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +2950,7 @@ func (x *GetLoadRequest) String() string {
 func (*GetLoadRequest) ProtoMessage() {}
 
 func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +2963,7 @@ func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
 func (*GetLoadRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
 }
 
 type GetLoadResponse struct {
@@ -2893,7 +2982,7 @@ type GetLoadResponse struct {
 
 func (x *GetLoadResponse) Reset() {
 	*x = GetLoadResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2905,7 +2994,7 @@ func (x *GetLoadResponse) String() string {
 func (*GetLoadResponse) ProtoMessage() {}
 
 func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2918,7 +3007,7 @@ func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
 func (*GetLoadResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetLoadResponse) GetAwake() int32 {
@@ -2964,7 +3053,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[47]
+	mi := &file_waxvm_v1_session_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3065,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[47]
+	mi := &file_waxvm_v1_session_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3078,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{49}
 }
 
 type DrainResponse struct {
@@ -3000,7 +3089,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[48]
+	mi := &file_waxvm_v1_session_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3012,7 +3101,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[48]
+	mi := &file_waxvm_v1_session_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3025,7 +3114,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{50}
 }
 
 var File_waxvm_v1_session_proto protoreflect.FileDescriptor
@@ -3204,7 +3293,11 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x15FollowActivityRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\".\n" +
 	"\x16FollowActivityResponse\x12\x14\n" +
-	"\x05lines\x18\x01 \x01(\fR\x05lines\"\x85\x01\n" +
+	"\x05lines\x18\x01 \x01(\fR\x05lines\"<\n" +
+	"\x12LogActivityRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04line\x18\x02 \x01(\fR\x04line\"\x15\n" +
+	"\x13LogActivityResponse\"\x85\x01\n" +
 	"\x15CreateSnapshotRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -3256,7 +3349,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fSTATE_ASLEEP\x10\x01\x12\x0f\n" +
 	"\vSTATE_AWAKE\x10\x02\x12\x11\n" +
 	"\rSTATE_DAMAGED\x10\x03\x12\x10\n" +
-	"\fSTATE_PAUSED\x10\x042\xb7\f\n" +
+	"\fSTATE_PAUSED\x10\x042\x83\r\n" +
 	"\x0eSessionService\x12P\n" +
 	"\rCreateSession\x12\x1e.waxvm.v1.CreateSessionRequest\x1a\x1f.waxvm.v1.CreateSessionResponse\x12t\n" +
 	"\x19CreateSessionFromSnapshot\x12*.waxvm.v1.CreateSessionFromSnapshotRequest\x1a+.waxvm.v1.CreateSessionFromSnapshotResponse\x12G\n" +
@@ -3271,7 +3364,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\rRemoveSession\x12\x1e.waxvm.v1.RemoveSessionRequest\x1a\x1f.waxvm.v1.RemoveSessionResponse\x12D\n" +
 	"\tSetSecret\x12\x1a.waxvm.v1.SetSecretRequest\x1a\x1b.waxvm.v1.SetSecretResponse\x12>\n" +
 	"\aGetLogs\x12\x18.waxvm.v1.GetLogsRequest\x1a\x19.waxvm.v1.GetLogsResponse\x12U\n" +
-	"\x0eFollowActivity\x12\x1f.waxvm.v1.FollowActivityRequest\x1a .waxvm.v1.FollowActivityResponse0\x01\x12S\n" +
+	"\x0eFollowActivity\x12\x1f.waxvm.v1.FollowActivityRequest\x1a .waxvm.v1.FollowActivityResponse0\x01\x12J\n" +
+	"\vLogActivity\x12\x1c.waxvm.v1.LogActivityRequest\x1a\x1d.waxvm.v1.LogActivityResponse\x12S\n" +
 	"\x0eCreateSnapshot\x12\x1f.waxvm.v1.CreateSnapshotRequest\x1a .waxvm.v1.CreateSnapshotResponse\x12J\n" +
 	"\vGetSnapshot\x12\x1c.waxvm.v1.GetSnapshotRequest\x1a\x1d.waxvm.v1.GetSnapshotResponse\x12P\n" +
 	"\rListSnapshots\x12\x1e.waxvm.v1.ListSnapshotsRequest\x1a\x1f.waxvm.v1.ListSnapshotsResponse\x12S\n" +
@@ -3293,7 +3387,7 @@ func file_waxvm_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_waxvm_v1_session_proto_goTypes = []any{
 	(State)(0),                                // 0: waxvm.v1.State
 	(*Spec)(nil),                              // 1: waxvm.v1.Spec
@@ -3329,67 +3423,69 @@ var file_waxvm_v1_session_proto_goTypes = []any{
 	(*GetLogsResponse)(nil),                   // 31: waxvm.v1.GetLogsResponse
 	(*FollowActivityRequest)(nil),             // 32: waxvm.v1.FollowActivityRequest
 	(*FollowActivityResponse)(nil),            // 33: waxvm.v1.FollowActivityResponse
-	(*CreateSnapshotRequest)(nil),             // 34: waxvm.v1.CreateSnapshotRequest
-	(*CreateSnapshotResponse)(nil),            // 35: waxvm.v1.CreateSnapshotResponse
-	(*GetSnapshotRequest)(nil),                // 36: waxvm.v1.GetSnapshotRequest
-	(*GetSnapshotResponse)(nil),               // 37: waxvm.v1.GetSnapshotResponse
-	(*ListSnapshotsRequest)(nil),              // 38: waxvm.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),             // 39: waxvm.v1.ListSnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),             // 40: waxvm.v1.RemoveSnapshotRequest
-	(*RemoveSnapshotResponse)(nil),            // 41: waxvm.v1.RemoveSnapshotResponse
-	(*Event)(nil),                             // 42: waxvm.v1.Event
-	(*EventCursor)(nil),                       // 43: waxvm.v1.EventCursor
-	(*WatchEventsRequest)(nil),                // 44: waxvm.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),               // 45: waxvm.v1.WatchEventsResponse
-	(*GetLoadRequest)(nil),                    // 46: waxvm.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),                   // 47: waxvm.v1.GetLoadResponse
-	(*DrainRequest)(nil),                      // 48: waxvm.v1.DrainRequest
-	(*DrainResponse)(nil),                     // 49: waxvm.v1.DrainResponse
-	nil,                                       // 50: waxvm.v1.Spec.LabelsEntry
-	nil,                                       // 51: waxvm.v1.Spec.ConnectToEntry
-	nil,                                       // 52: waxvm.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),               // 53: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 54: google.protobuf.Timestamp
-	(ErrorKind)(0),                            // 55: waxvm.v1.ErrorKind
-	(*Failure)(nil),                           // 56: waxvm.v1.Failure
-	(*Timing)(nil),                            // 57: waxvm.v1.Timing
+	(*LogActivityRequest)(nil),                // 34: waxvm.v1.LogActivityRequest
+	(*LogActivityResponse)(nil),               // 35: waxvm.v1.LogActivityResponse
+	(*CreateSnapshotRequest)(nil),             // 36: waxvm.v1.CreateSnapshotRequest
+	(*CreateSnapshotResponse)(nil),            // 37: waxvm.v1.CreateSnapshotResponse
+	(*GetSnapshotRequest)(nil),                // 38: waxvm.v1.GetSnapshotRequest
+	(*GetSnapshotResponse)(nil),               // 39: waxvm.v1.GetSnapshotResponse
+	(*ListSnapshotsRequest)(nil),              // 40: waxvm.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),             // 41: waxvm.v1.ListSnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),             // 42: waxvm.v1.RemoveSnapshotRequest
+	(*RemoveSnapshotResponse)(nil),            // 43: waxvm.v1.RemoveSnapshotResponse
+	(*Event)(nil),                             // 44: waxvm.v1.Event
+	(*EventCursor)(nil),                       // 45: waxvm.v1.EventCursor
+	(*WatchEventsRequest)(nil),                // 46: waxvm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),               // 47: waxvm.v1.WatchEventsResponse
+	(*GetLoadRequest)(nil),                    // 48: waxvm.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),                   // 49: waxvm.v1.GetLoadResponse
+	(*DrainRequest)(nil),                      // 50: waxvm.v1.DrainRequest
+	(*DrainResponse)(nil),                     // 51: waxvm.v1.DrainResponse
+	nil,                                       // 52: waxvm.v1.Spec.LabelsEntry
+	nil,                                       // 53: waxvm.v1.Spec.ConnectToEntry
+	nil,                                       // 54: waxvm.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),               // 55: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 56: google.protobuf.Timestamp
+	(ErrorKind)(0),                            // 57: waxvm.v1.ErrorKind
+	(*Failure)(nil),                           // 58: waxvm.v1.Failure
+	(*Timing)(nil),                            // 59: waxvm.v1.Timing
 }
 var file_waxvm_v1_session_proto_depIdxs = []int32{
-	53, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
-	50, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
+	55, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
+	52, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
 	2,  // 2: waxvm.v1.Spec.tools:type_name -> waxvm.v1.ToolDisk
 	3,  // 3: waxvm.v1.Spec.secrets:type_name -> waxvm.v1.Secret
-	51, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
+	53, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
 	0,  // 5: waxvm.v1.Spec.on_idle:type_name -> waxvm.v1.State
-	53, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
-	53, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
+	55, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
+	55, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
 	0,  // 8: waxvm.v1.Session.state:type_name -> waxvm.v1.State
 	1,  // 9: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
-	54, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
+	56, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
 	6,  // 11: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
-	55, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
+	57, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
 	5,  // 13: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
-	56, // 14: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
-	53, // 15: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
-	53, // 16: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
-	54, // 17: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
-	57, // 18: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
-	54, // 19: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
+	58, // 14: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
+	55, // 15: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
+	55, // 16: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	56, // 17: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
+	59, // 18: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
+	56, // 19: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
 	1,  // 20: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
-	55, // 21: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
+	57, // 21: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
 	1,  // 22: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
 	1,  // 23: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
 	4,  // 24: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
-	52, // 25: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
+	54, // 25: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
 	4,  // 26: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
 	1,  // 27: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
 	7,  // 28: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
 	7,  // 29: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	54, // 30: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
-	53, // 31: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
-	43, // 32: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
-	42, // 33: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
-	43, // 34: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	56, // 30: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	55, // 31: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	45, // 32: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	44, // 33: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	45, // 34: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
 	8,  // 35: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
 	10, // 36: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
 	12, // 37: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
@@ -3403,35 +3499,37 @@ var file_waxvm_v1_session_proto_depIdxs = []int32{
 	28, // 45: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
 	30, // 46: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
 	32, // 47: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
-	34, // 48: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	36, // 49: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	38, // 50: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	40, // 51: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	44, // 52: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
-	46, // 53: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	48, // 54: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 55: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 56: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
-	13, // 57: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	15, // 58: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	17, // 59: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	19, // 60: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	21, // 61: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	23, // 62: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	25, // 63: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	27, // 64: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	29, // 65: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	31, // 66: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	33, // 67: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
-	35, // 68: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	37, // 69: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	39, // 70: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	41, // 71: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	45, // 72: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
-	47, // 73: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	49, // 74: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	55, // [55:75] is the sub-list for method output_type
-	35, // [35:55] is the sub-list for method input_type
+	34, // 48: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
+	36, // 49: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	38, // 50: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	40, // 51: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	42, // 52: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	46, // 53: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	48, // 54: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	50, // 55: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 56: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 57: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 58: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 59: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 60: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 61: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	21, // 62: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	23, // 63: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	25, // 64: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	27, // 65: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	29, // 66: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	31, // 67: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	33, // 68: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
+	35, // 69: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
+	37, // 70: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	39, // 71: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	41, // 72: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	43, // 73: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	47, // 74: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	49, // 75: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	51, // 76: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	56, // [56:77] is the sub-list for method output_type
+	35, // [35:56] is the sub-list for method input_type
 	35, // [35:35] is the sub-list for extension type_name
 	35, // [35:35] is the sub-list for extension extendee
 	0,  // [0:35] is the sub-list for field type_name
@@ -3451,7 +3549,7 @@ func file_waxvm_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_session_proto_rawDesc), len(file_waxvm_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,7 @@ const (
 	SessionService_SetSecret_FullMethodName                 = "/waxvm.v1.SessionService/SetSecret"
 	SessionService_GetLogs_FullMethodName                   = "/waxvm.v1.SessionService/GetLogs"
 	SessionService_FollowActivity_FullMethodName            = "/waxvm.v1.SessionService/FollowActivity"
+	SessionService_LogActivity_FullMethodName               = "/waxvm.v1.SessionService/LogActivity"
 	SessionService_CreateSnapshot_FullMethodName            = "/waxvm.v1.SessionService/CreateSnapshot"
 	SessionService_GetSnapshot_FullMethodName               = "/waxvm.v1.SessionService/GetSnapshot"
 	SessionService_ListSnapshots_FullMethodName             = "/waxvm.v1.SessionService/ListSnapshots"
@@ -93,6 +94,8 @@ type SessionServiceClient interface {
 	// FollowActivity streams a session's activity log as GetLogs has it, and then each new line. It never wakes the session.
 	// If the client falls far behind, the stream fails with ERROR_KIND_EXHAUSTED.
 	FollowActivity(ctx context.Context, in *FollowActivityRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowActivityResponse], error)
+	// LogActivity adds a line to a session's activity log without waking it.
+	LogActivity(ctx context.Context, in *LogActivityRequest, opts ...grpc.CallOption) (*LogActivityResponse, error)
 	// CreateSnapshot stores an unchanging copy of a session. The session itself continues.
 	CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*CreateSnapshotResponse, error)
 	// GetSnapshot describes a snapshot.
@@ -257,6 +260,16 @@ func (c *sessionServiceClient) FollowActivity(ctx context.Context, in *FollowAct
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SessionService_FollowActivityClient = grpc.ServerStreamingClient[FollowActivityResponse]
 
+func (c *sessionServiceClient) LogActivity(ctx context.Context, in *LogActivityRequest, opts ...grpc.CallOption) (*LogActivityResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LogActivityResponse)
+	err := c.cc.Invoke(ctx, SessionService_LogActivity_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sessionServiceClient) CreateSnapshot(ctx context.Context, in *CreateSnapshotRequest, opts ...grpc.CallOption) (*CreateSnapshotResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateSnapshotResponse)
@@ -388,6 +401,8 @@ type SessionServiceServer interface {
 	// FollowActivity streams a session's activity log as GetLogs has it, and then each new line. It never wakes the session.
 	// If the client falls far behind, the stream fails with ERROR_KIND_EXHAUSTED.
 	FollowActivity(*FollowActivityRequest, grpc.ServerStreamingServer[FollowActivityResponse]) error
+	// LogActivity adds a line to a session's activity log without waking it.
+	LogActivity(context.Context, *LogActivityRequest) (*LogActivityResponse, error)
 	// CreateSnapshot stores an unchanging copy of a session. The session itself continues.
 	CreateSnapshot(context.Context, *CreateSnapshotRequest) (*CreateSnapshotResponse, error)
 	// GetSnapshot describes a snapshot.
@@ -451,6 +466,9 @@ func (UnimplementedSessionServiceServer) GetLogs(context.Context, *GetLogsReques
 }
 func (UnimplementedSessionServiceServer) FollowActivity(*FollowActivityRequest, grpc.ServerStreamingServer[FollowActivityResponse]) error {
 	return status.Error(codes.Unimplemented, "method FollowActivity not implemented")
+}
+func (UnimplementedSessionServiceServer) LogActivity(context.Context, *LogActivityRequest) (*LogActivityResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LogActivity not implemented")
 }
 func (UnimplementedSessionServiceServer) CreateSnapshot(context.Context, *CreateSnapshotRequest) (*CreateSnapshotResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateSnapshot not implemented")
@@ -721,6 +739,24 @@ func _SessionService_FollowActivity_Handler(srv interface{}, stream grpc.ServerS
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SessionService_FollowActivityServer = grpc.ServerStreamingServer[FollowActivityResponse]
 
+func _SessionService_LogActivity_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LogActivityRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).LogActivity(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_LogActivity_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).LogActivity(ctx, req.(*LogActivityRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SessionService_CreateSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateSnapshotRequest)
 	if err := dec(in); err != nil {
@@ -894,6 +930,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetLogs",
 			Handler:    _SessionService_GetLogs_Handler,
+		},
+		{
+			MethodName: "LogActivity",
+			Handler:    _SessionService_LogActivity_Handler,
 		},
 		{
 			MethodName: "CreateSnapshot",
