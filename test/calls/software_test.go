@@ -50,6 +50,7 @@ s.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton("224.0.0.251") + bytes(4))
 s.sendto(b"anyone", ("224.0.0.251", 5353))
 print(s.recv(99).decode())'`, "anyone\n"},
 		{"the root is the first mount", "", "head -n1 /proc/mounts | cut -d' ' -f2", "/\n"},
+		{"tun and rules", "", `unshare -n sh -ec 'ip tuntap add t0 mode tun; ip rule add iif t0 table 7; ip -d link show t0 | grep -o "tun type tun"'`, "tun type tun\n"},
 		{"file capabilities", "agent", `sudo sh -ec 'cd $(mktemp -d); chmod 755 .; cp /bin/grep .
 setcap cap_ipc_lock,cap_sys_nice,cap_dac_read_search,cap_mknod,cap_net_raw+ep grep
 setpriv --reuid agent ./grep -c ^root: /etc/shadow'`, "1\n"},
@@ -59,6 +60,7 @@ print(ctypes.CDLL(None).mlock(ctypes.create_string_buffer(12 << 20), 12 << 20))'
 		{"large IDs", "", `set -e; cd $(mktemp -d); touch f; tar cf t --owner :3000000000 --group :4294967294 f; rm f
 tar xf t; stat -c %u:%g f; rm f`, "3000000000:4294967294\n"},
 		{"a large user", "2000000000", "id -u", "2000000000\n"},
+		{"I/O counters", "", "grep -c ^write_bytes /proc/self/io", "1\n"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			cmd := rig.Script(t, rig.SharedSession(t), c.script)
