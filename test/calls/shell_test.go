@@ -78,7 +78,8 @@ func TestShellKeepsFunctions(t *testing.T) {
 		trap() { :; }; printf() { :; }; cd /srv`, "")
 	wantInShell(t, s, "", `shopt -s extglob; quoted aa; sum+=2; echo "${list[1]}" "${map[k]}" $sum $PWD; type -t trap; unset -f other`,
 		"it's }\nother () \nb c v\n\" 3 /srv\nbuiltin\n")
-	wantInShell(t, s, "", "type -t other quoted", "function\n")
+	wantInShell(t, s, "", "type -t other quoted; f() { local sum=local list=(x) only=1; new=global; exit; }; g() { local sum; f; }; g", "function\n")
+	wantInShell(t, s, "", `echo $sum ${list[1]} ${only-none} $new ${!map[@]}`, "3 b c none global k\n")
 }
 
 // newUser adds a user whose home is like that of any new user, and returns its name.
@@ -131,12 +132,12 @@ func TestShellFollowsTokens(t *testing.T) {
 func TestShellKeepsNoVariableOfACall(t *testing.T) {
 	s := rig.SharedSession(t)
 	rig.Output(t, rig.ShellScript(t, s, "export SHADOWED=shell"))
-	cmd := rig.ShellScript(t, s, `echo $PW $SHADOWED; ASSIGNED=$ASSIGNED!; (export PW); export -n HIDDEN; words='a  b'; export SAME CHANGED=$words`)
-	cmd.Env = []string{"PW=secret", "SHADOWED=call", "ASSIGNED=secret", "SAME=1", "CHANGED=1", "HIDDEN=secret"}
+	cmd := rig.ShellScript(t, s, `echo $PW $SHADOWED; ASSIGNED=$ASSIGNED!; (export PW); export -n HIDDEN; copy="is $HIDDEN"; words='a  b'; export SAME CHANGED=$words`)
+	cmd.Env = []string{"PW=secret", "SHADOWED=call", "ASSIGNED=secret", "SAME=1", "CHANGED=1", `HIDDEN=pa$$"word`}
 	if got := rig.Output(t, cmd); got != "secret call\n" {
 		t.Errorf("the call printed %q", got)
 	}
-	if got := rig.Output(t, rig.ShellScript(t, s, `echo "${PW-none} ${ASSIGNED-none} $SHADOWED $SAME $CHANGED$HIDDEN"`)); got != "none none shell 1 a  b\n" {
+	if got := rig.Output(t, rig.ShellScript(t, s, `echo "${PW-none} ${ASSIGNED-none} $SHADOWED $SAME $CHANGED$HIDDEN$copy"`)); got != "none none shell 1 a  b\n" {
 		t.Errorf("the next call printed %q", got)
 	}
 }
@@ -282,4 +283,13 @@ func TestKillOnDetachKeepsTheRecord(t *testing.T) {
 	if r := rig.Try(t, s.Attach(rig.Context(t), cmd.ID)); r.Outcome != host.Signaled || r.Stdout != "up\nstill up\n" {
 		t.Errorf("the record has %v and %q", r.Result, r.Stdout)
 	}
+}
+
+func TestShellLeavesAVirtualEnvironment(t *testing.T) {
+	s := rig.SharedSession(t)
+	// This is the script that Python's venv fills in.
+	wantInShell(t, s, "", `sed 's|__VENV_DIR__|/v|; s|__VENV_BIN_NAME__|bin|' /usr/lib/python3*/venv/scripts/common/activate >/tmp/activate
+		. /tmp/activate`, "")
+	wantInShell(t, s, "", "echo ${PATH%%:*}; deactivate", "/v/bin\n")
+	wantInShell(t, s, "", "echo ${PATH%%:*} $VIRTUAL_ENV; type -t deactivate", "/usr/local/sbin\n")
 }

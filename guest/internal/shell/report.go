@@ -104,17 +104,29 @@ func (r report) envChanges(startEnv, callEnv []string) []string {
 	return changes.list()
 }
 
-// definitionChanges is like envChanges, but for definitions. The call's own variables never count.
+// definitionChanges is like envChanges, but for definitions. The call's own variables never count. They
+// may be passwords, so nor do the variables into which the script has copied them, unless the copied value is so short
+// that it could be there by chance.
 func (r report) definitionChanges(started entries, callEnv []string) []string {
 	if !r.hasDefinitions {
 		return nil
 	}
 	changes := r.compare(started, r.definitions)
-	for name := range byName(callEnv) {
+	for _, entry := range callEnv {
+		const minCopied = 8
+		name, value, _ := strings.Cut(entry, "=")
 		delete(changes, wire.ShellVariable+name)
+		if value = unquoted.Replace(value); len(value) >= minCopied {
+			maps.DeleteFunc(changes, func(changed, code string) bool {
+				return strings.HasPrefix(changed, wire.ShellVariable) && strings.Contains(unquoted.Replace(code[len(changed):]), value)
+			})
+		}
 	}
 	return changes.list()
 }
+
+// unquoted removes the characters that a shell adds when it quotes a value.
+var unquoted = strings.NewReplacer(`\`, "", `'`, "", `"`, "", "\n", "n", "\t", "t", "\r", "r")
 
 // compare returns the entries that turn started into ended, apart from those that were too long to report.
 func (r report) compare(started entries, ended []string) entries {

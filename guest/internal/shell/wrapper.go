@@ -19,7 +19,8 @@ var wrapperBuiltins = strings.Fields(": . alias builtin command compgen declare 
 
 // These are the parts of the wrapper, the shell code that runs a script and then reports the shell's state.
 const (
-	// __wax_list prints the shell's definitions, in the form that package tenant's listDefinitions reads.
+	// __wax_list prints the shell's definitions, in the form that package tenant's listDefinitions reads. Its
+	// compgen saves a fork if the script has no functions.
 	//
 	// __wax_write prints a report in two parts. A builtin prints four fields, which works with any
 	// environment. Then the REPORTER program prints the directory and environment that it inherits, and the
@@ -31,13 +32,14 @@ const (
 			set +eux -f;
 			command printf U; umask;
 			command printf '\0A'; alias;
-			command printf '\0V';
-			case ${BASH_VERSION-} in "") set;; *)
-				declare -p;
-				unset IFS;
-				for __wax_name in $(declare -F); do
+			case ${BASH_VERSION-} in "") command printf '\0V'; set;; *)
+				unset IFS; unset -f exit export;
+				compgen -A function -X '__wax_*' >/dev/null;
+				case $? in 1) ;; *) for __wax_name in $(declare -F); do
 					case $__wax_name in declare|-*|__wax_*) ;; *) command printf '\0F%s\n' "$__wax_name"; declare -f "$__wax_name";; esac;
-				done;;
+				done;; esac;
+				${__wax_drop_locals-};
+				command printf '\0V'; declare -p;;
 			esac;
 			command printf '\0E';
 		};
@@ -68,6 +70,19 @@ const (
 				__wax_is_long "$__wax_name=${!__wax_name}" && builtin export -n "$__wax_name" && __wax_long+=" $__wax_name";
 			done <<<"$(compgen -e)";
 		};`
+
+	// If a script ends inside a function, that function's local variables hide the global ones. This part, for bash
+	// 4.4 or later, marks each global variable with the attribute t, and unsets what it finds without that mark.
+	wrapperDropLocals = `
+		__wax_drop_locals() {
+			for __wax_frame in "${FUNCNAME[@]}"; do
+				case $__wax_frame in __wax_*|exit) continue;; esac;
+				for __wax_name in $(compgen -v -X "BASH*"); do
+					declare -gt "$__wax_name" && [[ ${!__wax_name@a} != *t* ]] && unset "$__wax_name";
+				done;
+			done;
+		};
+		((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)) || __wax_drop_locals=__wax_drop_locals;`
 
 	// Exporting one of the call's own variables may leave the environment unchanged, so export records the
 	// names that it is given.
@@ -135,7 +150,7 @@ func wrap(script string, definitions entries, file string, trackExports bool) (a
 		}
 		setArgs += `"`
 	}
-	bash := wrapperBash
+	bash := wrapperBash + wrapperDropLocals
 	if trackExports {
 		bash += wrapperTrackExports
 	}

@@ -107,8 +107,8 @@ func parseVariable(text string, lookUpEnv func(string) (string, bool)) (name, co
 	if rest, isBash := strings.CutPrefix(text, "declare -"); isBash {
 		flags, assignment, _ = strings.Cut(rest, " ")
 	}
-	// A shell never exits, so a read-only variable could never be changed again.
-	flags = strings.ReplaceAll(strings.TrimPrefix(flags, "-"), "r", "")
+	// A shell never exits, so a read-only variable could never be changed again. The wrapper sets the attribute t.
+	flags = strings.NewReplacer("-", "", "r", "", "t", "").Replace(flags)
 	name, _, hasValue := strings.Cut(assignment, "=")
 	_, exported := lookUpEnv(name)
 	switch isArray := strings.ContainsAny(flags, "aA"); {
