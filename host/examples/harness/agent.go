@@ -19,13 +19,21 @@ type agent struct {
 	client     anthropic.Client
 	model      anthropic.Model
 	transcript transcript
+	messages   chan message // during a turn, only input arrives
 }
 
 // turn has the model answer a message, and runs its tool calls until it makes no more.
+// The model gets any input before its next reply.
 // The message is saved only with the first reply, so a message that the API refuses can't break later turns.
 func (a *agent) turn(ctx context.Context, text string) error {
+	if err := a.transcript.load(); err != nil {
+		return err
+	}
 	a.transcript.add(anthropic.NewUserMessage(anthropic.NewTextBlock(text)))
 	for range maxSteps {
+		for len(a.messages) > 0 {
+			a.transcript.add(anthropic.NewUserMessage(anthropic.NewTextBlock((<-a.messages).Text)))
+		}
 		reply, err := a.ask(ctx)
 		if err != nil {
 			return err
@@ -43,10 +51,12 @@ func (a *agent) turn(ctx context.Context, text string) error {
 				calls = append(calls, block)
 			}
 		}
-		if len(calls) == 0 {
-			return a.transcript.save()
+		if len(calls) > 0 {
+			err = a.runTools(ctx, calls)
+		} else if err = a.transcript.save(); len(a.messages) == 0 {
+			return err
 		}
-		if err := a.runTools(ctx, calls); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -6,11 +6,12 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"log"
 	"os"
+	"os/signal"
+	"strings"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 )
@@ -20,40 +21,50 @@ func main() {
 	model := flag.String("model", anthropic.ModelClaudeSonnet5_5, "the `model` to ask")
 	path := flag.String("transcript", "/var/lib/harness/transcript.json", "the `file` that keeps the conversation")
 	flag.Parse()
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // between turns, an interrupt does nothing
 
-	a := agent{client: anthropic.NewClient(), model: *model, transcript: transcript{path: *path}}
-	// Exiting is how a turn fails: its sender gets the error, and waxvm starts the harness again.
-	if err := a.serve(context.Background(), *mode); err != nil {
-		fmt.Fprintln(os.Stderr, "harness:", err)
-		os.Exit(1)
+	a := agent{client: anthropic.NewClient(), model: *model, transcript: transcript{path: *path}, messages: make(chan message, 16)}
+	switch *mode {
+	case "new":
+		os.Remove(*path)
+	case "resume":
+	default:
+		log.Fatalf("--session-mode is %q; give new or resume", *mode)
+	}
+	go readMessages(a.messages)
+	a.serve()
+}
+
+// A message is a line from waxvm. Its type is "input" if it adds to a running turn.
+type message struct{ Type, ID, Text string }
+
+// serve takes a turn for each message, until stdin ends.
+func (a *agent) serve() {
+	var texts []string
+	for m := range a.messages {
+		texts = append(texts, m.Text)
+		if m.Type == "input" {
+			continue // it came too late for its turn, so it goes with the next message
+		}
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+		done := map[string]string{"type": "done", "id": m.ID}
+		if err := a.turn(ctx, strings.Join(texts, "\n\n")); err != nil && ctx.Err() == nil {
+			done["error"] = fmt.Sprintf("%.4000s", err)
+		}
+		stop()
+		texts = nil
+		_ = json.NewEncoder(os.Stdout).Encode(done) // it fails only if waxvm has gone, and then stdin ends too
 	}
 }
 
-// serve takes a turn for each message on stdin.
-func (a *agent) serve(ctx context.Context, mode string) error {
-	if mode != "new" && mode != "resume" {
-		return fmt.Errorf("--session-mode is %q; give new or resume", mode)
-	}
+func readMessages(messages chan<- message) {
+	defer close(messages)
 	in := json.NewDecoder(os.Stdin)
-	out := json.NewEncoder(os.Stdout)
 	for {
-		var message struct{ ID, Text string }
-		if err := in.Decode(&message); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
+		var m message
+		if in.Decode(&m) != nil {
+			return
 		}
-		// Load the transcript during a turn. Output between turns is discarded, so an error there would go unseen.
-		if mode == "resume" && a.transcript.messages == nil {
-			if err := a.transcript.load(); err != nil {
-				return err
-			}
-		}
-		if err := a.turn(ctx, message.Text); err != nil {
-			return err
-		}
-		if err := out.Encode(map[string]string{"type": "done", "id": message.ID}); err != nil {
-			return err
-		}
+		messages <- m
 	}
 }

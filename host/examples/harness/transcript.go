@@ -20,7 +20,9 @@ type transcript struct {
 
 func (t *transcript) add(message anthropic.MessageParam) { t.messages = append(t.messages, message) }
 
+// load reads the file, and drops any messages that were not saved.
 func (t *transcript) load() error {
+	t.messages = nil
 	data, err := os.ReadFile(t.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // no message has had a reply yet

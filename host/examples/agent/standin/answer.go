@@ -7,84 +7,50 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 )
 
 const maxRequest = 8 << 20
 
-type conversation struct {
-	Stream   bool
-	Messages []struct {
-		Role    string
-		Content []block
-	}
-}
-
-type block struct {
-	Type, Text, ID string
-	ToolUseID      string `json:"tool_use_id"`
-	Content        []block
-}
-
-// read returns the user's messages and tool results, and whether the last of them is a tool result.
-// Like the real API, it requires each tool call to be answered in the next message.
-func (c conversation) read() (said []string, endsInResult bool, _ error) {
-	var unanswered []string
-	for _, message := range c.Messages {
-		due := unanswered
-		unanswered = nil
-		for _, b := range message.Content {
-			switch {
-			case b.Type == "tool_use":
-				unanswered = append(unanswered, b.ID)
-			case b.Type == "tool_result" && slices.Contains(due, b.ToolUseID) && len(b.Content) == 1:
-				due = slices.DeleteFunc(due, func(id string) bool { return id == b.ToolUseID })
-				said = append(said, b.Content[0].Text)
-				endsInResult = true
-			case b.Type != "text" || b.Text == "":
-				return nil, false, fmt.Errorf("a %q block is empty or out of place", b.Type)
-			case message.Role == "user":
-				said = append(said, b.Text)
-				endsInResult = false
-			}
-		}
-		unanswered = append(unanswered, due...)
-		if len(due) > 0 {
-			break
-		}
-	}
-	if len(unanswered) > 0 {
-		return nil, false, fmt.Errorf("the tool call %s has no result", unanswered[0])
-	}
-	if len(said) == 0 || !c.Stream {
-		return nil, false, errors.New("give a message, and ask for a stream")
-	}
-	return said, endsInResult, nil
-}
-
 func (s *Server) answer(w http.ResponseWriter, r *http.Request) {
 	var c conversation
 	malformed := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&c)
-	said, endsInResult, err := c.read()
+	h, err := c.read()
 	key := cmp.Or(r.Header.Get("X-Api-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
-	request := Request{Proto: r.Proto, Key: key, Said: said}
-	s.mu.Lock()
-	s.seen = append(s.seen, request)
-	s.mu.Unlock()
+	reply := s.record(Request{Proto: r.Proto, Key: key, Said: h.said, Replied: h.replied}, h)
+	if reply.Before != nil {
+		reply.Before()
+	}
 
 	switch err := errors.Join(malformed, err); {
-	case request.Key != s.key:
+	case key != s.key:
 		refuse(w, http.StatusUnauthorized, "authentication_error", "invalid API key")
 	case err != nil:
 		refuse(w, http.StatusBadRequest, "invalid_request_error", err.Error())
-	case endsInResult:
-		stream(w, "The command printed: "+strings.TrimSpace(said[len(said)-1]), "", "")
+	case reply.Status != 0:
+		refuse(w, reply.Status, "invalid_request_error", reply.Text)
 	default:
-		last := said[len(said)-1]
-		_, reason, _ := strings.Cut(last, "stop_reason=")
-		stream(w, fmt.Sprintf("Our conversation began with %q", said[0]), s.script[last], reason)
+		text := fmt.Sprintf("Our conversation began with %q", h.said[0])
+		if h.endsInResult {
+			text = "The command printed: " + strings.TrimSpace(h.said[len(h.said)-1])
+		}
+		reply.Text = cmp.Or(reply.Text, text)
+		_, reason, _ := strings.Cut(h.lastMessage, "stop_reason=")
+		stream(w, reply, strings.TrimSpace(reason))
 	}
+}
+
+// record keeps a request, and returns the script's next reply, which is empty if the script has none.
+func (s *Server) record(request Request, h history) Reply {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.seen = append(s.seen, request)
+	for line := range strings.SplitSeq(h.lastMessage, "\n") {
+		if replies := s.script[line]; h.repliesSince < len(replies) {
+			return replies[h.repliesSince]
+		}
+	}
+	return Reply{}
 }
 
 func refuse(w http.ResponseWriter, status int, kind, why string) {
@@ -93,9 +59,9 @@ func refuse(w http.ResponseWriter, status int, kind, why string) {
 	fmt.Fprintf(w, `{"type":"error","error":{"type":%s,"message":%s}}`, quote(kind), quote("[stand-in] "+why))
 }
 
-// stream sends a reply as server-sent events, a word at a time: some text, and a bash call if there is a command.
+// stream sends a reply as server-sent events, a word at a time: some text, and then any tool call.
 // If reason is empty, the stop reason is tool_use or end_turn, as usual.
-func stream(w http.ResponseWriter, text, command, reason string) {
+func stream(w http.ResponseWriter, reply Reply, reason string) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	send := func(event, fields string) {
 		fmt.Fprintf(w, "event: %s\ndata: {\"type\":%[1]q%s}\n\n", event, fields)
@@ -111,17 +77,17 @@ func stream(w http.ResponseWriter, text, command, reason string) {
 
 	send("message_start", `,"message":{"id":"msg_`+rand.Text()+`","type":"message","role":"assistant","model":"stand-in",`+
 		`"content":[],"stop_reason":null,"usage":{"input_tokens":0,"output_tokens":0}}`)
-	sendBlock(0, `{"type":"text","text":""}`, `"type":"text_delta","text"`, "[stand-in] "+text)
-	if command != "" {
+	sendBlock(0, `{"type":"text","text":""}`, `"type":"text_delta","text"`, "[stand-in] "+reply.Text)
+	if reply.Tool != "" {
 		reason = cmp.Or(reason, "tool_use")
-		sendBlock(1, `{"type":"tool_use","id":"toolu_`+rand.Text()+`","name":"bash","input":{}}`,
-			`"type":"input_json_delta","partial_json"`, `{"command":`+quote(command)+`}`)
+		sendBlock(1, `{"type":"tool_use","id":"toolu_`+rand.Text()+`","name":`+quote(reply.Tool)+`,"input":{}}`,
+			`"type":"input_json_delta","partial_json"`, quote(reply.Input))
 	}
 	send("message_delta", `,"delta":{"stop_reason":`+quote(cmp.Or(reason, "end_turn"))+`,"stop_sequence":null},"usage":{"output_tokens":0}`)
 	send("message_stop", "")
 }
 
-func quote(text string) string {
-	data, _ := json.Marshal(text) // a string can't fail
+func quote(value any) string {
+	data, _ := json.Marshal(value) // strings and a tool's arguments can't fail
 	return string(data)
 }

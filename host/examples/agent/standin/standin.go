@@ -1,5 +1,5 @@
 // Package standin is a scripted stand-in for the Messages API, on loopback. It is not a model. For each message,
-// it asks for the bash command that its script names, and then repeats the command's output.
+// it gives the replies that its script names, and then repeats the last tool's output. Claude Code can use it too.
 // Like the other examples, it may change in any release.
 package standin
 
@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -26,11 +27,11 @@ type Server struct {
 	CA      []byte // for a spec's UpstreamCA
 
 	key    string
-	script map[string]string
 	server *httptest.Server
 
-	mu   sync.Mutex
-	seen []Request
+	mu     sync.Mutex
+	script map[string][]Reply
+	seen   []Request
 }
 
 // A Request records one request that a Server received.
@@ -38,6 +39,17 @@ type Request struct {
 	Proto, Key string
 	// Said holds the text of each user message and tool result in the conversation.
 	Said []string
+	// Replied holds each text of the model's in the conversation.
+	Replied []string
+}
+
+// A Reply is one reply of the model's.
+type Reply struct {
+	Text   string         // if empty, the conversation's first message, or the last tool's output
+	Tool   string         // the tool to call, if any
+	Input  map[string]any // that tool's arguments
+	Status int            // if not zero, the request fails with this HTTP status and Text
+	Before func()         // if not nil, it is called first, and may block
 }
 
 // Start starts a server that accepts only the given API key. The script maps a message's text to a bash command.
@@ -53,9 +65,16 @@ func Start(key string, script map[string]string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{CA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), key: key, script: script}
+	s := &Server{CA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), key: key, script: map[string][]Reply{}}
+	for text, command := range script {
+		s.Script(text, Reply{Tool: "bash", Input: map[string]any{"command": command}})
+	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/messages", s.answer)
+	mux.HandleFunc("POST /v1/messages/count_tokens", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"input_tokens":0}`)
+	})
 	s.server = httptest.NewUnstartedServer(mux)
 	s.server.EnableHTTP2 = true
 	s.server.TLS = &tls.Config{
@@ -65,6 +84,13 @@ func Start(key string, script map[string]string) (*Server, error) {
 	s.server.StartTLS()
 	s.Address = s.server.Listener.Addr().String()
 	return s, nil
+}
+
+// Script sets the replies to any message that has text as one of its lines. Each but the last should call a tool.
+func (s *Server) Script(text string, replies ...Reply) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.script[text] = replies
 }
 
 // Requests returns the requests received so far.
