@@ -3,6 +3,7 @@
 package egress
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -99,7 +101,8 @@ func TestAgentBox(t *testing.T) {
 	expectHeard("write", "(no output)", "read", "remember\n", "crash",
 		"The harness stopped before this call had a result. It may have run in full, in part or not at all.", "read", "remember\n")
 
-	// A reply that was cut off or refused fails its turn, and its tool call does not run.
+	// A reply that was cut off or refused fails its turn, and its tool call does not run. The harness keeps running.
+	harness := rig.Output(t, rig.Script(t, s, "pgrep -x harness"))
 	for text, says := range map[string]string{"stop_reason=max_tokens": "cut off", "stop_reason=refusal": "refused"} {
 		if got, _ := rig.SendTurn(t, s, "", text); !strings.Contains(got, says) || !strings.HasSuffix(got, "{exit status 1}") {
 			t.Errorf("%s gave %q", text, got)
@@ -107,9 +110,12 @@ func TestAgentBox(t *testing.T) {
 	}
 	rig.WantOutput(t, s, "cat /root/runs", "ran\n")
 
+	steerAndInterrupt(t, s, model)
+	rig.WantOutput(t, s, "pgrep -x harness", harness)
+
 	requests := model.Requests()
-	if len(requests) != 9 {
-		t.Errorf("the model got %d requests, want 9", len(requests))
+	if len(requests) != 11 {
+		t.Errorf("the model got %d requests, want 11", len(requests))
 	}
 	for _, r := range requests {
 		if r.Proto != "HTTP/2.0" || r.Key != key {
@@ -126,6 +132,38 @@ func TestAgentBox(t *testing.T) {
 	info, err := disk.Stat()
 	rig.Must(t, err)
 	expectOnlyToken("the disk", oldToken, []*io.SectionReader{io.NewSectionReader(disk, 0, info.Size())})
+}
+
+// steerAndInterrupt gives a turn input while the model is replying. That input starts a command, which an interrupt stops.
+func steerAndInterrupt(t *testing.T, s *host.Session, model *standin.Server) {
+	ctx := rig.Context(t)
+	asked, markAsked := context.WithCancel(ctx)
+	defer markAsked()
+	steered, markSteered := context.WithCancel(ctx)
+	defer markSteered()
+	model.Script("think", standin.Reply{Before: func() {
+		markAsked()
+		<-steered.Done()
+	}})
+	model.Script("wait", standin.Reply{Tool: "bash", Input: map[string]any{"command": "sleep infinity"}})
+
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	sender.Go(func() { _, _ = rig.SendTurn(t, s, "long", "think") })
+	<-asked.Done()
+	turn := s.Attach(ctx, "long")
+	turn.Stdin = strings.NewReader("wait\n")
+	output := rig.StartReading(t, turn)
+	rig.ReadUntil(t, output, "> wait")
+	markSteered()
+	sleeping := func() bool { return rig.Script(t, s, "pgrep -xf 'sleep infinity'").Run() == nil }
+	rig.PollUntil(t, "the command runs", sleeping)
+	rig.Must(t, s.Interrupt(ctx, "long", time.Minute))
+	_, _ = io.Copy(io.Discard, output)
+	rig.WantKind(t, turn.Wait(), host.ErrInterrupted)
+	if sleeping() {
+		t.Error("the command survives an interrupt")
+	}
 }
 
 // guestRAM returns the writable mappings of a session's VMM that are large enough to be its guest's memory.

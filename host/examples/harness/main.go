@@ -66,5 +66,8 @@ func readMessages(messages chan<- message) {
 			return
 		}
 		messages <- m
+		if m.Type == "input" {
+			fmt.Println(">", m.Text)
+		}
 	}
 }
