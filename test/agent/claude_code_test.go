@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	work         = "/home/dev/work/"
-	firstMessage = "Clone https://git.example.com/shop.git, make its tests pass, and start its dev server."
-	watcher      = "node --test --watch"
+	work          = "/home/dev/work/"
+	firstMessage  = "Clone https://git.example.com/shop.git, make its tests pass, and start its dev server."
+	claudeProcess = "^/opt/claude/claude --print"
+	loop          = "while python3 test.py; do sleep 1; done"
 )
 
 type (
@@ -60,6 +61,8 @@ func TestSlowClaudeCode(t *testing.T) {
 	steer(r, model)
 	interrupt(r, model)
 	wantPage()
+	interruptHung(r, model)
+	wantPage()
 	failTurns(r, model)
 	wantPage()
 
@@ -93,15 +96,15 @@ func TestSlowClaudeCode(t *testing.T) {
 func fixShop(r *reader, model *standin.Server) {
 	model.Script(firstMessage,
 		bash("I'll clone it.", "git clone https://git.example.com/shop.git ."),
-		bash("Now the tests.", "npm test >/dev/null"),
-		reply{Text: "A test fails. I'll read the code.", Tool: "Read", Input: arguments{"file_path": work + "greeting.js"}},
-		reply{Text: "The greeting has a typo.", Tool: "Edit", Input: arguments{"file_path": work + "greeting.js", "old_string": "Helo", "new_string": "Hello"}},
-		bash("Now the tests again.", "npm test"),
-		reply{Text: "They pass. I'll start the server.", Tool: "Bash", Input: arguments{"command": "npm start", "run_in_background": true}},
+		bash("Now the tests.", "python3 test.py"),
+		reply{Text: "A test fails. I'll read the code.", Tool: "Read", Input: arguments{"file_path": work + "greeting.py"}},
+		reply{Text: "The greeting has a typo.", Tool: "Edit", Input: arguments{"file_path": work + "greeting.py", "old_string": "Helo", "new_string": "Hello"}},
+		bash("Now the tests again.", "python3 test.py"),
+		reply{Text: "They pass. I'll start the server.", Tool: "Bash", Input: arguments{"command": "python3 server.py", "run_in_background": true}},
 		bash("I'll check that it answers.", "curl -s --retry 300 --retry-delay 1 --retry-connrefused localhost:3000"),
 		reply{Text: "The tests pass, and the server is on port 3000."})
 	r.wantShown(r.open("waxvm send box 'Clone").finish(0), "[stand-in] I'll clone")
-	wantHeard(r.T, model, firstMessage, "Cloning into", "Helo, world", "# pass 1", "Hello, world")
+	wantHeard(r.T, model, firstMessage, "Cloning into", "Helo, world", "1 test passed", "Hello, world")
 }
 
 // steer adds to a turn. The model holds back its second reply until Claude Code has the input.
@@ -131,22 +134,43 @@ func steer(r *reader, model *standin.Server) {
 	close(queued)
 	r.wantShown(send.finish(0), "[stand-in] I'll look")
 	r.wantShown(attach.finish(0), "[stand-in] I'll look")
-	r.WantOutput("Add a README\n\nREADME.md\ngreeting.js\n", "exec", "box", "git", "show", "--format=%s", "--name-only")
+	r.WantOutput("Add a README\n\nREADME.md\ngreeting.py\n", "exec", "box", "git", "show", "--format=%s", "--name-only")
 }
 
 // interrupt stops a turn whose command would never end.
 func interrupt(r *reader, model *standin.Server) {
-	watching := func() bool { return r.Run("exec", "box", "pgrep", "-xf", watcher).Status == 0 }
-	model.Script("Run the tests in watch mode.", bash("I'll watch the tests.", watcher))
-	claude := r.OK("exec", "box", "pgrep", "-f", "^/opt/claude/claude --print")
+	looping := func() bool { return isRunning(r, "-f", "while python3") }
+	model.Script("Repeat the tests until one fails.", bash("I'll run them in a loop.", loop))
+	claude := r.OK("exec", "box", "pgrep", "-f", claudeProcess)
 
-	send := r.open("waxvm send box --id watch")
+	send := r.open("waxvm send box --id loop")
 	send.await("* Bash")
-	rig.PollUntil(r.T, "the watcher starts", watching)
+	rig.PollUntil(r.T, "the loop starts", looping)
 	r.open("waxvm interrupt").finish(0)
-	r.wantShown(send.finish(125), "[stand-in] I'll watch")
-	rig.PollUntil(r.T, "the watcher ends", func() bool { return !watching() })
-	r.WantOutput(claude, "exec", "box", "pgrep", "-f", "^/opt/claude/claude --print")
+	r.wantShown(send.finish(125), "[stand-in] I'll run them")
+	rig.PollUntil(r.T, "the loop ends", func() bool { return !looping() })
+	r.WantOutput(claude, "exec", "box", "pgrep", "-f", claudeProcess)
+}
+
+// interruptHung stops a turn that Claude Code can't end. waxvm kills the harness, and Claude Code must go with it.
+func interruptHung(r *reader, model *standin.Server) {
+	model.Script("Hang.", bash("Goodbye.", "kill -STOP $PPID"))
+	send := r.Start(r.Command("send", "box", "--id", "hang", "Hang."))
+	rig.PollUntil(r.T, "Claude Code hangs", func() bool { return isRunning(r, "--runstates", "T", "-f", claudeProcess) })
+	r.OK("interrupt", "box", "hang", "--grace", "1s")
+	if got := send.Finish(); got.Status != 125 || !strings.Contains(got.Stderr, "interrupted") {
+		r.T.Errorf("the turn gives %+v", got)
+	}
+	rig.PollUntil(r.T, "Claude Code ends", func() bool { return !isRunning(r, "-f", claudeProcess) })
+}
+
+// isRunning reports whether pgrep finds a process in the guest.
+func isRunning(r *reader, args ...string) bool {
+	got := r.Run(append([]string{"exec", "box", "pgrep"}, args...)...)
+	if got.Status != 0 && got.Status != 1 {
+		r.T.Fatalf("pgrep gives %+v", got)
+	}
+	return got.Status == 0
 }
 
 // failTurns has the API fail, the model refuse, and Claude Code die.
@@ -155,13 +179,11 @@ func failTurns(r *reader, model *standin.Server) {
 	model.Script("Die.", bash("Goodbye.", "kill -KILL $PPID"))
 	for _, turn := range []struct{ message, says string }{
 		{"Fail.", "400 [stand-in] no such luck"},
-		{"stop_reason=refusal", "safeguards"},
+		{"stop_reason=refusal", "flagged this message"},
 		{"Die.", "signal: killed"},
 	} {
-		got := r.Run("send", "box", turn.message)
-		r.T.Logf("%s gives %+v", turn.message, got)
-		if got.Status != 1 || !strings.Contains(got.Stderr, turn.says) {
-			r.T.Errorf("%s should fail with %q", turn.message, turn.says)
+		if got := r.Run("send", "box", turn.message); got.Status != 1 || !strings.Contains(got.Stderr, turn.says) {
+			r.T.Errorf("%q gives %+v, want a failure with %q", turn.message, got, turn.says)
 		}
 	}
 }
@@ -188,8 +210,9 @@ func wantHeard(t *testing.T, model *standin.Server, texts ...string) standin.Req
 	t.Helper()
 	requests := model.Requests()
 	last := requests[len(requests)-1]
-	rest, found := strings.Join(last.Said, "\n"), false
+	rest := strings.Join(last.Said, "\n")
 	for _, text := range texts {
+		var found bool
 		if _, rest, found = strings.Cut(rest, text); !found {
 			t.Errorf("the model did not hear %q in its place, but %q", text, last.Said)
 			break

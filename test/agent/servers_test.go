@@ -13,12 +13,21 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// shop is a project with a typo that its test finds.
+// shop is a project with a typo that its test finds. It uses Python, since npm takes minutes to start under emulation.
 var shop = fstest.MapFS{
-	"package.json":     {Data: []byte(`{"name": "shop", "scripts": {"test": "node --test", "start": "node server.js"}}`)},
-	"greeting.js":      {Data: []byte(`module.exports = "Helo, world\n";`)},
-	"greeting.test.js": {Data: []byte(`require("node:assert").equal(require("./greeting"), "Hello, world\n");`)},
-	"server.js":        {Data: []byte(`require("node:http").createServer((_, reply) => reply.end(require("./greeting"))).listen(3000);`)},
+	".gitignore":  {Data: []byte("__pycache__\n")},
+	"greeting.py": {Data: []byte(`text = "Helo, world"`)},
+	"test.py": {Data: []byte(`import greeting
+if greeting.text != "Hello, world":
+    raise SystemExit("wrong greeting: " + greeting.text)
+print("1 test passed")
+`)},
+	"server.py": {Data: []byte(`import greeting, wsgiref.simple_server
+def app(request, start):
+    start("200 OK", [])
+    return [greeting.text.encode() + b"\n"]
+wsgiref.simple_server.make_server("127.0.0.1", 3000, app).serve_forever()
+`)},
 }
 
 // serveShop serves shop as https://git.example.com/shop.git, on loopback.

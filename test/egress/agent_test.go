@@ -5,6 +5,7 @@ package egress
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -160,7 +161,9 @@ func steerAndInterrupt(t *testing.T, s *host.Session, model *standin.Server) {
 	rig.PollUntil(t, "the command runs", sleeping)
 	rig.Must(t, s.Interrupt(ctx, "long", time.Minute))
 	_, _ = io.Copy(io.Discard, output)
-	rig.WantKind(t, turn.Wait(), host.ErrInterrupted)
+	if err := turn.Wait(); !errors.Is(err, host.ErrInterrupted) {
+		t.Errorf("the turn ended with %v", err)
+	}
 	if sleeping() {
 		t.Error("the command survives an interrupt")
 	}
