@@ -280,6 +280,11 @@ func checkLifecycle(u user) {
 	fmt.Fprintln(p.In, "after")
 	p.AwaitLine("after")
 
+	// To the host, this guest now looks like one that an older release has booted.
+	u.OK("exec", "box", "-u", "root", "--timeout", "5m", "--", "mount", "-t", "tmpfs", "none", "/run/waxvm")
+	u.wantFailure("ssh box.waxvm true", 255, "run 'waxvm sleep box'")
+
 	u.OK("sleep", "box")
 	p.Finish().WantFailure(u.T, 255, "interrupted")
+	u.want("ssh -o ConnectTimeout=15 box.waxvm echo awake", "awake\n")
 }

@@ -34,7 +34,9 @@ type server struct {
 func Serve(requests io.Reader, responses io.Writer) error {
 	// A flush reports only the errors since its descriptor was opened. A user who can't read / gets no flush.
 	root, rootErr := os.Open("/")
-	defer root.Close()
+	if rootErr == nil {
+		defer root.Close()
+	}
 	err := new(server).run(requests, responses)
 	if err == nil && rootErr == nil {
 		err = os.NewSyscallError("flush the disk", unix.Syncfs(int(root.Fd())))

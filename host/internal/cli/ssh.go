@@ -116,7 +116,7 @@ func parseSSHArguments(args []string) (parsed sshArguments, _ error) {
 	if len(words) == 0 {
 		return parsed, errors.New("no NAME given")
 	}
-	parsed.user, parsed.name, parsed.command = sshserver.DefaultUser, words[0], append(words[1:], args...)
+	parsed.user, parsed.name, parsed.command = sshserver.DefaultUser, words[0], slices.Concat(words[1:], args)
 	if at := strings.LastIndexByte(words[0], '@'); at >= 0 {
 		parsed.user, parsed.name = words[0][:at], words[0][at+1:]
 	}
