@@ -317,6 +317,17 @@ func TestClaudeExits(t *testing.T) {
 	s.want(done("2"))
 }
 
+func TestClaudeExitsAtOnce(t *testing.T) {
+	s := start(t, "--session-mode", "new")
+	s.send("", "1", "hello")
+	s.accept()
+	s.claude.Close()
+	got, _ := s.output.ReadString('\n')
+	if !strings.Contains(got, "exit status 3") || strings.Contains(got, "--harness-user") != (os.Geteuid() == 0) {
+		t.Errorf("as user %d, the adapter printed %q", os.Geteuid(), got)
+	}
+}
+
 func TestClaudeIsMissing(t *testing.T) {
 	s := start(t, "--session-mode", "new")
 	program := filepath.Join(filepath.Dir(s.adapter.Path), "claude")

@@ -80,12 +80,18 @@ func startClaude(program string, args []string, resume bool) (*claude, error) {
 func (c *claude) read(output *io.PipeReader) {
 	scanner := bufio.NewScanner(output)
 	scanner.Buffer(nil, maxLine)
+	started := false
 	for scanner.Scan() {
+		started = true
 		c.lines <- slices.Clone(scanner.Bytes())
 	}
 	c.kill() // it is still running if a line was too long
 	output.Close()
-	c.exit = fmt.Errorf("the Claude Code process ended (%w); the next message starts it again", scanner.Err())
+	cure := "the next message starts it again"
+	if !started && os.Geteuid() == 0 {
+		cure = "if it refuses to run as root, name another user in waxvm update --harness-user, and put the session to sleep"
+	}
+	c.exit = fmt.Errorf("the Claude Code process ended (%w); %s", scanner.Err(), cure)
 	close(c.lines)
 }
 
