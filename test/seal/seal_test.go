@@ -108,6 +108,10 @@ greet; stat -c %U /usr/bin/greet`, "hello\nagent\n"},
 		{"chown", `touch f; chown 123456789:65534 f /etc/issue; stat -c %u:%g f /etc/issue`, "123456789:65534\n123456789:65534\n"},
 		{"tmpfs", `mkdir m; mount -t tmpfs none m; stat -fc %T m; umount m`, "tmpfs\n"},
 		{"unshare", `unshare -mnuipf --mount-proc sh -c 'hostname inner; echo $$'; unshare -Ur id -u`, "1\n0\n"},
+		{"threads", `python3 -Sc '
+import _thread, os, time
+for _ in range(1500): _thread.start_new_thread(time.sleep, (1000,))
+print(len(os.listdir("/proc/self/task")), flush=True); os._exit(0)'`, "1501\n"},
 		{"strace", `sleep 1000 & strace -p $! 2>&1 | { grep -om1 attached; kill $!; }`, "attached\n"},
 		{"gdb", `sleep 1000 & gdb -nx -batch -readnever -p $! -ex 'p $pc != 0' -ex kill 2>&1 | grep '^\$1'`, "$1 = 1\n"},
 		// The script doesn't test with mv, which falls back on copying and would hide a refusal.

@@ -17,7 +17,7 @@ import (
 func newTenantCgroup(name string) (cgroup.Group, error) {
 	const (
 		operatorMemory = 32 << 20
-		memoryPerTask  = 512 << 10 // more than a forked shell uses, so a fork bomb reaches pids.max first
+		memoryPerTask  = 256 << 10 // as for a user on Linux, and more than a forked shell uses, so a fork bomb reaches pids.max first
 	)
 	var machine unix.Sysinfo_t
 	if err := unix.Sysinfo(&machine); err != nil {
