@@ -47,6 +47,8 @@ func TestImageBecomesAMachine(t *testing.T) {
 	})
 	t.Run("mtab", func(t *testing.T) { rig.WantOutput(t, s, "cmp /etc/mtab /proc/mounts", "") })
 
+	const listInodes = "stat -c %i /etc /var/lib /made /moved"
+	inodes := rig.Output(t, rig.Script(t, s, "mkdir /made; "+listInodes))
 	id := identityOf(t, s)
 	fork := rig.Fork(t, rig.SharedHost(t), s, rig.WithMemory, 1)[0]
 	if identityOf(t, fork) == id {
@@ -56,6 +58,7 @@ func TestImageBecomesAMachine(t *testing.T) {
 	if now := identityOf(t, s); now != id {
 		t.Errorf("after a sleep, the machine ID is %q, want %q", now, id)
 	}
+	rig.WantOutput(t, s, listInodes, inodes)
 	t.Run("run after a sleep", func(t *testing.T) { checkRun(t, s) })
 	rig.WantOutput(t, s, "stat -c %u:%g /moved; cat /moved", "4294967292:4294967294\nfar off too\n")
 }

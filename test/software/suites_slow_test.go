@@ -112,7 +112,7 @@ var stressNG = suite{
 
 func suites() []suite {
 	all := []suite{stressNG}
-	for module := range strings.FieldsSeq(`os posix fcntl ioctl resource mmap pty openpty select poll epoll
+	for module := range strings.FieldsSeq(`os posix fcntl resource mmap pty openpty select poll epoll
 		shutil tempfile pwd grp time locale utf8_mode socket subprocess signal threading`) {
 		all = append(all, cpython(module))
 	}

@@ -47,8 +47,10 @@ func stageRoot(userNS int) error {
 		return mount.All(mount.Mount{
 			Source: "overlay", Target: wire.StagedRoot, Type: "overlay",
 			// The tenant can't clear these flags, so a device node in an image opens nothing.
-			Flags:   unix.MS_NODEV | unix.MS_NOATIME,
-			Options: "lowerdir=" + imageDir + ",upperdir=" + layersDir + "/upper,workdir=" + layersDir + "/work,redirect_dir=on,index=on",
+			Flags: unix.MS_NODEV | unix.MS_NOATIME,
+			// The layers are on two disks. Without xino, a directory's inode number would change whenever the kernel
+			// evicts it, which fails tar, and a file would seem to be on another device than its directory.
+			Options: "lowerdir=" + imageDir + ",upperdir=" + layersDir + "/upper,workdir=" + layersDir + "/work,redirect_dir=on,index=on,xino=on",
 		})
 	})
 }

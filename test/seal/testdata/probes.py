@@ -255,10 +255,10 @@ def point4_nothing_of_the_operators_is_in_sight():
     assert "python3" in names and not names & {"/init", "waxvm-spawner"}, names
     mounts = [line.split() for line in read("/proc/mounts").splitlines()]
     assert "overlay" in {m[2] for m in mounts}
-    # Of the operator's disks it has one file: the helpers' program, which it can run but not read or change.
+    # Of the operator's disks it has two files, read-only: the SSH server, and the helpers' program, which it can't read.
     operators = [(m[1], m[3].split(",")[0]) for m in mounts if m[2] in ("ext4", "devtmpfs")]
-    assert operators == [("/run/waxvm/save-shell", "ro")], operators
-    assert os.path.isfile(operators[0][0]) and not os.access(operators[0][0], os.R_OK)
+    assert sorted(operators) == [("/run/waxvm/save-shell", "ro"), ("/run/waxvm/ssh", "ro")], operators
+    assert all(os.path.isfile(path) for path, _ in operators) and not os.access("/run/waxvm/save-shell", os.R_OK)
     # The classic way out of a chroot ends at the tenant's root.
     root = os.stat("/")
     os.chroot("/tmp")
