@@ -39,6 +39,9 @@ const (
 // MaxEgressDenied is the greatest number of rules in a Result's egress_denied.
 const MaxEgressDenied = 8
 
+// MaxFailures is the greatest number of failures that a guest reports.
+const MaxFailures = 16
+
 var namePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 })

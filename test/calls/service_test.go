@@ -59,7 +59,15 @@ func TestFailuresShow(t *testing.T) {
 	worker.Service, worker.Restart = "worker", true
 	rig.Must(t, worker.Detach())
 	const serviceEnded, harnessEnded = "service worker ended: exit status 3", "harness ended: exit status 3"
-	awaitActivity(t, s, serviceEnded, `service worker: a\x1b[2Jb`, serviceEnded, serviceEnded)
+	awaitActivity(t, s, serviceEnded, `service worker: a\x1b[2Jb`, serviceEnded, serviceEnded, serviceEnded, serviceEnded, serviceEnded)
+	runs := 0
+	for _, err := range s.Calls(rig.Context(t)) {
+		rig.Must(t, err)
+		runs++
+	}
+	if runs < 4 || runs > 5 {
+		t.Errorf("after six runs or more, %d are on record", runs)
+	}
 	awaitActivity(t, s, `harness: a\x1b[2Jb`, harnessEnded, harnessEnded, harnessEnded)
 	rig.Sleep(t, s)
 

@@ -25,9 +25,11 @@ while IFS= read -r line; do
 	*polite*) sleep 602 & trap 'kill $!; echo stopped' INT; echo ready; wait $!; wait $! 2>/dev/null; trap - INT ;;
 	*deaf*) trap '' INT; setsid sleep 603 & echo ready; sleep 604 ;;
 	*naive*) sleep 605 & echo ready; wait $! ;;
+	*die*) exit 9 ;;
 	*fail*) error='no luck' ;;
 	esac
 	printf '{"type":"done","id":"%s","error":"%s"}\nafter %s\n' "$id" "$error" "$id"
+	case $line in *retire*) until [ -e /retired ]; do sleep 0.1; done; exit; esac
 done`
 
 // awaitActivity waits until the session's activity log has had lines that end with these texts, in this order.
@@ -90,7 +92,7 @@ func TestSteerAndInterrupt(t *testing.T) {
 			t.Error("a turn that had ended took input")
 		}
 	})
-	for _, c := range []struct {
+	for i, c := range []struct {
 		harness string
 		grace   time.Duration
 		want    string
@@ -100,15 +102,36 @@ func TestSteerAndInterrupt(t *testing.T) {
 		{"naive", time.Hour, "ready\n{interrupted: the turn was stopped on request}"},
 	} {
 		t.Run("interrupting a "+c.harness+" harness", func(t *testing.T) {
-			rig.Must(t, rig.ErrOf(rig.SendTurn(t, s, "", "hello"))) // a harness that was restarted has greeted by now
+			rig.Must(t, rig.ErrOf(rig.SendTurn(t, s, "", "serve"))) // so that this very run of the harness has a server
 			id := "to-" + c.harness[:1]
 			startTurn(t, s, id, c.harness, "ready")
 			rig.Must(t, errors.Join(s.Interrupt(ctx, id, c.grace), s.Interrupt(ctx, id, 0)))
 			wantTurn(t, id, c.want)
 			rig.Must(t, rig.ErrOf(rig.SendTurn(t, s, "", "hello")))
-			rig.WantOutput(t, s, "pgrep -ax sleep | cut -d' ' -f2-", "sleep 601\n")
+			rig.WantOutput(t, s, "pgrep -ax sleep | cut -d' ' -f2-", strings.Repeat("sleep 601\n", 2+i))
 		})
 	}
+	t.Run("a crash after an interrupt", func(t *testing.T) {
+		rig.Must(t, rig.ErrOf(rig.SendTurn(t, s, "", "serve")))
+		startTurn(t, s, "before the crash", "polite", "ready")
+		rig.Must(t, s.Interrupt(ctx, "before the crash", time.Hour))
+		if got, _ := rig.SendTurn(t, s, "", "die"); got != "{exit status 9}" {
+			t.Errorf("the turn is %q", got)
+		}
+		rig.Must(t, rig.ErrOf(rig.SendTurn(t, s, "", "hello")))
+		rig.WantOutput(t, s, "pgrep -cx sleep", "4\n") // only those of the earlier runs
+	})
+	t.Run("input for a message that the harness exits without reading", func(t *testing.T) {
+		rig.Must(t, rig.ErrOf(rig.SendTurn(t, s, "", "retire")))
+		go func() { _, _ = rig.SendTurn(t, s, "unread", "listen") }()
+		awaitActivity(t, s, `turn "unread" started: listen`)
+		writer := s.Attach(ctx, "unread")
+		writer.Stdin = strings.NewReader("over\n")
+		output := rig.StartReading(t, writer)
+		rig.WantOutput(t, s, "touch /retired", "")
+		rig.ReadUntil(t, output, `"text":"over"`)
+		rig.Must(t, errors.Join(rig.ErrOf(io.ReadAll(output)), writer.Wait()))
+	})
 	t.Run("interrupting a queued turn", func(t *testing.T) {
 		startTurn(t, s, "ahead", "polite", "ready")
 		ended := make(chan error, 1)

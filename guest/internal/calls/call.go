@@ -43,6 +43,7 @@ type call struct {
 	replaces            *call         // the previous run, which is killed before this run starts
 	restarts            int           // how many runs in a row the init has restarted
 	restartDelay        time.Duration // how long the init waited before this run
+	recordedRuns        []uint64      // the serials of the earlier runs in this boot that are still on record
 	restartable         bool          // the service is started again whenever it exits
 	port                uint16        // where the service listens, or zero
 

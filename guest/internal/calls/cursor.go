@@ -84,7 +84,7 @@ func (in *input) keepExpiredCursor(token string, cur *inputCursor) {
 // all of them count as this client's.
 func (in *input) updateTakenOffset(cur *inputCursor) int64 {
 	waiting := in.bytesReceived - in.bytesFed
-	cur.takenOffset = max(cur.takenOffset, cur.nextOffset-waiting)
+	cur.takenOffset = max(cur.takenOffset, cur.nextOffset-int64(len(cur.partialLine))-waiting)
 	return cur.takenOffset
 }
 

@@ -5,6 +5,7 @@ package calls
 import (
 	"bytes"
 	"context"
+	"time"
 
 	"github.com/waxvm/waxvm/guest/internal/cgroup"
 	"github.com/waxvm/waxvm/guest/internal/harness"
@@ -17,24 +18,30 @@ import (
 // to it as a client. It implements harness.Run. The call's mutex guards the fields that change.
 type harnessRun struct {
 	*call
-	gone     context.Context    // ends when the harness is killed, or has exited
-	markGone context.CancelFunc // ends gone
+	ended     context.Context    // ends when the harness is being killed, or has exited
+	markEnded context.CancelFunc // ends ended
 
 	inTurn    bool  // a turn is reading the output, which otherwise goes to the activity log
 	logged    int64 // the output before this offset has gone to a turn or to the log
 	stdoutLog reports.Lines
 	stderrLog reports.Lines
 
-	hadTurn     bool         // a turn has begun in this run
-	turnGroup   cgroup.Group // holds what the harness has started since its latest turn began; empty in its first turn
-	interrupted bool         // the latest turn to be interrupted is in this run, and no later turn has ended
-	doomed      bool         // the harness is being killed for ignoring an interrupt
+	hadTurn   bool          // a turn has begun in this run
+	turnGroup cgroup.Group  // holds what the harness has started since its latest turn began; empty in its first turn
+	interrupt *interruption // of the latest turn that was interrupted, or nil
+}
+
+// An interruption is what a run of the harness remembers of a turn that was interrupted.
+type interruption struct {
+	turnGroup   cgroup.Group // as in harnessRun, during that turn
+	nextMessage int64        // the offset of the next turn's message in the harness's input, or zero if there is none yet
+	forced      bool         // the harness did not stop in time, and is being killed
 }
 
 func newHarnessRun(s *Server) *harnessRun {
 	log := reports.Lines{Outbox: s.reports, Prefix: "harness: "}
 	run := &harnessRun{call: newCall(s, key{harness: true}), stdoutLog: log, stderrLog: log}
-	run.gone, run.markGone = context.WithCancel(run.ctx)
+	run.ended, run.markEnded = context.WithCancel(run.ctx)
 	run.harness = run
 	return run
 }
@@ -72,10 +79,10 @@ func (r *harnessRun) Wait() { r.wait(context.Background(), func() bool { return 
 // CleanUp kills all that the harness has left running. After an interrupt, it spares what earlier turns had left.
 func (r *harnessRun) CleanUp() {
 	r.mu.Lock()
-	interrupted := r.interrupted
+	interrupted := r.endedByInterrupt()
 	r.mu.Unlock()
 	if interrupted {
-		r.killTurn()
+		r.killInterruptedTurn()
 	} else {
 		r.killAll()
 	}
@@ -84,17 +91,44 @@ func (r *harnessRun) CleanUp() {
 // killAll kills the harness and every process that it has started.
 func (r *harnessRun) killAll() { r.kill(errKilled) }
 
-// killTurn kills the harness, and the processes that it has started during its latest turn.
-func (r *harnessRun) killTurn() {
-	r.markGone()
+// endedByInterrupt reports whether a harness that has exited was interrupted, and has read no message since.
+// The caller holds r.mu.
+func (r *harnessRun) endedByInterrupt() bool {
+	return r.interrupt != nil && (r.interrupt.nextMessage == 0 || r.in.bytesRead <= r.interrupt.nextMessage)
+}
+
+// killInterruptedTurn kills the harness, and the processes that it started during the turn that was interrupted.
+func (r *harnessRun) killInterruptedTurn() {
+	r.markEnded()
 	r.mu.Lock()
-	group := r.turnGroup
+	group := r.interrupt.turnGroup
 	r.mu.Unlock()
 	if group == "" {
 		r.killAll()
 	} else {
-		group.Kill()
+		r.process.KillGroup(group)
 	}
+}
+
+// waitUntilRead waits until the harness has read its input up to an offset. It returns false if ctx ends first,
+// or if the harness has exited. A pipe has no event for being read, so waitUntilRead polls.
+func (r *harnessRun) waitUntilRead(ctx context.Context, offset int64) bool {
+	stdin, err := r.process.Stdin.SyscallConn()
+	for delay := time.Millisecond; err == nil; delay = min(2*delay, 100*time.Millisecond) {
+		r.mu.Lock()
+		read := r.in.bytesFed
+		r.mu.Unlock()
+		err = stdin.Control(func(fd uintptr) { read -= int64(r.backlog(int(fd))) })
+		if err == nil && read >= offset {
+			return true
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return false
 }
 
 // isolateTurn separates what the harness starts from now on from what its earlier turns have left running.
@@ -118,7 +152,7 @@ func (r *harnessRun) isolateTurn(process *tenantns.Process) error {
 func (r *harnessRun) Usable() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return !r.exited && !r.doomed && r.ctx.Err() == nil || r.result.GetOutcome() == pb.Outcome_OUTCOME_NOT_STARTED
+	return !r.exited && r.ended.Err() == nil || r.result.GetOutcome() == pb.Outcome_OUTCOME_NOT_STARTED
 }
 
 // outputAt returns a copy of the run's output at *offset, and advances the offset past it.

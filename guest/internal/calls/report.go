@@ -76,7 +76,7 @@ func (c *call) hasFailed(result *pb.Result) bool {
 	case !c.service || c.wasKilled() || c.interruptCause != nil || c.disableIfStartFails && !c.started:
 		return false
 	case c.isHarness():
-		return !c.harness.interrupted && (!succeeded || !c.harness.hadTurn)
+		return !c.harness.endedByInterrupt() && (!succeeded || !c.harness.hadTurn)
 	}
 	return !succeeded || c.restartable
 }

@@ -17,6 +17,10 @@ import (
 // namespaces. The service itself may be what kills them.
 const maxRestarts = 5
 
+// keptRuns is how many runs of a service that restarts stay on record in each boot. Otherwise a crash loop would
+// flood the list of calls, and push out the stored output of other calls.
+const keptRuns = 5
+
 // startServices launches the recorded services, and waits until each has started or failed to start.
 func (s *Server) startServices() {
 	services, err := s.records.Services()
@@ -49,6 +53,12 @@ func (c *call) restart(command *pb.Command, uptime time.Duration) {
 	if c.process != nil {
 		c.process.Kill() // what it has left running would collide with the next run
 	}
+	if serial := c.serial.Load(); serial != 0 {
+		c.recordedRuns = append(c.recordedRuns, serial)
+	}
+	if len(c.recordedRuns) >= keptRuns && c.server.records.Forget(c.recordedRuns[0]) == nil {
+		c.recordedRuns = c.recordedRuns[1:]
+	}
 	delay := backoff.Next(c.restartDelay, uptime)
 	select {
 	case <-time.After(delay):
@@ -64,7 +74,7 @@ func (s *Server) launchNextRun(c *call, command *pb.Command, waited time.Duratio
 	defer s.mu.Unlock()
 	if s.shutdownErr == nil && s.live[c.key] == c && c.ctx.Err() == nil {
 		next := newCall(s, c.key)
-		next.restarts, next.restartDelay = c.restarts+1, waited
+		next.restarts, next.restartDelay, next.recordedRuns = c.restarts+1, waited, c.recordedRuns
 		s.launch(next, command)
 	}
 }

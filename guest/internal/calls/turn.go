@@ -29,8 +29,8 @@ type turn struct {
 
 	// The call's mutex guards these.
 	deliveredTo *harnessRun // set while a harness has the message
+	messageEnd  int64       // the offset at which the message ends in that harness's input
 	inputs      []inputLine // wait to be given to the harness
-	gaveInput   bool        // the harness has been given input
 }
 
 func newTurn(c *call) *turn {
@@ -123,14 +123,13 @@ func (t *turn) deliver(run *harnessRun, message string) (*pb.Result, error) {
 	run.logOutput()
 	switch unread := messageOffset > 0 && run.in.bytesRead <= messageOffset; {
 	case t.wasInterrupted() && t.ctx.Err() == nil:
-		return interruptedResult(run.doomed), nil
+		return interruptedResult(run.interrupt != nil && run.interrupt.forced), nil
 	case done != nil:
-		run.interrupted = false
 		if !run.exited {
 			t.server.reports.Clear("")
 		}
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_EXITED, ExitCode: int32(min(len(done.Error), 1))}, nil
-	case unread && !t.gaveInput && t.ctx.Err() == nil:
+	case unread && t.ctx.Err() == nil:
 		return nil, nil
 	}
 	return proto.CloneOf(run.result), nil
@@ -162,8 +161,11 @@ func (t *turn) giveMessage(run *harnessRun, message string) (outputOffset, input
 		run.inTurn = true
 		outputOffset, inputOffset = run.out.end, run.in.bytesReceived
 		if process != nil {
+			if run.interrupt != nil && run.interrupt.nextMessage == 0 {
+				run.interrupt.nextMessage = inputOffset
+			}
 			run.in.push(harness.Message(t.key.id, message))
-			t.process, t.deliveredTo = process, run
+			t.process, t.deliveredTo, t.messageEnd = process, run, run.in.bytesReceived
 		}
 	})
 	t.changed.Broadcast()
@@ -210,12 +212,12 @@ func (t *turn) copyLastStderr(run *harnessRun, offset *int64) {
 	}
 }
 
-// emit adds data to the turn's output. If a client is behind, emit waits for it, unless the harness is gone.
+// emit adds data to the turn's output. If a client is behind, emit waits for it, unless the harness has ended.
 func (t *turn) emit(run *harnessRun, data []byte, stderr bool) {
 	if len(data) == 0 {
 		return
 	}
-	t.wait(run.gone, func() bool { return !t.out.full() })
+	t.wait(run.ended, func() bool { return !t.out.full() })
 	buffer := bulk.Pool.Get(len(data))
 	copy(*buffer, data)
 	t.update(func() {

@@ -35,22 +35,22 @@ func (t *turn) queueLines(cur *inputCursor, data []byte, eof bool) error {
 			}
 		}
 	}
-	if eof && len(cur.partialLine) > 0 {
+	if eof {
 		return t.endLine(cur)
 	}
 	return nil
 }
 
+// endLine queues a client's line. A blank line is kept instead, and counts as part of the next.
 func (t *turn) endLine(cur *inputCursor) error {
 	line := cur.partialLine
 	if !utf8.Valid(line) {
 		return errkind.Invalid.Errorf("a turn's input must be UTF-8, since the harness gets it as JSON")
 	}
-	cur.partialLine = nil
-	text := string(bytes.TrimRight(bytes.TrimPrefix(line, []byte("\uFEFF")), "\r\n"))
-	if text != "" {
+	if text := bytes.Trim(line, "\uFEFF\r\n"); len(text) > 0 {
+		cur.partialLine = nil
 		t.in.bytesReceived += int64(len(line))
-		t.inputs = append(t.inputs, inputLine{text, int64(len(line))})
+		t.inputs = append(t.inputs, inputLine{string(text), int64(len(line))})
 	}
 	return nil
 }
@@ -63,7 +63,7 @@ func (t *turn) startFeeding(run *harnessRun) (stop func()) {
 	go func() {
 		defer close(stopped)
 		for {
-			line, ok := t.nextLine(ctx)
+			line, ok := t.nextLine(ctx, run)
 			if !ok {
 				return
 			}
@@ -78,14 +78,17 @@ func (t *turn) startFeeding(run *harnessRun) (stop func()) {
 	}
 }
 
-// nextLine waits for a line of input. It returns false if ctx ends first.
-func (t *turn) nextLine(ctx context.Context) (inputLine, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.waitLocked(ctx, func() bool { return len(t.inputs) > 0 }) != nil || ctx.Err() != nil {
-		return inputLine{}, false
+// nextLine waits for a line of input, and until the harness has read the turn's message. Before that, the harness may
+// still exit and leave the turn to its next run. nextLine returns false if ctx ends first.
+func (t *turn) nextLine(ctx context.Context, run *harnessRun) (line inputLine, ok bool) {
+	var messageEnd int64
+	t.wait(ctx, func() bool {
+		messageEnd = t.messageEnd
+		return t.deliveredTo != nil && len(t.inputs) > 0
+	})
+	if ctx.Err() != nil || !run.waitUntilRead(ctx, messageEnd) {
+		return line, false
 	}
-	line := t.inputs[0]
-	t.inputs, t.gaveInput = t.inputs[1:], true
+	t.update(func() { line, t.inputs = t.inputs[0], t.inputs[1:] })
 	return line, true
 }

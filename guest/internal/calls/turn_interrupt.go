@@ -40,32 +40,39 @@ func (s *Server) Interrupt(ctx context.Context, request *pb.InterruptRequest) (*
 	return &pb.InterruptResponse{}, c.waitLocked(ctx, func() bool { return c.result != nil })
 }
 
-// askToStop interrupts the turn. Only the first request signals the harness, and the earliest grace period counts.
+// askToStop interrupts the turn. If it is asked more than once, the grace period that ends first counts.
 // The caller holds t.mu.
 func (t *turn) askToStop(grace time.Duration) {
 	isFirst := t.stopping.Err() == nil
 	t.stop(errWithdrawn)
-	run := t.deliveredTo
-	if run == nil {
+	run, messageEnd := t.deliveredTo, t.messageEnd
+	if run == nil || !t.wasInterrupted() { // the second means that it has been killed
 		return
 	}
 	if isFirst {
-		run.update(func() { run.interrupted = true })
-		t.process.SignalMain(unix.SIGINT)
+		run.update(func() { run.interrupt = &interruption{turnGroup: run.turnGroup} })
 	}
-	time.AfterFunc(grace, t.killIfRunning)
+	go func() {
+		// A harness ignores a SIGINT between turns, so the signal must not overtake the message.
+		if run.waitUntilRead(run.ended, messageEnd) {
+			t.ifDelivered(func() { t.process.SignalMain(unix.SIGINT) })
+		}
+	}()
+	time.AfterFunc(grace, func() {
+		t.ifDelivered(func() {
+			run.update(func() { run.interrupt.forced = true })
+			run.markEnded() // at once, so that the next turn can't use this run
+			go run.killInterruptedTurn()
+		})
+	})
 }
 
-// killIfRunning kills the harness if it still has this turn.
-func (t *turn) killIfRunning() {
+// ifDelivered calls do with t.mu held, unless the harness has finished with the turn.
+func (t *turn) ifDelivered(do func()) {
 	t.mu.Lock()
-	run := t.deliveredTo
-	if run != nil {
-		run.update(func() { run.doomed = true })
-	}
-	t.mu.Unlock()
-	if run != nil {
-		run.killTurn()
+	defer t.mu.Unlock()
+	if t.deliveredTo != nil {
+		do()
 	}
 }
 

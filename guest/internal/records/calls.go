@@ -75,7 +75,11 @@ func (s *Store) Find(id []byte, serial uint64) (r *Record, err error) {
 			return nil
 		}
 		key := encodeNumber(cmp.Or(serial, latest))
-		found, err := s.decode(key, tx.Bucket(callsBucket).Get(key))
+		value := tx.Bucket(callsBucket).Get(key)
+		if value == nil && serial != 0 && serial != latest { // see Forget
+			return nil
+		}
+		found, err := s.decode(key, value)
 		if err == nil && bytes.Equal(found.GetId(), id) {
 			r = found
 			r.Log = &Log{store: s, serial: r.Serial, end: int64(decodeNumber(tx.Bucket(outputsBucket).Get(key))), finished: true}

@@ -82,3 +82,25 @@ func (s *Store) freeAfterCrash(tx *bolt.Tx) {
 		s.freeSlots(last+1, slots-1-(last-decodeNumber(oldest)))
 	}
 }
+
+// Forget deletes the record and the output of a service's run that has ended. It must not be the service's latest run.
+func (s *Store) Forget(serial uint64) error {
+	s.expiry.Lock()
+	defer s.expiry.Unlock()
+	key := encodeNumber(serial)
+	var hadOutput bool
+	err := s.update(func(tx *bolt.Tx) (err error) {
+		outputs, meta := tx.Bucket(outputsBucket), tx.Bucket(metaBucket)
+		logged := outputs.Get(key)
+		hadOutput = logged != nil
+		if hadOutput {
+			kept := decodeNumber(meta.Get(keptKey)) - diskCost(int64(decodeNumber(logged)))
+			err = errors.Join(meta.Put(keptKey, encodeNumber(kept)), outputs.Delete(key))
+		}
+		return errors.Join(err, tx.Bucket(callsBucket).Delete(key))
+	})
+	if err == nil && hadOutput {
+		s.freeSlots(serial, 1)
+	}
+	return err
+}

@@ -270,3 +270,28 @@ func TestRemovingAnOldRunKeepsTheService(t *testing.T) {
 	start()
 	remove(0, 0)
 }
+
+func TestAForgottenRunLeavesNothing(t *testing.T) {
+	s := open(t, memoryDir(t))
+	old := begin(t, s, "web")
+	old.Log.Append([]byte("output"), false)
+	if err := s.End(old, new(pb.Result), nil); err != nil {
+		t.Fatal(err)
+	}
+	latest := begin(t, s, "web")
+	if err := s.Forget(old.Serial); err != nil {
+		t.Fatal(err)
+	}
+	if found, err := s.Find([]byte("web"), old.Serial); found != nil || err != nil || find(t, s, "web").Serial != latest.Serial {
+		t.Errorf("the forgotten run gives %v and %v", found, err)
+	}
+	_ = s.view(func(tx *bolt.Tx) error {
+		if kept := decodeNumber(tx.Bucket(metaBucket).Get(keptKey)); kept != 0 {
+			t.Errorf("%d bytes of output count as kept", kept)
+		}
+		return nil
+	})
+	if output, err := old.Log.At(0, 6); output.GetLost() != 6 || err != nil {
+		t.Errorf("its output reads as %v and %v", output, err)
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -128,7 +129,8 @@ func (o *Outbox) take(w *watcher) (_ *pb.WatchReportsResponse, last bool) {
 	if o.dropped > 0 {
 		response.Lines = slices.Insert(o.lines, 0, fmt.Appendf(nil, "%d lines were dropped, since they came faster than the host took them", o.dropped))
 	}
-	for _, name := range slices.Sorted(maps.Keys(o.failures)) {
+	names := slices.Sorted(maps.Keys(o.failures))
+	for _, name := range names[:min(len(names), protocol.MaxFailures)] {
 		response.Failures = append(response.Failures, o.failures[name])
 	}
 	o.lines, o.size, o.dropped, w.scheduled = nil, 0, 0, false

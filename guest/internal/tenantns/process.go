@@ -249,8 +249,11 @@ func (p *Process) Isolate() (cgroup.Group, error) {
 }
 
 // Kill kills every process in the cgroup. It returns when they are gone, or after a few seconds.
-func (p *Process) Kill() {
-	p.cgroup.Kill()
+func (p *Process) Kill() { p.KillGroup(p.cgroup) }
+
+// KillGroup is like Kill, but for a cgroup that Isolate has returned.
+func (p *Process) KillGroup(group cgroup.Group) {
+	group.Kill()
 	if !p.main.Wait(cgroup.KillTimeout) {
 		p.markStuck()
 	}

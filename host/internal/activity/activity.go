@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -21,13 +22,14 @@ import (
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 const (
-	maxBatch    = 256 << 10 // the bytes that one report adds to the log; its oldest lines are dropped
-	maxFailures = 16
-	maxBacklog  = 64 // the batches that may wait for a follower
+	maxBatch   = 256 << 10 // the bytes that one report adds to the log; its oldest lines are dropped
+	maxReport  = 512 << 10 // on the wire
+	maxBacklog = 64        // the batches that may wait for a follower
 	// A guest may report about a MiB a second. Each report counts as at least minReportTime.
 	timePerByte, minReportTime = time.Microsecond, 2 * time.Millisecond
 	// failuresInterval is the least time between two writes of the failures.
@@ -50,7 +52,7 @@ func (l *Log) Watch(ctx context.Context, guest *instance.Instance) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	for {
-		stream, err := pb.NewMachineServiceClient(guest.Conn()).WatchReports(ctx, &pb.WatchReportsRequest{})
+		stream, err := pb.NewMachineServiceClient(guest.Conn()).WatchReports(ctx, &pb.WatchReportsRequest{}, grpc.MaxCallRecvMsgSize(maxReport))
 		if err == nil {
 			err = l.receive(ctx, stream.Recv)
 		}
@@ -67,13 +69,14 @@ func (l *Log) receive(ctx context.Context, next func() (*pb.WatchReportsResponse
 		if err != nil {
 			return err
 		}
-		pause := max(time.Duration(proto.Size(report))*timePerByte, minReportTime)
+		lines := format(report.GetLines(), time.Now())
+		pause := max(time.Duration(max(proto.Size(report), len(lines)))*timePerByte, minReportTime)
 		// The failures go first, so that whoever reads of one in the log finds it in the session's description too.
 		if failures := failuresOf(report); !slices.Equal(failures, stored) {
 			l.warn(l.Dir.SaveFailures(failures))
 			stored, pause = failures, max(pause, failuresInterval)
 		}
-		l.append(format(report.GetLines(), time.Now()))
+		l.append(lines)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -83,7 +86,7 @@ func (l *Log) receive(ctx context.Context, next func() (*pb.WatchReportsResponse
 }
 
 func failuresOf(report *pb.WatchReportsResponse) (failures []state.Failure) {
-	for _, f := range report.GetFailures()[:min(len(report.GetFailures()), maxFailures)] {
+	for _, f := range report.GetFailures()[:min(len(report.GetFailures()), protocol.MaxFailures)] {
 		failures = append(failures, state.Failure{
 			Service:   printable.Line(fmt.Sprintf("%.63s", f.GetService())),
 			Count:     int(f.GetCount()),

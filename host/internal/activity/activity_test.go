@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -30,7 +31,7 @@ func TestAGuestsFailuresAreBounded(t *testing.T) {
 	failure := &pb.Failure{Service: huge, Reason: huge, LastWords: huge, Time: &timestamppb.Timestamp{Seconds: 1 << 62}}
 	failures := failuresOf(&pb.WatchReportsResponse{Failures: slices.Repeat([]*pb.Failure{failure}, 100)})
 	text := failures[0].Service + failures[0].Reason + failures[0].LastWords
-	if _, err := failures[0].Time.MarshalJSON(); len(failures) != maxFailures || len(text) > 8<<10 || strings.Contains(text, "\x1b") || err != nil {
+	if _, err := failures[0].Time.MarshalJSON(); len(failures) != protocol.MaxFailures || len(text) > 8<<10 || strings.Contains(text, "\x1b") || err != nil {
 		t.Errorf("got %d failures, with %d bytes of text in each, and %v", len(failures), len(text), err)
 	}
 }

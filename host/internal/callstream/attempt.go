@@ -162,7 +162,7 @@ func (c *Call) receive(stream pb.CallService_RunClient, offset int64) error {
 func (c *Call) handleStarted(started *pb.Started) error {
 	if command := c.config.Command; (command.GetRestart() || command.GetPort() != 0) && !started.GetTakesRestart() {
 		return errors.New("the service has started, but its VM was booted by an older waxvm, and will neither restart it nor wait for its port; " +
-			"put the session to sleep")
+			"put the session to sleep, and start the service again")
 	}
 	// A client that joins adds to the input so far. A client that repeats the command sends its input
 	// from the beginning, and the guest compares that with what the call has already received.

@@ -54,8 +54,7 @@ func (guestConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 			return nil, asLostGuest(ctx, err)
 		}
 		if r.rule.passive {
-			use.Release()
-			stream = passiveStream{stream, s}
+			stream = passiveStream{stream, s, use}
 		}
 		return guestStream{stream, ctx}, nil
 	}
@@ -78,10 +77,12 @@ func asLostGuest(ctx context.Context, err error) error {
 	return err
 }
 
-// A passiveStream restarts its session's idle timeout with each message.
+// A passiveStream restarts its session's idle timeout with each message. It counts as a use of the session only until
+// the guest's first response, which a connection to a service that is starting may have to wait for.
 type passiveStream struct {
 	grpc.ClientStream
 	session *session.Session
+	use     *session.Use
 }
 
 func (s passiveStream) SendMsg(message any) error {
@@ -91,5 +92,6 @@ func (s passiveStream) SendMsg(message any) error {
 
 func (s passiveStream) RecvMsg(message any) error {
 	defer s.session.Touch()
+	defer s.use.Release()
 	return s.ClientStream.RecvMsg(message)
 }

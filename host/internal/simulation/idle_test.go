@@ -56,12 +56,16 @@ func TestUpdateChangesTheIdleTimeoutAtOnce(t *testing.T) {
 	})
 }
 
-// A silentPort takes messages, and sends none.
+// A silentPort takes ten minutes to connect. It then takes messages, and sends none.
 type silentPort struct {
 	pb.UnimplementedPortServiceServer
 }
 
 func (silentPort) Dial(stream pb.PortService_DialServer) error {
+	time.Sleep(10 * time.Minute)
+	if err := stream.Send(&pb.DialResponse{}); err != nil {
+		return err
+	}
 	for {
 		if _, err := stream.Recv(); err != nil {
 			return err
@@ -75,6 +79,7 @@ func TestOnlyTrafficOnAPortKeepsASessionAwake(t *testing.T) {
 		s := w.create("box", host.Spec{IdleTimeout: time.Minute})
 		stream, err := pb.NewPortServiceClient(w.rawConn()).Dial(toSession(t.Context(), "box"))
 		must(t, err)
+		must(t, errorOf(stream.Recv())) // the wait for the connection keeps the session awake too
 		for range 5 {
 			time.Sleep(50 * time.Second)
 			must(t, stream.Send(&pb.DialRequest{}))

@@ -550,7 +550,7 @@ type WatchReportsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// New lines for the session's activity log, without their line breaks.
 	Lines [][]byte `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
-	// Everything that is failing now.
+	// What is failing now: the first 16, in order of name.
 	Failures      []*Failure `protobuf:"bytes,2,rep,name=failures,proto3" json:"failures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
