@@ -51,6 +51,7 @@ s.sendto(b"anyone", ("224.0.0.251", 5353))
 print(s.recv(99).decode())'`, "anyone\n"},
 		{"the root is the first mount", "", "head -n1 /proc/mounts | cut -d' ' -f2", "/\n"},
 		{"one device", "", "cd $(mktemp -d); touch f; stat -c %d / /etc/issue . f | uniq | wc -l", "1\n"},
+		{"datagram queue", "", "cat /proc/sys/net/unix/max_dgram_qlen", "512\n"},
 		{"tun and rules", "", `unshare -n sh -ec 'ip tuntap add t0 mode tun; ip rule add iif t0 table 7; ip -d link show t0 | grep -o "tun type tun"'`, "tun type tun\n"},
 		{"file capabilities", "agent", `sudo sh -ec 'cd $(mktemp -d); chmod 755 .; cp /bin/grep .
 setcap cap_ipc_lock,cap_sys_nice,cap_dac_read_search,cap_mknod,cap_net_raw+ep grep

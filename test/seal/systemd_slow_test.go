@@ -91,7 +91,8 @@ func TestSlowSystemdStock(t *testing.T) {
 	t.Run("machine id", func(t *testing.T) {
 		bare := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "systemd", Init: "none"})
 		rig.Must(t, bare.WaitForBoot(rig.Context(t)))
-		rig.WantOutput(t, bare, "cat /etc/machine-id /var/lib/dbus/machine-id 2>/dev/null | grep -c '^[0-9a-f]*$'; tr -d '\\0' </proc/1/cmdline", "0\nwaxvm-reaper")
+		other := strings.TrimSpace(rig.Output(t, rig.Script(t, s, "cat /etc/machine-id")))
+		rig.WantOutput(t, bare, "grep -v "+other+" /etc/machine-id | wc -c; tr -d '\\0' </proc/1/cmdline", "33\nwaxvm-reaper")
 	})
 	t.Run("wrecked init", func(t *testing.T) {
 		endInit(t, s, "ln -sf /bin/false /sbin/init; reboot -f")

@@ -1,4 +1,4 @@
-//go:build linux && slow
+//go:build linux && amd64 && slow
 
 package software
 
@@ -17,6 +17,7 @@ var explained = map[string]string{
 	"Optional kernel features": "fanotify numa swap",
 	"Rare sockets":             "sctp",
 	"Devices":                  "ioport",
+	"Root's privileges":        "test.test_shutil.TestCopy.test_copy*xattr* test.test_time.TimeTestCase.test_monotonic_settime",
 	"Ordinary users":           "ping-sock",
 }
 

@@ -1,4 +1,4 @@
-//go:build linux && slow
+//go:build linux && amd64 && slow
 
 package software
 

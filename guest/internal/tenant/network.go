@@ -21,6 +21,7 @@ func setUpNetwork(hostname string) error {
 		// As in Docker, any user may listen on any port, and ping.
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
 		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0),
+		os.WriteFile("/proc/sys/net/unix/max_dgram_qlen", []byte("512"), 0), // as on Debian; Linux's 10 stalls loggers
 		link.Up("lo"),
 		link.SetAddress("eth0", wire.TenantAddress, wire.LinkMask),
 		link.Up("eth0"),

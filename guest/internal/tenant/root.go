@@ -64,7 +64,9 @@ func enterRoot() (warnings []string, err error) {
 		return nil, fmt.Errorf("enter the tenant's root: %w", err)
 	}
 	imageRun, noRun := os.OpenFile(runDir, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0) // before a mount hides it
-	defer imageRun.Close()
+	if noRun == nil {
+		defer imageRun.Close()
+	}
 	for i, m := range mounts {
 		// The tenant may have broken a mount point and then filled its disk. The session must still boot,
 		// so that mount is skipped.
