@@ -43,13 +43,14 @@ type details struct {
 	ConnectTo  map[string]string `json:"connect_to"`
 	UpstreamCA string            `json:"upstream_ca"`
 
-	Env         []string `json:"env"`
-	User        string   `json:"user"`
-	Dir         string   `json:"dir"`
 	Harness     []string `json:"harness"`
 	HarnessEnv  []string `json:"harness_env"`
 	HarnessUser string   `json:"harness_user"`
 	HarnessDir  string   `json:"harness_dir"`
+
+	Env  []string `json:"env"`
+	User string   `json:"user"`
+	Dir  string   `json:"dir"`
 }
 
 type usage struct {
