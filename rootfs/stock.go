@@ -68,8 +68,8 @@ func (b *build) fromRecipe(ctx context.Context, source string) error {
 		return err
 	}
 	add := b.addEntry
-	if r.devUser {
-		add = withDevUser(add)
+	if r.agentOwnsLocal {
+		add = givingLocalToAgent(add)
 	}
 	if err := b.readTar(wholeTar{content}, add); err != nil {
 		return err

@@ -19,12 +19,12 @@ var stockFiles embed.FS
 
 // A recipe lists what a stock image adds to the tree that stock/base makes.
 type recipe struct {
-	packages    []string
-	browser     bool
-	devUser     bool
-	directories []string          // in stock/; their files replace the packages' files
-	links       map[string]string // from a path to its target
-	config      imagefile.Config
+	packages       []string
+	browser        bool
+	agentOwnsLocal bool
+	directories    []string          // in stock/; their files replace the packages' files
+	links          map[string]string // from a path to its target
+	config         imagefile.Config
 
 	suite, mirror string // if empty, stock/base chooses them
 }
@@ -38,9 +38,9 @@ var recipes = map[string]recipe{
 			"build-essential", "pkg-config", "python-is-python3", "python3-dev", "python3-pip", "python3-venv", "nodejs", "npm",
 			"openssh-client", "rsync", "wget", "file", "jq", "less", "nano", "ripgrep", "unzip", "vim-tiny", "xz-utils", "zip",
 		},
-		devUser:     true,
-		directories: []string{"dev"},
-		config:      imagefile.Config{CPUs: 2, Memory: 4 << 30, Env: []string{"LANG=C.UTF-8"}},
+		agentOwnsLocal: true,
+		directories:    []string{"dev"},
+		config:         imagefile.Config{CPUs: 2, Memory: 4 << 30, Env: []string{"LANG=C.UTF-8"}},
 	},
 	"systemd": {
 		packages:    systemdPackages,

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	work          = "/home/dev/work/"
+	work          = "/home/agent/work/"
 	firstMessage  = "Clone https://git.example.com/shop.git, make its tests pass, and start its dev server."
 	claudeProcess = "^/opt/claude/claude --print"
 	loop          = "while python3 test.py; do sleep 1; done"
@@ -69,7 +69,7 @@ func TestSlowClaudeCode(t *testing.T) {
 	// Claude Code saves its token, so that the disk has one to find.
 	model.Script("Save your key.", bash("Saving.", "echo $ANTHROPIC_API_KEY >~/token"))
 	r.OK("send", "box", "Save your key.")
-	token := strings.TrimSpace(r.OK("exec", "box", "cat", "/home/dev/token"))
+	token := strings.TrimSpace(r.OK("exec", "box", "cat", "/home/agent/token"))
 	if !strings.HasPrefix(token, "sk-ant-") || token == key {
 		t.Fatalf("Claude Code's key is %q", token)
 	}

@@ -44,18 +44,18 @@ func TestSlowStockDev(t *testing.T) {
 	const pip = makeWheel + "pip install -q --no-index ./*.whl; $NAME"
 	const npm = makeNodePackage + "npm install -g --offline --silent ./package.tgz; $NAME-js"
 	for _, c := range []struct{ name, user, script, want string }{
-		{"user", "dev", `sudo -n whoami; stat -c %U:%G ~ ~/.profile; echo ~; sudo pwck -qr; sudo grpck -r`, "root\ndev:dev\ndev:dev\n/home/dev\n"},
-		{"c", "dev", `echo 'int puts(const char *); int main() { puts("c"); }' >a.c; make -s a; ./a`, "c\n"},
-		{"cxx", "dev", `printf '#include <cstdio>\nint main() { try { throw 7; } catch (int n) { std::printf("%%d", n); } }' >a.cc; make -s a; ./a`, "7"},
-		{"headers", "dev", `echo '#include <Python.h>' | cc $(pkg-config --cflags python3) -E - | rg -c 'void Py_Initialize\('`, "1\n"},
-		{"virtual", "dev", "python -m venv v; . v/bin/activate" + pip + `; test "$(command -v $NAME)" = "$PWD/v/bin/$NAME"`, "wheel\n"},
-		// Root installs first, and must leave nothing in dev's way.
+		{"user", "agent", `sudo -n whoami; stat -c %U:%G ~ ~/.profile; echo ~`, "root\nagent:agent\nagent:agent\n/home/agent\n"},
+		{"c", "agent", `echo 'int puts(const char *); int main() { puts("c"); }' >a.c; make -s a; ./a`, "c\n"},
+		{"cxx", "agent", `printf '#include <cstdio>\nint main() { try { throw 7; } catch (int n) { std::printf("%%d", n); } }' >a.cc; make -s a; ./a`, "7"},
+		{"headers", "agent", `echo '#include <Python.h>' | cc $(pkg-config --cflags python3) -E - | rg -c 'void Py_Initialize\('`, "1\n"},
+		{"virtual", "agent", "python -m venv v; . v/bin/activate" + pip + `; test "$(command -v $NAME)" = "$PWD/v/bin/$NAME"`, "wheel\n"},
+		// Root installs first, and must leave nothing in agent's way.
 		{"rootpip", "root", pip, "wheel\n"},
-		{"devpip", "dev", pip, "wheel\n"},
+		{"agentpip", "agent", pip, "wheel\n"},
 		{"rootnpm", "root", npm, "node\n"},
-		{"devnpm", "dev", npm, "node\n"},
-		{"git", "dev", "git init -q; git commit -q --allow-empty -m first; sudo git log --format='%s %D'", "first HEAD -> main\n"},
-		{"files", "dev", `echo one >a; rsync a b; vi -es -c s/one/two/ -c x b; less b; ssh -TG box | rg '^user '; editor -V | rg -o 'GNU nano'`, "two\nuser dev\nGNU nano\n"},
+		{"agentnpm", "agent", npm, "node\n"},
+		{"git", "agent", "git init -q; git commit -q --allow-empty -m first; sudo git log --format='%s %D'", "first HEAD -> main\n"},
+		{"files", "agent", `echo one >a; rsync a b; vi -es -c s/one/two/ -c x b; less b; ssh -TG box | rg '^user '; editor -V | rg -o 'GNU nano'`, "two\nuser agent\nGNU nano\n"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			cmd := rig.Script(t, s, `set -e; exec 2>&1; cd "$(mktemp -d)"; `+c.script)

@@ -81,14 +81,14 @@ func TestSlowSSHWithDevImage(t *testing.T) {
 		return err
 	})
 	rig.Must(t, err)
-	u.create("--image", "dev", "--cpus", "1", "--memory", "512M", "-u", "dev")
+	u.create("--image", "dev", "--cpus", "1", "--memory", "512M", "-u", "agent")
 
 	u.run("rsync", func(u user) {
 		u.want(makeTree+`ln -s large tree/link
 			rsync -a tree box.waxvm:
 			echo more >>tree/large; rm tree/nothing
 			rsync -a --delete tree box.waxvm:
-			WAXVM_DIR=$state rsync -a -e 'waxvm ssh' root@box:/home/dev/tree/ back
+			WAXVM_DIR=$state rsync -a -e 'waxvm ssh' root@box:/home/agent/tree/ back
 			diff -r tree back; diff <(describe tree) <(describe back)`, "")
 	})
 

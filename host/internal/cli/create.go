@@ -20,7 +20,7 @@ and stops when it is idle. A name has up to 63 characters from a-z, 0-9, '.', '_
 and starts with a letter or a digit.`,
 		Example: `  waxvm create dev
   waxvm create chat-42 --cpus 2 --memory 2G --idle 30m --label team=search
-  waxvm create app --image stock:dev -u dev -w /home/dev/app -e CI=1
+  waxvm create app --image stock:dev -u agent -w /home/agent/app -e CI=1
   waxvm create try-1 --from template
   waxvm create ci --allow github.com --secret name=GH_TOKEN,host=github.com,from-file=token.txt`,
 		Args: arguments("NAME"),
