@@ -29,9 +29,9 @@ func (l *link) openSocket(connect func(context.Context) (net.Conn, error)) (net.
 	ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
 	defer cancel()
 	release := sync.OnceFunc(func() { l.gateway.sockets.add(l.Session, -1) })
-	if l.gateway.sockets.add(l.Session, 1) > maxSockets {
+	if l.gateway.sockets.add(l.Session, 1) > l.maxRequests() {
 		release()
-		return nil, refuse(http.StatusServiceUnavailable, "the session has %d connections to servers, which is the limit", maxSockets)
+		return nil, refuse(http.StatusServiceUnavailable, "the session has %d connections to servers, which is the limit", l.maxRequests())
 	}
 	conn, err := connect(ctx)
 	if err != nil {

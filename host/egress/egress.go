@@ -39,6 +39,11 @@ type Config struct {
 	// Nil means the host's resolver.
 	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
 
+	// LookupSRV and LookupTXT return a name's DNS records of that type, when a guest asks for those of an allowed
+	// name. Nil means the host's resolver, unless Resolve is set, in which case no name has such records.
+	LookupSRV func(ctx context.Context, name string) ([]*net.SRV, error)
+	LookupTXT func(ctx context.Context, name string) ([]string, error)
+
 	// Dial connects to a public address, to an address in Spec.ConnectTo, or to a proxy.
 	// Nil means a net.Dialer.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -56,9 +61,7 @@ type Config struct {
 }
 
 const (
-	maxSockets     = 1024 // one session's connections to servers; one HTTP/2 connection from a guest can need many
-	maxStreams     = 100  // concurrent requests on one HTTP/2 connection
-	maxRequests    = 512  // concurrent requests of one session
+	maxStreams     = 100 // concurrent requests on one HTTP/2 connection
 	maxHeaderBytes = 64 << 10
 
 	handshakeTimeout = 30 * time.Second // for each of: a dial, a TLS handshake, a request's headers
@@ -78,6 +81,7 @@ func New(config Config) host.Gateway { return outbound.Hide(newGateway(config)) 
 
 func newGateway(config Config) *gateway {
 	if config.Resolve == nil {
+		config.lookUpWith(net.DefaultResolver)
 		config.Resolve = func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 		}
@@ -120,8 +124,8 @@ func (g *gateway) Serve(allowed context.Context, conn *outbound.Conn) {
 
 	count := g.connections.add(conn.Session, 1)
 	defer g.connections.add(conn.Session, -1)
-	if count > outbound.MaxConnections {
-		l.refused = refuse(http.StatusServiceUnavailable, "the session has %d connections open, which is the limit", outbound.MaxConnections)
+	if count > conn.Limit {
+		l.refused = refuse(http.StatusServiceUnavailable, "%s", outbound.TooManyConnections(conn.Limit))
 		if conn.Protocol == outbound.ProtocolTCP {
 			splice.Reset(conn.Stream)
 			l.auditRefusal(l.refused)
@@ -145,6 +149,10 @@ type link struct {
 	end     context.CancelFunc
 	refused *refusal // if set, the answer to every request
 }
+
+// maxRequests limits a session's concurrent requests, and also its connections to servers. One HTTP/2 connection
+// from a guest can need many of both.
+func (l *link) maxRequests() int { return 2 * l.Limit }
 
 func (l *link) scheme() string {
 	switch l.Protocol {

@@ -120,12 +120,12 @@ func TestConnectionsAreCapped(t *testing.T) {
 	}))
 	ctx, hangUp := context.WithCancel(g.ctx)
 	defer hangUp()
-	for range outbound.MaxConnections {
+	for range testLimit {
 		expectRead(t, g.dialUntil(ctx, "db.test:5432"), "hi")
 	}
 	expectReset(t, g.dial("db.test:5432"), "")
 	g.expectAudit("tcp://db.test:5432 refused", "256 connections")
-	g.do(g.client(1), g.request("GET", apiURL, nil)).expect(t, 503, "256 connections")
+	g.do(g.client(1), g.request("GET", apiURL, nil)).expect(t, 503, "256 connections open, which is the limit; close some, or give the session more memory")
 
 	other := g.sibling("two")
 	other.policy.Store(g.policy.Load())
@@ -139,17 +139,17 @@ func TestConnectionsAreCapped(t *testing.T) {
 func TestSocketsAreCapped(t *testing.T) {
 	g := newGuest(t, Config{})
 	g.serve(api, 2, hello)
-	g.gateway.sockets.add(g.session, maxSockets-1)
+	g.gateway.sockets.add(g.session, 2*testLimit-1)
 	g.get(apiURL).expect(t, 200, "hello")
-	g.get(apiURL).expect(t, 503, "1024 connections to servers")
+	g.get(apiURL).expect(t, 503, "512 connections to servers")
 }
 
 func TestRequestsAreCapped(t *testing.T) {
 	g := newGuest(t, Config{})
 	g.serve(api, 2, hello)
 	requests := &g.gateway.requests
-	requests.add(g.session, maxRequests)
+	requests.add(g.session, 2*testLimit)
 	g.get(apiURL).expect(t, 503, "512 requests")
-	requests.add(g.session, -maxRequests)
+	requests.add(g.session, -2*testLimit)
 	g.get(apiURL).expect(t, 200, "hello")
 }

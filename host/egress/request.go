@@ -30,8 +30,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body := &requestBody{from: r.Body, entry: e}
 	body.ended.Store(r.ContentLength == 0)
 	defer s.gateway.requests.add(s.Session, -1)
-	if s.gateway.requests.add(s.Session, 1) > maxRequests {
-		reply.refuse(refuse(http.StatusServiceUnavailable, "the session has %d requests under way, which is the limit", maxRequests))
+	if s.gateway.requests.add(s.Session, 1) > s.maxRequests() {
+		reply.refuse(refuse(http.StatusServiceUnavailable, "the session has %d requests under way, which is the limit", s.maxRequests()))
 		return
 	}
 	response, err := s.forward(r, body, reply)

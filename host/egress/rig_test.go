@@ -41,6 +41,7 @@ func must[T any](value T, err error) T {
 
 const (
 	api         = "api.example.test"
+	testLimit   = 256 // a session's connections
 	apiURL      = "https://" + api
 	testTimeout = time.Minute // long enough that only a hang exceeds it
 )
@@ -125,7 +126,7 @@ func (g *guest) dialUntil(ctx context.Context, target string) *net.TCPConn {
 	g.served.Go(func() {
 		defer far.Close()
 		g.gateway.Serve(ctx, &outbound.Conn{
-			Stream: far, Session: g.session, Host: rule.Pattern, Port: rule.Port, Protocol: rule.Protocol,
+			Stream: far, Session: g.session, Host: rule.Pattern, Port: rule.Port, Protocol: rule.Protocol, Limit: testLimit,
 			Policy: g.policy.Load, Audit: func(line string) { g.audit <- line },
 		})
 	})

@@ -29,7 +29,7 @@ func TestEgress(t *testing.T) {
 	})
 	resets := serveResets(t, upstream)
 	dir := rig.StateDir(t)
-	h := rig.OpenHost(t, host.Config{Dir: dir, Egress: fixture.Gateway()})
+	h := rig.OpenHost(t, host.Config{Dir: dir, Egress: gatewayWithRecords(t)})
 	create := func(name, image string) *host.Session {
 		spec := upstream.Spec
 		spec.Image = image
@@ -49,6 +49,7 @@ func TestEgress(t *testing.T) {
 		{"curl", checkCurl}, {"git", checkGit}, {"node", checkNode}, {"strict", checkStrictVerifiers},
 		{"events", checkEventStream}, {"websocket", checkWebSocket}, {"tcp", checkTCP},
 		{"quoted secret", checkQuotedSecret}, {"resets", resets}, {"many forwarded", checkEgressAtForwardLimit},
+		{"addresses", checkPublicAddresses}, {"records", checkRecords}, {"many connections", checkManyConnections},
 		{"refusals", checkRefusals}, {"update", checkPolicyUpdate}, {"rebuilt trust", checkRebuiltTrustStore},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, upstream, s) })

@@ -78,7 +78,7 @@ func (s *Server) readSYNs() bool {
 		if err != nil {
 			return false
 		}
-		if to, ok := destination(buffer[:n]); ok && !s.rules.hasPort(to.Port()) {
+		if to, ok := destination(buffer[:n]); ok && to.Port() != dnsServer.Port() && !s.rules.hasPort(to.Port()) {
 			s.refuse(s.names.nameOf(to.Addr()), to.Port())
 		}
 	}

@@ -4,18 +4,21 @@
 //
 // The guest has no network card. The init's DNS server gives each allowed name an address that leads to the
 // init, and the init listens on each allowed port. When the tenant connects, Watch tells the host. The host
-// then claims the connection with PortService's Dial, which calls [Server.Take].
+// then claims the connection with PortService's Dial, which calls [Server.Take]. Watch also passes on the queries
+// for SRV and TXT records of allowed names.
 //
 // The host enforces the policy. The checks here only let a refused attempt fail early, and report it.
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
@@ -25,7 +28,7 @@ import (
 
 const (
 	// maxWaiting is how many connections can wait for the host to claim them.
-	maxWaiting = 256
+	maxWaiting = 8192
 	// hostTimeout is how long a connection waits for the host, which may be restarting.
 	hostTimeout = time.Minute
 	// maxRefusals is how many refusals are remembered, for the host's log and for the results of calls.
@@ -40,6 +43,7 @@ type Server struct {
 	configuring sync.Mutex
 	applied     *pb.Egress // the policy in force, or nil if the last Configure failed
 	listeners   map[uint16]*net.TCPListener
+	dnsStreams  atomic.Int64 // open TCP connections to the DNS server
 
 	mu        sync.Mutex
 	rules     policy
@@ -47,18 +51,25 @@ type Server struct {
 	synSocket int                 // the socket of watchClosedPorts, or 0 before the first rule
 	serial    uint64              // of the latest attempt
 	waiting   map[uint64]*attempt // connections that the host has not claimed, by serial
+	lookups   map[uint64]*attempt // DNS queries that the host has not answered, by serial
 	refusals  []*attempt
 	reported  uint64        // refusals up to this serial have been sent to a host
 	changed   chan struct{} // closed and replaced at each attempt
 }
 
-// An attempt is a connection or a DNS query of the tenant's. Its conn and expiry are nil if it was refused.
+// An attempt is a connection or a DNS query of the tenant's.
 type attempt struct {
 	serial uint64
 	host   string
 	port   uint16
+
+	// These are set for a connection that waits for the host.
 	conn   *net.TCPConn
 	expiry *time.Timer
+
+	// These are set for a DNS query that waits for the host.
+	lookup   *pb.Lookup
+	answered chan *pb.AnswerRequest
 }
 
 // Start starts the DNS server, and applies the first policy.
@@ -66,6 +77,7 @@ func (s *Server) Start(ctx context.Context, namespaces *tenantns.Namespaces, egr
 	s.namespaces = namespaces
 	s.listeners = map[uint16]*net.TCPListener{}
 	s.waiting = map[uint64]*attempt{}
+	s.lookups = map[uint64]*attempt{}
 	s.changed = make(chan struct{})
 	s.applied = new(pb.Egress)
 	if err := s.startDNS(); err != nil {
@@ -75,16 +87,21 @@ func (s *Server) Start(ctx context.Context, namespaces *tenantns.Namespaces, egr
 	return err
 }
 
-// listen listens on the ports that the rules name, and closes all other listeners.
+// listen listens on the ports that the rules name, and closes all other listeners. If there are rules, it also
+// listens for the DNS queries whose replies don't fit in a datagram.
 func (s *Server) listen(rules policy) error {
+	ports := map[uint16]bool{}
+	for _, rule := range rules {
+		ports[uint16(rule.GetPort())], ports[dnsServer.Port()] = true, true
+	}
 	for port, listener := range s.listeners {
-		if !rules.hasPort(port) {
+		if !ports[port] {
 			listener.Close()
 			delete(s.listeners, port)
 		}
 	}
-	for _, rule := range rules {
-		if port := uint16(rule.GetPort()); s.listeners[port] == nil {
+	for port := range ports {
+		if s.listeners[port] == nil {
 			listener, err := net.ListenTCP("tcp4", &net.TCPAddr{Port: int(port)})
 			if err != nil {
 				return err
@@ -105,7 +122,14 @@ func (s *Server) accept(listener *net.TCPListener) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if err == nil && !s.hold(conn) {
+		if err != nil {
+			continue
+		}
+		local, _ := conn.LocalAddr().(*net.TCPAddr)
+		dialed := netip.AddrPortFrom(local.AddrPort().Addr().Unmap(), local.AddrPort().Port())
+		if dialed == dnsServer {
+			s.startDNSStream(conn)
+		} else if !s.hold(conn, dialed) {
 			reset(conn)
 		}
 	}
@@ -118,11 +142,10 @@ func reset(conn *net.TCPConn) {
 
 // hold keeps a connection for the host to claim. It returns false if the rules refuse the connection, or
 // too many are waiting.
-func (s *Server) hold(conn *net.TCPConn) bool {
-	dialed, _ := conn.LocalAddr().(*net.TCPAddr)
+func (s *Server) hold(conn *net.TCPConn, dialed netip.AddrPort) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	a := &attempt{host: s.names.nameOf(dialed.AddrPort().Addr().Unmap()), port: dialed.AddrPort().Port(), conn: conn}
+	a := &attempt{host: s.names.nameOf(dialed.Addr()), port: dialed.Port(), conn: conn}
 	if !s.rules.allows(a.host, a.port) {
 		s.refuse(a.host, a.port)
 		return false
@@ -169,8 +192,8 @@ func (s *Server) Take(serial uint64) *net.TCPConn {
 }
 
 // Watch implements EgressService.
-func (s *Server) Watch(_ *pb.WatchRequest, stream pb.EgressService_WatchServer) error {
-	var sent uint64 // connections up to this serial have been sent on this stream
+func (s *Server) Watch(request *pb.WatchRequest, stream pb.EgressService_WatchServer) error {
+	var sent uint64 // connections and lookups up to this serial have been sent on this stream
 	for {
 		var batch []*pb.WatchResponse
 		s.mu.Lock()
@@ -179,8 +202,13 @@ func (s *Server) Watch(_ *pb.WatchRequest, stream pb.EgressService_WatchServer) 
 				batch = append(batch, &pb.WatchResponse{Host: a.host, Port: uint32(a.port)})
 			}
 		}
-		for _, serial := range slices.Sorted(maps.Keys(s.waiting)) {
-			if a := s.waiting[serial]; serial > sent {
+		for serial, a := range s.lookups {
+			if serial > sent && request.GetLookups() {
+				batch = append(batch, &pb.WatchResponse{Host: a.host, Lookup: a.lookup})
+			}
+		}
+		for serial, a := range s.waiting {
+			if serial > sent {
 				batch = append(batch, &pb.WatchResponse{Host: a.host, Port: uint32(a.port), Connection: serial})
 			}
 		}
@@ -188,6 +216,7 @@ func (s *Server) Watch(_ *pb.WatchRequest, stream pb.EgressService_WatchServer) 
 		changed := s.changed
 		s.mu.Unlock()
 
+		slices.SortStableFunc(batch, func(a, b *pb.WatchResponse) int { return cmp.Compare(a.GetConnection(), b.GetConnection()) })
 		for _, response := range batch {
 			if err := stream.Send(response); err != nil {
 				return err

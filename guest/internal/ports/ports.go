@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	maxConnections = 512 // in each direction
+	maxConnections = 512 // forwarded ones; the host limits the tenant's own
 	maxAddresses   = 8
 	// serviceWait is how long a connection waits for a service to listen on its port.
 	serviceWait = time.Minute
@@ -37,7 +37,7 @@ type Server struct {
 	// Expected reports whether a service is about to listen on a port. It fails if the session is going to sleep.
 	Expected func(port uint16) (bool, error)
 
-	forwarded, outbound atomic.Int64 // open connections, counted separately so that neither kind starves the other
+	forwarded atomic.Int64 // open connections
 }
 
 // Dial implements PortService.
@@ -46,13 +46,11 @@ func (s *Server) Dial(stream pb.PortService_DialServer) error {
 	if err != nil {
 		return err
 	}
-	open := &s.forwarded
-	if first.GetTarget().GetConnection() != 0 {
-		open = &s.outbound
-	}
-	defer open.Add(-1)
-	if open.Add(1) > maxConnections {
-		return errkind.Exhausted.Errorf("%d connections are open, which is the limit; close one", maxConnections)
+	if first.GetTarget().GetConnection() == 0 {
+		defer s.forwarded.Add(-1)
+		if s.forwarded.Add(1) > maxConnections {
+			return errkind.Exhausted.Errorf("%d connections are open, which is the limit; close one", maxConnections)
+		}
 	}
 	conn, err := s.connect(stream.Context(), first.GetTarget())
 	switch {
@@ -189,7 +187,8 @@ func (r *relay) write(data []byte) error {
 }
 
 func (r *relay) toHost() error {
-	buffer := make([]byte, 32<<10)
+	const smallBuffer, largeBuffer = 4 << 10, 32 << 10
+	buffer := make([]byte, smallBuffer) // most connections send little, and there can be thousands
 	for {
 		n, err := r.conn.Read(buffer)
 		if errors.Is(err, io.EOF) {
@@ -200,6 +199,9 @@ func (r *relay) toHost() error {
 		}
 		if err != nil {
 			return err
+		}
+		if n == smallBuffer && len(buffer) == smallBuffer {
+			buffer = make([]byte, largeBuffer)
 		}
 	}
 }

@@ -3,12 +3,15 @@ package wire
 // The tenant's eth0 is a veth whose other end is in the init's network namespace. The tenant has one route,
 // to RelayNetwork, and every address there belongs to the init. A connection to any other network fails at
 // once.
+//
+// Tools that fetch URLs refuse private and reserved addresses, so RelayNetwork is an ordinary public one. It is in
+// 28.0.0.0/8, which belongs to the US Department of Defense and has no public servers. No packet leaves the guest.
 var (
 	OperatorAddress = [4]byte{192, 0, 2, 1}
 	TenantAddress   = [4]byte{192, 0, 2, 2}
 	LinkMask        = [4]byte{255, 255, 255, 0}
-	RelayNetwork    = [4]byte{198, 18, 0, 0}
-	RelayMask       = [4]byte{255, 254, 0, 0}
+	RelayNetwork    = [4]byte{28, 18, 0, 0}
+	RelayMask       = [4]byte{255, 255, 0, 0}
 )
 
 // RequestPinAndTrust asks a helper to update /etc/hosts and the trust stores. The second field holds the

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/instance"
@@ -35,7 +36,9 @@ type Config struct {
 
 // A Relay serves the connections of one VM.
 type Relay struct {
-	config Config
+	config  Config
+	lookups atomic.Int64 // how many are under way
+	pace    sync.Mutex   // is held for lookupInterval from the start of each lookup
 
 	mu     sync.Mutex
 	policy *policy
@@ -78,10 +81,12 @@ func (r *Relay) Serve(ctx context.Context, guest *instance.Instance) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	for {
-		stream, err := pb.NewEgressServiceClient(guest.Conn()).Watch(ctx, &pb.WatchRequest{})
+		stream, err := pb.NewEgressServiceClient(guest.Conn()).Watch(ctx, &pb.WatchRequest{Lookups: true})
 		for err == nil {
 			var announced *pb.WatchResponse
-			if announced, err = stream.Recv(); err == nil {
+			if announced, err = stream.Recv(); err == nil && announced.GetLookup() != nil {
+				r.acceptLookup(ctx, guest, announced, &connections)
+			} else if err == nil {
 				r.accept(ctx, guest, announced, &connections)
 			}
 		}
@@ -95,7 +100,7 @@ func (r *Relay) Serve(ctx context.Context, guest *instance.Instance) {
 func (r *Relay) accept(ctx context.Context, guest *instance.Instance, announced *pb.WatchResponse, connections *sync.WaitGroup) {
 	conn := &outbound.Conn{
 		Session: r.config.Session, Host: announced.GetHost(), Port: uint16(announced.GetPort()),
-		Policy: r.gatewayPolicy, Audit: r.config.Audit.write,
+		Limit: outbound.MaxConnections(r.config.Boot.Memory), Policy: r.gatewayPolicy, Audit: r.config.Audit.write,
 	}
 	if announced.GetConnection() == 0 { // the guest has refused it already
 		r.deny(notAllowed(conn))
@@ -120,8 +125,8 @@ func (r *Relay) accept(ctx context.Context, guest *instance.Instance, announced 
 
 func (r *Relay) relay(ctx context.Context, guest *instance.Instance, conn *outbound.Conn, target *pb.DialTarget) {
 	stream, err := streamconn.Dial(ctx, guest.Conn(), target)
-	if errkind.Exhausted.Matches(err) { // only an older init has one limit for both directions
-		r.deny(fmt.Sprintf("denied %s:%d: forwarded ports have used up the guest's connections; "+
+	if errkind.Exhausted.Matches(err) { // only an older init has a limit of its own, which forwarded ports may share
+		r.deny(fmt.Sprintf("denied %s:%d: the guest has too many connections open; "+
 			"close some, or put the session to sleep to lift that limit", conn.Host, conn.Port))
 	}
 	if err != nil {
@@ -141,8 +146,8 @@ func (r *Relay) admit(conn *outbound.Conn, cancel context.CancelFunc) (denial st
 	if conn.Protocol == 0 {
 		return notAllowed(conn)
 	}
-	if len(r.open) >= outbound.MaxConnections+outbound.SpareConnections {
-		return fmt.Sprintf("denied %s:%d: %d connections are open, which is the limit", conn.Host, conn.Port, outbound.MaxConnections)
+	if len(r.open) >= conn.Limit+outbound.SpareConnections {
+		return fmt.Sprintf("denied %s:%d: %s", conn.Host, conn.Port, outbound.TooManyConnections(conn.Limit))
 	}
 	r.open[conn] = cancel
 	return ""

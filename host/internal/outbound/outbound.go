@@ -4,6 +4,8 @@ package outbound
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"net"
 )
 
@@ -16,6 +18,11 @@ type Gateway interface {
 
 	// Serve handles a connection that the rules allow, until conn or ctx ends. The engine then closes conn.
 	Serve(ctx context.Context, conn *Conn)
+
+	// LookupSRV and LookupTXT return the DNS records of a name that the rules allow. A name that doesn't exist has
+	// no records. The text of an error is safe to log.
+	LookupSRV(ctx context.Context, name string) ([]*net.SRV, error)
+	LookupTXT(ctx context.Context, name string) ([]string, error)
 }
 
 // An Opaque wraps a Gateway for the public API. It has no exported methods, so users can't come to rely on any.
@@ -40,13 +47,25 @@ func Reveal(o Opaque) Gateway {
 // Guests rely on it to know the name that OpenSSL gives the certificate's file.
 const AuthorityName = "waxvm gateway"
 
-// MaxConnections is how many of a session's connections a gateway serves at once. The engine passes it up to
-// SpareConnections more, so that the gateway can refuse those with an explanation. The engine resets any beyond
-// that.
-const (
-	MaxConnections   = 256
-	SpareConnections = 16
-)
+// MaxConnections returns how many connections a gateway serves at once for a guest with that many bytes of memory.
+// Each connection takes memory in the guest's init and in the host, so a larger guest gets more.
+func MaxConnections(memory int64) int {
+	const perMiB, least, most = 2, 512, 8192
+	return int(min(max(perMiB*(memory>>20), least), most))
+}
+
+// SpareConnections is how many connections over the limit the engine passes to a gateway, so that the gateway can
+// refuse those with an explanation. The engine resets any beyond that.
+const SpareConnections = 16
+
+// TooManyConnections returns the reason for refusing a connection over the limit.
+func TooManyConnections(limit int) string {
+	reason := fmt.Sprintf("the session has %d connections open, which is the limit; close some", limit)
+	if limit < MaxConnections(math.MaxInt64) {
+		reason += ", or give the session more memory"
+	}
+	return reason
+}
 
 // Stream is a connection that can be half-closed and reset, like a net.TCPConn.
 type Stream interface {
@@ -62,6 +81,7 @@ type Conn struct {
 	Host     string // a valid name, in lower case
 	Port     uint16
 	Protocol Protocol
+	Limit    int // the session's MaxConnections
 
 	// Policy returns the session's current policy. The engine ends the context of Serve if the rules stop allowing Host.
 	Policy func() *Policy

@@ -2,6 +2,7 @@ package outbound
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -103,4 +104,9 @@ func (rules Rules) Protocol(name string, port uint16) (allowed Protocol) {
 		}
 	}
 	return allowed
+}
+
+// HasName reports whether any rule allows a name, on any port.
+func (rules Rules) HasName(name string) bool {
+	return slices.ContainsFunc(rules, func(r Rule) bool { return protocol.MatchHost(r.Pattern, name) })
 }

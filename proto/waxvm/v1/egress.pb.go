@@ -21,6 +21,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type RecordType int32
+
+const (
+	RecordType_RECORD_TYPE_UNSPECIFIED RecordType = 0
+	RecordType_RECORD_TYPE_SRV         RecordType = 1
+	RecordType_RECORD_TYPE_TXT         RecordType = 2
+)
+
+// Enum value maps for RecordType.
+var (
+	RecordType_name = map[int32]string{
+		0: "RECORD_TYPE_UNSPECIFIED",
+		1: "RECORD_TYPE_SRV",
+		2: "RECORD_TYPE_TXT",
+	}
+	RecordType_value = map[string]int32{
+		"RECORD_TYPE_UNSPECIFIED": 0,
+		"RECORD_TYPE_SRV":         1,
+		"RECORD_TYPE_TXT":         2,
+	}
+)
+
+func (x RecordType) Enum() *RecordType {
+	p := new(RecordType)
+	*p = x
+	return p
+}
+
+func (x RecordType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RecordType) Descriptor() protoreflect.EnumDescriptor {
+	return file_waxvm_v1_egress_proto_enumTypes[0].Descriptor()
+}
+
+func (RecordType) Type() protoreflect.EnumType {
+	return &file_waxvm_v1_egress_proto_enumTypes[0]
+}
+
+func (x RecordType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RecordType.Descriptor instead.
+func (RecordType) EnumDescriptor() ([]byte, []int) {
+	return file_waxvm_v1_egress_proto_rawDescGZIP(), []int{0}
+}
+
 // Egress is what a guest knows of its session's policy.
 type Egress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -282,7 +331,9 @@ func (*ConfigureResponse) Descriptor() ([]byte, []int) {
 }
 
 type WatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the host answers lookups. If not, the guest reports none.
+	Lookups       bool `protobuf:"varint,1,opt,name=lookups,proto3" json:"lookups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -317,13 +368,22 @@ func (*WatchRequest) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_egress_proto_rawDescGZIP(), []int{5}
 }
 
+func (x *WatchRequest) GetLookups() bool {
+	if x != nil {
+		return x.Lookups
+	}
+	return false
+}
+
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// Zero if the tenant only looked up the name.
 	Port uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
 	// The number to put in DialTarget.connection, or zero if the guest has refused the connection or lookup.
-	Connection    uint64 `protobuf:"varint,3,opt,name=connection,proto3" json:"connection,omitempty"`
+	Connection uint64 `protobuf:"varint,3,opt,name=connection,proto3" json:"connection,omitempty"`
+	// If set, the tenant is waiting for DNS records of host, and port and connection are zero.
+	Lookup        *Lookup `protobuf:"bytes,4,opt,name=lookup,proto3" json:"lookup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +439,243 @@ func (x *WatchResponse) GetConnection() uint64 {
 	return 0
 }
 
+func (x *WatchResponse) GetLookup() *Lookup {
+	if x != nil {
+		return x.Lookup
+	}
+	return nil
+}
+
+// Lookup is a DNS query that only the host can answer.
+type Lookup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number to put in AnswerRequest.lookup.
+	Id            uint64     `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Type          RecordType `protobuf:"varint,2,opt,name=type,proto3,enum=waxvm.v1.RecordType" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lookup) Reset() {
+	*x = Lookup{}
+	mi := &file_waxvm_v1_egress_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lookup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lookup) ProtoMessage() {}
+
+func (x *Lookup) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_egress_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
+func (*Lookup) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_egress_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Lookup) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Lookup) GetType() RecordType {
+	if x != nil {
+		return x.Type
+	}
+	return RecordType_RECORD_TYPE_UNSPECIFIED
+}
+
+type AnswerRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Lookup uint64                 `protobuf:"varint,1,opt,name=lookup,proto3" json:"lookup,omitempty"`
+	// Whether the host has refused the lookup, or its resolver has failed.
+	Failed   bool             `protobuf:"varint,2,opt,name=failed,proto3" json:"failed,omitempty"`
+	Services []*ServiceRecord `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
+	// The text of each TXT record, with its strings joined.
+	Texts         [][]byte `protobuf:"bytes,4,rep,name=texts,proto3" json:"texts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerRequest) Reset() {
+	*x = AnswerRequest{}
+	mi := &file_waxvm_v1_egress_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerRequest) ProtoMessage() {}
+
+func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_egress_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
+func (*AnswerRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_egress_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AnswerRequest) GetLookup() uint64 {
+	if x != nil {
+		return x.Lookup
+	}
+	return 0
+}
+
+func (x *AnswerRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+func (x *AnswerRequest) GetServices() []*ServiceRecord {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *AnswerRequest) GetTexts() [][]byte {
+	if x != nil {
+		return x.Texts
+	}
+	return nil
+}
+
+// ServiceRecord is an SRV record.
+type ServiceRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A host name without a final dot, or empty for a service that is not offered.
+	Target        string `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	Port          uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	Priority      uint32 `protobuf:"varint,3,opt,name=priority,proto3" json:"priority,omitempty"`
+	Weight        uint32 `protobuf:"varint,4,opt,name=weight,proto3" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServiceRecord) Reset() {
+	*x = ServiceRecord{}
+	mi := &file_waxvm_v1_egress_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServiceRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServiceRecord) ProtoMessage() {}
+
+func (x *ServiceRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_egress_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServiceRecord.ProtoReflect.Descriptor instead.
+func (*ServiceRecord) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_egress_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ServiceRecord) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *ServiceRecord) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *ServiceRecord) GetPriority() uint32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *ServiceRecord) GetWeight() uint32 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+type AnswerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerResponse) Reset() {
+	*x = AnswerResponse{}
+	mi := &file_waxvm_v1_egress_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerResponse) ProtoMessage() {}
+
+func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_egress_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
+func (*AnswerResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_egress_proto_rawDescGZIP(), []int{10}
+}
+
 var File_waxvm_v1_egress_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_egress_proto_rawDesc = "" +
@@ -398,17 +695,39 @@ const file_waxvm_v1_egress_proto_rawDesc = "" +
 	"\x06no_env\x18\x03 \x01(\bR\x05noEnv\"<\n" +
 	"\x10ConfigureRequest\x12(\n" +
 	"\x06egress\x18\x01 \x01(\v2\x10.waxvm.v1.EgressR\x06egress\"\x13\n" +
-	"\x11ConfigureResponse\"\x0e\n" +
-	"\fWatchRequest\"W\n" +
+	"\x11ConfigureResponse\"(\n" +
+	"\fWatchRequest\x12\x18\n" +
+	"\alookups\x18\x01 \x01(\bR\alookups\"\x81\x01\n" +
 	"\rWatchResponse\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x03 \x01(\x04R\n" +
-	"connection2\x91\x01\n" +
+	"connection\x12(\n" +
+	"\x06lookup\x18\x04 \x01(\v2\x10.waxvm.v1.LookupR\x06lookup\"B\n" +
+	"\x06Lookup\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x04type\x18\x02 \x01(\x0e2\x14.waxvm.v1.RecordTypeR\x04type\"\x8a\x01\n" +
+	"\rAnswerRequest\x12\x16\n" +
+	"\x06lookup\x18\x01 \x01(\x04R\x06lookup\x12\x16\n" +
+	"\x06failed\x18\x02 \x01(\bR\x06failed\x123\n" +
+	"\bservices\x18\x03 \x03(\v2\x17.waxvm.v1.ServiceRecordR\bservices\x12\x14\n" +
+	"\x05texts\x18\x04 \x03(\fR\x05texts\"o\n" +
+	"\rServiceRecord\x12\x16\n" +
+	"\x06target\x18\x01 \x01(\tR\x06target\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1a\n" +
+	"\bpriority\x18\x03 \x01(\rR\bpriority\x12\x16\n" +
+	"\x06weight\x18\x04 \x01(\rR\x06weight\"\x10\n" +
+	"\x0eAnswerResponse*S\n" +
+	"\n" +
+	"RecordType\x12\x1b\n" +
+	"\x17RECORD_TYPE_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fRECORD_TYPE_SRV\x10\x01\x12\x13\n" +
+	"\x0fRECORD_TYPE_TXT\x10\x022\xce\x01\n" +
 	"\rEgressService\x12D\n" +
 	"\tConfigure\x12\x1a.waxvm.v1.ConfigureRequest\x1a\x1b.waxvm.v1.ConfigureResponse\x12:\n" +
-	"\x05Watch\x12\x16.waxvm.v1.WatchRequest\x1a\x17.waxvm.v1.WatchResponse0\x01B/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"\x05Watch\x12\x16.waxvm.v1.WatchRequest\x1a\x17.waxvm.v1.WatchResponse0\x01\x12;\n" +
+	"\x06Answer\x12\x17.waxvm.v1.AnswerRequest\x1a\x18.waxvm.v1.AnswerResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_egress_proto_rawDescOnce sync.Once
@@ -422,29 +741,40 @@ func file_waxvm_v1_egress_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_egress_proto_rawDescData
 }
 
-var file_waxvm_v1_egress_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_waxvm_v1_egress_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_waxvm_v1_egress_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_waxvm_v1_egress_proto_goTypes = []any{
-	(*Egress)(nil),            // 0: waxvm.v1.Egress
-	(*EgressRule)(nil),        // 1: waxvm.v1.EgressRule
-	(*Token)(nil),             // 2: waxvm.v1.Token
-	(*ConfigureRequest)(nil),  // 3: waxvm.v1.ConfigureRequest
-	(*ConfigureResponse)(nil), // 4: waxvm.v1.ConfigureResponse
-	(*WatchRequest)(nil),      // 5: waxvm.v1.WatchRequest
-	(*WatchResponse)(nil),     // 6: waxvm.v1.WatchResponse
+	(RecordType)(0),           // 0: waxvm.v1.RecordType
+	(*Egress)(nil),            // 1: waxvm.v1.Egress
+	(*EgressRule)(nil),        // 2: waxvm.v1.EgressRule
+	(*Token)(nil),             // 3: waxvm.v1.Token
+	(*ConfigureRequest)(nil),  // 4: waxvm.v1.ConfigureRequest
+	(*ConfigureResponse)(nil), // 5: waxvm.v1.ConfigureResponse
+	(*WatchRequest)(nil),      // 6: waxvm.v1.WatchRequest
+	(*WatchResponse)(nil),     // 7: waxvm.v1.WatchResponse
+	(*Lookup)(nil),            // 8: waxvm.v1.Lookup
+	(*AnswerRequest)(nil),     // 9: waxvm.v1.AnswerRequest
+	(*ServiceRecord)(nil),     // 10: waxvm.v1.ServiceRecord
+	(*AnswerResponse)(nil),    // 11: waxvm.v1.AnswerResponse
 }
 var file_waxvm_v1_egress_proto_depIdxs = []int32{
-	1, // 0: waxvm.v1.Egress.rules:type_name -> waxvm.v1.EgressRule
-	2, // 1: waxvm.v1.Egress.tokens:type_name -> waxvm.v1.Token
-	0, // 2: waxvm.v1.ConfigureRequest.egress:type_name -> waxvm.v1.Egress
-	3, // 3: waxvm.v1.EgressService.Configure:input_type -> waxvm.v1.ConfigureRequest
-	5, // 4: waxvm.v1.EgressService.Watch:input_type -> waxvm.v1.WatchRequest
-	4, // 5: waxvm.v1.EgressService.Configure:output_type -> waxvm.v1.ConfigureResponse
-	6, // 6: waxvm.v1.EgressService.Watch:output_type -> waxvm.v1.WatchResponse
-	5, // [5:7] is the sub-list for method output_type
-	3, // [3:5] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	2,  // 0: waxvm.v1.Egress.rules:type_name -> waxvm.v1.EgressRule
+	3,  // 1: waxvm.v1.Egress.tokens:type_name -> waxvm.v1.Token
+	1,  // 2: waxvm.v1.ConfigureRequest.egress:type_name -> waxvm.v1.Egress
+	8,  // 3: waxvm.v1.WatchResponse.lookup:type_name -> waxvm.v1.Lookup
+	0,  // 4: waxvm.v1.Lookup.type:type_name -> waxvm.v1.RecordType
+	10, // 5: waxvm.v1.AnswerRequest.services:type_name -> waxvm.v1.ServiceRecord
+	4,  // 6: waxvm.v1.EgressService.Configure:input_type -> waxvm.v1.ConfigureRequest
+	6,  // 7: waxvm.v1.EgressService.Watch:input_type -> waxvm.v1.WatchRequest
+	9,  // 8: waxvm.v1.EgressService.Answer:input_type -> waxvm.v1.AnswerRequest
+	5,  // 9: waxvm.v1.EgressService.Configure:output_type -> waxvm.v1.ConfigureResponse
+	7,  // 10: waxvm.v1.EgressService.Watch:output_type -> waxvm.v1.WatchResponse
+	11, // 11: waxvm.v1.EgressService.Answer:output_type -> waxvm.v1.AnswerResponse
+	9,  // [9:12] is the sub-list for method output_type
+	6,  // [6:9] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_egress_proto_init() }
@@ -457,13 +787,14 @@ func file_waxvm_v1_egress_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_egress_proto_rawDesc), len(file_waxvm_v1_egress_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   7,
+			NumEnums:      1,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_waxvm_v1_egress_proto_goTypes,
 		DependencyIndexes: file_waxvm_v1_egress_proto_depIdxs,
+		EnumInfos:         file_waxvm_v1_egress_proto_enumTypes,
 		MessageInfos:      file_waxvm_v1_egress_proto_msgTypes,
 	}.Build()
 	File_waxvm_v1_egress_proto = out.File

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	EgressService_Configure_FullMethodName = "/waxvm.v1.EgressService/Configure"
 	EgressService_Watch_FullMethodName     = "/waxvm.v1.EgressService/Watch"
+	EgressService_Answer_FullMethodName    = "/waxvm.v1.EgressService/Answer"
 )
 
 // EgressServiceClient is the client API for EgressService service.
@@ -36,6 +37,8 @@ type EgressServiceClient interface {
 	// It also reports what the guest has refused. The host accepts a connection with PortService.Dial.
 	// A connection that is not accepted within a minute is reset.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
+	// Answer completes a lookup that Watch has reported. It does nothing if the lookup has expired.
+	Answer(ctx context.Context, in *AnswerRequest, opts ...grpc.CallOption) (*AnswerResponse, error)
 }
 
 type egressServiceClient struct {
@@ -75,6 +78,16 @@ func (c *egressServiceClient) Watch(ctx context.Context, in *WatchRequest, opts 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type EgressService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 
+func (c *egressServiceClient) Answer(ctx context.Context, in *AnswerRequest, opts ...grpc.CallOption) (*AnswerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AnswerResponse)
+	err := c.cc.Invoke(ctx, EgressService_Answer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // EgressServiceServer is the server API for EgressService service.
 // All implementations must embed UnimplementedEgressServiceServer
 // for forward compatibility.
@@ -88,6 +101,8 @@ type EgressServiceServer interface {
 	// It also reports what the guest has refused. The host accepts a connection with PortService.Dial.
 	// A connection that is not accepted within a minute is reset.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
+	// Answer completes a lookup that Watch has reported. It does nothing if the lookup has expired.
+	Answer(context.Context, *AnswerRequest) (*AnswerResponse, error)
 	mustEmbedUnimplementedEgressServiceServer()
 }
 
@@ -103,6 +118,9 @@ func (UnimplementedEgressServiceServer) Configure(context.Context, *ConfigureReq
 }
 func (UnimplementedEgressServiceServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedEgressServiceServer) Answer(context.Context, *AnswerRequest) (*AnswerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Answer not implemented")
 }
 func (UnimplementedEgressServiceServer) mustEmbedUnimplementedEgressServiceServer() {}
 func (UnimplementedEgressServiceServer) testEmbeddedByValue()                       {}
@@ -154,6 +172,24 @@ func _EgressService_Watch_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type EgressService_WatchServer = grpc.ServerStreamingServer[WatchResponse]
 
+func _EgressService_Answer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AnswerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EgressServiceServer).Answer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EgressService_Answer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EgressServiceServer).Answer(ctx, req.(*AnswerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // EgressService_ServiceDesc is the grpc.ServiceDesc for EgressService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -164,6 +200,10 @@ var EgressService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Configure",
 			Handler:    _EgressService_Configure_Handler,
+		},
+		{
+			MethodName: "Answer",
+			Handler:    _EgressService_Answer_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
