@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/waxvm/waxvm/rootfs"
@@ -35,7 +36,7 @@ echo '{"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0":
 	{"name": "hello", "version": "1.0.0", "dist": {"tarball": "https://` + rig.FilesHost + `/site/hello.tgz"}}}}' >site/hello`
 
 // addStockImage stores the base image with more of Debian's packages.
-func addStockImage(t *testing.T, name string, packages ...string) {
+func addStockImage(t *testing.T, dir, name string, packages ...string) {
 	build := exec.CommandContext(t.Context(), rig.Root+"/rootfs/stock/base", packages...)
 	build.Stderr = t.Output()
 	path, err := build.Output()
@@ -43,17 +44,29 @@ func addStockImage(t *testing.T, name string, packages ...string) {
 	archive, err := os.Open(strings.TrimSpace(string(path)))
 	rig.Must(t, err)
 	defer archive.Close()
-	_, err = rig.OpenImages(t, rig.SharedStateDir(t)).Build(rig.Context(t), name, func(dst string) error {
+	_, err = rig.OpenImages(t, dir).Build(rig.Context(t), name, func(dst string) error {
 		_, err := rootfs.BuildTar(t.Context(), dst, archive, rootfs.Options{})
 		return err
 	})
 	rig.Must(t, err)
 }
 
+var clientPackages = []string{
+	"bind9-dnsutils", "chromium", "chromium-headless-shell", "cron", "default-jdk-headless", "firefox-esr",
+	"libnss3-tools", "node-ipaddr.js", "npm", "python3-dnspython", "python3-pip", "python3-pymongo", "systemd-sysv",
+}
+
+// clientsImage stores an image with real clients on the shared host, once, and returns its name.
+func clientsImage(t *testing.T) string {
+	addClients.Do(func() { addStockImage(t, rig.SharedStateDir(t), "clients", clientPackages...) })
+	return "clients"
+}
+
+var addClients sync.Once
+
 func TestSlowEgressClients(t *testing.T) {
-	addStockImage(t, "clients", "default-jdk-headless", "npm", "python3-pip")
 	upstream := rig.NewUpstream(t)
-	upstream.Spec.Image, upstream.Spec.Memory = "clients", 1<<30
+	upstream.Spec.Image, upstream.Spec.Memory = clientsImage(t), 1<<30
 	s := rig.NewSession(t, rig.SharedHost(t), upstream.Spec)
 
 	rig.Output(t, rig.Script(t, s, publish))
@@ -70,27 +83,14 @@ func TestSlowEgressClients(t *testing.T) {
 		awaitAudit(t, s, "GET "+url+"/hello.deb 200")
 	})
 	t.Run("pip", func(t *testing.T) {
-		wantOutputAsEachUser(t, s, "pip download -q --disable-pip-version-check -i "+url+"/simple hello && PYTHONPATH=$(echo *.whl) python3 -m hello", "from pip\n")
+		wantOutputAsEachUser(t, s, "env -i pip download -q --disable-pip-version-check -i "+url+"/simple hello && PYTHONPATH=$(echo *.whl) python3 -m hello", "from pip\n")
 	})
 	t.Run("npm", func(t *testing.T) {
 		const npm = "npm --no-update-notifier --no-audit --registry " + url
 		wantOutputAsEachUser(t, s, npm+" view hello version && "+npm+" install hello >&2 && node node_modules/hello", "1.0.0\nfrom npm\n")
 	})
-	t.Run("java", func(t *testing.T) {
-		rig.Must(t, s.WriteFile(rig.Context(t), "/tmp/Get.java", []byte(`import java.net.http.*;
-			public class Get {
-				public static void main(String[] args) throws Exception {
-					var request = HttpRequest.newBuilder(java.net.URI.create(args[0])).build();
-					var response = HttpClient.newHttpClient().send(request, HttpResponse.BodyHandlers.ofString());
-					System.out.print(response.statusCode() + " " + response.version() + " " + response.body());
-				}
-			}`), 0o644))
-		// As in a tarball's JDK, the trust store is a file of its own, which the system's tools never touch.
-		rig.Output(t, rig.Script(t, s, `cd /usr/lib/jvm/default-java/lib/security && cp --remove-destination $(realpath cacerts) cacerts && javac /tmp/Get.java`))
-		const get = "java -cp /tmp Get https://" + rig.APIHost + "/hello"
-		wantOutputAsEachUser(t, s, get, "200 HTTP_2 hello\n")
-		if r := rig.Try(t, rig.Script(t, s, "env -u JAVA_TOOL_OPTIONS "+get)); !strings.Contains(r.Stderr, "PKIX path building failed") {
-			t.Errorf("the JDK's own store should not trust the gateway, but got %q, %.500q", r.Stdout, r.Stderr)
-		}
+	t.Run("firefox", func(t *testing.T) {
+		rig.Output(t, rig.Script(t, s, "cd && env -i HOME=/root timeout 300 firefox-esr --headless --screenshot https://"+rig.APIHost+"/hello"))
+		awaitAudit(t, s, "GET https://"+rig.APIHost+"/hello 200")
 	})
 }

@@ -19,12 +19,8 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// These paths are relative to the shared directory.
-const (
-	secretsDir     = "/secrets"
-	authorityFile  = "/ca.crt"
-	trustStoreFile = "/ca.jks"
-)
+// secretsDir is relative to the shared directory.
+const secretsDir = "/secrets"
 
 // Configure implements EgressService.
 func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*pb.ConfigureResponse, error) {
@@ -37,13 +33,16 @@ func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*
 	rules := policy(egress.GetRules())
 	s.applied = nil // if this fails halfway, the next policy must not be skipped as unchanged
 	pins := s.setRules(rules)
-	trustEnv, trustErr := s.shareCA(egress.GetAuthority())
-	tokenEnv, tokenErr := shareTokens(egress.GetTokens())
-	if err := errors.Join(s.listen(rules), trustErr, tokenErr); err != nil {
+	env, tokenErr := shareTokens(egress.GetTokens())
+	if err := errors.Join(s.listen(rules), ShareCA(egress), tokenErr); err != nil {
 		return nil, err
 	}
 	s.namespaces.SetTokens(egress.GetTokens())
-	s.namespaces.SetEnv(append(trustEnv, tokenEnv...))
+	if authority := string(egress.GetAuthority()); authority != "" {
+		env = append(wire.TrustVariables(wire.Shared+wire.AuthorityFile), env...)
+		s.java.watch(s.namespaces, authority)
+	}
+	s.namespaces.SetEnv(env)
 	// A failure here is only logged. The tenant may have filled its disk or broken these files, and the
 	// session must still boot.
 	limited, cancel := context.WithTimeout(ctx, 20*time.Second)
@@ -74,23 +73,13 @@ func (s *Server) setRules(rules policy) (pins []string) {
 	return slices.Compact(pins)
 }
 
-// shareCA puts the gateway's CA certificate in the shared directory. It returns the variables that make
-// programs trust that CA, for the programs that don't read the system's trust store.
-func (s *Server) shareCA(authority []byte) ([]string, error) {
-	if len(authority) == 0 {
-		return nil, nil
+// ShareCA puts the gateway's CA certificate in the shared directory, if a policy has one. A boot calls it before
+// the image's init starts, so that its first services trust the CA.
+func ShareCA(egress *pb.Egress) error {
+	if len(egress.GetAuthority()) == 0 {
+		return nil
 	}
-	trustStore, err := javaKeyStore(authority)
-	if err != nil {
-		return nil, err
-	}
-	javaOptions := s.namespaces.ImageVariable("JAVA_TOOL_OPTIONS") + " -Djavax.net.ssl.trustStore=" + wire.Shared + trustStoreFile
-	return []string{
-		"SSL_CERT_FILE=" + wire.TrustBundle,
-		"REQUESTS_CA_BUNDLE=" + wire.TrustBundle, // pip, too
-		"NODE_EXTRA_CA_CERTS=" + wire.Shared + authorityFile,
-		"JAVA_TOOL_OPTIONS=" + strings.TrimSpace(javaOptions),
-	}, errors.Join(share(authorityFile, authority, 0o444, 0), share(trustStoreFile, trustStore, 0o444, 0))
+	return share(wire.AuthorityFile, egress.GetAuthority(), 0o444, 0)
 }
 
 // shareTokens puts each token in a file that only the tenant's root can read, and removes the files of

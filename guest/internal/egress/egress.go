@@ -43,6 +43,7 @@ type Server struct {
 	configuring sync.Mutex
 	applied     *pb.Egress // the policy in force, or nil if the last Configure failed
 	listeners   map[uint16]*net.TCPListener
+	java        javaWatcher
 	dnsStreams  atomic.Int64 // open TCP connections to the DNS server
 
 	mu        sync.Mutex

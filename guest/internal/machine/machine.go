@@ -123,6 +123,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 		{"mount the session's disk", disks.MountSession},
 		{"make the tenant's devices", stageDevices},
 		{"make the shared directory", stageShared},
+		{"share the gateway's CA", func() error { return egress.ShareCA(request.GetEgress()) }},
 		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkImageInit(request.GetInit().GetPath()) }},
 		{"start the egress relay", func() error { return m.egress.Start(context.Background(), m.namespaces, request.GetEgress()) }},

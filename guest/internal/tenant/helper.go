@@ -42,6 +42,8 @@ func helper(control *os.File) error {
 		return serveFiles(args[0], args[1], control)
 	case kind == wire.RequestPinAndTrust && len(args) == 2:
 		err = errors.Join(pinHosts(args[0]), trust(args[1]))
+	case kind == wire.RequestTrustJava && len(args) == 2:
+		err = trustInRunningJava(args[0], args[1])
 	case kind == wire.RequestRename && len(args) == 2:
 		err = writeIdentity(wire.Identity{Hostname: args[0], MachineID: args[1]})
 	default:

@@ -16,6 +16,7 @@ import (
 // https://systemd.io/CONTAINER_INTERFACE. It returns only if that fails.
 func execImageInit(setup wire.Setup, control *os.File) error {
 	// Errors are ignored, because the session must boot even if the tenant has broken these paths.
+	_ = trustSharedCA() // before the first service starts
 	_ = os.Remove("/dev/console")
 	_ = os.Symlink(setup.Console, "/dev/console")
 	// A read-only /sys tells an init not to manage devices.

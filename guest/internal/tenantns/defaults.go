@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
@@ -50,13 +49,3 @@ func (d Defaults) apply(e wire.Exec) wire.Exec {
 // SetEnv sets extra variables for every later program. They override the image's variables. The session's
 // variables, and a program's own, override them.
 func (n *Namespaces) SetEnv(env []string) { n.env.Store(&env) }
-
-// ImageVariable returns the value that the image gives a variable.
-func (n *Namespaces) ImageVariable(name string) (value string) {
-	for _, entry := range n.config.Defaults.Env {
-		if found, ok := strings.CutPrefix(entry, name+"="); ok {
-			value = found
-		}
-	}
-	return value
-}

@@ -63,3 +63,8 @@ func (ns *namespaceSet) enter(kind string, do func() error) error {
 func (n *Namespaces) PinAndTrust(ctx context.Context, pins []string, authority string) error {
 	return n.runHelper(ctx, wire.RequestPinAndTrust, wire.Pack(pins), authority)
 }
+
+// TrustJava adds a PEM certificate to the trust stores of the JVMs that have those IDs in the tenant's PID namespace.
+func (n *Namespaces) TrustJava(ctx context.Context, authority string, pids []string) error {
+	return n.runHelper(ctx, wire.RequestTrustJava, authority, wire.Pack(pids))
+}

@@ -20,3 +20,26 @@ const RequestPinAndTrust = "pin-and-trust"
 
 // TrustBundle is the tenant's file of all trusted certificates. RequestPinAndTrust adds to it.
 const TrustBundle = "/etc/ssl/certs/ca-certificates.crt"
+
+// AuthorityFile is the gateway's CA certificate, relative to Shared.
+const AuthorityFile = "/ca.crt"
+
+// TrustVariables returns the variables that point programs with their own lists of CAs to the tenant's list. The
+// authority is the path of a file that holds the gateway's CA alone.
+func TrustVariables(authority string) []string {
+	return []string{
+		"SSL_CERT_FILE=" + TrustBundle,      // other builds of OpenSSL and curl, httpx, uv and Ruby
+		"REQUESTS_CA_BUNDLE=" + TrustBundle, // pip, conda and botocore too
+		"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH=" + TrustBundle,
+		"HTTPLIB2_CA_CERTS=" + TrustBundle,
+		"PERL_LWP_SSL_CA_FILE=" + TrustBundle,
+		"HEX_CACERTS_PATH=" + TrustBundle,
+		"NIX_SSL_CERT_FILE=" + TrustBundle,
+		"NODE_EXTRA_CA_CERTS=" + authority, // Bun too
+		"DENO_CERT=" + authority,
+	}
+}
+
+// RequestTrustJava asks a helper to add a PEM certificate, the second field, to the trust stores of running JVMs.
+// The third field holds their packed process IDs.
+const RequestTrustJava = "trust-java"

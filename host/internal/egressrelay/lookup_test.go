@@ -65,7 +65,7 @@ func TestOnlyAllowedNamesAreLookedUp(t *testing.T) {
 	if !slices.Equal(gateway.asked, allowed) {
 		t.Errorf("the resolver was asked for %q, want %q", gateway.asked, allowed)
 	}
-	if log, err := dir.Audit(); strings.Count(string(log), "no rule allows") != len(denied) || strings.Count(string(log), "\n") != len(allowed)+len(denied) {
+	if log, err := dir.AuditLog().Read(); strings.Count(string(log), "no rule allows") != len(denied) || strings.Count(string(log), "\n") != len(allowed)+len(denied) {
 		t.Errorf("the audit log is %q (%v)", log, err)
 	}
 }
