@@ -85,7 +85,7 @@ func TestSlowJava(t *testing.T) {
 		}
 	})
 	t.Run("read-only JKS", func(t *testing.T) {
-		rig.WantOutput(t, s, install("/srv/jdk", "-storetype JKS")+"mount -o bind,ro /srv/jdk /srv/jdk && env -i /srv/jdk/bin/java"+get, want)
+		rig.WantOutput(t, s, "mount -t tmpfs none /srv && "+install("/srv/jdk", "-storetype JKS")+"mount -o remount,ro /srv && env -i /srv/jdk/bin/java"+get, want)
 	})
 }
 
@@ -95,7 +95,7 @@ func installFromPyPI(t *testing.T, s *host.Session, packages ...string) {
 import os, sys
 print("--python-version %d.%d --platform manylinux2014_%s" % (*sys.version_info[:2], os.uname().machine))'`))
 	dir := t.TempDir()
-	args := strings.Fields("-m pip install -q --no-deps --no-compile --only-binary :all: " + target)
+	args := strings.Fields("-m pip install -qq --no-deps --no-compile --only-binary :all: " + target)
 	pip := exec.CommandContext(t.Context(), "python3", append(append(args, "--target", dir+"/python"), packages...)...)
 	pip.Stderr = t.Output()
 	rig.Must(t, pip.Run())
