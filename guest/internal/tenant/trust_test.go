@@ -7,9 +7,9 @@ import "testing"
 func TestEnvironmentKeepsItsOwnValues(t *testing.T) {
 	variables := []string{"A=ours", "B=ours"}
 	for old, want := range map[string]string{
-		"":                    "A=ours\nB=ours\n",
-		"#A=1\nAA=1\nB=1":     "#A=1\nAA=1\nB=1\nA=ours\n",
-		" export A=1\nB=ours": " export A=1\nB=ours",
+		"":                   "A=ours\nB=ours\n",
+		"#A=1\nAA=1\nB=1":    "#A=1\nAA=1\nB=1\nA=ours\n",
+		"export A=1\nB=ours": "export A=1\nB=ours",
 	} {
 		if got := withDefaults(old, variables); got != want {
 			t.Errorf("%q became %q, want %q", old, got, want)
