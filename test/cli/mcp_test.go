@@ -95,7 +95,7 @@ func checkRecords(t *testing.T, c rig.CLI, m *mcpclient.Client) {
 	})
 	for _, want := range []string{
 		last.ID + `" started: ` + script,
-		`mcp write ok: {"path":"/root/new/it's $(here).txt","content":"draft"}`,
+		`mcp write ok: {"bytes":5,"path":"/root/new/it's $(here).txt"}`,
 		"mcp edit failed (/root/new/it's $(here).txt is unchanged",
 		`mcp read ok: {"path":"/proc/version"}`,
 	} {

@@ -29,7 +29,7 @@ print(sorted(found["nodelist"]), found["options"]["replicaset"])'`, "[('shard0.e
 		rig.WantOutput(t, s, "dig +short +time=60 TXT "+rig.FilesHost+" | tr -cd x | wc -c", "5000\n")
 	})
 	t.Run("limit", func(t *testing.T) {
-		rig.WantOutput(t, s, holdConnections(1030), "1024 hello\n"+
-			"6 waxvm gateway: the session has 1024 connections open, which is the limit; close some, or give the session more memory\n")
+		rig.WantOutput(t, s, holdConnections(518), "512 hello\n"+
+			"6 waxvm gateway: the session has 512 connections open, which is the limit; close some, or give the session more memory\n")
 	})
 }

@@ -92,11 +92,11 @@ func TestSlowJava(t *testing.T) {
 	}
 	const noPassword = "-storetype PKCS12 -J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -J-Dkeystore.pkcs12.macAlgorithm=NONE"
 	t.Run("PKCS12", func(t *testing.T) {
-		cmd := rig.Script(t, s, install("~/jdk", noPassword)+"env -i ~/jdk/bin/java"+get+
-			" && keytool -list -keystore security/cacerts -storepass changeit | grep -c trustedCertEntry")
+		cmd := rig.Script(t, s, install("~/jdk", noPassword)+"touch -d @4000000000 security/cacerts && env -i ~/jdk/bin/java"+get+
+			" && keytool -list -keystore security/cacerts -storepass changeit | grep -c trustedCertEntry && stat -c %Y security/cacerts")
 		cmd.User = "agent"
-		if got := rig.Output(t, cmd); got != want+"2\n" {
-			t.Errorf("got %q, want the response, and then 2 certificates", got)
+		if got := rig.Output(t, cmd); got != want+"2\n4000000000\n" {
+			t.Errorf("got %q, want the response, 2 certificates, and the store's old time", got)
 		}
 	})
 	t.Run("read-only JKS", func(t *testing.T) {

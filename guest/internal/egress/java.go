@@ -29,8 +29,8 @@ type javaWatcher struct {
 	authority atomic.Pointer[string]
 
 	inotify int
-	tmp     int32           // the watch on /tmp
-	users   map[string]bool // the directories in /tmp that have a watch
+	tmp     int32            // the watch on /tmp
+	users   map[string]int32 // the watch on each directory in /tmp that has one
 }
 
 const (
@@ -49,7 +49,7 @@ func (w *javaWatcher) watch(namespaces *tenantns.Namespaces, authority string) {
 			return
 		}
 		var names []string
-		w.users = map[string]bool{}
+		w.users = map[string]int32{}
 		w.tmp, names = w.watchDir("tmp")
 		for _, name := range names {
 			w.created(w.tmp, name)
@@ -79,9 +79,12 @@ func (w *javaWatcher) created(watch int32, name string) (pids []string) {
 	switch {
 	case watch != w.tmp && name != "":
 		return []string{name}
-	case strings.HasPrefix(name, perfDataPrefix) && (w.users[name] || len(w.users) < maxUsers):
-		w.users[name] = true
-		_, pids = w.watchDir("tmp/" + name)
+	case strings.HasPrefix(name, perfDataPrefix) && (w.users[name] != 0 || len(w.users) < maxUsers):
+		old := w.users[name]
+		w.users[name], pids = w.watchDir("tmp/" + name)
+		if old > 0 && old != w.users[name] { // the directory that had this name may have been moved away
+			_, _ = unix.InotifyRmWatch(w.inotify, uint32(old))
+		}
 	}
 	return pids
 }

@@ -143,7 +143,8 @@ func (s *Shells) retryLater(p *profile, cause error) error {
 // fill takes the profile from the report of a login shell. It returns the names of what did not fit.
 func (p *profile) fill(startEnv []string, r report) (skipped []string) {
 	p.env, p.definitions = entries{}, entries{}
-	definitions := slices.DeleteFunc(r.definitionChanges(nil, nil), isInteractiveAlias)
+	definitions, _ := r.definitionChanges(nil, nil)
+	definitions = slices.DeleteFunc(definitions, isInteractiveAlias)
 	skipped = slices.Concat(r.tooLong,
 		p.env.apply(r.envChanges(startEnv, nil), maxProfile, hideTokens()), p.definitions.apply(definitions, maxProfile, hideTokens()))
 

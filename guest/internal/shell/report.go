@@ -51,12 +51,12 @@ type report struct {
 
 // readReport parses a report. It returns false if the shell wrote none.
 func readReport(file io.Reader) (report, bool) {
-	const maxReport = 6 << 20
+	const maxReport, maxField, maxEntries = 6 << 20, 64 << 10, 16 << 10
 	r := bufio.NewReader(io.LimitReader(file, maxReport))
 	var fields [4]string
 	for i := range fields {
 		field, err := r.ReadString(0)
-		if err != nil {
+		if err != nil || len(field) > maxField {
 			return report{}, false
 		}
 		fields[i] = strings.TrimSuffix(field, "\x00")
@@ -67,12 +67,15 @@ func readReport(file io.Reader) (report, bool) {
 		tooLong: strings.Fields(fields[3]),
 	}
 	state, err := wire.Read(r, 1)
-	if err != nil {
+	if err != nil || len(state) > maxEntries {
 		return parsed, true
 	}
 	parsed.dir, parsed.env, parsed.hasEnv = state[0], state[1:], true
 	definitions, err := wire.Read(r, 0)
-	parsed.hasDefinitions = err == nil
+	if err != nil || len(definitions) > maxEntries {
+		return parsed, true
+	}
+	parsed.hasDefinitions = true
 	for _, entry := range definitions {
 		switch name := nameOf(entry); {
 		case !isKept(name):
@@ -104,25 +107,30 @@ func (r report) envChanges(startEnv, callEnv []string) []string {
 	return changes.list()
 }
 
-// definitionChanges is like envChanges, but for definitions. The call's own variables never count. They
-// may be passwords, so nor do the variables into which the script has copied them, unless the copied value is so short
-// that it could be there by chance.
-func (r report) definitionChanges(started entries, callEnv []string) []string {
+// definitionChanges is like envChanges, but for definitions. The call's own variables never count. They may be
+// passwords, so a definition into which the script has copied one is unset instead, and is named in dropped. A value
+// that is so short that it could be there by chance is not looked for.
+func (r report) definitionChanges(started entries, callEnv []string) (_, dropped []string) {
 	if !r.hasDefinitions {
-		return nil
+		return nil, nil
 	}
 	changes := r.compare(started, r.definitions)
+	for name := range byName(callEnv) {
+		delete(changes, wire.ShellVariable+name)
+	}
 	for _, entry := range callEnv {
 		const minCopied = 8
-		name, value, _ := strings.Cut(entry, "=")
-		delete(changes, wire.ShellVariable+name)
-		if value = unquoted.Replace(value); len(value) >= minCopied {
-			maps.DeleteFunc(changes, func(changed, code string) bool {
-				return strings.HasPrefix(changed, wire.ShellVariable) && strings.Contains(unquoted.Replace(code[len(changed):]), value)
-			})
+		_, value, _ := strings.Cut(entry, "=")
+		if value = unquoted.Replace(value); len(value) < minCopied {
+			continue
+		}
+		for name, code := range changes {
+			if strings.Contains(unquoted.Replace(code[len(name):]), value) {
+				changes[name], dropped = name, append(dropped, name)
+			}
 		}
 	}
-	return changes.list()
+	return changes.list(), dropped
 }
 
 // unquoted removes the characters that a shell adds when it quotes a value.

@@ -171,7 +171,8 @@ func (sh *Call) saveReport(startEnv []string) (err error) {
 	if moved && len(report.dir) > protocol.MaxPath {
 		return fmt.Errorf("is as it was before this call: the path of its directory is over %d bytes", protocol.MaxPath)
 	}
-	env, definitions := report.envChanges(startEnv, sh.callEnv), report.definitionChanges(sh.definitions, sh.callEnv)
+	env := report.envChanges(startEnv, sh.callEnv)
+	definitions, dropped := report.definitionChanges(sh.definitions, sh.callEnv)
 	if byName(env)["PATH"] != "" {
 		definitions = append(definitions, profilePathName+"="+sh.profile.path)
 	}
@@ -197,6 +198,8 @@ func (sh *Call) saveReport(startEnv []string) (err error) {
 			"the exported variables under 256 KiB in all, and the rest too; use a file", listNames(skipped))
 	case !report.hasDefinitions:
 		return errors.New("has kept only this call's directory and exported variables, because it has too many other variables")
+	case len(dropped) > 0:
+		return fmt.Errorf("has unset %.200s, to keep a value of the call's own variables off the disk; export what should last", listNames(dropped))
 	}
 	return nil
 }

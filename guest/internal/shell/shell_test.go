@@ -24,7 +24,8 @@ func FuzzReport(f *testing.F) {
 		report, _ := readReport(bytes.NewReader(data))
 		saved, current := decodeState(nil), tokens{"KEY": "token"}
 		saved.env.apply(report.envChanges([]string{"A=0", "HOME=/root"}, []string{"A=0"}), maxSaved, hideTokens(current))
-		saved.definitions.apply(report.definitionChanges(byName([]string{defaultUmask}), nil), maxSaved, hideTokens(current))
+		definitions, _ := report.definitionChanges(byName([]string{defaultUmask}), []string{"PW=password"})
+		saved.definitions.apply(definitions, maxSaved, hideTokens(current))
 		saved.withTokens(current)
 		for _, entry := range append(saved.env.list(), saved.definitions.list()...) {
 			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > wire.MaxShellEntry {
@@ -75,5 +76,20 @@ func TestSavedPathGainsWhatTheProfileGains(t *testing.T) {
 		if got := addDirectories(c.own, c.before, c.after); got != c.want {
 			t.Errorf("%+v gives %s", c, got)
 		}
+	}
+}
+
+func TestCopiesOfACallsVariableAreUnset(t *testing.T) {
+	const variable, alias, other = wire.ShellVariable + "out", wire.ShellAlias + "c", wire.ShellVariable + "other"
+	r := report{hasDefinitions: true, definitions: []string{variable + "=out=/new/secret/x", alias + "=alias c='curl /new/secret'", other + "=other=1"}}
+	changes, dropped := r.definitionChanges(byName([]string{variable + "=out=/old"}), []string{"APP=/new/secret"})
+	if want := []string{alias, other + "=other=1", variable}; !slices.Equal(changes, want) || len(dropped) != 2 {
+		t.Errorf("the changes are %q, want %q; dropped %q", changes, want, dropped)
+	}
+}
+
+func TestAReportOfTooManyNamesIsRefused(t *testing.T) {
+	if _, ok := readReport(strings.NewReader("/\x00/\x00\x00" + strings.Repeat("a ", 1<<20) + "\x00")); ok {
+		t.Error("a million names were taken")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -108,8 +109,15 @@ func replaceJavaStore(name string, old, store []byte) error {
 	if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(store))); errors.Is(err, unix.ENOSPC) {
 		return err
 	}
-	_, err = file.WriteAt(store, 0)
-	return err
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if _, err := file.WriteAt(store, 0); err != nil {
+		return err
+	}
+	// Bazel calls its installation corrupt if the time of a file in its JDK changes.
+	return os.Chtimes(fmt.Sprint("/proc/self/fd/", file.Fd()), time.Time{}, info.ModTime())
 }
 
 // mountOver covers an open file with one that has other contents.

@@ -15,7 +15,10 @@ import (
 	"strconv"
 )
 
-const maxMessage = 4 << 20
+const (
+	maxMessage = 4 << 20
+	maxFields  = 128 << 10 // each takes memory, even if it is empty
+)
 
 var errMalformed = errors.New("malformed message")
 
@@ -67,7 +70,7 @@ func Pack(fields []string) string {
 func Unpack(packed string) ([]string, error) {
 	var fields []string
 	for packed != "" {
-		if len(packed) < 4 {
+		if len(packed) < 4 || len(fields) == maxFields {
 			return nil, errMalformed
 		}
 		size, rest := binary.LittleEndian.Uint32([]byte(packed[:4])), packed[4:]

@@ -48,10 +48,10 @@ func Reveal(o Opaque) Gateway {
 const AuthorityName = "waxvm gateway"
 
 // MaxConnections returns how many connections a gateway serves at once for a guest with that many bytes of memory.
-// Each connection takes memory in the guest's init and in the host, so a larger guest gets more.
+// A connection that is not read holds up to half a MiB in the guest's init, so a guest gets one for each MiB.
 func MaxConnections(memory int64) int {
-	const perMiB, least, most = 2, 512, 8192
-	return int(min(max(perMiB*(memory>>20), least), most))
+	const least, most = 256, 8192
+	return int(min(max(memory>>20, least), most))
 }
 
 // SpareConnections is how many connections over the limit the engine passes to a gateway, so that the gateway can

@@ -114,16 +114,16 @@ func (s *Service) StartFrom(ctx context.Context, request NewSession) error {
 		if err := s.copyInto(ctx, scratch, snapshot.dir, !spec.NeedsColdBoot(snapshot.record, record)); err != nil {
 			return err
 		}
+		var seeds []string // those that the session doesn't get as its own
 		if requested.GetWithSecrets() {
-			if err := scratch.CopySecrets(snapshot.dir, record.Egress); err != nil {
-				return err
-			}
+			err = scratch.CopySecrets(snapshot.dir, record.Egress)
+		} else {
+			seeds, err = snapshot.seeds()
 		}
-		if err := spec.StoreSecrets(scratch, record, requested); err != nil {
+		if err != nil {
 			return err
 		}
-		seeds, err := snapshot.seeds()
-		if err != nil {
+		if err := spec.StoreSecrets(scratch, record, requested); err != nil {
 			return err
 		}
 		return s.putSession(request.Name, capture{scratch, record}, seeds)
