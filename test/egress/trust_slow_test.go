@@ -3,14 +3,11 @@
 package egress
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"os/exec"
 	"strings"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
@@ -32,34 +29,28 @@ func TestSlowChromium(t *testing.T) {
 	if spec := rig.Info(t, s).Spec; spec.Memory != 512<<20 || spec.CPUs != 1 {
 		t.Fatalf("the guest has %d bytes and %d CPUs, want the default size", spec.Memory, spec.CPUs)
 	}
-	const page = " --disable-gpu --disable-background-networking https://" + rig.APIHost + "/page"
 	upstream.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, `<!DOCTYPE html><body><script>
-			document.body.textContent = "rendered " + 6 * 7
-			setInterval(() => fetch("/shown?" + new URLSearchParams({text: document.body.innerText})), 1000)</script>`)
+		fmt.Fprint(w, `<!DOCTYPE html><body><script>document.body.textContent = "rendered " + 6 * 7</script>`)
 	})
-
-	// With an empty home directory, only the policy can make Chromium trust the gateway. Under emulation, its start can
-	// starve its first handshake. It reloads a page after such a timeout, but not after a bad certificate.
-	t.Run("policy", func(t *testing.T) {
-		ctx, shown := context.WithCancelCause(t.Context())
-		defer time.AfterFunc(4*rig.Timeout, func() { shown(context.DeadlineExceeded) }).Stop()
-		upstream.HandleFunc("/shown", func(_ http.ResponseWriter, r *http.Request) { shown(errors.New(r.FormValue("text"))) })
-		cmd := s.Command(ctx, "sh", "-c", "env -i HOME=$(mktemp -d) chromium --headless --no-first-run --enable-auto-reload"+page)
-		cmd.User = "agent"
-		said, _ := cmd.CombinedOutput() // the browser runs until it is killed
-		if got := context.Cause(ctx); got == nil || got.Error() != "rendered 42" {
-			t.Errorf("the page reported %v, and the browser said:\n%s", got, said)
+	load := func(t *testing.T, user, browser string) {
+		cmd := s.Command(t.Context(), "sh", "-c", browser+" --ipc-connection-timeout=600 --disable-gpu --disable-background-networking"+
+			" --dump-dom https://"+rig.APIHost+"/page")
+		cmd.User, cmd.Timeout = user, 3*rig.Timeout
+		if r := rig.Try(t, cmd); !strings.Contains(r.Stdout, "<body>rendered 42</body>") {
+			t.Errorf("the page is %.500q, and the browser said:\n%s", r.Stdout, r.Stderr)
 		}
+	}
+	// With an empty home directory, only the policy can make Chromium trust the gateway.
+	t.Run("policy", func(t *testing.T) {
+		// Under emulation, these parts of the browser take so much of the CPU that the page's handshake can time out.
+		const lighter = " --no-first-run --disable-extensions --disable-component-update --disable-features=WebUIOmniboxPopup," +
+			"WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI,OptimizationGuideOnDeviceModel"
+		load(t, "agent", "env -i HOME=$(mktemp -d) chromium --headless"+lighter)
 	})
 	// Playwright's default browser is a headless shell too, and reads no policies.
 	t.Run("headless shell", func(t *testing.T) {
 		rig.Output(t, rig.Script(t, s, "useradd -m later"))
-		cmd := rig.Script(t, s, "env -i HOME=$HOME chromium-headless-shell --no-sandbox --dump-dom"+page)
-		cmd.User = "later"
-		if r := rig.Try(t, cmd); !strings.Contains(r.Stdout, "<body>rendered 42</body>") {
-			t.Errorf("the page is %.500q, and the browser said:\n%s", r.Stdout, r.Stderr)
-		}
+		load(t, "later", "env -i HOME=$HOME chromium-headless-shell --no-sandbox")
 	})
 	t.Run("own certificates", func(t *testing.T) {
 		wantOutputAsEachUser(t, s, `certutil -d sql:.pki/nssdb -N --empty-password &&
