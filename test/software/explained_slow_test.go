@@ -13,7 +13,7 @@ import (
 // explained maps a row of the table in docs/software.md to the cases that end differently because of it.
 // Each case is a pattern for path.Match.
 var explained = map[string]string{
-	"The kernel":               "io-uring key klog netlink-proc netlink-task userfaultfd",
+	"The kernel":               "io-uring key klog netlink-proc userfaultfd",
 	"Optional kernel features": "fanotify numa swap",
 	"Rare sockets":             "sctp test.test_socket.*SCTP* test.test_socket.*VSOCK* test.test_socket.LinuxKernelCryptoAPI.*",
 	"Devices":                  "ioport",
