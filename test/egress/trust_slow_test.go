@@ -148,6 +148,9 @@ print(httplib2.Http().request("https://`+rig.APIHost+`/hello")[1].decode(), end=
 		t.Run(name, func(t *testing.T) { rig.WantOutput(t, s, script, "hello\n") })
 	}
 
+	t.Run("su asks for no login session", func(t *testing.T) { // the image has libpam-systemd, and logind would not answer
+		rig.WantOutput(t, s, `sudo -u agent sudo su - agent -c whoami; journalctl --sync; ! journalctl -o cat | grep 'session-.*scope'`, "agent\n")
+	})
 	t.Run("first boot", func(t *testing.T) {
 		rig.Sleep(t, s)
 		upstream.Spec.Image, upstream.Spec.Init = clientsImage(t), "/sbin/init"

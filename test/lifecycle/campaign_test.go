@@ -302,4 +302,4 @@ func (c *campaign) wantNoLeak() {
 }
 
 var campaignFiles = regexp.MustCompile(`^(/(lock|serve.lock|waxvm.sock|spare|throwaway|snapshots|images(/[^.].*)?|sessions` +
-	`(/s[^/]*(/(session.json|usage.json(.new)?|disk.img|console.log|crash|memory(/(ram|devices|memory.json))?|vm(/.*)?))?)?))?$`)
+	`(/s[^/]*(/(session.json|usage.json(.new)?|disk.img|console.log|activity.log|crash|memory(/(ram|devices|memory.json))?|vm(/.*)?))?)?))?$`)

@@ -29,12 +29,22 @@ func execImageInit(setup wire.Setup, control *os.File) error {
 	if isSystemd {
 		args = append(args, "systemd.show_status=error", "systemd.getty_auto=no")
 		configureSystemd()
+		_ = writeIfEmpty("/etc/dbus-1/system.d/waxvm-no-login-sessions.conf", noLoginSessions)
 	}
 	if err := wire.WriteOK(control, strconv.FormatBool(isSystemd)); err != nil {
 		return err
 	}
 	return execFile(setup.ImageInit, args, []string{"container=waxvm", "PATH=" + defaultPath, "TERM=dumb"})
 }
+
+// noLoginSessions is a policy of the system bus that keeps pam_systemd from asking logind for a session. Systemd
+// can't move a call's process into a session's scope, and logind then never answers. So su and sudo -i would each hang
+// for two minutes.
+const noLoginSessions = `<busconfig><policy context="mandatory">
+<deny send_destination="org.freedesktop.login1" send_interface="org.freedesktop.login1.Manager" send_member="CreateSession"/>
+<deny send_destination="org.freedesktop.login1" send_interface="org.freedesktop.login1.Manager" send_member="CreateSessionWithPIDFD"/>
+</policy></busconfig>
+`
 
 // configureSystemd writes settings for this boot under /run. A file of the same name in /etc overrides
 // each.
