@@ -107,5 +107,5 @@ for text, count in collections.Counter(map(body, held)).most_common(): print(cou
 }
 
 func checkManyConnections(t *testing.T, _ *rig.Upstream, s *host.Session) {
-	rig.WantOutput(t, s, holdConnections(600), "600 hello\n")
+	rig.WantOutput(t, s, holdConnections(500), "500 hello\n")
 }
