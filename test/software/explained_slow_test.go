@@ -15,7 +15,7 @@ import (
 var explained = map[string]string{
 	"The kernel":               "io-uring key klog netlink-proc userfaultfd",
 	"Optional kernel features": "fanotify numa swap",
-	"Rare sockets":             "sctp test.test_socket.*SCTP* test.test_socket.*VSOCK* test.test_socket.LinuxKernelCryptoAPI.*",
+	"Rare sockets":             "sctp test.test_socket.*SCTP* test.test_socket.LinuxKernelCryptoAPI.*",
 	"Devices":                  "ioport",
 	"Root's privileges":        "test.test_shutil.TestCopy.test_copy*xattr* test.test_time.TimeTestCase.test_monotonic_settime",
 	"Resource limits":          "test.test_subprocess.*.test_no_leaking test.test_subprocess.*.test_preexec_fork_failure",

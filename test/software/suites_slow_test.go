@@ -37,11 +37,12 @@ type result struct {
 // cpython returns the suite of one of CPython's test modules.
 func cpython(module string) suite {
 	script := func(only []string) string {
-		var match string
+		// The seal denies vsock, and on Debian one of its cases has a race that can hang it.
+		options := "--timeout 1200 --ignore '*VSOCK*'"
 		for _, name := range only {
-			match += " -m " + name
+			options += " -m " + name
 		}
-		return fmt.Sprintf(`cd "$(mktemp -d)"; python3 -m test --junit-xml out.xml%s test_%s >log 2>&1; cat out.xml || tail -n 50 log >&2`, match, module)
+		return fmt.Sprintf(`cd "$(mktemp -d)"; python3 -m test --junit-xml out.xml %s test_%s >log 2>&1; cat out.xml || tail -n 50 log >&2`, options, module)
 	}
 	return suite{module, script, parseJUnit}
 }
