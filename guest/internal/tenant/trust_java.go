@@ -105,12 +105,12 @@ func replaceJavaStore(name string, old, store []byte) error {
 	if readOnly {
 		return mountOver(file, store)
 	}
-	// The blocks are reserved first, so that a full disk can't leave half of a store.
-	if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(store))); errors.Is(err, unix.ENOSPC) {
+	info, err := file.Stat() // reserving blocks changes the time too
+	if err != nil {
 		return err
 	}
-	info, err := file.Stat()
-	if err != nil {
+	// The blocks are reserved first, so that a full disk can't leave half of a store.
+	if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, int64(len(store))); errors.Is(err, unix.ENOSPC) {
 		return err
 	}
 	if _, err := file.WriteAt(store, 0); err != nil {
