@@ -6,12 +6,9 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"os/exec"
-	"strings"
 	"sync"
 	"testing"
 
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -35,22 +32,6 @@ tar czf site/hello.tgz package
 echo '{"name": "hello", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0":
 	{"name": "hello", "version": "1.0.0", "dist": {"tarball": "https://` + rig.FilesHost + `/site/hello.tgz"}}}}' >site/hello`
 
-// addStockImage stores the base image with more of Debian's packages.
-func addStockImage(t *testing.T, dir, name string, packages ...string) {
-	build := exec.CommandContext(t.Context(), rig.Root+"/rootfs/stock/base", packages...)
-	build.Stderr = t.Output()
-	path, err := build.Output()
-	rig.Must(t, err)
-	archive, err := os.Open(strings.TrimSpace(string(path)))
-	rig.Must(t, err)
-	defer archive.Close()
-	_, err = rig.OpenImages(t, dir).Build(rig.Context(t), name, func(dst string) error {
-		_, err := rootfs.BuildTar(t.Context(), dst, archive, rootfs.Options{})
-		return err
-	})
-	rig.Must(t, err)
-}
-
 var clientPackages = []string{
 	"bind9-dnsutils", "chromium", "chromium-headless-shell", "cron", "default-jdk-headless", "firefox-esr",
 	"libnss3-tools", "node-ipaddr.js", "npm", "python3-dnspython", "python3-pip", "python3-pymongo", "systemd-sysv",
@@ -58,7 +39,7 @@ var clientPackages = []string{
 
 // clientsImage stores an image with real clients on the shared host, once, and returns its name.
 func clientsImage(t *testing.T) string {
-	addClients.Do(func() { addStockImage(t, rig.SharedStateDir(t), "clients", clientPackages...) })
+	addClients.Do(func() { rig.BuildImage(t, rig.SharedStateDir(t), "clients", rig.DebianWith(t, clientPackages...)) })
 	return "clients"
 }
 

@@ -11,7 +11,7 @@ import (
 
 func TestSlowNamesAndConnections(t *testing.T) {
 	dir := rig.StateDir(t)
-	addStockImage(t, dir, "clients", clientPackages...)
+	rig.BuildImage(t, dir, "clients", rig.DebianWith(t, clientPackages...))
 	spec := rig.NewUpstream(t).Spec
 	spec.Image, spec.Allow = "clients", append(spec.Allow, "tcp://"+rig.APIHost+":53")
 	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir, Egress: gatewayWithRecords(t)}), "box", spec)

@@ -67,13 +67,13 @@ exec %[5]s
 `
 
 func TestSlowDatabases(t *testing.T) {
-	debian := debianWith(t, "gosu", "locales", "mariadb-server", "postgresql")
+	debian := rig.DebianWith(t, "gosu", "locales", "mariadb-server", "postgresql")
 	unpacked := t.TempDir()
 	rig.RunOnHost(t, unpacked, "tar -xf '"+debian+`' ./etc/passwd ./usr/share/i18n && mkdir -p add/usr/lib/locale &&
 		I18NPATH=usr/share/i18n localedef -i en_US -f UTF-8 add/usr/lib/locale/en_US.utf8`)
 	for _, d := range databases {
 		t.Run(d.user, func(t *testing.T) {
-			addImage(t, d.user, dockerArchive(t, d.env, debian, d.layer(t, unpacked)))
+			rig.BuildImage(t, rig.SharedStateDir(t), d.user, dockerArchive(t, d.env, debian, d.layer(t, unpacked)))
 			s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: d.user})
 			d.start(t, s)
 			rig.Output(t, rig.Script(t, s, d.write))

@@ -135,12 +135,12 @@ func (m machine) run(t *testing.T, s suite, only []string) results {
 // TestSlowSuitesMatchDebian runs the same suites from the same files in a session and in a plain Debian VM, which has
 // Debian's own kernel and systemd. A case must end alike in both, unless docs/software.md explains why not.
 func TestSlowSuitesMatchDebian(t *testing.T) {
-	files := debianWith(t, "linux-image-cloud-amd64", "openssh-server", "stress-ng", "systemd-sysv", "udev", "zstd")
+	files := rig.DebianWith(t, "linux-image-cloud-amd64", "openssh-server", "stress-ng", "systemd-sysv", "udev", "zstd")
 	// These can't be in the base image, whose build compiles each Python file, because some are invalid on purpose.
 	cpythonTests := []byte(rig.RunOnHost(t, t.TempDir(), "apt-get download libpython3.11-testsuite >/dev/null 2>&1 && dpkg-deb --fsys-tarfile *.deb"))
 	root, err := plain.MakeRoot(t.Context(), rig.Root, files)
 	rig.Must(t, err)
-	addImage(t, "suites", files)
+	rig.BuildImage(t, rig.SharedStateDir(t), "suites", files)
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "suites", IdleTimeout: -1})
 	session := machine(func(t *testing.T, script string, stdin []byte) []byte {
 		cmd := s.Command(t.Context(), "sh", "-c", script)

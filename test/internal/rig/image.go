@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
@@ -64,6 +66,25 @@ func AddImage(t *testing.T, dir, name string, files fixture.Files) string {
 	image, err := OpenImages(t, dir).Build(Context(t), name, func(dst string) error { return fixture.Disk(Context(t), dst, files) })
 	Must(t, err)
 	return image.Digest
+}
+
+// BuildImage stores an image in a state directory, from any source that [rootfs.Build] takes.
+func BuildImage(t *testing.T, dir, name, source string) {
+	t.Helper()
+	_, err := OpenImages(t, dir).Build(t.Context(), name, func(dst string) error {
+		return ErrOf(rootfs.Build(t.Context(), dst, source, rootfs.Options{}))
+	})
+	Must(t, err)
+}
+
+// DebianWith returns the path of a cached tar of the base image with more of Debian's packages.
+func DebianWith(t *testing.T, packages ...string) string {
+	t.Helper()
+	build := exec.CommandContext(t.Context(), Root+"/rootfs/stock/base", packages...)
+	build.Stderr = t.Output()
+	path, err := build.Output()
+	Must(t, err)
+	return strings.TrimSpace(string(path))
 }
 
 // WriteImage makes an image at dst from a bare ext4 disk. It writes the trailer as package imagefile documents it.
