@@ -25,7 +25,7 @@ func configureResolver() error {
 	a := wire.OperatorAddress
 	return errors.Join(
 		editFile(hostsFile, func(old string) string { return withLines(old, egressMark) }),
-		editFile(resolvConf, func(string) string { return fmt.Sprintf("nameserver %d.%d.%d.%d\n", a[0], a[1], a[2], a[3]) }))
+		writeFile(resolvConf, fmt.Sprintf("nameserver %d.%d.%d.%d\n", a[0], a[1], a[2], a[3])))
 }
 
 // pinHosts replaces the lines of /etc/hosts for the names that egress allows.
