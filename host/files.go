@@ -11,7 +11,7 @@ import (
 
 // As returns a view of the same session as one of its users. File operations on the view have that user's
 // permissions, and its commands have that user as their default [Cmd.User].
-// The user is USER or USER:GROUP. An empty user means the image's, which by default is root.
+// The user is USER or USER:GROUP. An empty user means [Spec.User], or the image's, or else root.
 func (s *Session) As(user string) *Session {
 	view := *s
 	view.user = user
@@ -27,7 +27,7 @@ type FileOwner = struct {
 
 // Stat describes a file in the guest, following links. The result's Sys method returns a [FileOwner].
 //
-// In all file operations, a path may contain any bytes, and a relative path starts in the image's working directory.
+// In all file operations, a path may contain any bytes. A relative path starts in [Spec.Dir], or else the image's directory.
 // An error is an [*fs.PathError]. It wraps a [syscall.Errno] if the guest's kernel refused the operation.
 func (s *Session) Stat(ctx context.Context, name string) (fs.FileInfo, error) {
 	return s.files().Stat(ctx, name)

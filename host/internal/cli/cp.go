@@ -32,7 +32,7 @@ A SOURCE that ends in /. stands for its contents. Permissions and times are kept
 links inside a tree are copied as links. A download applies your umask, and skips a .git
 that already exists in TARGET.
 
-A guest's relative path starts at its image's working directory, by default /. Write a
+A guest's relative path starts at its session's working directory, by default /. Write a
 local path that has a colon as ./a:b. In place of a local file, - is stdin or stdout.`,
 		Example: `  waxvm cp ./app dev:/root
   waxvm cp --gitignore --exclude .git --exclude '*.mp4' ./app dev:/srv
@@ -66,7 +66,7 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 			})
 		},
 	}
-	cmd.Flags().StringVarP(&user, "user", "u", "", "read and write the guest's files as `USER[:GROUP]` (default root, or the image's)")
+	cmd.Flags().StringVarP(&user, "user", "u", "", "read and write the guest's files as `USER[:GROUP]` (default the session's, the image's, or root)")
 	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a download write into an existing .git in TARGET, hooks included")
 	cmd.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`, written as in .gitignore (repeatable)")
 	cmd.Flags().BoolVar(&options.GitIgnore, "gitignore", false, "leave out what git ignores; tracked files and .git are still copied")
