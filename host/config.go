@@ -1,6 +1,7 @@
 package host
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
@@ -74,11 +75,18 @@ type Config struct {
 	// if systemd has delegated that parent. Without any of these, such VMs have no limits.
 	Cgroup string
 
-	// Logger gets warnings of failures that no caller sees, such as a crash, and other events at the debug level.
-	// If nil, it is [slog.Default].
+	// PreviewURL is where [Host.PreviewHandler] is served, as SCHEME://DOMAIN[:PORT]. It is the default of [PreviewOptions.BaseURL].
+	PreviewURL string
+
+	// BuildStock writes the image of a recipe, such as "stock:dev", to the file dst. It serves [Images.AddStock],
+	// and usually calls rootfs.Build. If nil, AddStock fails.
+	BuildStock func(ctx context.Context, recipe, dst string) error
+
+	// Logger gets warnings of failures that no caller sees, such as a crash. It gets each change that a key makes
+	// at the info level, and other events at the debug level. If nil, it is [slog.Default].
 	Logger *slog.Logger
 
-	// OnEvent is called with each event, one at a time and in order. It may use the host, but not close it.
+	// OnEvent is called with each event of every project, one at a time and in order. It may use the host, but not close it.
 	// It may be called before Open has returned. If it falls more than 4096 events behind, it misses the oldest.
 	// See also [Host.Events].
 	OnEvent func(SessionEvent)

@@ -21,6 +21,9 @@ var (
 	ErrNoCapacity  = hosterr.ErrNoCapacity  // the host has no capacity for another VM
 	ErrLowDisk     = hosterr.ErrLowDisk     // the host's disk is too full
 	ErrDraining    = hosterr.ErrDraining    // the host is draining, and takes no new work
+
+	ErrUnauthenticated = hosterr.ErrUnauthenticated // the key is missing, wrong, expired or removed
+	ErrUnreachable     = hosterr.ErrUnreachable     // the host is down, or the link to it is
 )
 
 // An Error is a failure of waxvm itself, as opposed to a failure of the command that it was asked to run.

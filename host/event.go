@@ -17,6 +17,7 @@ type SessionEvent struct {
 	Time      time.Time
 	Took      time.Duration // how long an attempt to wake took, including its time in the queue
 	SessionID string        // as in [Info.ID]
+	Project   string        // set only for [Config.OnEvent]
 }
 
 // SessionEventKind says what happened. Later releases may add kinds.
@@ -35,7 +36,7 @@ const (
 	SessionRemoved      SessionEventKind = "removed"
 )
 
-// Events returns the events of all sessions, in order, from the moment at which it is called until ctx ends.
+// Events returns the events of the project's sessions, in order, from the moment at which it is called until ctx ends.
 // An error ends the sequence. If the caller falls more than 4096 events behind, that error is [ErrExhausted].
 //
 // A lost connection loses no event. If the daemon restarts, the sequence continues with the new daemon's first

@@ -10,26 +10,31 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/hostconn"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/socket"
+	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // A Host keeps sessions and runs their VMs. It is safe for concurrent use.
 //
-// A Host is a client of waxvm's gRPC API. [Open] runs the server in this process, and [Connect] reaches it in a daemon.
+// A Host is a client of waxvm's gRPC API. [Open] runs the server in this process, and [Connect] reaches it in a daemon,
+// on this machine or another.
 type Host struct {
 	conn     *hostconn.Conn
 	sessions pb.SessionServiceClient
 	local    localServer // nil unless the Host is from Open
+	borrowed bool        // the connection is another Host's; see InProject
 }
 
 // A localServer is the server that Open has started. Only Linux has one.
 type localServer interface {
 	Dial(context.Context) (net.Conn, error)
 	Serve(context.Context, net.Listener) error
+	ServeNetwork(context.Context, net.Listener) error
 	Close() error
 }
 
@@ -50,12 +55,18 @@ func Open(config Config) (*Host, error) {
 
 // Connect returns the host that `waxvm serve`, or [Host.Serve], offers on a Unix socket.
 // It works just as a host from [Open] does. If the daemon restarts within a minute, operations in progress continue.
-// Closing the Host leaves the daemon running.
-func Connect(path string) (*Host, error) {
-	dial := func(ctx context.Context) (net.Conn, error) { return socket.Dial(ctx, path) }
+// Closing the Host leaves the daemon running. If there is no daemon, the error is [ErrUnreachable].
+//
+// The address is the socket's path, or else a URL for [ConnectRemote], with the key in $WAXVM_KEY
+// and any CA in the file that $WAXVM_CA names. An empty address means the URL in $WAXVM_HOST.
+func Connect(address string) (*Host, error) {
+	if address == "" || strings.Contains(address, "://") {
+		return ConnectRemote(context.Background(), Remote{URL: address})
+	}
+	dial := func(ctx context.Context) (net.Conn, error) { return socket.Dial(ctx, address) }
 	probe, err := dial(context.Background()) // so that the caller learns at once if there is no daemon
 	if err != nil {
-		return nil, fail("connect", "", fmt.Errorf("%w; is `waxvm serve` running?", err))
+		return nil, fail("connect", "", fmt.Errorf("%w: %w; is `waxvm serve` running?", ErrUnreachable, err))
 	}
 	probe.Close()
 	return ConnectWith(dial)
@@ -73,7 +84,11 @@ func newHost(dial hostconn.DialFunc) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}, nil
+	return hostOn(conn), nil
+}
+
+func hostOn(conn *hostconn.Conn) *Host {
+	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}
 }
 
 // Serve offers the host to [Connect], until ctx ends or the host is closed. It then closes the listener
@@ -87,9 +102,22 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener) error {
 	return fail("serve", "", h.local.Serve(ctx, listener))
 }
 
+// ServeNetwork is [Host.Serve] for clients that must show a key, as those from [ConnectRemote] do. The Host must be from [Open].
+// Unless the listener is on loopback, it must be from [crypto/tls.NewListener], with "h2" among the NextProtos.
+func (h *Host) ServeNetwork(ctx context.Context, listener net.Listener) error {
+	if h.local == nil {
+		listener.Close()
+		return fail("serve", "", errkind.Invalid.Errorf("only a host from Open can be served to the network"))
+	}
+	return fail("serve", "", h.local.ServeNetwork(ctx, listener))
+}
+
 // Close releases the sessions. Unless the host is throwaway, their VMs and their calls with an ID
 // keep running, for the next Open to adopt. Operations in progress fail with [ErrClosed].
 func (h *Host) Close() error {
+	if h.borrowed {
+		return nil
+	}
 	h.conn.Close()
 	if h.local == nil {
 		return nil
@@ -106,7 +134,8 @@ type Load struct {
 	Draining    bool
 }
 
-// Load reports how full the host is.
+// Load reports how full the host is. With a key, or after [Host.InProject], it reports only on that project,
+// and FreeDisk is what is left of the project's quota if there is one.
 func (h *Host) Load(ctx context.Context) (Load, error) {
 	load, err := retry.Do(ctx, h.sessions.GetLoad, &pb.GetLoadRequest{})
 	return Load{int(load.GetAwake()), load.GetAwakeMemory(), int(load.GetQueued()), load.GetFreeDisk(), load.GetDraining()},

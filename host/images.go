@@ -5,9 +5,10 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/transfer"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// Images is a host's store of images. It comes from [Host.Images] or [OpenImages], and needs no closing.
+// Images is a project's store of images. It comes from [Host.Images] or [OpenImages], and needs no closing.
 //
 // An image's name must match [a-z0-9][a-z0-9._-]{0,62}. Giving a name to another image, or removing it,
 // never changes a session: an image stays for as long as it has a name or a user.
@@ -17,6 +18,7 @@ type Images struct{ store imageStore }
 type imageStore interface {
 	Add(ctx context.Context, name, path string) (images.Entry, error)
 	Build(ctx context.Context, name string, write func(dst string) error) (images.Entry, error)
+	Architecture(ctx context.Context) (string, error)
 	List() ([]images.Entry, error)
 	Remove(name string) error
 }
@@ -34,8 +36,8 @@ type Image struct {
 // Images returns the host's store of images. Its methods go through the host, so they need no access to [Config.Dir].
 func (h *Host) Images() *Images { return &Images{transfer.Images{Conn: h.conn}} }
 
-// OpenImages returns the images in dir, which is as in [Config.Dir]. It works on the directory itself, so it needs
-// no host, VMM or assets. Any number of processes can use the store at once, even while a host has the directory open.
+// OpenImages returns the default project's images in dir, which is as in [Config.Dir]. It works on the directory itself,
+// so it needs no host, VMM or assets. Any number of processes can use the store at once, even while a host has the directory open.
 //
 // The store accepts only images for the guests' CPU. That is the CPU of the kernel in the default assets,
 // or this machine's if there are none.
@@ -58,6 +60,24 @@ func (s *Images) Add(ctx context.Context, name, file string) (Image, error) {
 func (s *Images) Build(ctx context.Context, name string, write func(dst string) error) (Image, error) {
 	entry, err := s.store.Build(ctx, name, write)
 	return Image(entry), fail("add image", "", err)
+}
+
+// AddStock gives a name to a stock image, such as "stock:dev". The host builds each stock image once, with
+// [Config.BuildStock], which can take minutes. All projects share that build, and it counts against no quota.
+// The Images must be from [Host.Images].
+func (s *Images) AddStock(ctx context.Context, name, recipe string) (Image, error) {
+	client, ok := s.store.(transfer.Images)
+	if !ok {
+		return Image{}, fail("add image", "", errkind.Invalid.Errorf("only a host shares stock images; use Build, or Host.Images"))
+	}
+	entry, err := client.AddStock(ctx, name, recipe)
+	return Image(entry), fail("add image", "", err)
+}
+
+// Platform returns the platform that the store's images must be for, such as "linux/amd64".
+func (s *Images) Platform(ctx context.Context) (string, error) {
+	cpu, err := s.store.Architecture(ctx)
+	return "linux/" + cpu, fail("list images", "", err)
 }
 
 // List returns an Image for each name, in order, and then those that have none.

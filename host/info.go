@@ -50,6 +50,9 @@ type Info struct {
 	Timings     []Timing // where the time of that VM's boot or restore went, unless an earlier Host started it
 	Err         error    // why it is Damaged
 
+	// HasDisplay says whether the session's image sets DISPLAY, as a desktop's does. Only [Session.Info] sets it.
+	HasDisplay bool
+
 	// Crash says how the session's last VM ended, if it ended without shutting down. The VM's processes were lost,
 	// and their latest writes may have been too. Crash stays set for as long as the next VM runs.
 	Crash string
@@ -85,7 +88,7 @@ type VM struct {
 	VMMReason  string    // why this VMM and accelerator were chosen, for people
 	Jailed     bool      // whether the VMM runs under Firecracker's jailer
 	JailReason string    // why, or why not
-	PID        int       // the VMM's process on the host
+	PID        int       // the VMM's process on the host; zero for a client with a key
 	Booted     time.Time // the last cold boot, of this session or of the one whose memory it has
 	ColdReason string    // why the saved memory was not used, if the session was paused and yet had to boot
 }
@@ -96,10 +99,13 @@ type Timing struct {
 	Took time.Duration
 }
 
+func usageOf(u *pb.Usage) Usage {
+	return Usage{u.GetAwake().AsDuration(), u.GetCpu().AsDuration(), u.GetDiskBytes(), u.GetSentBytes(), u.GetReceivedBytes()}
+}
+
 func infoOf(s *pb.Session) Info {
 	info := Info{Name: s.GetName(), ID: s.GetId(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
-	used := s.GetUsage()
-	info.Usage = Usage{used.GetAwake().AsDuration(), used.GetCpu().AsDuration(), used.GetDiskBytes(), used.GetSentBytes(), used.GetReceivedBytes()}
+	info.Usage, info.HasDisplay = usageOf(s.GetUsage()), s.GetHasDisplay()
 	if m := s.GetMachine(); m != nil {
 		info.VM = &VM{
 			VMM: m.GetVmm(), Accel: m.GetAccel(), VMMReason: m.GetVmmReason(), Jailed: m.GetJailed(), JailReason: m.GetJailReason(),

@@ -33,11 +33,13 @@ func startLocalServer(c Config) (localServer, error) {
 		Dir: dir, Assets: assetsDir, Driver: driver, FS: state.OS, Gateway: outbound.Reveal(c.Egress), Logger: logger,
 		Throwaway: c.Throwaway, BootTimeout: c.BootTimeout, SleepGrace: c.SleepGrace, OrphanTimeout: c.OrphanTimeout,
 		MaxMemory: cmp.Or(c.MaxMemory, driver.TotalMemory()), MaxBoots: c.MaxBoots, MinFreeDisk: c.MinFreeDisk,
+		PreviewURL: c.PreviewURL, BuildStock: c.BuildStock,
 	}
 	if c.OnEvent != nil {
 		config.OnEvent = func(e events.Event) {
 			c.OnEvent(SessionEvent{
-				Session: e.Session, SessionID: e.SessionID, Kind: SessionEventKind(e.Kind), Reason: e.Reason, Time: e.Time, Took: e.Took,
+				Project: e.Project, Session: e.Session, SessionID: e.SessionID,
+				Kind: SessionEventKind(e.Kind), Reason: e.Reason, Time: e.Time, Took: e.Took,
 			})
 		}
 	}

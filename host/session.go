@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"strings"
+	"time"
 
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/route"
@@ -24,14 +26,45 @@ type Session struct {
 // Create makes a session, which boots when it is first used.
 // Its name must match [a-z0-9][a-z0-9._-]{0,62}. If the name is taken, the error is [fs.ErrExist].
 func (h *Host) Create(ctx context.Context, name string, spec Spec) (*Session, error) {
+	return h.create(ctx, name, spec, false)
+}
+
+// CreateThrowaway is [Host.Create] for a session that must not outlive its client. The session gets a random name.
+// Remove it when you are done. Otherwise the host removes it, 10 minutes after ctx ends, the Host is closed or the link is lost.
+func (h *Host) CreateThrowaway(ctx context.Context, spec Spec) (*Session, error) {
+	s, err := h.create(ctx, "throwaway-"+strings.ToLower(rand.Text()[:12]), spec, true)
+	if err == nil {
+		go s.keepAlive(ctx)
+	}
+	return s, err
+}
+
+// keepAlive names the session to the host now and then, until ctx ends or the session is gone.
+func (s *Session) keepAlive(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.host.conn.Closed():
+			return
+		case <-time.After(protocol.ThrowawayLifetime / 10):
+		}
+		if _, err := s.get(ctx); errkind.NotFound.Matches(err) {
+			return
+		}
+	}
+}
+
+func (h *Host) create(ctx context.Context, name string, spec Spec, throwaway bool) (*Session, error) {
 	err := cmp.Or(protocol.CheckName("session", name), spec.checkUTF8())
 	switch {
 	case err != nil:
 	case spec.From == "":
-		_, err = retry.Do(ctx, h.sessions.CreateSession, &pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text()})
+		_, err = retry.Do(ctx, h.sessions.CreateSession,
+			&pb.CreateSessionRequest{Name: name, Spec: spec.proto(), RequestId: rand.Text(), Throwaway: throwaway})
 	default:
 		_, err = retry.Do(ctx, h.sessions.CreateSessionFromSnapshot,
-			&pb.CreateSessionFromSnapshotRequest{Name: name, Spec: spec.proto(), EmptyFields: spec.emptyFields(), RequestId: rand.Text()})
+			&pb.CreateSessionFromSnapshotRequest{Name: name, Spec: spec.proto(), EmptyFields: spec.emptyFields(), RequestId: rand.Text(), Throwaway: throwaway})
 	}
 	if err != nil {
 		return nil, fail("create", name, err)

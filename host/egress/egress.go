@@ -27,6 +27,8 @@ type Config struct {
 	// Secret returns the value of a session's secret, and is called for each request that uses the secret. If
 	// Secret is nil, or its error is fs.ErrNotExist, the value is the one given to Session.SetSecret. A value from
 	// Secret is sent to whichever hosts the session's spec lists for that secret.
+	//
+	// Here and in Wrap, a session outside the default project is named PROJECT/NAME.
 	Secret func(ctx context.Context, session, name string) (string, error)
 
 	// Wrap returns the RoundTripper for the HTTP requests of one of a session's connections. With it, a service

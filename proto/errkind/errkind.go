@@ -13,21 +13,22 @@ type Kind int32
 
 // The kinds of error.
 const (
-	Other       Kind = iota // only the message explains the failure
-	Invalid                 // the request is malformed or past a limit
-	NotFound                // there is no such session, call, snapshot or image
-	Exists                  // the name is taken
-	Permission              // the caller may not do this
-	IDConflict              // the call's ID belongs to another command
-	Interrupted             // the boot that the request needs has ended, or the tenant cut the work short
-	Exhausted               // a resource ran out
-	Damaged                 // stored state can't be read
-	NewerFormat             // a later release wrote the stored state
-	Locked                  // another process has the directory or the disk
-	Closed                  // the host has been closed
-	NoCapacity              // the host's limit on memory does not admit the session
-	LowDisk                 // the host's disk is below its minimum of free space
-	Draining                // the host takes no new work
+	Other           Kind = iota // only the message explains the failure
+	Invalid                     // the request is malformed or past a limit
+	NotFound                    // there is no such session, call, snapshot or image
+	Exists                      // the name is taken
+	Permission                  // the caller may not do this
+	IDConflict                  // the call's ID belongs to another command
+	Interrupted                 // the boot that the request needs has ended, or the tenant cut the work short
+	Exhausted                   // a resource ran out
+	Damaged                     // stored state can't be read
+	NewerFormat                 // a later release wrote the stored state
+	Locked                      // another process has the directory or the disk
+	Closed                      // the host has been closed
+	NoCapacity                  // the host's limit on memory does not admit the session
+	LowDisk                     // the host's disk is below its minimum of free space
+	Draining                    // the host takes no new work
+	Unauthenticated             // the caller has no key that works
 )
 
 // An Error is a failure that waxvm itself reports, as opposed to one of the transport.

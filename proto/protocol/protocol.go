@@ -12,6 +12,7 @@ package protocol
 import (
 	"regexp"
 	"sync"
+	"time"
 
 	"github.com/waxvm/waxvm/proto/errkind"
 )
@@ -21,6 +22,8 @@ const VsockPort = 2024
 
 // The gRPC metadata keys that route an RPC through the host. SessionService, in session.proto, explains them.
 const (
+	KeyHeader          = "authorization" // its value starts with KeyScheme
+	ProjectHeader      = "waxvm-project"
 	SessionHeader      = "waxvm-session"
 	SessionIDHeader    = "waxvm-session-id"
 	BootHeader         = "waxvm-boot"
@@ -36,6 +39,15 @@ const (
 	MaxPath  = 4095      // a path or a link's target, as in Linux
 )
 
+// MaxRequest is the greatest size of a message to a host, in bytes.
+const MaxRequest = 4 << 20
+
+// DefaultProject is the project that every host has, and that the operator acts in unless a request names another.
+const DefaultProject = "default"
+
+// ThrowawayLifetime is how long a throwaway session stays after the last RPC that named it.
+const ThrowawayLifetime = 10 * time.Minute
+
 // MaxEgressDenied is the greatest number of rules in a Result's egress_denied.
 const MaxEgressDenied = 8
 
@@ -46,7 +58,7 @@ var namePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 })
 
-// CheckName returns an error unless name is valid for a session, snapshot, image, shell or service.
+// CheckName returns an error unless name is valid for a session, snapshot, image, shell, service, project or key.
 // The noun says which of those the name is for, and appears in the error.
 func CheckName(noun, name string) error {
 	if !namePattern().MatchString(name) {

@@ -18,20 +18,21 @@ import (
 
 // codeOf has the nearest gRPC code for each kind, for clients that don't read a status's details.
 var codeOf = map[errkind.Kind]codes.Code{
-	errkind.Invalid:     codes.InvalidArgument,
-	errkind.NotFound:    codes.NotFound,
-	errkind.Exists:      codes.AlreadyExists,
-	errkind.Permission:  codes.PermissionDenied,
-	errkind.IDConflict:  codes.AlreadyExists,
-	errkind.Interrupted: codes.Aborted,
-	errkind.Exhausted:   codes.ResourceExhausted,
-	errkind.Damaged:     codes.DataLoss,
-	errkind.NewerFormat: codes.FailedPrecondition,
-	errkind.Locked:      codes.FailedPrecondition,
-	errkind.Closed:      codes.FailedPrecondition,
-	errkind.NoCapacity:  codes.ResourceExhausted,
-	errkind.LowDisk:     codes.ResourceExhausted,
-	errkind.Draining:    codes.Unavailable,
+	errkind.Invalid:         codes.InvalidArgument,
+	errkind.NotFound:        codes.NotFound,
+	errkind.Exists:          codes.AlreadyExists,
+	errkind.Permission:      codes.PermissionDenied,
+	errkind.IDConflict:      codes.AlreadyExists,
+	errkind.Interrupted:     codes.Aborted,
+	errkind.Exhausted:       codes.ResourceExhausted,
+	errkind.Damaged:         codes.DataLoss,
+	errkind.NewerFormat:     codes.FailedPrecondition,
+	errkind.Locked:          codes.FailedPrecondition,
+	errkind.Closed:          codes.FailedPrecondition,
+	errkind.NoCapacity:      codes.ResourceExhausted,
+	errkind.LowDisk:         codes.ResourceExhausted,
+	errkind.Draining:        codes.Unavailable,
+	errkind.Unauthenticated: codes.Unauthenticated,
 }
 
 // ToStatus converts a handler's error to what a server sends. A gRPC status or a context's error stays

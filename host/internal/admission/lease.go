@@ -6,6 +6,7 @@ import "time"
 type Lease struct {
 	memory *Memory
 	evict  func()
+	host   *Lease // for a lease on a project's memory, the same lease on the host's
 
 	// These are guarded by memory.mu.
 	size      int64
@@ -17,6 +18,9 @@ type Lease struct {
 // Commit reports that the VM has started, with size bytes of memory. It frees the boot slot,
 // and any memory that was reserved beyond that size.
 func (l *Lease) Commit(size int64) {
+	if l.host != nil {
+		l.host.Commit(size)
+	}
 	m := l.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -28,6 +32,9 @@ func (l *Lease) Commit(size int64) {
 
 // Rollback frees the memory and the boot slot, unless the lease has been committed.
 func (l *Lease) Rollback() {
+	if l.host != nil {
+		l.host.Rollback()
+	}
 	m := l.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -46,6 +53,9 @@ func (l *Lease) freeBootSlot() {
 
 // Release frees the memory of a committed lease, once its VM has gone.
 func (l *Lease) Release() {
+	if l.host != nil {
+		l.host.Release()
+	}
 	m := l.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -54,6 +64,9 @@ func (l *Lease) Release() {
 
 // SetIdle lets the VM be evicted, once it has been idle for MinIdle.
 func (l *Lease) SetIdle(since time.Time) {
+	if l.host != nil {
+		l.host.SetIdle(since)
+	}
 	m := l.memory
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -66,6 +79,9 @@ func (l *Lease) SetIdle(since time.Time) {
 
 // SetBusy protects the VM from eviction. A new lease is busy.
 func (l *Lease) SetBusy() {
+	if l.host != nil {
+		l.host.SetBusy()
+	}
 	l.memory.mu.Lock()
 	defer l.memory.mu.Unlock()
 	l.idleSince = time.Time{}

@@ -1,8 +1,9 @@
 // Package admission holds a host to its budgets: the memory of its VMs, the number of VMs that
-// start at once, and the free space on its disk.
+// start at once, the free space on its disk, and the requests of each project.
 package admission
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -27,11 +28,14 @@ var ErrDraining = errkind.Draining.Errorf("the host is draining; try again on th
 // Requests wait in a queue, and are granted in order. If the first request doesn't fit, Memory evicts
 // the VMs that have been idle longest. A request that would not fit even without all the idle VMs is
 // passed over, so that it doesn't block smaller ones.
+//
+// A project has a Memory within the host's. Its VMs wait in the project's queue first, and evict only that project's VMs there.
 type Memory struct {
-	limit     int64         // in bytes; negative for no limit
+	host      *Memory       // nil if this is the host's own
 	bootSlots chan struct{} // holds a value for each VM that is starting; nil for no limit
 
 	mu       cond.Mutex
+	limit    int64 // in bytes; negative for no limit
 	granted  map[*Lease]bool
 	used     int64    // the total size of the granted leases
 	queue    []*Lease // not yet granted, oldest first
@@ -49,27 +53,42 @@ func NewMemory(limit int64, maxBoots int) *Memory {
 	return m
 }
 
+// ForProject returns a budget within the host's. It has no limit on memory until SetLimit is called.
+func (m *Memory) ForProject(maxBoots int) *Memory {
+	project := NewMemory(-1, maxBoots)
+	project.host = m
+	return project
+}
+
+// SetLimit changes the limit on memory. It stops no VM.
+func (m *Memory) SetLimit(limit int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.limit = limit
+	m.mu.Broadcast()
+	m.dispatch()
+}
+
 // Reserve waits for memory, and then for a boot slot. It succeeds without waiting if it can, even if ctx has ended.
 // The caller must Commit or Rollback the lease.
 //
 // To reclaim the memory later, Memory calls evict in a new goroutine. Evict should stop the VM if the VM
 // is still idle, and return when it has done so or decided not to.
 func (m *Memory) Reserve(ctx context.Context, size int64, evict func()) (*Lease, error) {
-	if m.limit >= 0 && size > m.limit {
-		return nil, errkind.NoCapacity.Errorf("the session needs %s of memory, and the host allows %s in all; give it less, or raise that limit",
-			printable.Size(size), printable.Size(m.limit))
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if err := m.checkFits(size); err != nil {
+		return nil, err
+	}
 	m.waiting++
 	defer func() { m.waiting-- }()
 
 	lease := &Lease{memory: m, size: size, evict: evict}
 	m.queue = append(m.queue, lease)
 	m.dispatch()
-	err := m.mu.WaitUntil(ctx, func() bool { return m.granted[lease] || m.draining })
+	err := m.mu.WaitUntil(ctx, func() bool { return m.granted[lease] || m.draining || m.checkFits(size) != nil })
 	if err == nil && !m.granted[lease] {
-		err = ErrDraining
+		err = cmp.Or(m.checkFits(size), ErrDraining)
 	}
 	if err == nil {
 		err = m.takeBootSlot(ctx)
@@ -79,7 +98,31 @@ func (m *Memory) Reserve(ctx context.Context, size int64, evict func()) (*Lease,
 		return nil, err
 	}
 	lease.starting = true
+	if m.host == nil {
+		return lease, nil
+	}
+	m.mu.Unlock()
+	lease.host, err = m.host.Reserve(ctx, size, evict)
+	m.mu.Lock()
+	if err != nil {
+		lease.freeBootSlot()
+		m.remove(lease)
+		return nil, err
+	}
 	return lease, nil
+}
+
+// checkFits returns an error if a VM of that size could never be admitted.
+func (m *Memory) checkFits(size int64) error {
+	if m.limit < 0 || size <= m.limit {
+		return nil
+	}
+	whose := "the host"
+	if m.host != nil {
+		whose = "its project"
+	}
+	return errkind.NoCapacity.Errorf("the session needs %s of memory, and %s allows %s in all; give it less, or raise that limit",
+		printable.Size(size), whose, printable.Size(m.limit))
 }
 
 // takeBootSlot unlocks m.mu while it waits.
@@ -104,9 +147,12 @@ func (m *Memory) takeBootSlot(ctx context.Context) error {
 
 // Claim returns a committed lease for a VM that is running already, even if that exceeds the limit.
 func (m *Memory) Claim(size int64, evict func()) *Lease {
+	lease := &Lease{memory: m, size: size, evict: evict}
+	if m.host != nil {
+		lease.host = m.host.Claim(size, evict)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	lease := &Lease{memory: m, size: size, evict: evict}
 	m.grant(lease)
 	return lease
 }

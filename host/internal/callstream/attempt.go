@@ -114,6 +114,8 @@ func (c *Call) startRequest() *pb.Start {
 		Command: c.config.Command,
 		Offset:  c.inbox.resumeOffset(),
 		Serial:  c.serial,
+
+		Acknowledges: true,
 	}
 }
 

@@ -27,7 +27,7 @@ import (
 type Config struct {
 	Gateway    outbound.Gateway // may be nil, if no policy allows anything
 	GatewayDir string           // where the gateway keeps its CA
-	Session    string           // the session's name
+	Session    string           // as in outbound.Conn
 	Dir        state.Dir        // has the values of the session's secrets
 	Boot       vmm.Boot
 	Audit      *AuditLog

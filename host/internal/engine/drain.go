@@ -6,20 +6,10 @@ import (
 	"context"
 
 	"github.com/waxvm/waxvm/host/internal/cond"
-	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// Load reports how full the host is.
-func (e *Engine) Load() *pb.GetLoadResponse {
-	memory, queued := e.env.MemoryBudget.Load()
-	return &pb.GetLoadResponse{
-		Awake: e.env.VMs.Load(), AwakeMemory: memory, Queued: int32(queued),
-		FreeDisk: e.env.Store.FreeSpace(), Draining: e.Draining().Err() != nil,
-	}
-}
-
 // Draining returns a context that ends when Drain is first called.
-func (e *Engine) Draining() context.Context { return e.env.Draining }
+func (e *Engine) Draining() context.Context { return e.draining }
 
 // HoldDrain makes Drain wait for a request that creates or copies something, until the request calls end.
 func (e *Engine) HoldDrain() (end func()) {
@@ -30,19 +20,24 @@ func (e *Engine) HoldDrain() (end func()) {
 // Drain makes the host refuse new uses of its guests, and waits until the work in progress has ended.
 func (e *Engine) Drain(ctx context.Context) error {
 	e.startDrain()
-	e.env.MemoryBudget.Drain()
+	e.memory.Drain()
+	for _, p := range e.Projects() {
+		p.env.MemoryBudget.Drain()
+	}
 	// Work can move from one session to another, as a fork does. So repeat until a whole pass finds none.
 	for waited := true; waited; {
 		var err error
 		if waited, err = e.drainHolds.waitForZero(ctx); err != nil {
 			return err
 		}
-		for _, s := range e.registry.sessions() {
-			waitedHere, err := s.WaitUntilQuiet(ctx)
-			if err != nil {
-				return err
+		for _, p := range e.Projects() {
+			for _, s := range p.registry.sessions() {
+				waitedHere, err := s.WaitUntilQuiet(ctx)
+				if err != nil {
+					return err
+				}
+				waited = waited || waitedHere
 			}
-			waited = waited || waitedHere
 		}
 	}
 	return nil

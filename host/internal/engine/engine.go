@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package engine wires a host together: the store, the budgets, the driver and the registry of sessions.
+// Package engine wires a host together: the store, the budgets, the driver, the keys and the projects.
 // It reads no environment variable and starts no VM by itself, so it runs unchanged on the simulation's fakes.
 package engine
 
@@ -8,9 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"time"
@@ -19,13 +17,12 @@ import (
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
+	"github.com/waxvm/waxvm/host/internal/keys"
 	"github.com/waxvm/waxvm/host/internal/outbound"
-	"github.com/waxvm/waxvm/host/internal/session"
-	"github.com/waxvm/waxvm/host/internal/snapshot"
-	"github.com/waxvm/waxvm/host/internal/spec"
+	"github.com/waxvm/waxvm/host/internal/previews"
+	"github.com/waxvm/waxvm/host/internal/previewurl"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
-	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
 // Config has the parts and the settings of an Engine. host.Config documents the settings, and their zero values.
@@ -45,103 +42,93 @@ type Config struct {
 	MaxBoots      int
 	MinFreeDisk   int64
 	OnEvent       func(events.Event)
+	PreviewURL    string
+	BuildStock    func(ctx context.Context, recipe, dst string) error
 }
 
-// An Engine is an open state directory, with its sessions and their VMs. It is safe for concurrent use.
+// An Engine is an open state directory, with its projects, their sessions and their VMs. It is safe for concurrent use.
 type Engine struct {
-	// Snapshots makes snapshots, forks, exports and imports.
-	Snapshots *snapshot.Service
+	Keys     *keys.Ring
+	Previews *previews.Service
 
-	env        *session.Env
-	registry   *registry
+	config     Config // with its defaults filled in
+	store      *state.Store
+	memory     *admission.Memory
+	disk       *admission.Disk
+	events     *events.Log // of all projects
+	tasks      *tasks.Group
+	draining   context.Context
 	startDrain context.CancelFunc
 	drainHolds counter        // see HoldDrain
 	reporters  sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
 	close      func() error
+
+	changingProjects sync.Mutex // is held while a project is created, updated or removed, or gets a key
+	mu               sync.Mutex
+	projects         map[string]*Project
 }
 
 // Open locks a state directory, and adopts the VMs that an earlier host left running in it.
 func Open(config Config) (*Engine, error) {
+	if config.PreviewURL != "" {
+		if _, err := previewurl.ParseBase(config.PreviewURL); err != nil {
+			return nil, err
+		}
+	}
 	store, err := state.Open(state.Options{
 		Dir: config.Dir, Arch: config.Assets.Arch(), FS: config.FS, Logger: config.Logger, Throwaway: config.Throwaway,
 	})
 	if err != nil {
 		return nil, err
 	}
-	draining, startDrain := context.WithCancel(context.Background())
-	env := &session.Env{
-		Store:         store,
-		Specs:         spec.Resolver{Store: store, Assets: config.Assets, HasGateway: config.Gateway != nil},
-		Driver:        config.Driver,
-		BootImage:     config.Assets.Path(assets.Boot),
-		MemoryBudget:  admission.NewMemory(config.MaxMemory, cmp.Or(config.MaxBoots, max(4, runtime.NumCPU()))),
-		DiskBudget:    admission.NewDisk(store, cmp.Or(config.MinFreeDisk, 512<<20)),
-		Gateway:       config.Gateway,
-		GatewayDir:    filepath.Join(config.Dir, "gateway"),
-		Events:        events.NewLog(),
-		Logger:        config.Logger,
-		Tasks:         tasks.NewGroup(),
-		Draining:      draining,
-		Throwaway:     config.Throwaway,
-		Timeout:       instance.Timeout(cmp.Or(config.BootTimeout, time.Minute)),
-		SleepGrace:    cmp.Or(config.SleepGrace, 5*time.Second),
-		OrphanTimeout: cmp.Or(config.OrphanTimeout, time.Hour),
+	ring, err := keys.Open(store)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
 	}
-	e := &Engine{env: env, registry: newRegistry(env), startDrain: startDrain}
-	e.Snapshots = &snapshot.Service{Store: store, Specs: env.Specs, Disk: env.DiskBudget, RemoveSession: e.removeSession}
+	if problem := ring.Problem(); problem != nil {
+		config.Logger.Warn("no key works", "error", problem)
+	}
+	config.MaxBoots = cmp.Or(config.MaxBoots, max(4, runtime.NumCPU()))
+	e := &Engine{
+		Keys: ring, config: config, store: store, events: events.NewLog(), tasks: tasks.NewGroup(), projects: map[string]*Project{},
+		memory: admission.NewMemory(config.MaxMemory, config.MaxBoots), disk: admission.NewDisk(store, cmp.Or(config.MinFreeDisk, 512<<20)),
+	}
+	e.Previews = previews.New(store, ring, e.allowsPublicPreviews)
+	e.draining, e.startDrain = context.WithCancel(context.Background())
 	e.close = sync.OnceValue(e.shutDown)
 	e.reporters.Go(func() { e.report(e.logEvent) })
 	if config.OnEvent != nil {
 		e.reporters.Go(func() { e.report(config.OnEvent) })
 	}
-	if err := e.adoptAll(); err != nil {
+	if err := e.openProjects(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
 
-// adoptAll fails if an error that may pass keeps it from adopting a VM, since that VM would run unwatched.
-func (e *Engine) adoptAll() error {
-	names, err := e.env.Store.Sessions.Names()
-	for _, name := range names {
-		if err := e.adopt(name); err != nil {
-			return fmt.Errorf("adopt the VM of %s: %w", name, err)
-		}
-	}
-	return err
-}
+// Logger returns the host's logger.
+func (e *Engine) Logger() *slog.Logger { return e.config.Logger }
 
-func (e *Engine) adopt(name string) error {
-	vm, err := e.env.Driver.Adopt(e.env.Store.Sessions.Dir(name).VM())
-	if err != nil && !vmm.IsShortage(err) { // such as a VM that a newer waxvm started; the session's next use says so too
-		e.env.Logger.Warn("can't adopt a VM", "session", name, "error", err)
-		return nil
-	}
-	if vm == nil {
-		return err
-	}
-	s, release, err := e.registry.open(name)
-	if err != nil {
-		vm.Release()
-		return err
-	}
-	defer release()
-	return s.Adopt(vm)
-}
+// PreviewURL returns where the host serves previews, or "" if it doesn't.
+func (e *Engine) PreviewURL() string { return e.config.PreviewURL }
 
 // Begin registers a request, so that Close waits until the request calls end. It fails once the engine is closed.
 // The request's context must end when [Engine.Context] does.
-func (e *Engine) Begin() (end func(), _ error) { return e.env.Tasks.Begin() }
+func (e *Engine) Begin() (end func(), _ error) { return e.tasks.Begin() }
 
 // Context returns a context that ends when Close is called.
-func (e *Engine) Context() context.Context { return e.env.Tasks.Context() }
+func (e *Engine) Context() context.Context { return e.tasks.Context() }
 
 // Close unlocks the state directory. The VMs keep running for the next host, unless the engine is throwaway.
 func (e *Engine) Close() error { return e.close() }
 
 func (e *Engine) shutDown() error {
-	e.env.Tasks.Close()
-	e.env.Events.Close()
+	e.tasks.Close()
+	e.Keys.Close()
+	for _, p := range e.Projects() {
+		p.close()
+	}
+	e.events.Close()
 	defer e.reporters.Wait()
-	return e.env.Store.Close()
+	return e.store.Close()
 }

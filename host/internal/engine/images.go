@@ -3,33 +3,43 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
+	"net/url"
 	"os"
+	"regexp"
 
+	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/printable"
+	"github.com/waxvm/waxvm/host/internal/quota"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// Images returns the host's store of images.
-func (e *Engine) Images() images.Store { return e.env.Store.Images }
+// Images returns the project's store of images.
+func (p *Project) Images() images.Store { return p.env.Store.Images }
 
 // AddImage stores the image file that r reads, under a name. It trusts nothing that it reads.
-func (e *Engine) AddImage(ctx context.Context, name string, r io.Reader) (images.Entry, error) {
-	return e.Images().Build(ctx, name, func(dst string) error {
+func (p *Project) AddImage(ctx context.Context, name string, r io.Reader) (images.Entry, error) {
+	claim, err := p.env.Quota.ClaimImage(0)
+	if err != nil {
+		return images.Entry{}, err
+	}
+	defer claim.Release()
+	return p.Images().Build(ctx, name, func(dst string) error {
 		file, err := os.Create(dst)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		if err := e.copyWithinLimits(file, r); err != nil {
+		if err := p.copyWithinLimits(file, r, claim); err != nil {
 			return err
 		}
-		_, err = e.Images().Verify(ctx, dst)
+		_, err = p.Images().Verify(ctx, dst)
 		if failure, ok := errors.AsType[*fs.PathError](err); ok && !state.IsTransient(err) {
 			return errkind.Invalid.Errorf("the file can't be stored as an image: %v", failure.Err)
 		}
@@ -37,11 +47,11 @@ func (e *Engine) AddImage(ctx context.Context, name string, r io.Reader) (images
 	})
 }
 
-// copyWithinLimits stops at the limit of an image's size, and before the host's disk is too full.
-func (e *Engine) copyWithinLimits(w io.Writer, r io.Reader) error {
+// copyWithinLimits stops at the limit of an image's size, at the project's quota, and before the host's disk is too full.
+func (p *Project) copyWithinLimits(w io.Writer, r io.Reader, claim *quota.Claim) error {
 	const piece = 16 << 20
 	for copied := int64(0); copied <= images.MaxSize; copied += piece {
-		if err := e.env.DiskBudget.Check(piece); err != nil {
+		if err := cmp.Or(claim.Resize(copied+piece), p.env.DiskBudget.Check(piece)); err != nil {
 			return err
 		}
 		if _, err := io.CopyN(w, r, piece); errors.Is(err, io.EOF) {
@@ -51,4 +61,25 @@ func (e *Engine) copyWithinLimits(w io.Writer, r io.Reader) error {
 		}
 	}
 	return errkind.Invalid.Errorf("an image file can have up to %s", printable.Size(images.MaxSize))
+}
+
+// stockRecipe admits no options, since those would let a key choose a server for the host to install from.
+var stockRecipe = regexp.MustCompile(`^stock:[a-z][a-z0-9-]{0,31}$`)
+
+// AddStockImage gives a name to a stock image, which the host builds once for each version of waxvm.
+// A build takes minutes and serves every project, so it goes on even if its caller leaves.
+func (p *Project) AddStockImage(name, recipe string) (images.Entry, error) {
+	build, ctx := p.engine.config.BuildStock, p.engine.Context()
+	switch {
+	case !stockRecipe.MatchString(recipe):
+		return images.Entry{}, errkind.Invalid.Errorf("%.80q is not a stock recipe without options, such as stock:dev; build it yourself, and add the file", recipe)
+	case build == nil:
+		return images.Entry{}, errkind.Invalid.Errorf("this host builds no stock images, since it has no Config.BuildStock; build it yourself, and add the file")
+	}
+	return p.Images().AddStock(ctx, name, recipe, url.PathEscape(assets.Version()), func(dst string) error {
+		if err := p.env.DiskBudget.Check(0); err != nil {
+			return err
+		}
+		return build(ctx, recipe, dst)
+	})
 }

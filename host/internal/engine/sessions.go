@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/session"
 	"github.com/waxvm/waxvm/host/internal/snapshot"
@@ -18,12 +19,12 @@ import (
 )
 
 // Session returns the session that has a name, even if it is damaged. The caller must call release when it is done with it.
-func (e *Engine) Session(ctx context.Context, name string) (_ *session.Session, release func(), _ error) {
+func (p *Project) Session(ctx context.Context, name string) (_ *session.Session, release func(), _ error) {
 	if err := protocol.CheckName("session", name); err != nil {
 		return nil, nil, err
 	}
 	for {
-		s, release, err := e.registry.open(name)
+		s, release, err := p.registry.open(name)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -40,64 +41,80 @@ func (e *Engine) Session(ctx context.Context, name string) (_ *session.Session, 
 }
 
 // Create makes a session, with a new disk or from a snapshot.
-func (e *Engine) Create(ctx context.Context, request snapshot.NewSession) error {
-	sessions := e.env.Store.Sessions
+func (p *Project) Create(ctx context.Context, request snapshot.NewSession) error {
+	sessions := p.env.Store.Sessions
 	return sessions.CreateOnce(ctx, request.Name, request.RequestID, func() error {
-		if err := cmp.Or(sessions.CheckFree(request.Name), e.env.DiskBudget.Check(0)); err != nil {
+		if err := cmp.Or(sessions.CheckFree(request.Name), p.env.DiskBudget.Check(0)); err != nil {
 			return err
 		}
+		create := p.createEmpty
 		if request.Spec.GetFrom() != "" || request.Inherit {
-			return e.Snapshots.StartFrom(ctx, request)
+			create = p.Snapshots.StartFrom
 		}
-		record := state.Session{CreateRequest: request.RequestID}
-		return e.env.Specs.Apply(ctx, &record, request.Spec, func() error {
-			scratch, err := sessions.Scratch()
-			if err != nil {
-				return err
-			}
-			defer scratch.Discard()
-			if err := scratch.FormatDisk(ctx, record.Disk); err != nil {
-				return err
-			}
-			if err := spec.StoreSecrets(scratch, record, request.Spec); err != nil {
-				return err
-			}
-			return sessions.Put(request.Name, scratch, record)
-		})
+		if request.Throwaway { // even a create that fails can leave a session
+			defer p.expireIfThrowaway(request.Name)
+		}
+		return create(ctx, request)
 	})
 }
 
-func (e *Engine) removeSession(name string) error {
-	s, release, err := e.Session(e.Context(), name)
+func (p *Project) createEmpty(ctx context.Context, request snapshot.NewSession) error {
+	var record state.Session
+	return p.Snapshots.Assemble(ctx, request, &record, request.Spec, func(scratch state.Dir) error {
+		if err := scratch.FormatDisk(ctx, record.Disk); err != nil {
+			return err
+		}
+		if err := spec.StoreSecrets(scratch, record, request.Spec); err != nil {
+			return err
+		}
+		return p.env.Store.Sessions.Put(request.Name, scratch, record)
+	})
+}
+
+func (p *Project) removeSession(name string) error {
+	s, release, err := p.Session(p.engine.Context(), name)
 	if err != nil {
 		return err
 	}
 	defer release()
-	return s.Remove(e.Context())
+	return s.Remove(p.engine.Context())
 }
 
-// ListSessions describes a page of the sessions whose names come after a name. If labels is not empty, it leaves out
-// the sessions that lack any of them. It returns the name after which the next page starts, or "" for the last page.
-func (e *Engine) ListSessions(ctx context.Context, after string, labels map[string]string) (_ []*pb.Session, next string, _ error) {
-	return listPage(e.env.Store.Sessions, after, func(name string) (*pb.Session, error) {
-		info, err := e.describeSession(ctx, name)
+// A Filter picks sessions. The zero Filter picks all.
+type Filter struct {
+	After  string                 // only the names that come after this one
+	Labels map[string]string      // only the sessions that have all of these
+	Name   func(name string) bool // if set, only the names for which it returns true
+}
+
+// ListSessions describes a page of sessions. It returns the name after which the next page starts, or "" for the last page.
+func (p *Project) ListSessions(ctx context.Context, filter Filter) (_ []*pb.Session, next string, _ error) {
+	skip := func(name string) bool { return name <= filter.After || filter.Name != nil && !filter.Name(name) }
+	return listPage(p.env.Store.Sessions, skip, func(name string) (*pb.Session, error) {
+		info, err := p.describeSession(ctx, name)
 		if isUnreadable(err) {
 			info, err = &pb.Session{Name: name, State: pb.State_STATE_DAMAGED, Problem: err.Error()}, nil
 		}
-		if !hasLabels(info.GetSpec().GetLabels(), labels) {
+		if !hasLabels(info.GetSpec().GetLabels(), filter.Labels) {
 			return nil, err
 		}
 		return info, err
 	})
 }
 
-func (e *Engine) describeSession(ctx context.Context, name string) (*pb.Session, error) {
-	s, release, err := e.Session(ctx, name)
+func (p *Project) describeSession(ctx context.Context, name string) (*pb.Session, error) {
+	s, release, err := p.Session(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 	return s.Describe()
+}
+
+// HasDisplay reports whether an image sets DISPLAY. Any damage to the image is reported when a session boots it.
+func (p *Project) HasDisplay(digest string) bool {
+	image, _ := p.Images().Check(digest)
+	return slices.ContainsFunc(image.Env, func(entry string) bool { return strings.HasPrefix(entry, "DISPLAY=") })
 }
 
 // isUnreadable reports whether an error concerns one entry's directory, which must not hide the other entries of a list.
@@ -113,9 +130,9 @@ func hasLabels(labels, wanted map[string]string) bool {
 }
 
 // ListSnapshots is ListSessions for snapshots.
-func (e *Engine) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ error) {
-	return listPage(e.env.Store.Snapshots, after, func(name string) (*pb.Snapshot, error) {
-		info, err := e.Snapshots.Describe(name)
+func (p *Project) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ error) {
+	return listPage(p.env.Store.Snapshots, func(name string) bool { return name <= after }, func(name string) (*pb.Snapshot, error) {
+		info, err := p.Snapshots.Describe(name)
 		if isUnreadable(err) {
 			return &pb.Snapshot{Name: name, Problem: err.Error()}, nil
 		}
@@ -123,14 +140,15 @@ func (e *Engine) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ e
 	})
 }
 
-// listPage describes the next page of a collection. It leaves out an entry that is described as nil, or has just been removed.
-func listPage[T any](collection state.Collection, after string, describe func(name string) (*T, error)) (page []*T, next string, _ error) {
+// listPage describes the first page of a collection's entries that are not skipped.
+// It leaves out an entry that is described as nil, or has just been removed.
+func listPage[T any](collection state.Collection, skip func(name string) bool, describe func(name string) (*T, error)) (page []*T, next string, _ error) {
 	const pageSize = 500
 	names, err := collection.Names()
 	if err != nil {
 		return nil, "", err
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
+	names = slices.DeleteFunc(names, skip)
 	if len(names) > pageSize {
 		names, next = names[:pageSize], names[pageSize-1]
 	}

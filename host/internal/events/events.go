@@ -13,6 +13,7 @@ import (
 
 // An Event is a change in a session's lifecycle. host.SessionEvent documents the fields.
 type Event struct {
+	Project   string
 	Session   string
 	SessionID string
 	Kind      Kind

@@ -5,10 +5,16 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // Forward connects each client of a listener to the host, until ctx ends or c is closed. It then closes the listener and returns nil.
 func (c *Conn) Forward(ctx context.Context, listener net.Listener) error {
+	if len(c.header) > 0 { // the clients' RPCs would lack it
+		listener.Close()
+		return errkind.Invalid.Errorf("a host that is reached with a key, or in a project, can't be served again")
+	}
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -1,17 +1,20 @@
-// Package hostconn is a client's connection to a host, whether that host is in this process or is a daemon.
+// Package hostconn is a client's connection to a host, whether that host is in this process, in a daemon or across the network.
 package hostconn
 
 import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -28,18 +31,19 @@ type Conn struct {
 	dial   DialFunc
 	open   context.Context // ends at Close
 	cancel context.CancelFunc
+	header []string // the keys and values of metadata that goes with every RPC
 }
 
 var _ grpc.ClientConnInterface = (*Conn)(nil)
 
 var (
 	errClosed   = errkind.Closed.Errorf("the host has been closed")
-	errNoDaemon = fmt.Errorf("no connection for %v; is `waxvm serve` running?", retry.Limit)
+	errNoDaemon = fmt.Errorf("%w: no connection for %v; is `waxvm serve` running?", hosterr.ErrUnreachable, retry.Limit)
 )
 
 // New starts to connect, and does not wait.
-func New(dial DialFunc) (*Conn, error) {
-	conn, err := grpc.NewClient("passthrough:///waxvm", append(rpc.DialOptions(),
+func New(dial DialFunc, options ...grpc.DialOption) (*Conn, error) {
+	conn, err := grpc.NewClient("passthrough:///waxvm", append(slices.Concat(rpc.DialOptions(), options),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -50,21 +54,41 @@ func New(dial DialFunc) (*Conn, error) {
 		grpc.WithStaticStreamWindowSize(2*protocol.Window),
 		grpc.WithStaticConnWindowSize(16*protocol.Window),
 		grpc.WithWriteBufferSize(256<<10),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)), // a page of sessions, with all their labels
+		grpc.WithDefaultCallOptions(
+			grpc.MaxCallSendMsgSize(protocol.MaxRequest),
+			grpc.MaxCallRecvMsgSize(64<<20), // a page of sessions, with all their labels
+		),
 	)...)
 	if err != nil {
 		return nil, err
 	}
 	conn.Connect()
 	open, cancel := context.WithCancel(context.Background())
-	return &Conn{conn, dial, open, cancel}, nil
+	return &Conn{conn: conn, dial: dial, open: open, cancel: cancel}, nil
+}
+
+// With returns the same connection, with one more header on each RPC.
+func (c *Conn) With(key, value string) *Conn {
+	with := *c
+	with.header = append(slices.Clip(c.header), key, value)
+	return &with
+}
+
+// Closed returns a channel that is closed when the connection is.
+func (c *Conn) Closed() <-chan struct{} { return c.open.Done() }
+
+func (c *Conn) withHeader(ctx context.Context) context.Context {
+	if len(c.header) == 0 {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, c.header...)
 }
 
 // Invoke makes a unary RPC. If the daemon is restarting, Invoke waits for it before sending anything.
 func (c *Conn) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
 	err := c.waitUntilReady(ctx)
 	if err == nil {
-		err = c.conn.Invoke(ctx, method, request, reply, options...)
+		err = c.conn.Invoke(c.withHeader(ctx), method, request, reply, options...)
 	}
 	if err != nil && c.open.Err() != nil {
 		return errClosed
@@ -96,7 +120,7 @@ func (c *Conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 	if c.open.Err() != nil {
 		return nil, errClosed
 	}
-	return c.conn.NewStream(ctx, desc, method, options...)
+	return c.conn.NewStream(c.withHeader(ctx), desc, method, options...)
 }
 
 // Close ends all RPCs. Calling it again does nothing.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/waxvm/waxvm/host/internal/printable"
@@ -25,6 +26,9 @@ var (
 	ErrNoCapacity  = errors.New("the host has no capacity for another VM")
 	ErrLowDisk     = errors.New("the host's disk is too full")
 	ErrDraining    = errors.New("the host is draining")
+
+	ErrUnauthenticated = errors.New("the host does not accept the key")
+	ErrUnreachable     = errors.New("the host can't be reached")
 )
 
 var sentinels = map[errkind.Kind]error{
@@ -42,6 +46,8 @@ var sentinels = map[errkind.Kind]error{
 	errkind.NoCapacity:  ErrNoCapacity,
 	errkind.LowDisk:     ErrLowDisk,
 	errkind.Draining:    ErrDraining,
+
+	errkind.Unauthenticated: ErrUnauthenticated,
 }
 
 // FromRPC converts a gRPC status or an [errkind.Error] to an error that wraps the sentinel of its kind.
@@ -52,7 +58,11 @@ func FromRPC(err error) error {
 	if err == nil || !hasKind && !isStatus {
 		return err
 	}
-	return &remoteError{sentinels[kind], fmt.Sprintf("%.4096s", printable.Lines(received.Message()))}
+	message := fmt.Sprintf("%.4096s", printable.Lines(received.Message()))
+	if !hasKind && received.Code() == codes.ResourceExhausted { // gRPC's own refusal of a message's size
+		return &remoteError{fs.ErrInvalid, "a message is too large; put large data in a file, or send it as input: " + message}
+	}
+	return &remoteError{sentinels[kind], message}
 }
 
 type remoteError struct {

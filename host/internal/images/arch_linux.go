@@ -8,6 +8,9 @@ import (
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
+// Architecture returns the CPU that the store's images must be for.
+func (s Store) Architecture(context.Context) (string, error) { return s.Arch, nil }
+
 // Verify calls imagefile.Verify, and also checks that the image is for the store's architecture.
 func (s Store) Verify(ctx context.Context, path string) (imagefile.Info, error) {
 	info, err := imagefile.Verify(ctx, path)

@@ -1,8 +1,9 @@
 // Package images is a content-addressed store of image files, which any number of processes can use at once:
 //
-//	HEX.img          an image, named by its digest; read-only, and never a link to a file outside the store
+//	HEX.img          an image, named by its digest; read-only, and never a link to a file that could change
 //	name-NAME        a symbolic link to the image that has this name
 //	asset-NAME       a symbolic link to an image from the assets; name-NAME takes precedence over it
+//	asset-.NAME      the same, but hidden: the boot image, or a stock image that all projects share
 //	.scratch-RANDOM/ a build's directory, locked for as long as the build runs
 //
 // Each change is one rename or unlink, made under a lock on the store's directory. A process that is killed

@@ -88,6 +88,9 @@ func (p *Pins) Asset(ctx context.Context, name, path string) (string, error) {
 	if err := s.locked(pinIfStored); err != nil || pinned {
 		return info.Digest, err
 	}
+	if s.Stock != nil {
+		return p.stockAsset(ctx, name, path)
+	}
 	// Locking the asset's file makes concurrent first uses wait for one copy, instead of each making its own.
 	unlock, err := lock(path, unix.LOCK_EX)
 	if err == nil {

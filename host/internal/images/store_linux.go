@@ -29,6 +29,7 @@ type Store struct {
 	Dir   string
 	Arch  string         // the architecture that every image must be for
 	Users iter.Seq[User] // yields every user of an image; it must not take a lock
+	Stock *Store         // the store that has the host's stock images and assets; nil if that is this store
 }
 
 // Path returns where the image with that digest is, or would be.
@@ -48,7 +49,7 @@ func (s Store) List() ([]Entry, error) {
 		}
 		found, err := s.scan()
 		for link, digest := range found.links {
-			if link == assetPrefix+BootAsset {
+			if strings.HasPrefix(link, hiddenPrefix) {
 				continue
 			}
 			name, stored := strings.CutPrefix(link, namePrefix)

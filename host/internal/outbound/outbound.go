@@ -77,7 +77,7 @@ type Stream interface {
 // A Conn is a connection from a guest.
 type Conn struct {
 	Stream
-	Session  string
+	Session  string // its name, after "PROJECT/" unless it is in the default project
 	Host     string // a valid name, in lower case
 	Port     uint16
 	Protocol Protocol

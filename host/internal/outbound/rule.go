@@ -110,3 +110,13 @@ func (rules Rules) Protocol(name string, port uint16) (allowed Protocol) {
 func (rules Rules) HasName(name string) bool {
 	return slices.ContainsFunc(rules, func(r Rule) bool { return protocol.MatchHost(r.Pattern, name) })
 }
+
+// Cover reports whether one of the rules allows all that another rule does. A rule that the gateway inspects
+// does not cover one that passes through.
+func (rules Rules) Cover(other Rule) bool {
+	return slices.ContainsFunc(rules, func(r Rule) bool {
+		suffix, wild := strings.CutPrefix(r.Pattern, "*")
+		return r.Port == other.Port && (r.Protocol == other.Protocol || r.Protocol == ProtocolTCP) &&
+			(r.Pattern == other.Pattern || wild && strings.HasSuffix(other.Pattern, suffix))
+	})
+}

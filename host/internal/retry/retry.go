@@ -26,9 +26,13 @@ type RPC[Request, Response any] = func(context.Context, Request, ...grpc.CallOpt
 func Do[Request, Response any](ctx context.Context, rpc RPC[Request, Response], request Request) (Response, error) {
 	var backoff Backoff
 	for {
+		began := time.Now()
 		response, err := rpc(ctx, request)
 		if err == nil {
 			return response, nil
+		}
+		if LostConnection(err) {
+			backoff.ResetIfLongLived(began)
 		}
 		if err := backoff.Wait(ctx, err); err != nil {
 			return response, err
@@ -69,7 +73,7 @@ func (b *Backoff) Wait(ctx context.Context, err error) error {
 	}
 	elapsed := time.Since(b.failingSince)
 	if elapsed > Limit {
-		return fmt.Errorf("no connection for %v: %w", Limit, hosterr.FromRPC(err))
+		return fmt.Errorf("%w: no connection for %v: %w", hosterr.ErrUnreachable, Limit, hosterr.FromRPC(err))
 	}
 	select {
 	case <-ctx.Done():

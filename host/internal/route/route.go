@@ -19,6 +19,8 @@ type Route struct {
 	Server  grpc.ClientConnInterface
 	Session string // the session's name
 
+	// Project, if set, is the session's project. Otherwise the session is in the caller's.
+	Project string
 	// SessionID, if set, makes RPCs fail as not found once the name belongs to another session.
 	SessionID string
 	// Boot, if set, makes RPCs fail as interrupted once that boot has ended. They start no other boot.
@@ -44,7 +46,7 @@ func (r Route) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 // Wake waits until the session is awake. It returns the route with its SessionID set, and the current boot.
 // A daemon from before sessions had IDs leaves the SessionID empty.
 func (r Route) Wake(ctx context.Context) (bound Route, boot string, err error) {
-	sessions := pb.NewSessionServiceClient(Route{Server: r.Server, Session: r.Session, SessionID: r.SessionID})
+	sessions := pb.NewSessionServiceClient(Route{Server: r.Server, Session: r.Session, Project: r.Project, SessionID: r.SessionID})
 	response, err := retry.Do(ctx, sessions.WakeSession, &pb.WakeSessionRequest{Name: r.Session})
 	r.SessionID = cmp.Or(r.SessionID, response.GetSessionId())
 	return r, response.GetBoot(), err
@@ -52,6 +54,9 @@ func (r Route) Wake(ctx context.Context) (bound Route, boot string, err error) {
 
 func (r Route) withMetadata(ctx context.Context) context.Context {
 	header := metadata.Pairs(protocol.SessionHeader, r.Session)
+	if r.Project != "" {
+		header.Set(protocol.ProjectHeader, r.Project)
+	}
 	if r.SessionID != "" {
 		header.Set(protocol.SessionIDHeader, r.SessionID)
 	}

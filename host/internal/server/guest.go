@@ -29,10 +29,6 @@ type (
 	}
 )
 
-func (callService) Run(client pb.CallService_RunServer) error {
-	return forwardBidiStream(pb.NewCallServiceClient(guestConn{}).Run, client)
-}
-
 func (callService) Follow(request *pb.FollowRequest, client pb.CallService_FollowServer) error {
 	return forwardServerStream(pb.NewCallServiceClient(guestConn{}).Follow, request, client)
 }
@@ -104,6 +100,13 @@ func forwardBidiStream[Request, Response any](
 	if err != nil {
 		return err
 	}
+	return forwardBothWays(client, guest, cancel)
+}
+
+// forwardBothWays is forwardBidiStream for a stream to the guest that is open already, and that cancel ends.
+func forwardBothWays[Request, Response any](
+	client grpc.BidiStreamingServer[Request, Response], guest grpc.BidiStreamingClient[Request, Response], cancel func(),
+) error {
 	go func() {
 		switch err := forward(client.Recv, guest.Send); {
 		case err == nil:

@@ -5,7 +5,6 @@ package server
 import (
 	"context"
 
-	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/images"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -13,32 +12,37 @@ import (
 // imageService implements ImageService, which image.proto documents.
 type imageService struct {
 	pb.UnimplementedImageServiceServer
-	engine *engine.Engine
 }
 
-func (svc imageService) ListImages(context.Context, *pb.ListImagesRequest) (*pb.ListImagesResponse, error) {
-	entries, err := svc.engine.Images().List()
-	var response pb.ListImagesResponse
+func (imageService) ListImages(ctx context.Context, _ *pb.ListImagesRequest) (*pb.ListImagesResponse, error) {
+	store := projectOf(ctx).Images()
+	entries, err := store.List()
+	response := pb.ListImagesResponse{Architecture: store.Arch}
 	for _, entry := range entries {
 		response.Images = append(response.Images, imageOf(entry))
 	}
 	return &response, err
 }
 
-func (svc imageService) AddImage(stream pb.ImageService_AddImageServer) error {
+func (imageService) AddImage(stream pb.ImageService_AddImageServer) error {
 	first, err := stream.Recv()
 	if err != nil {
 		return err
 	}
-	entry, err := svc.engine.AddImage(stream.Context(), first.GetName(), newUpload(first, stream.Recv))
+	entry, err := projectOf(stream.Context()).AddImage(stream.Context(), first.GetName(), newUpload(first, stream.Recv))
 	if err != nil {
 		return err
 	}
 	return stream.SendAndClose(&pb.AddImageResponse{Image: imageOf(entry)})
 }
 
-func (svc imageService) RemoveImage(_ context.Context, request *pb.RemoveImageRequest) (*pb.RemoveImageResponse, error) {
-	return &pb.RemoveImageResponse{}, svc.engine.Images().Remove(request.GetName())
+func (imageService) AddStockImage(ctx context.Context, request *pb.AddStockImageRequest) (*pb.AddStockImageResponse, error) {
+	entry, err := projectOf(ctx).AddStockImage(request.GetName(), request.GetRecipe())
+	return &pb.AddStockImageResponse{Image: imageOf(entry)}, err
+}
+
+func (imageService) RemoveImage(ctx context.Context, request *pb.RemoveImageRequest) (*pb.RemoveImageResponse, error) {
+	return &pb.RemoveImageResponse{}, projectOf(ctx).Images().Remove(request.GetName())
 }
 
 func imageOf(entry images.Entry) *pb.Image {

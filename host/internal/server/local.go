@@ -28,9 +28,14 @@ func NewLocal(e *engine.Engine) *Local {
 // Dial returns a new connection to the engine's server.
 func (l *Local) Dial(ctx context.Context) (net.Conn, error) { return l.listener.Dial(ctx) }
 
-// Serve also serves the engine to other processes, until ctx ends or the engine closes. It then closes the listener and returns nil.
+// Serve also serves the engine to the operator's other processes, until ctx ends or the engine closes. It then closes the listener and returns nil.
 func (l *Local) Serve(ctx context.Context, listener net.Listener) error {
-	return serve(ctx, l.engine, listener, remote)
+	return serve(ctx, l.engine, listener, socket)
+}
+
+// ServeNetwork is Serve for clients that must show a key.
+func (l *Local) ServeNetwork(ctx context.Context, listener net.Listener) error {
+	return serve(ctx, l.engine, listener, network)
 }
 
 // Close closes the engine, which stops all its servers.

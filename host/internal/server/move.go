@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"io"
 
-	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -14,29 +13,29 @@ import (
 // moveService implements MoveService, which move.proto documents.
 type moveService struct {
 	pb.UnimplementedMoveServiceServer
-	engine *engine.Engine
 }
 
-func (svc moveService) Export(request *pb.ExportRequest, stream pb.MoveService_ExportServer) error {
+func (moveService) Export(request *pb.ExportRequest, stream pb.MoveService_ExportServer) error {
 	ctx := stream.Context()
 	s, err := sessionOf(ctx)
 	if err != nil {
 		return err
 	}
 	w := bufio.NewWriterSize(exportWriter{stream}, protocol.MaxChunk)
-	if err := svc.engine.Snapshots.Export(ctx, s, w, !request.GetWithoutImages()); err != nil {
+	if err := projectOf(ctx).Snapshots.Export(ctx, s, w, !request.GetWithoutImages()); err != nil {
 		return err
 	}
 	return w.Flush()
 }
 
-func (svc moveService) Import(stream pb.MoveService_ImportServer) error {
+func (moveService) Import(stream pb.MoveService_ImportServer) error {
 	ctx := stream.Context()
 	first, err := stream.Recv()
 	if err != nil {
 		return err
 	}
-	if err := svc.engine.Snapshots.Import(ctx, requestOf(ctx).name, newUpload(first, stream.Recv), first.GetRequestId()); err != nil {
+	r := requestOf(ctx)
+	if err := r.project.Snapshots.Import(ctx, r.author(), r.name, newUpload(first, stream.Recv), first.GetRequestId()); err != nil {
 		return err
 	}
 	return stream.SendAndClose(&pb.ImportResponse{})

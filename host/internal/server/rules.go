@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
 
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -16,6 +18,11 @@ import (
 
 // A rule admits one RPC method, and says how to treat it.
 type rule struct {
+	// who is the least of the roles that may call the method.
+	who role
+	// change marks a method that is logged: it changes something, or takes a whole session out.
+	change bool
+
 	// session returns the name of the session that a request is about, given the request's first message.
 	// It is nil for a method that is about the whole host, and for a method that goes to a guest.
 	session func(request any) string
@@ -34,49 +41,67 @@ type rule struct {
 // rules is the allow-list of RPC methods. A guest also serves MachineService and EgressService, which are
 // deliberately missing: only the host may call those.
 var rules = map[string]rule{
-	pb.SessionService_CreateSession_FullMethodName:             {session: nameField, holdsDrain: true},
-	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {session: nameField, holdsDrain: true},
-	pb.SessionService_GetSession_FullMethodName:                {session: nameField},
-	pb.SessionService_UpdateSession_FullMethodName:             {session: nameField},
-	pb.SessionService_WakeSession_FullMethodName:               {session: nameField},
-	pb.SessionService_SleepSession_FullMethodName:              {session: nameField},
-	pb.SessionService_PauseSession_FullMethodName:              {session: nameField},
-	pb.SessionService_ForkSession_FullMethodName:               {session: nameField, holdsDrain: true},
-	pb.SessionService_RemoveSession_FullMethodName:             {session: nameField},
-	pb.SessionService_GetLogs_FullMethodName:                   {session: nameField},
-	pb.SessionService_FollowActivity_FullMethodName:            {session: nameField},
-	pb.SessionService_LogActivity_FullMethodName:               {session: nameField},
-	pb.SessionService_SetSecret_FullMethodName:                 {session: sessionField},
-	pb.SessionService_CreateSnapshot_FullMethodName:            {session: sessionField, holdsDrain: true},
-	pb.MoveService_Export_FullMethodName:                       {session: nameField, holdsDrain: true},
-	pb.MoveService_Import_FullMethodName:                       {session: nameField, holdsDrain: true},
+	pb.SessionService_GetSession_FullMethodName:     {who: sessionKey, session: nameField},
+	pb.SessionService_WakeSession_FullMethodName:    {who: sessionKey, session: nameField},
+	pb.SessionService_SleepSession_FullMethodName:   {who: sessionKey, session: nameField, change: true},
+	pb.SessionService_PauseSession_FullMethodName:   {who: sessionKey, session: nameField, change: true},
+	pb.SessionService_GetLogs_FullMethodName:        {who: sessionKey, session: nameField},
+	pb.SessionService_FollowActivity_FullMethodName: {who: sessionKey, session: nameField},
+	pb.SessionService_LogActivity_FullMethodName:    {who: sessionKey, session: nameField, change: true},
+	pb.MoveService_Export_FullMethodName:            {who: sessionKey, session: nameField, change: true, holdsDrain: true},
+	pb.PreviewService_CreatePreview_FullMethodName:  {who: sessionKey, session: sessionField, change: true},
+	pb.PreviewService_RemovePreview_FullMethodName:  {who: sessionKey, session: sessionField, change: true},
+	pb.PreviewService_VisitPreview_FullMethodName:   {who: sessionKey},
+	pb.SessionService_ListSessions_FullMethodName:   {who: sessionKey},
+	pb.ProjectService_GetCaller_FullMethodName:      {who: sessionKey},
 
-	pb.SessionService_ListSessions_FullMethodName:   {},
-	pb.SessionService_GetSnapshot_FullMethodName:    {},
-	pb.SessionService_ListSnapshots_FullMethodName:  {},
-	pb.SessionService_RemoveSnapshot_FullMethodName: {},
-	pb.SessionService_WatchEvents_FullMethodName:    {},
-	pb.SessionService_GetLoad_FullMethodName:        {},
-	pb.SessionService_Drain_FullMethodName:          {},
-	pb.ImageService_ListImages_FullMethodName:       {},
-	pb.ImageService_AddImage_FullMethodName:         {holdsDrain: true},
-	pb.ImageService_RemoveImage_FullMethodName:      {},
-	grpc_health_v1.Health_Check_FullMethodName:      {},
-	grpc_health_v1.Health_List_FullMethodName:       {},
-	grpc_health_v1.Health_Watch_FullMethodName:      {},
+	pb.CallService_Run_FullMethodName:       {who: sessionKey, toGuest: true, change: true},
+	pb.CallService_Follow_FullMethodName:    {who: sessionKey, toGuest: true, passive: true},
+	pb.CallService_Signal_FullMethodName:    {who: sessionKey, toGuest: true, change: true, continuation: true},
+	pb.CallService_Interrupt_FullMethodName: {who: sessionKey, toGuest: true, change: true, continuation: true},
+	pb.CallService_ListCalls_FullMethodName: {who: sessionKey, toGuest: true},
+	pb.FileService_Stat_FullMethodName:      {who: sessionKey, toGuest: true},
+	pb.FileService_ReadLink_FullMethodName:  {who: sessionKey, toGuest: true},
+	pb.FileService_List_FullMethodName:      {who: sessionKey, toGuest: true},
+	pb.FileService_Read_FullMethodName:      {who: sessionKey, toGuest: true},
+	pb.FileService_Write_FullMethodName:     {who: sessionKey, toGuest: true, change: true},
+	pb.FileService_Change_FullMethodName:    {who: sessionKey, toGuest: true, change: true},
+	pb.PortService_Dial_FullMethodName:      {who: sessionKey, toGuest: true, change: true, passive: true},
 
-	pb.CallService_Run_FullMethodName:       {toGuest: true},
-	pb.CallService_Follow_FullMethodName:    {toGuest: true, passive: true},
-	pb.CallService_Signal_FullMethodName:    {toGuest: true, continuation: true},
-	pb.CallService_Interrupt_FullMethodName: {toGuest: true, continuation: true},
-	pb.CallService_ListCalls_FullMethodName: {toGuest: true},
-	pb.FileService_Stat_FullMethodName:      {toGuest: true},
-	pb.FileService_ReadLink_FullMethodName:  {toGuest: true},
-	pb.FileService_List_FullMethodName:      {toGuest: true},
-	pb.FileService_Read_FullMethodName:      {toGuest: true},
-	pb.FileService_Write_FullMethodName:     {toGuest: true},
-	pb.FileService_Change_FullMethodName:    {toGuest: true},
-	pb.PortService_Dial_FullMethodName:      {toGuest: true, passive: true},
+	pb.SessionService_CreateSession_FullMethodName:             {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.SessionService_UpdateSession_FullMethodName:             {who: projectKey, session: nameField, change: true},
+	pb.SessionService_ForkSession_FullMethodName:               {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.SessionService_RemoveSession_FullMethodName:             {who: projectKey, session: nameField, change: true},
+	pb.SessionService_SetSecret_FullMethodName:                 {who: projectKey, session: sessionField, change: true},
+	pb.SessionService_CreateSnapshot_FullMethodName:            {who: projectKey, session: sessionField, change: true, holdsDrain: true},
+	pb.MoveService_Import_FullMethodName:                       {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.SessionService_GetSnapshot_FullMethodName:               {who: projectKey},
+	pb.SessionService_ListSnapshots_FullMethodName:             {who: projectKey},
+	pb.SessionService_RemoveSnapshot_FullMethodName:            {who: projectKey, change: true},
+	pb.SessionService_WatchEvents_FullMethodName:               {who: projectKey},
+	pb.SessionService_GetLoad_FullMethodName:                   {who: projectKey},
+	pb.ImageService_ListImages_FullMethodName:                  {who: projectKey},
+	pb.ImageService_AddImage_FullMethodName:                    {who: projectKey, change: true, holdsDrain: true},
+	pb.ImageService_AddStockImage_FullMethodName:               {who: projectKey, change: true, holdsDrain: true},
+	pb.ImageService_RemoveImage_FullMethodName:                 {who: projectKey, change: true},
+	pb.ProjectService_GetProject_FullMethodName:                {who: projectKey},
+	pb.ProjectService_ListProjects_FullMethodName:              {who: projectKey},
+
+	pb.SessionService_Drain_FullMethodName:         {who: operator, change: true},
+	pb.ProjectService_CreateProject_FullMethodName: {who: operator, change: true},
+	pb.ProjectService_UpdateProject_FullMethodName: {who: operator, change: true},
+	pb.ProjectService_RemoveProject_FullMethodName: {who: operator, change: true},
+	pb.ProjectService_CreateKey_FullMethodName:     {who: operator, change: true},
+	pb.ProjectService_ListKeys_FullMethodName:      {who: operator},
+	pb.ProjectService_RemoveKey_FullMethodName:     {who: operator, change: true},
+
+	grpc_health_v1.Health_Check_FullMethodName: {who: anyone},
+	grpc_health_v1.Health_List_FullMethodName:  {who: anyone},
+	grpc_health_v1.Health_Watch_FullMethodName: {who: sessionKey}, // a stream stays open, so it must count against some key's limits
+
+	grpc_reflection_v1.ServerReflection_ServerReflectionInfo_FullMethodName:      {who: sessionKey},
+	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: {who: sessionKey},
 }
 
 // These say which field of a request names its session. Where a request has both, its name field names something else.

@@ -2,58 +2,77 @@
 
 // Package server is a host's gRPC API. The same server answers a host.Open in this process and a host.Connect from another.
 //
-// Every RPC passes one interceptor (interceptor.go). It refuses any method that has no rule (rules.go), notes the name of
-// the session that the request is about, and converts the handler's error to a status. A handler opens that session
-// with sessionOf, unless it is creating it. The handlers only translate:
-// sessions.go, move.go and images.go call the engine, and guest.go forwards to a session's guest.
+// Every RPC passes the gate (gate.go). That identifies the caller (authorize.go), and refuses any method whose rule
+// (rules.go) doesn't admit that caller, or that has no rule. An interceptor then notes the name of the session that
+// the request is about, logs a change (audit.go), and converts the handler's error to a status.
+// A handler opens that session with sessionOf (request.go), unless it is creating it. The handlers only translate:
+// guest.go and run.go forward to a session's guest, and the others call the caller's project.
 package server
 
 import (
 	"context"
-	"errors"
 	"net"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
 
+	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A clientKind says who is at the other end of a listener. That decides what they hear of a host that is going away.
+// A clientKind says who is at the other end of a listener.
 type clientKind int
 
 const (
-	// inProcess clients end with this host. They get the errors Draining and Closed. A request that is
+	// network clients must show a key. They outlive this host, as socket clients do.
+	network clientKind = iota
+	// socket clients are the operator, and outlive this host. To them a host that is going away seems gone already,
+	// so they wait for the next host.
+	socket
+	// inProcess clients are the operator, and end with this host. They get the errors Draining and Closed. A request that is
 	// in progress at Close only loses its connection, and the client's own side reports that as Closed.
-	inProcess clientKind = iota
-	// remote clients outlive this host. To them it seems gone already, so they wait for the next host.
-	remote
+	inProcess
 )
 
 // serve serves an engine's API until ctx ends or the engine closes. It then closes the listener and returns nil.
 // Requests in progress are canceled, and closing the engine waits for them.
 func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients clientKind) error {
-	i := interceptor{engine: e, clients: clients}
-	server := grpc.NewServer(
-		grpc.UnaryInterceptor(i.unary),
-		grpc.StreamInterceptor(i.stream),
-		// With a handler for unknown methods, the interceptor sees those too. It refuses them.
-		grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return errors.ErrUnsupported }),
-		grpc.ConnectionTimeout(10*time.Second), // Stop waits for a client that has connected and said nothing
-		grpc.StaticStreamWindowSize(2*protocol.Window),
-		grpc.StaticConnWindowSize(16*protocol.Window),
-		grpc.WriteBufferSize(256<<10),
-	)
+	g := gate{engine: e, clients: clients, log: newAuditLog(e.Logger()), anonymous: new(admission.Throttle)}
+	options := []grpc.ServerOption{
+		grpc.InTapHandle(g.admit),
+		grpc.UnaryInterceptor(g.unary),
+		grpc.StreamInterceptor(g.stream),
+		grpc.ConnectionTimeout(10 * time.Second), // Stop waits for a client that has connected and said nothing
+		grpc.MaxRecvMsgSize(protocol.MaxRequest),
+		grpc.StaticStreamWindowSize(2 * protocol.Window),
+		grpc.StaticConnWindowSize(16 * protocol.Window),
+		grpc.WriteBufferSize(256 << 10),
+	}
+	if clients == network {
+		options = append(options,
+			grpc.MaxHeaderListSize(16<<10),
+			// A link can break without a word. Pings notice that, and free what the connection's RPCs hold.
+			grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 15 * time.Second, MaxConnectionIdle: 2 * time.Minute}),
+			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+			grpc.SharedWriteBuffer(true), // so that a connection that is silent holds no buffer
+		)
+	}
+	server := grpc.NewServer(options...)
 	pb.RegisterSessionServiceServer(server, sessionService{engine: e})
-	pb.RegisterMoveServiceServer(server, moveService{engine: e})
-	pb.RegisterImageServiceServer(server, imageService{engine: e})
+	pb.RegisterMoveServiceServer(server, moveService{})
+	pb.RegisterImageServiceServer(server, imageService{})
+	pb.RegisterProjectServiceServer(server, projectService{engine: e})
+	pb.RegisterPreviewServiceServer(server, previewService{engine: e})
 	pb.RegisterCallServiceServer(server, callService{})
 	pb.RegisterFileServiceServer(server, fileService{})
 	pb.RegisterPortServiceServer(server, portService{})
+	reflection.Register(server)
 
 	checks := health.NewServer()
 	grpc_health_v1.RegisterHealthServer(server, checks)

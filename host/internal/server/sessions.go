@@ -4,6 +4,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -22,23 +23,32 @@ type sessionService struct {
 	engine *engine.Engine
 }
 
-func (svc sessionService) CreateSession(ctx context.Context, request *pb.CreateSessionRequest) (*pb.CreateSessionResponse, error) {
-	return &pb.CreateSessionResponse{}, svc.engine.Create(ctx, snapshot.NewSession{
-		Name: requestOf(ctx).name, Spec: request.GetSpec(), RequestID: request.GetRequestId(),
+func (sessionService) CreateSession(ctx context.Context, request *pb.CreateSessionRequest) (*pb.CreateSessionResponse, error) {
+	r := requestOf(ctx)
+	return &pb.CreateSessionResponse{}, r.project.Create(ctx, snapshot.NewSession{
+		Name: r.name, By: r.author(), Spec: request.GetSpec(), RequestID: request.GetRequestId(), Throwaway: request.GetThrowaway(),
 	})
 }
 
-func (svc sessionService) CreateSessionFromSnapshot(
+func (sessionService) CreateSessionFromSnapshot(
 	ctx context.Context, request *pb.CreateSessionFromSnapshotRequest,
 ) (*pb.CreateSessionFromSnapshotResponse, error) {
-	return &pb.CreateSessionFromSnapshotResponse{}, svc.engine.Create(ctx, snapshot.NewSession{
-		Name: requestOf(ctx).name, Spec: request.GetSpec(), RequestID: request.GetRequestId(),
+	r := requestOf(ctx)
+	return &pb.CreateSessionFromSnapshotResponse{}, r.project.Create(ctx, snapshot.NewSession{
+		Name: r.name, By: r.author(), Spec: request.GetSpec(), RequestID: request.GetRequestId(), Throwaway: request.GetThrowaway(),
 		Inherit: true, KeepEmpty: request.GetEmptyFields(),
 	})
 }
 
-func (svc sessionService) ListSessions(ctx context.Context, request *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
-	sessions, next, err := svc.engine.ListSessions(ctx, request.GetAfter(), request.GetLabels())
+func (sessionService) ListSessions(ctx context.Context, request *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
+	r := requestOf(ctx)
+	sessions, next, err := r.project.ListSessions(ctx, engine.Filter{
+		After: request.GetAfter(), Labels: request.GetLabels(), Name: func(name string) bool { return r.checkSessionName(name) == nil },
+	})
+	sessions = slices.DeleteFunc(sessions, func(info *pb.Session) bool { return !r.seesSession(info.GetId()) })
+	for _, info := range sessions {
+		r.redact(info)
+	}
 	return &pb.ListSessionsResponse{Sessions: sessions, Next: next, Filtered: true}, err
 }
 
@@ -48,7 +58,13 @@ func (sessionService) GetSession(ctx context.Context, _ *pb.GetSessionRequest) (
 		return nil, err
 	}
 	info, err := s.Describe()
-	return &pb.GetSessionResponse{Session: info}, err
+	if err != nil {
+		return nil, err
+	}
+	r := requestOf(ctx)
+	r.redact(info)
+	info.HasDisplay = r.project.HasDisplay(info.GetImageDigest())
+	return &pb.GetSessionResponse{Session: info}, nil
 }
 
 func (sessionService) UpdateSession(ctx context.Context, request *pb.UpdateSessionRequest) (*pb.UpdateSessionResponse, error) {
@@ -56,7 +72,7 @@ func (sessionService) UpdateSession(ctx context.Context, request *pb.UpdateSessi
 	if err != nil {
 		return nil, err
 	}
-	stale, err := s.Update(ctx, request.GetSpec(), request.GetRevision(), request.GetRequestId())
+	stale, err := s.Update(ctx, requestOf(ctx).author(), request.GetSpec(), request.GetRevision(), request.GetRequestId())
 	return &pb.UpdateSessionResponse{Stale: stale}, err
 }
 
@@ -130,13 +146,13 @@ func (sessionService) LogActivity(ctx context.Context, request *pb.LogActivityRe
 	return &pb.LogActivityResponse{}, nil
 }
 
-func (svc sessionService) ForkSession(ctx context.Context, request *pb.ForkSessionRequest) (*pb.ForkSessionResponse, error) {
-	err := svc.engine.Snapshots.Fork(ctx, sourceOf(ctx), request.GetCopies(), request.GetWithMemory(), request.GetRequestId())
+func (sessionService) ForkSession(ctx context.Context, request *pb.ForkSessionRequest) (*pb.ForkSessionResponse, error) {
+	err := projectOf(ctx).Snapshots.Fork(ctx, requestOf(ctx).author(), sourceOf(ctx), request.GetCopies(), request.GetWithMemory(), request.GetRequestId())
 	return &pb.ForkSessionResponse{}, err
 }
 
-func (svc sessionService) CreateSnapshot(ctx context.Context, request *pb.CreateSnapshotRequest) (*pb.CreateSnapshotResponse, error) {
-	err := svc.engine.Snapshots.Create(ctx, sourceOf(ctx), request.GetName(), request.GetWithMemory(), request.GetRequestId())
+func (sessionService) CreateSnapshot(ctx context.Context, request *pb.CreateSnapshotRequest) (*pb.CreateSnapshotResponse, error) {
+	err := projectOf(ctx).Snapshots.Create(ctx, sourceOf(ctx), request.GetName(), request.GetWithMemory(), request.GetRequestId())
 	return &pb.CreateSnapshotResponse{}, err
 }
 
@@ -144,30 +160,33 @@ func sourceOf(ctx context.Context) snapshot.Source {
 	return func() (*session.Session, error) { return sessionOf(ctx) }
 }
 
-func (svc sessionService) GetSnapshot(_ context.Context, request *pb.GetSnapshotRequest) (*pb.GetSnapshotResponse, error) {
-	info, err := svc.engine.Snapshots.Describe(request.GetName())
+func (sessionService) GetSnapshot(ctx context.Context, request *pb.GetSnapshotRequest) (*pb.GetSnapshotResponse, error) {
+	info, err := projectOf(ctx).Snapshots.Describe(request.GetName())
 	return &pb.GetSnapshotResponse{Snapshot: info}, err
 }
 
-func (svc sessionService) ListSnapshots(_ context.Context, request *pb.ListSnapshotsRequest) (*pb.ListSnapshotsResponse, error) {
-	snapshots, next, err := svc.engine.ListSnapshots(request.GetAfter())
+func (sessionService) ListSnapshots(ctx context.Context, request *pb.ListSnapshotsRequest) (*pb.ListSnapshotsResponse, error) {
+	snapshots, next, err := projectOf(ctx).ListSnapshots(request.GetAfter())
 	return &pb.ListSnapshotsResponse{Snapshots: snapshots, Next: next}, err
 }
 
-func (svc sessionService) RemoveSnapshot(_ context.Context, request *pb.RemoveSnapshotRequest) (*pb.RemoveSnapshotResponse, error) {
-	return &pb.RemoveSnapshotResponse{}, svc.engine.Snapshots.Remove(request.GetName(), request.GetId())
+func (sessionService) RemoveSnapshot(ctx context.Context, request *pb.RemoveSnapshotRequest) (*pb.RemoveSnapshotResponse, error) {
+	return &pb.RemoveSnapshotResponse{}, projectOf(ctx).Snapshots.Remove(request.GetName(), request.GetId())
 }
 
-func (svc sessionService) GetLoad(context.Context, *pb.GetLoadRequest) (*pb.GetLoadResponse, error) {
-	return svc.engine.Load(), nil
+func (svc sessionService) GetLoad(ctx context.Context, _ *pb.GetLoadRequest) (*pb.GetLoadResponse, error) {
+	if requestOf(ctx).everywhere {
+		return svc.engine.Load(), nil
+	}
+	return projectOf(ctx).Load()
 }
 
 func (svc sessionService) Drain(ctx context.Context, _ *pb.DrainRequest) (*pb.DrainResponse, error) {
 	return &pb.DrainResponse{}, svc.engine.Drain(ctx)
 }
 
-func (svc sessionService) WatchEvents(request *pb.WatchEventsRequest, stream pb.SessionService_WatchEventsServer) error {
-	log := svc.engine.Events()
+func (sessionService) WatchEvents(request *pb.WatchEventsRequest, stream pb.SessionService_WatchEventsServer) error {
+	log := projectOf(stream.Context()).Events()
 	cursor := log.End()
 	if resumed := request.GetCursor(); resumed != nil {
 		cursor = events.Cursor{Log: resumed.GetHost(), Next: resumed.GetNext()}

@@ -95,7 +95,8 @@ func (s *Session) endUse() {
 	}
 }
 
-var errNoCapacity = errkind.NoCapacity.Errorf("the host is full, and no session came free in time; try again, allow longer, or raise its limits")
+var errNoCapacity = errkind.NoCapacity.Errorf("the host is full, or the project has all its memory in use, and no session came free in time; " +
+	"try again, allow longer, or raise the limits")
 
 // waitUntilAwake looks at the session after each change, and starts a wake or joins one when that is what it needs.
 // The caller holds s.mu.

@@ -3,10 +3,13 @@
 package session
 
 import (
+	"time"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/spec"
+	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -64,4 +67,21 @@ func (vm *activeVM) describe() *pb.Machine {
 		Vmm: started.VMM, Accel: started.Accel, VmmReason: started.VMMReason, Jailed: started.Jailed, JailReason: started.JailReason,
 		Pid: int32(vm.PID()), Booted: timestamppb.New(started.Boot.Time), ColdReason: started.Boot.ColdReason, Timings: vm.timings,
 	}
+}
+
+// Record returns the session's stored record, and the bytes that its disk takes now.
+func (s *Session) Record() (_ state.Session, disk int64, _ error) {
+	record, err := s.load()
+	disk, _ = s.dir.Size()
+	return record, disk, err
+}
+
+// Uptime returns how long ago the session's kernel booted, or zero if the session has no VM.
+func (s *Session) Uptime() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.vm == nil {
+		return 0
+	}
+	return time.Since(s.vm.Describe().Boot.Time)
 }

@@ -56,7 +56,7 @@ func (s *Session) enforceEgress(vm *activeVM, record state.Session) (*pb.Egress,
 	if s.env.Specs.CheckGateway(record.Egress) != nil {
 		return vm.relay.SetPolicy(state.Egress{})
 	}
-	return vm.relay.SetPolicy(record.Egress)
+	return vm.relay.SetPolicy(s.env.Specs.WithinCeiling(record.Egress))
 }
 
 func (s *Session) currentRecord() state.Session {

@@ -52,7 +52,7 @@ func (s *Session) attach(vm *activeVM, record state.Session, p phase) {
 	vm.gone = make(chan struct{})
 	vm.relay = egressrelay.New(egressrelay.Config{
 		Gateway: s.env.Gateway, GatewayDir: s.env.GatewayDir,
-		Session: s.name, Dir: s.dir, Boot: boot, Audit: s.audit, Count: s.usage.countEgress,
+		Session: s.fullName(), Dir: s.dir, Boot: boot, Audit: s.audit, Count: s.usage.countEgress,
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()

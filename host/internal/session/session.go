@@ -31,18 +31,22 @@ import (
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/quota"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // ErrNotFound is the error for a name that no session has.
 var ErrNotFound = errkind.NotFound.Errorf("no such session; check the name, or create it")
 
-// Env is what all the sessions of a host share.
+// Env is what all the sessions of a project share.
 type Env struct {
+	Project      string
+	Quota        *quota.Quota
 	Store        *state.Store
 	Specs        spec.Resolver
 	Driver       instance.Driver
@@ -51,7 +55,8 @@ type Env struct {
 	DiskBudget   *admission.Disk
 	Gateway      outbound.Gateway
 	GatewayDir   string
-	Events       *events.Log
+	Emit         func(events.Event)                  // must not block
+	OnRemove     func(id string, totals state.Usage) // is called once a session is gone
 	Logger       *slog.Logger
 	Tasks        *tasks.Group
 	Draining     context.Context // ends when the host starts to drain
@@ -163,6 +168,14 @@ func (s *Session) load() (state.Session, error) {
 // Name returns the session's name.
 func (s *Session) Name() string { return s.name }
 
+// fullName returns a name that no other session of the host has.
+func (s *Session) fullName() string {
+	if s.env.Project == protocol.DefaultProject {
+		return s.name
+	}
+	return s.env.Project + "/" + s.name
+}
+
 // ID returns the session's ID, or "" if its record has not been readable.
 func (s *Session) ID() string {
 	s.mu.Lock()
@@ -187,7 +200,7 @@ func (s *Session) CheckID(id string) error {
 
 // emit publishes an event. The caller holds s.mu.
 func (s *Session) emit(kind events.Kind, reason string, took time.Duration) {
-	s.env.Events.Append(events.Event{Session: s.name, SessionID: s.id, Kind: kind, Reason: reason, Time: time.Now(), Took: took})
+	s.env.Emit(events.Event{Project: s.env.Project, Session: s.name, SessionID: s.id, Kind: kind, Reason: reason, Time: time.Now(), Took: took})
 }
 
 // warn logs an error that no caller will hear of. It does nothing if err is nil.

@@ -198,6 +198,9 @@ func (s *Session) deleteDir() error {
 	s.mu.Unlock()
 
 	gone, err := s.env.Store.Sessions.Remove(s.name, "")
+	if gone {
+		defer s.env.OnRemove(s.ID(), s.usage.read(nil))
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,7 +17,7 @@ import (
 // Update replaces the session's spec. An awake VM takes the new limits, defaults and egress policy at once.
 //
 // If revision is not zero and the session has another, Update changes nothing and reports that the request is stale.
-func (s *Session) Update(ctx context.Context, requested *pb.Spec, revision uint64, requestID string) (stale bool, _ error) {
+func (s *Session) Update(ctx context.Context, by spec.Author, requested *pb.Spec, revision uint64, requestID string) (stale bool, _ error) {
 	if err := state.CheckRequestID(requestID); err != nil {
 		return false, err
 	}
@@ -36,7 +36,7 @@ func (s *Session) Update(ctx context.Context, requested *pb.Spec, revision uint6
 				return nil
 			}
 			record.NoteUpdate(requestID)
-			if err := s.storeSpec(ctx, &record, requested); err != nil {
+			if err := s.storeSpec(ctx, by, &record, requested); err != nil {
 				return err
 			}
 		}
@@ -45,12 +45,27 @@ func (s *Session) Update(ctx context.Context, requested *pb.Spec, revision uint6
 	return stale, err
 }
 
-func (s *Session) storeSpec(ctx context.Context, record *state.Session, requested *pb.Spec) error {
-	return s.env.Specs.Apply(ctx, record, requested, func() error {
+func (s *Session) storeSpec(ctx context.Context, by spec.Author, record *state.Session, requested *pb.Spec) error {
+	return s.env.Specs.Apply(ctx, by, record, requested, func() error {
+		claim, err := s.env.Quota.ClaimSessions(*record, s.name)
+		if err != nil {
+			return err
+		}
+		defer claim.Release()
 		if err := spec.StoreSecrets(s.dir, *record, requested); err != nil {
 			return err
 		}
 		return s.dir.Save(*record)
+	})
+}
+
+// ApplyCeiling makes an awake VM follow a change of its project's ceiling for egress.
+func (s *Session) ApplyCeiling(ctx context.Context) error {
+	return s.withLock(ctx, func() error {
+		if record := s.currentRecord(); record.ByKey {
+			return s.applyToVM(ctx, record)
+		}
+		return nil
 	})
 }
 

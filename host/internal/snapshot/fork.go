@@ -15,7 +15,7 @@ import (
 )
 
 // Fork makes new sessions from one moment of a session: all of them, or none.
-func (s *Service) Fork(ctx context.Context, source Source, names []string, withMemory bool, requestID string) error {
+func (s *Service) Fork(ctx context.Context, by spec.Author, source Source, names []string, withMemory bool, requestID string) error {
 	distinct := slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) < 1 || len(names) > maxForks || len(distinct) < len(names) {
 		return errkind.Invalid.Errorf("name 1 to %d new sessions, each of them once", maxForks)
@@ -29,7 +29,22 @@ func (s *Service) Fork(ctx context.Context, source Source, names []string, withM
 		if err != nil {
 			return err
 		}
-		return s.withCapture(ctx, original, withMemory, func(c capture) error {
+		record, _, err := original.Record()
+		if err != nil {
+			return err
+		}
+		claim, err := s.Quota.ClaimSessions(record, names...)
+		if err != nil {
+			return err
+		}
+		defer claim.Release()
+		return s.withCapture(ctx, original, withMemory, func(c capture) (err error) {
+			if c.record.Egress, err = s.Specs.AuthorizeCopy(by, c.record.Egress); err != nil {
+				return err
+			}
+			if err := claim.Resize(c.record.Disk + c.record.Memory); err != nil { // an update may have come since the claim
+				return err
+			}
 			c.record.From = ""
 			c.record.CreateRequest = requestID
 			return s.putForks(ctx, c, names)
@@ -65,11 +80,13 @@ func (s *Service) putForks(ctx context.Context, first capture, names []string) e
 	return s.Store.Sessions.Batch(first.record.CreateRequest, names, put, s.RemoveSession)
 }
 
-// A NewSession is a request for a session that starts from a snapshot.
+// A NewSession is a request for a session.
 type NewSession struct {
 	Name      string
-	Spec      *pb.Spec // its field From names the snapshot
+	Spec      *pb.Spec // its field From names the snapshot to start from, if any
 	RequestID string
+	By        spec.Author
+	Throwaway bool // the session is removed once no request has named it for a while
 
 	// Inherit makes the snapshot's spec supply the defaults, except for the fields that KeepEmpty names.
 	Inherit   bool
@@ -104,13 +121,8 @@ func (s *Service) StartFrom(ctx context.Context, request NewSession) error {
 	}
 	record := snapshot.record
 	record.From = from
-	record.CreateRequest = request.RequestID
-	return s.Specs.Apply(ctx, &record, requested, func() error {
-		scratch, err := s.Store.Sessions.Scratch()
-		if err != nil {
-			return err
-		}
-		defer scratch.Discard()
+	record.Egress = state.Egress{} // the request's policy is new to this session, even where it repeats the snapshot's
+	return s.Assemble(ctx, request, &record, requested, func(scratch state.Dir) (err error) {
 		if err := s.copyInto(ctx, scratch, snapshot.dir, !spec.NeedsColdBoot(snapshot.record, record)); err != nil {
 			return err
 		}
@@ -127,6 +139,30 @@ func (s *Service) StartFrom(ctx context.Context, request NewSession) error {
 			return err
 		}
 		return s.putSession(request.Name, capture{scratch, record}, seeds)
+	})
+}
+
+// Assemble applies a spec to the record of a new session, and claims room for that session.
+// It then calls put, which must fill a scratch directory and make the session of it.
+func (s *Service) Assemble(ctx context.Context, request NewSession, record *state.Session, requested *pb.Spec, put func(scratch state.Dir) error) error {
+	record.CreateRequest = request.RequestID
+	return s.Specs.Apply(ctx, request.By, record, requested, func() error {
+		claim, err := s.Quota.ClaimSessions(*record, request.Name)
+		if err != nil {
+			return err
+		}
+		defer claim.Release()
+		scratch, err := s.Store.Sessions.Scratch()
+		if err != nil {
+			return err
+		}
+		defer scratch.Discard()
+		if request.Throwaway {
+			if err := scratch.MarkThrowaway(); err != nil {
+				return err
+			}
+		}
+		return put(scratch)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/archive"
 	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
@@ -19,7 +20,7 @@ import (
 const maxRecordSize = 8 << 20
 
 // Import makes a sleeping session of what Export wrote. It trusts nothing that it reads.
-func (s *Service) Import(ctx context.Context, name string, r io.Reader, requestID string) error {
+func (s *Service) Import(ctx context.Context, by spec.Author, name string, r io.Reader, requestID string) error {
 	sessions := s.Store.Sessions
 	return sessions.CreateOnce(ctx, name, requestID, func() error {
 		if err := cmp.Or(sessions.CheckFree(name), s.Disk.Check(0)); err != nil {
@@ -34,7 +35,18 @@ func (s *Service) Import(ctx context.Context, name string, r io.Reader, requestI
 		defer s.Store.SweepImages()
 		defer pins.Release()
 		i := importer{Service: s, archive: archive.NewReader(r, s.Disk.Check), pins: pins, scratch: scratch}
-		if err := i.read(ctx); err != nil {
+		if err := i.readRecord(ctx, by); err != nil {
+			return err
+		}
+		claim, err := s.Quota.ClaimSessions(i.record, name)
+		if err != nil {
+			return err
+		}
+		defer claim.Release()
+		if err := i.readFiles(ctx); err != nil {
+			return err
+		}
+		if err := claim.Resize(i.record.Disk + i.record.Memory); err != nil { // the image may have supplied the memory
 			return err
 		}
 		i.record.CreateRequest = requestID
@@ -51,10 +63,8 @@ type importer struct {
 	record  state.Session
 }
 
-func (i *importer) read(ctx context.Context) error {
-	if err := i.readRecord(); err != nil {
-		return err
-	}
+// readFiles reads all that follows the record.
+func (i *importer) readFiles(ctx context.Context) error {
 	entry, err := i.readImages(ctx)
 	if err != nil {
 		return err
@@ -77,7 +87,7 @@ func (i *importer) extract(entry archive.Entry, name string, limit int64, path s
 	return i.archive.Extract(path)
 }
 
-func (i *importer) readRecord() error {
+func (i *importer) readRecord(ctx context.Context, by spec.Author) error {
 	entry, err := i.archive.Next()
 	if err != nil {
 		return err
@@ -89,10 +99,10 @@ func (i *importer) readRecord() error {
 	if err != nil {
 		return err
 	}
-	if i.record, err = i.Specs.ForImport(exported); err != nil {
+	if i.record, err = i.Specs.ForImport(by, exported); err != nil {
 		return err
 	}
-	return i.pins.Digests(i.record.Digests())
+	return cmp.Or(i.pins.Digests(i.record.Digests()), i.Specs.PinBaseIfUsed(ctx, i.pins, i.record))
 }
 
 // readImages stores the images that follow the record, and returns the entry after them.
@@ -115,6 +125,11 @@ func (i *importer) readImage(ctx context.Context, entry archive.Entry) error {
 	if _, err := i.Store.Images.Check(digest); err == nil {
 		return i.archive.Skip()
 	}
+	claim, err := i.Quota.ClaimImage(min(entry.Size, images.MaxSize))
+	if err != nil {
+		return err
+	}
+	defer claim.Release()
 	return i.pins.Build(ctx, func(dst string) error {
 		if err := i.extract(entry, digest, images.MaxSize, dst); err != nil {
 			return err
@@ -128,9 +143,6 @@ func (i *importer) readImage(ctx context.Context, entry archive.Entry) error {
 
 // checkImages makes sure that this host now has each of the session's images, and completes the record from them.
 func (i *importer) checkImages(ctx context.Context) error {
-	if err := i.Specs.PinBaseIfUsed(ctx, i.pins, i.record); err != nil {
-		return err
-	}
 	names := []string{i.record.Image}
 	for _, tool := range i.record.Tools {
 		names = append(names, tool.Image)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/quota"
 	"github.com/waxvm/waxvm/host/internal/session"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
@@ -25,11 +26,12 @@ const (
 	maxAncestors = 1024
 )
 
-// A Service makes the copies of one host.
+// A Service makes the copies of one project.
 type Service struct {
 	Store *state.Store
 	Specs spec.Resolver
 	Disk  *admission.Disk
+	Quota *quota.Quota
 	// RemoveSession removes a copy that a failed fork has made.
 	RemoveSession func(name string) error
 }
@@ -71,7 +73,23 @@ func (s *Service) Create(ctx context.Context, source Source, name string, withMe
 		if err = cmp.Or(err, snapshots.CheckFree(name)); err != nil {
 			return err
 		}
+		record, size, err := original.Record()
+		if err != nil {
+			return err
+		}
+		if withMemory {
+			size += record.Memory
+		}
+		claim, err := s.Quota.ClaimSnapshot(name, size)
+		if err != nil {
+			return err
+		}
+		defer claim.Release()
 		return s.withCapture(ctx, original, withMemory, func(c capture) error {
+			disk, memory := c.dir.Size() // the guest may have written more since the claim
+			if err := claim.Resize(disk + memory); err != nil {
+				return err
+			}
 			c.record.From = original.Name()
 			c.record.CreateRequest = requestID
 			return snapshots.Put(name, c.dir, c.record)

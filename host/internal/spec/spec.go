@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -44,22 +45,23 @@ const (
 // NoInit is the value of Init that runs no init, even if the image records one.
 const NoInit = "none"
 
-// A Resolver turns requested specs into stored records, for one host.
+// A Resolver turns requested specs into stored records, for one project.
 type Resolver struct {
 	Store      *state.Store
 	Assets     assets.Dir
 	HasGateway bool
+	Ceiling    func() outbound.Rules // the project's, as it is now
 }
 
 // Apply validates a requested spec, fills in its defaults, and writes the result into record. The record is
 // zero for a new session, and otherwise has what the session or its snapshot had before.
 //
 // Apply then calls save, which must store the record. Until save returns, none of the record's images can be deleted.
-func (r Resolver) Apply(ctx context.Context, record *state.Session, requested *pb.Spec, save func() error) error {
+func (r Resolver) Apply(ctx context.Context, by Author, record *state.Session, requested *pb.Spec, save func() error) error {
 	pins := r.Store.Images.NewPins()
 	defer r.Store.SweepImages()
 	defer pins.Release()
-	if err := r.applyFields(record, requested); err != nil {
+	if err := r.applyFields(by, record, requested); err != nil {
 		return err
 	}
 	if err := r.pinImages(ctx, pins, record, requested); err != nil {
@@ -73,18 +75,18 @@ func (r Resolver) Apply(ctx context.Context, record *state.Session, requested *p
 
 // ForImport returns a new record with an exported record's spec and images, held to the same rules as any other.
 // Once this host has the images, the caller must call ApplyImageDefaults.
-func (r Resolver) ForImport(exported state.Session) (state.Session, error) {
+func (r Resolver) ForImport(by Author, exported state.Session) (state.Session, error) {
 	invalidFrom := exported.From != "" && protocol.CheckName("snapshot", exported.From) != nil
 	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || invalidFrom {
 		return state.Session{}, errkind.Damaged.Errorf("the export's spec is not one that waxvm writes; export the session again")
 	}
 	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools}
-	err := r.applyFields(&record, ToProto(exported))
+	err := r.applyFields(by, &record, ToProto(exported))
 	return record, err
 }
 
 // applyFields is the part of Apply that needs no image.
-func (r Resolver) applyFields(record *state.Session, requested *pb.Spec) error {
+func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Spec) error {
 	image := cmp.Or(requested.GetImage(), record.Image, defaultImage)
 	disk := cmp.Or(requested.GetDisk(), record.Disk, defaultDisk)
 	onIdle := cmp.Or(requested.GetOnIdle(), pb.State_STATE_ASLEEP)
@@ -109,6 +111,9 @@ func (r Resolver) applyFields(record *state.Session, requested *pb.Spec) error {
 	}
 	egress, err := checkEgress(requested)
 	if err = cmp.Or(err, r.CheckGateway(egress)); err != nil {
+		return err
+	}
+	if egress, err = r.Authorize(by, record.Egress, egress); err != nil {
 		return err
 	}
 	defaults, harnessDefaults, err := checkDefaults(requested)

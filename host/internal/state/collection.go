@@ -20,12 +20,12 @@ import (
 // scratchPrefix marks a directory that is being created or removed. No valid name starts with it.
 const scratchPrefix = ".scratch-"
 
-// A Collection is the directory of all sessions, or of all snapshots. Each entry appears and disappears
-// in one rename, so a crash never leaves half of one.
+// A Collection is the directory of all sessions, of all snapshots, or of all projects. Each entry appears and
+// disappears in one rename, so a crash never leaves half of one.
 type Collection struct {
 	fs       FS
 	path     string
-	noun     string // "session" or "snapshot"
+	noun     string // "session", "snapshot" or "project"
 	attempts *attemptLocks
 }
 
@@ -100,6 +100,11 @@ func (c Collection) Put(name string, scratch Dir, record Session) error {
 	if err := errors.Join(c.fs.Sync(scratch.Disk()), scratch.Save(record)); err != nil {
 		return err
 	}
+	return c.name(scratch, name)
+}
+
+// name turns a scratch directory whose contents are flushed into an entry.
+func (c Collection) name(scratch Dir, name string) error {
 	if err := c.fs.Rename(scratch.path, c.Dir(name).path); errors.Is(err, fs.ErrExist) {
 		return c.errTaken(name)
 	} else if err != nil {

@@ -3,12 +3,9 @@
 package state
 
 import (
-	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base32"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -16,7 +13,6 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/images"
-	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 const sessionFormat = 1
@@ -99,36 +95,26 @@ func (d Dir) CreateVMDir() error { return ensureDir(d.fs, d.VM()) }
 // RemoveVMDir removes the directory of a VM that did not start. If that fails, the next start removes it.
 func (d Dir) RemoveVMDir() { _ = d.fs.RemoveAll(d.VM()) }
 
+// MarkThrowaway marks a scratch directory as that of a throwaway session. No copy of the session gets the mark.
+func (d Dir) MarkThrowaway() error { return d.fs.WriteFile(d.join("throwaway"), nil) }
+
+// IsThrowaway reports whether the directory is known to have that mark.
+func (d Dir) IsThrowaway() bool {
+	_, err := d.fs.Stat(d.join("throwaway"))
+	return err == nil
+}
+
 // SessionFile returns the path of session.json.
 func (d Dir) SessionFile() string { return d.join("session.json") }
 
 // Load reads session.json.
-func (d Dir) Load() (Session, error) {
-	var (
-		version struct{ Format int }
-		session Session
-	)
-	text, err := d.fs.ReadFile(d.SessionFile())
-	if IsTransient(err) {
+func (d Dir) Load() (session Session, _ error) {
+	const cure = "remove the session"
+	if err := readRecord(d.fs, d.SessionFile(), sessionFormat, &session, cure); err != nil {
 		return Session{}, err
 	}
-	text = bytes.TrimPrefix(text, []byte("\uFEFF")) // a byte order mark, which some editors add
-	if err == nil {
-		err = json.Unmarshal(text, &version)
-	}
-	if version.Format > sessionFormat {
-		return Session{}, errkind.NewerFormat.Errorf(
-			"%s has format %d, and this waxvm reads up to %d; upgrade waxvm", d.SessionFile(), version.Format, sessionFormat)
-	}
-	if err == nil {
-		err = json.Unmarshal(text, &session)
-	}
-	if err == nil && (session.Format < 1 || !images.AreDigests(session.Digests()) || session.CPUs < 1 || session.Memory < 1 || session.Disk < 1) {
-		err = errors.New("its format, image digest or a size is missing")
-	}
-	if err != nil {
-		return Session{}, errkind.Damaged.Errorf(
-			"%s is damaged (%v); fix or restore it, or remove the session", d.SessionFile(), err)
+	if session.Format < 1 || !images.AreDigests(session.Digests()) || session.CPUs < 1 || session.Memory < 1 || session.Disk < 1 {
+		return Session{}, errDamaged(d.SessionFile(), "it is missing, or lacks its format, image digest or a size", cure)
 	}
 	if session.ID == "" {
 		session.ID = derivedID(filepath.Base(d.path), session.Created)
@@ -138,6 +124,10 @@ func (d Dir) Load() (Session, error) {
 
 // An ID is 26 characters of lower-case base32, so it can be part of a host name.
 const idLength = 26
+
+func isID(text string) bool {
+	return len(text) == idLength && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
+}
 
 func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
 

@@ -46,7 +46,7 @@ func (s *Store) ballastFile() string { return filepath.Join(s.dir, "spare") }
 func (s *Store) KeepBallast(size int64) {
 	kept := sparse.Allocated(s.ballastFile())
 	size = min(size, kept+s.FreeSpace()/2)
-	if s.throwaway || kept >= size {
+	if s.throwawayDir != "" || kept >= size {
 		return
 	}
 	if file, err := s.fs.Open(s.ballastFile(), os.O_WRONLY|os.O_CREATE); err == nil {

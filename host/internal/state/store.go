@@ -47,7 +47,7 @@ type Options struct {
 	Throwaway bool
 }
 
-// A Store is an open state directory.
+// A Store is an open state directory, or the part of one that belongs to a project.
 type Store struct {
 	Images    images.Store
 	Sessions  Collection
@@ -57,7 +57,7 @@ type Store struct {
 	logger          *slog.Logger
 	dir             string
 	lock            *os.File
-	throwaway       bool
+	throwawayDir    string     // the directory that Close deletes; empty unless the store is throwaway, or is a project's in such a store
 	sharedSnapshots Collection // the snapshots in Options.Dir, which a throwaway store's sessions can also start from
 }
 
@@ -67,8 +67,8 @@ func Open(options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Images: imageStore, fs: options.FS, logger: options.Logger, dir: options.Dir, throwaway: options.Throwaway}
-	if err := s.lockDir(); err != nil {
+	s := &Store{Images: imageStore, fs: options.FS, logger: options.Logger, dir: options.Dir}
+	if err := s.lockDir(options.Throwaway); err != nil {
 		return nil, err
 	}
 	s.Sessions, s.Snapshots = collectionsIn(s.fs, s.dir)
@@ -80,17 +80,18 @@ func Open(options Options) (*Store, error) {
 }
 
 // lockDir locks the store's directory. For a throwaway store, it first makes that directory.
-func (s *Store) lockDir() error {
+func (s *Store) lockDir(throwaway bool) error {
 	// This lock keeps removeDeadThrowaways from seeing a directory that has been made but not yet locked.
 	throwaways, err := lockFile(s.fs, filepath.Join(s.dir, "throwaway"), os.O_RDONLY, unix.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	defer throwaways.Close()
-	if s.throwaway {
+	if throwaway {
 		if s.dir, err = os.MkdirTemp(throwaways.Name(), throwawayPrefix); err != nil {
 			return err
 		}
+		s.throwawayDir = s.dir
 	}
 	s.lock, err = lockFile(s.fs, filepath.Join(s.dir, "lock"), os.O_RDONLY|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
@@ -124,17 +125,12 @@ func (s *Store) SweepImages() {
 }
 
 // ThrowawayDir returns the directory that must be deleted if this process dies, or "" if the store is not throwaway.
-func (s *Store) ThrowawayDir() string {
-	if s.throwaway {
-		return s.dir
-	}
-	return ""
-}
+func (s *Store) ThrowawayDir() string { return s.throwawayDir }
 
 // Close unlocks the store, and deletes it if it is throwaway.
 func (s *Store) Close() error {
 	var err error
-	if s.throwaway {
+	if s.throwawayDir != "" {
 		err = errors.Join(s.fs.RemoveAll(s.dir), s.Images.Sweep())
 	}
 	return errors.Join(err, unlock(s.lock))

@@ -51,4 +51,9 @@ func killVMs(dir string) {
 			<-vm.Done()
 		}
 	}
+	projects := projectsIn(OS, dir)
+	names, _ = projects.Names()
+	for _, name := range names {
+		killVMs(projects.Dir(name).path)
+	}
 }

@@ -37,6 +37,14 @@ func (u *Usage) Count(now VMUsage) {
 	u.CPU, u.Last.CPU = u.CPU+cpu, u.Last.CPU+cpu
 }
 
+// Add adds another session's totals.
+func (u *Usage) Add(other Usage) {
+	u.Awake += other.Awake
+	u.CPU += other.CPU
+	u.Sent += other.Sent
+	u.Received += other.Received
+}
+
 func (d Dir) usageFile() string { return d.join("usage.json") }
 
 // Usage reads usage.json. If that is missing or damaged, the count starts from zero.

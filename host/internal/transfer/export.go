@@ -1,5 +1,5 @@
 // Package transfer is the client of the host's bulk streams: exports, imports and image uploads.
-// Each of them starts again if the daemon restarts.
+// Each of them starts again if the connection is lost.
 package transfer
 
 import (
@@ -68,7 +68,7 @@ type resumingWriter struct {
 	err     error     // w's own failure
 }
 
-var errExportChanged = errkind.Interrupted.Errorf("the daemon was restarted, and the session has changed since; export it again")
+var errExportChanged = errkind.Interrupted.Errorf("the connection to the host was lost, and the session has changed since; export it again")
 
 func (r *resumingWriter) restart() { r.skip, r.skipped = r.size, sha256.New() }
 

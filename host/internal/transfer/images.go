@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -37,11 +38,13 @@ func (i Images) Add(ctx context.Context, name, path string) (images.Entry, error
 	next := func(data []byte) *pb.AddImageRequest { return &pb.AddImageRequest{Data: data} }
 	var backoff retry.Backoff
 	for {
+		began := time.Now()
 		contents := io.NewSectionReader(file, 0, math.MaxInt64)
 		response, err := upload(ctx, i.service().AddImage, &pb.AddImageRequest{Name: name}, next, contents)
 		if err == nil {
 			return entryOf(response.GetImage()), nil
 		}
+		backoff.ResetIfLongLived(began)
 		if err := backoff.Wait(ctx, err); err != nil {
 			return images.Entry{}, err
 		}
@@ -63,6 +66,18 @@ func (i Images) Build(ctx context.Context, name string, write func(dst string) e
 		return images.Entry{}, err
 	}
 	return i.Add(ctx, name, path)
+}
+
+// AddStock gives a name to a stock image that the host builds.
+func (i Images) AddStock(ctx context.Context, name, recipe string) (images.Entry, error) {
+	response, err := retry.Do(ctx, i.service().AddStockImage, &pb.AddStockImageRequest{Name: name, Recipe: recipe})
+	return entryOf(response.GetImage()), err
+}
+
+// Architecture returns the CPU that the host's images must be for.
+func (i Images) Architecture(ctx context.Context) (string, error) {
+	response, err := retry.Do(ctx, i.service().ListImages, &pb.ListImagesRequest{})
+	return response.GetArchitecture(), err
 }
 
 // List returns the host's images.

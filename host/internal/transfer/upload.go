@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -16,7 +17,7 @@ import (
 )
 
 var errInputLost = errkind.Interrupted.Errorf(
-	"the daemon was restarted, and the input can't be read a second time; no session was made, so import it again")
+	"the connection to the host was lost, and the input can't be read a second time; no session was made, so import it again")
 
 // Import makes a session of the export that r reads. It can start again only if r is an [io.Seeker].
 func Import(ctx context.Context, conn grpc.ClientConnInterface, name string, r io.Reader) error {
@@ -31,9 +32,11 @@ func Import(ctx context.Context, conn grpc.ClientConnInterface, name string, r i
 		if !rewound {
 			data = new(bytes.Reader)
 		}
+		began := time.Now()
 		_, err := upload(ctx, pb.NewMoveServiceClient(conn).Import, first, next, data)
 		switch {
 		case retry.LostConnection(err) && input.err == nil:
+			backoff.ResetIfLongLived(began)
 			if err := backoff.Wait(ctx, err); err != nil {
 				return err
 			}

@@ -159,7 +159,7 @@ type Command struct {
 	Dir []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	// USER or USER:GROUP, each a name or a number. Empty means the session's user.
 	User []byte `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	// The name of a shell. The script starts with that shell's directory and exported variables, and updates them.
+	// The name of a shell. The script starts with that shell's state, such as its directory and variables, and updates it.
 	Shell string `protobuf:"bytes,5,opt,name=shell,proto3" json:"shell,omitempty"`
 	// If the call still runs this long after its start, all its processes are killed. Negative means no timeout.
 	// Unset or zero means the session's call_timeout, or no timeout for a service.
@@ -476,6 +476,7 @@ type RunRequest_Input struct {
 type RunRequest_Consumed struct {
 	// The client has consumed the output before this offset. Send it at least every 256 KiB and every
 	// 1024 messages. The process's writes block once the unconsumed output reaches a limit of 1 to 4 MiB.
+	// See Start.acknowledges.
 	Consumed int64 `protobuf:"varint,3,opt,name=consumed,proto3,oneof"`
 }
 
@@ -498,14 +499,17 @@ type Start struct {
 	// service, restart, port and message. Otherwise it fails with ERROR_KIND_ID_CONFLICT, unless it replaces a service.
 	// A client that joins also fails with that error, later, if its input differs; see Input.
 	Id []byte `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// 16 random bytes that identify this client each time it sends Start.
+	// 16 random bytes that identify this client each time it sends Start, or empty for a simple client.
 	Token []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// If unset, the client joins a call that must exist already.
 	Command *Command `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
 	// The offset of the first output that the client wants.
 	Offset int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
 	// When resuming, the serial from Started. It distinguishes one run of a service from the next.
-	Serial        uint64 `protobuf:"varint,5,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,5,opt,name=serial,proto3" json:"serial,omitempty"`
+	// Whether the client will send RunRequest.consumed. If not, the host acknowledges output as it passes it on, and ends
+	// the stream after the Result. Such a client can lose output if its stream breaks.
+	Acknowledges  bool `protobuf:"varint,6,opt,name=acknowledges,proto3" json:"acknowledges,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -573,6 +577,13 @@ func (x *Start) GetSerial() uint64 {
 		return x.Serial
 	}
 	return 0
+}
+
+func (x *Start) GetAcknowledges() bool {
+	if x != nil {
+		return x.Acknowledges
+	}
+	return false
 }
 
 // Input is part of one client's data for stdin. The guest drops bytes that it has already received from
@@ -1689,13 +1700,14 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x05input\x18\x02 \x01(\v2\x0f.waxvm.v1.InputH\x00R\x05input\x12\x1c\n" +
 	"\bconsumed\x18\x03 \x01(\x03H\x00R\bconsumed\x120\n" +
 	"\x06resize\x18\x04 \x01(\v2\x16.waxvm.v1.TerminalSizeH\x00R\x06resizeB\t\n" +
-	"\arequest\"\x8a\x01\n" +
+	"\arequest\"\xae\x01\n" +
 	"\x05Start\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\fR\x05token\x12+\n" +
 	"\acommand\x18\x03 \x01(\v2\x11.waxvm.v1.CommandR\acommand\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x16\n" +
-	"\x06serial\x18\x05 \x01(\x04R\x06serial\"E\n" +
+	"\x06serial\x18\x05 \x01(\x04R\x06serial\x12\"\n" +
+	"\facknowledges\x18\x06 \x01(\bR\facknowledges\"E\n" +
 	"\x05Input\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +

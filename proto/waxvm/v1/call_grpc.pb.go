@@ -41,6 +41,9 @@ type CallServiceClient interface {
 	// While a client is attached, the guest blocks the process's writes as needed, so that the client misses
 	// no output. If the stream breaks, the client stays attached for 10 more seconds, in which it may send
 	// Start again. A call without an ID is killed when its client is no longer attached.
+	//
+	// A simple client can leave all of that to the host, by sending a Start without a token. It then sends input
+	// without offsets, and closing its side of the stream only ends stdin. The stream ends after the Result.
 	Run(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RunRequest, RunResponse], error)
 	// Follow streams a call's output and then its result. Unlike Run, it never slows the call's process.
 	Follow(ctx context.Context, in *FollowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FollowResponse], error)
@@ -141,6 +144,9 @@ type CallServiceServer interface {
 	// While a client is attached, the guest blocks the process's writes as needed, so that the client misses
 	// no output. If the stream breaks, the client stays attached for 10 more seconds, in which it may send
 	// Start again. A call without an ID is killed when its client is no longer attached.
+	//
+	// A simple client can leave all of that to the host, by sending a Start without a token. It then sends input
+	// without offsets, and closing its side of the stream only ends stdin. The stream ends after the Result.
 	Run(grpc.BidiStreamingServer[RunRequest, RunResponse]) error
 	// Follow streams a call's output and then its result. Unlike Run, it never slows the call's process.
 	Follow(*FollowRequest, grpc.ServerStreamingServer[FollowResponse]) error

@@ -37,7 +37,7 @@ const (
 	ErrorKind_ERROR_KIND_ID_CONFLICT ErrorKind = 5
 	// The boot that the request was bound to has ended or is ending, or the tenant cut the work short.
 	ErrorKind_ERROR_KIND_INTERRUPTED ErrorKind = 6
-	// A resource ran out, and the message names that resource.
+	// A resource ran out, or a project reached one of its limits. The message says which.
 	ErrorKind_ERROR_KIND_EXHAUSTED ErrorKind = 7
 	// Stored state can't be read.
 	ErrorKind_ERROR_KIND_DAMAGED ErrorKind = 8
@@ -53,6 +53,8 @@ const (
 	ErrorKind_ERROR_KIND_LOW_DISK ErrorKind = 13
 	// The host accepts no new work, since it is about to close.
 	ErrorKind_ERROR_KIND_DRAINING ErrorKind = 14
+	// The request has no key, or one that is wrong, expired or removed.
+	ErrorKind_ERROR_KIND_UNAUTHENTICATED ErrorKind = 15
 )
 
 // Enum value maps for ErrorKind.
@@ -73,23 +75,25 @@ var (
 		12: "ERROR_KIND_NO_CAPACITY",
 		13: "ERROR_KIND_LOW_DISK",
 		14: "ERROR_KIND_DRAINING",
+		15: "ERROR_KIND_UNAUTHENTICATED",
 	}
 	ErrorKind_value = map[string]int32{
-		"ERROR_KIND_UNSPECIFIED":  0,
-		"ERROR_KIND_INVALID":      1,
-		"ERROR_KIND_NOT_FOUND":    2,
-		"ERROR_KIND_EXISTS":       3,
-		"ERROR_KIND_PERMISSION":   4,
-		"ERROR_KIND_ID_CONFLICT":  5,
-		"ERROR_KIND_INTERRUPTED":  6,
-		"ERROR_KIND_EXHAUSTED":    7,
-		"ERROR_KIND_DAMAGED":      8,
-		"ERROR_KIND_NEWER_FORMAT": 9,
-		"ERROR_KIND_LOCKED":       10,
-		"ERROR_KIND_CLOSED":       11,
-		"ERROR_KIND_NO_CAPACITY":  12,
-		"ERROR_KIND_LOW_DISK":     13,
-		"ERROR_KIND_DRAINING":     14,
+		"ERROR_KIND_UNSPECIFIED":     0,
+		"ERROR_KIND_INVALID":         1,
+		"ERROR_KIND_NOT_FOUND":       2,
+		"ERROR_KIND_EXISTS":          3,
+		"ERROR_KIND_PERMISSION":      4,
+		"ERROR_KIND_ID_CONFLICT":     5,
+		"ERROR_KIND_INTERRUPTED":     6,
+		"ERROR_KIND_EXHAUSTED":       7,
+		"ERROR_KIND_DAMAGED":         8,
+		"ERROR_KIND_NEWER_FORMAT":    9,
+		"ERROR_KIND_LOCKED":          10,
+		"ERROR_KIND_CLOSED":          11,
+		"ERROR_KIND_NO_CAPACITY":     12,
+		"ERROR_KIND_LOW_DISK":        13,
+		"ERROR_KIND_DRAINING":        14,
+		"ERROR_KIND_UNAUTHENTICATED": 15,
 	}
 )
 
@@ -173,7 +177,7 @@ const file_waxvm_v1_error_proto_rawDesc = "" +
 	"\n" +
 	"\x14waxvm/v1/error.proto\x12\bwaxvm.v1\"0\n" +
 	"\x05Error\x12'\n" +
-	"\x04kind\x18\x01 \x01(\x0e2\x13.waxvm.v1.ErrorKindR\x04kind*\x8e\x03\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x13.waxvm.v1.ErrorKindR\x04kind*\xae\x03\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_KIND_INVALID\x10\x01\x12\x18\n" +
@@ -190,7 +194,8 @@ const file_waxvm_v1_error_proto_rawDesc = "" +
 	"\x11ERROR_KIND_CLOSED\x10\v\x12\x1a\n" +
 	"\x16ERROR_KIND_NO_CAPACITY\x10\f\x12\x17\n" +
 	"\x13ERROR_KIND_LOW_DISK\x10\r\x12\x17\n" +
-	"\x13ERROR_KIND_DRAINING\x10\x0eB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"\x13ERROR_KIND_DRAINING\x10\x0e\x12\x1e\n" +
+	"\x1aERROR_KIND_UNAUTHENTICATED\x10\x0fB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_error_proto_rawDescOnce sync.Once

@@ -132,8 +132,10 @@ func (*ListImagesRequest) Descriptor() ([]byte, []int) {
 }
 
 type ListImagesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Images        []*Image               `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Images []*Image               `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	// The CPU that every image must be for: "amd64" or "arm64".
+	Architecture  string `protobuf:"bytes,2,opt,name=architecture,proto3" json:"architecture,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,6 +175,13 @@ func (x *ListImagesResponse) GetImages() []*Image {
 		return x.Images
 	}
 	return nil
+}
+
+func (x *ListImagesResponse) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
 }
 
 type AddImageRequest struct {
@@ -273,6 +282,103 @@ func (x *AddImageResponse) GetImage() *Image {
 	return nil
 }
 
+type AddStockImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Such as "stock:dev", without options.
+	Recipe        string `protobuf:"bytes,2,opt,name=recipe,proto3" json:"recipe,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddStockImageRequest) Reset() {
+	*x = AddStockImageRequest{}
+	mi := &file_waxvm_v1_image_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddStockImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddStockImageRequest) ProtoMessage() {}
+
+func (x *AddStockImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_image_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddStockImageRequest.ProtoReflect.Descriptor instead.
+func (*AddStockImageRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AddStockImageRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddStockImageRequest) GetRecipe() string {
+	if x != nil {
+		return x.Recipe
+	}
+	return ""
+}
+
+type AddStockImageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Image         *Image                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddStockImageResponse) Reset() {
+	*x = AddStockImageResponse{}
+	mi := &file_waxvm_v1_image_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddStockImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddStockImageResponse) ProtoMessage() {}
+
+func (x *AddStockImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_image_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddStockImageResponse.ProtoReflect.Descriptor instead.
+func (*AddStockImageResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AddStockImageResponse) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
 type RemoveImageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -282,7 +388,7 @@ type RemoveImageRequest struct {
 
 func (x *RemoveImageRequest) Reset() {
 	*x = RemoveImageRequest{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[5]
+	mi := &file_waxvm_v1_image_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +400,7 @@ func (x *RemoveImageRequest) String() string {
 func (*RemoveImageRequest) ProtoMessage() {}
 
 func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[5]
+	mi := &file_waxvm_v1_image_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +413,7 @@ func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageRequest.ProtoReflect.Descriptor instead.
 func (*RemoveImageRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{5}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RemoveImageRequest) GetName() string {
@@ -325,7 +431,7 @@ type RemoveImageResponse struct {
 
 func (x *RemoveImageResponse) Reset() {
 	*x = RemoveImageResponse{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[6]
+	mi := &file_waxvm_v1_image_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -337,7 +443,7 @@ func (x *RemoveImageResponse) String() string {
 func (*RemoveImageResponse) ProtoMessage() {}
 
 func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[6]
+	mi := &file_waxvm_v1_image_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -350,7 +456,7 @@ func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageResponse.ProtoReflect.Descriptor instead.
 func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{6}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{8}
 }
 
 var File_waxvm_v1_image_proto protoreflect.FileDescriptor
@@ -363,21 +469,28 @@ const file_waxvm_v1_image_proto_rawDesc = "" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x14\n" +
 	"\x05users\x18\x04 \x03(\tR\x05users\"\x13\n" +
-	"\x11ListImagesRequest\"=\n" +
+	"\x11ListImagesRequest\"a\n" +
 	"\x12ListImagesResponse\x12'\n" +
-	"\x06images\x18\x01 \x03(\v2\x0f.waxvm.v1.ImageR\x06images\"9\n" +
+	"\x06images\x18\x01 \x03(\v2\x0f.waxvm.v1.ImageR\x06images\x12\"\n" +
+	"\farchitecture\x18\x02 \x01(\tR\farchitecture\"9\n" +
 	"\x0fAddImageRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"9\n" +
 	"\x10AddImageResponse\x12%\n" +
+	"\x05image\x18\x01 \x01(\v2\x0f.waxvm.v1.ImageR\x05image\"B\n" +
+	"\x14AddStockImageRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06recipe\x18\x02 \x01(\tR\x06recipe\">\n" +
+	"\x15AddStockImageResponse\x12%\n" +
 	"\x05image\x18\x01 \x01(\v2\x0f.waxvm.v1.ImageR\x05image\"(\n" +
 	"\x12RemoveImageRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13RemoveImageResponse2\xe8\x01\n" +
+	"\x13RemoveImageResponse2\xba\x02\n" +
 	"\fImageService\x12G\n" +
 	"\n" +
 	"ListImages\x12\x1b.waxvm.v1.ListImagesRequest\x1a\x1c.waxvm.v1.ListImagesResponse\x12C\n" +
-	"\bAddImage\x12\x19.waxvm.v1.AddImageRequest\x1a\x1a.waxvm.v1.AddImageResponse(\x01\x12J\n" +
+	"\bAddImage\x12\x19.waxvm.v1.AddImageRequest\x1a\x1a.waxvm.v1.AddImageResponse(\x01\x12P\n" +
+	"\rAddStockImage\x12\x1e.waxvm.v1.AddStockImageRequest\x1a\x1f.waxvm.v1.AddStockImageResponse\x12J\n" +
 	"\vRemoveImage\x12\x1c.waxvm.v1.RemoveImageRequest\x1a\x1d.waxvm.v1.RemoveImageResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
@@ -392,30 +505,35 @@ func file_waxvm_v1_image_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_image_proto_rawDescData
 }
 
-var file_waxvm_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_waxvm_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_waxvm_v1_image_proto_goTypes = []any{
-	(*Image)(nil),               // 0: waxvm.v1.Image
-	(*ListImagesRequest)(nil),   // 1: waxvm.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),  // 2: waxvm.v1.ListImagesResponse
-	(*AddImageRequest)(nil),     // 3: waxvm.v1.AddImageRequest
-	(*AddImageResponse)(nil),    // 4: waxvm.v1.AddImageResponse
-	(*RemoveImageRequest)(nil),  // 5: waxvm.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil), // 6: waxvm.v1.RemoveImageResponse
+	(*Image)(nil),                 // 0: waxvm.v1.Image
+	(*ListImagesRequest)(nil),     // 1: waxvm.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),    // 2: waxvm.v1.ListImagesResponse
+	(*AddImageRequest)(nil),       // 3: waxvm.v1.AddImageRequest
+	(*AddImageResponse)(nil),      // 4: waxvm.v1.AddImageResponse
+	(*AddStockImageRequest)(nil),  // 5: waxvm.v1.AddStockImageRequest
+	(*AddStockImageResponse)(nil), // 6: waxvm.v1.AddStockImageResponse
+	(*RemoveImageRequest)(nil),    // 7: waxvm.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),   // 8: waxvm.v1.RemoveImageResponse
 }
 var file_waxvm_v1_image_proto_depIdxs = []int32{
 	0, // 0: waxvm.v1.ListImagesResponse.images:type_name -> waxvm.v1.Image
 	0, // 1: waxvm.v1.AddImageResponse.image:type_name -> waxvm.v1.Image
-	1, // 2: waxvm.v1.ImageService.ListImages:input_type -> waxvm.v1.ListImagesRequest
-	3, // 3: waxvm.v1.ImageService.AddImage:input_type -> waxvm.v1.AddImageRequest
-	5, // 4: waxvm.v1.ImageService.RemoveImage:input_type -> waxvm.v1.RemoveImageRequest
-	2, // 5: waxvm.v1.ImageService.ListImages:output_type -> waxvm.v1.ListImagesResponse
-	4, // 6: waxvm.v1.ImageService.AddImage:output_type -> waxvm.v1.AddImageResponse
-	6, // 7: waxvm.v1.ImageService.RemoveImage:output_type -> waxvm.v1.RemoveImageResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	0, // 2: waxvm.v1.AddStockImageResponse.image:type_name -> waxvm.v1.Image
+	1, // 3: waxvm.v1.ImageService.ListImages:input_type -> waxvm.v1.ListImagesRequest
+	3, // 4: waxvm.v1.ImageService.AddImage:input_type -> waxvm.v1.AddImageRequest
+	5, // 5: waxvm.v1.ImageService.AddStockImage:input_type -> waxvm.v1.AddStockImageRequest
+	7, // 6: waxvm.v1.ImageService.RemoveImage:input_type -> waxvm.v1.RemoveImageRequest
+	2, // 7: waxvm.v1.ImageService.ListImages:output_type -> waxvm.v1.ListImagesResponse
+	4, // 8: waxvm.v1.ImageService.AddImage:output_type -> waxvm.v1.AddImageResponse
+	6, // 9: waxvm.v1.ImageService.AddStockImage:output_type -> waxvm.v1.AddStockImageResponse
+	8, // 10: waxvm.v1.ImageService.RemoveImage:output_type -> waxvm.v1.RemoveImageResponse
+	7, // [7:11] is the sub-list for method output_type
+	3, // [3:7] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_image_proto_init() }
@@ -429,7 +547,7 @@ func file_waxvm_v1_image_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_image_proto_rawDesc), len(file_waxvm_v1_image_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

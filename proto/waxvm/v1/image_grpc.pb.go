@@ -19,16 +19,17 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ImageService_ListImages_FullMethodName  = "/waxvm.v1.ImageService/ListImages"
-	ImageService_AddImage_FullMethodName    = "/waxvm.v1.ImageService/AddImage"
-	ImageService_RemoveImage_FullMethodName = "/waxvm.v1.ImageService/RemoveImage"
+	ImageService_ListImages_FullMethodName    = "/waxvm.v1.ImageService/ListImages"
+	ImageService_AddImage_FullMethodName      = "/waxvm.v1.ImageService/AddImage"
+	ImageService_AddStockImage_FullMethodName = "/waxvm.v1.ImageService/AddStockImage"
+	ImageService_RemoveImage_FullMethodName   = "/waxvm.v1.ImageService/RemoveImage"
 )
 
 // ImageServiceClient is the client API for ImageService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ImageService manages the host's store of images. Adding or removing a name never changes a session:
+// ImageService manages a project's store of images. Adding or removing a name never changes a session:
 // the store keeps an image for as long as the image has a name or a user.
 type ImageServiceClient interface {
 	// ListImages returns an entry for each name, in order, and then the images that have no name.
@@ -36,6 +37,8 @@ type ImageServiceClient interface {
 	// AddImage stores an image file of up to 65 GiB under a name, once the whole file has arrived and
 	// matches its digest. If another image has the name, the name moves to the new image.
 	AddImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[AddImageRequest, AddImageResponse], error)
+	// AddStockImage gives a name to a stock image. The host builds each stock image once, for all projects, which can take minutes.
+	AddStockImage(ctx context.Context, in *AddStockImageRequest, opts ...grpc.CallOption) (*AddStockImageResponse, error)
 	// RemoveImage removes a name. The image is deleted when it has no other name and no user.
 	RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error)
 }
@@ -71,6 +74,16 @@ func (c *imageServiceClient) AddImage(ctx context.Context, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ImageService_AddImageClient = grpc.ClientStreamingClient[AddImageRequest, AddImageResponse]
 
+func (c *imageServiceClient) AddStockImage(ctx context.Context, in *AddStockImageRequest, opts ...grpc.CallOption) (*AddStockImageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddStockImageResponse)
+	err := c.cc.Invoke(ctx, ImageService_AddStockImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *imageServiceClient) RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RemoveImageResponse)
@@ -85,7 +98,7 @@ func (c *imageServiceClient) RemoveImage(ctx context.Context, in *RemoveImageReq
 // All implementations must embed UnimplementedImageServiceServer
 // for forward compatibility.
 //
-// ImageService manages the host's store of images. Adding or removing a name never changes a session:
+// ImageService manages a project's store of images. Adding or removing a name never changes a session:
 // the store keeps an image for as long as the image has a name or a user.
 type ImageServiceServer interface {
 	// ListImages returns an entry for each name, in order, and then the images that have no name.
@@ -93,6 +106,8 @@ type ImageServiceServer interface {
 	// AddImage stores an image file of up to 65 GiB under a name, once the whole file has arrived and
 	// matches its digest. If another image has the name, the name moves to the new image.
 	AddImage(grpc.ClientStreamingServer[AddImageRequest, AddImageResponse]) error
+	// AddStockImage gives a name to a stock image. The host builds each stock image once, for all projects, which can take minutes.
+	AddStockImage(context.Context, *AddStockImageRequest) (*AddStockImageResponse, error)
 	// RemoveImage removes a name. The image is deleted when it has no other name and no user.
 	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
 	mustEmbedUnimplementedImageServiceServer()
@@ -110,6 +125,9 @@ func (UnimplementedImageServiceServer) ListImages(context.Context, *ListImagesRe
 }
 func (UnimplementedImageServiceServer) AddImage(grpc.ClientStreamingServer[AddImageRequest, AddImageResponse]) error {
 	return status.Error(codes.Unimplemented, "method AddImage not implemented")
+}
+func (UnimplementedImageServiceServer) AddStockImage(context.Context, *AddStockImageRequest) (*AddStockImageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddStockImage not implemented")
 }
 func (UnimplementedImageServiceServer) RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveImage not implemented")
@@ -160,6 +178,24 @@ func _ImageService_AddImage_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ImageService_AddImageServer = grpc.ClientStreamingServer[AddImageRequest, AddImageResponse]
 
+func _ImageService_AddStockImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddStockImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).AddStockImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_AddStockImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).AddStockImage(ctx, req.(*AddStockImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ImageService_RemoveImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RemoveImageRequest)
 	if err := dec(in); err != nil {
@@ -188,6 +224,10 @@ var ImageService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListImages",
 			Handler:    _ImageService_ListImages_Handler,
+		},
+		{
+			MethodName: "AddStockImage",
+			Handler:    _ImageService_AddStockImage_Handler,
 		},
 		{
 			MethodName: "RemoveImage",

@@ -529,7 +529,9 @@ type Session struct {
 	// Empty if the session is damaged.
 	Id string `protobuf:"bytes,12,opt,name=id,proto3" json:"id,omitempty"`
 	// The services and the harness that are failing, or that were when the session's last VM ended.
-	Failures      []*Failure `protobuf:"bytes,13,rep,name=failures,proto3" json:"failures,omitempty"`
+	Failures []*Failure `protobuf:"bytes,13,rep,name=failures,proto3" json:"failures,omitempty"`
+	// Whether the session's image sets DISPLAY. Only GetSession sets this.
+	HasDisplay    bool `protobuf:"varint,14,opt,name=has_display,json=hasDisplay,proto3" json:"has_display,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -655,6 +657,13 @@ func (x *Session) GetFailures() []*Failure {
 	return nil
 }
 
+func (x *Session) GetHasDisplay() bool {
+	if x != nil {
+		return x.HasDisplay
+	}
+	return false
+}
+
 // Usage is what a session has cost since it was made, as the host has measured it.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -740,7 +749,7 @@ type Machine struct {
 	// The VMM is "firecracker" or "qemu", and the accelerator is "kvm" or "tcg".
 	Vmm   string `protobuf:"bytes,1,opt,name=vmm,proto3" json:"vmm,omitempty"`
 	Accel string `protobuf:"bytes,2,opt,name=accel,proto3" json:"accel,omitempty"`
-	// The VMM's process ID on the host.
+	// The VMM's process ID on the host. Only the operator gets it.
 	Pid    int32                  `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
 	Booted *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=booted,proto3" json:"booted,omitempty"`
 	// Why that VMM and accelerator were chosen, for people.
@@ -963,10 +972,12 @@ func (x *Snapshot) GetId() string {
 }
 
 type CreateSessionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Spec          *Spec                  `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Spec      *Spec                  `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	RequestId string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Remove the session once no RPC has named it for 10 minutes.
+	Throwaway     bool `protobuf:"varint,4,opt,name=throwaway,proto3" json:"throwaway,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1022,6 +1033,13 @@ func (x *CreateSessionRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *CreateSessionRequest) GetThrowaway() bool {
+	if x != nil {
+		return x.Throwaway
+	}
+	return false
+}
+
 type CreateSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1064,8 +1082,10 @@ type CreateSessionFromSnapshotRequest struct {
 	// Its field "from" names the snapshot. Each field that is zero or empty takes the snapshot's value.
 	Spec *Spec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	// The names of the fields of spec, such as "allow", that are to stay empty instead.
-	EmptyFields   []string `protobuf:"bytes,3,rep,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
-	RequestId     string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	EmptyFields []string `protobuf:"bytes,3,rep,name=empty_fields,json=emptyFields,proto3" json:"empty_fields,omitempty"`
+	RequestId   string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// As in CreateSessionRequest.
+	Throwaway     bool `protobuf:"varint,5,opt,name=throwaway,proto3" json:"throwaway,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1126,6 +1146,13 @@ func (x *CreateSessionFromSnapshotRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *CreateSessionFromSnapshotRequest) GetThrowaway() bool {
+	if x != nil {
+		return x.Throwaway
+	}
+	return false
 }
 
 type CreateSessionFromSnapshotResponse struct {
@@ -2973,7 +3000,7 @@ type GetLoadResponse struct {
 	AwakeMemory int64 `protobuf:"varint,2,opt,name=awake_memory,json=awakeMemory,proto3" json:"awake_memory,omitempty"`
 	// How many sessions wait for memory, or for a boot slot.
 	Queued int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
-	// In bytes, on the file system of the host's state directory.
+	// In bytes, on the file system of the host's state directory. For a key, what is left of its project's quota, if it has one.
 	FreeDisk      int64 `protobuf:"varint,4,opt,name=free_disk,json=freeDisk,proto3" json:"free_disk,omitempty"`
 	Draining      bool  `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3173,7 +3200,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x16\n" +
 	"\x06prefix\x18\x06 \x01(\tR\x06prefix\x12\x16\n" +
-	"\x06stable\x18\a \x01(\bR\x06stable\"\xd8\x03\n" +
+	"\x06stable\x18\a \x01(\bR\x06stable\"\xf9\x03\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -3188,7 +3215,9 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	" \x01(\v2\x0f.waxvm.v1.UsageR\x05usage\x12\x14\n" +
 	"\x05crash\x18\v \x01(\tR\x05crash\x12\x0e\n" +
 	"\x02id\x18\f \x01(\tR\x02id\x12-\n" +
-	"\bfailures\x18\r \x03(\v2\x11.waxvm.v1.FailureR\bfailures\"\xca\x01\n" +
+	"\bfailures\x18\r \x03(\v2\x11.waxvm.v1.FailureR\bfailures\x12\x1f\n" +
+	"\vhas_display\x18\x0e \x01(\bR\n" +
+	"hasDisplay\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +
@@ -3220,19 +3249,21 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\x12\x18\n" +
 	"\aproblem\x18\a \x01(\tR\aproblem\x126\n" +
 	"\fproblem_kind\x18\b \x01(\x0e2\x13.waxvm.v1.ErrorKindR\vproblemKind\x12\x0e\n" +
-	"\x02id\x18\t \x01(\tR\x02id\"m\n" +
+	"\x02id\x18\t \x01(\tR\x02id\"\x8b\x01\n" +
 	"\x14CreateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\x17\n" +
-	"\x15CreateSessionResponse\"\x9c\x01\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1c\n" +
+	"\tthrowaway\x18\x04 \x01(\bR\tthrowaway\"\x17\n" +
+	"\x15CreateSessionResponse\"\xba\x01\n" +
 	" CreateSessionFromSnapshotRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12!\n" +
 	"\fempty_fields\x18\x03 \x03(\tR\vemptyFields\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"#\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1c\n" +
+	"\tthrowaway\x18\x05 \x01(\bR\tthrowaway\"#\n" +
 	"!CreateSessionFromSnapshotResponse\"'\n" +
 	"\x11GetSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +

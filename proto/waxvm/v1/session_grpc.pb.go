@@ -46,7 +46,13 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// SessionService manages a host's sessions and snapshots.
+// SessionService manages a project's sessions and snapshots.
+//
+// These metadata keys say who is calling, in every service:
+//
+//	authorization     "Bearer " and a key. On the network, every RPC but a health check needs it.
+//	                  On the Unix socket the caller is the operator, and needs none.
+//	waxvm-project     The project that the operator acts in; the default is "default". A key has its own project.
 //
 // The host also serves CallService, FileService and PortService, and forwards each of their RPCs to
 // a guest. It forwards nothing else. These metadata keys route such an RPC:
@@ -104,10 +110,10 @@ type SessionServiceClient interface {
 	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	// RemoveSnapshot deletes a snapshot. Sessions that were created from it don't depend on it.
 	RemoveSnapshot(ctx context.Context, in *RemoveSnapshotRequest, opts ...grpc.CallOption) (*RemoveSnapshotResponse, error)
-	// WatchEvents streams the lifecycle events of all sessions, in order. The host keeps its last 4096
-	// events. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
+	// WatchEvents streams the lifecycle events of the project's sessions, in order. The host keeps the last 4096
+	// of them. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
-	// GetLoad reports how much of the host's capacity is in use.
+	// GetLoad reports how much of the host's capacity is in use. A key learns only its project's part.
 	GetLoad(ctx context.Context, in *GetLoadRequest, opts ...grpc.CallOption) (*GetLoadResponse, error)
 	// Drain makes the host refuse new uses of its guests, and returns once the uses in progress have ended.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
@@ -353,7 +359,13 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 // All implementations must embed UnimplementedSessionServiceServer
 // for forward compatibility.
 //
-// SessionService manages a host's sessions and snapshots.
+// SessionService manages a project's sessions and snapshots.
+//
+// These metadata keys say who is calling, in every service:
+//
+//	authorization     "Bearer " and a key. On the network, every RPC but a health check needs it.
+//	                  On the Unix socket the caller is the operator, and needs none.
+//	waxvm-project     The project that the operator acts in; the default is "default". A key has its own project.
 //
 // The host also serves CallService, FileService and PortService, and forwards each of their RPCs to
 // a guest. It forwards nothing else. These metadata keys route such an RPC:
@@ -411,10 +423,10 @@ type SessionServiceServer interface {
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	// RemoveSnapshot deletes a snapshot. Sessions that were created from it don't depend on it.
 	RemoveSnapshot(context.Context, *RemoveSnapshotRequest) (*RemoveSnapshotResponse, error)
-	// WatchEvents streams the lifecycle events of all sessions, in order. The host keeps its last 4096
-	// events. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
+	// WatchEvents streams the lifecycle events of the project's sessions, in order. The host keeps the last 4096
+	// of them. If the client falls further behind than that, the stream fails with ERROR_KIND_EXHAUSTED.
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
-	// GetLoad reports how much of the host's capacity is in use.
+	// GetLoad reports how much of the host's capacity is in use. A key learns only its project's part.
 	GetLoad(context.Context, *GetLoadRequest) (*GetLoadResponse, error)
 	// Drain makes the host refuse new uses of its guests, and returns once the uses in progress have ended.
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)

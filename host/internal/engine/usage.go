@@ -1,0 +1,89 @@
+//go:build linux
+
+package engine
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/waxvm/waxvm/host/internal/state"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// Load reports how full the host is.
+func (e *Engine) Load() *pb.GetLoadResponse {
+	load := &pb.GetLoadResponse{FreeDisk: e.store.FreeSpace(), Draining: e.draining.Err() != nil}
+	load.AwakeMemory, _ = e.memory.Load()
+	for _, p := range e.Projects() {
+		_, queued := p.env.MemoryBudget.Load()
+		load.Awake += p.env.VMs.Load()
+		load.Queued += int32(queued)
+	}
+	return load
+}
+
+// Load reports the project's part of the host's load. Its free disk is what is left of its quota, if it has one.
+func (p *Project) Load() (*pb.GetLoadResponse, error) {
+	memory, queued := p.env.MemoryBudget.Load()
+	load := &pb.GetLoadResponse{Awake: p.env.VMs.Load(), AwakeMemory: memory, Queued: int32(queued), Draining: p.env.Draining.Err() != nil}
+	limit := p.Limits().Disk
+	if limit < 0 {
+		load.FreeDisk = p.env.Store.FreeSpace()
+		return load, nil
+	}
+	_, used, err := p.env.Quota.Used()
+	load.FreeDisk = max(limit-used, 0)
+	return load, err
+}
+
+// Describe reports on the project, and adds up its usage.
+func (p *Project) Describe(ctx context.Context) (*pb.Project, error) {
+	s := p.settings.Load()
+	sessions, disk, quotaErr := p.env.Quota.Used()
+	memory, _ := p.env.MemoryBudget.Load()
+	usage, err := p.usage(ctx)
+	info := &pb.Project{
+		Name: p.Name(), Revision: s.record.Revision, Sessions: int32(sessions), Memory: memory, Disk: disk, Usage: usage,
+		Limits: &pb.Limits{
+			Sessions: int32(s.record.Sessions), Memory: s.record.Memory, Disk: s.record.Disk, Allow: s.record.Allow,
+			PublicPreviews: s.record.PublicPreviews, Streams: int32(s.record.Streams), Rate: int32(s.record.Rate),
+		},
+	}
+	if s.problem != nil {
+		info.Problem = s.problem.Error()
+	}
+	return info, cmp.Or(quotaErr, err)
+}
+
+func (p *Project) usage(ctx context.Context) (*pb.Usage, error) {
+	// A session's totals join these only once it is gone. Reading them first therefore counts no session twice.
+	totals, err := p.env.Store.RemovedUsage()
+	var disk int64
+	for after := ""; err == nil; {
+		var page []*pb.Session
+		page, after, err = p.ListSessions(ctx, Filter{After: after})
+		for _, s := range page {
+			used := s.GetUsage()
+			totals.Add(state.Usage{Awake: used.GetAwake().AsDuration(), CPU: used.GetCpu().AsDuration(), Sent: used.GetSentBytes(), Received: used.GetReceivedBytes()})
+			disk += used.GetDiskBytes()
+		}
+		if after == "" {
+			break
+		}
+	}
+	return &pb.Usage{
+		Awake: durationpb.New(totals.Awake), Cpu: durationpb.New(totals.CPU), DiskBytes: disk, SentBytes: totals.Sent, ReceivedBytes: totals.Received,
+	}, err
+}
+
+// keepUsage adds a removed session's totals to the project's. A throwaway host keeps no totals on disk.
+func (p *Project) keepUsage(totals state.Usage) error {
+	if totals.Awake == 0 || p.env.Throwaway {
+		return nil
+	}
+	p.addingUp.Lock()
+	defer p.addingUp.Unlock()
+	return p.env.Store.AddRemovedUsage(totals)
+}

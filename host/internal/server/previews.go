@@ -1,0 +1,101 @@
+//go:build linux
+
+package server
+
+import (
+	"cmp"
+	"context"
+	"math"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/previews"
+	"github.com/waxvm/waxvm/host/internal/previewurl"
+	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// previewService implements PreviewService, which preview.proto documents.
+type previewService struct {
+	pb.UnimplementedPreviewServiceServer
+	engine *engine.Engine
+}
+
+func (svc previewService) CreatePreview(ctx context.Context, request *pb.CreatePreviewRequest) (*pb.CreatePreviewResponse, error) {
+	target, err := targetOf(ctx, request.GetPort())
+	if err != nil {
+		return nil, err
+	}
+	where := cmp.Or(request.GetBaseUrl(), svc.engine.PreviewURL())
+	if where == "" {
+		return nil, errkind.Invalid.Errorf("the host serves no previews; run `waxvm serve --listen URL`, or use `waxvm forward`")
+	}
+	base, err := previewurl.ParseBase(where)
+	if err != nil {
+		return nil, err
+	}
+	r := requestOf(ctx)
+	token, expires, err := svc.engine.Previews.Create(previews.Request{
+		Target: target, Project: r.project.Name(), Session: r.name, Key: r.key, Public: request.GetPublic(), Lifetime: request.GetLifetime().AsDuration(),
+	})
+	return &pb.CreatePreviewResponse{Url: base.Link(target.SessionID, target.Port, token), Token: token, Expires: timestampOrNil(expires)}, err
+}
+
+func (svc previewService) RemovePreview(ctx context.Context, request *pb.RemovePreviewRequest) (*pb.RemovePreviewResponse, error) {
+	target, err := targetOf(ctx, request.GetPort())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RemovePreviewResponse{}, svc.engine.Previews.Revoke(target)
+}
+
+// targetOf returns a port of the RPC's session.
+func targetOf(ctx context.Context, port uint32) (previews.Target, error) {
+	if port < 1 || port > math.MaxUint16 {
+		return previews.Target{}, errkind.Invalid.Errorf("a preview's port must be from 1 to 65535")
+	}
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return previews.Target{}, err
+	}
+	record, _, err := s.Record()
+	return previews.Target{SessionID: record.ID, Port: uint16(port)}, err
+}
+
+func (svc previewService) VisitPreview(request *pb.VisitPreviewRequest, stream pb.PreviewService_VisitPreviewServer) error {
+	r := requestOf(stream.Context())
+	if request.GetPort() > math.MaxUint16 || len(request.GetTokens()) > previewurl.MaxTokens || !r.seesSession(request.GetSessionId()) {
+		return previews.ErrRefused
+	}
+	target := previews.Target{SessionID: request.GetSessionId(), Port: uint16(request.GetPort())}
+	return svc.engine.Previews.Visit(stream.Context(), target, request.GetTokens(), func(ctx context.Context, visit *previews.Visit) error {
+		project, err := svc.engine.Project(visit.Project)
+		if err != nil || !r.seesPreviewsOf(visit.Project) {
+			return previews.ErrRefused
+		}
+		limits := project.Limits()
+		delay, release, err := project.Visits.Admit("the project of this preview", limits.Streams, limits.Rate)
+		if err != nil {
+			return err
+		}
+		defer release()
+		s, closeSession, err := project.Session(ctx, visit.Session)
+		if errkind.NotFound.Matches(err) {
+			return previews.ErrRefused
+		} else if err != nil {
+			return err
+		}
+		defer closeSession()
+		if s.ID() != target.SessionID {
+			return previews.ErrRefused
+		}
+		if sleep(ctx, delay) == nil {
+			_ = stream.Send(&pb.VisitPreviewResponse{ // if this fails, ctx ends
+				Project: visit.Project, Session: visit.Session, Token: visit.Token, Expires: timestampOrNil(visit.Expires), Uptime: durationpb.New(s.Uptime()),
+			})
+		}
+		<-ctx.Done()
+		return context.Cause(ctx)
+	})
+}

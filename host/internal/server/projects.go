@@ -1,0 +1,111 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/state"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// projectService implements ProjectService, which project.proto documents.
+type projectService struct {
+	pb.UnimplementedProjectServiceServer
+	engine *engine.Engine
+}
+
+func (projectService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
+	r := requestOf(ctx)
+	response := &pb.GetCallerResponse{Project: r.project.Name()}
+	if r.key != nil {
+		response.Key = keyOf(r.key.Key)
+	}
+	return response, nil
+}
+
+func (svc projectService) CreateProject(_ context.Context, request *pb.CreateProjectRequest) (*pb.CreateProjectResponse, error) {
+	return &pb.CreateProjectResponse{}, svc.engine.CreateProject(request.GetName(), limitsOf(request.GetLimits()), request.GetRequestId())
+}
+
+func (svc projectService) GetProject(ctx context.Context, request *pb.GetProjectRequest) (*pb.GetProjectResponse, error) {
+	if !requestOf(ctx).seesProject(request.GetName()) {
+		return nil, engine.ErrNoProject(request.GetName())
+	}
+	p, err := svc.engine.Project(request.GetName())
+	if err != nil {
+		return nil, err
+	}
+	info, err := p.Describe(ctx)
+	return &pb.GetProjectResponse{Project: info}, err
+}
+
+func (svc projectService) ListProjects(ctx context.Context, _ *pb.ListProjectsRequest) (*pb.ListProjectsResponse, error) {
+	var response pb.ListProjectsResponse
+	for _, p := range svc.engine.Projects() {
+		if !requestOf(ctx).seesProject(p.Name()) {
+			continue
+		}
+		info, err := p.Describe(ctx)
+		if _, removed := svc.engine.Project(p.Name()); removed != nil {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		response.Projects = append(response.Projects, info)
+	}
+	return &response, nil
+}
+
+func (svc projectService) UpdateProject(_ context.Context, request *pb.UpdateProjectRequest) (*pb.UpdateProjectResponse, error) {
+	stale, err := svc.engine.UpdateProject(request.GetName(), limitsOf(request.GetLimits()), request.Revision)
+	return &pb.UpdateProjectResponse{Stale: stale}, err
+}
+
+func (svc projectService) RemoveProject(_ context.Context, request *pb.RemoveProjectRequest) (*pb.RemoveProjectResponse, error) {
+	return &pb.RemoveProjectResponse{}, svc.engine.RemoveProject(request.GetName())
+}
+
+func (svc projectService) CreateKey(ctx context.Context, request *pb.CreateKeyRequest) (*pb.CreateKeyResponse, error) {
+	key := request.GetKey()
+	record := state.Key{Name: key.GetName(), Hash: request.GetHash(), Project: key.GetProject(), Session: key.GetSession()}
+	if key.GetExpires() != nil {
+		record.Expires = key.GetExpires().AsTime()
+	}
+	return &pb.CreateKeyResponse{}, svc.engine.CreateKey(ctx, record)
+}
+
+func (svc projectService) ListKeys(context.Context, *pb.ListKeysRequest) (*pb.ListKeysResponse, error) {
+	records, err := svc.engine.Keys.List()
+	var response pb.ListKeysResponse
+	for _, record := range records {
+		response.Keys = append(response.Keys, keyOf(record))
+	}
+	return &response, err
+}
+
+func (svc projectService) RemoveKey(_ context.Context, request *pb.RemoveKeyRequest) (*pb.RemoveKeyResponse, error) {
+	return &pb.RemoveKeyResponse{}, svc.engine.Keys.Remove(request.GetName())
+}
+
+func limitsOf(l *pb.Limits) state.Limits {
+	return state.Limits{
+		Sessions: int(l.GetSessions()), Memory: l.GetMemory(), Disk: l.GetDisk(), Allow: l.GetAllow(),
+		PublicPreviews: l.GetPublicPreviews(), Streams: int(l.GetStreams()), Rate: int(l.GetRate()),
+	}
+}
+
+func keyOf(k state.Key) *pb.Key {
+	return &pb.Key{Name: k.Name, Project: k.Project, Session: k.Session, Created: timestamppb.New(k.Created), Expires: timestampOrNil(k.Expires)}
+}
+
+func timestampOrNil(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}

@@ -1,0 +1,83 @@
+//go:build linux
+
+package server
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/waxvm/waxvm/host/internal/engine"
+	"github.com/waxvm/waxvm/host/internal/session"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
+)
+
+// A request is what the gate knows about one RPC. Handlers get it from their context, and learn
+// their project and their session only from it. It is not safe for concurrent use.
+type request struct {
+	caller
+	method  string
+	rule    rule
+	delay   time.Duration // how long the RPC must wait, to keep to its key's rate
+	name    string        // of the session that the RPC is about, if any
+	id      string        // if set, the ID that the session must have
+	options session.AcquireOptions
+
+	opened  *session.Session
+	release func()
+}
+
+type requestKey struct{}
+
+func requestOf(ctx context.Context) *request { return ctx.Value(requestKey{}).(*request) }
+
+func projectOf(ctx context.Context) *engine.Project { return requestOf(ctx).project }
+
+func newRequest(method string, c caller, rule rule, header metadata.MD) *request {
+	r := &request{caller: c, method: method, rule: rule, id: lastValue(header, protocol.SessionIDHeader), release: func() {}}
+	if rule.toGuest {
+		r.name = lastValue(header, protocol.SessionHeader)
+		r.options = session.AcquireOptions{
+			Boot:         lastValue(header, protocol.BootHeader),
+			NoResume:     lastValue(header, protocol.NoResumeHeader) == "1",
+			Continuation: lastValue(header, protocol.ContinuationHeader) == "1" || rule.continuation,
+		}
+	}
+	return r
+}
+
+var errNotRouted = errkind.Invalid.Errorf("the request names no session; send its name in the header %q", protocol.SessionHeader)
+
+// sessionOf returns the session that an RPC is about. It stays open until the RPC ends.
+func sessionOf(ctx context.Context) (*session.Session, error) {
+	r := requestOf(ctx)
+	if r.opened == nil {
+		if r.rule.toGuest && r.name == "" {
+			return nil, errNotRouted
+		}
+		if err := r.checkSessionName(r.name); err != nil {
+			return nil, err
+		}
+		s, release, err := r.project.Session(ctx, r.name)
+		if err != nil {
+			return nil, err
+		}
+		r.opened, r.release = s, release
+	}
+	if !r.seesSession(r.opened.ID()) {
+		return nil, session.ErrNotFound
+	}
+	r.project.Touch(r.name)
+	return r.opened, r.opened.CheckID(r.id)
+}
+
+// explain replaces the error of an RPC whose key has ended, which is most likely only that the RPC was canceled.
+func (r *request) explain(err error) error {
+	if err == nil || r.key == nil {
+		return err
+	}
+	return cmp.Or(r.key.Err(), err)
+}
