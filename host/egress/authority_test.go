@@ -3,6 +3,7 @@ package egress
 import (
 	"bytes"
 	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -36,7 +37,11 @@ func TestAuthorityIsMadeOnce(t *testing.T) {
 }
 
 func TestDamagedAuthorityIsReported(t *testing.T) {
-	one, other := must(generateAuthority()), must(generateAuthority())
+	generate := func() []byte {
+		return must(os.ReadFile(filepath.Join(must(openIssuer(t.TempDir())).dir, authorityFile)))
+	}
+	encodePEM := func(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
+	one, other := generate(), generate()
 	keyAt := func(data []byte) int { return bytes.Index(data, []byte("-----BEGIN PRIVATE")) }
 	leaf := must(internet().leaf(api))
 	for _, data := range []string{
@@ -57,12 +62,12 @@ func TestDamagedAuthorityIsReported(t *testing.T) {
 }
 
 func TestLeaves(t *testing.T) {
-	a := must(openAuthority(t.TempDir()))
+	a := must(openIssuer(t.TempDir()))
 	trust := x509.NewCertPool()
-	trust.AppendCertsFromPEM(a.certificatePEM())
+	trust.AppendCertsFromPEM(a.CertificatePEM())
 	for _, name := range []string{api, "under_score", strings.Repeat("long.", 49) + "test"} {
 		leaf := must(a.leaf(name)).Leaf
-		if _, err := leaf.Verify(x509.VerifyOptions{DNSName: name, Roots: trust, CurrentTime: time.Now().Add(-day)}); err != nil {
+		if _, err := leaf.Verify(x509.VerifyOptions{DNSName: name, Roots: trust, CurrentTime: time.Now().Add(-24 * time.Hour)}); err != nil {
 			t.Error(err)
 		}
 		if len(leaf.SubjectKeyId) == 0 || len(leaf.AuthorityKeyId) == 0 || leaf.IsCA || len(leaf.Subject.CommonName) > 64 {

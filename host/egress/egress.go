@@ -74,8 +74,8 @@ type gateway struct {
 	config                         Config
 	connections, sockets, requests sessionCounter
 
-	mu        sync.Mutex
-	authority *authority
+	mu     sync.Mutex
+	issuer *issuer
 }
 
 // New returns a gateway for one host. It holds nothing that needs closing.
@@ -102,15 +102,15 @@ func newGateway(config Config) *gateway {
 func (g *gateway) Authority(dir string) (_ []byte, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.authority == nil {
-		if g.authority, err = openAuthority(dir); err != nil {
+	if g.issuer == nil {
+		if g.issuer, err = openIssuer(dir); err != nil {
 			return nil, err
 		}
 	}
-	if g.authority.dir != dir {
-		return nil, fmt.Errorf("this gateway keeps its CA in %s; call egress.New once for each host", g.authority.dir)
+	if g.issuer.dir != dir {
+		return nil, fmt.Errorf("this gateway keeps its CA in %s; call egress.New once for each host", g.issuer.dir)
 	}
-	return g.authority.certificatePEM(), nil
+	return g.issuer.CertificatePEM(), nil
 }
 
 func (g *gateway) Serve(allowed context.Context, conn *outbound.Conn) {

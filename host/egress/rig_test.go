@@ -214,10 +214,10 @@ func (g *guest) expectAudit(parts ...string) (line string) {
 }
 
 // internet is the CA of the tests' servers.
-var internet = sync.OnceValue(func() *authority {
+var internet = sync.OnceValue(func() *issuer {
 	dir := must(os.MkdirTemp("", "waxvm-test-"))
 	defer os.RemoveAll(dir)
-	return must(openAuthority(dir))
+	return must(openIssuer(dir))
 })
 
 // startServer starts an HTTPS server that has a certificate for name, and returns its address.
@@ -238,7 +238,7 @@ func (g *guest) serve(name string, version int, handler http.HandlerFunc) {
 }
 
 func (g *guest) trustInternet() {
-	g.update(func(p *outbound.Policy) { p.UpstreamCA = internet().certificatePEM() })
+	g.update(func(p *outbound.Policy) { p.UpstreamCA = internet().CertificatePEM() })
 }
 
 // listen runs serve on each connection to the address that it returns.

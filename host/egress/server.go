@@ -76,7 +76,7 @@ var discardLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 // guest asks for another name. A client that continues is then told what was wrong in an HTTP response.
 func (l *link) handshake() (net.Conn, error) {
 	l.gateway.mu.Lock()
-	authority := l.gateway.authority
+	authority := l.gateway.issuer
 	l.gateway.mu.Unlock()
 	var misnamed *refusal
 	conn := tls.Server(l.Stream, &tls.Config{

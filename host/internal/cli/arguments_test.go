@@ -55,7 +55,7 @@ func TestOnlyAnotherCPUIsForeign(t *testing.T) {
 	const own = "linux/" + runtime.GOARCH
 	other := map[string]string{"amd64": "linux/arm64", "arm64": "linux/amd64"}[runtime.GOARCH]
 	for platform, want := range map[string]bool{"": false, own: false, own + "/v2": false, "arm64": false, "linux/x86_64": false, other: true} {
-		if isForeign(platform) != want {
+		if isForeign(platform, own) != want {
 			t.Errorf("isForeign(%q) is not %v", platform, want)
 		}
 	}

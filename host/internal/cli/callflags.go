@@ -49,7 +49,7 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.user, "user", "u", "", "run as `USER[:GROUP]`, by name or number (default the session's, the image's, or root)")
 	flags.Var(&f.timeout, "timeout", "kill the command after `DURATION`, such as 90s or 5m (default never)")
 	flags.StringVar(&f.id, "id", "", "run at most once under `ID`, and keep running if waxvm exits")
-	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell `NAME`, which keeps its directory and exports")
+	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell `NAME`, which keeps its state, such as its directory and variables")
 	flags.StringVar(&f.service, "service", "", "run as the service `NAME`, now and at each boot (implies -d)")
 	flags.BoolVar(&f.restart, "restart", false, "with --service, start it again whenever it exits")
 	flags.Var(&f.port, "port", "with --service, make connections to port `N` wait until it listens there")

@@ -68,12 +68,12 @@ and the operator's control process still can't be touched.`,
 		createCommand(log), updateCommand(log), lsCommand(log), infoCommand(log), logsCommand(log),
 		sleepCommand(log), pauseCommand(log), wakeCommand(log), rmCommand(log))
 	addGroup(root, "Access a session",
-		cpCommand(log), forwardCommand(log), sshCommand(log), sshConfigCommand(), sshProxyCommand(log),
+		cpCommand(log), forwardCommand(log), previewCommand(log), sshCommand(log), sshConfigCommand(), sshProxyCommand(log),
 		screenshotCommand(log), mcpCommand(log))
 	addGroup(root, "Build and copy",
 		imageCommand(log), snapshotCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
 	addGroup(root, "Run the host",
-		setupCommand(log), doctorCommand(), serveCommand(log), versionCommand())
+		setupCommand(log), doctorCommand(), serveCommand(log), projectCommand(log), keyCommand(log), versionCommand())
 	addHelp(root)
 	addCompletions(root)
 	return root

@@ -1,16 +1,11 @@
 package cli
 
 import (
-	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/host/internal/daemon"
 )
 
 // These complete one argument. None of them starts a daemon or wakes a session.
@@ -18,6 +13,8 @@ var (
 	completeSessions  = choices(sessionNames)
 	completeSnapshots = choices(snapshotNames)
 	completeImages    = choices(imageNames)
+	completeProjects  = choices(projectNames)
+	completeKeys      = choices(keyNames)
 	completeFiles     = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	completeLocations = orFiles(sessionNames, ":")
 	completeSources   = orFiles(func() []string { return stockImages }, "")
@@ -35,6 +32,9 @@ var flagCompletions = map[string]cobra.CompletionFunc{
 	"platform":    words("linux/amd64", "linux/arm64"),
 	"env-file":    completeFiles,
 	"upstream-ca": completeFiles,
+	"project":     completeProjects,
+	"tls-cert":    completeFiles,
+	"tls-key":     completeFiles,
 	"output":      completeFiles,
 }
 
@@ -100,43 +100,7 @@ func orFiles(list func() []string, suffix string) cobra.CompletionFunc {
 	}
 }
 
-func imageNames() (names []string) {
-	_, all, _ := storedImages()
-	for _, image := range all {
-		if image.Name != "" {
-			names = append(names, image.Name)
-		}
-	}
-	return names
-}
-
 // completeIDs offers the IDs of the calls of the session that the first argument names, if that session is awake.
 func completeIDs(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-	defer cancel()
-	return words(callIDs(ctx, args[0])...)(cmd, nil, typed)
-}
-
-// callIDs returns the IDs of a session's newest calls. The guest supplies them and is not trusted,
-// so any ID that a shell would need quoted is left out.
-func callIDs(ctx context.Context, name string) (ids []string) {
-	const maxIDs = 1000
-	h, err := daemon.Find(ctx)
-	if err != nil {
-		return nil
-	}
-	defer h.Close()
-	s, err := h.Session(ctx, name)
-	if err != nil {
-		return nil
-	}
-	if info, _ := s.Info(ctx); info.State != host.Awake {
-		return nil
-	}
-	for call, err := range s.Calls(ctx) {
-		if err == nil && needsNoQuotes.MatchString(call.ID) {
-			ids = append(ids[max(0, len(ids)+1-maxIDs):], call.ID)
-		}
-	}
-	return ids
+	return words(callIDs(args[0])...)(cmd, nil, typed)
 }

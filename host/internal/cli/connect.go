@@ -11,22 +11,79 @@ import (
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/daemon"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
-// withHost calls use with the daemon's host, and starts the daemon if need be.
+// isRemote reports whether commands go to a host on the network. A key without a host counts too, and so
+// gives an error: a variable that a script has failed to set must not send its work to this machine.
+func isRemote() bool { return os.Getenv("WAXVM_HOST") != "" || os.Getenv("WAXVM_KEY") != "" }
+
+// usesStateDir reports whether commands act in the default project of this machine.
+// Only then can they work on the state directory themselves, without a daemon.
+func usesStateDir() bool {
+	project := os.Getenv("WAXVM_PROJECT")
+	return !isRemote() && (project == "" || project == protocol.DefaultProject)
+}
+
+// withHost calls use with the host that $WAXVM_HOST names, or else with the daemon's, which it starts if need be.
 func withHost(cmd *cobra.Command, log *stderrlog.Logger, use func(context.Context, *host.Host) error) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
 	defer cancel()
 	// A signal cancels the wait for a daemon. Once connected, the command keeps its daemon
 	// after a signal too, because it needs the daemon to clean up.
 	stop := context.AfterFunc(cmd.Context(), cancel)
-	h, err := daemon.Connect(ctx, log.Slog())
+	h, closeHost, err := connect(ctx, func(ctx context.Context) (*host.Host, error) { return daemon.Connect(ctx, log.Slog()) })
 	stop()
 	if err != nil {
 		return err
 	}
-	defer h.Close()
+	defer closeHost()
 	return use(cmd.Context(), h)
+}
+
+// connect returns the host and the project that the environment names. It calls local only if that host is not remote.
+func connect(ctx context.Context, local func(context.Context) (*host.Host, error)) (_ *host.Host, closeHost func(), err error) {
+	var h *host.Host
+	if isRemote() {
+		h, err = host.ConnectRemote(ctx, host.Remote{})
+	} else {
+		h, err = local(ctx)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	closeHost = func() { h.Close() }
+	project := os.Getenv("WAXVM_PROJECT")
+	if project == "" {
+		return h, closeHost, nil
+	}
+	in, err := h.InProject(ctx, project)
+	if err != nil {
+		closeHost()
+		return nil, nil, fmt.Errorf("WAXVM_PROJECT: %w", withoutSession(err))
+	}
+	return in, closeHost, nil
+}
+
+// fromHost returns what get finds on the host.
+func fromHost[T any](cmd *cobra.Command, log *stderrlog.Logger, get func(*host.Host, context.Context) (T, error)) (found T, err error) {
+	err = withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
+		found, err = get(h, ctx)
+		return err
+	})
+	return found, err
+}
+
+// withImages calls use with the project's images. It connects to the host only if it must.
+func withImages(cmd *cobra.Command, log *stderrlog.Logger, use func(context.Context, *host.Images) error) error {
+	if !usesStateDir() {
+		return withHost(cmd, log, func(ctx context.Context, h *host.Host) error { return use(ctx, h.Images()) })
+	}
+	store, err := host.OpenImages("")
+	if err != nil {
+		return err
+	}
+	return use(cmd.Context(), store)
 }
 
 // withSession calls use with a session, which it does not wake.
@@ -68,7 +125,7 @@ func wake(ctx context.Context, log *stderrlog.Logger, s *host.Session) error {
 		return err
 	}
 	if after.VM.Accel == "tcg" && os.Getenv("WAXVM_ACCEL") != "tcg" {
-		log.Warnf("guests are emulated, which is slow: 'waxvm doctor' says why")
+		log.Warnf("guests are emulated, which is slow: 'waxvm doctor' on their host says why")
 	}
 	if after.Crash != "" {
 		log.Warnf("%s had crashed, and was booted from its disk: %s", s.Name(), withoutConsole(after.Crash))

@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 func createCommand(log *stderrlog.Logger) *cobra.Command {
@@ -25,10 +27,10 @@ and starts with a letter or a digit.`,
   waxvm create ci --allow github.com --secret name=GH_TOKEN,host=github.com,from-file=token.txt`,
 		Args: arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := flags.prepare(cmd); err != nil {
+			if err := cmp.Or(protocol.CheckName("session", args[0]), flags.prepare(cmd)); err != nil {
 				return err
 			}
-			if err := flags.buildImages(cmd.Context(), log); err != nil {
+			if err := flags.buildImages(cmd, log); err != nil {
 				return err
 			}
 			return withHost(cmd, log, func(ctx context.Context, h *host.Host) error {

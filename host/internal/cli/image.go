@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/cli/bytesize"
 	"github.com/waxvm/waxvm/host/internal/cli/report"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
@@ -25,7 +24,7 @@ func imageCommand(log *stderrlog.Logger) *cobra.Command {
 		SuggestFor: []string{"build", "pull"},
 		Short:      "Build, list and remove images",
 		Example:    "  waxvm image build py python:3.13-slim && waxvm run --image py -- python3 -V",
-	}, imageBuildCommand(log), imageLsCommand(), imageRmCommand())
+	}, imageBuildCommand(log), imageLsCommand(log), imageRmCommand(log))
 }
 
 func imageBuildCommand(log *stderrlog.Logger) *cobra.Command {
@@ -38,7 +37,10 @@ func imageBuildCommand(log *stderrlog.Logger) *cobra.Command {
 		Short: "Build an image, and print its digest",
 		Long: `Build makes an image and stores it under NAME. It needs no root, Docker or mount.
 SOURCE is a directory, a tar, an OCI layout, a docker save archive, a registry reference,
-a stock recipe or an image file. If NAME was taken, existing sessions keep the old image.`,
+a stock recipe or an image file. If NAME was taken, existing sessions keep the old image.
+
+For a host on the network, the image is built on this machine and then uploaded, except
+that the host builds stock recipes itself.`,
 		Example: `  waxvm image build py python:3.13-slim
   waxvm image build harness ./dist -o harness.img
   waxvm image build harness harness.img`,
@@ -48,13 +50,17 @@ a stock recipe or an image file. If NAME was taken, existing sessions keep the o
 			if file == "-" {
 				return usageError(cmd, errors.New("an image can't be written to stdout; give -o a file"))
 			}
-			options.Platform = cmp.Or(options.Platform, guestPlatform())
-			options.Warn = warnOfNonRootSource(log)
-			digest, err := buildNamed(cmd.Context(), log, args[0], args[1], file, options)
-			if err == nil {
-				_, err = fmt.Fprintln(cmd.OutOrStdout(), digest)
+			if err := protocol.CheckName("image", args[0]); err != nil {
+				return err
 			}
-			return withoutSession(err)
+			options.Warn = warnOfNonRootSource(log)
+			return withoutSession(withImages(cmd, log, func(ctx context.Context, store *host.Images) error {
+				digest, err := buildNamed(ctx, log, store, args[0], args[1], file, options)
+				if err == nil {
+					_, err = fmt.Fprintln(cmd.OutOrStdout(), digest)
+				}
+				return err
+			}))
 		},
 	}
 	cmd.Flags().StringVar(&options.Platform, "platform", "", "build for `OS/CPU`, such as linux/arm64 (default the guests')")
@@ -71,42 +77,46 @@ func warnOfNonRootSource(log *stderrlog.Logger) func(string) {
 }
 
 // buildNamed builds an image, stores it under name and returns its digest. If file is set, the image is written there too.
-func buildNamed(ctx context.Context, log *stderrlog.Logger, name, source, file string, options rootfs.Options) (string, error) {
-	if err := protocol.CheckName("image", name); err != nil {
-		return "", err
-	}
-	store, err := host.OpenImages("")
+func buildNamed(ctx context.Context, log *stderrlog.Logger, store *host.Images, name, source, file string, options rootfs.Options) (string, error) {
+	guests, err := store.Platform(ctx)
 	if err != nil {
 		return "", err
 	}
-	if file == "" {
-		if isForeign(options.Platform) {
-			return "", fmt.Errorf("this machine can't boot images for %s, and so stores none; write it to a file with -o", options.Platform)
-		}
-		image, err := buildInto(ctx, log, store, name, source, options)
-		return image.Digest, err
+	options.Platform = cmp.Or(options.Platform, guests)
+	var image host.Image
+	switch {
+	case file != "":
+		return buildFileAndStore(ctx, log, store, name, source, file, options, guests)
+	case isForeign(options.Platform, guests):
+		err = fmt.Errorf("the host can't boot images for %s, and so stores none; write it to a file with -o", options.Platform)
+	case hostBuilds(source):
+		image, err = addStock(ctx, log, store, name, source)
+	default:
+		image, err = buildInto(ctx, log, store, name, source, options)
 	}
+	return image.Digest, err
+}
+
+func buildFileAndStore(
+	ctx context.Context, log *stderrlog.Logger, store *host.Images, name, source, file string, options rootfs.Options, guests string,
+) (string, error) {
 	info, err := buildFile(ctx, log, file, source, options)
-	if err != nil {
-		return "", err
-	}
-	_, err = store.Add(ctx, name, file)
-	if errors.Is(err, imagefile.ErrArchitecture) {
-		log.Warnf("the image is for %s, so it is in %s and not in this machine's store", info.Config.Architecture, file)
-		err = nil
+	switch {
+	case err != nil:
+	case isForeign("linux/"+info.Config.Architecture, guests):
+		log.Warnf("the image is for %s, so it is in %s and not in the host's store", info.Config.Architecture, file)
+	default:
+		_, err = store.Add(ctx, name, file)
 	}
 	return info.Digest, err
 }
 
-// guestPlatform returns the guests' platform. It is this machine's, unless the assets are for another CPU.
-func guestPlatform() string { return "linux/" + assets.GuestArch("") }
-
 // isForeign reports whether a platform names a supported CPU other than the guests'.
 // An unknown platform is not foreign: the build refuses it, with a better error.
-func isForeign(platform string) bool {
+func isForeign(platform, guests string) bool {
 	cpu, named := strings.CutPrefix(platform, "linux/")
 	cpu, _, _ = strings.Cut(cpu, "/")
-	return named && (cpu == "amd64" || cpu == "arm64") && cpu != assets.GuestArch("")
+	return named && (cpu == "amd64" || cpu == "arm64") && "linux/"+cpu != guests
 }
 
 func buildInto(ctx context.Context, log *stderrlog.Logger, store *host.Images, name, source string, options rootfs.Options) (host.Image, error) {
@@ -126,7 +136,7 @@ func buildFile(ctx context.Context, log *stderrlog.Logger, dst, source string, o
 	return info, err
 }
 
-func imageLsCommand() *cobra.Command {
+func imageLsCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ls",
 		Short: "List the images, and the sessions that use them",
@@ -134,19 +144,15 @@ func imageLsCommand() *cobra.Command {
   waxvm image ls --json | jq -r '.[] | select(.users == []) | .name'`,
 		Args: noArguments,
 	}
-	return imageListing.bind(cmd, func([]string) ([]host.Image, error) {
-		_, all, err := storedImages()
-		return all, err
-	})
+	return imageListing.bind(cmd, func([]string) ([]host.Image, error) { return listImages(cmd, log) })
 }
 
-func storedImages() (*host.Images, []host.Image, error) {
-	store, err := host.OpenImages("")
-	if err != nil {
-		return nil, nil, err
-	}
-	all, err := store.List()
-	return store, all, err
+func listImages(cmd *cobra.Command, log *stderrlog.Logger) (all []host.Image, err error) {
+	err = withImages(cmd, log, func(_ context.Context, store *host.Images) error {
+		all, err = store.List()
+		return err
+	})
+	return all, err
 }
 
 var imageListing = listing[host.Image, report.Image]{
@@ -162,7 +168,7 @@ var imageListing = listing[host.Image, report.Image]{
 	report: report.NewImage,
 }
 
-func imageRmCommand() *cobra.Command {
+func imageRmCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm NAME...",
 		Short:             "Remove an image's name",
@@ -170,15 +176,13 @@ func imageRmCommand() *cobra.Command {
 		Example:           "  waxvm image rm py",
 		Args:              arguments("NAME..."),
 		ValidArgsFunction: completeImages,
-		RunE: func(_ *cobra.Command, names []string) (all error) {
-			store, err := host.OpenImages("")
-			if err != nil {
-				return err
-			}
-			for _, name := range names {
-				all = errors.Join(all, store.Remove(name))
-			}
-			return all
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return withImages(cmd, log, func(_ context.Context, store *host.Images) (all error) {
+				for _, name := range names {
+					all = errors.Join(all, store.Remove(name))
+				}
+				return all
+			})
 		},
 	}
 }

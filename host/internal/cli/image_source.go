@@ -19,17 +19,8 @@ import (
 
 // resolveImage returns the name of a stored image for text, which is either such a name or a source.
 // A source is built, unless the store already has a build of its current contents.
-func resolveImage(ctx context.Context, log *stderrlog.Logger, text string) (string, error) {
-	return findOrBuild(ctx, log, text, rootfs.Options{})
-}
-
-// resolveRootImage is resolveImage for the image that a session boots.
-func resolveRootImage(ctx context.Context, log *stderrlog.Logger, text string) (string, error) {
-	return findOrBuild(ctx, log, text, rootfs.Options{Root: true, Warn: warnOfNonRootSource(log)})
-}
-
-func findOrBuild(ctx context.Context, log *stderrlog.Logger, text string, options rootfs.Options) (string, error) {
-	store, all, err := storedImages()
+func resolveImage(ctx context.Context, log *stderrlog.Logger, store *host.Images, text string, options rootfs.Options) (string, error) {
+	all, err := store.List()
 	if err != nil {
 		return "", err
 	}
@@ -39,7 +30,13 @@ func findOrBuild(ctx context.Context, log *stderrlog.Logger, text string, option
 	if text == "base" || stored(text) {
 		return text, nil
 	}
-	options.Platform = guestPlatform()
+	if hostBuilds(text) {
+		image, err := addStock(ctx, log, store, namePrefix(text, false)+"shared", text)
+		return image.Name, err
+	}
+	if options.Platform, err = store.Platform(ctx); err != nil {
+		return "", err
+	}
 	key, local, err := rootfs.CacheKey(text, options)
 	if errors.Is(err, fs.ErrNotExist) && protocol.CheckName("image", text) == nil {
 		return "", fmt.Errorf("no image %q, and no such file; 'waxvm image ls' lists the images, and one in a registry needs a tag, as in %s:latest", text, text)
@@ -73,6 +70,19 @@ func findOrBuild(ctx context.Context, log *stderrlog.Logger, text string, option
 		}
 	}
 	return name, nil
+}
+
+// hostBuilds reports whether a source is a stock image that the host builds and shares, so that this machine need not.
+func hostBuilds(source string) bool {
+	return !usesStateDir() && strings.HasPrefix(source, "stock:") && !strings.Contains(source, ",")
+}
+
+func addStock(ctx context.Context, log *stderrlog.Logger, store *host.Images, name, recipe string) (image host.Image, err error) {
+	err = log.WithStatus("waiting for the host's build of "+recipe, func() error {
+		image, err = store.AddStock(ctx, name, recipe)
+		return err
+	})
+	return image, err
 }
 
 var notInNames = regexp.MustCompile(`[^a-z0-9.]+`)

@@ -108,7 +108,11 @@ func printInfo(w io.Writer, info host.Info) error {
 	t.row("used", fmt.Sprintf("%v awake, %v of CPU, %s of disk; sent %s, received %s",
 		used.Awake.Round(time.Second), used.CPU.Round(time.Second), bytesize.Rounded(used.Disk), bytesize.Rounded(used.Sent), bytesize.Rounded(used.Received)))
 	if vm := info.VM; vm != nil {
-		t.row("vm", fmt.Sprintf("%s with %s, process %d, booted %s", vm.VMM, vm.Accel, vm.PID, formatTime(vm.Booted)))
+		process := ""
+		if vm.PID != 0 { // only the operator learns it
+			process = fmt.Sprintf(" process %d,", vm.PID)
+		}
+		t.row("vm", fmt.Sprintf("%s with %s,%s booted %s", vm.VMM, vm.Accel, process, formatTime(vm.Booted)))
 		t.row("why", vm.VMMReason)
 		t.row("jailed", fmt.Sprintf("%t, because %s", vm.Jailed, vm.JailReason))
 		if vm.ColdReason != "" {

@@ -65,7 +65,7 @@ A session that mcp creates pauses when idle, so the agent's background jobs carr
 				return err
 			}
 			return withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
-				s, err := createOrUpdate(ctx, log, h, args[0], &flags)
+				s, err := createOrUpdate(cmd, log, h, args[0], &flags)
 				if err == nil && jailRequired() {
 					err = wake(ctx, log, s) // the jail can be checked only on a running VM
 				}
@@ -86,12 +86,20 @@ A session that mcp creates pauses when idle, so the agent's background jobs carr
 
 // overrideEnvironment sets WAXVM_DIR and WAXVM_JAIL from --dir and --jail. Those flags exist because some agents
 // clear the environment of their MCP servers. A daemon that this process starts inherits the variables.
-func overrideEnvironment(dir, jail string) (err error) {
+func overrideEnvironment(dir, jail string) error {
 	if jail != "" && jail != "required" && jail != "off" {
 		return errors.New("--jail is required or off")
 	}
+	if dir != "" && isRemote() {
+		return errors.New("--dir is for sessions on this machine, but WAXVM_HOST or WAXVM_KEY is set; leave one of them out")
+	}
 	// An agent starts its servers without a shell, so nothing has expanded a tilde.
-	for name, value := range map[string]string{"WAXVM_DIR": textfile.ExpandHome(dir), "WAXVM_JAIL": jail} {
+	return setEnvironment(map[string]string{"WAXVM_DIR": textfile.ExpandHome(dir), "WAXVM_JAIL": jail})
+}
+
+// setEnvironment sets each variable whose value is not empty.
+func setEnvironment(variables map[string]string) (err error) {
+	for name, value := range variables {
 		if value != "" {
 			err = errors.Join(err, os.Setenv(name, value))
 		}
@@ -112,15 +120,16 @@ func serveMCP(ctx context.Context, log *stderrlog.Logger, s *host.Session, throw
 		log.Warnf("waiting for an MCP client on stdin; this command belongs in an agent's configuration")
 	}
 	return mcpserver.Serve(ctx, s, mcpserver.Options{
-		Version: assets.Version(), Desktop: hasDisplay(info.ImageDigest), Throwaway: throwaway,
+		Version: assets.Version(), Desktop: info.HasDisplay, Throwaway: throwaway,
 	})
 }
 
 // createOrUpdate creates the session from the flags. If it exists, it applies the flags that an update can apply.
-func createOrUpdate(ctx context.Context, log *stderrlog.Logger, h *host.Host, name string, flags *specFlags) (*host.Session, error) {
+func createOrUpdate(cmd *cobra.Command, log *stderrlog.Logger, h *host.Host, name string, flags *specFlags) (*host.Session, error) {
+	ctx := cmd.Context()
 	s, err := h.Session(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := flags.buildImages(ctx, log); err != nil {
+		if err := flags.buildImages(cmd, log); err != nil {
 			return nil, err
 		}
 		fresh := *flags
@@ -138,7 +147,7 @@ func createOrUpdate(ctx context.Context, log *stderrlog.Logger, h *host.Host, na
 	if err != nil {
 		return nil, err
 	}
-	otherImage := flags.image != "" && !hasImage(info, flags.image)
+	otherImage := flags.image != "" && !hasImage(h, info, flags.image)
 	otherSnapshot := flags.from != "" && flags.from != info.Spec.From
 	if otherImage || otherSnapshot {
 		log.Warnf("%s exists, and keeps its image and disk; for others, give a new NAME or run 'waxvm rm %[1]s'", name)
@@ -146,15 +155,19 @@ func createOrUpdate(ctx context.Context, log *stderrlog.Logger, h *host.Host, na
 	flags.image, flags.from = "", ""
 	// The disk may have been enlarged since the agent was configured, and asking to shrink it would fail.
 	flags.disk = max(flags.disk, flagtype.Size(info.Spec.Disk))
-	if err := flags.buildTools(ctx, log); err != nil {
+	if err := flags.buildImages(cmd, log); err != nil {
 		return nil, err
 	}
-	return s, flags.update(ctx, log, s, nil, nil)
+	err = flags.update(ctx, log, s, nil, nil)
+	if errors.Is(err, fs.ErrPermission) && !anyFlagGiven(cmd, "dir", "jail") { // a session's key can't update, and nothing asks it to
+		err = nil
+	}
+	return s, err
 }
 
 // hasImage reports whether a session runs the latest build of source, which may also be an image's name.
-func hasImage(info host.Info, source string) bool {
-	_, all, _ := storedImages() // if the store can't be read, compare only the name
+func hasImage(h *host.Host, info host.Info, source string) bool {
+	all, _ := h.Images().List() // if the store can't be read, compare only the name
 	return builtFrom(info.Spec.Image, source) && !slices.ContainsFunc(all, func(image host.Image) bool {
 		return builtFrom(image.Name, source) && image.Digest != info.ImageDigest
 	})

@@ -12,9 +12,7 @@ import (
 
 // Guests run only on Linux. On other systems there is no state directory to read, and doctor and setup fail.
 
-func sessionNames() []string                            { return nil }
-func snapshotNames() []string                           { return nil }
-func hasDisplay(string) bool                            { return false }
+func storedNames() (sessions, snapshots []string)       { return nil, nil }
 func lockBuild(context.Context, string) (func(), error) { return func() {}, nil }
 
 func diagnose(context.Context, io.Writer, bool) error                { return needsLinux() }

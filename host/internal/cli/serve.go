@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -8,9 +10,12 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/egress"
+	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/daemon"
+	"github.com/waxvm/waxvm/host/internal/listen"
+	"github.com/waxvm/waxvm/rootfs"
 )
 
 func serveCommand(log *stderrlog.Logger) *cobra.Command {
@@ -20,22 +25,31 @@ func serveCommand(log *stderrlog.Logger) *cobra.Command {
 		maxBoots            flagtype.Count
 		metrics             string
 		onDemand            bool
+		network             listen.Options
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the daemon, which serves the sessions on a Unix socket",
+		Short: "Run the daemon, which serves the sessions on a Unix socket, and to the network",
 		Long: `Serve opens the state directory, $WAXVM_DIR, and listens on waxvm.sock in it. Only the
 socket's owner can connect. It logs to stderr. SIGTERM or SIGINT stops the daemon, and
 leaves the VMs running for the next daemon to adopt. If systemd is shutting the machine
 down, the daemon first puts every session to sleep.
 
-You rarely need this command. Commands on sessions start a daemon when there is none,
+With --listen, it also serves previews, and the clients that have a key. Unless you give it a
+certificate, it makes a CA of its own, and clients need a copy of tls/ca.pem in the state directory.
+
+For one user you rarely need this command. Commands on sessions start a daemon when there is none,
 and that daemon exits once no session is awake.`,
 		Example: `  waxvm serve
-  WAXVM_DIR=/var/lib/waxvm waxvm serve --max-memory 96G --min-free-disk 20G --metrics 127.0.0.1:9464`,
+  WAXVM_DIR=/var/lib/waxvm waxvm serve --max-memory 96G --min-free-disk 20G --metrics 127.0.0.1:9464
+  waxvm serve --listen https://0.0.0.0:7443 --domain waxvm.example.com`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if network.URL == "" && network != (listen.Options{}) {
+				return usageError(cmd, errors.New("--domain, --tls-cert and --tls-key need --listen URL beside them"))
+			}
 			config := host.Config{
+				BuildStock:    buildStock,
 				Egress:        egress.New(egress.Config{}),
 				OrphanTimeout: time.Duration(orphan),
 				BootTimeout:   time.Duration(boot),
@@ -51,9 +65,13 @@ and that daemon exits once no session is awake.`,
 				options.Level = slog.LevelError
 			}
 			config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &options))
-			return daemon.Serve(cmd.Context(), config, daemon.Options{Metrics: metrics, Drain: time.Duration(drain)})
+			return daemon.Serve(cmd.Context(), config, daemon.Options{Metrics: metrics, Drain: time.Duration(drain), Network: network})
 		},
 	}
+	cmd.Flags().StringVar(&network.URL, "listen", "", "also serve keys and previews at `URL`: https://ADDRESS:PORT, or http:// on loopback")
+	cmd.Flags().StringVar(&network.Domain, "domain", "", "serve previews on the names under `NAME[:PORT]` (default "+listen.DefaultDomain+")")
+	cmd.Flags().StringVar(&network.CertFile, "tls-cert", "", "serve the PEM certificate chain in `FILE`, and follow its renewals")
+	cmd.Flags().StringVar(&network.KeyFile, "tls-key", "", "read that certificate's key from `FILE`")
 	cmd.Flags().Var(&maxMemory, "max-memory", "let the awake sessions have `SIZE` of memory in all, or none (default the machine's, or its cgroup's)")
 	cmd.Flags().Var(&maxBoots, "max-boots", "start at most `N` VMs at once (default the number of CPUs, and at least 4)")
 	cmd.Flags().Var(&minFree, "min-free-disk", "create, wake and copy only while `SIZE` of the disk stays free, or none (default 512M)")
@@ -64,4 +82,9 @@ and that daemon exits once no session is awake.`,
 	cmd.Flags().BoolVar(&onDemand, daemon.OnDemandFlag, false, "")
 	hide(cmd, daemon.OnDemandFlag)
 	return cmd
+}
+
+func buildStock(ctx context.Context, recipe, dst string) error {
+	_, err := rootfs.Build(ctx, dst, recipe, rootfs.Options{Platform: "linux/" + assets.GuestArch("")})
+	return err
 }

@@ -62,13 +62,7 @@ func snapshotLsCommand(log *stderrlog.Logger) *cobra.Command {
 		Example: "  waxvm snapshot ls --json | jq -r '.[] | select(.with_memory) | .name'",
 		Args:    noArguments,
 	}
-	return snapshotListing.bind(cmd, func([]string) (all []host.Snapshot, err error) {
-		err = withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
-			all, err = h.Snapshots(ctx)
-			return err
-		})
-		return all, err
-	})
+	return snapshotListing.bind(cmd, func([]string) ([]host.Snapshot, error) { return fromHost(cmd, log, (*host.Host).Snapshots) })
 }
 
 var snapshotListing = listing[host.Snapshot, report.Snapshot]{

@@ -14,6 +14,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/cli/egressflags"
 	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+	"github.com/waxvm/waxvm/rootfs"
 )
 
 // specFlags are the flags that set the fields of a session's spec. A flag that was not given is zero.
@@ -88,6 +89,7 @@ func (f *specFlags) prepare(cmd *cobra.Command) error {
 }
 
 // create creates a session from the flags, and warns of anything that it did not get from its snapshot.
+// Without a name, the session is a throwaway.
 func (f *specFlags) create(ctx context.Context, log *stderrlog.Logger, h *host.Host, name string) (session *host.Session, err error) {
 	var snapshot host.Snapshot
 	if f.from != "" {
@@ -96,7 +98,11 @@ func (f *specFlags) create(ctx context.Context, log *stderrlog.Logger, h *host.H
 		}
 	}
 	if err := log.WithStatus("creating the disk", func() error {
-		session, err = h.Create(ctx, name, f.newSpec(snapshot.Spec))
+		if name == "" {
+			session, err = h.CreateThrowaway(ctx, f.newSpec(snapshot.Spec))
+		} else {
+			session, err = h.Create(ctx, name, f.newSpec(snapshot.Spec))
+		}
 		return err
 	}); err != nil {
 		return nil, err
@@ -106,7 +112,7 @@ func (f *specFlags) create(ctx context.Context, log *stderrlog.Logger, h *host.H
 		err = f.checkDaemon(info.Spec)
 	}
 	if err != nil {
-		return nil, errors.Join(err, h.Remove(context.WithoutCancel(ctx), name))
+		return nil, errors.Join(err, h.Remove(context.WithoutCancel(ctx), session.Name()))
 	}
 	if snapshot.Memory > 0 && info.State == host.Asleep {
 		log.Warnf("the snapshot's memory is left out, since these flags take a cold boot")
@@ -181,25 +187,23 @@ func (f *specFlags) checkDaemon(returned host.Spec) error {
 }
 
 // buildImages builds any source that --image or --tools gave, and replaces it with the name of its stored image.
-func (f *specFlags) buildImages(ctx context.Context, log *stderrlog.Logger) (err error) {
-	if f.image != "" {
-		if f.image, err = resolveRootImage(ctx, log, f.image); err != nil {
-			return withoutSession(err)
-		}
+func (f *specFlags) buildImages(cmd *cobra.Command, log *stderrlog.Logger) error {
+	if f.image == "" && len(f.tools) == 0 {
+		return nil
 	}
-	return f.buildTools(ctx, log)
-}
-
-// buildTools is buildImages for --tools alone.
-func (f *specFlags) buildTools(ctx context.Context, log *stderrlog.Logger) error {
-	for i, tool := range f.tools {
-		name, err := resolveImage(ctx, log, tool.Image)
-		if err != nil {
-			return withoutSession(err)
+	return withoutSession(withImages(cmd, log, func(ctx context.Context, store *host.Images) (err error) {
+		if f.image != "" {
+			if f.image, err = resolveImage(ctx, log, store, f.image, rootfs.Options{Root: true, Warn: warnOfNonRootSource(log)}); err != nil {
+				return err
+			}
 		}
-		f.tools[i].Image = name
-	}
-	return nil
+		for i, tool := range f.tools {
+			if f.tools[i].Image, err = resolveImage(ctx, log, store, tool.Image, rootfs.Options{}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
 }
 
 // apply sets the fields of spec whose flags were given. A list that a flag clears becomes empty rather than nil,

@@ -21,7 +21,8 @@ func sshConfigCommand() *cobra.Command {
 		Short: "Print the settings with which ssh, scp, rsync, git and editors reach sessions",
 		Long: `Ssh-config prints a block for OpenSSH's configuration. With it, each session is the host
 NAME.waxvm, including sessions that you create later. The block names this program, and keeps
-the present WAXVM_DIR and WAXVM_JAIL.
+the present WAXVM_DIR, WAXVM_JAIL, WAXVM_PROJECT, WAXVM_HOST and WAXVM_CA. It never holds
+a key, so for a host on the network, ssh needs WAXVM_KEY in its environment.
 
 Ssh uses the first value that it finds for a setting, so the block must come before any
 "Host *". Save it in ~/.ssh/waxvm.conf, and make "Include waxvm.conf" the first line of ~/.ssh/config.`,
@@ -70,18 +71,25 @@ func sshProxyArguments() ([]string, error) {
 		return nil, err
 	}
 	args := []string{self, "ssh-proxy"}
-	dir := os.Getenv("WAXVM_DIR")
-	if xdg := os.Getenv("XDG_STATE_HOME"); dir == "" && filepath.IsAbs(xdg) {
-		dir = filepath.Join(xdg, "waxvm")
-	}
-	if dir != "" {
-		if dir, err = filepath.Abs(dir); err != nil {
-			return nil, err
+	settings := [][2]string{{"host", os.Getenv("WAXVM_HOST")}, {"ca", os.Getenv("WAXVM_CA")}}
+	if !isRemote() {
+		dir := os.Getenv("WAXVM_DIR")
+		if xdg := os.Getenv("XDG_STATE_HOME"); dir == "" && filepath.IsAbs(xdg) {
+			dir = filepath.Join(xdg, "waxvm")
 		}
-		args = append(args, "--dir", dir)
+		settings = [][2]string{{"dir", dir}, {"jail", os.Getenv("WAXVM_JAIL")}}
 	}
-	if jail := os.Getenv("WAXVM_JAIL"); jail != "" {
-		args = append(args, "--jail", jail)
+	for _, setting := range append(settings, [2]string{"project", os.Getenv("WAXVM_PROJECT")}) {
+		flag, value := setting[0], setting[1]
+		if value == "" {
+			continue
+		}
+		if flag == "dir" || flag == "ca" {
+			if value, err = filepath.Abs(value); err != nil {
+				return nil, err
+			}
+		}
+		args = append(args, "--"+flag, value)
 	}
 	return args, nil
 }

@@ -21,7 +21,7 @@ import (
 )
 
 func sshProxyCommand(log *stderrlog.Logger) *cobra.Command {
-	var dir, jail string
+	var dir, jail, url, ca, project string
 	cmd := &cobra.Command{
 		Use:     "ssh-proxy NAME.waxvm",
 		Short:   "Serve a session over SSH on stdin and stdout, as ssh's ProxyCommand",
@@ -39,7 +39,7 @@ func sshProxyCommand(log *stderrlog.Logger) *cobra.Command {
 
 			conn := stdioConn(cmd.Context())
 			served := false
-			err := overrideEnvironment(dir, jail)
+			err := errors.Join(setEnvironment(map[string]string{"WAXVM_HOST": url, "WAXVM_CA": ca, "WAXVM_PROJECT": project}), overrideEnvironment(dir, jail))
 			if err == nil {
 				err = withSession(cmd, log, strings.TrimSuffix(args[0], sshDomain), func(ctx context.Context, s *host.Session) error {
 					served = true
@@ -57,6 +57,9 @@ func sshProxyCommand(log *stderrlog.Logger) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "find the session in `DIR` (default $WAXVM_DIR)")
 	cmd.Flags().StringVar(&jail, "jail", "", "make Firecracker's jailer `required`, or off (default $WAXVM_JAIL)")
+	cmd.Flags().StringVar(&url, "host", "", "find the session on the host at `URL` (default $WAXVM_HOST)")
+	cmd.Flags().StringVar(&ca, "ca", "", "trust that host by the certificates in `FILE` (default $WAXVM_CA)")
+	cmd.Flags().StringVar(&project, "project", "", "find the session in `PROJECT` (default $WAXVM_PROJECT)")
 	return cmd
 }
 

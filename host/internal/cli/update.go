@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
@@ -30,9 +29,7 @@ add to what the session has; to replace a list, give its flag the value none fir
 		Args:              arguments("NAME"),
 		ValidArgsFunction: positional(completeSessions),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			changed := false
-			cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) { changed = changed || flag.Changed })
-			if !changed {
+			if !anyFlagGiven(cmd) {
 				return usageError(cmd, errors.New("nothing to change"))
 			}
 			if flags.withSecrets {
@@ -42,7 +39,7 @@ add to what the session has; to replace a list, give its flag the value none fir
 				return err
 			}
 			return withSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
-				if err := flags.buildTools(ctx, log); err != nil {
+				if err := flags.buildImages(cmd, log); err != nil {
 					return err
 				}
 				return flags.update(ctx, log, s, removedLabels, removedVariables)

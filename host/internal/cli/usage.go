@@ -69,6 +69,12 @@ func checkNoEmptyFlags(cmd *cobra.Command, _ []string) (err error) {
 	return err
 }
 
+// anyFlagGiven reports whether the command line has one of the command's own flags, other than those named.
+func anyFlagGiven(cmd *cobra.Command, except ...string) (given bool) {
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed && !slices.Contains(except, flag.Name) })
+	return given
+}
+
 // withSubcommands makes cmd a parent of other commands. On its own it prints its help.
 func withSubcommands(cmd *cobra.Command, subcommands ...*cobra.Command) *cobra.Command {
 	cmd.AddCommand(subcommands...)

@@ -1,19 +1,25 @@
 // Package daemon runs `waxvm serve`, and connects the other commands to it.
 //
 // A state directory has at most one daemon. A command that finds none starts one on demand, which exits
-// when it has no clients and no session is awake. The daemon keeps three files in the directory:
+// when it has no clients and no session is awake. The daemon keeps these files in the directory:
 //
 //	waxvm.sock  the socket that it serves
 //	serve.lock  locked from before it opens the host until after it has closed the host
 //	serve.log   its log, if it was started on demand
+//	tls/        the CA of --listen, if it needs one
 package daemon
 
-import "time"
+import (
+	"time"
+
+	"github.com/waxvm/waxvm/host/internal/listen"
+)
 
 // Options configure a daemon that is run by [Serve].
 type Options struct {
-	Metrics string        // the TCP address on which to serve Prometheus metrics; empty for none
-	Drain   time.Duration // how long to drain before closing; negative for no limit
+	Metrics string         // the TCP address on which to serve Prometheus metrics; empty for none
+	Drain   time.Duration  // how long to drain before closing; negative for no limit
+	Network listen.Options // where to serve keys and previews; if its URL is empty, nowhere
 }
 
 // OnDemandFlag is the flag with which [Connect] starts `waxvm serve`. Given that flag, the command must call [ServeOnDemand].

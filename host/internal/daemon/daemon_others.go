@@ -9,7 +9,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// Connect fails as host.Open does, since waxvm needs Linux.
+// Connect fails as host.Open does, since a daemon needs Linux.
 func Connect(context.Context, *slog.Logger) (*host.Host, error) { return host.Open(host.Config{}) }
 
 // Find fails as host.Open does.

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // metrics are the Prometheus metrics that come from a host's events. Dashboards rely on the names
@@ -63,24 +64,26 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 		to <- prometheus.MustNewConstMetric(prometheus.NewDesc("waxvm_"+name, help, nil, labels), kind, value)
 	}
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
-	load, _ := c.host.Load(context.Background()) // if this fails, so does List
-	all, err := c.host.List(context.Background())
-	if err != nil {
-		to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
-		return
-	}
+	load, _ := c.host.Load(context.Background()) // if this fails, so does the listing
 	states := map[host.State]float64{host.Awake: 0, host.Paused: 0, host.Asleep: 0, host.Damaged: 0}
 	var used int64
-	for _, info := range all {
+	err := eachSession(context.Background(), c.host, func(_ *host.Host, project string, info host.Info) {
 		states[info.State]++
 		used += info.Usage.Disk
 		if info.VM != nil {
 			session := prometheus.Labels{"session": info.Name}
+			if project != protocol.DefaultProject {
+				session["session"] = project + "/" + info.Name
+			}
 			report(counter, "session_awake_seconds_total", "How long a session has been awake.", info.Usage.Awake.Seconds(), session)
 			report(counter, "session_cpu_seconds_total", "The CPU time of a session's VMs.", info.Usage.CPU.Seconds(), session)
 			report(counter, "session_sent_bytes_total", "What a session has sent to the outside.", float64(info.Usage.Sent), session)
 			report(counter, "session_received_bytes_total", "What a session has received from the outside.", float64(info.Usage.Received), session)
 		}
+	})
+	if err != nil {
+		to <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
+		return
 	}
 	for state, count := range states {
 		report(gauge, "sessions", "Sessions, by state.", count, prometheus.Labels{"state": string(state)})

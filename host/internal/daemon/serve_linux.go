@@ -5,15 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"os"
-	"sync"
+	"path/filepath"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/listen"
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
 
@@ -37,6 +40,14 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 		}
 		defer lock.Close()
 	}
+	var network *listen.Listener
+	if options.Network.URL != "" {
+		if network, err = listen.Open(options.Network, filepath.Join(string(d), "tls")); err != nil {
+			return err
+		}
+		defer network.Close()
+		config.PreviewURL = network.PreviewURL()
+	}
 	metrics := newMetrics()
 	config.OnEvent = metrics.count
 	return d.serve(config, passed, func(h *host.Host, listener net.Listener) error {
@@ -54,7 +65,18 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 			defer stop()
 			drain(serving, h, options.Drain, config.Logger)
 		})()
-		err := h.Serve(serving, listener)
+		var servers errgroup.Group
+		servers.Go(func() error {
+			defer stop()
+			return h.Serve(serving, listener)
+		})
+		if network != nil {
+			servers.Go(func() error {
+				defer stop()
+				return network.Serve(serving, h, config.Logger)
+			})
+		}
+		err := servers.Wait()
 		if machineIsStopping() {
 			config.Logger.Info("the machine is shutting down, so its sessions go to sleep")
 			err = errors.Join(err, sleepAll(h))
@@ -94,26 +116,39 @@ func drain(ctx context.Context, h *host.Host, limit time.Duration, logger *slog.
 // sleepAll puts all awake sessions to sleep, concurrently.
 func sleepAll(h *host.Host) error {
 	ctx := context.Background() // the host limits the time that each sleep takes
-	all, err := h.List(ctx)
-	if err != nil {
-		return err
-	}
-	errs := make([]error, len(all))
-	var sleeping sync.WaitGroup
-	for i, info := range all {
+	var sleeping errgroup.Group
+	err := eachSession(ctx, h, func(in *host.Host, _ string, info host.Info) {
 		if info.VM == nil {
-			continue
+			return
 		}
-		sleeping.Go(func() {
-			s, err := h.Session(ctx, info.Name)
-			if err == nil {
-				err = s.Sleep(ctx)
+		sleeping.Go(func() error {
+			s, err := in.Session(ctx, info.Name)
+			if err != nil {
+				return err
 			}
-			errs[i] = err
+			return s.Sleep(ctx)
 		})
+	})
+	return errors.Join(err, sleeping.Wait())
+}
+
+// eachSession calls visit for each session of each project. A project that can't be listed doesn't stop the others.
+func eachSession(ctx context.Context, h *host.Host, visit func(in *host.Host, project string, info host.Info)) error {
+	projects, all := h.Projects(ctx)
+	for _, project := range projects {
+		var sessions []host.Info
+		in, err := h.InProject(ctx, project.Name)
+		if err == nil {
+			sessions, err = in.List(ctx)
+		}
+		for _, info := range sessions {
+			visit(in, project.Name, info)
+		}
+		if !errors.Is(err, fs.ErrNotExist) { // it has just been removed
+			all = errors.Join(all, err)
+		}
 	}
-	sleeping.Wait()
-	return errors.Join(errs...)
+	return all
 }
 
 // serve opens the host and calls run with it. If listener is nil, run gets a new listener on the directory's socket.

@@ -1,4 +1,4 @@
-// Package memnet has a network listener whose connections stay inside the process.
+// Package memnet has a network listener whose connections come from inside the process.
 package memnet
 
 import (
@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// A Listener accepts the connections that its Dial method makes.
+// A Listener accepts the connections that its Dial method makes, and those that it is offered.
 type Listener struct {
 	dialed chan net.Conn
 	closed chan struct{}
@@ -24,13 +24,21 @@ func Listen() *Listener {
 // Dial returns a connection once Accept has taken its other end.
 func (l *Listener) Dial(ctx context.Context) (net.Conn, error) {
 	client, server := net.Pipe()
+	if err := l.Offer(ctx, server); err != nil {
+		return nil, err
+	}
+	return client, nil
+}
+
+// Offer waits until Accept has taken a connection.
+func (l *Listener) Offer(ctx context.Context, conn net.Conn) error {
 	select {
-	case l.dialed <- server:
-		return client, nil
+	case l.dialed <- conn:
+		return nil
 	case <-l.closed:
-		return nil, net.ErrClosed
+		return net.ErrClosed
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
 }
 

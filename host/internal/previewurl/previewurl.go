@@ -37,11 +37,17 @@ func ParseBase(text string) (Base, error) {
 		return Base{}, errkind.Invalid.Errorf("previews can't be served at %.300q: give https://DOMAIN or https://DOMAIN:PORT, with a name and not an address", text)
 	}
 	base := Base{Secure: u.Scheme == "https", Domain: u.Hostname()}
+	if !base.Secure && !IsLocal(base.Domain) { // a browser would also send none of the headers that guard the token
+		return Base{}, errkind.Invalid.Errorf("%.300q would carry tokens unencrypted; use https://, since http:// is only for names under localhost", text)
+	}
 	if port := u.Port(); port != "" && port != map[string]string{"https": "443", "http": "80"}[u.Scheme] {
 		base.port = ":" + port
 	}
 	return base, nil
 }
+
+// IsLocal reports whether browsers take the names under a domain to be this machine's.
+func IsLocal(domain string) bool { return strings.HasSuffix("."+domain, ".localhost") }
 
 // Origin returns the origin of a preview, as a browser writes it.
 func (b Base) Origin(sessionID string, port uint16) string {

@@ -88,7 +88,7 @@ func TestBackoffSlowsDownAndGivesUp(t *testing.T) {
 		if took := time.Since(began); took < Limit || took > Limit+maxDelay {
 			t.Errorf("gave up after %v, want %v", took, Limit)
 		}
-		if err.Error() != "no connection for 1m0s: lost" || LostConnection(err) {
+		if !errors.Is(err, hosterr.ErrUnreachable) || !strings.HasSuffix(err.Error(), "no connection for 1m0s: lost") || LostConnection(err) {
 			t.Errorf("the final error is %q, want a plain one that is not retried again", err)
 		}
 	})

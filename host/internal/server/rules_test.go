@@ -54,7 +54,7 @@ func TestEveryRuleFitsItsMethod(t *testing.T) {
 	methods := protoMethods()
 	for name, rule := range rules {
 		method := methods[name]
-		if method == nil && !strings.HasPrefix(name, "/grpc.health.") {
+		if method == nil && !strings.HasPrefix(name, "/grpc.") {
 			t.Fatalf("the protos have no method %s", name)
 		}
 		if rule.session == nil {

@@ -29,6 +29,18 @@ func (c *Count) Set(text string) error {
 	return nil
 }
 
+// A CountOrNone is a [Count] or [None]. None is stored as -1, since the library reads a negative number as no limit.
+type CountOrNone struct{ Count }
+
+// Set implements pflag.Value.
+func (c *CountOrNone) Set(text string) error {
+	if text == None {
+		c.Count = -1
+		return nil
+	}
+	return c.Count.Set(text)
+}
+
 // A Size is a number of bytes. Every unit is binary, however it is spelled: 1G, 1GB and 1GiB are equal.
 type Size int64
 

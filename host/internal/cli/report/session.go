@@ -61,6 +61,10 @@ type usage struct {
 	ReceivedBytes int64   `json:"received_bytes"`
 }
 
+func newUsage(u host.Usage) usage {
+	return usage{AwakeSeconds: u.Awake.Seconds(), CPUSeconds: u.CPU.Seconds(), DiskBytes: u.Disk, SentBytes: u.Sent, ReceivedBytes: u.Received}
+}
+
 type failure struct {
 	Service   string    `json:"service"`
 	Count     int       `json:"count"`
@@ -121,13 +125,7 @@ func NewSession(info host.Info) Session {
 		CallTimeoutSeconds: secondsOrNever(spec.CallTimeout),
 		MaxAwakeSeconds:    secondsOrNever(spec.MaxAwake),
 		Failures:           List(info.Failures, func(f host.Failure) failure { return failure(f) }),
-		Usage: usage{
-			AwakeSeconds:  info.Usage.Awake.Seconds(),
-			CPUSeconds:    info.Usage.CPU.Seconds(),
-			DiskBytes:     info.Usage.Disk,
-			SentBytes:     info.Usage.Sent,
-			ReceivedBytes: info.Usage.Received,
-		},
+		Usage:              newUsage(info.Usage),
 
 		Allow:      nonNil(spec.Allow),
 		Secrets:    List(spec.Secrets, newSecret),

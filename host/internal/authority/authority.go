@@ -1,4 +1,5 @@
-package egress
+// Package authority is a private certificate authority that lives in one file.
+package authority
 
 import (
 	"crypto/ecdsa"
@@ -12,49 +13,44 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
-
-	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
 const (
-	authorityFile = "authority.pem" // holds both the certificate and its key, so that they are created atomically
-
 	day               = 24 * time.Hour
 	authorityLifetime = 30 * 365 * day
 	leafLifetime      = 30 * day
-	clockSlack        = 2 * day // how wrong a guest's clock may be
-	maxLeaves         = 1024
+	clockSlack        = 2 * day // how wrong a client's clock may be
 )
 
-// An authority is the CA that guests trust, and the certificates that it has issued.
-type authority struct {
-	dir     string
+// ErrDamaged is the error for a file that doesn't hold a usable authority.
+var ErrDamaged = errors.New("is damaged")
+
+// An Authority issues certificates for servers.
+type Authority struct {
+	name    string
 	root    tls.Certificate
 	leafKey *ecdsa.PrivateKey // shared by all leaf certificates, and never stored
-
-	mu     sync.Mutex
-	leaves map[string]*tls.Certificate
 }
 
-func openAuthority(dir string) (*authority, error) {
-	path := filepath.Join(dir, authorityFile)
+// Open reads the authority with a name from a file, which it creates if there is none.
+// The file holds both the certificate and its key, so that they are created atomically.
+func Open(path, name string) (*Authority, error) {
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = createAuthority(path); err == nil {
+		if err = create(path, name); err == nil {
 			data, err = os.ReadFile(path)
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open the gateway's CA: %w", err)
+		return nil, err
 	}
-	a := &authority{dir: dir, leaves: map[string]*tls.Certificate{}}
-	if a.root, err = parseAuthority(data); err != nil {
-		return nil, fmt.Errorf("the gateway's CA in %s is damaged: %w; restore the file, "+
-			"or remove it to get a new CA, which each session trusts from its next cold boot", path, err)
+	a := &Authority{name: name}
+	if a.root, err = parse(data, name); err != nil {
+		return nil, fmt.Errorf("%s %w: %w", path, ErrDamaged, err)
 	}
 	if a.leafKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
 		return nil, err
@@ -62,7 +58,7 @@ func openAuthority(dir string) (*authority, error) {
 	return a, nil
 }
 
-func parseAuthority(data []byte) (tls.Certificate, error) {
+func parse(data []byte, name string) (tls.Certificate, error) {
 	root, err := tls.X509KeyPair(data, data)
 	if err != nil {
 		return root, err
@@ -71,17 +67,17 @@ func parseAuthority(data []byte) (tls.Certificate, error) {
 		return root, err
 	}
 	switch {
-	case root.Leaf.Subject.String() != "CN="+outbound.AuthorityName:
-		return root, fmt.Errorf("its subject is not %q", outbound.AuthorityName)
+	case root.Leaf.Subject.String() != "CN="+name:
+		return root, fmt.Errorf("its subject is not %q", name)
 	case time.Now().After(root.Leaf.NotAfter):
 		return root, errors.New("it has expired")
 	}
 	return root, root.Leaf.CheckSignatureFrom(root.Leaf)
 }
 
-// createAuthority creates a CA at path, unless one is there already. If several processes race, the first wins.
-func createAuthority(path string) error {
-	data, err := generateAuthority()
+// create creates a CA at path, unless one is there already. If several processes race, the first wins.
+func create(path, name string) error {
+	data, err := generate(name)
 	if err != nil {
 		return err
 	}
@@ -108,13 +104,13 @@ func createAuthority(path string) error {
 	return dir.Sync()
 }
 
-func generateAuthority() ([]byte, error) {
+func generate(name string) ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: outbound.AuthorityName},
+		Subject:               pkix.Name{CommonName: name},
 		NotBefore:             time.Now().Add(-clockSlack),
 		NotAfter:              time.Now().Add(authorityLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
@@ -137,38 +133,23 @@ func encodePEM(kind string, der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
 }
 
-func (a *authority) certificatePEM() []byte { return encodePEM("CERTIFICATE", a.root.Leaf.Raw) }
+// CertificatePEM returns the certificate that clients must trust.
+func (a *Authority) CertificatePEM() []byte { return encodePEM("CERTIFICATE", a.root.Leaf.Raw) }
 
-// leaf returns a certificate for a name.
-func (a *authority) leaf(name string) (*tls.Certificate, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if leaf := a.leaves[name]; leaf != nil && time.Until(leaf.Leaf.NotAfter) > clockSlack {
-		return leaf, nil
-	}
-	leaf, err := a.issue(name)
-	if err != nil {
-		return nil, err
-	}
-	for victim := range a.leaves { // evicts at random, since issuing a certificate again is cheap
-		if len(a.leaves) < maxLeaves {
-			break
-		}
-		delete(a.leaves, victim)
-	}
-	a.leaves[name] = leaf
-	return leaf, nil
+// IsFresh reports whether a certificate from Issue can still be shown. It may be nil.
+func IsFresh(leaf *tls.Certificate) bool {
+	return leaf != nil && time.Until(leaf.Leaf.NotAfter) > clockSlack
 }
 
-func (a *authority) issue(name string) (*tls.Certificate, error) {
+// Issue returns a certificate for a server with one or more names or IP addresses. It lasts for 30 days.
+func (a *Authority) Issue(names ...string) (*tls.Certificate, error) {
 	point, err := a.leafKey.PublicKey.Bytes()
 	if err != nil {
 		return nil, err
 	}
 	keyID := sha256.Sum256(point)
 	template := &x509.Certificate{
-		Subject:               pkix.Name{Organization: []string{outbound.AuthorityName}},
-		DNSNames:              []string{name},
+		Subject:               pkix.Name{Organization: []string{a.name}},
 		NotBefore:             time.Now().Add(-clockSlack),
 		NotAfter:              time.Now().Add(leafLifetime),
 		KeyUsage:              x509.KeyUsageDigitalSignature,
@@ -176,8 +157,15 @@ func (a *authority) issue(name string) (*tls.Certificate, error) {
 		BasicConstraintsValid: true,
 		SubjectKeyId:          keyID[:20],
 	}
-	if len(name) <= 64 { // X.509's limit for a common name
-		template.Subject.CommonName = name
+	for _, name := range names {
+		if address := net.ParseIP(name); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
+	if len(names[0]) <= 64 { // X.509's limit for a common name
+		template.Subject.CommonName = names[0]
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, a.leafKey.Public(), a.root.PrivateKey)
 	if err != nil {
