@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/waxvm/waxvm/host/internal/hosterr"
@@ -60,7 +61,22 @@ func NewRemote(ctx context.Context, remote Remote) (*Conn, error) {
 		return nil, err
 	}
 	context.AfterFunc(conn.open, func() { first.Close() }) // in case gRPC never takes it
+	if !conn.connects(ctx) {
+		conn.Close()
+		return nil, fmt.Errorf("%w: what listens at %s does not speak gRPC; check the URL's scheme and port", hosterr.ErrUnreachable, remote.URL)
+	}
 	return conn.With(protocol.KeyHeader, protocol.KeyScheme+remote.Key), nil
+}
+
+// connects reports whether the first attempt to connect succeeds.
+func (c *Conn) connects(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	state := c.conn.GetState()
+	for (state == connectivity.Idle || state == connectivity.Connecting) && c.conn.WaitForStateChange(ctx, state) {
+		state = c.conn.GetState()
+	}
+	return state == connectivity.Ready
 }
 
 func (r Remote) dial(ctx context.Context, config *tls.Config) (net.Conn, error) {
