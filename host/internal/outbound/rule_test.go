@@ -78,3 +78,17 @@ func FuzzParseRule(f *testing.F) {
 		}
 	})
 }
+
+func TestCover(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"a.test", "a.test"}: true, {"*.test", "a.b.test"}: true, {"*.test", "*.a.test"}: true, {"*.test", "*.test"}: true, {"*", "*"}: true,
+		{"tcp://a.test:443", "a.test"}: true, {"*:5432", "db.test:5432"}: true,
+		{"a.test", "*.a.test"}: false, {"*.a.test", "a.test"}: false, {"*.a.test", "ba.test"}: false, {"*.test", "*"}: false,
+		{"a.test", "a.test:80"}: false, {"a.test", "tcp://a.test:443"}: false, {"*", "a.test:22"}: false,
+	} {
+		rules, err := ParseRules(pair[:])
+		if err != nil || rules[:1].Cover(rules[1]) != want {
+			t.Errorf("whether %s covers %s is not %t (%v)", pair[0], pair[1], want, err)
+		}
+	}
+}

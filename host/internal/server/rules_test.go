@@ -4,6 +4,9 @@ package server
 
 import (
 	"fmt"
+	"path"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -45,6 +48,37 @@ func TestEveryMethodHasARuleOrIsOnlyForTheHost(t *testing.T) {
 			if err != nil || rule.toGuest {
 				t.Errorf("%s needs a rule that keeps it on the host (%v)", name, err)
 			}
+		}
+	}
+}
+
+// Each method is named here, so that admitting a key to one takes a second thought.
+func TestWhoMayCallWhat(t *testing.T) {
+	want := map[role]string{
+		anyone: "Check List",
+		sessionKey: "Change CreatePreview Dial Export Follow FollowActivity GetCaller GetLogs GetSession Interrupt List ListCalls ListSessions " +
+			"LogActivity PauseSession Read ReadLink RemovePreview Run ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
+			"VisitPreview WakeSession Watch Write",
+		projectKey: "AddImage AddStockImage CreateSession CreateSessionFromSnapshot CreateSnapshot ForkSession GetLoad GetProject GetSnapshot " +
+			"Import ListImages ListProjects ListSnapshots RemoveImage RemoveSession RemoveSnapshot SetSecret UpdateSession WatchEvents",
+		operator: "CreateKey CreateProject Drain ListKeys RemoveKey RemoveProject UpdateProject",
+	}
+	got := map[role][]string{}
+	for method, rule := range rules {
+		got[rule.who] = append(got[rule.who], path.Base(method))
+	}
+	for who, methods := range got {
+		if list := strings.Join(slices.Sorted(slices.Values(methods)), " "); list != want[who] {
+			t.Errorf("the methods of role %d are %s", who, list)
+		}
+	}
+}
+
+func TestEveryMethodIsLoggedOrOnlyReads(t *testing.T) {
+	reads := regexp.MustCompile(`/(Get|List|Follow|Watch|Read|Stat$|Check$|Visit|Wake|ServerReflection)\w*$`)
+	for method, rule := range rules {
+		if rule.change == reads.MatchString(method) {
+			t.Errorf("the rule of %s has change: %t", method, rule.change)
 		}
 	}
 }

@@ -3,7 +3,6 @@
 package simulation
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,12 +38,7 @@ func scenario(t *testing.T, config engine.Config, test func(*testing.T, *world))
 // create makes a session. Unless the spec says otherwise, the session's VM is small.
 func (w *world) create(name string, spec host.Spec) *host.Session {
 	w.t.Helper()
-	if spec.From == "" {
-		spec.Memory = cmp.Or(spec.Memory, smallVM)
-	}
-	s, err := w.client.Create(w.t.Context(), name, spec)
-	must(w.t, err)
-	return s
+	return w.createIn(w.client, name, spec)
 }
 
 func (w *world) createAwake(name string, spec host.Spec) *host.Session {

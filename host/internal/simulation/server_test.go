@@ -24,9 +24,11 @@ import (
 )
 
 // rawConn returns a plain gRPC connection to the host, as a client in another language would have.
-func (w *world) rawConn() *grpc.ClientConn {
+func (w *world) rawConn() *grpc.ClientConn { return w.rawConnBy(w.dial) }
+
+func (w *world) rawConnBy(dial func(context.Context) (net.Conn, error)) *grpc.ClientConn {
 	conn, err := grpc.NewClient("passthrough:///host", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return w.dial(ctx) }))
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }))
 	must(w.t, err)
 	w.t.Cleanup(func() { conn.Close() })
 	return conn

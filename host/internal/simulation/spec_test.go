@@ -16,7 +16,6 @@ import (
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/engine"
-	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
 func TestSpecDefaults(t *testing.T) {
@@ -122,8 +121,7 @@ func newCertificate(t *testing.T) []byte {
 
 // The test walks the fields of host.Spec, so a new slice or map fails it until that field is handled.
 func TestNilInheritsFromASnapshotAndEmptyStaysEmpty(t *testing.T) {
-	unusedGateway := struct{ outbound.Gateway }{}
-	scenario(t, engine.Config{Gateway: unusedGateway}, func(t *testing.T, w *world) {
+	scenario(t, engine.Config{Gateway: unusedGateway{}}, func(t *testing.T, w *world) {
 		source := w.create("source", host.Spec{
 			CPUs: 2, Disk: 1 << 30, Init: "/sbin/init", EgressNote: "note",
 			IdleTimeout: time.Hour, OnIdle: host.Paused, CallTimeout: time.Minute, MaxAwake: 2 * time.Hour,

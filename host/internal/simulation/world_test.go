@@ -54,7 +54,8 @@ type world struct {
 type hostProcess struct {
 	world    *world
 	server   *server.Local
-	listener *memnet.Listener // for remote clients
+	listener *memnet.Listener // for the operator's other processes
+	network  *memnet.Listener // for clients with keys
 	life     context.Context  // ends when the process dies
 	die      context.CancelFunc
 	clients  connections
@@ -77,7 +78,7 @@ func newWorld(t *testing.T, seed uint64, config engine.Config) *world {
 
 // startHost opens the state directory with a new host process. The previous one must have been stopped.
 func (w *world) startHost() error {
-	p := &hostProcess{world: w, listener: memnet.Listen()}
+	p := &hostProcess{world: w, listener: memnet.Listen(), network: memnet.Listen()}
 	p.life, p.die = context.WithCancel(context.Background())
 	config := w.config
 	config.Dir, config.Assets, config.Driver, config.FS = w.dir, fakeAssets, fakeDriver{p}, fakeFS{state.OS, p}
@@ -97,6 +98,7 @@ func (w *world) startHost() error {
 	}
 	p.server = server.NewLocal(e)
 	go func() { _ = p.server.Serve(p.life, p.listener) }()
+	go func() { _ = p.server.ServeNetwork(p.life, p.network) }()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.process = p
@@ -133,7 +135,16 @@ var errDead = errors.New("the host process is dead")
 
 func (w *world) dial(ctx context.Context) (net.Conn, error) {
 	p := w.host()
-	conn, err := p.listener.Dial(ctx)
+	return p.dial(ctx, p.listener)
+}
+
+func (w *world) dialNetwork(ctx context.Context) (net.Conn, error) {
+	p := w.host()
+	return p.dial(ctx, p.network)
+}
+
+func (p *hostProcess) dial(ctx context.Context, listener *memnet.Listener) (net.Conn, error) {
+	conn, err := listener.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -188,6 +199,12 @@ func (w *world) Write(line []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.log.Write(line)
+}
+
+func (w *world) logText() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.String()
 }
 
 func (w *world) logf(format string, args ...any) {

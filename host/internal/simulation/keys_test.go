@@ -1,0 +1,216 @@
+//go:build linux
+
+package simulation
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/proto/protocol"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+func TestBadKeysAreRefusedAtOnce(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		expired := w.newKey(host.Key{Project: "a", Expires: time.Now().Add(time.Hour)})
+		w.withKey(" " + expired + "\r\n")
+		time.Sleep(time.Hour)
+		began := time.Now()
+		for key, words := range map[string]string{"": "needs a key", expired[:20]: "malformed", protocol.NewKey(): "no such key", expired: "expired at"} {
+			wantError(t, errorOf(w.tryKey(key)), host.ErrUnauthenticated, words)
+		}
+		wantTook(t, "the refusals", began, 0)
+	})
+}
+
+func TestAKeysEndEndsItsStreams(t *testing.T) {
+	for words, end := range map[string]func(*world){
+		"removed": func(w *world) { must(w.t, w.client.RemoveKey(w.t.Context(), "key")) },
+		"expired": func(*world) { time.Sleep(time.Hour - time.Minute) },
+	} {
+		scenario(t, sharedHost, func(t *testing.T, w *world) {
+			h := w.withKey(w.newKey(host.Key{Name: "key", Project: "a", Expires: time.Now().Add(time.Hour)}))
+			other := w.withKey(w.newKey(host.Key{Project: "a"}))
+			s := w.createIn(h, "box", host.Spec{})
+			stalled, feed := io.Pipe()
+			defer feed.Close()
+			call := inBackground(t.Context(), func(context.Context) error { return w.work(s, "long", 2*time.Hour).Run() })
+			upload := inBackground(t.Context(), func(ctx context.Context) error { return errorOf(h.Import(ctx, "copy", stalled)) })
+			kept := inBackground(t.Context(), func(context.Context) error { return w.work(w.through(other, s), "kept", 90*time.Minute).Run() })
+			time.Sleep(time.Minute)
+
+			end(w)
+			wantError(t, <-call, host.ErrUnauthenticated, words)
+			time.Sleep(2 * time.Second)
+			w.wantEntries("projects/a/sessions", "box") // the host has given up the import, whose client sends nothing
+			feed.Close()
+			wantError(t, <-upload, host.ErrUnauthenticated)
+			must(t, <-kept)
+		})
+	}
+}
+
+func TestKeysOutliveTheHostAndAreStoredAsHashes(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		key, removed := w.newKey(host.Key{Name: "ci", Project: "a"}), w.newKey(host.Key{Name: "old", Project: "a"})
+		wantError(t, errorOf(w.client.CreateKey(t.Context(), host.Key{Name: "ci", Project: "default"})), fs.ErrExist)
+		wantError(t, errorOf(w.client.CreateKey(t.Context(), host.Key{Project: "none"})), fs.ErrNotExist, "no project")
+		wantError(t, errorOf(w.client.CreateKey(t.Context(), host.Key{Project: "a", Session: "none"})), fs.ErrNotExist)
+		wantError(t, errorOf(w.client.CreateKey(t.Context(), host.Key{Project: "a", Expires: time.Now()})), fs.ErrInvalid, "expired already")
+		must(t, w.client.RemoveKey(t.Context(), "old"))
+		h := w.withKey(key)
+		w.restartHost()
+
+		w.createIn(h, "box", host.Spec{})
+		wantError(t, errorOf(w.tryKey(removed)), host.ErrUnauthenticated)
+		stored, err := os.ReadFile(w.path("keys.json"))
+		must(t, err)
+		if digits := strings.TrimPrefix(key, protocol.KeyPrefix); strings.Contains(string(stored)+w.logText(), digits) {
+			t.Error("the key is in the host's files or log")
+		}
+	})
+}
+
+func TestDamagedRecordsAdmitNoKeyAndLoseNothing(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		ctx, a, b := t.Context(), w.tenant("a", host.Limits{Sessions: 1}), w.tenant("b", host.Limits{})
+		w.createIn(a, "box", host.Spec{})
+		w.rewrite("projects/a/project.json", func(text []byte) []byte { return text[:20] })
+		w.rewrite("projects/b/project.json", func(text []byte) []byte { return append([]byte("\uFEFF"), text...) })
+		w.restartHost()
+		wantError(t, errorOf(a.List(ctx)), host.ErrDamaged)
+		must(t, errors.Join(errorOf(b.List(ctx)), errorOf(w.operatorIn("a").Session(ctx, "box"))))
+		w.setLimits("a", func(*host.Limits) {})
+		must(t, errorOf(a.Session(ctx, "box")))
+
+		var good []byte
+		w.rewrite("keys.json", func(text []byte) []byte {
+			good = text
+			return bytes.Replace(text, []byte(`"format": 1`), []byte(`"format": 2`), 1)
+		})
+		w.restartHost()
+		wantError(t, errorOf(a.List(ctx)), host.ErrUnauthenticated)
+		wantError(t, errorOf(w.client.CreateKey(ctx, host.Key{Project: "a"})), host.ErrNewerFormat, "keys.json")
+		w.rewrite("keys.json", func([]byte) []byte { return good })
+		w.restartHost()
+		must(t, errorOf(a.List(ctx)))
+	})
+}
+
+func TestASessionsKeyUsesThatSessionAndEndsWithIt(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		ctx, owner := t.Context(), w.tenant("a", host.Limits{})
+		w.createIn(owner, "other", host.Spec{})
+		own := w.createIn(owner, "own", host.Spec{})
+		h := w.withKey(w.newKey(host.Key{Project: "a", Session: "own"}))
+		s := w.through(h, own)
+		must(t, errors.Join(w.work(s, "file", 0).Run(), s.Pause(ctx), s.Sleep(ctx), s.Export(ctx, io.Discard, host.ExportOptions{})))
+		if all, err := h.List(ctx); len(all) != 1 || all[0].Name != "own" {
+			t.Errorf("the key lists %v (%v)", all, err)
+		}
+		wantError(t, s.Update(ctx, func(*host.Spec) {}), fs.ErrPermission, "a session's key")
+		wantError(t, errorOf(s.Fork(ctx, diskOnly, "copy")), fs.ErrPermission)
+
+		must(t, owner.Remove(ctx, "own"))
+		w.createIn(owner, "own", host.Spec{})
+		wantError(t, errorOf(s.Info(ctx)), host.ErrUnauthenticated)
+	})
+}
+
+func TestASessionsKeyNeverReachesALaterSessionOfTheSameName(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		w.create("own", host.Spec{})
+		h := w.withKey(w.newKey(host.Key{Project: "default", Session: "own"}))
+		must(t, os.RemoveAll(w.path("sessions/own"))) // so the host doesn't delete the key
+		w.create("own", host.Spec{})
+		wantError(t, errorOf(h.Session(t.Context(), "own")), fs.ErrNotExist)
+		if all, err := h.List(t.Context()); len(all) != 0 || err != nil {
+			t.Errorf("the key lists %v (%v)", all, err)
+		}
+	})
+}
+
+func TestEachChangeIsLoggedWithItsKeysName(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		h := w.withKey(w.newKey(host.Key{Name: "laptop", Project: "a"}))
+		s := w.createIn(h, "box", host.Spec{Secrets: []host.Secret{{Name: "KEY", Hosts: []string{"a.test"}}}})
+		call := s.Command(t.Context(), "work", "hunter2", "0s")
+		call.ID = "line\nbreak"
+		must(t, errors.Join(call.Run(), s.SetSecret(t.Context(), "KEY", "hunter2")))
+		wantError(t, h.RemoveSnapshot(t.Context(), "Bad"), nil)
+		wantError(t, errorOf(h.Create(t.Context(), "box", host.Spec{})), fs.ErrExist)
+		wantError(t, h.Drain(t.Context()), fs.ErrPermission, "only the operator")
+		synctest.Wait()
+		const who = "key=laptop project=a from=pipe"
+		for _, line := range []string{
+			"msg=change rpc=CreateKey name=laptop project=a",
+			"msg=change rpc=CreateSession " + who + " session=box",
+			"msg=change rpc=Run " + who + ` session=box id="line\nbreak"`,
+			"msg=change rpc=SetSecret " + who + " session=box name=KEY",
+			`msg="change failed" rpc=CreateSession ` + who,
+			"msg=refused rpc=Drain " + who,
+		} {
+			if !strings.Contains(w.logText(), line) {
+				t.Errorf("the log lacks %s", line)
+			}
+		}
+		if strings.Contains(w.logText(), "hunter2") {
+			t.Error("the log has a secret's value, or a call's argument")
+		}
+	})
+}
+
+func TestStubsGetHealthWithoutAKeyAndReflectionWithOne(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		conn, key := w.rawConnBy(w.dialNetwork), w.newKey(host.Key{Project: "a"})
+		health, err := grpc_health_v1.NewHealthClient(conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{})
+		must(t, err)
+		wantEqual(t, "the host's health", health.GetStatus(), grpc_health_v1.HealthCheckResponse_SERVING)
+
+		describe := func(ctx context.Context) (*grpc_reflection_v1.ServerReflectionResponse, error) {
+			stream, err := grpc_reflection_v1.NewServerReflectionClient(conn).ServerReflectionInfo(ctx)
+			must(t, err)
+			_ = stream.Send(&grpc_reflection_v1.ServerReflectionRequest{ // Recv reports the error
+				MessageRequest: &grpc_reflection_v1.ServerReflectionRequest_FileContainingSymbol{FileContainingSymbol: "waxvm.v1.CallService"},
+			})
+			return stream.Recv()
+		}
+		wantEqual(t, "reflection without a key", status.Code(errorOf(describe(t.Context()))), codes.Unauthenticated)
+		if response, err := describe(showing(t.Context(), key)); len(response.GetFileDescriptorResponse().GetFileDescriptorProto()) == 0 {
+			t.Errorf("reflection gave %v (%v)", response, err)
+		}
+		_, err = pb.NewCallServiceClient(conn).ListCalls(showing(t.Context(), key), &pb.ListCallsRequest{})
+		wantError(t, err, nil, `send its name in the header "waxvm-session"`)
+	})
+}
+
+func TestACallResumesWhenItsLinkIsCut(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		s := w.createIn(w.tenant("a", host.Limits{}), "box", host.Spec{})
+		call := inBackground(t.Context(), func(context.Context) error { return w.work(s, "file", time.Minute).Run() })
+		time.Sleep(10 * time.Second)
+		w.host().clients.cut()
+		time.Sleep(10 * time.Second)
+		w.restartHost()
+		must(t, <-call)
+		w.wantRuns("file", 1)
+
+		w.stopHost()
+		wantError(t, errorOf(w.tryKey(protocol.NewKey())), host.ErrUnreachable)
+		wantError(t, s.Wake(t.Context()), host.ErrUnreachable)
+	})
+}
