@@ -55,7 +55,8 @@ const (
 	SkipSpecial  SkipReason = treecopy.SkipSpecial  // it is a device, a FIFO or a socket
 	SkipVanished SkipReason = treecopy.SkipVanished // it was removed during the copy
 	SkipGit      SkipReason = treecopy.SkipGit      // the target has a git repository there
-	SkipName     SkipReason = treecopy.SkipName     // on Windows, its name contains a backslash or a colon
+	SkipName     SkipReason = treecopy.SkipName     // the target is on Windows, which does not allow its name
+	SkipLink     SkipReason = treecopy.SkipLink     // the target is on Windows, and it is a symbolic link
 )
 
 // Upload copies a file or a tree from this machine to the guest. It returns once the copy is on the guest's disk.
@@ -66,7 +67,8 @@ const (
 //
 // Files and new directories get the permission bits and modification time of their source,
 // but no setuid, setgid or sticky bit. Blocks of zeros become holes.
-// An entry that is removed during the copy is skipped.
+// An entry that is removed during the copy is skipped. Windows has no permission bits, so from there
+// directories, scripts and Linux programs get 0755, and other files get 0644.
 //
 // Each file is replaced in one step, and a copy that fails keeps the files that it had finished.
 // A tree can be 256 directories deep and have a million entries.

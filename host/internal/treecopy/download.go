@@ -9,7 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
-	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/guestfs"
 )
@@ -32,6 +31,9 @@ func download(ctx context.Context, from source, sourcePath, targetPath string, o
 	dir, name, err := resolveLocalTarget(targetPath, nameInDirectory(path.Base(sourcePath)), info.IsDir())
 	if err != nil {
 		return err
+	}
+	if runtime.GOOS == "windows" && name != "." && isBadOnWindows(name) {
+		return copyError(name, errWindowsName)
 	}
 	parent, err := os.OpenRoot(dir)
 	if err != nil {
@@ -63,7 +65,7 @@ func downloadDir(ctx context.Context, t *tree, parent *os.Root, name string, opt
 	}
 	defer root.Close()
 	if runtime.GOOS == "windows" {
-		t.skipIf(SkipName, func(name string) bool { return strings.ContainsAny(name, `\:`) })
+		t.skipForWindows()
 	}
 	if !options.OverwriteGit {
 		t.skipRepositories(root)

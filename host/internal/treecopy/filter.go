@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -196,6 +197,9 @@ func (f *filter) loadParents(ctx context.Context, top string) error {
 		// The path of top may be relative or lead through links, so it doesn't give the names of the parents.
 		next := slices.IndexFunc(entries, func(e fs.DirEntry) bool {
 			info, err := e.Info()
+			if runtime.GOOS == "windows" && e.IsDir() { // on FAT, for one, a listing does not identify its files
+				info, err = f.source.Stat(ctx, join(dirs[i], e.Name()))
+			}
 			return err == nil && f.source.sameFile(info, infos[i-1])
 		})
 		if next < 0 {

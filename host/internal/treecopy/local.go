@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -26,7 +27,10 @@ func (localSource) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, err
 	return os.ReadDir(name)
 }
 
-func (localSource) Readlink(_ context.Context, name string) (string, error) { return os.Readlink(name) }
+func (localSource) Readlink(_ context.Context, name string) (string, error) {
+	linkTarget, err := os.Readlink(name)
+	return filepath.ToSlash(linkTarget), err
+}
 
 func (localSource) open(_ context.Context, name string, _ fs.FileInfo) (io.ReadSeekCloser, error) {
 	return os.Open(name)

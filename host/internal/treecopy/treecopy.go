@@ -38,7 +38,8 @@ const (
 	SkipSpecial  = "it is not a file, a directory or a link"
 	SkipVanished = "it was removed during the copy"
 	SkipGit      = "the target has a git repository there"
-	SkipName     = "Windows would take its name for a path"
+	SkipName     = "Windows does not allow its name"
+	SkipLink     = "links are not copied to Windows"
 )
 
 // A source is the file system from which a copy reads. Its methods take full paths.

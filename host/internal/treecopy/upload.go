@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -82,6 +83,9 @@ func (u *upload) attempt(ctx context.Context) (bootEnded bool, err error) {
 		u.resolved = true
 	}
 	t, err := scan(ctx, u.from, u.sourcePath, u.info, u.options)
+	if _, local := u.from.(localSource); err == nil && local && runtime.GOOS == "windows" {
+		err = t.guessModes(ctx)
+	}
 	if err != nil {
 		return false, err
 	}
