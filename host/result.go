@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/linuxsignal"
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -127,7 +128,7 @@ func (r *Result) String() string {
 	case Exited:
 		return fmt.Sprintf("exit status %d", r.ExitCode)
 	case Signaled:
-		return "signal: " + r.Signal.String()
+		return "signal: " + linuxsignal.Describe(r.Signal)
 	case TimedOut:
 		return "timed out"
 	case OutOfMemory:

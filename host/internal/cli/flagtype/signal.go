@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/waxvm/waxvm/host/internal/linuxsignal"
 )
 
 // A Signal is a Linux signal, given by name or number.
@@ -20,7 +22,7 @@ func (s *Signal) String() string { return strconv.Itoa(int(*s)) }
 func (s *Signal) Set(text string) error {
 	n, err := strconv.Atoi(text)
 	if err != nil {
-		n = signalNumber("SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG"))
+		n = int(linuxsignal.Number(strings.TrimPrefix(strings.ToUpper(text), "SIG")))
 	}
 	if n < 1 || n > 64 {
 		return errors.New("write a signal such as TERM or SIGHUP, or a number from 1 to 64")
