@@ -1,11 +1,11 @@
 package host
 
 import (
-	"bytes"
 	"context"
 	"iter"
 	"unicode/utf8"
 
+	"github.com/waxvm/waxvm/host/internal/eventstream"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -39,22 +39,14 @@ func (s *Session) LogActivity(ctx context.Context, line string) error {
 
 // FollowActivity yields the lines of [Logs.Activity], and then each new line, without their line breaks. It neither
 // wakes the session nor keeps it awake, and continues across sleep.
+// It also continues after a lost connection, and neither skips nor repeats a line.
 //
-// An error ends the sequence: when ctx ends, the session is removed, the host stops, or the caller falls far behind.
+// An error ends the sequence: when ctx ends, the session is removed, the host is closed or stays away, or the caller falls far behind.
 func (s *Session) FollowActivity(ctx context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		stream, err := s.host.sessions.FollowActivity(ctx, &pb.FollowActivityRequest{Name: s.name})
-		for err == nil {
-			var response *pb.FollowActivityResponse
-			response, err = stream.Recv()
-			for line := range bytes.Lines(response.GetLines()) {
-				if !yield(string(bytes.TrimSuffix(line, []byte("\n"))), nil) {
-					return
-				}
-			}
+		err := eventstream.FollowActivity(ctx, s.host.sessions, s.name, func(line string) bool { return yield(line, nil) })
+		if err != nil {
+			yield("", fail("follow the log of", s.name, err))
 		}
-		yield("", fail("follow the log of", s.name, retry.ContextError(ctx, err)))
 	}
 }

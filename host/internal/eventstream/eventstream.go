@@ -1,4 +1,4 @@
-// Package eventstream is the resumable client of a host's lifecycle events.
+// Package eventstream is the resumable client of a host's lifecycle events, and of a session's activity log.
 package eventstream
 
 import (
