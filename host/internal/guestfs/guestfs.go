@@ -72,6 +72,7 @@ func (c Client) Readlink(ctx context.Context, name string) (string, error) {
 }
 
 // ReadFile returns a file's contents. If it has to reconnect and finds the file changed, it starts again.
+// It does the same for a file in /proc or /sys, which can be read again but not from the middle.
 func (c Client) ReadFile(ctx context.Context, name string) (data []byte, err error) {
 	for range 1 + maxRereads {
 		data, err = c.readAll(ctx, name)
@@ -91,6 +92,8 @@ func (c Client) readAll(ctx context.Context, name string) ([]byte, error) {
 		switch {
 		case errors.Is(err, io.EOF):
 			return data, nil
+		case errors.Is(err, errNoResume) && fileMode(reader.info.GetMode()).IsRegular():
+			return nil, errFileChanged
 		case err != nil:
 			return nil, err
 		case max(reader.info.GetSize(), int64(len(data)+len(chunk))) > maxReadFile:
