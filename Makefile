@@ -102,7 +102,7 @@ test-quick: ## run the tests that need no guest, no assets and no setup
 	go test -count=1 -tags quick $$(go list ./... | grep -v /waxvm/test/) ./test/bench ./test/docs
 
 # Some slow tests need the whole machine, so these suites run one at a time.
-test-slow: HOST_PACKAGES += python3-pip rsync squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
+test-slow: HOST_PACKAGES += chromium iproute2 libnss3-tools python3-pip rsync squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
 test-slow: setup ## set up, build, and run the tests that take too long for make test
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64
 	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -p 1 -tags slow -run '^TestSlow' ./...

@@ -5,13 +5,10 @@ package mcpclient
 
 import (
 	"bytes"
-	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"image"
 	"maps"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -19,40 +16,14 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
 // testdata returns the directory with the client's script and lockfile.
 func testdata() string { return filepath.Join(rig.Root, "test/internal/mcpclient/testdata") }
 
-// nodeModules returns the directory of the client's dependencies. It installs them in the cache, once for each lockfile.
-var nodeModules = sync.OnceValues(func() (string, error) {
-	lock, err := os.ReadFile(testdata() + "/package-lock.json")
-	if err != nil {
-		return "", err
-	}
-	userCache, _ := os.UserCacheDir()
-	tools := filepath.Join(cmp.Or(os.Getenv("WAXVM_CACHE"), filepath.Join(userCache, "waxvm")), "tools")
-	dir := filepath.Join(tools, fmt.Sprintf("mcp-client@%.8x", sha256.Sum256(lock)))
-	modules := filepath.Join(dir, "node_modules")
-	if _, err := os.Stat(modules); err == nil {
-		return modules, nil
-	}
-	work := fmt.Sprint(dir, ".", os.Getpid())
-	defer os.RemoveAll(work)
-	if err := os.CopyFS(work, os.DirFS(testdata())); err != nil {
-		return "", err
-	}
-	npm := exec.Command("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund")
-	npm.Dir = work
-	if said, err := npm.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("npm ci, which `make setup` installs: %w\n%s", err, said)
-	}
-	if err := os.Rename(work, dir); !os.IsExist(err) { // another run was quicker
-		return modules, err
-	}
-	return modules, nil
-})
+var nodeModules = sync.OnceValues(func() (string, error) { return fixture.NodeModules("mcp-client", testdata()) })
 
 // A Client is the TypeScript client, connected to a `waxvm mcp` of its own.
 type Client struct {
