@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/waxvm/waxvm/rootfs/internal/oci"
@@ -123,11 +124,14 @@ func headerOf(path, name string, info fs.FileInfo) (h *tar.Header, err error) {
 			return nil, err
 		}
 	}
-	if h, err = tar.FileInfoHeader(info, target); err != nil {
+	if h, err = tar.FileInfoHeader(info, filepath.ToSlash(target)); err != nil {
 		return nil, err
 	}
 	if builder := os.Geteuid(); builder != 0 && h.Uid == builder {
 		h.Uid, h.Gid = 0, 0
+	}
+	if runtime.GOOS == "windows" { // its files seem to be writable by all and executable by none
+		h.Mode = 0o755
 	}
 	h.Name = name
 	h.PAXRecords, err = readXattrs(path)

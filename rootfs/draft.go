@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 const draftPrefix = ".rootfs-"
@@ -28,13 +29,16 @@ func newDraft(dir string) (*draft, error) {
 	return &draft{File: f, named: true}, nil
 }
 
-// publish gives the draft the name dst, atomically and durably.
+// publish gives the draft the name dst, atomically and durably. It may close the draft.
 func (d *draft) publish(dst string) error {
 	if err := errors.Join(d.Chmod(0o644), d.Sync()); err != nil {
 		return err
 	}
 	if err := d.moveTo(dst); err != nil {
 		return err
+	}
+	if runtime.GOOS == "windows" { // it can't flush a directory
+		return nil
 	}
 	dir, err := os.Open(filepath.Dir(dst))
 	if err != nil {
@@ -46,6 +50,9 @@ func (d *draft) publish(dst string) error {
 
 func (d *draft) moveTo(dst string) error {
 	if d.named {
+		if err := d.Close(); err != nil { // Windows can't rename an open file
+			return err
+		}
 		return os.Rename(d.Name(), dst)
 	}
 	if err := linkUnnamed(d.File, dst); !errors.Is(err, fs.ErrExist) {

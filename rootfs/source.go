@@ -30,7 +30,10 @@ type origin struct {
 var (
 	// archiveName and pathName match strings that are certainly paths, and so are never looked up in a registry.
 	archiveName = regexp.MustCompile(`^[^:@]*\.(tar|tgz|txz|gz|xz|zst|img|ext4)$`)
-	pathName    = regexp.MustCompile(`^[./~]|/$`)
+	pathName    = regexp.MustCompile(`^[./~]|/$|\\|^[A-Za-z]:/`)
+
+	// pathAndTag splits PATH:TAG at the first colon, other than that of a drive on Windows.
+	pathAndTag = regexp.MustCompile(`(?s)^((?:[A-Za-z]:[/\\])?[^:]*):?(.*)`)
 )
 
 // classify parses a source string. An existing path takes precedence. Next come "stock:NAME" and a registry
@@ -41,7 +44,8 @@ func classify(source string) (origin, error) {
 		return origin{kind: kindOfPath(source, stat), name: source}, nil
 	}
 	// PATH:TAG needs an obvious path or a layout. Otherwise a local file named debian would hide debian:13.
-	if path, tag, _ := strings.Cut(source, ":"); tag != "" && (looksLikePath(path) || isLayout(path)) {
+	parts := pathAndTag.FindStringSubmatch(source)
+	if path, tag := parts[1], parts[2]; tag != "" && (looksLikePath(path) || isLayout(path)) {
 		if stat, err = os.Stat(path); err != nil {
 			return origin{}, err
 		}

@@ -1,4 +1,4 @@
-//go:build !quick
+//go:build unix && !quick
 
 package rootfs_test
 
@@ -24,11 +24,13 @@ import (
 
 func TestKindsOfSource(t *testing.T) {
 	image, tar := build(t).bytes(), archive(t)
-	t.Chdir(layout{"debian/f": nil, "team/app": tar, "a.tar": tar, "built": image, "cut": image[:4096], "oci/oci-layout": nil}.directory(t))
+	t.Chdir(layout{
+		"debian/f": nil, "team/app": tar, "a.tar": tar, `C:\a.tar`: tar, "built": image, "cut": image[:4096], "oci/oci-layout": nil,
+	}.directory(t))
 	for want, sources := range map[string][]string{
-		"local":   {"debian", "oci:v1", "team/app", "a.tar:app:1", "built", "cut"},
+		"local":   {"debian", "oci:v1", "team/app", "a.tar:app:1", `C:\a.tar:app:1`, "built", "cut"},
 		"named":   {"stock:base", "debian:13", "team/other", "localhost:5000/a.tar"},
-		"missing": {"", "ubuntu", "./team/other", "out/root.tar", "b.tar:v1"},
+		"missing": {"", "ubuntu", "./team/other", "out/root.tar", "b.tar:v1", `C:\app`, "c:/app", `out\app`},
 	} {
 		for _, source := range sources {
 			key, local, err := rootfs.CacheKey(source, rootfs.Options{})
