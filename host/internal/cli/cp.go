@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -81,8 +82,9 @@ type location struct {
 
 var standardStream = location{path: "-"}
 
+// parseLocation parses [NAME:]PATH. On Windows, one letter before the colon is a drive.
 func parseLocation(arg string) location {
-	if name, path, ok := strings.Cut(arg, ":"); ok && protocol.CheckName("session", name) == nil {
+	if name, path, ok := strings.Cut(arg, ":"); ok && filepath.VolumeName(arg) == "" && protocol.CheckName("session", name) == nil {
 		return location{name: name, path: path}
 	}
 	return location{path: arg}

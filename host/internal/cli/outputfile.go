@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -23,9 +24,13 @@ func checkNotTerminal(cmd *cobra.Command, path string) error {
 
 // isStdout reports whether path is -, or leads to stdout as /dev/stdout does.
 func isStdout(path string) bool {
+	if path == "-" || path == "/dev/stdout" {
+		return true
+	}
 	named, _ := os.Stat(path)
 	stdout, _ := os.Stdout.Stat()
-	return path == "-" || os.SameFile(named, stdout)
+	// On Windows, SameFile can't tell one pipe or device from another, and so takes NUL for stdout.
+	return os.SameFile(named, stdout) && (runtime.GOOS != "windows" || named.Mode().IsRegular())
 }
 
 // writeOutput calls write to produce the file at path, following any symbolic link. A regular file is replaced

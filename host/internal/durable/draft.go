@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // WriteFile replaces the file at path with what write writes, and flushes it to disk. A failure or a crash never
@@ -26,7 +27,7 @@ func WriteFile(path string, perm fs.FileMode, write func(io.Writer) error) error
 		}
 		return file.Sync()
 	})
-	if err != nil {
+	if err != nil || runtime.GOOS == "windows" { // Windows can't flush a directory
 		return err
 	}
 	return Sync(dir)
@@ -72,10 +73,21 @@ func renameOver(root *os.Root, name string, create func(temporary string) error)
 	temporary := filepath.Join(filepath.Dir(name), ".waxvm-"+rand.Text())
 	err := create(temporary)
 	if err == nil {
+		allowReplacing(root, name)
 		err = root.Rename(temporary, name)
 	}
 	if err != nil {
 		_ = root.Remove(temporary)
 	}
 	return err
+}
+
+// allowReplacing clears a file's read-only attribute on Windows, where it forbids a rename over the file.
+func allowReplacing(root *os.Root, name string) {
+	if runtime.GOOS != "windows" {
+		return
+	}
+	if info, err := root.Lstat(name); err == nil && info.Mode() == 0o444 {
+		_ = root.Chmod(name, 0o666) // if this fails, the rename reports the problem
+	}
 }
