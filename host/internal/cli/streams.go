@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -155,6 +157,8 @@ type keyboard struct {
 func (k keyboard) Read(p []byte) (int, error) {
 	n, err := k.keys.Read(p)
 	switch {
+	case runtime.GOOS == "windows" && errors.Is(err, io.EOF): // Go reports Ctrl-Z as the end of a console's input
+		return copy(p, "\x1a"), nil
 	case err != nil:
 		k.cancel(interrupt.SignalError(syscall.SIGHUP))
 	case k.detachable && bytes.IndexByte(p[:n], detachKey) >= 0:

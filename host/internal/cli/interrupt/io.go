@@ -100,7 +100,7 @@ type PipeWriter struct{ W io.Writer }
 
 func (p PipeWriter) Write(data []byte) (int, error) {
 	n, err := p.W.Write(data)
-	if errors.Is(err, syscall.EPIPE) {
+	if isBrokenPipe(err) {
 		err = SignalError(syscall.SIGPIPE)
 	}
 	return n, err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"sync"
 
 	"golang.org/x/term"
@@ -35,17 +34,18 @@ func MakeRaw(ctx context.Context, call *host.Cmd) (restore func(), _ error) {
 	if err != nil {
 		return nil, fmt.Errorf("put the terminal in raw mode: %w", err)
 	}
-	resized := make(chan os.Signal, 1)
-	notifyResize(resized)
-	_ = call.Resize(Size()) // fails only before Start
-	go func() {
-		for range resized {
-			_ = call.Resize(Size())
-		}
-	}()
+	restoreOutput := enableEscapes()
+	var resizing sync.Mutex // keeps an older size from being sent after a newer one
+	resize := func() {
+		resizing.Lock()
+		defer resizing.Unlock()
+		_ = call.Resize(Size()) // fails only before Start
+	}
+	stopWatching := watchSize(resize)
+	resize()
 	restore = sync.OnceFunc(func() {
-		signal.Stop(resized)
-		close(resized)
+		stopWatching()
+		restoreOutput()
 		_ = term.Restore(fd, before)
 	})
 	// Restore at the first signal, because a second one ends the process without running deferred calls.

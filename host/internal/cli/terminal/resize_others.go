@@ -1,7 +1,0 @@
-//go:build !linux
-
-package terminal
-
-import "os"
-
-func notifyResize(chan<- os.Signal) {}
