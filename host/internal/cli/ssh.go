@@ -54,13 +54,13 @@ waxvm failed. For scp, rsync, git and editors, see 'waxvm ssh-config --help'.`,
 
 // execSSH replaces this process with ssh. It returns only if that fails.
 func execSSH(cmd *cobra.Command, log *stderrlog.Logger, parsed sshArguments) error {
-	program, err := exec.LookPath("ssh")
-	if err != nil {
-		return fmt.Errorf("%w; install OpenSSH's client, or use: waxvm exec %s -t -- sh", err, shellQuote(parsed.name))
-	}
 	settings, err := sshSettings(parsed.user)
 	if err != nil {
 		return err
+	}
+	program, err := exec.LookPath("ssh")
+	if err != nil {
+		return fmt.Errorf("%w; install OpenSSH's client, or use: waxvm exec %s -t -- sh", err, shellQuote(parsed.name))
 	}
 	// Waking the session here shows progress, and gives plainer errors than ssh would.
 	// It also checks the name, which ssh will pass to a shell.

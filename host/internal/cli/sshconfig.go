@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"unicode"
 
@@ -44,6 +46,9 @@ Ssh uses the first value that it finds for a setting, so the block must come bef
 
 // sshSettings returns the lines of OpenSSH's configuration that lead to a session, as a user.
 func sshSettings(user string) ([]string, error) {
+	if runtime.GOOS == "windows" { // the settings rely on a Unix shell's quoting, and on /usr/bin/env
+		return nil, errors.New("ssh and ssh-config don't work on Windows; run them in WSL, or use: waxvm exec NAME -t -- sh")
+	}
 	proxy, err := sshProxyArguments()
 	if err != nil {
 		return nil, err
