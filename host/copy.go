@@ -56,6 +56,7 @@ const (
 	SkipVanished SkipReason = treecopy.SkipVanished // it was removed during the copy
 	SkipGit      SkipReason = treecopy.SkipGit      // the target has a git repository there
 	SkipName     SkipReason = treecopy.SkipName     // the target is on Windows, which does not allow its name
+	SkipCase     SkipReason = treecopy.SkipCase     // the target is on macOS or Windows, and another name differs only in case
 	SkipLink     SkipReason = treecopy.SkipLink     // the target is on Windows, and it is a symbolic link
 )
 

@@ -58,7 +58,8 @@ func TestAKeysSessionReachesOnlyPublicNamesWithinTheCeiling(t *testing.T) {
 	rig.Must(t, operator.CreateProject(ctx, "team", host.Limits{Allow: []string{"*", "*:80"}}))
 	key, err := operator.CreateKey(ctx, host.Key{Project: "team"})
 	rig.Must(t, err)
-	h, err := host.ConnectRemote(ctx, host.Remote{URL: "http://" + listener.Addr().String(), Key: key})
+	url := "http://" + listener.Addr().String()
+	h, err := host.ConnectRemote(ctx, host.Remote{URL: url, Key: key})
 	rig.Must(t, err)
 	defer h.Close()
 

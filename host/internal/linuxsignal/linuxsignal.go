@@ -16,14 +16,22 @@ var names = strings.Fields(`HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV US
 // Number returns the signal with a name such as TERM, or 0 if there is none.
 func Number(name string) syscall.Signal { return syscall.Signal(1 + slices.Index(names, name)) }
 
+// Name returns a signal's name, such as TERM, or "" if it has none, as a real-time signal doesn't.
+func Name(signal syscall.Signal) string {
+	if signal < 1 || int(signal) > len(names) {
+		return ""
+	}
+	return names[signal-1]
+}
+
 // Describe is like [syscall.Signal.String]. On other systems than Linux, where that method would describe
 // the wrong signal, it returns a name such as SIGTERM.
 func Describe(signal syscall.Signal) string {
-	switch {
-	case runtime.GOOS == "linux":
+	if runtime.GOOS == "linux" {
 		return signal.String()
-	case signal < 1 || int(signal) > len(names):
-		return "signal " + strconv.Itoa(int(signal))
 	}
-	return "SIG" + names[signal-1]
+	if name := Name(signal); name != "" {
+		return "SIG" + name
+	}
+	return "signal " + strconv.Itoa(int(signal))
 }

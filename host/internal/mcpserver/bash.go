@@ -11,6 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/linuxsignal"
 )
 
 const bashName = "bash"
@@ -75,7 +76,7 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 func describeOutcome(r *host.Result) string {
 	switch r.Outcome {
 	case host.Signaled:
-		return fmt.Sprintf("ended by signal %d (%v)", r.Signal, r.Signal)
+		return fmt.Sprintf("ended by signal %d (%s)", r.Signal, linuxsignal.Describe(r.Signal))
 	case host.TimedOut:
 		return "timed out, and was killed: the user has set a time limit on every command"
 	case host.Interrupted:

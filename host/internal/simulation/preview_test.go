@@ -157,6 +157,19 @@ func TestOnlyItsOwnTokenOpensAPreview(t *testing.T) {
 	})
 }
 
+func TestAServiceServesPreviewsAtItsOwnDomain(t *testing.T) {
+	withSite(t, func(t *testing.T, site site) {
+		ctx, h, s := t.Context(), site.owner, site.session
+		previews, err := h.PreviewHandler("https://previews.example.net")
+		must(t, err)
+		preview, err := s.Preview(ctx, 8000, host.PreviewOptions{BaseURL: "https://previews.example.net", Lifetime: time.Hour})
+		must(t, err)
+		site.wantStatus("the host's own handler", http.StatusNotFound, preview.URL)
+		site.handler = previews
+		site.wantStatus("the service's handler", http.StatusOK, preview.URL)
+	})
+}
+
 func TestAHandlerWithAKeyServesOnlyWhatThatKeyReaches(t *testing.T) {
 	withSite(t, func(t *testing.T, s site) {
 		origin, token := s.preview(s.session, 80, host.PreviewOptions{})

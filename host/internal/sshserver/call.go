@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/linuxsignal"
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/proto/protocol"
 
@@ -66,8 +67,8 @@ func (s *sessionChannel) report(result *host.Result, err error) {
 		s.fail(err.Error())
 	case result.Outcome == host.Exited:
 		s.sendStatus(result.ExitCode)
-	case result.Outcome == host.Signaled && result.Signal >= 1 && int(result.Signal) <= len(signalNames):
-		s.sendSignal(signalNames[result.Signal-1])
+	case result.Outcome == host.Signaled && linuxsignal.Name(result.Signal) != "":
+		s.sendSignal(linuxsignal.Name(result.Signal))
 	case result.Outcome == host.Signaled:
 		s.sendStatus(128 + int(result.Signal)) // SSH has no name for a real-time signal
 	case result.Outcome == host.OutOfMemory:

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/linuxsignal"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
 
@@ -164,17 +165,13 @@ func terminalSize(rows, columns uint32) host.TerminalSize {
 
 func (s *sessionChannel) signal(payload []byte) bool {
 	var signal struct{ Name string }
-	if !s.begun || ssh.Unmarshal(payload, &signal) != nil || !slices.Contains(signalNames, signal.Name) {
+	if !s.begun || ssh.Unmarshal(payload, &signal) != nil || linuxsignal.Number(signal.Name) == 0 {
 		return false
 	}
 	select {
-	case s.signals <- syscall.Signal(1 + slices.Index(signalNames, signal.Name)):
+	case s.signals <- linuxsignal.Number(signal.Name):
 		return true
 	default:
 		return false
 	}
 }
-
-// signalNames are SSH's names for Linux's signals, in order from signal 1.
-var signalNames = strings.Fields(`HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
-	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`)

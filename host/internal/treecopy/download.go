@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/guestfs"
 )
@@ -67,6 +68,9 @@ func downloadDir(ctx context.Context, t *tree, parent *os.Root, name string, opt
 	if runtime.GOOS == "windows" {
 		t.skipForWindows()
 	}
+	if runtime.GOOS == "windows" || runtime.GOOS == "darwin" {
+		t.skipCaseTwins()
+	}
 	if !options.OverwriteGit {
 		t.skipRepositories(root)
 	}
@@ -78,6 +82,17 @@ func downloadDir(ctx context.Context, t *tree, parent *os.Root, name string, opt
 		return err
 	}
 	return nil
+}
+
+// skipCaseTwins keeps only one of the names that differ just in case. Where a file system ignores case,
+// the others would overwrite it unnoticed.
+func (t *tree) skipCaseTwins() {
+	kept := map[string]string{}
+	t.skipIf(SkipCase, func(name string) bool {
+		folded := strings.ToLower(name)
+		kept[folded] = cmp.Or(kept[folded], name)
+		return kept[folded] != name
+	})
 }
 
 // resolveLocalTarget returns the directory that will hold a download, and the download's name in it.

@@ -39,6 +39,7 @@ const (
 	SkipVanished = "it was removed during the copy"
 	SkipGit      = "the target has a git repository there"
 	SkipName     = "Windows does not allow its name"
+	SkipCase     = "another name differs from it only in case"
 	SkipLink     = "links are not copied to Windows"
 )
 

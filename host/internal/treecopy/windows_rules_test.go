@@ -3,6 +3,7 @@
 package treecopy
 
 import (
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -38,6 +39,18 @@ func TestSkipForWindows(t *testing.T) {
 	}
 	if len(found.dirs) != 2 || len(found.files) != 1 || len(found.links) != 0 {
 		t.Errorf("kept %d directories, %d files and %d links, want 2, 1 and 0", len(found.dirs), len(found.files), len(found.links))
+	}
+}
+
+func TestSkipCaseTwins(t *testing.T) {
+	found := treeWith(t, `mkdir A a && touch A/README A/readme A/other a/inside README`)
+	found.skipCaseTwins()
+	var kept []string
+	for _, file := range found.files {
+		kept = append(kept, file.name)
+	}
+	if got, want := fmt.Sprint(kept, found.skipped), fmt.Sprintf("[A/README A/other README] [{a %s} {A/readme %[1]s}]", SkipCase); got != want {
+		t.Errorf("kept and skipped %s, want %s", got, want)
 	}
 }
 

@@ -20,5 +20,7 @@ var Exemptions = []Exemption{
 	{"docs/operating.md", "echo 'WAXVM_SERVE_FLAGS", "it needs root and systemd; a slow test runs the units in a guest"},
 	{"docs/performance.md", "make bench", "it takes a quiet machine, and rewrites the page"},
 	{"docs/performance.md", "git worktree add", "it needs the checkout"},
+	{"docs/sharing.md", "echo 'WAXVM_SERVE_FLAGS", "it needs root and systemd; the rest of the page runs against such a daemon"},
+	{"docs/sharing.md", "grpcurl", "it needs grpcurl; TestSharedHost makes such calls with generated stubs"},
 	{"docs/testing.md", "WAXVM_FIRECRACKER=", "it runs these tests"},
 }

@@ -4,6 +4,7 @@ package manual
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -95,6 +96,8 @@ var pageSetups = map[string]func(c rig.CLI, page Page){
 		other := rig.NewDaemonCLI(c.T)
 		RunCommands(c, page, `waxvm create dev; ssh() { WAXVM_DIR=`+other.Dir+` "${@:2}"; }`)
 	},
+	"docs/previews.md": runWithListener,
+	"docs/sharing.md":  runWithListener,
 	"docs/snapshots.md": func(c rig.CLI, page Page) {
 		RunCommands(c, page, "")
 		c.OK("snapshot", "rm", "warm")
@@ -104,6 +107,19 @@ var pageSetups = map[string]func(c rig.CLI, page Page){
 		RunCommands(c, page, `export GIT_SSH_COMMAND="ssh -F $HOME/.ssh/waxvm.conf"
 			ssh() { command $GIT_SSH_COMMAND "$@"; }; scp() { command scp -F ~/.ssh/waxvm.conf "$@"; }`)
 	},
+}
+
+// runWithListener runs a page beside a daemon that listens on a free port of loopback, which stands in for the page's host.
+func runWithListener(c rig.CLI, page Page) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(c.T, err)
+	url := "https://" + free.Addr().String()
+	free.Close()
+	defer c.StartServe("--listen", url)(unix.SIGTERM)
+	RunCommands(c, page, `cp "$WAXVM_DIR/tls/ca.pem" .
+		waxvm() { WAXVM_HOST=${WAXVM_HOST:+`+url+`} command waxvm "$@"; }
+		curl() { command curl --cacert ca.pem --noproxy '*' "$@"; }
+		trap 'waxvm rm dev' EXIT`)
 }
 
 // serverSetup returns the lines that tell loopbackOnly of a server.
