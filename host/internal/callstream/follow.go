@@ -25,7 +25,6 @@ func Follow(ctx context.Context, to route.Route, id string, offset int64, yield 
 		if err := f.backoff.Wait(ctx, err); err != nil {
 			return nil, err
 		}
-		f.route.NoResume = true // reconnecting must not undo a pause
 	}
 }
 
@@ -53,6 +52,7 @@ func (f *follower) attempt(ctx context.Context) (*pb.Result, error) {
 			return nil, err
 		}
 		f.backoff.Reset()
+		f.route.NoResume = true // now that the guest has answered, reconnecting must not undo a pause
 		f.request.Serial = response.GetSerial()
 		if result := response.GetResult(); result != nil {
 			return result, nil

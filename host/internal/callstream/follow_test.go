@@ -65,3 +65,17 @@ func TestFollowOfAQuietCallOutlastsManyBreaks(t *testing.T) {
 		}
 	})
 }
+
+func TestFollowResumesAPausedSessionUntilItIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := newFakeServer(t)
+		wait := startFollow(t, server, 0)
+		server.accept(pb.CallService_Follow_FullMethodName).end(errLost)
+		second := server.accept(pb.CallService_Follow_FullMethodName)
+		if second.header(protocol.NoResumeHeader) != "" {
+			t.Error("the first stream may never have reached the host, so the second must resume a paused session")
+		}
+		second.responses <- followExit
+		wait()
+	})
+}
