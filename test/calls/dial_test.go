@@ -20,6 +20,7 @@ import (
 // The guest joins each pair of connections, so the test holds both ends.
 func TestConnConforms(t *testing.T) {
 	s := rig.SharedSession(t)
+	defer rig.HoldCuts()() // a cut breaks a connection to the guest
 	address := rig.StartGuestServer(t, s, "127.0.0.1", `import threading
 def relay(source, sink):
     try:
@@ -41,6 +42,7 @@ while True:
 
 func TestDialHalfClose(t *testing.T) {
 	s := rig.SharedSession(t)
+	defer rig.HoldCuts()() // a cut breaks a connection to the guest
 	address := rig.StartGuestServer(t, s, "::1", `conn = server.accept()[0]
 conn.sendall(b"%d" % len(conn.makefile("rb").read()))`)
 	conn, err := s.DialContext(rig.Context(t), "tcp", address)
@@ -55,6 +57,7 @@ conn.sendall(b"%d" % len(conn.makefile("rb").read()))`)
 
 func TestDialServesHTTP(t *testing.T) {
 	s := rig.SharedSession(t)
+	defer rig.HoldCuts()() // a cut breaks a connection to the guest
 	address := rig.StartGuestServer(t, s, "127.0.0.1", `conn = server.accept()[0]
 conn.recv(4096); conn.sendall(b"HTTP/1.0 200 OK\r\n\r\nok")`)
 	request, _ := http.NewRequestWithContext(rig.Context(t), http.MethodGet, "http://"+address, nil)

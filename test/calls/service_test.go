@@ -25,6 +25,7 @@ func TestServicesRestartAndConnectionsWait(t *testing.T) {
 	rig.Must(t, web.Detach())
 	wantPage := func(when string) {
 		t.Helper()
+		defer rig.HoldCuts()() // a cut breaks a connection to the guest
 		conn, err := s.DialContext(ctx, "tcp", "localhost:8080")
 		if err != nil {
 			t.Fatalf("%s: %v", when, err)

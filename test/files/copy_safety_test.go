@@ -161,6 +161,7 @@ func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 	t.Run("a drain", func(t *testing.T) {
 		ctx := rig.Context(t)
 		rig.Must(t, s.Upload(ctx, here+"/tree", "/", host.CopyOptions{}))
+		defer rig.HoldCuts()() // a drain does not wait for a client that is away
 		// Both copies stop between two requests. No request is open then, so only the copy itself can hold up a drain.
 		var stopped sync.WaitGroup
 		stopped.Add(2)
@@ -172,14 +173,15 @@ func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 		rig.PollUntil(t, "a drain begins before its deadline", func() bool {
 			brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 			defer cancel()
-			if err := h.Drain(brief); !errors.Is(err, context.DeadlineExceeded) {
+			if err := rig.Operator(h).Drain(brief); !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("the drain did not wait for the copies, but gave %v", err)
 			}
 			return rig.Load(t, h).Draining
 		})
-		wantError(t, s.Upload(ctx, here+"/tree", "/late", host.CopyOptions{}), host.ErrDraining)
+		local := rig.AsOperator(t, s) // a remote client would wait for the next host
+		wantError(t, local.Upload(ctx, here+"/tree", "/late", host.CopyOptions{}), host.ErrDraining)
 		close(proceed)
-		rig.Must(t, errors.Join(<-copies, <-copies, h.Drain(ctx)))
+		rig.Must(t, errors.Join(<-copies, <-copies, rig.Operator(h).Drain(ctx)))
 		rig.WantHostOutput(t, here, "ls back/sub", names)
 	})
 }

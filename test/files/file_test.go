@@ -104,6 +104,7 @@ func TestFileWriteKeepsOwnerModeAndLinks(t *testing.T) {
 	rig.Must(t, s.WriteFile(ctx, dir+"/link", []byte("new"), 0o666))
 	rig.Must(t, s.WriteFile(ctx, dir+"/dangling", nil, 0o600))
 	wantError(t, s.WriteFile(ctx, dir+"/loop", nil, 0o600), syscall.ELOOP)
+	defer rig.HoldCuts()() // a cut ends a write in place
 	rig.Must(t, s.WriteFile(ctx, "/dev/null", []byte("x"), 0o600))
 	rig.WantOutput(t, s, "cd "+dir+"; stat -c '%a %u:%g' f made; readlink link; test -c /dev/null && cat f", "4750 12:34\n600 0:0\nf\nnew")
 	if info, err := s.Stat(ctx, dir+"/f"); err != nil || info.Sys() != (host.FileOwner{UID: 12, GID: 34}) {
@@ -118,6 +119,7 @@ func TestFileWriteIsAtomic(t *testing.T) {
 	much := func() io.Reader { return bytes.NewReader(make([]byte, 8<<20)) }
 	ctx, cancel := context.WithCancel(rig.Context(t))
 	defer cancel()
+	defer rig.HoldCuts()() // a cut ends a write from a reader that can't seek
 	wantError(t, s.WriteFileFrom(ctx, dir+"/f", io.MultiReader(much(), iotest.ErrReader(io.ErrUnexpectedEOF)), 0), io.ErrUnexpectedEOF)
 	wantError(t, s.WriteFileFrom(ctx, dir+"/f", io.MultiReader(much(), hookReader(untouched), hookReader(cancel), much()), 0), context.Canceled)
 	untouched()
@@ -141,6 +143,7 @@ func TestFileUsers(t *testing.T) {
 func TestFileFIFO(t *testing.T) {
 	s := rig.SharedSession(t)
 	ctx, dir := rig.Context(t), rig.GuestDirWith(t, s, "mkfifo held in")
+	defer rig.HoldCuts()() // what a FIFO has passed on can't be read or written again
 	file, err := s.Open(ctx, dir+"/held")
 	rig.Must(t, err)
 	writer := rig.Script(t, s, "cd "+dir+"; exec 3>held; cat in >&3; exec sleep 600")
@@ -178,6 +181,7 @@ func TestFileProcSelfGainsNothing(t *testing.T) {
 			t.Errorf("%s was changed", name)
 		}
 	}
+	defer rig.HoldCuts()() // a cut ends a write in place
 	wantError(t, s.WriteFile(ctx, "/proc/self/fd/1", []byte("x"), 0), syscall.EPIPE)
 	dir := rig.GuestDirWith(t, s, "echo ours >f")
 	rig.WantGuestFile(t, s, "/proc/self/root/../.."+dir+"/f", "ours\n")
@@ -195,7 +199,10 @@ func TestFileSmallGuest(t *testing.T) {
 
 	t.Run("a file larger than memory", func(t *testing.T) {
 		ctx := rig.Context(t)
+		release := rig.HoldCuts() // a cut ends a write from a reader that can't seek
+		defer release()
 		rig.Must(t, s.WriteFileFrom(ctx, "/big", io.LimitReader(zeros, int64(size)), 0o644))
+		release()
 		rig.WantOutput(t, s, fmt.Sprintf("head -c %d /dev/zero | cmp - /big", size), "")
 		file, err := s.Open(ctx, "/big")
 		rig.Must(t, err)
@@ -243,6 +250,8 @@ func TestFileSmallGuest(t *testing.T) {
 			rig.Must(t, rig.ErrOf(files[i].Read(make([]byte, 1))))
 		}
 		rig.Must(t, s.WriteFile(ctx, "/lines1", []byte("changed"), 0))
+
+		defer rig.HoldCuts()() // a cut would end the outer write before the sleep does
 
 		// One sleep interrupts both reads and two nested writes. The inner write can rewind and start again, and the outer can't.
 		sleep := func() { rig.Must(t, s.Sleep(ctx)) }

@@ -35,7 +35,7 @@ func TestOpenAdoptsNoVMOfACopy(t *testing.T) {
 	})
 	useACopy()
 
-	rig.Must(t, h.Close())
+	rig.CloseHost(t, h)
 	renamed := filepath.Join(t.TempDir(), "re[named")
 	rig.Must(t, os.Rename(dir, renamed))
 	s = rig.Session(t, rig.OpenHost(t, host.Config{Dir: rig.RemoveSessionsAtEnd(t, renamed)}), "box")

@@ -26,7 +26,7 @@ func TestOpenAdoptsARunningVM(t *testing.T) {
 	call := rig.ScriptWithID(t, s, "mkfifo /root/go; echo before; cat /root/go")
 	rig.WantNext(t, rig.StartReading(t, call), "before\n")
 	vm := rig.VM(t, s)
-	rig.Must(t, first.Close())
+	rig.CloseHost(t, first)
 	_, err := s.Info(ctx)
 	if ended := call.Wait(); !errors.Is(ended, host.ErrClosed) || !errors.Is(err, host.ErrClosed) {
 		t.Errorf("after Close, the call gave %v and Info %v, want ErrClosed", ended, err)
@@ -44,7 +44,7 @@ func TestOpenAdoptsARunningVM(t *testing.T) {
 
 	// With no host, the guest shuts down cleanly by itself.
 	rig.Output(t, rig.Script(t, s, "seq 1 1000 >/root/f"))
-	rig.Must(t, second.Close())
+	rig.CloseHost(t, second)
 	rig.PollUntil(t, "the orphan sleeps", func() bool { return len(rig.ProcessesIn(dir)) == 0 })
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "kept", "disk.img"))
 	s = rig.Session(t, rig.OpenHost(t, host.Config{Dir: dir}), "kept")
@@ -167,7 +167,7 @@ func TestOpenAdoptsNoUnrelatedProcess(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := rig.OpenHost(t, host.Config{Dir: dir})
 			rig.Create(t, h, "stale", host.Spec{})
-			rig.Must(t, h.Close())
+			rig.CloseHost(t, h)
 			record, end := startUnrelatedProcess(t)
 			c.alter(&record)
 			writeVMRecord(t, dir, "stale", record)
@@ -179,7 +179,7 @@ func TestOpenAdoptsNoUnrelatedProcess(t *testing.T) {
 			if c.state == host.Asleep {
 				rig.Must(t, h.Remove(rig.Context(t), "stale"))
 			} else {
-				rig.Must(t, h.Close())
+				rig.CloseHost(t, h)
 				rig.Must(t, os.RemoveAll(rig.SessionPath(dir, "stale", "")))
 			}
 			if signal := end(); signal != syscall.SIGTERM {
@@ -211,7 +211,7 @@ func TestRemoveDoesNotWaitForAVMThatIsSilent(t *testing.T) {
 	dir := rig.StateDir(t)
 	h := rig.OpenHost(t, host.Config{Dir: dir})
 	rig.Create(t, h, "silent", host.Spec{})
-	rig.Must(t, h.Close())
+	rig.CloseHost(t, h)
 	record, end := startUnrelatedProcess(t)
 	defer end()
 	writeVMRecord(t, dir, "silent", record)

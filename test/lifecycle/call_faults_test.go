@@ -41,7 +41,7 @@ func (s *faultRun) killHost() {
 // killHostAndClient closes the client while the host is down, so the host never hears of it.
 func (s *faultRun) killHostAndClient() {
 	s.process.kill()
-	rig.Must(s.t, s.client.Close())
+	rig.CloseHost(s.t, s.client)
 	s.process.start()
 	s.client = s.process.connect()
 	s.session.Store(rig.Session(s.t, s.client, "storm"))
@@ -56,7 +56,7 @@ func (s *faultRun) killVMM() {
 	s.vmKills.Add(1)
 	// Wait until the host has noticed. Otherwise the next fault might be aimed at this dead VM.
 	rig.PollUntil(s.t, "the host sees its VM die", func() bool {
-		vm := rig.Info(s.t, session).VM
+		vm := rig.Info(s.t, rig.AsOperator(s.t, session)).VM
 		return vm == nil || vm.PID != vmm.PID
 	})
 }

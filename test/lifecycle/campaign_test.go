@@ -40,6 +40,7 @@ type campaign struct {
 	t               *testing.T
 	disk            smallDisk
 	daemon          *exec.Cmd
+	endpoint        rig.Endpoint
 	host            *host.Host
 	idleDescriptors int // how many descriptors the daemon has with no VM
 
@@ -52,15 +53,18 @@ const minSessions, maxSessions = 2, 4
 
 func TestFaultCampaign(t *testing.T) {
 	t.Parallel()
-	c := &campaign{t: t, disk: newSmallDisk(t, 1<<30), counts: map[string]int{}}
+	c := &campaign{t: t, disk: newSmallDisk(t, 1<<30), endpoint: rig.NewEndpoint(), counts: map[string]int{}}
 	c.startDaemon()
 	t.Cleanup(c.killDaemon)
-	var err error
-	c.host, err = host.Connect(filepath.Join(c.disk.dir, "waxvm.sock"))
+	operator, err := host.Connect(filepath.Join(c.disk.dir, "waxvm.sock"))
 	rig.Must(t, err)
-	defer c.host.Close()
+	defer operator.Close()
+	release := rig.HoldCuts() // the count of descriptors must include the client's connection
+	defer release()
+	c.host = c.endpoint.Client(t, operator, c.disk.dir)
 	rig.Load(t, c.host)
 	c.idleDescriptors = len(c.descriptors())
+	release()
 	for range minSessions {
 		name := fmt.Sprint("s", rig.UniqueNumber())
 		c.sessions = append(c.sessions, &model{rig.Create(t, c.host, name, host.Spec{Memory: rig.MinMemory, Disk: 1 << 30}), map[string]string{}, nil, map[string]bool{}})
@@ -83,6 +87,7 @@ func TestFaultCampaign(t *testing.T) {
 
 func (c *campaign) startDaemon() {
 	c.daemon = exec.Command(filepath.Join(rig.BinDir, "waxvm"), "serve", "--min-free-disk", "32M", "--max-memory", "384M")
+	c.daemon.Args = append(c.daemon.Args, c.endpoint.Flags()...)
 	c.daemon.Env = append(os.Environ(), "WAXVM_DIR="+c.disk.dir, "WAXVM_JAIL=off")
 	logs, _ := c.daemon.StderrPipe()
 	rig.Must(c.t, c.daemon.Start())
@@ -301,5 +306,5 @@ func (c *campaign) wantNoLeak() {
 	})
 }
 
-var campaignFiles = regexp.MustCompile(`^(/(lock|serve.lock|waxvm.sock|spare|throwaway|snapshots|images(/[^.].*)?|sessions` +
+var campaignFiles = regexp.MustCompile(`^(/(lock|serve.lock|waxvm.sock|keys.json|usage.json(.new)?|spare|throwaway|snapshots|images(/[^.].*)?|sessions` +
 	`(/s[^/]*(/(session.json|usage.json(.new)?|disk.img|console.log|activity.log|crash|memory(/(ram|devices|memory.json))?|vm(/.*)?))?)?))?$`)

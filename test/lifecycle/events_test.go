@@ -37,7 +37,7 @@ func TestEventsAndUsageFollowASession(t *testing.T) {
 		t.Errorf("the usage is %+v", first)
 	}
 
-	rig.Must(t, h.Close())
+	rig.CloseHost(t, h)
 	h = rig.OpenHost(t, config)
 	s = rig.Session(t, h, "box")
 	seen.wantNext(t, "box", host.SessionAdopted, "earlier host")

@@ -36,6 +36,7 @@ const (
 type hostProcess struct {
 	t        *testing.T
 	dir      string
+	endpoint rig.Endpoint
 	cmd      *exec.Cmd
 	commands io.WriteCloser
 	replies  *bufio.Scanner
@@ -44,7 +45,7 @@ type hostProcess struct {
 
 func startHostProcess(t *testing.T) *hostProcess {
 	t.Helper()
-	p := &hostProcess{t: t, dir: rig.StateDir(t)}
+	p := &hostProcess{t: t, dir: rig.StateDir(t), endpoint: rig.NewEndpoint()}
 	t.Cleanup(func() {
 		p.kill()
 		if t.Failed() {
@@ -60,7 +61,7 @@ func (p *hostProcess) start() {
 	p.t.Helper()
 	self, err := os.Executable()
 	rig.Must(p.t, err)
-	cmd := exec.Command(self)
+	cmd := exec.Command(self, p.endpoint.Address, p.endpoint.PEMFile)
 	cmd.Env = append(os.Environ(), hostProcessEnv+"="+p.dir, "WAXVM_ASSETS="+rig.AssetsDir, "GORACE=halt_on_error=1")
 	cmd.Stderr = &p.stderr
 	p.commands, err = cmd.StdinPipe()
@@ -106,7 +107,7 @@ func (p *hostProcess) connect() *host.Host {
 	h, err := host.Connect(filepath.Join(p.dir, string(clientConn)))
 	rig.Must(p.t, err)
 	p.t.Cleanup(func() { h.Close() })
-	return h
+	return p.endpoint.Client(p.t, h, p.dir)
 }
 
 // runHostProcess is the main function of a hostProcess. It serves until its stdin ends.
@@ -116,6 +117,10 @@ func runHostProcess(dir string) error {
 		return err
 	}
 	defer h.Close()
+	endpoint := rig.Endpoint{Address: os.Args[1], PEMFile: os.Args[2]}
+	if _, err := endpoint.Serve(h); err != nil {
+		return err
+	}
 	socket := filepath.Join(dir, string(clientConn))
 	os.Remove(socket)
 	listener, err := net.Listen("unix", socket)
@@ -137,6 +142,9 @@ func runHostProcess(dir string) error {
 // cutConnections shuts down this process's connections of one kind while they are in use, and returns how many there were.
 func cutConnections(kind connKind) (count int) {
 	isKind := func(address unix.Sockaddr) bool {
+		if _, isTCP := address.(*unix.SockaddrInet4); isTCP { // only a remote client connects by TCP
+			return kind == clientConn
+		}
 		named, ok := address.(*unix.SockaddrUnix)
 		return ok && filepath.Base(named.Name) == string(kind)
 	}

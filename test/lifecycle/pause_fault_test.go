@@ -54,7 +54,7 @@ func TestPauseFallsBackOnTheDisk(t *testing.T) {
 
 	upgraded := func(t *testing.T, asset string, write func(path string)) *host.Session {
 		name := rig.Fork(t, h, rig.Session(t, h, "source"), rig.WithMemory, 1)[0].Name()
-		rig.Must(t, h.Close())
+		rig.CloseHost(t, h)
 		assets, path := rig.AssetsWithout(t, asset)
 		write(path)
 		h = rig.OpenHost(t, host.Config{Dir: dir, Assets: assets})

@@ -60,7 +60,7 @@ func pauseRepeatedly(t *testing.T, rounds int) {
 	for round := 1; round <= rounds; round++ {
 		rig.Pause(t, s)
 		if round == rounds/2 {
-			rig.Must(t, h.Close())
+			rig.CloseHost(t, h)
 			h = rig.OpenHost(t, config)
 			s = rig.Session(t, h, "counter")
 			rig.WantState(t, s, host.Paused)

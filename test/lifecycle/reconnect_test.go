@@ -29,7 +29,7 @@ func TestCallWithoutAnIDSurvivesReconnects(t *testing.T) {
 	rig.WantNext(t, rig.StartReading(t, holder), "held\n")
 	vm := rig.VM(t, s)
 	process.kill()
-	rig.Must(t, caller.Close())
+	rig.CloseHost(t, caller)
 	if err := holder.Wait(); !errors.Is(err, host.ErrClosed) {
 		t.Errorf("a call on a closed host gave %v, want ErrClosed", err)
 	}

@@ -17,11 +17,14 @@ func TestDiskOutlastsSleepAndCrash(t *testing.T) {
 
 	// One process is slow to handle SIGTERM, and another needs SIGKILL.
 	rig.WantOutput(t, s, `setsid -f sh -c "trap 'sleep 0.5; echo term >/root/polite; exit' TERM; echo ready; sleep 600 & wait" | head -n1`, "ready\n")
+	release := rig.HoldCuts() // without an ID, a caller that is away when the VM ends is not told the signal
+	defer release()
 	stubborn := rig.Script(t, s, "trap '' TERM; echo ready; sleep 600")
 	rig.WantNext(t, rig.StartReading(t, stubborn), "ready\n")
 	rig.Output(t, rig.Script(t, s, "seq 1 1000 >/root/f"))
 	rig.Sleep(t, s)
 	rig.WantEnding(t, stubborn, stubborn.Wait(), rig.Ending{Outcome: host.Interrupted, Code: -1, Signal: syscall.SIGKILL})
+	release()
 	rig.WantNoProcessIn(t, dir)
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "disk", "disk.img"))
 	rig.WantOutput(t, s, "cat /root/polite; cksum </root/f", "term\n"+seqChecksum)

@@ -19,7 +19,7 @@ func TestSecondOpenIsRefused(t *testing.T) {
 	_, err := host.Open(config)
 	rig.WantKind(t, err, host.ErrLocked, config.Dir)
 	rig.OpenHost(t, host.Config{Dir: config.Dir, Throwaway: true})
-	rig.Must(t, first.Close())
+	rig.CloseHost(t, first)
 	rig.OpenHost(t, config)
 }
 

@@ -70,6 +70,7 @@ func StartCounter(t *testing.T, s *host.Session) {
 // WantCount sends the counter a request, and checks the number that it answers.
 func WantCount(t *testing.T, s *host.Session, want int) {
 	t.Helper()
+	defer HoldCuts()() // a cut breaks a connection to the guest
 	client := http.Client{Transport: &http.Transport{DialContext: s.DialContext, DisableKeepAlives: true}, Timeout: Timeout}
 	response, err := client.Get("http://localhost:8000/")
 	Must(t, err)

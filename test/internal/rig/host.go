@@ -5,6 +5,7 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -43,6 +44,7 @@ func RemoveSessionsAtEnd(t *testing.T, dir string) string {
 }
 
 // OpenHost opens a host, and closes it when the test ends. By default the host has a new StateDir.
+// To close it sooner, use CloseHost.
 func OpenHost(t *testing.T, config host.Config) *host.Host {
 	t.Helper()
 	if config.Dir == "" {
@@ -54,7 +56,15 @@ func OpenHost(t *testing.T, config host.Config) *host.Host {
 	h, err := host.Open(config)
 	Must(t, err)
 	t.Cleanup(func() { Must(t, h.Close()) })
-	return h
+	keysDir := config.Dir
+	if config.Throwaway {
+		keysDir = fmt.Sprint(config.Dir, "/throwaway/", UniqueNumber()) // it shares no keys with the directory's other hosts
+	}
+	endpoint := NewEndpoint()
+	wait, err := endpoint.Serve(h)
+	Must(t, err)
+	t.Cleanup(func() { Must(t, errors.Join(h.Close(), wait())) })
+	return endpoint.Client(t, h, keysDir)
 }
 
 // SessionPath returns the path of a session's file in a state directory.

@@ -45,10 +45,14 @@ func runSuite(m *testing.M) (err error) {
 	}
 	defer os.RemoveAll(TempDir)
 
+	stopRemoteMode, err := startRemoteMode()
+	if err != nil {
+		return err
+	}
 	if m.Run() != 0 {
 		err = errors.New("some tests failed")
 	}
-	return errors.Join(err, closeShared())
+	return errors.Join(err, stopRemoteMode(), closeShared())
 }
 
 // Timeout bounds any one test. It is generous, because it only has to tell a hang from a slow machine.

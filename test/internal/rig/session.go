@@ -29,8 +29,7 @@ func UniqueNumber() int64 { return lastNumber.Add(1) }
 // NewSession creates a session with a unique name, and removes it when the test ends. It logs the console if the test fails.
 func NewSession(t testing.TB, h *host.Host, spec host.Spec) *host.Session {
 	t.Helper()
-	s, err := h.Create(Context(t), fmt.Sprintf("test-%d", UniqueNumber()), spec)
-	Must(t, err)
+	s := Create(t, h, fmt.Sprintf("test-%d", UniqueNumber()), spec)
 	t.Cleanup(func() {
 		if logs, err := s.Logs(context.Background()); t.Failed() && err == nil {
 			t.Logf("console of %s:\n%s", s.Name(), logs.Console)
@@ -43,15 +42,30 @@ func NewSession(t testing.TB, h *host.Host, spec host.Spec) *host.Session {
 }
 
 // Create creates a session and does not remove it. It suits a host in a StateDir, whose cleanup does.
-func Create(t *testing.T, h *host.Host, name string, spec host.Spec) *host.Session {
+func Create(t testing.TB, h *host.Host, name string, spec host.Spec) *host.Session {
 	t.Helper()
+	if operator := Operator(h); operator != h && needsOperator(t, operator, spec) {
+		Create(t, operator, name, spec)
+		return Session(t, h, name)
+	}
 	s, err := h.Create(Context(t), name, spec)
 	Must(t, err)
 	return s
 }
 
+// needsOperator reports whether a spec, or the snapshot that it names, leads to an Upstream. A key can't make such a session.
+func needsOperator(t testing.TB, operator *host.Host, spec host.Spec) bool {
+	t.Helper()
+	if spec.From != "" {
+		snapshot, err := operator.Snapshot(Context(t), spec.From)
+		Must(t, err)
+		spec = snapshot.Spec
+	}
+	return len(spec.ConnectTo) > 0
+}
+
 // Session returns an existing session.
-func Session(t *testing.T, h *host.Host, name string) *host.Session {
+func Session(t testing.TB, h *host.Host, name string) *host.Session {
 	t.Helper()
 	s, err := h.Session(Context(t), name)
 	Must(t, err)
@@ -66,9 +80,10 @@ func Info(t *testing.T, s *host.Session) host.Info {
 	return info
 }
 
-// VM returns the VM of a session that is awake.
+// VM returns the VM of a session that is awake. In remote mode it asks as the operator, since a key is not told the PID.
 func VM(t *testing.T, s *host.Session) host.VM {
 	t.Helper()
+	s = AsOperator(t, s)
 	vm := Info(t, s).VM
 	if vm == nil {
 		t.Fatal("the session has no VM")
@@ -131,6 +146,14 @@ func Fork(t *testing.T, h *host.Host, s *host.Session, options host.SnapshotOpti
 	for i := range names {
 		names[i] = fmt.Sprintf("copy-%d", UniqueNumber())
 		t.Cleanup(func() { _ = h.Remove(context.Background(), names[i]) })
+	}
+	if operator := Operator(h); operator != h && needsOperator(t, operator, Info(t, s).Spec) {
+		Must(t, ErrOf(AsOperator(t, s).Fork(Context(t), options, names...)))
+		copies := make([]*host.Session, count)
+		for i, name := range names {
+			copies[i] = Session(t, h, name)
+		}
+		return copies
 	}
 	copies, err := s.Fork(Context(t), options, names...)
 	Must(t, err)

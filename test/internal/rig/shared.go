@@ -15,6 +15,7 @@ import (
 )
 
 // A sharedHost is the throwaway host that a suite's tests have in common. It is opened on first use.
+// In remote mode, opened and connected are the same remote client.
 type sharedHost struct {
 	dir, socket string
 	opened      *host.Host
@@ -40,17 +41,28 @@ func openShared() (s sharedHost, err error) {
 	if err != nil {
 		return s, errors.Join(err, s.opened.Close())
 	}
+	endpoint := NewEndpoint()
+	waitForEndpoint, err := endpoint.Serve(s.opened)
+	if err != nil {
+		return s, errors.Join(err, listener.Close(), s.opened.Close())
+	}
+	operator := s.opened
 	ctx, stopServing := context.WithCancel(context.Background())
 	served := make(chan error, 1)
-	go func() { served <- s.opened.Serve(ctx, listener) }()
+	go func() { served <- operator.Serve(ctx, listener) }()
 	closeShared = func() error {
 		if s.connected != nil {
 			s.connected.Close()
 		}
 		stopServing()
-		return errors.Join(<-served, s.opened.Close())
+		return errors.Join(<-served, operator.Close(), waitForEndpoint())
 	}
-	s.connected, err = host.Connect(s.socket)
+	if endpoint == (Endpoint{}) {
+		s.connected, err = host.Connect(s.socket)
+	} else {
+		s.connected, err = endpoint.connect(operator, s.dir)
+		s.opened = s.connected
+	}
 	return s, err
 }
 
@@ -58,6 +70,7 @@ func mustShared(t testing.TB) sharedHost {
 	t.Helper()
 	s, err := shared()
 	Must(t, err)
+	noteRemoteTest(t)
 	return s
 }
 
@@ -87,5 +100,6 @@ func SharedSession(t testing.TB) *host.Session {
 	t.Helper()
 	s, err := sharedSession()
 	Must(t, err)
+	noteRemoteTest(t)
 	return s
 }
