@@ -54,8 +54,8 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 	if state.IsTransient(problem) {
 		return nil, problem
 	}
-	maxBoots := e.config.MaxBoots // so that a project's wakes can't fill the host's queue
-	if name == protocol.DefaultProject {
+	maxBoots := max(1, e.config.MaxBoots*3/4) // so that one project's guests, however slow to boot, leave slots for the others
+	if name == protocol.DefaultProject || e.config.MaxBoots < 0 {
 		maxBoots = -1
 	}
 	p := &Project{engine: e, events: events.NewLog()}

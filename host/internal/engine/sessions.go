@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/waxvm/waxvm/host/internal/session"
 	"github.com/waxvm/waxvm/host/internal/snapshot"
 	"github.com/waxvm/waxvm/host/internal/spec"
@@ -142,24 +144,29 @@ func (p *Project) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ 
 
 // listPage describes the first page of a collection's entries that are not skipped.
 // It leaves out an entry that is described as nil, or has just been removed.
-func listPage[T any](collection state.Collection, skip func(name string) bool, describe func(name string) (*T, error)) (page []*T, next string, _ error) {
-	const pageSize = 500
+func listPage[T any, P interface {
+	*T
+	proto.Message
+}](collection state.Collection, skip func(name string) bool, describe func(name string) (P, error)) (page []P, next string, _ error) {
+	const maxEntries, maxBytes = 500, 1 << 20
 	names, err := collection.Names()
 	if err != nil {
 		return nil, "", err
 	}
 	names = slices.DeleteFunc(names, skip)
-	if len(names) > pageSize {
-		names, next = names[:pageSize], names[pageSize-1]
-	}
-	for _, name := range names {
+	size := 0
+	for i, name := range names {
+		if i == maxEntries || size >= maxBytes {
+			return page, names[i-1], nil
+		}
 		described, err := describe(name)
 		if err != nil && !errkind.NotFound.Matches(err) {
 			return nil, "", err
 		}
 		if described != nil {
 			page = append(page, described)
+			size += proto.Size(described)
 		}
 	}
-	return page, next, nil
+	return page, "", nil
 }

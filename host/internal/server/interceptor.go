@@ -5,29 +5,49 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
 	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// The interceptors run around every RPC that the gate has admitted.
+// A streamRegistrar registers each unary method as a stream, which is the same on the wire.
+// One interceptor then surrounds every RPC, from before its request is read until after its response is sent.
+type streamRegistrar struct{ *grpc.Server }
 
-func (g gate) unary(ctx context.Context, message any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, _ error) {
-	err := g.intercept(ctx, func(ctx context.Context, r *request) (err error) {
-		g.readFirstMessage(ctx, r, message)
-		response, err = handle(ctx, message)
-		return err
-	})
-	return response, err
+func (r streamRegistrar) RegisterService(service *grpc.ServiceDesc, implementation any) {
+	converted := *service
+	converted.Methods, converted.Streams = nil, slices.Clone(service.Streams)
+	for _, method := range service.Methods {
+		converted.Streams = append(converted.Streams, grpc.StreamDesc{
+			StreamName: method.MethodName, ServerStreams: true, // or gRPC would bypass the stream interceptor
+			Handler: func(implementation any, stream grpc.ServerStream) error {
+				response, err := method.Handler(implementation, stream.Context(), stream.RecvMsg, nil)
+				if err != nil {
+					return err
+				}
+				return stream.SendMsg(response)
+			},
+		})
+	}
+	r.Server.RegisterService(&converted, implementation)
 }
 
-func (g gate) stream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+// interceptStream runs around every RPC that the gate has admitted.
+func (g gate) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	s := &requestStream{ServerStream: stream}
+	if requestOf(stream.Context()).key != nil {
+		s.backlog = new(backlog)
+		defer s.backlog.wait(stream.Context())
+	}
 	return g.intercept(stream.Context(), func(ctx context.Context, r *request) error {
-		return handle(service, &requestStream{ServerStream: stream, ctx: ctx, onFirst: func(message any) { g.readFirstMessage(ctx, r, message) }})
+		s.ctx, s.onFirst = ctx, func(message any) { g.readFirstMessage(ctx, r, message) }
+		return handle(service, s)
 	})
 }
 
@@ -99,9 +119,17 @@ type requestStream struct {
 	ctx      context.Context
 	onFirst  func(message any)
 	received bool
+	backlog  *backlog // nil unless the caller has a key
 }
 
 func (s *requestStream) Context() context.Context { return s.ctx }
+
+func (s *requestStream) SendMsg(message any) error {
+	if s.backlog != nil {
+		message = countedResponse{message.(proto.Message), s.backlog}
+	}
+	return s.ServerStream.SendMsg(message)
+}
 
 func (s *requestStream) RecvMsg(message any) error {
 	err := s.ServerStream.RecvMsg(message)

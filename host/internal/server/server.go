@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -46,8 +47,7 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 	g := gate{engine: e, clients: clients, log: newAuditLog(e.Logger()), anonymous: new(admission.Throttle)}
 	options := []grpc.ServerOption{
 		grpc.InTapHandle(g.admit),
-		grpc.UnaryInterceptor(g.unary),
-		grpc.StreamInterceptor(g.stream),
+		grpc.StreamInterceptor(g.interceptStream),
 		grpc.ConnectionTimeout(10 * time.Second), // Stop waits for a client that has connected and said nothing
 		grpc.MaxRecvMsgSize(protocol.MaxRequest),
 		grpc.StaticStreamWindowSize(2 * protocol.Window),
@@ -56,6 +56,7 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 	}
 	if clients == network {
 		options = append(options,
+			grpc.ForceServerCodecV2(countingCodec{encoding.GetCodecV2("proto")}),
 			grpc.MaxHeaderListSize(16<<10),
 			// A link can break without a word. Pings notice that, and free what the connection's RPCs hold.
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 15 * time.Second, MaxConnectionIdle: 2 * time.Minute}),
@@ -63,7 +64,7 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 			grpc.SharedWriteBuffer(true), // so that a connection that is silent holds no buffer
 		)
 	}
-	server := grpc.NewServer(options...)
+	server := streamRegistrar{grpc.NewServer(options...)}
 	pb.RegisterSessionServiceServer(server, sessionService{engine: e})
 	pb.RegisterMoveServiceServer(server, moveService{})
 	pb.RegisterImageServiceServer(server, imageService{})

@@ -59,8 +59,9 @@ func allMethods() (methods []protoreflect.MethodDescriptor) {
 
 // callMethod sends a method one request, and returns its responses in the next 10 seconds.
 func callMethod(ctx context.Context, conn *grpc.ClientConn, method protoreflect.MethodDescriptor, request proto.Message) (responses []string, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithCancel(ctx) // with a deadline, the server could end the stream first
 	defer cancel()
+	defer time.AfterFunc(10*time.Second, cancel).Stop()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
 	if err == nil {
 		_ = stream.SendMsg(request) // RecvMsg reports the error

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,8 +16,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/engine"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // atOnce runs n operations concurrently, and returns how many succeed. The others must fail with ErrExhausted.
@@ -253,5 +257,62 @@ func TestAThrowawayIsRemovedOnceItsClientHasGone(t *testing.T) {
 		w.wantEntries("projects/a/sessions", "copy", "heir", s.Name())
 		time.Sleep(2 * time.Minute)
 		w.wantEntries("projects/a/sessions", "copy", "heir")
+	})
+}
+
+func TestAStalledExportStillCountsAgainstTheQuota(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		ctx, spec := t.Context(), host.Spec{Image: "large", Disk: 1 << 30, Memory: smallVM}
+		h := w.tenant("a", host.Limits{Disk: 2 << 30})
+		must(t, errorOf(h.Images().Build(ctx, "large", func(dst string) error { return writeImage(dst, strings.Repeat("x", 8<<20)) })))
+		s := w.createIn(h, "box", spec)
+		stalled, output := io.Pipe()
+		export := inBackground(ctx, func(ctx context.Context) error { return s.Export(ctx, output, host.ExportOptions{}) })
+		synctest.Wait()
+		must(t, h.Remove(ctx, "box"))
+		wantError(t, errorOf(h.Create(ctx, "next", spec)), host.ErrExhausted)
+		stalled.Close()
+		wantError(t, <-export, io.ErrClosedPipe)
+		synctest.Wait()
+		w.createIn(h, "next", spec)
+	})
+}
+
+func TestResponsesThatAreNotReadKeepTheirRequestsOpen(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		h := w.tenant("a", host.Limits{Streams: 16})
+		for _, name := range []string{"one", "two", "three"} {
+			w.createIn(h, name, host.Spec{EgressNote: strings.Repeat("x", 1<<20)})
+		}
+		if all, err := h.List(t.Context()); len(all) != 3 {
+			t.Errorf("a list of several pages has %d sessions (%v)", len(all), err)
+		}
+		conn := w.rawConnBy(w.dialNetwork)
+		ctx, leave := context.WithCancel(showing(t.Context(), w.newKey(host.Key{Project: "a"})))
+		for range 16 {
+			synctest.Wait()
+			stream, err := conn.NewStream(ctx, &grpc.StreamDesc{}, pb.SessionService_ListSessions_FullMethodName)
+			must(t, errors.Join(err, stream.SendMsg(&pb.ListSessionsRequest{})))
+		}
+		synctest.Wait()
+		wantError(t, errorOf(h.Load(t.Context())), host.ErrExhausted)
+		leave()
+		synctest.Wait()
+		must(t, errorOf(h.Load(t.Context())))
+	})
+}
+
+func TestOneProjectsHungBootsLeaveSlotsForOthers(t *testing.T) {
+	scenario(t, engine.Config{MaxBoots: 4}, func(t *testing.T, w *world) {
+		slow := w.tenant("slow", host.Limits{})
+		w.setOnBoot(func(vm *fakeVM) { vm.guest.hang() })
+		for i := range 8 {
+			inBackground(t.Context(), w.createIn(slow, fmt.Sprint("s", i), host.Spec{}).Wake)
+		}
+		time.Sleep(time.Second)
+		w.setOnBoot(nil)
+		began := time.Now()
+		must(t, w.createIn(w.tenant("other", host.Limits{}), "box", host.Spec{}).Wake(t.Context()))
+		wantTook(t, "the other project's wake", began, 0)
 	})
 }

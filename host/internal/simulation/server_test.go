@@ -27,7 +27,7 @@ import (
 func (w *world) rawConn() *grpc.ClientConn { return w.rawConnBy(w.dial) }
 
 func (w *world) rawConnBy(dial func(context.Context) (net.Conn, error)) *grpc.ClientConn {
-	conn, err := grpc.NewClient("passthrough:///host", grpc.WithTransportCredentials(insecure.NewCredentials()),
+	conn, err := grpc.NewClient("passthrough:///host", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }))
 	must(w.t, err)
 	w.t.Cleanup(func() { conn.Close() })

@@ -37,7 +37,20 @@ func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writ
 			f.file.Close()
 		}
 	}()
-	ctx, done, err := source.OpenForExport(ctx, func(dir state.Dir, record state.Session) (err error) {
+	// The open files keep their space even if the session is woken or removed, so they count against the quota until the end.
+	pins, releaseClaim := s.Store.Images.NewPins(), func() {}
+	defer s.Store.SweepImages()
+	defer pins.Release()
+	defer func() { releaseClaim() }()
+	ctx, done, err := source.OpenForExport(ctx, func(dir state.Dir, record state.Session) error {
+		claim, err := s.Quota.ClaimSessions(record, source.Name())
+		if err != nil {
+			return err
+		}
+		releaseClaim = claim.Release
+		if err := pins.Digests(record.Digests()); err != nil {
+			return err
+		}
 		files, err = s.openFiles(dir, record, withImages)
 		return err
 	})

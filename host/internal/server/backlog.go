@@ -1,0 +1,74 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/waxvm/waxvm/host/internal/cond"
+)
+
+// gRPC ends an RPC once its responses are queued, even if the client never reads them. Such a client could fill
+// the host's memory while it has no request open. So an RPC with a key lasts until its responses have been written.
+// gRPC shows that moment only by giving a response's buffer back to the pool that it came from.
+
+// A backlog counts the responses of one RPC that are queued. It is the pool of their buffers.
+type backlog struct {
+	mu     cond.Mutex
+	queued int
+}
+
+// Get implements [mem.BufferPool].
+func (b *backlog) Get(size int) *[]byte {
+	b.add(+1)
+	const leastPooled = 2 << 10 // gRPC never gives a tiny buffer back
+	return mem.DefaultBufferPool().Get(max(size, leastPooled))
+}
+
+// Put implements [mem.BufferPool].
+func (b *backlog) Put(buffer *[]byte) {
+	mem.DefaultBufferPool().Put(buffer)
+	b.add(-1)
+}
+
+func (b *backlog) add(change int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.queued += change
+	b.mu.Broadcast()
+}
+
+// wait returns once no response is queued, or ctx has ended.
+func (b *backlog) wait(ctx context.Context) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_ = b.mu.WaitUntil(ctx, func() bool { return b.queued == 0 })
+}
+
+// A countedResponse is a message that counts in a backlog until it has been written.
+type countedResponse struct {
+	message proto.Message
+	backlog *backlog
+}
+
+// A countingCodec is gRPC's own codec, and also encodes a countedResponse.
+type countingCodec struct{ encoding.CodecV2 }
+
+func (c countingCodec) Marshal(value any) (mem.BufferSlice, error) {
+	response, ok := value.(countedResponse)
+	if !ok {
+		return c.CodecV2.Marshal(value)
+	}
+	buffer := response.backlog.Get(proto.Size(response.message))
+	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], response.message)
+	if err != nil {
+		response.backlog.Put(buffer)
+		return nil, err
+	}
+	*buffer = encoded
+	return mem.BufferSlice{mem.NewBuffer(buffer, response.backlog)}, nil
+}
