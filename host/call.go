@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"iter"
 	"syscall"
 	"time"
@@ -75,7 +76,7 @@ func (s *Session) Signal(ctx context.Context, id string, signal syscall.Signal) 
 	if id == "" {
 		return fail("signal a call in", s.name, errkind.NotFound.Errorf(`no call has the ID ""`))
 	}
-	_, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).Signal, &pb.SignalRequest{Id: []byte(id), Signal: int32(signal)})
+	_, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).Signal, &pb.SignalRequest{Id: []byte(id), Signal: int32(signal), RequestId: rand.Text()})
 	return fail("signal a call in", s.name, err)
 }
 

@@ -218,7 +218,7 @@ func (s *Session) Sleep(ctx context.Context) error {
 // If the host's disk has no space for the memory, the session sleeps instead, and the error is [ErrLowDisk].
 // After any other failure it is still awake. Like Sleep, Pause finishes once it has begun.
 func (s *Session) Pause(ctx context.Context) error {
-	_, err := retry.Do(ctx, s.host.sessions.PauseSession, &pb.PauseSessionRequest{Name: s.name})
+	_, err := retry.Do(ctx, s.host.sessions.PauseSession, &pb.PauseSessionRequest{Name: s.name, RequestId: rand.Text()})
 	return fail("pause", s.name, err)
 }
 

@@ -3,6 +3,8 @@
 package calls
 
 import (
+	"io"
+	"syscall"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -66,6 +68,23 @@ func TestProtocol(t *testing.T) {
 		rig.Must(t, err)
 		if response.GetResponse() != nil || response.GetSerial() == 0 {
 			t.Errorf("got %v, want a serial alone", response)
+		}
+	})
+
+	t.Run("a repeated signal is sent once", func(t *testing.T) {
+		counter := rig.ScriptWithID(t, s, `trap "echo got" USR1; trap "exit 0" USR2; echo ready; while :; do sleep 0.05; done`)
+		output := rig.StartReading(t, counter)
+		send := func(signal syscall.Signal, requestID string) {
+			request := &pb.SignalRequest{Id: []byte(counter.ID), Signal: int32(signal), RequestId: requestID}
+			rig.Must(t, rig.ErrOf(pb.NewCallServiceClient(conn).Signal(ctx, request)))
+		}
+		rig.WantNext(t, output, "ready\n")
+		send(syscall.SIGUSR1, "first")
+		rig.WantNext(t, output, "got\n")
+		send(syscall.SIGUSR1, "first")
+		send(syscall.SIGUSR2, "second")
+		if rest, _ := io.ReadAll(output); len(rest) > 0 || counter.Wait() != nil {
+			t.Errorf("the call went on to print %q, and ended with %v", rest, counter.Result)
 		}
 	})
 

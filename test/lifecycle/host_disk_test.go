@@ -37,10 +37,7 @@ func TestHostDiskThatFills(t *testing.T) {
 	writer := rig.Script(t, s, "sync; seq 1 1000 >/root/f; echo written; exec sleep infinity")
 	rig.WantNext(t, rig.StartReading(t, writer), "written\n")
 	disk.fill(0)
-	release := rig.HoldCuts() // a Pause that is repeated finds the session asleep, and reports no error
-	defer release()
 	rig.WantKind(t, s.Pause(ctx), host.ErrLowDisk, "put to sleep instead")
-	release()
 	seen.wantNext(t, "busy", host.SessionWoke, "")
 	seen.wantNext(t, "other", host.SessionWakeFailed, "free")
 	seen.wantNext(t, "third", host.SessionRemoved, "")

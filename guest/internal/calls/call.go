@@ -75,6 +75,8 @@ type call struct {
 	queued         bool  // the call is a turn that is waiting for earlier turns
 	interruptCause error // set if the call was running when a shutdown began
 	clientExpired  bool  // the call has no ID, and its client did not reconnect in time
+
+	signalRequests []string // the IDs of the latest requests to signal the call; guarded by mu
 }
 
 func newCall(s *Server, k key) *call {

@@ -111,8 +111,7 @@ func (c *call) send(ctx context.Context, stream pb.CallService_RunServer, client
 		case errors.Is(err, errDetached):
 			return c.waitForDetach(ctx, client)
 		case errors.Is(err, errInputRefused):
-			c.detach(client)
-			return client.cursor.err // needs no lock, since it never changes once it is set
+			return c.refuse(client)
 		case err != nil:
 			return c.server.preferShutdownErr(err)
 		}
@@ -229,6 +228,17 @@ func (c *call) expireClient(client *client) {
 func (c *call) detach(client *client) {
 	c.update(func() { c.removeClient(client) })
 	c.server.forgetIfDone(c)
+}
+
+// refuse detaches a client whose input was refused, and returns why. The server remembers that, in case the answer is lost.
+func (c *call) refuse(client *client) error {
+	err := client.cursor.err // needs no lock, since it never changes once it is set
+	s := c.server
+	s.mu.Lock()
+	s.refusals = append(s.refusals[max(0, len(s.refusals)+1-maxRefusals):], refusal{c.key, client.token, err})
+	s.mu.Unlock()
+	c.detach(client)
+	return err
 }
 
 // endsWith reports whether the call is killed when a client detaches.

@@ -3,6 +3,7 @@
 package calls
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -89,5 +90,21 @@ func TestRetryIsRefusedAfterAnotherClientWrote(t *testing.T) {
 		if kind, _ := errkind.Of(err); kind != errkind.IDConflict || string(c.in.queue) != "half "+between {
 			t.Errorf("after %q, the retry got %v and the process %q", between, err, c.in.queue)
 		}
+	}
+}
+
+func TestRefusedClientIsRefusedAgainWhenItReconnects(t *testing.T) {
+	c := callWith(&pb.Command{}) // it takes no input
+	c.server.live = map[key]*call{c.key: c}
+	start := &pb.Start{Id: []byte(c.key.id), Token: []byte("refused")}
+	refused := c.attach(start)
+	_ = c.offer(refused.cursor, "x", false)
+	first := c.refuse(refused)
+	if _, _, err := c.server.attachOrStart(start); first == nil || !errors.Is(err, first) {
+		t.Errorf("the client got %v, and then %v", first, err)
+	}
+	start.Token = []byte("another")
+	if _, _, err := c.server.attachOrStart(start); err != nil {
+		t.Errorf("another client got %v", err)
 	}
 }

@@ -56,6 +56,8 @@ const (
 	maxRunning = 256
 	// maxExpiredKeys limits Server.expiredKeys, which forgets its oldest keys first.
 	maxExpiredKeys = 4096
+	// maxRefusals limits Server.refusals in the same way.
+	maxRefusals = 256
 )
 
 // A key identifies a call: by its ID if it has one, and otherwise by its client's token.
@@ -69,6 +71,13 @@ func keyOf(id, token []byte) key {
 		return key{id: string(id)}
 	}
 	return key{token: string(token)}
+}
+
+// A refusal is why a client's input to a call was refused.
+type refusal struct {
+	key   key
+	token string
+	err   error
 }
 
 // Server implements CallService. It holds the calls of this boot.
@@ -91,6 +100,7 @@ type Server struct {
 	mu          sync.Mutex
 	live        map[key]*call // the calls that still have a process or a client
 	expiredKeys []key         // of calls without an ID whose client expired, so that a late retry does not run them again
+	refusals    []refusal     // so that a client that has lost its refusal gets it again when it reconnects
 	running     int           // how many calls have no result yet, not counting services
 	lastEnded   time.Time
 	shutdownErr error // the error for new calls, set by BeginShutdown
@@ -172,6 +182,11 @@ func (s *Server) attachOrStart(start *pb.Start) (*call, *client, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k, command := keyOf(start.GetId(), start.GetToken()), start.GetCommand()
+	for _, r := range s.refusals {
+		if r.key == k && r.token == string(start.GetToken()) {
+			return nil, nil, r.err
+		}
+	}
 	old, err := s.find(k, start.GetSerial())
 	if err != nil {
 		return nil, nil, err

@@ -4,6 +4,8 @@ package calls
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -34,11 +36,24 @@ func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.Sig
 	case signal == unix.SIGKILL:
 		c.signal(signal)
 	default:
-		if err = c.waitForProcess(ctx); err == nil {
+		if err = c.waitForProcess(ctx); err == nil && c.isNewSignal(request.GetRequestId()) {
 			c.signal(signal)
 		}
 	}
 	return &pb.SignalResponse{}, err
+}
+
+// isNewSignal reports whether a request for a signal is not a repeat, as after a lost connection.
+func (c *call) isNewSignal(requestID string) bool {
+	const maxRemembered = 64
+	requestID = strings.Clone(requestID[:min(len(requestID), 64)])
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if requestID != "" && slices.Contains(c.signalRequests, requestID) {
+		return false
+	}
+	c.signalRequests = append(c.signalRequests[max(0, len(c.signalRequests)+1-maxRemembered):], requestID)
+	return true
 }
 
 // waitForProcess waits until a starting call has a process to signal, or has ended. It fails for a queued

@@ -40,8 +40,8 @@ func (s *Server) Interrupt(ctx context.Context, request *pb.InterruptRequest) (*
 	return &pb.InterruptResponse{}, c.waitLocked(ctx, func() bool { return c.result != nil })
 }
 
-// askToStop interrupts the turn. If it is asked more than once, the grace period that ends first counts.
-// The caller holds t.mu.
+// askToStop interrupts the turn. If it is asked more than once, as by a client that has lost its connection,
+// the harness still gets one SIGINT, and the grace period that ends first counts. The caller holds t.mu.
 func (t *turn) askToStop(grace time.Duration) {
 	isFirst := t.stopping.Err() == nil
 	t.stop(errWithdrawn)
@@ -51,13 +51,13 @@ func (t *turn) askToStop(grace time.Duration) {
 	}
 	if isFirst {
 		run.update(func() { run.interrupt = &interruption{turnGroup: run.turnGroup} })
+		go func() {
+			// A harness ignores a SIGINT between turns, so the signal must not overtake the message.
+			if run.waitUntilRead(run.ended, messageEnd) {
+				t.ifDelivered(func() { t.process.SignalMain(unix.SIGINT) })
+			}
+		}()
 	}
-	go func() {
-		// A harness ignores a SIGINT between turns, so the signal must not overtake the message.
-		if run.waitUntilRead(run.ended, messageEnd) {
-			t.ifDelivered(func() { t.process.SignalMain(unix.SIGINT) })
-		}
-	}()
 	time.AfterFunc(grace, func() {
 		t.ifDelivered(func() {
 			run.update(func() { run.interrupt.forced = true })

@@ -144,7 +144,7 @@ func (c *Call) Resize(size *pb.TerminalSize) { c.outbox.resize(size) }
 func (c *Call) Signal(signal syscall.Signal) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), retry.Limit)
 	defer cancel()
-	request := &pb.SignalRequest{Id: []byte(c.config.ID), Token: c.token, Signal: int32(signal)}
+	request := &pb.SignalRequest{Id: []byte(c.config.ID), Token: c.token, Signal: int32(signal), RequestId: rand.Text()}
 	var backoff retry.Backoff
 	for {
 		_, err := pb.NewCallServiceClient(c.route).Signal(ctx, request)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/events"
+	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
@@ -26,10 +27,18 @@ const closeGrace = 5 * time.Second
 //
 // If the host's disk has no space for the memory, the session sleeps instead. After any other failure it stays awake,
 // unless its VM has died or can't continue. Then it has crashed, and is asleep.
-func (s *Session) Pause(ctx context.Context) error {
+// A repeat of the last request gets that request's answer, since it would otherwise take a sleep for a pause.
+func (s *Session) Pause(ctx context.Context, requestID string) error {
+	if err := state.CheckRequestID(requestID); err != nil {
+		return err
+	}
 	return s.withLock(ctx, func() error {
+		if requestID != "" && requestID == s.lastPause.requestID {
+			return s.lastPause.err
+		}
 		if vm := s.beginSave(); vm != nil {
-			return s.pause(vm, requested)
+			s.lastPause.requestID, s.lastPause.err = requestID, s.pause(vm, requested)
+			return s.lastPause.err
 		}
 		if _, err := s.settledVM(); err != nil {
 			return err

@@ -1228,7 +1228,9 @@ type SignalRequest struct {
 	// For a call without an ID, the token that started it.
 	Token []byte `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// A Linux signal number, from 1 to 64.
-	Signal        int32 `protobuf:"varint,3,opt,name=signal,proto3" json:"signal,omitempty"`
+	Signal int32 `protobuf:"varint,3,opt,name=signal,proto3" json:"signal,omitempty"`
+	// Up to 64 random characters. If one of the call's last 64 signals had the same, this one is not sent again.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1282,6 +1284,13 @@ func (x *SignalRequest) GetSignal() int32 {
 		return x.Signal
 	}
 	return 0
+}
+
+func (x *SignalRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 type SignalResponse struct {
@@ -1755,11 +1764,13 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x06result\x18\x02 \x01(\v2\x10.waxvm.v1.ResultH\x00R\x06result\x12\x16\n" +
 	"\x06serial\x18\x03 \x01(\x04R\x06serialB\n" +
 	"\n" +
-	"\bresponse\"M\n" +
+	"\bresponse\"l\n" +
 	"\rSignalRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\fR\x05token\x12\x16\n" +
-	"\x06signal\x18\x03 \x01(\x05R\x06signal\"\x10\n" +
+	"\x06signal\x18\x03 \x01(\x05R\x06signal\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"\x10\n" +
 	"\x0eSignalResponse\"S\n" +
 	"\x10InterruptRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12/\n" +

@@ -36,7 +36,7 @@ type Project struct {
 	Disk     int64 `protobuf:"varint,6,opt,name=disk,proto3" json:"disk,omitempty"`
 	// The totals of all the sessions that the project has ever had. Its disk_bytes is only that of today's sessions.
 	Usage *Usage `protobuf:"bytes,7,opt,name=usage,proto3" json:"usage,omitempty"`
-	// Why the project's stored limits can't be read, if so. Its keys don't work meanwhile.
+	// What can't be read, if anything. If that is the project's limits, its keys don't work meanwhile.
 	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
