@@ -25,7 +25,7 @@ type Project struct {
 	// Usage adds up all the sessions that the project has had, including those that were removed.
 	// Its Disk is only that of today's sessions.
 	Usage Usage
-	// Err is why the project's limits can't be read, if so. Its keys don't work until the limits are updated.
+	// Err says what can't be read, if anything. If that is the project's limits, its keys don't work until they are updated.
 	Err error
 }
 

@@ -125,7 +125,9 @@ func (p tab) awaitConsole(text string) {
 // want checks the value of a JavaScript expression, which may be a promise.
 func (p tab) want(expression, want string) {
 	p.t.Helper()
-	var got struct{ Result struct{ Value, Description any } }
+	var got struct {
+		Result struct{ Value, Description any }
+	}
 	p.call(p.session, "Runtime.evaluate", object{"expression": expression, "awaitPromise": true, "returnByValue": true}, &got)
 	if fmt.Sprint(got.Result.Value) != want {
 		p.t.Errorf("%s is %v, want %s", expression, got.Result, want)

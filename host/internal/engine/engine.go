@@ -15,6 +15,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/keys"
@@ -51,17 +52,18 @@ type Engine struct {
 	Keys     *keys.Ring
 	Previews *previews.Service
 
-	config     Config // with its defaults filled in
-	store      *state.Store
-	memory     *admission.Memory
-	disk       *admission.Disk
-	events     *events.Log // of all projects
-	tasks      *tasks.Group
-	draining   context.Context
-	startDrain context.CancelFunc
-	drainHolds counter        // see HoldDrain
-	reporters  sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
-	close      func() error
+	config      Config // with its defaults filled in
+	store       *state.Store
+	memory      *admission.Memory
+	disk        *admission.Disk
+	events      *events.Log // of all projects
+	tasks       *tasks.Group
+	draining    context.Context
+	startDrain  context.CancelFunc
+	drainHolds  counter        // see HoldDrain
+	stockBuilds cond.KeyedLock // by recipe
+	reporters   sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
+	close       func() error
 
 	changingProjects sync.Mutex // is held while a project is created, updated or removed, or gets a key
 	mu               sync.Mutex

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/images"
@@ -25,6 +26,9 @@ func (p *Project) Images() images.Store { return p.env.Store.Images }
 
 // AddImage stores the image file that r reads, under a name. It trusts nothing that it reads.
 func (p *Project) AddImage(ctx context.Context, name string, r io.Reader) (images.Entry, error) {
+	if err := p.checkImageNames(name); err != nil {
+		return images.Entry{}, err
+	}
 	claim, err := p.env.Quota.ClaimImage(0)
 	if err != nil {
 		return images.Entry{}, err
@@ -67,19 +71,37 @@ func (p *Project) copyWithinLimits(w io.Writer, r io.Reader, claim *quota.Claim)
 var stockRecipe = regexp.MustCompile(`^stock:[a-z][a-z0-9-]{0,31}$`)
 
 // AddStockImage gives a name to a stock image, which the host builds once for each version of waxvm.
-// A build takes minutes and serves every project, so it goes on even if its caller leaves.
-func (p *Project) AddStockImage(name, recipe string) (images.Entry, error) {
-	build, ctx := p.engine.config.BuildStock, p.engine.Context()
+// A build takes minutes and serves every project, so once it has begun it goes on even if ctx ends.
+func (p *Project) AddStockImage(ctx context.Context, name, recipe string) (images.Entry, error) {
+	e := p.engine
 	switch {
 	case !stockRecipe.MatchString(recipe):
 		return images.Entry{}, errkind.Invalid.Errorf("%.80q is not a stock recipe without options, such as stock:dev; build it yourself, and add the file", recipe)
-	case build == nil:
+	case e.config.BuildStock == nil:
 		return images.Entry{}, errkind.Invalid.Errorf("this host builds no stock images, since it has no Config.BuildStock; build it yourself, and add the file")
 	}
-	return p.Images().AddStock(ctx, name, recipe, url.PathEscape(assets.Version()), func(dst string) error {
+	unlock, err := e.stockBuilds.Lock(ctx, recipe) // the store's own lock would take a thread for each caller that waits
+	if err != nil {
+		return images.Entry{}, err
+	}
+	defer unlock()
+	if err := p.checkImageNames(name); err != nil {
+		return images.Entry{}, err
+	}
+	return p.Images().AddStock(e.Context(), name, recipe, url.PathEscape(assets.Version()), func(dst string) error {
 		if err := p.env.DiskBudget.Check(0); err != nil {
 			return err
 		}
-		return build(ctx, recipe, dst)
+		return e.config.BuildStock(e.Context(), recipe, dst)
 	})
+}
+
+// checkImageNames limits the names of images, since a name takes none of the quota.
+func (p *Project) checkImageNames(adding string) error {
+	const maxNames = 4096
+	names, err := p.Images().Names()
+	if len(names) >= maxNames && !slices.Contains(names, adding) {
+		return errkind.Exhausted.Errorf("the project's images have %d names, which is the limit; remove some", maxNames)
+	}
+	return err
 }

@@ -5,6 +5,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -38,8 +39,8 @@ func (p *Project) Load() (*pb.GetLoadResponse, error) {
 	return load, err
 }
 
-// Describe reports on the project, and adds up its usage.
-func (p *Project) Describe(ctx context.Context) (*pb.Project, error) {
+// Describe reports on the project, and adds up its usage. Whatever can't be read is reported as the project's problem.
+func (p *Project) Describe(ctx context.Context) *pb.Project {
 	s := p.settings.Load()
 	sessions, disk, quotaErr := p.env.Quota.Used()
 	memory, _ := p.env.MemoryBudget.Load()
@@ -51,10 +52,10 @@ func (p *Project) Describe(ctx context.Context) (*pb.Project, error) {
 			PublicPreviews: s.record.PublicPreviews, Streams: int32(s.record.Streams), Rate: int32(s.record.Rate),
 		},
 	}
-	if s.problem != nil {
-		info.Problem = s.problem.Error()
+	if problem := cmp.Or(s.problem, quotaErr, err); problem != nil {
+		info.Problem = strings.ToValidUTF8(problem.Error(), "\uFFFD")
 	}
-	return info, cmp.Or(quotaErr, err)
+	return info
 }
 
 func (p *Project) usage(ctx context.Context) (*pb.Usage, error) {

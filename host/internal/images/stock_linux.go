@@ -104,9 +104,10 @@ func (s Store) linkStock(link, digest string) error {
 }
 
 // OwnSize returns the bytes that the store's images take, except for today's stock images and assets.
+// It takes no lock, so that one project's changes can't hold up another's check of its quota.
 func (s Store) OwnSize() (size int64, _ error) {
-	own, ownErr := s.scanLocked()
-	stock, stockErr := s.stock().scanLocked()
+	own, ownErr := s.scan()
+	stock, stockErr := s.stock().scan()
 	if err := cmp.Or(ownErr, stockErr); err != nil {
 		return 0, err
 	}
@@ -122,12 +123,4 @@ func (s Store) OwnSize() (size int64, _ error) {
 		}
 	}
 	return size, nil
-}
-
-func (s Store) scanLocked() (found contents, err error) {
-	err = s.locked(func() error {
-		found, err = s.scan()
-		return err
-	})
-	return found, err
 }

@@ -84,6 +84,17 @@ func (s Store) List() ([]Entry, error) {
 	return entries, err
 }
 
+// Names returns the names that have been given to images, in no order.
+func (s Store) Names() (names []string, _ error) {
+	found, err := s.scan()
+	for link := range found.links {
+		if name, ok := strings.CutPrefix(link, namePrefix); ok {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
 // Remove removes a name. It also deletes the image, unless the image has another name, a pin or a user.
 func (s Store) Remove(name string) error {
 	if err := protocol.CheckName("image", name); err != nil {

@@ -27,7 +27,9 @@ func (s Store) scan() (contents, error) {
 			found.scratches = append(found.scratches, filepath.Join(s.Dir, file))
 		case strings.HasPrefix(file, namePrefix), strings.HasPrefix(file, assetPrefix):
 			digest, err := s.follow(file)
-			if err != nil {
+			if errors.Is(err, os.ErrNotExist) { // it has just been removed, and the caller doesn't hold the lock
+				continue
+			} else if err != nil {
 				return found, err
 			}
 			found.links[file] = digest

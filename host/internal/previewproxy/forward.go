@@ -26,8 +26,11 @@ const startGrace = 30 * time.Second
 
 var errNotListening = errors.New("nothing listens on this port in the session; start the server as a service, so that it comes back after a sleep")
 
-// domainWideHeaders would let one guest change how a browser treats the other previews.
-var domainWideHeaders = []string{"Alt-Svc", "Clear-Site-Data", "Strict-Transport-Security"}
+// droppedHeaders never pass from a guest to a browser.
+var droppedHeaders = []string{
+	"Alt-Svc", "Clear-Site-Data", "Strict-Transport-Security", // these would change how the browser treats other previews
+	"No-Vary-Search", // the browser would answer a later link from its cache, with the token still in the page's address
+}
 
 type visitKey struct{}
 
@@ -50,7 +53,7 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 		},
 		ModifyResponse: func(response *http.Response) error {
 			confineCookies(response.Header)
-			for _, name := range domainWideHeaders {
+			for _, name := range droppedHeaders {
 				response.Header.Del(name)
 			}
 			response.Header.Set("Origin-Agent-Cluster", "?1") // so that two previews can't join by setting document.domain

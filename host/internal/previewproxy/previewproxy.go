@@ -62,8 +62,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	switch {
-	case v.grant.GetToken() != "" && r.Header.Get("Service-Worker") != "":
-		refuse(w, http.StatusForbidden, "a preview with a token can't install a service worker, which would see the token in later links")
+	case r.Header.Get("Service-Worker") != "": // even on a public preview, since the worker would outlast that
+		refuse(w, http.StatusForbidden, "a preview can't install a service worker, which would see the token in later links")
 	case isPageLoad(r) && r.URL.Query().Has(previewurl.TokenParameter):
 		h.moveTokenToCookie(w, r, v)
 	default:

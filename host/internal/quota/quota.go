@@ -16,6 +16,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
@@ -60,6 +61,26 @@ func (q *Quota) ClaimSessions(record state.Session, names ...string) (*Claim, er
 		wanted[thing{session, name}] = record.Disk + record.Memory
 	}
 	return q.claim(wanted)
+}
+
+// ClaimExport claims the room of a session that is being exported. An export's open files keep their space even if
+// the session is woken or removed. A project that is over its quota can still export, but only a few times at once.
+func (q *Quota) ClaimExport(record state.Session, name string) (*Claim, error) {
+	const maxExports = 4
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	exports := 0
+	for claim := range q.claims {
+		if _, ok := claim.sizes[thing{session, name}]; ok {
+			exports++
+		}
+	}
+	if exports >= maxExports && q.limits().Disk >= 0 {
+		return nil, errkind.Exhausted.Errorf("%d exports of the session are open, which is the limit; wait for one to end", maxExports)
+	}
+	c := &Claim{q, sizes{{session, name}: record.Disk + record.Memory}}
+	q.claims[c] = true
+	return c, nil
 }
 
 // ClaimSnapshot claims room for a snapshot of so many bytes.
@@ -176,12 +197,12 @@ func (q *Quota) measure(withSizes bool) (sizes, error) {
 	}
 	for _, name := range sessions {
 		dir := q.store.Sessions.Dir(name)
-		record, err := dir.Load() // a damaged session counts with what it takes
-		if state.IsTransient(err) {
+		record, err := dir.Load() // a session that is damaged or unreadable counts with what it is seen to take
+		if vmm.IsShortage(err) {
 			return nil, err
 		}
 		disk, memory := dir.Size()
-		all[thing{session, name}] = max(record.Disk, disk) + max(record.Memory, memory)
+		all[thing{session, name}] = max(record.Disk, disk) + max(record.Memory, dir.BootMemory(), memory)
 	}
 	snapshots, err := q.store.Snapshots.Names()
 	for _, name := range snapshots {

@@ -13,7 +13,7 @@ import (
 )
 
 // gRPC ends an RPC once its responses are queued, even if the client never reads them. Such a client could fill
-// the host's memory while it has no request open. So an RPC with a key lasts until its responses have been written.
+// the host's memory while it has no request open. So an RPC from the network lasts until its responses have been written.
 // gRPC shows that moment only by giving a response's buffer back to the pool that it came from.
 
 // A backlog counts the responses of one RPC that are queued. It is the pool of their buffers.

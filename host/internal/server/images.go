@@ -37,7 +37,7 @@ func (imageService) AddImage(stream pb.ImageService_AddImageServer) error {
 }
 
 func (imageService) AddStockImage(ctx context.Context, request *pb.AddStockImageRequest) (*pb.AddStockImageResponse, error) {
-	entry, err := projectOf(ctx).AddStockImage(request.GetName(), request.GetRecipe())
+	entry, err := projectOf(ctx).AddStockImage(ctx, request.GetName(), request.GetRecipe())
 	return &pb.AddStockImageResponse{Image: imageOf(entry)}, err
 }
 

@@ -41,9 +41,12 @@ func (r streamRegistrar) RegisterService(service *grpc.ServiceDesc, implementati
 // interceptStream runs around every RPC that the gate has admitted.
 func (g gate) interceptStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 	s := &requestStream{ServerStream: stream}
-	if requestOf(stream.Context()).key != nil {
-		s.backlog = new(backlog)
-		defer s.backlog.wait(stream.Context())
+	if slot := requestOf(stream.Context()).slot; slot != nil {
+		if !slot.take() {
+			return context.Canceled
+		}
+		defer slot.done()
+		s.backlog = &slot.backlog
 	}
 	return g.intercept(stream.Context(), func(ctx context.Context, r *request) error {
 		s.ctx, s.onFirst = ctx, func(message any) { g.readFirstMessage(ctx, r, message) }
@@ -73,10 +76,12 @@ func (g gate) intercept(ctx context.Context, handle func(context.Context, *reque
 
 	defer func() { r.release() }()
 	err = r.explain(handle(ctx, r))
+	if !r.reachedGuest {
+		g.log.failed(ctx, r, err)
+	}
 	if r.rule.toGuest { // the client must be able to tell a lost connection to the guest from an answer
 		return err
 	}
-	g.log.failed(ctx, r, err)
 	return withKind(ctx, err)
 }
 
@@ -119,7 +124,7 @@ type requestStream struct {
 	ctx      context.Context
 	onFirst  func(message any)
 	received bool
-	backlog  *backlog // nil unless the caller has a key
+	backlog  *backlog // nil unless the RPC is from the network
 }
 
 func (s *requestStream) Context() context.Context { return s.ctx }

@@ -40,23 +40,15 @@ func (svc projectService) GetProject(ctx context.Context, request *pb.GetProject
 	if err != nil {
 		return nil, err
 	}
-	info, err := p.Describe(ctx)
-	return &pb.GetProjectResponse{Project: info}, err
+	return &pb.GetProjectResponse{Project: p.Describe(ctx)}, nil
 }
 
 func (svc projectService) ListProjects(ctx context.Context, _ *pb.ListProjectsRequest) (*pb.ListProjectsResponse, error) {
 	var response pb.ListProjectsResponse
 	for _, p := range svc.engine.Projects() {
-		if !requestOf(ctx).seesProject(p.Name()) {
-			continue
+		if requestOf(ctx).seesProject(p.Name()) {
+			response.Projects = append(response.Projects, p.Describe(ctx))
 		}
-		info, err := p.Describe(ctx)
-		if _, removed := svc.engine.Project(p.Name()); removed != nil {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		response.Projects = append(response.Projects, info)
 	}
 	return &response, nil
 }

@@ -21,13 +21,15 @@ type request struct {
 	caller
 	method  string
 	rule    rule
+	slot    *slot         // nil unless the RPC is from the network
 	delay   time.Duration // how long the RPC must wait, to keep to its key's rate
 	name    string        // of the session that the RPC is about, if any
 	id      string        // if set, the ID that the session must have
 	options session.AcquireOptions
 
-	opened  *session.Session
-	release func()
+	opened       *session.Session
+	release      func()
+	reachedGuest bool
 }
 
 type requestKey struct{}

@@ -21,7 +21,6 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -44,7 +43,7 @@ const (
 // serve serves an engine's API until ctx ends or the engine closes. It then closes the listener and returns nil.
 // Requests in progress are canceled, and closing the engine waits for them.
 func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients clientKind) error {
-	g := gate{engine: e, clients: clients, log: newAuditLog(e.Logger()), anonymous: new(admission.Throttle)}
+	g := gate{engine: e, clients: clients, log: newAuditLog(e.Logger()), anonymous: new(anonymousRequests)}
 	options := []grpc.ServerOption{
 		grpc.InTapHandle(g.admit),
 		grpc.StreamInterceptor(g.interceptStream),

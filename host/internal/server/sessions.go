@@ -97,12 +97,12 @@ func (sessionService) SleepSession(ctx context.Context, _ *pb.SleepSessionReques
 	return &pb.SleepSessionResponse{}, s.Sleep(ctx)
 }
 
-func (sessionService) PauseSession(ctx context.Context, _ *pb.PauseSessionRequest) (*pb.PauseSessionResponse, error) {
+func (sessionService) PauseSession(ctx context.Context, request *pb.PauseSessionRequest) (*pb.PauseSessionResponse, error) {
 	s, err := sessionOf(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &pb.PauseSessionResponse{}, s.Pause(ctx)
+	return &pb.PauseSessionResponse{}, s.Pause(ctx, request.GetRequestId())
 }
 
 func (sessionService) RemoveSession(ctx context.Context, _ *pb.RemoveSessionRequest) (*pb.RemoveSessionResponse, error) {

@@ -91,6 +91,10 @@ type Session struct {
 
 	lifecycle   chan struct{} // the lifecycle lock: see withLock
 	diskReaders []diskReader  // guarded by the lifecycle lock
+	lastPause   struct {      // likewise
+		requestID string
+		err       error
+	}
 
 	mu     cond.Mutex // guards the rest, and is never held while waiting for a guest or flushing a file
 	phase  phase

@@ -62,7 +62,7 @@ func (s *Session) storeSpec(ctx context.Context, by spec.Author, record *state.S
 // ApplyCeiling makes an awake VM follow a change of its project's ceiling for egress.
 func (s *Session) ApplyCeiling(ctx context.Context) error {
 	return s.withLock(ctx, func() error {
-		if record := s.currentRecord(); record.ByKey {
+		if record := s.currentRecord(); len(record.KeyRules) > 0 {
 			return s.applyToVM(ctx, record)
 		}
 		return nil

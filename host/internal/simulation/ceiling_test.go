@@ -3,6 +3,7 @@
 package simulation
 
 import (
+	"errors"
 	"io/fs"
 	"testing"
 
@@ -74,7 +75,11 @@ func TestTheCeilingBindsAKeysRulesFromMomentToMoment(t *testing.T) {
 		wantEqual(t, "the rules after an unrelated update and a restart", w.rulesInGuest(), 1)
 
 		w.update(w.through(w.client, s), func(s *host.Spec) { s.Allow = append(s.Allow, "c.test") })
+		wantEqual(t, "the rules once the operator has added one", w.rulesInGuest(), 2)
 		setCeiling()
-		wantEqual(t, "the operator's own rules", w.rulesInGuest(), 3)
+		wantEqual(t, "the operator's own rules", w.rulesInGuest(), 1)
+		must(t, errors.Join(s.Snapshot(t.Context(), "snap", diskOnly), s.Sleep(t.Context())))
+		w.createAwake("heir", host.Spec{From: "snap"})
+		wantEqual(t, "the rules of the operator's copy", w.rulesInGuest(), 1)
 	})
 }

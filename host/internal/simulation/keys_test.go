@@ -146,12 +146,14 @@ func TestASessionsKeyNeverReachesALaterSessionOfTheSameName(t *testing.T) {
 
 func TestEachChangeIsLoggedWithItsKeysName(t *testing.T) {
 	scenario(t, sharedHost, func(t *testing.T, w *world) {
-		h := w.withKey(w.newKey(host.Key{Name: "laptop", Project: "a"}))
+		key := w.newKey(host.Key{Name: "laptop", Project: "a"})
+		h := w.withKey(key)
 		s := w.createIn(h, "box", host.Spec{Secrets: []host.Secret{{Name: "KEY", Hosts: []string{"a.test"}}}})
 		call := s.Command(t.Context(), "work", "hunter2", "0s")
 		call.ID = "line\nbreak"
 		must(t, errors.Join(call.Run(), s.SetSecret(t.Context(), "KEY", "hunter2")))
-		wantError(t, h.RemoveSnapshot(t.Context(), "Bad"), nil)
+		must(t, h.Remove(t.Context(), w.createIn(h, "gone", host.Spec{}).Name()))
+		wantError(t, errorOf(pb.NewFileServiceClient(w.rawConnBy(w.dialNetwork)).Change(toSession(showing(t.Context(), key), "gone"), &pb.ChangeRequest{})), nil)
 		wantError(t, errorOf(h.Create(t.Context(), "box", host.Spec{})), fs.ErrExist)
 		wantError(t, h.Drain(t.Context()), fs.ErrPermission, "only the operator")
 		synctest.Wait()
@@ -162,6 +164,7 @@ func TestEachChangeIsLoggedWithItsKeysName(t *testing.T) {
 			"msg=change rpc=Run " + who + ` session=box id="line\nbreak"`,
 			"msg=change rpc=SetSecret " + who + " session=box name=KEY",
 			`msg="change failed" rpc=CreateSession ` + who,
+			`msg="change failed" rpc=Change ` + who + " session=gone",
 			"msg=refused rpc=Drain " + who,
 		} {
 			if !strings.Contains(w.logText(), line) {

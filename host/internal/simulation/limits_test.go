@@ -9,14 +9,17 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
+	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/engine"
@@ -79,7 +82,10 @@ func TestAProjectAtItsDiskQuotaCanWorkButNotGrow(t *testing.T) {
 
 		w.setLimits("a", func(l *host.Limits) { l.Disk = 1 << 20 })
 		w.update(s, func(spec *host.Spec) { spec.Memory = smallVM })
+		wantEqual(t, "the disk while the larger boot is saved", w.project(h).Disk, 1<<30+2*smallVM)
 		w.wantFiles(s, "file")
+		exportOf(t, s)
+		wantEqual(t, "the disk once that boot has ended", w.project(h).Disk, 1<<30+smallVM)
 
 		w.setLimits("a", func(l *host.Limits) { l.Disk = 2 << 30 })
 		before := w.project(h).Disk
@@ -192,6 +198,21 @@ func TestUsageTotalsOutliveSessionsAndHosts(t *testing.T) {
 	})
 }
 
+func TestAnUnreadableSessionHidesNothingElse(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		h := w.tenant("a", host.Limits{})
+		w.createIn(h, "locked", host.Spec{})
+		w.interceptStorage(func(_ *hostProcess, op fsOp) error {
+			if strings.Contains(op.path, "/locked/") {
+				return syscall.EACCES
+			}
+			return nil
+		})
+		w.createIn(h, "box", host.Spec{})
+		wantEqual(t, "the project's sessions and problem", fmt.Sprint(w.project(h).Sessions, w.project(h).Err), "2 <nil>")
+	})
+}
+
 func TestProjectsComeAndGo(t *testing.T) {
 	scenario(t, sharedHost, func(t *testing.T, w *world) {
 		ctx, h := t.Context(), w.tenant("a", host.Limits{})
@@ -266,9 +287,17 @@ func TestAStalledExportStillCountsAgainstTheQuota(t *testing.T) {
 		h := w.tenant("a", host.Limits{Disk: 2 << 30})
 		must(t, errorOf(h.Images().Build(ctx, "large", func(dst string) error { return writeImage(dst, strings.Repeat("x", 8<<20)) })))
 		s := w.createIn(h, "box", spec)
+		more, stop := context.WithCancel(ctx)
 		stalled, output := io.Pipe()
 		export := inBackground(ctx, func(ctx context.Context) error { return s.Export(ctx, output, host.ExportOptions{}) })
-		synctest.Wait()
+		for range 3 {
+			unread, output := io.Pipe()
+			context.AfterFunc(more, func() { unread.Close() })
+			inBackground(more, func(ctx context.Context) error { return s.Export(ctx, output, host.ExportOptions{}) })
+		}
+		time.Sleep(time.Second)
+		wantError(t, s.Export(ctx, io.Discard, host.ExportOptions{}), host.ErrExhausted, "4 exports")
+		stop()
 		must(t, h.Remove(ctx, "box"))
 		wantError(t, errorOf(h.Create(ctx, "next", spec)), host.ErrExhausted)
 		stalled.Close()
@@ -299,6 +328,57 @@ func TestResponsesThatAreNotReadKeepTheirRequestsOpen(t *testing.T) {
 		leave()
 		synctest.Wait()
 		must(t, errorOf(h.Load(t.Context())))
+	})
+}
+
+func TestHealthChecksThatNeverEndAreLimited(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		conn := w.rawConnBy(w.dialNetwork)
+		check := func() error {
+			return errorOf(health.NewHealthClient(conn).Check(t.Context(), &health.HealthCheckRequest{}))
+		}
+		for range 4 {
+			must(t, errorOf(conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, health.Health_Check_FullMethodName)))
+		}
+		wantError(t, check(), nil, "4 health checks open")
+		time.Sleep(3 * time.Second)
+		must(t, check())
+	})
+}
+
+func TestACanceledRequestCountsUntilTheHostHasFinishedIt(t *testing.T) {
+	config := engine.Config{BuildStock: func(_ context.Context, recipe, dst string) error {
+		time.Sleep(time.Hour)
+		return writeImage(dst, recipe)
+	}}
+	scenario(t, config, func(t *testing.T, w *world) {
+		h := w.tenant("a", host.Limits{Streams: 16})
+		abandon := func(recipe string) error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			defer synctest.Wait()
+			return errorOf(h.Images().AddStock(ctx, "x", recipe))
+		}
+		for range 32 { // all but the first only wait for that build, and can leave
+			wantError(t, abandon("stock:same"), context.DeadlineExceeded)
+		}
+		for i := range 15 {
+			wantError(t, abandon(fmt.Sprint("stock:other", i)), context.DeadlineExceeded)
+		}
+		wantError(t, abandon("stock:last"), host.ErrExhausted)
+		time.Sleep(time.Hour)
+	})
+}
+
+func TestAnImportCanNotClaimAnAbsurdSize(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		s := w.create("box", host.Spec{})
+		w.rewrite("sessions/box/session.json", func(text []byte) []byte {
+			return bytes.Replace(text, fmt.Append(nil, smallVM), fmt.Append(nil, math.MaxInt64-10<<30+1), 1)
+		})
+		export := exportOf(t, s)
+		recordOnly := io.LimitReader(export, 4096) // the record must be refused before anything else is read
+		wantError(t, errorOf(w.tenant("a", host.Limits{}).Import(t.Context(), "box", recordOnly)), fs.ErrInvalid, "over the limit of 1T")
 	})
 }
 

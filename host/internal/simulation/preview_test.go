@@ -196,6 +196,8 @@ func TestTheGuestSeesNoTokenOrKey(t *testing.T) {
 			fmt.Sprintf("Forwarded: host=%q;proto=https", strings.TrimPrefix(origin, "https://")), "Origin: http://localhost:80", "X-App: kept",
 		})
 		s.wantStatus("a service worker", http.StatusForbidden, origin+"/sw.js", withToken(token), "Service-Worker: script")
+		s.preview(s.through(s.operatorIn("a"), s.session), 80, host.PreviewOptions{Public: true})
+		s.wantStatus("a service worker, while the preview is public", http.StatusForbidden, origin+"/sw.js", "Service-Worker: script")
 	})
 }
 
@@ -232,9 +234,9 @@ func TestAGuestsResponseTouchesOnlyItsOwnOrigin(t *testing.T) {
 	withSite(t, func(t *testing.T, s site) {
 		origin, token := s.preview(s.session, 80, host.PreviewOptions{})
 		header := s.get(origin+"/?Set-Cookie=a%3D1%3B+domain+%3Dpreviews.test%3B+Path%3D/&Set-Cookie=__Host-waxvm-preview%3Dx"+
-			"&Clear-Site-Data=*&Location=http://localhost:80/next", withToken(token)).Header()
+			"&Clear-Site-Data=*&No-Vary-Search=params&Location=http://localhost:80/next", withToken(token)).Header()
 		wantEqual(t, "the cookies", header["Set-Cookie"], []string{"a=1; Path=/"})
-		wantEqual(t, "the other headers", []string{header.Get("Clear-Site-Data"), header.Get("Location")}, []string{"", origin + "/next"})
+		wantEqual(t, "the other headers", []string{header.Get("Clear-Site-Data") + header.Get("No-Vary-Search"), header.Get("Location")}, []string{"", origin + "/next"})
 	})
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/retry"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // A flakyClient is a remote client that loses its connection at a chosen moment.
@@ -214,5 +215,16 @@ func TestCallSurvivesEveryLostConnection(t *testing.T) {
 		must(t, call.Wait())
 		w.wantRuns("file", 1)
 		w.wantBoots(1)
+	})
+}
+
+func TestARepeatedPauseStillSaysThatTheSessionSlept(t *testing.T) {
+	scenario(t, engine.Config{}, func(t *testing.T, w *world) {
+		w.createAwake("box", host.Spec{})
+		w.setDiskFull(true)
+		sessions := pb.NewSessionServiceClient(w.rawConn())
+		for range 2 {
+			wantError(t, errorOf(sessions.PauseSession(t.Context(), &pb.PauseSessionRequest{Name: "box", RequestId: "same"})), nil, "put to sleep instead")
+		}
 	})
 }

@@ -37,13 +37,13 @@ func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writ
 			f.file.Close()
 		}
 	}()
-	// The open files keep their space even if the session is woken or removed, so they count against the quota until the end.
+	// The claim and the pins make the open files count against the quota until the end.
 	pins, releaseClaim := s.Store.Images.NewPins(), func() {}
 	defer s.Store.SweepImages()
 	defer pins.Release()
 	defer func() { releaseClaim() }()
 	ctx, done, err := source.OpenForExport(ctx, func(dir state.Dir, record state.Session) error {
-		claim, err := s.Quota.ClaimSessions(record, source.Name())
+		claim, err := s.Quota.ClaimExport(record, source.Name())
 		if err != nil {
 			return err
 		}

@@ -121,7 +121,7 @@ func (s *Service) StartFrom(ctx context.Context, request NewSession) error {
 	}
 	record := snapshot.record
 	record.From = from
-	record.Egress = state.Egress{} // the request's policy is new to this session, even where it repeats the snapshot's
+	record.Egress = state.Egress{KeyRules: record.KeyRules} // the request's policy is new to this session, even where it repeats the snapshot's
 	return s.Assemble(ctx, request, &record, requested, func(scratch state.Dir) (err error) {
 		if err := s.copyInto(ctx, scratch, snapshot.dir, !spec.NeedsColdBoot(snapshot.record, record)); err != nil {
 			return err

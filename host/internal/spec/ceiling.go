@@ -21,15 +21,21 @@ const (
 )
 
 // Authorize checks that an author may replace a session's egress policy, and returns the new policy as it is to be stored.
-// For a new session, before is zero.
+// For a new session, before has only the KeyRules of what the session is copied from.
 //
 // A key can keep or drop what the operator has set, but can add no connect-to entry or upstream CA.
-// If it changes the rules, all of them must be within the project's ceiling, and they stay bound by it.
+// Each rule that it adds must be within the project's ceiling, and stays bound by the ceiling.
 func (r Resolver) Authorize(by Author, before, after state.Egress) (state.Egress, error) {
-	changesRules := !slices.Equal(before.Allow, after.Allow)
-	after.ByKey = before.ByKey
-	if changesRules {
-		after.ByKey = by == Key
+	after.KeyRules = nil
+	for _, rule := range after.Allow {
+		addedByKey := by == Key && !slices.Contains(before.Allow, rule)
+		if addedByKey && r.isAboveCeiling(rule) {
+			return after, errkind.Permission.Errorf(
+				"the rule %.300q is outside the project's ceiling for egress; leave it out, or ask the operator for `waxvm project update --allow`", rule)
+		}
+		if addedByKey || slices.Contains(before.KeyRules, rule) {
+			after.KeyRules = append(after.KeyRules, rule)
+		}
 	}
 	if by == Operator {
 		return after, nil
@@ -42,26 +48,19 @@ func (r Resolver) Authorize(by Author, before, after state.Egress) (state.Egress
 	if len(after.UpstreamCA) > 0 && !bytes.Equal(before.UpstreamCA, after.UpstreamCA) {
 		return after, errkind.Permission.Errorf("only the operator can give a session an upstream CA; leave it out, with --upstream-ca none")
 	}
-	if i := slices.IndexFunc(after.Allow, r.isAboveCeiling); changesRules && i >= 0 {
-		return after, errkind.Permission.Errorf(
-			"the rule %.300q is outside the project's ceiling for egress; leave it out, or ask the operator for `waxvm project update --allow`", after.Allow[i])
-	}
 	return after, nil
 }
 
 // AuthorizeCopy is Authorize for a new session that gets another session's policy unchanged.
 func (r Resolver) AuthorizeCopy(by Author, policy state.Egress) (state.Egress, error) {
-	if by == Operator {
-		return policy, nil
-	}
-	return r.Authorize(by, state.Egress{}, policy)
+	return r.Authorize(by, state.Egress{KeyRules: policy.KeyRules}, policy)
 }
 
 // WithinCeiling returns a policy without those of a key's rules that the project's ceiling no longer covers.
 func (r Resolver) WithinCeiling(policy state.Egress) state.Egress {
-	if policy.ByKey {
-		policy.Allow = slices.DeleteFunc(slices.Clone(policy.Allow), r.isAboveCeiling)
-	}
+	policy.Allow = slices.DeleteFunc(slices.Clone(policy.Allow), func(rule string) bool {
+		return slices.Contains(policy.KeyRules, rule) && r.isAboveCeiling(rule)
+	})
 	return policy
 }
 

@@ -102,6 +102,9 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	case roundUp(disk, state.DiskUnit) < record.Disk:
 		return errkind.Invalid.Errorf("a disk can't shrink: ask for at least its %s", printable.Size(record.Disk))
 	}
+	if err := checkMemory(cmp.Or(requested.GetMemory(), defaultMemory)); err != nil { // an import claims room before it has its image
+		return err
+	}
 	if err := cmp.Or(checkLabels(requested.GetLabels()), protocol.CheckName("image", image), checkHarness(requested.GetHarness())); err != nil {
 		return err
 	}
@@ -148,13 +151,11 @@ func (r Resolver) ApplyImageDefaults(record *state.Session) error {
 	}
 	cpus := cmp.Or(record.CPUs, image.CPUs, defaultCPUs)
 	memory := cmp.Or(record.Memory, image.Memory, defaultMemory)
-	switch {
-	case cpus < 1 || cpus > maxCPUs:
+	if cpus < 1 || cpus > maxCPUs {
 		return errkind.Invalid.Errorf("%d CPUs is outside the limits: ask for 1 to %d", cpus, maxCPUs)
-	case memory < minMemory:
-		return errkind.Invalid.Errorf("%s is too little memory to boot: ask for at least 128M", printable.Size(memory))
-	case memory > maxMemory:
-		return errkind.Invalid.Errorf("%s of memory is over the limit of 1T", printable.Size(memory))
+	}
+	if err := checkMemory(memory); err != nil {
+		return err
 	}
 	record.CPUs = cpus
 	record.Memory = roundUp(memory, 1<<20)
@@ -168,6 +169,16 @@ func NeedsColdBoot(a, b state.Session) bool {
 		!slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness) ||
 		// A harness that is running has its settings already, including those that it took from the session.
 		len(a.Harness) > 0 && (!a.HarnessDefaults.Equal(b.HarnessDefaults) || !a.Defaults.Equal(b.Defaults))
+}
+
+func checkMemory(memory int64) error {
+	switch {
+	case memory < minMemory:
+		return errkind.Invalid.Errorf("%s is too little memory to boot: ask for at least 128M", printable.Size(memory))
+	case memory > maxMemory:
+		return errkind.Invalid.Errorf("%s of memory is over the limit of 1T", printable.Size(memory))
+	}
+	return nil
 }
 
 func checkLabels(labels map[string]string) error {

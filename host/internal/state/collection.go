@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
@@ -25,12 +26,12 @@ const scratchPrefix = ".scratch-"
 type Collection struct {
 	fs       FS
 	path     string
-	noun     string // "session", "snapshot" or "project"
-	attempts *attemptLocks
+	noun     string          // "session", "snapshot" or "project"
+	attempts *cond.KeyedLock // by request ID, so that the attempts of each request run one at a time
 }
 
 func collectionsIn(fsys FS, dir string) (sessions, snapshots Collection) {
-	attempts := &attemptLocks{running: map[string]bool{}}
+	attempts := new(cond.KeyedLock)
 	sessions = Collection{fsys, filepath.Join(dir, "sessions"), "session", attempts}
 	snapshots = Collection{fsys, filepath.Join(dir, "snapshots"), "snapshot", attempts}
 	return sessions, snapshots

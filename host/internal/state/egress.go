@@ -13,7 +13,7 @@ type Egress struct {
 	ConnectTo  map[string]string `json:"connect_to,omitempty"`
 	UpstreamCA []byte            `json:"upstream_ca,omitempty"`
 	EgressNote string            `json:"egress_note,omitempty"`
-	ByKey      bool              `json:"allow_by_key,omitempty"` // a key wrote Allow, so the project's ceiling applies to it
+	KeyRules   []string          `json:"allowed_by_key,omitempty"` // the rules in Allow that a key added, to which the project's ceiling applies
 }
 
 // Secret describes a secret. Its value is stored separately, as a SecretValue.

@@ -46,6 +46,12 @@ func (d Dir) memoryFile() string { return filepath.Join(d.memoryDir(), "memory.j
 // HasMemory reports whether there is saved memory, usable or not.
 func (d Dir) HasMemory() (bool, error) { return d.isDir(d.memoryDir()) }
 
+// BootMemory returns the memory of the boot that is running or saved, or zero. An update may have changed the session's since.
+func (d Dir) BootMemory() int64 {
+	saved, _ := d.Memory()
+	return max(vmm.BootIn(d.VM()).Memory, saved.Boot.Memory)
+}
+
 // Size returns how many bytes the disk and the saved memory take.
 func (d Dir) Size() (disk, memory int64) {
 	saved := vmm.Saved{Dir: d.memoryDir()}

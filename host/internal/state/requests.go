@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
@@ -40,8 +39,11 @@ func (c Collection) CreateOnce(ctx context.Context, name, requestID string, crea
 	if err := CheckRequestID(requestID); err != nil {
 		return err
 	}
+	if requestID == "" {
+		return create()
+	}
 	// An earlier attempt can still be running, even though its connection was lost.
-	unlock, err := c.attempts.lock(ctx, requestID)
+	unlock, err := c.attempts.Lock(ctx, requestID)
 	if err != nil {
 		return err
 	}
@@ -131,28 +133,4 @@ func (s Session) UpdatedBy(requestID string) bool {
 func (s *Session) NoteUpdate(requestID string) {
 	kept := s.UpdateRequests[max(0, len(s.UpdateRequests)-maxUpdateRequests+1):]
 	s.UpdateRequests = append(slices.Clone(kept), requestID)
-}
-
-// attemptLocks makes the attempts of each request run one at a time.
-type attemptLocks struct {
-	mu      cond.Mutex
-	running map[string]bool // by request ID
-}
-
-func (a *attemptLocks) lock(ctx context.Context, requestID string) (unlock func(), _ error) {
-	if requestID == "" {
-		return func() {}, nil
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if err := a.mu.WaitUntil(ctx, func() bool { return !a.running[requestID] }); err != nil {
-		return nil, err
-	}
-	a.running[requestID] = true
-	return func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.running, requestID)
-		a.mu.Broadcast()
-	}, nil
 }
