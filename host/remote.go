@@ -54,7 +54,7 @@ func ConnectRemote(ctx context.Context, remote Remote) (*Host, error) {
 	}
 	conn.Close()
 	if _, answered := errkind.Of(err); !answered && ctx.Err() == nil {
-		err = fmt.Errorf("%w: what listens at %s does not answer as waxvm does (%.300v); check the URL's scheme and port", ErrUnreachable, settings.URL, err)
+		err = fmt.Errorf("%w: what listens at %s does not answer as waxvm does (%.300q); check the URL's scheme and port", ErrUnreachable, settings.URL, err.Error())
 	}
 	return nil, fail("connect", "", err)
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,7 +34,7 @@ func startServer(t *testing.T, wrapper ...string) *server {
 	s.start("https://127.0.0.1:0", wrapper...)
 	t.Cleanup(func() {
 		rm := exec.Command("bash", "-c", `"$0" ls --json | grep -oP '(?<=\{"name":")[^"]+' | xargs -r "$0" rm`, filepath.Join(rig.BinDir, "waxvm"))
-		rm.Env = append(s.Env, "WAXVM_PROJECT=team")
+		rm.Env = slices.Concat(s.Env, []string{"WAXVM_PROJECT=team"})
 		s.Start(rm).Finish().Want(t, rig.CLIResult{})
 		s.stop()
 	})
@@ -42,7 +43,7 @@ func startServer(t *testing.T, wrapper ...string) *server {
 }
 
 func (s *server) start(url string, wrapper ...string) {
-	args := append(wrapper, filepath.Join(rig.BinDir, "waxvm"), "serve", "--listen", url)
+	args := slices.Concat(wrapper, []string{filepath.Join(rig.BinDir, "waxvm"), "serve", "--listen", url})
 	s.process = exec.Command(args[0], args[1:]...)
 	s.process.Env = s.Env
 	stderr, err := s.process.StderrPipe()

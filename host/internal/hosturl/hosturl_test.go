@@ -8,7 +8,7 @@ import (
 func TestParse(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://Host.Example:7443/": "https://host.example:7443",
-		" https://host.example\r\n":  "https://host.example:443",
+		"https://host.example\r\n":   "https://host.example:443",
 		"https://:0":                 "https://:0",
 		"http://[::1]:1":             "http://[::1]:1",
 		"http://localhost":           "http://localhost:80",

@@ -60,7 +60,6 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 			// A link can break without a word. Pings notice that, and free what the connection's RPCs hold.
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 15 * time.Second, MaxConnectionIdle: 2 * time.Minute}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-			grpc.SharedWriteBuffer(true), // so that a connection that is silent holds no buffer
 		)
 	}
 	server := streamRegistrar{grpc.NewServer(options...)}

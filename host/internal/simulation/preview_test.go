@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -264,13 +263,13 @@ func TestLosingAccessEndsAVisit(t *testing.T) {
 				origin, token := s.preview(s.session, 80, c.options)
 				visit := inBackground(t.Context(), func(context.Context) error {
 					s.wantStatus("the visit", http.StatusOK, origin+"/forever", withToken(token))
-					return io.EOF
+					return nil
 				})
 				time.Sleep(time.Minute)
 				wantEqual(t, "the visits that have ended too soon", len(visit), 0)
 				must(t, c.lose(s))
 				lost := time.Now()
-				<-visit
+				must(t, <-visit)
 				wantTook(t, "the end of the visit", lost, 0)
 				s.wantStatus("the next visit", http.StatusForbidden, origin, withToken(token))
 			})

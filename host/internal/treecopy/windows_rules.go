@@ -12,7 +12,7 @@ import (
 
 // This file has the rules for a client on Windows. It is compiled everywhere, so that tests on Linux cover it.
 
-var errWindowsName = errors.New(SkipName + "; give the copy another name")
+var errWindowsName = errors.New("the name is not allowed on Windows; give the copy another")
 
 // isBadOnWindows reports whether Windows would refuse a file's name, or take it for a path, a device or another name.
 // Only a Windows build knows the names of devices, such as CON.

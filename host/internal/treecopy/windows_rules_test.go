@@ -32,7 +32,8 @@ func TestSkipForWindows(t *testing.T) {
 		got[skipped.name] = skipped.reason
 	}
 	want := map[string]string{
-		".git.": SkipName, `a\b`: SkipName, `..\x`: SkipName, "a:b": SkipName, "ok/why?": SkipName, ".. ": SkipName, "link": SkipLink,
+		".git.": SkipName, `a\b`: SkipName, `..\x`: SkipName, "a:b": SkipName, "ok/why?": SkipName, "link": SkipLink,
+		".. ": SkipName, //nolint:gocritic // the space is what Windows refuses
 	}
 	if !maps.Equal(got, want) {
 		t.Errorf("skipped %q, want %q", got, want)
