@@ -79,6 +79,7 @@ func StartReading(t *testing.T, cmd *host.Cmd) *bufio.Reader {
 	t.Helper()
 	stdout, err := cmd.StdoutPipe()
 	Must(t, err)
+	t.Cleanup(func() { stdout.Close() }) // not every test waits for its call
 	Must(t, cmd.Start())
 	return bufio.NewReader(stdout)
 }

@@ -32,6 +32,9 @@ import (
 //
 // In remote mode, each host that the rig gives a test is a client from [host.ConnectRemote], with a key for the default project.
 // The client is in another network namespace than its host, and the link between them is cut at random moments.
+// To repeat one schedule of cuts, run as root:
+//
+//	WAXVM_TEST_REMOTE=SEED go test -exec 'unshare --net' ./test/calls
 const RemoteEnv = "WAXVM_TEST_REMOTE"
 
 // RemoteReportPrefix starts the line on which a suite in remote mode prints its RemoteReport, as JSON.
