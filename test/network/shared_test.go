@@ -30,6 +30,7 @@ func TestSharedHost(t *testing.T) {
 	c.OK("create", "-q", "dev", "--memory", "256M", "--tools", tools+":/opt/tools")
 	c.WantOutput("uploaded\n", "exec", "dev", "--", "/opt/tools/hello")
 	c.OK("cp", tools+"/hello", "dev:/root/copied")
+	c.WantOutput("uploaded\n", "exec", "dev", "--", "/root/copied")
 	if offered := c.Run("__completeNoDesc", "exec", "").Stdout; !strings.HasPrefix(offered, "dev\n") {
 		t.Errorf("the shell's completion offers %q", offered)
 	}
@@ -37,13 +38,6 @@ func TestSharedHost(t *testing.T) {
 
 	t.Run("generated stubs", func(t *testing.T) { checkStubs(t, s, key) })
 	t.Run("previews", func(t *testing.T) { checkPreviews(t, s, c.For(t)) })
-	t.Run("an agent with a session's key", func(t *testing.T) {
-		agent := s.client(t, s.newKey("--session", "dev"))
-		m := mcpclient.Start(agent, "dev")
-		m.Bash("/root/copied").WantSuccess(t, "uploaded\n")
-		m.Close()
-		agent.Run("update", "dev", "--memory", "1G").WantFailure(t, 125, "a session's key may not")
-	})
 
 	cat := c.Start(c.Command("exec", "dev", "-i", "--", "cat"))
 	echo := func(line string) {
@@ -59,6 +53,20 @@ func TestSharedHost(t *testing.T) {
 	echo("after it")
 	s.OK("key", "rm", "laptop")
 	cat.Finish().WantFailure(t, 125, "the key has been removed")
+}
+
+func TestMCPWithEitherKindOfKey(t *testing.T) {
+	t.Parallel()
+	s := startServer(t)
+	m := mcpclient.Start(s.client(t, s.newKey()), "dev", "--memory", "256M")
+	m.Bash("cd /etc").WantSuccess(t, "")
+	m.Close()
+
+	agent := s.client(t, s.newKey("--session", "dev"))
+	m = mcpclient.Start(agent, "dev")
+	m.Bash("pwd").WantSuccess(t, "/etc\n")
+	m.Close()
+	agent.Run("mcp", "dev", "--memory", "1G").WantFailure(t, 125, "a session's key may not")
 }
 
 func TestRunOnAnotherMachineLeavesNothing(t *testing.T) {

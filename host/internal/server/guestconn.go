@@ -53,7 +53,7 @@ func (guestConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 			}
 			return nil, asLostGuest(ctx, err)
 		}
-		r.reachedGuest = true
+		r.accepted = true
 		if r.rule.passive {
 			stream = passiveStream{stream, s, use}
 		}

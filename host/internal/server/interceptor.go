@@ -76,7 +76,7 @@ func (g gate) intercept(ctx context.Context, handle func(context.Context, *reque
 
 	defer func() { r.release() }()
 	err = r.explain(handle(ctx, r))
-	if !r.reachedGuest {
+	if !r.accepted {
 		g.log.failed(ctx, r, err)
 	}
 	if r.rule.toGuest { // the client must be able to tell a lost connection to the guest from an answer
@@ -130,6 +130,7 @@ type requestStream struct {
 func (s *requestStream) Context() context.Context { return s.ctx }
 
 func (s *requestStream) SendMsg(message any) error {
+	requestOf(s.ctx).accepted = true
 	if s.backlog != nil {
 		message = countedResponse{message.(proto.Message), s.backlog}
 	}

@@ -27,9 +27,9 @@ type request struct {
 	id      string        // if set, the ID that the session must have
 	options session.AcquireOptions
 
-	opened       *session.Session
-	release      func()
-	reachedGuest bool
+	opened   *session.Session
+	release  func()
+	accepted bool // the host has passed the RPC to a guest, or has begun to answer it
 }
 
 type requestKey struct{}
