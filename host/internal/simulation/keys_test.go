@@ -8,8 +8,10 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -215,5 +217,49 @@ func TestACallResumesWhenItsLinkIsCut(t *testing.T) {
 		w.stopHost()
 		wantError(t, errorOf(w.tryKey(protocol.NewKey())), host.ErrUnreachable)
 		wantError(t, s.Wake(t.Context()), host.ErrUnreachable)
+	})
+}
+
+// A silentConn loses all that passes, once silent is set. Neither end is told.
+type silentConn struct {
+	net.Conn
+	silent *atomic.Bool
+}
+
+func (c silentConn) Read(p []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(p); err != nil || !c.silent.Load() {
+			return n, err
+		}
+	}
+}
+
+func (c silentConn) Write(p []byte) (int, error) {
+	if c.silent.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func TestACallResumesWhenItsLinkGoesSilent(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		var current atomic.Pointer[atomic.Bool]
+		h, err := host.ConnectRemote(t.Context(), host.Remote{
+			URL: "http://localhost:1", Key: w.newKey(host.Key{Project: "a"}),
+			Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+				conn, err := w.dialNetwork(ctx)
+				current.Store(new(atomic.Bool))
+				return silentConn{conn, current.Load()}, err
+			},
+		})
+		must(t, err)
+		defer h.Close()
+		call := w.work(w.createIn(h, "box", host.Spec{}), "file", time.Second)
+		must(t, call.Start())
+		current.Load().Store(true)
+		began := time.Now()
+		must(t, call.Wait())
+		wantTook(t, "noticing the silence", began, 20*time.Second)
+		w.wantRuns("file", 1)
 	})
 }
