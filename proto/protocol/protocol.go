@@ -45,6 +45,14 @@ const MaxRequest = 4 << 20
 // DefaultProject is the project that every host has, and that the operator acts in unless a request names another.
 const DefaultProject = "default"
 
+// FullName returns a name for a session that no other session of the host has, for logs and metrics.
+func FullName(project, session string) string {
+	if project == DefaultProject {
+		return session
+	}
+	return project + "/" + session
+}
+
 // ThrowawayLifetime is how long a throwaway session stays after the last RPC that named it.
 const ThrowawayLifetime = 10 * time.Minute
 

@@ -46,7 +46,7 @@ func (d *Disk) Check(size int64) error {
 		return nil
 	}
 	return errkind.LowDisk.Errorf("the host's disk has %dM free, and this needs %s; remove sessions, snapshots or images, or lower the floor",
-		free/mib, printable.Size((needed+mib-1)/mib*mib))
+		free/mib, printable.RoundedSize(needed))
 }
 
 // Reserve sets space aside for a save or a copy, until release is first called. A reservation is an upper

@@ -5,6 +5,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/waxvm/waxvm/host/internal/listen"
 )
 
 // idleGrace is how long a daemon stays after its last client or VM has gone, so that a script's commands share one daemon.
@@ -41,7 +43,7 @@ func (l *idleListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if l.addClient() {
-			return countedConn{conn, sync.OnceFunc(l.removeClient)}, nil
+			return listen.OnClose(conn, l.removeClient), nil
 		}
 		conn.Close()
 	}
@@ -98,15 +100,4 @@ func (l *idleListener) stopIfUnusedSince(t time.Time) bool {
 	defer l.mu.Unlock()
 	l.stopped = l.clients == 0 && !l.lastDisconnect.After(t)
 	return l.stopped
-}
-
-// A countedConn tells its listener when it is closed.
-type countedConn struct {
-	net.Conn
-	onClose func()
-}
-
-func (c countedConn) Close() error {
-	c.onClose()
-	return c.Conn.Close()
 }

@@ -71,10 +71,7 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 		states[info.State]++
 		used += info.Usage.Disk
 		if info.VM != nil {
-			session := prometheus.Labels{"session": info.Name}
-			if project != protocol.DefaultProject {
-				session["session"] = project + "/" + info.Name
-			}
+			session := prometheus.Labels{"session": protocol.FullName(project, info.Name)}
 			report(counter, "session_awake_seconds_total", "How long a session has been awake.", info.Usage.Awake.Seconds(), session)
 			report(counter, "session_cpu_seconds_total", "The CPU time of a session's VMs.", info.Usage.CPU.Seconds(), session)
 			report(counter, "session_sent_bytes_total", "What a session has sent to the outside.", float64(info.Usage.Sent), session)

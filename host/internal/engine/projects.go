@@ -235,7 +235,7 @@ func (e *Engine) CreateKey(ctx context.Context, key state.Key) error {
 			return err
 		}
 		defer release()
-		record, _, err := s.Record()
+		record, err := s.Record()
 		if err != nil {
 			return err
 		}

@@ -59,10 +59,10 @@ func (s *splitter) run(ctx context.Context) error {
 			continue
 		}
 		stop := context.AfterFunc(ctx, func() { conn.Close() })
-		go s.handOver(ctx, &countedConn{conn, sync.OnceFunc(func() {
+		go s.handOver(ctx, OnClose(conn, func() {
 			stop()
 			s.count(client, -1)
-		})})
+		}))
 	}
 }
 
@@ -104,7 +104,9 @@ func (s *splitter) handOver(ctx context.Context, conn net.Conn) {
 	}
 }
 
-// A countedConn tells its splitter when it is closed.
+// OnClose returns a connection that calls f when it is first closed, so that a listener can count its clients.
+func OnClose(conn net.Conn, f func()) net.Conn { return &countedConn{conn, sync.OnceFunc(f)} }
+
 type countedConn struct {
 	net.Conn
 	onClose func()

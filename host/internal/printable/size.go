@@ -11,3 +11,9 @@ func Size(bytes int64) string {
 	}
 	return fmt.Sprintf("%d bytes", bytes)
 }
+
+// RoundedSize is like [Size], but first rounds up to a whole MiB.
+func RoundedSize(bytes int64) string {
+	const mib = 1 << 20
+	return Size((bytes + mib - 1) / mib * mib)
+}

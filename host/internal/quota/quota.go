@@ -54,11 +54,14 @@ const (
 	images   = "images"
 )
 
+// SessionSize returns what a session counts against the quota of disk: the most that its disk and saved memory can take.
+func SessionSize(record state.Session) int64 { return record.Disk + record.Memory }
+
 // ClaimSessions claims room for sessions with a record. The sessions may exist already.
 func (q *Quota) ClaimSessions(record state.Session, names ...string) (*Claim, error) {
 	wanted := sizes{}
 	for _, name := range names {
-		wanted[thing{session, name}] = record.Disk + record.Memory
+		wanted[thing{session, name}] = SessionSize(record)
 	}
 	return q.claim(wanted)
 }
@@ -78,7 +81,7 @@ func (q *Quota) ClaimExport(record state.Session, name string) (*Claim, error) {
 	if exports >= maxExports && q.limits().Disk >= 0 {
 		return nil, errkind.Exhausted.Errorf("%d exports of the session are open, which is the limit; wait for one to end", maxExports)
 	}
-	c := &Claim{q, sizes{{session, name}: record.Disk + record.Memory}}
+	c := &Claim{q, sizes{{session, name}: SessionSize(record)}}
 	q.claims[c] = true
 	return c, nil
 }
@@ -155,14 +158,9 @@ func (q *Quota) check(had, wanted sizes) error {
 	case limits.Disk >= 0 && disk > max(limits.Disk, hadDisk):
 		return errkind.Exhausted.Errorf("the project has used %s of its %s of disk, and this needs %s more; a session counts with its whole disk and memory, "+
 			"so ask for less, remove sessions, snapshots or images, or ask the operator to raise --max-disk",
-			inMiB(hadDisk), printable.Size(limits.Disk), inMiB(disk-hadDisk))
+			printable.RoundedSize(hadDisk), printable.Size(limits.Disk), printable.RoundedSize(disk-hadDisk))
 	}
 	return nil
-}
-
-func inMiB(size int64) string {
-	const mib = 1 << 20
-	return printable.Size((size + mib - 1) / mib * mib)
 }
 
 func (s sizes) add(more sizes, sign int64) {

@@ -59,7 +59,7 @@ func targetOf(ctx context.Context, port uint32) (previews.Target, error) {
 	if err != nil {
 		return previews.Target{}, err
 	}
-	record, _, err := s.Record()
+	record, err := s.Record()
 	return previews.Target{SessionID: record.ID, Port: uint16(port)}, err
 }
 

@@ -69,11 +69,13 @@ func (vm *activeVM) describe() *pb.Machine {
 	}
 }
 
-// Record returns the session's stored record, and the bytes that its disk takes now.
-func (s *Session) Record() (_ state.Session, disk int64, _ error) {
-	record, err := s.load()
-	disk, _ = s.dir.Size()
-	return record, disk, err
+// Record returns the session's stored record.
+func (s *Session) Record() (state.Session, error) { return s.load() }
+
+// DiskUsed returns how many bytes the session's disk takes on the host.
+func (s *Session) DiskUsed() int64 {
+	disk, _ := s.dir.Size()
+	return disk
 }
 
 // Uptime returns how long ago the session's kernel booted, or zero if the session has no VM.

@@ -14,6 +14,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
@@ -52,7 +53,7 @@ func (s *Session) attach(vm *activeVM, record state.Session, p phase) {
 	vm.gone = make(chan struct{})
 	vm.relay = egressrelay.New(egressrelay.Config{
 		Gateway: s.env.Gateway, GatewayDir: s.env.GatewayDir,
-		Session: s.fullName(), Dir: s.dir, Boot: boot, Audit: s.audit, Count: s.usage.countEgress,
+		Session: protocol.FullName(s.env.Project, s.name), Dir: s.dir, Boot: boot, Audit: s.audit, Count: s.usage.countEgress,
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()

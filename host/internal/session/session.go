@@ -37,7 +37,6 @@ import (
 	"github.com/waxvm/waxvm/host/internal/tasks"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
-	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // ErrNotFound is the error for a name that no session has.
@@ -171,14 +170,6 @@ func (s *Session) load() (state.Session, error) {
 
 // Name returns the session's name.
 func (s *Session) Name() string { return s.name }
-
-// fullName returns a name that no other session of the host has.
-func (s *Session) fullName() string {
-	if s.env.Project == protocol.DefaultProject {
-		return s.name
-	}
-	return s.env.Project + "/" + s.name
-}
 
 // ID returns the session's ID, or "" if its record has not been readable.
 func (s *Session) ID() string {

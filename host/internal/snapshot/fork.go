@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"slices"
 
+	"github.com/waxvm/waxvm/host/internal/quota"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -29,7 +30,7 @@ func (s *Service) Fork(ctx context.Context, by spec.Author, source Source, names
 		if err != nil {
 			return err
 		}
-		record, _, err := original.Record()
+		record, err := original.Record()
 		if err != nil {
 			return err
 		}
@@ -42,7 +43,7 @@ func (s *Service) Fork(ctx context.Context, by spec.Author, source Source, names
 			if c.record.Egress, err = s.Specs.AuthorizeCopy(by, c.record.Egress); err != nil {
 				return err
 			}
-			if err := claim.Resize(c.record.Disk + c.record.Memory); err != nil { // an update may have come since the claim
+			if err := claim.Resize(quota.SessionSize(c.record)); err != nil { // an update may have come since the claim
 				return err
 			}
 			c.record.From = ""

@@ -12,6 +12,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/archive"
 	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/quota"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -46,7 +47,7 @@ func (s *Service) Import(ctx context.Context, by spec.Author, name string, r io.
 		if err := i.readFiles(ctx); err != nil {
 			return err
 		}
-		if err := claim.Resize(i.record.Disk + i.record.Memory); err != nil { // the image may have supplied the memory
+		if err := claim.Resize(quota.SessionSize(i.record)); err != nil { // the image may have supplied the memory
 			return err
 		}
 		i.record.CreateRequest = requestID

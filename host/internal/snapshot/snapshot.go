@@ -73,10 +73,11 @@ func (s *Service) Create(ctx context.Context, source Source, name string, withMe
 		if err = cmp.Or(err, snapshots.CheckFree(name)); err != nil {
 			return err
 		}
-		record, size, err := original.Record()
+		record, err := original.Record()
 		if err != nil {
 			return err
 		}
+		size := original.DiskUsed()
 		if withMemory {
 			size += record.Memory
 		}
