@@ -39,10 +39,17 @@ func (callService) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.S
 
 func (callService) Interrupt(ctx context.Context, request *pb.InterruptRequest) (*pb.InterruptResponse, error) {
 	response, err := pb.NewCallServiceClient(guestConn{}).Interrupt(ctx, request)
-	if status.Code(err) == codes.Unimplemented {
-		err = errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't interrupt a turn; kill the turn, and put the session to sleep")
-	}
-	return response, err
+	return response, ifOlder(err, "interrupt a turn; kill the turn, and put the session to sleep")
+}
+
+func (callService) SendInput(ctx context.Context, request *pb.SendInputRequest) (*pb.SendInputResponse, error) {
+	response, err := pb.NewCallServiceClient(guestConn{}).SendInput(ctx, request)
+	return response, ifOlder(err, "take input this way; attach to the call, or put the session to sleep")
+}
+
+func (callService) Resize(ctx context.Context, request *pb.ResizeRequest) (*pb.ResizeResponse, error) {
+	response, err := pb.NewCallServiceClient(guestConn{}).Resize(ctx, request)
+	return response, ifOlder(err, "resize a terminal this way; attach to the call, or put the session to sleep")
 }
 
 func (callService) ListCalls(ctx context.Context, request *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
@@ -73,8 +80,31 @@ func (fileService) Change(ctx context.Context, request *pb.ChangeRequest) (*pb.C
 	return pb.NewFileServiceClient(guestConn{}).Change(ctx, request)
 }
 
+func (fileService) WatchDir(request *pb.WatchDirRequest, client pb.FileService_WatchDirServer) error {
+	err := forwardServerStream(pb.NewFileServiceClient(guestConn{}).WatchDir, request, client)
+	return ifOlder(err, "watch files; put the session to sleep")
+}
+
+func (fileService) StatFS(ctx context.Context, request *pb.StatFSRequest) (*pb.StatFSResponse, error) {
+	response, err := pb.NewFileServiceClient(guestConn{}).StatFS(ctx, request)
+	return response, ifOlder(err, "describe a file system; put the session to sleep")
+}
+
+func (fileService) LookupUser(ctx context.Context, request *pb.LookupUserRequest) (*pb.LookupUserResponse, error) {
+	response, err := pb.NewFileServiceClient(guestConn{}).LookupUser(ctx, request)
+	return response, ifOlder(err, "describe a user; put the session to sleep")
+}
+
 func (portService) Dial(client pb.PortService_DialServer) error {
 	return forwardBidiStream(pb.NewPortServiceClient(guestConn{}).Dial, client)
+}
+
+// ifOlder explains the error of a guest that lacks a method. The text says what the guest can't do, and the cure.
+func ifOlder(err error, text string) error {
+	if status.Code(err) == codes.Unimplemented {
+		return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't %s", text)
+	}
+	return err
 }
 
 // forwardServerStream sends a guest one request, and passes all its responses to the client.

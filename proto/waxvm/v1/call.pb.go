@@ -1418,6 +1418,166 @@ func (*InterruptResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{14}
 }
 
+type SendInputRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendInputRequest) Reset() {
+	*x = SendInputRequest{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendInputRequest) ProtoMessage() {}
+
+func (x *SendInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendInputRequest.ProtoReflect.Descriptor instead.
+func (*SendInputRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SendInputRequest) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+type SendInputResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendInputResponse) Reset() {
+	*x = SendInputResponse{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendInputResponse) ProtoMessage() {}
+
+func (x *SendInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendInputResponse.ProtoReflect.Descriptor instead.
+func (*SendInputResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{16}
+}
+
+type ResizeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeRequest) Reset() {
+	*x = ResizeRequest{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeRequest) ProtoMessage() {}
+
+func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
+func (*ResizeRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ResizeRequest) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+type ResizeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeResponse) Reset() {
+	*x = ResizeResponse{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeResponse) ProtoMessage() {}
+
+func (x *ResizeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeResponse.ProtoReflect.Descriptor instead.
+func (*ResizeResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{18}
+}
+
 type ListCallsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The previous response's next, or zero for the first page.
@@ -1428,7 +1588,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[15]
+	mi := &file_waxvm_v1_call_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1600,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[15]
+	mi := &file_waxvm_v1_call_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1613,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{15}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListCallsRequest) GetAfter() uint64 {
@@ -1474,7 +1634,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	mi := &file_waxvm_v1_call_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1646,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[16]
+	mi := &file_waxvm_v1_call_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1659,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{16}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -1537,7 +1697,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[17]
+	mi := &file_waxvm_v1_call_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1709,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[17]
+	mi := &file_waxvm_v1_call_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1722,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{17}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Call) GetId() []byte {
@@ -1627,7 +1787,7 @@ type InputDigest struct {
 
 func (x *InputDigest) Reset() {
 	*x = InputDigest{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[18]
+	mi := &file_waxvm_v1_call_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1799,7 @@ func (x *InputDigest) String() string {
 func (*InputDigest) ProtoMessage() {}
 
 func (x *InputDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[18]
+	mi := &file_waxvm_v1_call_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1812,7 @@ func (x *InputDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputDigest.ProtoReflect.Descriptor instead.
 func (*InputDigest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{18}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *InputDigest) GetSize() int64 {
@@ -1775,7 +1935,13 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x10InterruptRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x13\n" +
-	"\x11InterruptResponse\"(\n" +
+	"\x11InterruptResponse\"\"\n" +
+	"\x10SendInputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\"\x13\n" +
+	"\x11SendInputResponse\"\x1f\n" +
+	"\rResizeRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\"\x10\n" +
+	"\x0eResizeResponse\"(\n" +
 	"\x10ListCallsRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\"M\n" +
 	"\x11ListCallsResponse\x12$\n" +
@@ -1807,12 +1973,14 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x1cSTART_FAILURE_NOT_EXECUTABLE\x10\x02\x12\x1b\n" +
 	"\x17START_FAILURE_DIRECTORY\x10\x03\x12\x16\n" +
 	"\x12START_FAILURE_USER\x10\x04\x12\x1b\n" +
-	"\x17START_FAILURE_EXHAUSTED\x10\x052\xcd\x02\n" +
+	"\x17START_FAILURE_EXHAUSTED\x10\x052\xd0\x03\n" +
 	"\vCallService\x126\n" +
 	"\x03Run\x12\x14.waxvm.v1.RunRequest\x1a\x15.waxvm.v1.RunResponse(\x010\x01\x12=\n" +
 	"\x06Follow\x12\x17.waxvm.v1.FollowRequest\x1a\x18.waxvm.v1.FollowResponse0\x01\x12;\n" +
 	"\x06Signal\x12\x17.waxvm.v1.SignalRequest\x1a\x18.waxvm.v1.SignalResponse\x12D\n" +
 	"\tInterrupt\x12\x1a.waxvm.v1.InterruptRequest\x1a\x1b.waxvm.v1.InterruptResponse\x12D\n" +
+	"\tSendInput\x12\x1a.waxvm.v1.SendInputRequest\x1a\x1b.waxvm.v1.SendInputResponse\x12;\n" +
+	"\x06Resize\x12\x17.waxvm.v1.ResizeRequest\x1a\x18.waxvm.v1.ResizeResponse\x12D\n" +
 	"\tListCalls\x12\x1a.waxvm.v1.ListCallsRequest\x1a\x1b.waxvm.v1.ListCallsResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
@@ -1828,7 +1996,7 @@ func file_waxvm_v1_call_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_waxvm_v1_call_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: waxvm.v1.Outcome
 	(StartFailure)(0),             // 1: waxvm.v1.StartFailure
@@ -1847,15 +2015,19 @@ var file_waxvm_v1_call_proto_goTypes = []any{
 	(*SignalResponse)(nil),        // 14: waxvm.v1.SignalResponse
 	(*InterruptRequest)(nil),      // 15: waxvm.v1.InterruptRequest
 	(*InterruptResponse)(nil),     // 16: waxvm.v1.InterruptResponse
-	(*ListCallsRequest)(nil),      // 17: waxvm.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),     // 18: waxvm.v1.ListCallsResponse
-	(*Call)(nil),                  // 19: waxvm.v1.Call
-	(*InputDigest)(nil),           // 20: waxvm.v1.InputDigest
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*SendInputRequest)(nil),      // 17: waxvm.v1.SendInputRequest
+	(*SendInputResponse)(nil),     // 18: waxvm.v1.SendInputResponse
+	(*ResizeRequest)(nil),         // 19: waxvm.v1.ResizeRequest
+	(*ResizeResponse)(nil),        // 20: waxvm.v1.ResizeResponse
+	(*ListCallsRequest)(nil),      // 21: waxvm.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),     // 22: waxvm.v1.ListCallsResponse
+	(*Call)(nil),                  // 23: waxvm.v1.Call
+	(*InputDigest)(nil),           // 24: waxvm.v1.InputDigest
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
 }
 var file_waxvm_v1_call_proto_depIdxs = []int32{
-	21, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
+	25, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
 	3,  // 1: waxvm.v1.Command.terminal:type_name -> waxvm.v1.TerminalSize
 	5,  // 2: waxvm.v1.RunRequest.start:type_name -> waxvm.v1.Start
 	6,  // 3: waxvm.v1.RunRequest.input:type_name -> waxvm.v1.Input
@@ -1866,27 +2038,31 @@ var file_waxvm_v1_call_proto_depIdxs = []int32{
 	10, // 8: waxvm.v1.RunResponse.result:type_name -> waxvm.v1.Result
 	0,  // 9: waxvm.v1.Result.outcome:type_name -> waxvm.v1.Outcome
 	1,  // 10: waxvm.v1.Result.start_failure:type_name -> waxvm.v1.StartFailure
-	21, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
-	21, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
+	25, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
+	25, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
 	9,  // 13: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
 	10, // 14: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
-	21, // 15: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
-	19, // 16: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
-	22, // 17: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
+	25, // 15: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
+	23, // 16: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
+	26, // 17: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
 	10, // 18: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
-	20, // 19: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
+	24, // 19: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
 	4,  // 20: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
 	11, // 21: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
 	13, // 22: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
 	15, // 23: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
-	17, // 24: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
-	7,  // 25: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
-	12, // 26: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
-	14, // 27: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
-	16, // 28: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
-	18, // 29: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
-	25, // [25:30] is the sub-list for method output_type
-	20, // [20:25] is the sub-list for method input_type
+	17, // 24: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
+	19, // 25: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
+	21, // 26: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
+	7,  // 27: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
+	12, // 28: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
+	14, // 29: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
+	16, // 30: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
+	18, // 31: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
+	20, // 32: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
+	22, // 33: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
+	27, // [27:34] is the sub-list for method output_type
+	20, // [20:27] is the sub-list for method input_type
 	20, // [20:20] is the sub-list for extension type_name
 	20, // [20:20] is the sub-list for extension extendee
 	0,  // [0:20] is the sub-list for field type_name
@@ -1920,7 +2096,7 @@ func file_waxvm_v1_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_call_proto_rawDesc), len(file_waxvm_v1_call_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,8 @@ const (
 	CallService_Follow_FullMethodName    = "/waxvm.v1.CallService/Follow"
 	CallService_Signal_FullMethodName    = "/waxvm.v1.CallService/Signal"
 	CallService_Interrupt_FullMethodName = "/waxvm.v1.CallService/Interrupt"
+	CallService_SendInput_FullMethodName = "/waxvm.v1.CallService/SendInput"
+	CallService_Resize_FullMethodName    = "/waxvm.v1.CallService/Resize"
 	CallService_ListCalls_FullMethodName = "/waxvm.v1.CallService/ListCalls"
 )
 
@@ -55,6 +57,10 @@ type CallServiceClient interface {
 	// If the turn outlasts the grace period, that process is killed, with what it has started during the turn.
 	// What earlier turns left running is never killed. A turn that is still queued is withdrawn.
 	Interrupt(ctx context.Context, in *InterruptRequest, opts ...grpc.CallOption) (*InterruptResponse, error)
+	// SendInput adds to a running call's input, and returns once the process has it or can read it.
+	SendInput(ctx context.Context, in *SendInputRequest, opts ...grpc.CallOption) (*SendInputResponse, error)
+	// Resize changes the size of a running call's terminal.
+	Resize(ctx context.Context, in *ResizeRequest, opts ...grpc.CallOption) (*ResizeResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
 }
@@ -119,6 +125,26 @@ func (c *callServiceClient) Interrupt(ctx context.Context, in *InterruptRequest,
 	return out, nil
 }
 
+func (c *callServiceClient) SendInput(ctx context.Context, in *SendInputRequest, opts ...grpc.CallOption) (*SendInputResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SendInputResponse)
+	err := c.cc.Invoke(ctx, CallService_SendInput_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *callServiceClient) Resize(ctx context.Context, in *ResizeRequest, opts ...grpc.CallOption) (*ResizeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResizeResponse)
+	err := c.cc.Invoke(ctx, CallService_Resize_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *callServiceClient) ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListCallsResponse)
@@ -158,6 +184,10 @@ type CallServiceServer interface {
 	// If the turn outlasts the grace period, that process is killed, with what it has started during the turn.
 	// What earlier turns left running is never killed. A turn that is still queued is withdrawn.
 	Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error)
+	// SendInput adds to a running call's input, and returns once the process has it or can read it.
+	SendInput(context.Context, *SendInputRequest) (*SendInputResponse, error)
+	// Resize changes the size of a running call's terminal.
+	Resize(context.Context, *ResizeRequest) (*ResizeResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
 	mustEmbedUnimplementedCallServiceServer()
@@ -181,6 +211,12 @@ func (UnimplementedCallServiceServer) Signal(context.Context, *SignalRequest) (*
 }
 func (UnimplementedCallServiceServer) Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Interrupt not implemented")
+}
+func (UnimplementedCallServiceServer) SendInput(context.Context, *SendInputRequest) (*SendInputResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SendInput not implemented")
+}
+func (UnimplementedCallServiceServer) Resize(context.Context, *ResizeRequest) (*ResizeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Resize not implemented")
 }
 func (UnimplementedCallServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
@@ -260,6 +296,42 @@ func _CallService_Interrupt_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CallService_SendInput_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SendInputRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CallServiceServer).SendInput(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CallService_SendInput_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CallServiceServer).SendInput(ctx, req.(*SendInputRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _CallService_Resize_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResizeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CallServiceServer).Resize(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CallService_Resize_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CallServiceServer).Resize(ctx, req.(*ResizeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CallService_ListCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListCallsRequest)
 	if err := dec(in); err != nil {
@@ -292,6 +364,14 @@ var CallService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Interrupt",
 			Handler:    _CallService_Interrupt_Handler,
+		},
+		{
+			MethodName: "SendInput",
+			Handler:    _CallService_SendInput_Handler,
+		},
+		{
+			MethodName: "Resize",
+			Handler:    _CallService_Resize_Handler,
 		},
 		{
 			MethodName: "ListCalls",

@@ -1086,6 +1086,246 @@ func (x *ChangeResponse) GetUncertain() bool {
 	return false
 }
 
+type WatchDirRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchDirRequest) Reset() {
+	*x = WatchDirRequest{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchDirRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchDirRequest) ProtoMessage() {}
+
+func (x *WatchDirRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchDirRequest.ProtoReflect.Descriptor instead.
+func (*WatchDirRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *WatchDirRequest) GetFile() *FileRef {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+type WatchDirResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchDirResponse) Reset() {
+	*x = WatchDirResponse{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchDirResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchDirResponse) ProtoMessage() {}
+
+func (x *WatchDirResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchDirResponse.ProtoReflect.Descriptor instead.
+func (*WatchDirResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{18}
+}
+
+type StatFSRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	File          *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatFSRequest) Reset() {
+	*x = StatFSRequest{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatFSRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatFSRequest) ProtoMessage() {}
+
+func (x *StatFSRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatFSRequest.ProtoReflect.Descriptor instead.
+func (*StatFSRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *StatFSRequest) GetFile() *FileRef {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+type StatFSResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatFSResponse) Reset() {
+	*x = StatFSResponse{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatFSResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatFSResponse) ProtoMessage() {}
+
+func (x *StatFSResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatFSResponse.ProtoReflect.Descriptor instead.
+func (*StatFSResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{20}
+}
+
+type LookupUserRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	User          []byte                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupUserRequest) Reset() {
+	*x = LookupUserRequest{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupUserRequest) ProtoMessage() {}
+
+func (x *LookupUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupUserRequest.ProtoReflect.Descriptor instead.
+func (*LookupUserRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *LookupUserRequest) GetUser() []byte {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+type LookupUserResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookupUserResponse) Reset() {
+	*x = LookupUserResponse{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookupUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookupUserResponse) ProtoMessage() {}
+
+func (x *LookupUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookupUserResponse.ProtoReflect.Descriptor instead.
+func (*LookupUserResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{22}
+}
+
 var File_waxvm_v1_file_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_file_proto_rawDesc = "" +
@@ -1151,7 +1391,16 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\x06repeat\x18\b \x01(\bR\x06repeat\x12\x19\n" +
 	"\bno_umask\x18\t \x01(\bR\anoUmask\".\n" +
 	"\x0eChangeResponse\x12\x1c\n" +
-	"\tuncertain\x18\x01 \x01(\bR\tuncertain*\x8e\x02\n" +
+	"\tuncertain\x18\x01 \x01(\bR\tuncertain\"8\n" +
+	"\x0fWatchDirRequest\x12%\n" +
+	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"\x12\n" +
+	"\x10WatchDirResponse\"6\n" +
+	"\rStatFSRequest\x12%\n" +
+	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"\x10\n" +
+	"\x0eStatFSResponse\"'\n" +
+	"\x11LookupUserRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\fR\x04user\"\x14\n" +
+	"\x12LookupUserResponse*\x8e\x02\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -1163,14 +1412,18 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\x12CHANGE_KIND_REMOVE\x10\x06\x12\x1a\n" +
 	"\x16CHANGE_KIND_REMOVE_ALL\x10\a\x12\x15\n" +
 	"\x11CHANGE_KIND_CHMOD\x10\b\x12\x14\n" +
-	"\x10CHANGE_KIND_SYNC\x10\t2\xf4\x02\n" +
+	"\x10CHANGE_KIND_SYNC\x10\t2\xbf\x04\n" +
 	"\vFileService\x125\n" +
 	"\x04Stat\x12\x15.waxvm.v1.StatRequest\x1a\x16.waxvm.v1.StatResponse\x12A\n" +
 	"\bReadLink\x12\x19.waxvm.v1.ReadLinkRequest\x1a\x1a.waxvm.v1.ReadLinkResponse\x127\n" +
 	"\x04List\x12\x15.waxvm.v1.ListRequest\x1a\x16.waxvm.v1.ListResponse0\x01\x127\n" +
 	"\x04Read\x12\x15.waxvm.v1.ReadRequest\x1a\x16.waxvm.v1.ReadResponse0\x01\x12<\n" +
 	"\x05Write\x12\x16.waxvm.v1.WriteRequest\x1a\x17.waxvm.v1.WriteResponse(\x010\x01\x12;\n" +
-	"\x06Change\x12\x17.waxvm.v1.ChangeRequest\x1a\x18.waxvm.v1.ChangeResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"\x06Change\x12\x17.waxvm.v1.ChangeRequest\x1a\x18.waxvm.v1.ChangeResponse\x12C\n" +
+	"\bWatchDir\x12\x19.waxvm.v1.WatchDirRequest\x1a\x1a.waxvm.v1.WatchDirResponse0\x01\x12;\n" +
+	"\x06StatFS\x12\x17.waxvm.v1.StatFSRequest\x1a\x18.waxvm.v1.StatFSResponse\x12G\n" +
+	"\n" +
+	"LookupUser\x12\x1b.waxvm.v1.LookupUserRequest\x1a\x1c.waxvm.v1.LookupUserResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_file_proto_rawDescOnce sync.Once
@@ -1185,7 +1438,7 @@ func file_waxvm_v1_file_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_file_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_waxvm_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_waxvm_v1_file_proto_goTypes = []any{
 	(ChangeKind)(0),               // 0: waxvm.v1.ChangeKind
 	(*FileError)(nil),             // 1: waxvm.v1.FileError
@@ -1205,10 +1458,16 @@ var file_waxvm_v1_file_proto_goTypes = []any{
 	(*WriteResponse)(nil),         // 15: waxvm.v1.WriteResponse
 	(*ChangeRequest)(nil),         // 16: waxvm.v1.ChangeRequest
 	(*ChangeResponse)(nil),        // 17: waxvm.v1.ChangeResponse
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*WatchDirRequest)(nil),       // 18: waxvm.v1.WatchDirRequest
+	(*WatchDirResponse)(nil),      // 19: waxvm.v1.WatchDirResponse
+	(*StatFSRequest)(nil),         // 20: waxvm.v1.StatFSRequest
+	(*StatFSResponse)(nil),        // 21: waxvm.v1.StatFSResponse
+	(*LookupUserRequest)(nil),     // 22: waxvm.v1.LookupUserRequest
+	(*LookupUserResponse)(nil),    // 23: waxvm.v1.LookupUserResponse
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
 }
 var file_waxvm_v1_file_proto_depIdxs = []int32{
-	18, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
+	24, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
 	2,  // 1: waxvm.v1.StatRequest.file:type_name -> waxvm.v1.FileRef
 	3,  // 2: waxvm.v1.StatResponse.info:type_name -> waxvm.v1.FileInfo
 	2,  // 3: waxvm.v1.ReadLinkRequest.file:type_name -> waxvm.v1.FileRef
@@ -1219,27 +1478,35 @@ var file_waxvm_v1_file_proto_depIdxs = []int32{
 	3,  // 8: waxvm.v1.ReadResponse.info:type_name -> waxvm.v1.FileInfo
 	14, // 9: waxvm.v1.WriteRequest.target:type_name -> waxvm.v1.WriteTarget
 	2,  // 10: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
-	18, // 11: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
+	24, // 11: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
 	2,  // 12: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
 	0,  // 13: waxvm.v1.ChangeRequest.kind:type_name -> waxvm.v1.ChangeKind
-	18, // 14: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
-	4,  // 15: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
-	6,  // 16: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
-	8,  // 17: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
-	11, // 18: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
-	13, // 19: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
-	16, // 20: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
-	5,  // 21: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
-	7,  // 22: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
-	9,  // 23: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
-	12, // 24: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
-	15, // 25: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
-	17, // 26: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
-	21, // [21:27] is the sub-list for method output_type
-	15, // [15:21] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	24, // 14: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
+	2,  // 15: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
+	2,  // 16: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
+	4,  // 17: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
+	6,  // 18: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
+	8,  // 19: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
+	11, // 20: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
+	13, // 21: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
+	16, // 22: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
+	18, // 23: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
+	20, // 24: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
+	22, // 25: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
+	5,  // 26: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
+	7,  // 27: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
+	9,  // 28: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
+	12, // 29: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
+	15, // 30: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
+	17, // 31: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
+	19, // 32: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
+	21, // 33: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
+	23, // 34: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
+	26, // [26:35] is the sub-list for method output_type
+	17, // [17:26] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_file_proto_init() }
@@ -1253,7 +1520,7 @@ func file_waxvm_v1_file_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_file_proto_rawDesc), len(file_waxvm_v1_file_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

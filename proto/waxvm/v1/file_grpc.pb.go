@@ -19,12 +19,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	FileService_Stat_FullMethodName     = "/waxvm.v1.FileService/Stat"
-	FileService_ReadLink_FullMethodName = "/waxvm.v1.FileService/ReadLink"
-	FileService_List_FullMethodName     = "/waxvm.v1.FileService/List"
-	FileService_Read_FullMethodName     = "/waxvm.v1.FileService/Read"
-	FileService_Write_FullMethodName    = "/waxvm.v1.FileService/Write"
-	FileService_Change_FullMethodName   = "/waxvm.v1.FileService/Change"
+	FileService_Stat_FullMethodName       = "/waxvm.v1.FileService/Stat"
+	FileService_ReadLink_FullMethodName   = "/waxvm.v1.FileService/ReadLink"
+	FileService_List_FullMethodName       = "/waxvm.v1.FileService/List"
+	FileService_Read_FullMethodName       = "/waxvm.v1.FileService/Read"
+	FileService_Write_FullMethodName      = "/waxvm.v1.FileService/Write"
+	FileService_Change_FullMethodName     = "/waxvm.v1.FileService/Change"
+	FileService_WatchDir_FullMethodName   = "/waxvm.v1.FileService/WatchDir"
+	FileService_StatFS_FullMethodName     = "/waxvm.v1.FileService/StatFS"
+	FileService_LookupUser_FullMethodName = "/waxvm.v1.FileService/LookupUser"
 )
 
 // FileServiceClient is the client API for FileService service.
@@ -54,6 +57,12 @@ type FileServiceClient interface {
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
 	// Change creates, renames or removes a path, sets its attributes, or flushes it; see ChangeKind.
 	Change(ctx context.Context, in *ChangeRequest, opts ...grpc.CallOption) (*ChangeResponse, error)
+	// WatchDir streams the changes in a directory.
+	WatchDir(ctx context.Context, in *WatchDirRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDirResponse], error)
+	// StatFS describes the file system that holds a path.
+	StatFS(ctx context.Context, in *StatFSRequest, opts ...grpc.CallOption) (*StatFSResponse, error)
+	// LookupUser describes one of the tenant's users.
+	LookupUser(ctx context.Context, in *LookupUserRequest, opts ...grpc.CallOption) (*LookupUserResponse, error)
 }
 
 type fileServiceClient struct {
@@ -145,6 +154,45 @@ func (c *fileServiceClient) Change(ctx context.Context, in *ChangeRequest, opts 
 	return out, nil
 }
 
+func (c *fileServiceClient) WatchDir(ctx context.Context, in *WatchDirRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDirResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &FileService_ServiceDesc.Streams[3], FileService_WatchDir_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchDirRequest, WatchDirResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FileService_WatchDirClient = grpc.ServerStreamingClient[WatchDirResponse]
+
+func (c *fileServiceClient) StatFS(ctx context.Context, in *StatFSRequest, opts ...grpc.CallOption) (*StatFSResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StatFSResponse)
+	err := c.cc.Invoke(ctx, FileService_StatFS_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *fileServiceClient) LookupUser(ctx context.Context, in *LookupUserRequest, opts ...grpc.CallOption) (*LookupUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LookupUserResponse)
+	err := c.cc.Invoke(ctx, FileService_LookupUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // FileServiceServer is the server API for FileService service.
 // All implementations must embed UnimplementedFileServiceServer
 // for forward compatibility.
@@ -172,6 +220,12 @@ type FileServiceServer interface {
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
 	// Change creates, renames or removes a path, sets its attributes, or flushes it; see ChangeKind.
 	Change(context.Context, *ChangeRequest) (*ChangeResponse, error)
+	// WatchDir streams the changes in a directory.
+	WatchDir(*WatchDirRequest, grpc.ServerStreamingServer[WatchDirResponse]) error
+	// StatFS describes the file system that holds a path.
+	StatFS(context.Context, *StatFSRequest) (*StatFSResponse, error)
+	// LookupUser describes one of the tenant's users.
+	LookupUser(context.Context, *LookupUserRequest) (*LookupUserResponse, error)
 	mustEmbedUnimplementedFileServiceServer()
 }
 
@@ -199,6 +253,15 @@ func (UnimplementedFileServiceServer) Write(grpc.BidiStreamingServer[WriteReques
 }
 func (UnimplementedFileServiceServer) Change(context.Context, *ChangeRequest) (*ChangeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Change not implemented")
+}
+func (UnimplementedFileServiceServer) WatchDir(*WatchDirRequest, grpc.ServerStreamingServer[WatchDirResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchDir not implemented")
+}
+func (UnimplementedFileServiceServer) StatFS(context.Context, *StatFSRequest) (*StatFSResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StatFS not implemented")
+}
+func (UnimplementedFileServiceServer) LookupUser(context.Context, *LookupUserRequest) (*LookupUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LookupUser not implemented")
 }
 func (UnimplementedFileServiceServer) mustEmbedUnimplementedFileServiceServer() {}
 func (UnimplementedFileServiceServer) testEmbeddedByValue()                     {}
@@ -304,6 +367,53 @@ func _FileService_Change_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _FileService_WatchDir_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchDirRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(FileServiceServer).WatchDir(m, &grpc.GenericServerStream[WatchDirRequest, WatchDirResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FileService_WatchDirServer = grpc.ServerStreamingServer[WatchDirResponse]
+
+func _FileService_StatFS_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StatFSRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FileServiceServer).StatFS(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FileService_StatFS_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FileServiceServer).StatFS(ctx, req.(*StatFSRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FileService_LookupUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LookupUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FileServiceServer).LookupUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FileService_LookupUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FileServiceServer).LookupUser(ctx, req.(*LookupUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // FileService_ServiceDesc is the grpc.ServiceDesc for FileService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -323,6 +433,14 @@ var FileService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Change",
 			Handler:    _FileService_Change_Handler,
 		},
+		{
+			MethodName: "StatFS",
+			Handler:    _FileService_StatFS_Handler,
+		},
+		{
+			MethodName: "LookupUser",
+			Handler:    _FileService_LookupUser_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -340,6 +458,11 @@ var FileService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _FileService_Write_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "WatchDir",
+			Handler:       _FileService_WatchDir_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "waxvm/v1/file.proto",
