@@ -44,7 +44,7 @@ type Progress struct {
 //	an OCI layout           a directory or such a tar; PATH:TAG picks one of several images
 //	docker save's output    likewise
 //	a registry reference    pulled with Docker's credentials
-//	stock:base              Debian, by way of mmdebstrap; so are stock:dev, stock:systemd and stock:desktop
+//	stock:base              Debian, by way of mmdebstrap; so are the other recipes in docs/images.md
 //	an image file           copied and verified
 //
 // The same input gives the same bytes. An existing dst must be a plain file other

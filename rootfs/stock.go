@@ -26,6 +26,9 @@ const stockScript = "stock/base"
 // stockTime is the modification time of a recipe's own files. It is just after that of the packages' files.
 var stockTime = time.Date(2024, time.January, 1, 0, 0, 1, 0, time.UTC)
 
+// An addFunc adds one entry to an image.
+type addFunc = func(*tar.Header, io.Reader) error
+
 // describeRecipe writes a description that changes whenever a recipe or its Debian sources change.
 func describeRecipe(w io.Writer, source string) error {
 	r, err := parseRecipe(source)
@@ -71,6 +74,9 @@ func (b *build) fromRecipe(ctx context.Context, source string) error {
 	if r.agentOwnsLocal {
 		add = givingLocalToAgent(add)
 	}
+	if r.config.User != "" {
+		add = renamingAgent(r.config.User, add)
+	}
 	if err := b.readTar(wholeTar{content}, add); err != nil {
 		return err
 	}
@@ -81,9 +87,9 @@ func (b *build) fromRecipe(ctx context.Context, source string) error {
 	return b.finish(ctx, r.config)
 }
 
-// eachFile calls add with each of the recipe's own files and links, always in the same order. Scripts are
-// executable.
-func (r recipe) eachFile(add func(*tar.Header, io.Reader) error) error {
+// eachFile calls add with each of the recipe's own files, links and directories, always in the same order.
+// Scripts are executable.
+func (r recipe) eachFile(add addFunc) error {
 	for _, directory := range r.directories {
 		root := "stock/" + directory
 		err := fs.WalkDir(stockFiles, root, func(path string, entry fs.DirEntry, err error) error {
@@ -103,6 +109,12 @@ func (r recipe) eachFile(add func(*tar.Header, io.Reader) error) error {
 	}
 	for _, path := range slices.Sorted(maps.Keys(r.links)) {
 		h := &tar.Header{Typeflag: tar.TypeSymlink, Name: path, Linkname: r.links[path], Mode: 0o777, ModTime: stockTime}
+		if err := add(h, strings.NewReader("")); err != nil {
+			return err
+		}
+	}
+	for _, path := range r.agentDirectories {
+		h := &tar.Header{Typeflag: tar.TypeDir, Name: path, Mode: 0o755, Uid: agentID, Gid: agentID, ModTime: stockTime}
 		if err := add(h, strings.NewReader("")); err != nil {
 			return err
 		}

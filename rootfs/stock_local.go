@@ -13,7 +13,7 @@ const agentID = 1000
 
 // givingLocalToAgent returns a function that passes the entries of stock/base's tar to add. It gives agent the
 // directories in /usr/local, so that pip, npm and make install there without sudo.
-func givingLocalToAgent(add func(*tar.Header, io.Reader) error) func(*tar.Header, io.Reader) error {
+func givingLocalToAgent(add addFunc) addFunc {
 	return func(h *tar.Header, content io.Reader) error {
 		name := path.Clean("/" + h.Name)
 		if h.Typeflag != tar.TypeDir || !strings.HasPrefix(name+"/", "/usr/local/") {

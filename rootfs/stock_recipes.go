@@ -14,17 +14,18 @@ import (
 
 const stockPrefix = "stock:"
 
-//go:embed stock/base all:stock/dev all:stock/systemd all:stock/desktop
+//go:embed stock/base all:stock/pip all:stock/dev all:stock/systemd all:stock/desktop all:stock/e2b-*
 var stockFiles embed.FS
 
 // A recipe lists what a stock image adds to the tree that stock/base makes.
 type recipe struct {
-	packages       []string
-	browser        bool
-	agentOwnsLocal bool
-	directories    []string          // in stock/; their files replace the packages' files
-	links          map[string]string // from a path to its target
-	config         imagefile.Config
+	packages         []string
+	browser          bool
+	agentOwnsLocal   bool
+	directories      []string          // in stock/; their files replace the packages' files
+	links            map[string]string // from a path to its target
+	agentDirectories []string          // empty directories that agent owns
+	config           imagefile.Config  // if it names a User, agent gets that name
 
 	suite, mirror string // if empty, stock/base chooses them
 }
@@ -39,7 +40,7 @@ var recipes = map[string]recipe{
 			"openssh-client", "rsync", "wget", "file", "jq", "less", "nano", "ripgrep", "unzip", "vim-tiny", "xz-utils", "zip",
 		},
 		agentOwnsLocal: true,
-		directories:    []string{"dev"},
+		directories:    []string{"pip", "dev"},
 		config:         imagefile.Config{CPUs: 2, Memory: 4 << 30, Env: []string{"LANG=C.UTF-8"}},
 	},
 	"systemd": {
@@ -58,6 +59,19 @@ var recipes = map[string]recipe{
 		links:       map[string]string{"etc/systemd/system/graphical.target.wants/desktop.service": "../desktop.service"},
 		config:      imagefile.Config{Init: "/sbin/init", CPUs: 2, Memory: 2 << 30, Env: []string{"DISPLAY=:0", "LANG=C.UTF-8"}},
 	},
+	"e2b-base": forE2B(recipe{config: imagefile.Config{CPUs: 2, Memory: 1 << 30}}),
+}
+
+// forE2B adds to r what E2B's SDKs expect of every template.
+func forE2B(r recipe) recipe {
+	r.packages = append([]string{
+		"gcc", "libc6-dev", "make", "python-is-python3", "python3-dev", "python3-pip", "python3-venv", "nodejs", "npm",
+	}, r.packages...)
+	r.directories = append([]string{"pip", "e2b-base"}, r.directories...)
+	r.agentOwnsLocal, r.agentDirectories = true, []string{"code"}
+	r.config.User, r.config.WorkingDir = "user", "/home/user"
+	r.config.Env = append([]string{"LANG=C.UTF-8"}, r.config.Env...)
+	return r
 }
 
 var suiteSyntax = regexp.MustCompile(`^[a-z][a-z0-9-]{0,31}$`)

@@ -20,7 +20,7 @@ var (
 	completeSources   = orFiles(func() []string { return stockImages }, "")
 )
 
-var stockImages = []string{"stock:base", "stock:dev", "stock:systemd", "stock:desktop"}
+var stockImages = []string{"stock:base", "stock:dev", "stock:systemd", "stock:desktop", "stock:e2b-base"}
 
 // flagCompletions has the completion for each flag name, on whichever command has that flag.
 var flagCompletions = map[string]cobra.CompletionFunc{
