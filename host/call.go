@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"iter"
 	"syscall"
-	"time"
 
 	"github.com/waxvm/waxvm/host/internal/callstream"
 	"github.com/waxvm/waxvm/host/internal/retry"
@@ -86,50 +85,32 @@ func (s *Session) Kill(ctx context.Context, id string) error {
 	return s.Signal(ctx, id, syscall.SIGKILL)
 }
 
-// A Call is the record of a call with an ID, or of one run of a service.
-type Call struct {
-	ID      string
-	Args    []string // truncated to 256 bytes in all, or to 4 KiB for a shell's script
-	Service bool
-	Turn    bool // whether it is a turn of the harness; its only argument is then the message
-	Started time.Time
-	Result  *Result // nil while the call runs
+// SendInput adds data to the input of the running call with an ID, without attaching to the call. The call needs an open
+// input, as from [Cmd.OpenStdin], or a terminal, on which the data is typed.
+//
+// SendInput returns once the guest has accepted all the data. The guest holds up to 1 MiB that the process has not read,
+// and beyond that SendInput waits. The data arrives once, and in one piece: concurrent calls of SendInput take turns.
+// Only keys that an attached Cmd types on a terminal can come between its parts of 256 KiB.
+// After an error, the process may have got the start of the data.
+//
+// The error is [io/fs.ErrNotExist] if no call has the ID or the call has ended, and [io/fs.ErrInvalid] if the call's
+// input is not open or the call is a turn. It is [ErrLocked] if a Cmd that has sent input is still attached, unless the
+// call has a terminal. It is [ErrExhausted] if 32 MiB of input are already waiting for the session's calls.
+func (s *Session) SendInput(ctx context.Context, id string, data []byte) error {
+	return fail("send input to a call in", s.name, callstream.SendInput(ctx, s.route(), id, data))
 }
 
-func callOf(c *pb.Call) Call {
-	call := Call{
-		ID:      string(c.GetId()),
-		Service: c.GetService(),
-		Turn:    c.GetTurn(),
-		Started: c.GetStarted().AsTime(),
-		Result:  resultOf(c.GetResult()),
-	}
-	for _, arg := range c.GetArgs() {
-		call.Args = append(call.Args, string(arg))
-	}
-	return call
+// CloseInput ends the input of the running call with an ID. The process reads end-of-file after the input so far.
+// The errors are those of [Session.SendInput]. For a call with a terminal the error is [io/fs.ErrInvalid]; send Ctrl-D instead.
+func (s *Session) CloseInput(ctx context.Context, id string) error {
+	request := &pb.SendInputRequest{Id: []byte(id), RequestId: rand.Text(), Eof: true}
+	_, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).SendInput, request)
+	return fail("close the input of a call in", s.name, err)
 }
 
-// Calls yields the session's calls that have an ID, oldest first. It fetches them a page at a time.
-// An error ends the sequence.
-func (s *Session) Calls(ctx context.Context) iter.Seq2[Call, error] {
-	return func(yield func(Call, error) bool) {
-		request := new(pb.ListCallsRequest)
-		for {
-			page, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).ListCalls, request)
-			if err != nil {
-				yield(Call{}, fail("list the calls of", s.name, err))
-				return
-			}
-			for _, call := range page.GetCalls() {
-				if !yield(callOf(call), nil) {
-					return
-				}
-			}
-			if page.GetNext() <= request.GetAfter() || len(page.GetCalls()) == 0 {
-				return
-			}
-			request.After = page.GetNext()
-		}
-	}
+// Resize changes the size of the terminal of the running call with an ID. The error is [io/fs.ErrNotExist] if no call
+// has the ID or the call has ended, and [io/fs.ErrInvalid] if the call has no terminal.
+func (s *Session) Resize(ctx context.Context, id string, size TerminalSize) error {
+	_, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).Resize, &pb.ResizeRequest{Id: []byte(id), Size: size.proto()})
+	return fail("resize a terminal in", s.name, err)
 }

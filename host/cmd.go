@@ -96,6 +96,10 @@ type Cmd struct {
 	// Wait does not wait for a blocked Read, except when a repeated ID's input must be compared with the original.
 	Stdin io.Reader
 
+	// OpenStdin gives a call with an ID an input that stays open, and to which this Cmd sends nothing. Stdin must be nil.
+	// [Session.SendInput] and [Session.Attach] feed that input. A repeated ID's input is not compared.
+	OpenStdin bool
+
 	// Stdout and Stderr receive the call's output. A nil writer discards it, and a slow writer slows the call.
 	// If both are the same writer, the call has one pipe for both streams, which preserves their order.
 	Stdout, Stderr io.Writer
@@ -153,10 +157,10 @@ func (c *Cmd) Start() error {
 	if c.call != nil {
 		return c.fail(errors.New("the call has been started already"))
 	}
-	if c.ID != "" && c.Service != "" {
+	if err := c.checkFields(); err != nil {
 		closeAll(c.closeAfterCall)
 		closeAll(c.closeAfterWait)
-		return c.fail(fmt.Errorf("%w: a service's name is its ID, so set only one of them", fs.ErrInvalid))
+		return c.fail(err)
 	}
 	c.call = callstream.Start(c.ctx, c.session.route(), callstream.Config{
 		ID:       cmp.Or(c.ID, c.Service),
@@ -171,6 +175,17 @@ func (c *Cmd) Start() error {
 		c.startErr = c.Wait()
 	}
 	return c.startErr
+}
+
+// checkFields returns an error if fields that exclude each other are set.
+func (c *Cmd) checkFields() error {
+	switch {
+	case c.ID != "" && c.Service != "":
+		return fmt.Errorf("%w: a service's name is its ID, so set only one of them", fs.ErrInvalid)
+	case c.OpenStdin && c.Stdin != nil:
+		return fmt.Errorf("%w: OpenStdin leaves the input to others, so Stdin must be nil", fs.ErrInvalid)
+	}
+	return nil
 }
 
 // command returns what the guest should run, or nil if the Cmd joins an existing call.
@@ -191,7 +206,8 @@ func (c *Cmd) command() *pb.Command {
 		Terminal:     c.Terminal.proto(),
 		HangUp:       c.HangUp,
 		Message:      c.message,
-		Stdin:        c.Stdin != nil,
+		Stdin:        c.Stdin != nil || c.OpenStdin,
+		OpenStdin:    c.OpenStdin,
 		MergeStderr:  c.Stdout != nil && sameWriter(c.Stdout, c.Stderr),
 	}
 	if c.Timeout != 0 {
@@ -251,6 +267,15 @@ func (c *Cmd) Detach() error {
 // HasTerminal reports whether the call has a terminal. It is false before Start.
 // It can differ from [Cmd.Terminal] when the Cmd joins an existing call, through [Session.Attach] or a repeated ID.
 func (c *Cmd) HasTerminal() bool { return c.call != nil && c.call.HasTerminal() }
+
+// PID returns the ID of the call's main process, as the session's own processes see it. It is known once Start has
+// returned, even if the Cmd joins or replays a call. It is zero before Start, and wherever [Call.PID] is.
+func (c *Cmd) PID() int {
+	if c.call == nil {
+		return 0
+	}
+	return c.call.PID()
+}
 
 // Resize changes the size of the call's terminal, if it has one.
 func (c *Cmd) Resize(size TerminalSize) error {

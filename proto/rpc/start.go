@@ -33,6 +33,8 @@ func CheckStart(s *pb.Start) error {
 		return errkind.Invalid.Errorf("a message can't be a service")
 	case !c.GetService() && (c.GetRestart() || c.GetPort() != 0):
 		return errkind.Invalid.Errorf("only a service can restart or name a port; give the call a service's name")
+	case c.GetOpenStdin() && len(s.GetId()) == 0:
+		return errkind.Invalid.Errorf("only a call with an ID can leave its input open, since others find it by that ID")
 	case c.GetPort() > math.MaxUint16:
 		return errkind.Invalid.Errorf("a service's port must be from 1 to 65535")
 	case c.GetRestart() && c.GetTimeout().AsDuration() > 0:

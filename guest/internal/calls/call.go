@@ -34,6 +34,7 @@ type call struct {
 
 	// These are set only for a call with an ID.
 	fingerprint records.Fingerprint
+	command     *pb.Command // nil unless the call was launched in this boot and has no result yet; guarded by mu
 	record      *records.Record
 	serial      atomic.Uint64 // the record's number, or zero until the call has been recorded
 
@@ -58,6 +59,7 @@ type call struct {
 	mu        sync.Mutex
 	changed   sync.Cond         // broadcast when a field below changes
 	process   *tenantns.Process // nil before the start; for a turn, the harness while it has the message
+	pid       int32             // the main process's ID as the tenant sees it, or zero
 	terminal  *pty.Terminal     // nil unless the call has one
 	hangsUp   bool              // the process has started, and outlives its client; see abandon
 	in        input
@@ -217,7 +219,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	}
 	c.update(func() {
 		c.started = true
-		c.process, c.terminal = process, terminal
+		c.process, c.pid, c.terminal = process, process.TenantPID, terminal
 		c.hangsUp = command.GetHangUp()
 	})
 	return process, nil
@@ -268,7 +270,7 @@ func (c *call) finish(result *pb.Result) {
 	c.update(func() { c.exited = true })
 	result = c.recordResult(result)
 	c.reportEnd(result)
-	c.update(func() { c.result = result })
+	c.update(func() { c.result, c.command = result, nil })
 	c.server.callEnded(c)
 }
 

@@ -139,7 +139,9 @@ func (c *call) nextResponse(ctx context.Context, client *client, sent *sendProgr
 		case !c.started && c.result == nil: // the call is still starting
 		case !sent.started && c.result.GetOutcome() != pb.Outcome_OUTCOME_NOT_STARTED:
 			sent.started = true
-			started := &pb.Started{InputOffset: cursor.attachOffset, Terminal: c.terminal != nil, Serial: c.serial.Load(), TakesRestart: true}
+			started := &pb.Started{
+				InputOffset: cursor.attachOffset, Terminal: c.terminal != nil, Serial: c.serial.Load(), TakesRestart: true, Pid: c.pid,
+			}
 			return &pb.RunResponse{Response: &pb.RunResponse_Started{Started: started}}, nil, nil
 		case sent.inputTaken < c.in.updateTakenOffset(cursor):
 			sent.inputTaken = cursor.takenOffset

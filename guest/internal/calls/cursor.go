@@ -33,7 +33,7 @@ const maxExpiredCursors = 1024
 // If B had begun with "jel", the hashes would differ in step 3, and B would get an IDConflict error.
 type inputCursor struct {
 	starter  bool
-	hasInput bool      // the client is a starter whose command has stdin
+	hasInput bool      // the client is a starter that sends input
 	hash     hash.Hash // of all that a starter has sent, if the call has an ID
 	ended    bool      // the client has sent EOF
 	err      error     // once this is set, the client's input is ignored and its stream fails
@@ -54,7 +54,8 @@ func (c *call) cursorFor(start *pb.Start) *inputCursor {
 		delete(c.in.expiredCursors, token)
 		return cur
 	}
-	cur := &inputCursor{starter: start.GetCommand() != nil, hasInput: start.GetCommand().GetStdin(), attachOffset: c.in.bytesReceived}
+	command := start.GetCommand()
+	cur := &inputCursor{starter: command != nil, hasInput: command.GetStdin() && !command.GetOpenStdin(), attachOffset: c.in.bytesReceived}
 	switch {
 	case start.GetSerial() != 0: // the client has been attached before
 		cur.offsetUnknown = true
@@ -134,10 +135,16 @@ func (c *call) queueNewInput(cur *inputCursor, message *pb.Input) error {
 	if err := c.checkWritable(cur); err != nil {
 		return err
 	}
+	if len(data) > 0 && c.wouldInterleave(cur) {
+		return errkind.IDConflict.Errorf("another client has written to the call in the middle of this input; run the command under a new ID")
+	}
+	c.queueInput(cur, data, eof)
+	return nil
+}
+
+// queueInput adds a client's new input to the queue, and makes that client the active writer.
+func (c *call) queueInput(cur *inputCursor, data []byte, eof bool) {
 	if len(data) > 0 {
-		if c.wouldInterleave(cur) {
-			return errkind.IDConflict.Errorf("another client has written to the call in the middle of this input; run the command under a new ID")
-		}
 		c.in.lastCursor = cur
 	}
 	cur.advance(data, eof)
@@ -145,7 +152,6 @@ func (c *call) queueNewInput(cur *inputCursor, message *pb.Input) error {
 	c.in.eof = eof
 	c.in.activeCursor = cur
 	c.updateOriginalDigest(cur, eof)
-	return nil
 }
 
 // updateOriginalDigest accounts for the input that a client has just added to the queue.

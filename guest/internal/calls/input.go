@@ -28,6 +28,8 @@ type input struct {
 	activeCursor   *inputCursor            // of the attached client that wrote last; other clients are locked out
 	lastCursor     *inputCursor            // of the client that wrote last, whether or not it is still attached
 	expiredCursors map[string]*inputCursor // by token, for expired clients that may still reconnect
+
+	lastSend *send // the latest send that has added to the input
 }
 
 // prepare initialises the input of a new call.

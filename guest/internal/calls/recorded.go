@@ -4,6 +4,7 @@ package calls
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 
@@ -36,7 +37,7 @@ func (s *Server) find(k key, serial uint64) (*call, error) {
 	c.serial.Store(record.Serial)
 	c.record = record
 	c.fingerprint = record.Fingerprint
-	c.service = record.GetService()
+	c.service, c.pid = record.GetService(), record.GetPid()
 	c.exited, c.processesGone = true, true
 	c.result = cmp.Or(record.GetResult(), vmDiedResult())
 	c.in.originalDigest = record.GetInput()
@@ -54,6 +55,17 @@ func (s *Server) findOrFail(k key, serial uint64) (*call, error) {
 		err = errNoCall(k)
 	}
 	return c, err
+}
+
+// waitUntilRunning waits while the call is starting, and fails if the call has ended. The caller holds c.mu.
+func (c *call) waitUntilRunning(ctx context.Context) error {
+	if err := c.waitLocked(ctx, func() bool { return c.started || c.exited }); err != nil {
+		return err
+	}
+	if c.exited {
+		return errkind.NotFound.Errorf("the call %q has ended", c.key.id)
+	}
+	return nil
 }
 
 func errNoCall(k key) error {
@@ -83,6 +95,7 @@ func (c *call) recordResult(result *pb.Result) *pb.Result {
 		return result
 	}
 	c.mu.Lock()
+	c.record.Pid = c.pid // stored with the result, which saves a write at the start
 	input := c.in.originalDigest
 	if c.terminal != nil {
 		input = nil // a retry can't be expected to type the same keys

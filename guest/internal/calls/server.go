@@ -12,7 +12,8 @@
 //     (recorded.go). Then it calls [tenantns.Namespaces.Exec]. That sends a wire.Exec to a helper
 //     process in the tenant's namespaces (package tenant), and the helper becomes the program.
 //   - While the program runs, pumpOutput (pump.go) copies its stdout and stderr into the call's output
-//     (output.go), and feedInput (input.go) copies the call's input to its stdin.
+//     (output.go), and feedInput (input.go) copies the call's input to its stdin. Input comes from
+//     the streams, or from [Server.SendInput] (send.go).
 //   - Each stream has two goroutines (client.go). receive takes the client's input (cursor.go) and
 //     acknowledgements. send sends the output, and then the result.
 //   - When the program exits, the call builds its result (result.go). If the call has an ID, the disk is
@@ -96,6 +97,9 @@ type Server struct {
 	keepClientsUntil atomic.Pointer[time.Time] // no disconnected client expires before this time
 	shutdownBegan    chan struct{}             // closed by BeginShutdown
 	pendingResults   sync.WaitGroup            // counts the calls that have no result yet
+
+	recentSends  recentSends
+	waitingInput atomic.Int64 // the memory that SendInput's requests hold, in bytes
 
 	mu          sync.Mutex
 	live        map[key]*call // the calls that still have a process or a client
@@ -257,7 +261,7 @@ func (c *call) actionFor(start *pb.Start) startAction {
 // launch starts a new call in its own goroutine, and returns the call. The caller holds s.mu.
 func (s *Server) launch(c *call, command *pb.Command) *call {
 	if c.key.id != "" {
-		c.fingerprint = records.FingerprintOf(command)
+		c.fingerprint, c.command = records.FingerprintOf(command), command
 	}
 	c.service, c.restartable, c.port = command.GetService(), command.GetRestart(), uint16(command.GetPort())
 	if !c.service {

@@ -89,6 +89,27 @@ func (s *Store) Find(id []byte, serial uint64) (r *Record, err error) {
 	return r, err
 }
 
+// FindByPID returns the newest call that has ended and had a PID, or nil. It reads only the newest depth records.
+// The record's Log is nil.
+func (s *Store) FindByPID(pid int32, depth int) (found *Record, err error) {
+	err = s.view(func(tx *bolt.Tx) error {
+		cursor := tx.Bucket(callsBucket).Cursor()
+		for key, value := cursor.Last(); key != nil && depth > 0; key, value = cursor.Prev() {
+			r, err := s.decode(key, value)
+			if err != nil {
+				return err
+			}
+			if r.GetPid() == pid {
+				found = r
+				break
+			}
+			depth--
+		}
+		return nil
+	})
+	return found, err
+}
+
 // List returns up to limit calls whose serials are greater than after. Their Log is nil.
 func (s *Store) List(after uint64, limit int) (page []*Record, err error) {
 	err = s.view(func(tx *bolt.Tx) error {

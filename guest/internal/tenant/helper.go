@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -20,15 +21,15 @@ import (
 // wire.TimerSlack.
 const usualTimerSlack = 50_000
 
-// helper tells the init that it is ready, and then serves one request.
+// helper tells the init that it is ready and what its PID is, and then serves one request.
 //
-// That means following the tenant's paths, which can block forever or lead through /proc/self. So a helper
+// A request means following the tenant's paths, which can block forever or lead through /proc/self. So a helper
 // holds nothing but its call's streams and its socket.
 func helper(control *os.File) error {
 	if err := unix.Chdir("/"); err != nil {
 		return err
 	}
-	if err := wire.WriteOK(control); err != nil {
+	if err := wire.WriteOK(control, strconv.Itoa(os.Getpid())); err != nil {
 		return err
 	}
 	cacheRoot()

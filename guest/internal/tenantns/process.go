@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
@@ -25,6 +26,9 @@ type Process struct {
 	Stdin, Stdout, Stderr *os.File
 	// Env is the environment that the program was started with.
 	Env []string
+	// TenantPID is the main process's ID in the tenant's PID namespace, as the helper reported it.
+	// It means nothing in the init's namespace, so it must never be signalled.
+	TenantPID int32
 
 	set       *namespaceSet
 	main      *children.Child
@@ -71,9 +75,15 @@ func (ns *namespaceSet) newHelper() (_ *Process, err error) {
 	// when the tenant is at its limits.
 	ctx, cancel := context.WithTimeout(context.Background(), helperStartTimeout)
 	defer cancel()
-	if _, err := p.readReply(ctx); err != nil {
+	ready, err := p.readReply(ctx)
+	if err != nil || len(ready) != 1 {
 		return nil, helperError(err)
 	}
+	pid, err := strconv.ParseUint(ready[0], 10, 31)
+	if err != nil {
+		return nil, errHelperDied
+	}
+	p.TenantPID = int32(pid)
 	err = errHelperDied
 	p.main.WhileUnreaped(func() { err = p.cgroup.Add(p.main.PID) })
 	return p, err

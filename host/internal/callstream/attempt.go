@@ -180,6 +180,7 @@ func (c *Call) handleStarted(started *pb.Started) error {
 	}
 	c.serial = started.GetSerial()
 	c.terminal.Store(started.GetTerminal())
+	c.pid.CompareAndSwap(0, max(started.GetPid(), 0)) // after a crash, the next boot no longer knows the PID
 	c.markStarted()
 	c.outbox.setConnected(true)
 	return nil

@@ -59,6 +59,7 @@ type Call struct {
 	markStarted func()
 	done        chan struct{} // closed when end is final
 	terminal    atomic.Bool
+	pid         atomic.Int32
 
 	route        route.Route // does not change once started is closed
 	mayHaveBegun bool        // a Start request may have reached the guest
@@ -136,6 +137,9 @@ func (c *Call) Leave() { c.leave(nil) }
 
 // HasTerminal reports whether the call has a terminal. It is known once the call has started.
 func (c *Call) HasTerminal() bool { return c.terminal.Load() }
+
+// PID returns the ID of the call's main process, or zero if that is unknown. It is set once the call has started.
+func (c *Call) PID() int { return int(c.pid.Load()) }
 
 // Resize changes the size of the call's terminal.
 func (c *Call) Resize(size *pb.TerminalSize) { c.outbox.resize(size) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -40,8 +41,8 @@ func collectCalls(calls iter.Seq2[host.Call, error]) (all []host.Call, _ error) 
 		if err != nil {
 			return nil, err
 		}
-		bytes += len(call.ID)
-		for _, arg := range call.Args {
+		bytes += len(call.ID) + len(call.Dir)
+		for _, arg := range slices.Concat(call.Args, call.Env) {
 			bytes += overheadPerArg + len(arg)
 		}
 		if call.Result != nil {

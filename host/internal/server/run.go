@@ -43,7 +43,8 @@ func (callService) Run(client pb.CallService_RunServer) error {
 	a := &assistedCall{client: client, guest: guest, simple: len(start.GetToken()) == 0, acknowledged: start.GetOffset()}
 	if a.simple {
 		start.Token = []byte(rand.Text()[:16])
-		a.joins, a.hasStdin = start.GetCommand() == nil, start.GetCommand().GetStdin() && start.GetCommand().GetTerminal() == nil
+		command := start.GetCommand()
+		a.joins, a.hasStdin = command == nil, command.GetStdin() && !command.GetOpenStdin() && command.GetTerminal() == nil
 	}
 	_ = guest.Send(first) // Recv reports the error
 	go func() {

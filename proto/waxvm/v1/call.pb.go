@@ -183,7 +183,10 @@ type Command struct {
 	// For a service, the TCP port that it listens on, or zero. PortService.Dial waits for the service to listen there.
 	Port uint32 `protobuf:"varint,13,opt,name=port,proto3" json:"port,omitempty"`
 	// Whether a running call with an ID is killed when this client detaches or expires, as a call without an ID is.
-	KillOnDetach  bool `protobuf:"varint,14,opt,name=kill_on_detach,json=killOnDetach,proto3" json:"kill_on_detach,omitempty"`
+	KillOnDetach bool `protobuf:"varint,14,opt,name=kill_on_detach,json=killOnDetach,proto3" json:"kill_on_detach,omitempty"`
+	// Together with stdin: this client sends no input, and leaves stdin open for other clients.
+	// Its Result does not wait for a comparison of inputs.
+	OpenStdin     bool `protobuf:"varint,15,opt,name=open_stdin,json=openStdin,proto3" json:"open_stdin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -319,6 +322,13 @@ func (x *Command) GetPort() uint32 {
 func (x *Command) GetKillOnDetach() bool {
 	if x != nil {
 		return x.KillOnDetach
+	}
+	return false
+}
+
+func (x *Command) GetOpenStdin() bool {
+	if x != nil {
+		return x.OpenStdin
 	}
 	return false
 }
@@ -786,7 +796,9 @@ type Started struct {
 	// The call's sequence number in the session's records, if the call has an ID.
 	Serial uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
 	// Confirms Command.restart and Command.port, which an older guest ignores.
-	TakesRestart  bool `protobuf:"varint,4,opt,name=takes_restart,json=takesRestart,proto3" json:"takes_restart,omitempty"`
+	TakesRestart bool `protobuf:"varint,4,opt,name=takes_restart,json=takesRestart,proto3" json:"takes_restart,omitempty"`
+	// As in Call.
+	Pid           int32 `protobuf:"varint,5,opt,name=pid,proto3" json:"pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -847,6 +859,13 @@ func (x *Started) GetTakesRestart() bool {
 		return x.TakesRestart
 	}
 	return false
+}
+
+func (x *Started) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
 }
 
 // Output is up to 1 MiB of consecutive bytes from stdout or from stderr. Offsets count both streams together.
@@ -1418,9 +1437,26 @@ func (*InterruptResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{14}
 }
 
+// SendInputRequest is one part of a send. A send is data that reaches the process in one piece, and has as many
+// parts as it needs. The client sends each part after the previous part has been answered.
+//
+// Between two parts, other sends wait, and input on a Run stream fails with ERROR_KIND_LOCKED unless the call has a
+// terminal. That ends if the client sends nothing for 10 seconds. If another client then writes, the next part fails
+// with ERROR_KIND_LOCKED. A request with neither data nor eof gives up the send at once.
 type SendInputRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// 1 to 64 random characters, the same for all parts of a send. The guest remembers the last 4096 sends of a boot,
+	// and ignores a part that it has already accepted.
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// How many bytes the earlier parts had.
+	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Up to 256 KiB.
+	Data []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// Whether another part follows.
+	More bool `protobuf:"varint,5,opt,name=more,proto3" json:"more,omitempty"`
+	// Whether stdin ends after data. A terminal's input can't be ended.
+	Eof           bool `protobuf:"varint,6,opt,name=eof,proto3" json:"eof,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1462,6 +1498,41 @@ func (x *SendInputRequest) GetId() []byte {
 	return nil
 }
 
+func (x *SendInputRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *SendInputRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *SendInputRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *SendInputRequest) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *SendInputRequest) GetEof() bool {
+	if x != nil {
+		return x.Eof
+	}
+	return false
+}
+
 type SendInputResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1501,6 +1572,7 @@ func (*SendInputResponse) Descriptor() ([]byte, []int) {
 type ResizeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Size          *TerminalSize          `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1538,6 +1610,13 @@ func (*ResizeRequest) Descriptor() ([]byte, []int) {
 func (x *ResizeRequest) GetId() []byte {
 	if x != nil {
 		return x.Id
+	}
+	return nil
+}
+
+func (x *ResizeRequest) GetSize() *TerminalSize {
+	if x != nil {
+		return x.Size
 	}
 	return nil
 }
@@ -1581,7 +1660,12 @@ func (*ResizeResponse) Descriptor() ([]byte, []int) {
 type ListCallsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The previous response's next, or zero for the first page.
-	After         uint64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	After uint64 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	// Whether to list only the calls that have started and have no result yet.
+	Running bool `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	// If not zero, the other fields are ignored, and the response has at most one call: the newest running call
+	// with this PID, or else the newest call with this PID among the last 1000 records.
+	Pid           int32 `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1623,11 +1707,27 @@ func (x *ListCallsRequest) GetAfter() uint64 {
 	return 0
 }
 
+func (x *ListCallsRequest) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *ListCallsRequest) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
 type ListCallsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Calls []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Zero on the last page.
-	Next          uint64 `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
+	Next uint64 `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
+	// Confirms the request's running or pid, which an older guest ignores.
+	Filtered      bool `protobuf:"varint,3,opt,name=filtered,proto3" json:"filtered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1676,11 +1776,18 @@ func (x *ListCallsResponse) GetNext() uint64 {
 	return 0
 }
 
+func (x *ListCallsResponse) GetFiltered() bool {
+	if x != nil {
+		return x.Filtered
+	}
+	return false
+}
+
 // Call describes a call that has an ID. The session's disk stores its records of calls in this form too.
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The command's arguments, truncated to 256 bytes in all, or to 4 KiB for a shell's script.
+	// The command's arguments, truncated to 256 bytes in all, or to 4 KiB for a shell's script. See also env.
 	Args    [][]byte               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
 	Service bool                   `protobuf:"varint,3,opt,name=service,proto3" json:"service,omitempty"`
 	Started *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started,proto3" json:"started,omitempty"`
@@ -1690,7 +1797,15 @@ type Call struct {
 	Turn bool `protobuf:"varint,6,opt,name=turn,proto3" json:"turn,omitempty"`
 	// A digest of the input that came with the command, against which a retry's input is checked. It is set
 	// along with the result, unless the call had a terminal or an earlier release recorded the call.
-	Input         *InputDigest `protobuf:"bytes,7,opt,name=input,proto3" json:"input,omitempty"`
+	Input *InputDigest `protobuf:"bytes,7,opt,name=input,proto3" json:"input,omitempty"`
+	// The ID of the main process, in the tenant's PID namespace. It is stored along with the result. It is zero
+	// for a turn, for a call that did not start or whose VM died, and if an earlier release recorded the call.
+	Pid int32 `protobuf:"varint,8,opt,name=pid,proto3" json:"pid,omitempty"`
+	// These are as in Command, and are never stored. They are set only for a running call in a filtered list,
+	// whose args are then not truncated.
+	Env           [][]byte `protobuf:"bytes,9,rep,name=env,proto3" json:"env,omitempty"`
+	Dir           []byte   `protobuf:"bytes,10,opt,name=dir,proto3" json:"dir,omitempty"`
+	Terminal      bool     `protobuf:"varint,11,opt,name=terminal,proto3" json:"terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1774,6 +1889,34 @@ func (x *Call) GetInput() *InputDigest {
 	return nil
 }
 
+func (x *Call) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Call) GetEnv() [][]byte {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Call) GetDir() []byte {
+	if x != nil {
+		return x.Dir
+	}
+	return nil
+}
+
+func (x *Call) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
 type InputDigest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Size  int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -1840,7 +1983,7 @@ var File_waxvm_v1_call_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbf\x03\n" +
+	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\fR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
@@ -1857,7 +2000,9 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\amessage\x18\v \x01(\tH\x00R\amessage\x88\x01\x01\x12\x18\n" +
 	"\arestart\x18\f \x01(\bR\arestart\x12\x12\n" +
 	"\x04port\x18\r \x01(\rR\x04port\x12$\n" +
-	"\x0ekill_on_detach\x18\x0e \x01(\bR\fkillOnDetachB\n" +
+	"\x0ekill_on_detach\x18\x0e \x01(\bR\fkillOnDetach\x12\x1d\n" +
+	"\n" +
+	"open_stdin\x18\x0f \x01(\bR\topenStdinB\n" +
 	"\n" +
 	"\b_message\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
@@ -1888,12 +2033,13 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"inputTaken\x12*\n" +
 	"\x06result\x18\x04 \x01(\v2\x10.waxvm.v1.ResultH\x00R\x06resultB\n" +
 	"\n" +
-	"\bresponse\"\x85\x01\n" +
+	"\bresponse\"\x97\x01\n" +
 	"\aStarted\x12!\n" +
 	"\finput_offset\x18\x01 \x01(\x03R\vinputOffset\x12\x1a\n" +
 	"\bterminal\x18\x02 \x01(\bR\bterminal\x12\x16\n" +
 	"\x06serial\x18\x03 \x01(\x04R\x06serial\x12#\n" +
-	"\rtakes_restart\x18\x04 \x01(\bR\ftakesRestart\"`\n" +
+	"\rtakes_restart\x18\x04 \x01(\bR\ftakesRestart\x12\x10\n" +
+	"\x03pid\x18\x05 \x01(\x05R\x03pid\"`\n" +
 	"\x06Output\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\bR\x06stderr\x12\x12\n" +
@@ -1935,18 +2081,28 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x10InterruptRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x13\n" +
-	"\x11InterruptResponse\"\"\n" +
+	"\x11InterruptResponse\"\x93\x01\n" +
 	"\x10SendInputRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\"\x13\n" +
-	"\x11SendInputResponse\"\x1f\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x12\n" +
+	"\x04more\x18\x05 \x01(\bR\x04more\x12\x10\n" +
+	"\x03eof\x18\x06 \x01(\bR\x03eof\"\x13\n" +
+	"\x11SendInputResponse\"K\n" +
 	"\rResizeRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\"\x10\n" +
-	"\x0eResizeResponse\"(\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12*\n" +
+	"\x04size\x18\x02 \x01(\v2\x16.waxvm.v1.TerminalSizeR\x04size\"\x10\n" +
+	"\x0eResizeResponse\"T\n" +
 	"\x10ListCallsRequest\x12\x14\n" +
-	"\x05after\x18\x01 \x01(\x04R\x05after\"M\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\bR\arunning\x12\x10\n" +
+	"\x03pid\x18\x03 \x01(\x05R\x03pid\"i\n" +
 	"\x11ListCallsResponse\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.waxvm.v1.CallR\x05calls\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xe5\x01\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x1a\n" +
+	"\bfiltered\x18\x03 \x01(\bR\bfiltered\"\xb7\x02\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\fR\x04args\x12\x18\n" +
@@ -1954,7 +2110,12 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\astarted\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12(\n" +
 	"\x06result\x18\x05 \x01(\v2\x10.waxvm.v1.ResultR\x06result\x12\x12\n" +
 	"\x04turn\x18\x06 \x01(\bR\x04turn\x12+\n" +
-	"\x05input\x18\a \x01(\v2\x15.waxvm.v1.InputDigestR\x05input\"O\n" +
+	"\x05input\x18\a \x01(\v2\x15.waxvm.v1.InputDigestR\x05input\x12\x10\n" +
+	"\x03pid\x18\b \x01(\x05R\x03pid\x12\x10\n" +
+	"\x03env\x18\t \x03(\fR\x03env\x12\x10\n" +
+	"\x03dir\x18\n" +
+	" \x01(\fR\x03dir\x12\x1a\n" +
+	"\bterminal\x18\v \x01(\bR\bterminal\"O\n" +
 	"\vInputDigest\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\x12\x14\n" +
@@ -2043,29 +2204,30 @@ var file_waxvm_v1_call_proto_depIdxs = []int32{
 	9,  // 13: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
 	10, // 14: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
 	25, // 15: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
-	23, // 16: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
-	26, // 17: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
-	10, // 18: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
-	24, // 19: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
-	4,  // 20: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
-	11, // 21: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
-	13, // 22: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
-	15, // 23: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
-	17, // 24: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
-	19, // 25: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
-	21, // 26: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
-	7,  // 27: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
-	12, // 28: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
-	14, // 29: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
-	16, // 30: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
-	18, // 31: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
-	20, // 32: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
-	22, // 33: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
-	27, // [27:34] is the sub-list for method output_type
-	20, // [20:27] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	3,  // 16: waxvm.v1.ResizeRequest.size:type_name -> waxvm.v1.TerminalSize
+	23, // 17: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
+	26, // 18: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
+	10, // 19: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
+	24, // 20: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
+	4,  // 21: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
+	11, // 22: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
+	13, // 23: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
+	15, // 24: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
+	17, // 25: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
+	19, // 26: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
+	21, // 27: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
+	7,  // 28: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
+	12, // 29: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
+	14, // 30: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
+	16, // 31: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
+	18, // 32: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
+	20, // 33: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
+	22, // 34: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
+	28, // [28:35] is the sub-list for method output_type
+	21, // [21:28] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_call_proto_init() }

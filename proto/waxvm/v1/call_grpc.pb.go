@@ -57,9 +57,12 @@ type CallServiceClient interface {
 	// If the turn outlasts the grace period, that process is killed, with what it has started during the turn.
 	// What earlier turns left running is never killed. A turn that is still queued is withdrawn.
 	Interrupt(ctx context.Context, in *InterruptRequest, opts ...grpc.CallOption) (*InterruptResponse, error)
-	// SendInput adds to a running call's input, and returns once the process has it or can read it.
+	// SendInput adds to a running call's input, without attaching to the call. It returns once the guest has queued the
+	// data, and waits while that would leave over 1 MiB queued. It fails with ERROR_KIND_NOT_FOUND if the call has ended,
+	// with ERROR_KIND_INVALID if the call takes no input or is a turn, and with ERROR_KIND_LOCKED as Input describes.
 	SendInput(ctx context.Context, in *SendInputRequest, opts ...grpc.CallOption) (*SendInputResponse, error)
-	// Resize changes the size of a running call's terminal.
+	// Resize changes the size of a running call's terminal. It fails with ERROR_KIND_NOT_FOUND if the call has ended,
+	// and with ERROR_KIND_INVALID if the call has no terminal.
 	Resize(ctx context.Context, in *ResizeRequest, opts ...grpc.CallOption) (*ResizeResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
@@ -184,9 +187,12 @@ type CallServiceServer interface {
 	// If the turn outlasts the grace period, that process is killed, with what it has started during the turn.
 	// What earlier turns left running is never killed. A turn that is still queued is withdrawn.
 	Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error)
-	// SendInput adds to a running call's input, and returns once the process has it or can read it.
+	// SendInput adds to a running call's input, without attaching to the call. It returns once the guest has queued the
+	// data, and waits while that would leave over 1 MiB queued. It fails with ERROR_KIND_NOT_FOUND if the call has ended,
+	// with ERROR_KIND_INVALID if the call takes no input or is a turn, and with ERROR_KIND_LOCKED as Input describes.
 	SendInput(context.Context, *SendInputRequest) (*SendInputResponse, error)
-	// Resize changes the size of a running call's terminal.
+	// Resize changes the size of a running call's terminal. It fails with ERROR_KIND_NOT_FOUND if the call has ended,
+	// and with ERROR_KIND_INVALID if the call has no terminal.
 	Resize(context.Context, *ResizeRequest) (*ResizeResponse, error)
 	// ListCalls pages through the calls that have an ID, oldest first.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
