@@ -57,7 +57,7 @@ func TestWhoMayCallWhat(t *testing.T) {
 	want := map[role]string{
 		anyone: "Check List",
 		sessionKey: "Change CreatePreview Dial Export Follow FollowActivity GetCaller GetLogs GetSession Interrupt List ListCalls ListSessions " +
-			"LogActivity PauseSession Read ReadLink RemovePreview Run ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
+			"LogActivity PauseSession Read ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
 			"VisitPreview WakeSession Watch Write",
 		projectKey: "AddImage AddStockImage CreateSession CreateSessionFromSnapshot CreateSnapshot ForkSession GetLoad GetProject GetSnapshot " +
 			"Import ListImages ListProjects ListSnapshots RemoveImage RemoveSession RemoveSnapshot SetSecret UpdateSession WatchEvents",
@@ -76,8 +76,9 @@ func TestWhoMayCallWhat(t *testing.T) {
 
 func TestEveryMethodIsLoggedOrOnlyReads(t *testing.T) {
 	reads := regexp.MustCompile(`/(Get|List|Follow|Watch|Read|Stat$|Check$|Visit|Wake|ServerReflection)\w*$`)
+	perKeystroke := regexp.MustCompile(`/(SendInput|Resize)$`) // these would flood the log
 	for method, rule := range rules {
-		if rule.change == reads.MatchString(method) {
+		if rule.change == (reads.MatchString(method) || perKeystroke.MatchString(method)) {
 			t.Errorf("the rule of %s has change: %t", method, rule.change)
 		}
 	}
