@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -76,6 +77,14 @@ type Spec struct {
 	// MaxAwake is how long the session may stay awake at a stretch. Then it is put to sleep, busy or not,
 	// and its next use wakes it again. By default there is no limit.
 	MaxAwake time.Duration
+
+	// Deadline is when the session's work ends. Until then it never counts as idle. If it is awake at that time,
+	// it becomes what OnIdle says, busy or not, and its next use wakes it as usual. A restart of the host changes nothing.
+	// No snapshot, fork or import takes the deadline. By default there is none.
+	Deadline time.Time
+
+	// RemoveAtDeadline removes the session at its Deadline instead, whether it is awake or not.
+	RemoveAtDeadline bool
 
 	// Allow lists all that the guest may connect to, up to 1024 rules. HOST, *.HOST and * mean HTTPS on
 	// port 443, intercepted. HOST:80 is plain HTTP. Any other HOST:PORT, or tcp://HOST:PORT, is passed
@@ -162,7 +171,7 @@ func (s Spec) emptyFields() (names []string) {
 
 // needsRecentDaemon reports whether the spec sets a field that a daemon of the first release would silently drop.
 func (s Spec) needsRecentDaemon() bool {
-	return len(s.Env)+len(s.User)+len(s.Dir)+len(s.HarnessEnv)+len(s.HarnessUser)+len(s.HarnessDir) > 0 ||
+	return len(s.Env)+len(s.User)+len(s.Dir)+len(s.HarnessEnv)+len(s.HarnessUser)+len(s.HarnessDir) > 0 || !s.Deadline.IsZero() ||
 		slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
 }
 
@@ -215,6 +224,9 @@ func (s Spec) proto() *pb.Spec {
 		HarnessEnv:  s.HarnessEnv,
 		HarnessUser: s.HarnessUser,
 		HarnessDir:  s.HarnessDir,
+
+		Deadline:         rpc.Timestamp(s.Deadline),
+		RemoveAtDeadline: s.RemoveAtDeadline,
 	}
 }
 
@@ -256,5 +268,8 @@ func specOf(s *pb.Spec) Spec {
 		HarnessEnv:  s.GetHarnessEnv(),
 		HarnessUser: s.GetHarnessUser(),
 		HarnessDir:  s.GetHarnessDir(),
+
+		Deadline:         rpc.Time(s.GetDeadline()),
+		RemoveAtDeadline: s.GetRemoveAtDeadline(),
 	}
 }

@@ -24,6 +24,8 @@ const VsockPort = 2024
 const (
 	KeyHeader          = "authorization" // its value starts with KeyScheme
 	ProjectHeader      = "waxvm-project"
+	ActAsHeader        = "waxvm-act-as"
+	ClientHeader       = "waxvm-client"
 	SessionHeader      = "waxvm-session"
 	SessionIDHeader    = "waxvm-session-id"
 	BootHeader         = "waxvm-boot"

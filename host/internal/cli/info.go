@@ -85,6 +85,9 @@ func printInfo(w io.Writer, info host.Info) error {
 	if spec.MaxAwake > 0 {
 		t.row("max-awake", spec.MaxAwake.String())
 	}
+	if !spec.Deadline.IsZero() {
+		t.row(map[bool]string{false: "deadline", true: "removed-at"}[spec.RemoveAtDeadline], formatTime(spec.Deadline))
+	}
 	if len(spec.Labels) > 0 {
 		t.row("labels", flagtype.Labels(spec.Labels).String())
 	}

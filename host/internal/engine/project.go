@@ -37,7 +37,8 @@ type Project struct {
 	registry   *registry
 	events     *events.Log
 	settings   atomic.Pointer[settings]
-	throwaways throwaways
+	throwaways timers
+	deadlines  timers
 	addingUp   sync.Mutex // is held while a removed session's usage is added to the totals
 }
 
@@ -60,25 +61,26 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 	}
 	p := &Project{engine: e, events: events.NewLog()}
 	p.env = &session.Env{
-		Project:       name,
-		Store:         store,
-		Specs:         spec.Resolver{Store: store, Assets: e.config.Assets, HasGateway: e.config.Gateway != nil, Ceiling: p.ceiling},
-		Quota:         quota.New(store, p.Limits),
-		Driver:        e.config.Driver,
-		BootImage:     e.config.Assets.Path(assets.Boot),
-		MemoryBudget:  e.memory.ForProject(maxBoots),
-		DiskBudget:    e.disk,
-		Gateway:       e.config.Gateway,
-		GatewayDir:    filepath.Join(e.config.Dir, "gateway"),
-		Emit:          p.emit,
-		OnRemove:      p.onSessionRemoved,
-		Logger:        e.loggerOf(name),
-		Tasks:         e.tasks,
-		Draining:      e.draining,
-		Throwaway:     e.config.Throwaway,
-		Timeout:       instance.Timeout(cmp.Or(e.config.BootTimeout, time.Minute)),
-		SleepGrace:    cmp.Or(e.config.SleepGrace, 5*time.Second),
-		OrphanTimeout: cmp.Or(e.config.OrphanTimeout, time.Hour),
+		Project:         name,
+		Store:           store,
+		Specs:           spec.Resolver{Store: store, Assets: e.config.Assets, HasGateway: e.config.Gateway != nil, Ceiling: p.ceiling},
+		Quota:           quota.New(store, p.Limits),
+		Driver:          e.config.Driver,
+		BootImage:       e.config.Assets.Path(assets.Boot),
+		MemoryBudget:    e.memory.ForProject(maxBoots),
+		DiskBudget:      e.disk,
+		Gateway:         e.config.Gateway,
+		GatewayDir:      filepath.Join(e.config.Dir, "gateway"),
+		Emit:            p.emit,
+		OnRemove:        p.onSessionRemoved,
+		Logger:          e.loggerOf(name),
+		Tasks:           e.tasks,
+		Draining:        e.draining,
+		ScheduleRemoval: p.scheduleRemoval,
+		Throwaway:       e.config.Throwaway,
+		Timeout:         instance.Timeout(cmp.Or(e.config.BootTimeout, time.Minute)),
+		SleepGrace:      cmp.Or(e.config.SleepGrace, 5*time.Second),
+		OrphanTimeout:   cmp.Or(e.config.OrphanTimeout, time.Hour),
 	}
 	p.registry = newRegistry(p.env)
 	p.Snapshots = &snapshot.Service{Store: store, Specs: p.env.Specs, Disk: e.disk, Quota: p.env.Quota, RemoveSession: p.removeSession}
@@ -116,6 +118,7 @@ func (p *Project) resume() error {
 			return fmt.Errorf("adopt the VM of %s: %w", name, err)
 		}
 		p.expireIfThrowaway(name)
+		p.expireIfDeadline(name)
 	}
 	return err
 }
@@ -153,5 +156,6 @@ func (p *Project) onSessionRemoved(id string, totals state.Usage) {
 
 func (p *Project) close() {
 	p.throwaways.stop()
+	p.deadlines.stop()
 	p.events.Close()
 }

@@ -56,6 +56,9 @@ func (p *Project) Create(ctx context.Context, request snapshot.NewSession) error
 		if request.Throwaway { // even a create that fails can leave a session
 			defer p.expireIfThrowaway(request.Name)
 		}
+		if request.Spec.GetRemoveAtDeadline() {
+			defer p.expireIfDeadline(request.Name)
+		}
 		return create(ctx, request)
 	})
 }

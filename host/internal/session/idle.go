@@ -31,7 +31,7 @@ func (s *Session) Touch() {
 
 // isIdle reports whether the session is awake, unused, and allowed to sleep when idle. The caller holds s.mu.
 func (s *Session) isIdle() bool {
-	return s.phase == awake && s.users == 0 && s.record.IdleTimeout >= 0
+	return s.phase == awake && s.users == 0 && s.record.IdleTimeout >= 0 && !time.Now().Before(s.record.Deadline.Time)
 }
 
 // idleTimeout needs s.mu.
@@ -82,47 +82,34 @@ func (s *Session) reclaimIfIdle(timeoutCap time.Duration, reason string) {
 			s.mu.Unlock()
 			return nil
 		}
-		why := plannedStop{events.Slept, reason}
-		shouldPause := s.record.PauseWhenIdle
-		if shouldPause {
-			s.enter(saving)
-		} else {
-			vm.stopReason = why
-			s.enterStopping(vm)
-		}
-		s.mu.Unlock()
-
-		if shouldPause {
-			if err := s.pause(vm, reason); err != nil {
-				s.warn(fmt.Errorf("can't pause an idle session: %w", err))
-			}
-			if vm, _ = s.settledVM(); vm == nil || ctx.Err() != nil {
-				return nil
-			}
-			// The session is still awake, so the pause failed. It sleeps instead.
-		}
-		s.warn(s.shutDown(vm, why))
+		s.reclaimAndUnlock(vm, reason)
 		return nil
 	})
 }
 
-// scheduleMaxAwake sets the timer that enforces the spec's MaxAwake. The caller holds s.mu, and the session has a VM.
-func (s *Session) scheduleMaxAwake() {
-	vm, limit := s.vm, s.record.MaxAwake
-	stopTimer(vm.maxAwakeTimer)
-	if limit > 0 {
-		vm.maxAwakeTimer = time.AfterFunc(limit-time.Since(vm.Describe().Started), func() { s.enforceMaxAwake(vm, limit) })
+// reclaimAndUnlock pauses an awake session or puts it to sleep, as its spec says, and waits for that.
+// The caller holds the lifecycle lock and s.mu. It unlocks s.mu once the session is no longer awake.
+func (s *Session) reclaimAndUnlock(vm *activeVM, reason string) {
+	why := plannedStop{events.Slept, reason}
+	shouldPause := s.record.PauseWhenIdle
+	if shouldPause {
+		s.enter(saving)
+	} else {
+		vm.stopReason = why
+		s.enterStopping(vm)
 	}
-}
+	s.mu.Unlock()
 
-// enforceMaxAwake puts the session to sleep, busy or not, unless its VM or its limit has changed meanwhile.
-func (s *Session) enforceMaxAwake(vm *activeVM, limit time.Duration) {
-	_ = s.withLock(s.env.Tasks.Context(), func() error {
-		if current, _ := s.settledVM(); current == vm && s.currentRecord().MaxAwake == limit {
-			s.warn(s.shutDown(vm, plannedStop{events.Slept, fmt.Sprint("it had been awake for its limit of ", limit)}))
+	if shouldPause {
+		if err := s.pause(vm, reason); err != nil {
+			s.warn(fmt.Errorf("can't pause the session, though %s: %w", reason, err))
 		}
-		return nil
-	})
+		if vm, _ = s.settledVM(); vm == nil || s.env.Tasks.Err() != nil {
+			return
+		}
+		// The session is still awake, so the pause failed. It sleeps instead.
+	}
+	s.warn(s.shutDown(vm, why))
 }
 
 func stopTimer(timer *time.Timer) {

@@ -41,6 +41,7 @@ type activeVM struct {
 	endsPaused    bool             // the session has saved memory of this boot, and so is paused once the VM has gone
 	idleTimer     *time.Timer
 	maxAwakeTimer *time.Timer
+	deadlineTimer *time.Timer
 }
 
 // rememberExit is how long a session stays in the registry after its VM has gone. In that time, a client
@@ -202,6 +203,7 @@ func (s *Session) waitUntilAwakeOrStopping() {
 // clearVM enters a phase that has no VM. The caller holds s.mu.
 func (s *Session) clearVM(vm *activeVM, next phase) {
 	stopTimer(vm.maxAwakeTimer)
+	stopTimer(vm.deadlineTimer)
 	s.vm = nil
 	s.env.VMs.Add(-1)
 	if vm.lease != nil {

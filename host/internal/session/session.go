@@ -10,7 +10,8 @@
 //	start.go    asleep or paused to awake
 //	save.go     awake to paused
 //	stop.go     to asleep, or to removed
-//	idle.go     the timers that pause or stop a VM unasked
+//	idle.go     pausing or stopping a VM that is not in use
+//	limits.go   ending a VM or a session when its time is up
 //	monitor.go  the goroutine that watches a VM until it has gone
 //
 // A boot is one life of a guest's kernel, from its cold start until the session sleeps or crashes.
@@ -59,6 +60,9 @@ type Env struct {
 	Logger       *slog.Logger
 	Tasks        *tasks.Group
 	Draining     context.Context // ends when the host starts to drain
+
+	// ScheduleRemoval has [Session.RemoveIfDue] called at a time, in place of any earlier time. The zero time means never.
+	ScheduleRemoval func(name string, at time.Time)
 
 	// host.Config documents these. Timeout is its BootTimeout.
 	Throwaway     bool

@@ -279,7 +279,7 @@ func (s *Session) finishStart(vm *activeVM, lease *admission.Lease) error {
 	vm.wasAwake = true
 	s.lastUsed = time.Now()
 	s.enter(awake)
-	s.scheduleMaxAwake()
+	s.scheduleLimits()
 	s.env.Tasks.Go(func() { vm.relay.Serve(s.env.Tasks.Context(), vm.Instance) })
 	s.env.Tasks.Go(func() { s.activity.Watch(s.env.Tasks.Context(), vm.Instance) })
 	return nil

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/events"
@@ -173,30 +174,34 @@ func (s *Session) Remove(ctx context.Context) error {
 	}
 	s.mu.Unlock()
 
-	return s.withLock(s.env.Tasks.Context(), func() error {
-		s.mu.Lock()
-		if s.vm != nil { // it started before this got the lock
-			s.kill(s.vm, errRemoved)
-		}
-		s.mu.Unlock()
-		if _, err := s.settledVM(); err != nil {
-			return err
-		}
-		if err := s.clearVMDir(); err != nil {
-			return err
-		}
-		defer s.env.Store.SweepImages()
-		defer s.env.DiskBudget.BorrowBallast()()
-		return s.deleteDir()
-	})
+	return s.withLock(s.env.Tasks.Context(), func() error { return s.removeLocked(requested) })
 }
 
-func (s *Session) deleteDir() error {
+// removeLocked kills any VM and deletes the session. The caller holds the lifecycle lock.
+func (s *Session) removeLocked(reason string) error {
+	s.mu.Lock()
+	if s.vm != nil {
+		s.kill(s.vm, errRemoved)
+	}
+	s.mu.Unlock()
+	if _, err := s.settledVM(); err != nil {
+		return err
+	}
+	if err := s.clearVMDir(); err != nil {
+		return err
+	}
+	defer s.env.Store.SweepImages()
+	defer s.env.DiskBudget.BorrowBallast()()
+	return s.deleteDir(reason)
+}
+
+func (s *Session) deleteDir(reason string) error {
 	s.mu.Lock()
 	before := s.phase
 	s.enter(removing)
 	s.mu.Unlock()
 
+	s.env.ScheduleRemoval(s.name, time.Time{}) // while no other session can have the name
 	gone, err := s.env.Store.Sessions.Remove(s.name, "")
 	if gone {
 		defer s.env.OnRemove(s.ID(), s.usage.read(nil))
@@ -206,12 +211,13 @@ func (s *Session) deleteDir() error {
 	defer s.mu.Unlock()
 	if !gone {
 		s.enter(before)
+		s.env.ScheduleRemoval(s.name, time.Now().Add(time.Minute))
 		return err
 	}
 	s.entry.Delete()
 	s.endBoot(errRemoved)
 	s.enter(removed)
-	s.emit(events.Removed, requested, 0)
+	s.emit(events.Removed, reason, 0)
 	return err
 }
 

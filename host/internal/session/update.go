@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/spec"
@@ -55,6 +56,9 @@ func (s *Session) storeSpec(ctx context.Context, by spec.Author, record *state.S
 		if err := spec.StoreSecrets(s.dir, *record, requested); err != nil {
 			return err
 		}
+		if record.Deadline.Remove { // a save that fails may or may not have stored the record, so RemoveIfDue is to read it
+			defer s.env.ScheduleRemoval(s.name, time.Now())
+		}
 		return s.dir.Save(*record)
 	})
 }
@@ -75,7 +79,7 @@ func (s *Session) applyToVM(ctx context.Context, record state.Session) error {
 	s.record = record
 	vm, isAwake := s.vm, s.phase == awake
 	if isAwake {
-		s.scheduleMaxAwake()
+		s.scheduleLimits()
 	}
 	s.mu.Unlock()
 	if !isAwake {

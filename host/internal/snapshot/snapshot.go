@@ -62,6 +62,7 @@ func (s *Service) withCapture(ctx context.Context, source *session.Session, with
 	if err != nil {
 		return err
 	}
+	record.Deadline = state.Deadline{}
 	return use(capture{scratch, record})
 }
 

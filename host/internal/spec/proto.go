@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -39,6 +40,9 @@ func ToProto(record state.Session) *pb.Spec {
 		HarnessUser: record.HarnessDefaults.User,
 		HarnessDir:  record.HarnessDefaults.Dir,
 		Labels:      record.Labels,
+
+		Deadline:         rpc.Timestamp(record.Deadline.Time),
+		RemoveAtDeadline: record.Deadline.Remove,
 	}
 	if record.PauseWhenIdle {
 		spec.OnIdle = pb.State_STATE_PAUSED

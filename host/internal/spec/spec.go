@@ -81,6 +81,7 @@ func (r Resolver) ForImport(by Author, exported state.Session) (state.Session, e
 		return state.Session{}, errkind.Damaged.Errorf("the export's spec is not one that waxvm writes; export the session again")
 	}
 	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools}
+	exported.Deadline = state.Deadline{}
 	err := r.applyFields(by, &record, ToProto(exported))
 	return record, err
 }
@@ -97,6 +98,8 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 		return errkind.Invalid.Errorf("only a new session can start from a snapshot; create one from %q", requested.GetFrom())
 	case onIdle != pb.State_STATE_ASLEEP && onIdle != pb.State_STATE_PAUSED:
 		return errkind.Invalid.Errorf("an idle session can only be asleep or paused")
+	case requested.GetDeadline() != nil && !requested.GetDeadline().IsValid():
+		return errkind.Invalid.Errorf("a deadline must be in the years 1 to 9999")
 	case disk < minDisk || disk > maxDisk:
 		return errkind.Invalid.Errorf("a disk of %s is outside the limits: ask for 256M to 4T", printable.Size(disk))
 	case roundUp(disk, state.DiskUnit) < record.Disk:
@@ -135,6 +138,7 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	record.PauseWhenIdle = onIdle == pb.State_STATE_PAUSED
 	record.CallTimeout = max(requested.GetCallTimeout().AsDuration(), 0)
 	record.MaxAwake = max(requested.GetMaxAwake().AsDuration(), 0)
+	record.Deadline = state.Deadline{Time: rpc.Time(requested.GetDeadline()), Remove: requested.GetRemoveAtDeadline()}
 	record.Egress = egress
 	record.Defaults = defaults
 	record.Harness = requested.GetHarness()

@@ -35,6 +35,7 @@ type Session struct {
 	PauseWhenIdle bool          `json:"pause_when_idle,omitempty"`
 	CallTimeout   time.Duration `json:"call_timeout_ns,omitempty"`
 	MaxAwake      time.Duration `json:"max_awake_ns,omitempty"`
+	Deadline      Deadline      `json:"deadline,omitzero"`
 	Egress
 	Defaults        Defaults          `json:"defaults,omitzero"`
 	Harness         []string          `json:"harness,omitempty"`
@@ -44,6 +45,20 @@ type Session struct {
 	// The ID of the request that created the session or snapshot, and the IDs of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
 	UpdateRequests []string `json:"update_requests,omitempty"`
+}
+
+// A Deadline is when a session's work ends. The zero Deadline never comes.
+type Deadline struct {
+	Time   time.Time `json:"time,omitzero"`
+	Remove bool      `json:"remove,omitempty"` // the session is removed then, and not merely paused or put to sleep
+}
+
+// Removal returns when the session is to be removed, or the zero time if never.
+func (d Deadline) Removal() time.Time {
+	if !d.Remove {
+		return time.Time{}
+	}
+	return d.Time
 }
 
 // Defaults are the variables, user and directory with which programs start.

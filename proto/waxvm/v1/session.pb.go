@@ -126,11 +126,16 @@ type Spec struct {
 	User string   `protobuf:"bytes,22,opt,name=user,proto3" json:"user,omitempty"`
 	Dir  string   `protobuf:"bytes,23,opt,name=dir,proto3" json:"dir,omitempty"`
 	// The harness's own settings. They override the session's.
-	HarnessEnv    []string `protobuf:"bytes,24,rep,name=harness_env,json=harnessEnv,proto3" json:"harness_env,omitempty"`
-	HarnessUser   string   `protobuf:"bytes,25,opt,name=harness_user,json=harnessUser,proto3" json:"harness_user,omitempty"`
-	HarnessDir    string   `protobuf:"bytes,26,opt,name=harness_dir,json=harnessDir,proto3" json:"harness_dir,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HarnessEnv  []string `protobuf:"bytes,24,rep,name=harness_env,json=harnessEnv,proto3" json:"harness_env,omitempty"`
+	HarnessUser string   `protobuf:"bytes,25,opt,name=harness_user,json=harnessUser,proto3" json:"harness_user,omitempty"`
+	HarnessDir  string   `protobuf:"bytes,26,opt,name=harness_dir,json=harnessDir,proto3" json:"harness_dir,omitempty"`
+	// Until this time, the session never counts as idle. If it is awake then, it goes to the state on_idle, busy or not.
+	// No snapshot, fork or import takes this field or the next.
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// Remove the session at its deadline instead, whether it is awake or not.
+	RemoveAtDeadline bool `protobuf:"varint,28,opt,name=remove_at_deadline,json=removeAtDeadline,proto3" json:"remove_at_deadline,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -343,6 +348,20 @@ func (x *Spec) GetHarnessDir() string {
 		return x.HarnessDir
 	}
 	return ""
+}
+
+func (x *Spec) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Spec) GetRemoveAtDeadline() bool {
+	if x != nil {
+		return x.RemoveAtDeadline
+	}
+	return false
 }
 
 // ToolDisk is an image that is mounted, read-only, at a path.
@@ -3156,7 +3175,7 @@ var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\x8e\b\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xf4\b\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -3189,7 +3208,9 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"harnessEnv\x12!\n" +
 	"\fharness_user\x18\x19 \x01(\tR\vharnessUser\x12\x1f\n" +
 	"\vharness_dir\x18\x1a \x01(\tR\n" +
-	"harnessDir\x1a9\n" +
+	"harnessDir\x126\n" +
+	"\bdeadline\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12,\n" +
+	"\x12remove_at_deadline\x18\x1c \x01(\bR\x10removeAtDeadline\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -3500,80 +3521,81 @@ var file_waxvm_v1_session_proto_depIdxs = []int32{
 	0,  // 5: waxvm.v1.Spec.on_idle:type_name -> waxvm.v1.State
 	55, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
 	55, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
-	0,  // 8: waxvm.v1.Session.state:type_name -> waxvm.v1.State
-	1,  // 9: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
-	56, // 10: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
-	6,  // 11: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
-	57, // 12: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
-	5,  // 13: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
-	58, // 14: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
-	55, // 15: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
-	55, // 16: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
-	56, // 17: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
-	59, // 18: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
-	56, // 19: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
-	1,  // 20: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
-	57, // 21: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
-	1,  // 22: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	1,  // 23: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
-	4,  // 24: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
-	54, // 25: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
-	4,  // 26: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
-	1,  // 27: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
-	7,  // 28: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
-	7,  // 29: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	56, // 30: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
-	55, // 31: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
-	45, // 32: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
-	44, // 33: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
-	45, // 34: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
-	8,  // 35: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
-	10, // 36: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
-	12, // 37: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
-	14, // 38: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
-	16, // 39: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
-	18, // 40: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	20, // 41: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	22, // 42: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	24, // 43: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	26, // 44: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	28, // 45: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	30, // 46: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	32, // 47: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
-	34, // 48: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
-	36, // 49: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	38, // 50: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	40, // 51: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	42, // 52: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	46, // 53: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
-	48, // 54: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	50, // 55: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 56: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 57: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
-	13, // 58: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	15, // 59: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	17, // 60: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	19, // 61: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	21, // 62: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	23, // 63: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	25, // 64: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	27, // 65: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	29, // 66: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	31, // 67: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	33, // 68: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
-	35, // 69: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
-	37, // 70: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	39, // 71: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	41, // 72: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	43, // 73: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	47, // 74: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
-	49, // 75: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	51, // 76: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	56, // [56:77] is the sub-list for method output_type
-	35, // [35:56] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	56, // 8: waxvm.v1.Spec.deadline:type_name -> google.protobuf.Timestamp
+	0,  // 9: waxvm.v1.Session.state:type_name -> waxvm.v1.State
+	1,  // 10: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
+	56, // 11: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
+	6,  // 12: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
+	57, // 13: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
+	5,  // 14: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
+	58, // 15: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
+	55, // 16: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
+	55, // 17: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	56, // 18: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
+	59, // 19: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
+	56, // 20: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
+	1,  // 21: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
+	57, // 22: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
+	1,  // 23: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
+	1,  // 24: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
+	4,  // 25: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
+	54, // 26: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
+	4,  // 27: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
+	1,  // 28: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
+	7,  // 29: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
+	7,  // 30: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
+	56, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	55, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	45, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	44, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	45, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	8,  // 36: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
+	10, // 37: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
+	12, // 38: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
+	14, // 39: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
+	16, // 40: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
+	18, // 41: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	20, // 42: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	22, // 43: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	24, // 44: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	26, // 45: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	28, // 46: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	30, // 47: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	32, // 48: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
+	34, // 49: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
+	36, // 50: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	38, // 51: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	40, // 52: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	42, // 53: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	46, // 54: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	48, // 55: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	50, // 56: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 57: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 58: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 59: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 60: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 61: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 62: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	21, // 63: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	23, // 64: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	25, // 65: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	27, // 66: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	29, // 67: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	31, // 68: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	33, // 69: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
+	35, // 70: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
+	37, // 71: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	39, // 72: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	41, // 73: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	43, // 74: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	47, // 75: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	49, // 76: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	51, // 77: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	57, // [57:78] is the sub-list for method output_type
+	36, // [36:57] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_session_proto_init() }

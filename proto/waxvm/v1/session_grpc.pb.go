@@ -53,6 +53,8 @@ const (
 //	authorization     "Bearer " and a key. On the network, every RPC but a health check needs it.
 //	                  On the Unix socket the caller is the operator, and needs none.
 //	waxvm-project     The project that the operator acts in; the default is "default". A key has its own project.
+//	waxvm-act-as      The hash of a key. The operator then has only that key's rights and limits, as a front for its clients.
+//	waxvm-client      Beside waxvm-act-as, the address of the front's client, for the host's log.
 //
 // The host also serves CallService, FileService and PortService, and forwards each of their RPCs to
 // a guest. It forwards nothing else. These metadata keys route such an RPC:
@@ -366,6 +368,8 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 //	authorization     "Bearer " and a key. On the network, every RPC but a health check needs it.
 //	                  On the Unix socket the caller is the operator, and needs none.
 //	waxvm-project     The project that the operator acts in; the default is "default". A key has its own project.
+//	waxvm-act-as      The hash of a key. The operator then has only that key's rights and limits, as a front for its clients.
+//	waxvm-client      Beside waxvm-act-as, the address of the front's client, for the host's log.
 //
 // The host also serves CallService, FileService and PortService, and forwards each of their RPCs to
 // a guest. It forwards nothing else. These metadata keys route such an RPC:

@@ -35,6 +35,8 @@ type details struct {
 
 	CallTimeoutSeconds *float64  `json:"call_timeout_seconds"`
 	MaxAwakeSeconds    *float64  `json:"max_awake_seconds"`
+	Deadline           time.Time `json:"deadline,omitzero"`
+	RemoveAtDeadline   bool      `json:"remove_at_deadline,omitempty"`
 	Usage              usage     `json:"usage"`
 	Failures           []failure `json:"failures"`
 
@@ -124,6 +126,8 @@ func NewSession(info host.Info) Session {
 
 		CallTimeoutSeconds: secondsOrNever(spec.CallTimeout),
 		MaxAwakeSeconds:    secondsOrNever(spec.MaxAwake),
+		Deadline:           spec.Deadline,
+		RemoveAtDeadline:   spec.RemoveAtDeadline,
 		Failures:           List(info.Failures, func(f host.Failure) failure { return failure(f) }),
 		Usage:              newUsage(info.Usage),
 
