@@ -91,6 +91,13 @@ func hostOn(conn *hostconn.Conn) *Host {
 	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}
 }
 
+// borrow returns a Host on a connection that another Host owns.
+func borrow(conn *hostconn.Conn) *Host {
+	h := hostOn(conn)
+	h.borrowed = true
+	return h
+}
+
 // Serve offers the host to [Connect], until ctx ends or the host is closed. It then closes the listener
 // and returns nil, and its clients wait for the next host. Serve also answers gRPC's health checks, which fail once the host drains.
 //

@@ -8,10 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -28,15 +27,14 @@ type Key struct {
 	Expires time.Time
 	// Created is set by the host.
 	Created time.Time
+	// Hash is set by the host, and is all that it stores of the key. It opens nothing on the network. See [Host.ActAs].
+	Hash string
 }
 
 // CreateKey makes a key and returns it, for [Remote.Key]. The host stores only its hash, so it can't be shown again.
 func (h *Host) CreateKey(ctx context.Context, key Key) (string, error) {
 	name := cmp.Or(key.Name, fmt.Sprintf("%.56s-%s", cmp.Or(key.Session, key.Project), strings.ToLower(rand.Text()[:6])))
-	request := &pb.CreateKeyRequest{Key: &pb.Key{Name: name, Project: key.Project, Session: key.Session}}
-	if !key.Expires.IsZero() {
-		request.Key.Expires = timestamppb.New(key.Expires)
-	}
+	request := &pb.CreateKeyRequest{Key: &pb.Key{Name: name, Project: key.Project, Session: key.Session, Expires: rpc.Timestamp(key.Expires)}}
 	secret := protocol.NewKey()
 	request.Hash, _ = protocol.HashKey(secret) // it has the form of a key
 	err := protocol.CheckName("project", key.Project)
@@ -53,11 +51,10 @@ func (h *Host) CreateKey(ctx context.Context, key Key) (string, error) {
 func (h *Host) Keys(ctx context.Context) (all []Key, _ error) {
 	response, err := retry.Do(ctx, h.projects().ListKeys, &pb.ListKeysRequest{})
 	for _, k := range response.GetKeys() {
-		key := Key{Name: k.GetName(), Project: k.GetProject(), Session: k.GetSession(), Created: k.GetCreated().AsTime()}
-		if k.GetExpires() != nil {
-			key.Expires = k.GetExpires().AsTime()
-		}
-		all = append(all, key)
+		all = append(all, Key{
+			Name: k.GetName(), Project: k.GetProject(), Session: k.GetSession(),
+			Expires: rpc.Time(k.GetExpires()), Created: k.GetCreated().AsTime(), Hash: k.GetHash(),
+		})
 	}
 	return all, fail("list keys", "", err)
 }
@@ -66,4 +63,13 @@ func (h *Host) Keys(ctx context.Context) (all []Key, _ error) {
 // and the preview tokens that it made stop working.
 func (h *Host) RemoveKey(ctx context.Context, name string) error {
 	return fail("remove key", "", retry.Remove(ctx, h.projects().RemoveKey, &pb.RemoveKeyRequest{Name: name}))
+}
+
+// ActAs returns the same host, with only the rights and limits of the key that has a hash; see [protocol.HashKey].
+// It is for a front that serves the holders of keys in a protocol of its own. The host logs the key's changes as coming
+// from client, which is a network address. If the key doesn't work, every operation fails with [ErrUnauthenticated].
+//
+// It works only for the operator. The result shares h's connection, as that of [Host.InProject] does.
+func (h *Host) ActAs(hash, client string) *Host {
+	return borrow(h.conn.With(protocol.ActAsHeader, hash).With(protocol.ClientHeader, client))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/previewproxy"
 	"github.com/waxvm/waxvm/host/internal/previewurl"
 	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -19,6 +20,8 @@ type PreviewOptions struct {
 	Lifetime time.Duration
 	// Public lets in anyone who knows the address, until [Session.RevokePreview]. A key needs [Limits.PublicPreviews] for it.
 	Public bool
+	// AllPorts opens the session's other ports too: publicly, or to the same token. [Session.RevokePreview] of any port ends that.
+	AllPorts bool
 	// BaseURL is where a [Host.PreviewHandler] is served. If empty, it is the host's [Config.PreviewURL].
 	BaseURL string
 }
@@ -35,12 +38,10 @@ type Preview struct {
 // Each port of each session has a host name of its own, which never changes. Up to 64 of a session's ports can have previews.
 func (s *Session) Preview(ctx context.Context, port uint16, options PreviewOptions) (Preview, error) {
 	response, err := retry.Do(ctx, pb.NewPreviewServiceClient(s.host.conn).CreatePreview, &pb.CreatePreviewRequest{
-		Session: s.name, Port: uint32(port), Public: options.Public, Lifetime: durationpb.New(options.Lifetime), BaseUrl: options.BaseURL,
+		Session: s.name, Port: uint32(port), AllPorts: options.AllPorts, Public: options.Public,
+		Lifetime: durationpb.New(options.Lifetime), BaseUrl: options.BaseURL,
 	})
-	preview := Preview{URL: response.GetUrl(), Token: response.GetToken()}
-	if response.GetExpires() != nil {
-		preview.Expires = response.GetExpires().AsTime()
-	}
+	preview := Preview{URL: response.GetUrl(), Token: response.GetToken(), Expires: rpc.Time(response.GetExpires())}
 	return preview, fail("preview", s.name, err)
 }
 

@@ -62,12 +62,17 @@ func (h *Host) InProject(ctx context.Context, name string) (*Host, error) {
 	if err := protocol.CheckName("project", name); err != nil {
 		return nil, fail("open project", "", err)
 	}
-	in := hostOn(h.conn.With(protocol.ProjectHeader, name))
-	in.borrowed = true
-	if _, err := retry.Do(ctx, in.projects().GetCaller, &pb.GetCallerRequest{}); err != nil {
-		return nil, fail("open project", "", err)
+	in := borrow(h.conn.With(protocol.ProjectHeader, name))
+	if _, _, err := in.Project(ctx); err != nil {
+		return nil, err
 	}
 	return in, nil
+}
+
+// Project returns the name and the limits of the project that h acts in.
+func (h *Host) Project(ctx context.Context) (name string, _ Limits, _ error) {
+	caller, err := retry.Do(ctx, h.projects().GetCaller, &pb.GetCallerRequest{})
+	return caller.GetProject(), limitsOf(caller.GetLimits()), fail("open project", "", err)
 }
 
 // CreateProject makes an empty project. Its name must match [a-z0-9][a-z0-9._-]{0,62}. Only the operator can call it.
@@ -120,14 +125,17 @@ func (l Limits) proto() *pb.Limits {
 	}
 }
 
+func limitsOf(l *pb.Limits) Limits {
+	return Limits{
+		Sessions: int(l.GetSessions()), Memory: l.GetMemory(), Disk: l.GetDisk(), Allow: l.GetAllow(),
+		PublicPreviews: l.GetPublicPreviews(), Streams: int(l.GetStreams()), Rate: int(l.GetRate()),
+	}
+}
+
 func projectOf(p *pb.Project) Project {
-	l := p.GetLimits()
 	project := Project{
-		Name: p.GetName(), Sessions: int(p.GetSessions()), Memory: p.GetMemory(), Disk: p.GetDisk(), Usage: usageOf(p.GetUsage()),
-		Limits: Limits{
-			Sessions: int(l.GetSessions()), Memory: l.GetMemory(), Disk: l.GetDisk(), Allow: l.GetAllow(),
-			PublicPreviews: l.GetPublicPreviews(), Streams: int(l.GetStreams()), Rate: int(l.GetRate()),
-		},
+		Name: p.GetName(), Limits: limitsOf(p.GetLimits()),
+		Sessions: int(p.GetSessions()), Memory: p.GetMemory(), Disk: p.GetDisk(), Usage: usageOf(p.GetUsage()),
 	}
 	if p.GetProblem() != "" {
 		project.Err = errors.New(p.GetProblem())

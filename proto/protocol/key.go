@@ -14,6 +14,11 @@ const (
 	KeyPrefix = "waxkey_"
 	keyDigits = 40
 
+	// E2BKeyPrefix can take the place of KeyPrefix, since E2B's clients refuse a key without it.
+	E2BKeyPrefix = "e2b_"
+	// SandboxTokenPrefix starts the token with which an E2B client uses one sandbox.
+	SandboxTokenPrefix = "waxsb_"
+
 	// KeyScheme comes before the key in KeyHeader.
 	KeyScheme = "Bearer "
 )
@@ -28,6 +33,9 @@ func NewKey() string {
 // HashKey returns what a host stores of a key. It fails if the text doesn't have the form of a key, and never quotes the text.
 func HashKey(key string) (string, error) {
 	digits, hasPrefix := strings.CutPrefix(key, KeyPrefix)
+	if !hasPrefix {
+		digits, hasPrefix = strings.CutPrefix(key, E2BKeyPrefix)
+	}
 	if !hasPrefix || len(digits) != keyDigits || strings.Trim(digits, "0123456789abcdef") != "" {
 		return "", errkind.Unauthenticated.Errorf("the key is malformed: a key is %s and %d hex digits; copy it whole", KeyPrefix, keyDigits)
 	}

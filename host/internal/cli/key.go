@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
 	"github.com/waxvm/waxvm/host/internal/cli/report"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 func keyCommand(log *stderrlog.Logger) *cobra.Command {
@@ -27,6 +29,7 @@ func keyCreateCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
 		key      host.Key
 		lifetime flagtype.Duration
+		forE2B   bool
 	)
 	cmd := &cobra.Command{
 		Use:   "create --project PROJECT",
@@ -48,6 +51,9 @@ A key for a session can use that session, but can't change its spec or see any o
 					key.Expires = time.Now().Add(time.Duration(lifetime))
 				}
 				secret, err := h.CreateKey(ctx, key)
+				if forE2B {
+					secret = strings.Replace(secret, protocol.KeyPrefix, protocol.E2BKeyPrefix, 1)
+				}
 				if err == nil {
 					_, err = fmt.Fprintln(cmd.OutOrStdout(), secret)
 				}
@@ -60,6 +66,7 @@ A key for a session can use that session, but can't change its spec or see any o
 	cmd.Flags().StringVar(&key.Session, "session", "", "let it reach only the session `NAME`")
 	cmd.Flags().StringVar(&key.Name, "name", "", "call it `KEY` in the log, and in ls and rm (default the project's or session's name, and random letters)")
 	cmd.Flags().Var(&lifetime, "expires", "end it after `DURATION` (default never)")
+	cmd.Flags().BoolVar(&forE2B, "e2b", false, "print it with the prefix that E2B_API_KEY needs; it works as WAXVM_KEY too")
 	return cmd
 }
 

@@ -47,15 +47,22 @@ func (p *Project) Describe(ctx context.Context) *pb.Project {
 	usage, err := p.usage(ctx)
 	info := &pb.Project{
 		Name: p.Name(), Revision: s.record.Revision, Sessions: int32(sessions), Memory: memory, Disk: disk, Usage: usage,
-		Limits: &pb.Limits{
-			Sessions: int32(s.record.Sessions), Memory: s.record.Memory, Disk: s.record.Disk, Allow: s.record.Allow,
-			PublicPreviews: s.record.PublicPreviews, Streams: int32(s.record.Streams), Rate: int32(s.record.Rate),
-		},
+		Limits: limitsToProto(s.record.Limits),
 	}
 	if problem := cmp.Or(s.problem, quotaErr, err); problem != nil {
 		info.Problem = strings.ToValidUTF8(problem.Error(), "\uFFFD")
 	}
 	return info
+}
+
+// DescribeLimits returns the project's limits, with their defaults filled in.
+func (p *Project) DescribeLimits() *pb.Limits { return limitsToProto(p.Limits()) }
+
+func limitsToProto(l state.Limits) *pb.Limits {
+	return &pb.Limits{
+		Sessions: int32(l.Sessions), Memory: l.Memory, Disk: l.Disk, Allow: l.Allow,
+		PublicPreviews: l.PublicPreviews, Streams: int32(l.Streams), Rate: int32(l.Rate),
+	}
 }
 
 func (p *Project) usage(ctx context.Context) (*pb.Usage, error) {

@@ -100,6 +100,11 @@ func (r *Ring) Authenticate(shown string) (*Key, error) {
 	if err != nil {
 		return nil, err
 	}
+	return r.ByHash(hash)
+}
+
+// ByHash returns the key with a hash, if that key works now.
+func (r *Ring) ByHash(hash string) (*Key, error) {
 	key := r.ByID(idOf(hash))
 	if key == nil || subtle.ConstantTimeCompare([]byte(hash), []byte(key.Hash)) != 1 {
 		return nil, errUnknown

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,7 +13,8 @@ import (
 )
 
 const (
-	tokenHeader = "Waxvm-Preview-Token"
+	// TokenHeader is the request header in which a client that is not a browser can show a token.
+	TokenHeader = "Waxvm-Preview-Token"
 	cookieName  = "waxvm-preview"
 	// secureCookiePrefix makes browsers refuse a cookie of that name from any other host name.
 	secureCookiePrefix = "__Host-"
@@ -20,7 +22,7 @@ const (
 
 // tokensOf returns the tokens that a request shows.
 func (h *handler) tokensOf(r *http.Request, v *visit) []string {
-	tokens := slices.Concat(r.URL.Query()[previewurl.TokenParameter], r.Header.Values(tokenHeader))
+	tokens := slices.Concat(r.URL.Query()[previewurl.TokenParameter], r.Header.Values(TokenHeader))
 	if h.mayUseCookie(r, v) {
 		for _, cookie := range r.CookiesNamed(h.cookieName()) {
 			tokens = append(tokens, cookie.Value)
@@ -88,7 +90,7 @@ func withoutToken(query string) string {
 // removeCredentials takes the visitor's tokens and keys out of a request to a guest.
 func removeCredentials(r *http.Request) {
 	r.URL.RawQuery = withoutToken(r.URL.RawQuery)
-	r.Header.Del(tokenHeader)
+	r.Header.Del(TokenHeader)
 	for i, line := range r.Header["Cookie"] {
 		r.Header["Cookie"][i] = strings.TrimSpace(strings.Join(slices.DeleteFunc(strings.Split(line, ";"), holdsCredential), ";"))
 	}
@@ -97,8 +99,12 @@ func removeCredentials(r *http.Request) {
 	}
 }
 
+var credential = regexp.MustCompile(strings.Join([]string{
+	previewurl.TokenPrefix, protocol.KeyPrefix, protocol.SandboxTokenPrefix, protocol.E2BKeyPrefix + "[0-9a-f]{40}",
+}, "|"))
+
 func holdsCredential(text string) bool {
-	return strings.Contains(text, previewurl.TokenPrefix) || strings.Contains(text, protocol.KeyPrefix)
+	return credential.MatchString(text)
 }
 
 // confineCookies keeps a guest's cookies to its own host name, and away from the cookie that holds the token.

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -37,17 +36,16 @@ type visitKey struct{}
 // forward carries a request to the guest. The guest sees it as a request to localhost, because development
 // servers refuse other host names and origins unless they are configured for them.
 func (h *handler) forward(w http.ResponseWriter, r *http.Request, v *visit) {
-	local := net.JoinHostPort("localhost", strconv.Itoa(int(v.port)))
 	proxy := httputil.ReverseProxy{
 		Transport:     h.transport,
 		FlushInterval: -1,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host = "http", fmt.Sprintf("%s:%d", v.sessionID, v.port) // only names the pool of connections
 			p.Out.URL.RawQuery = p.In.URL.RawQuery                                               // even one that Go can't parse
-			p.Out.Host = local
+			p.Out.Host = v.guestHost
 			removeCredentials(p.Out)
-			replaceOrigin(p.Out.Header, "Origin", v.origin, "http://"+local)
-			replaceOrigin(p.Out.Header, "Referer", v.origin, "http://"+local)
+			replaceOrigin(p.Out.Header, "Origin", v.origin, "http://"+v.guestHost)
+			replaceOrigin(p.Out.Header, "Referer", v.origin, "http://"+v.guestHost)
 			scheme, host, _ := strings.Cut(v.origin, "://")
 			p.Out.Header.Set("Forwarded", fmt.Sprintf("host=%q;proto=%s", host, scheme))
 		},

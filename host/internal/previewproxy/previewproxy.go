@@ -8,6 +8,7 @@ package previewproxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"time"
@@ -40,11 +41,23 @@ func New(host grpc.ClientConnInterface, base previewurl.Base) http.Handler {
 	return h
 }
 
+// A Hook is called once a visitor has been admitted, and before the session wakes. It can change the Host header
+// that the guest gets. If it returns false, it has answered the request itself.
+type Hook func(guestHost *string) (proceed bool)
+
+type hookKey struct{}
+
+// WithHook returns a context for a request to the handler.
+func WithHook(ctx context.Context, hook Hook) context.Context {
+	return context.WithValue(ctx, hookKey{}, hook)
+}
+
 // A visit is a request to one preview.
 type visit struct {
 	sessionID string
 	port      uint16
 	origin    string                   // as the browser knows it
+	guestHost string                   // the Host header that the guest gets
 	grant     *pb.VisitPreviewResponse // set once the host has admitted the visitor
 }
 
@@ -54,11 +67,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusNotFound, "this is not the address of a preview; `waxvm preview` prints one")
 		return
 	}
-	v := &visit{sessionID: sessionID, port: port, origin: h.base.Origin(sessionID, port)}
+	v := &visit{sessionID: sessionID, port: port, origin: h.base.Origin(sessionID, port), guestHost: fmt.Sprint("localhost:", port)}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	if err := h.admit(ctx, cancel, v, h.tokensOf(r, v)); err != nil {
 		refuseFor(w, err)
+		return
+	}
+	if hook, ok := ctx.Value(hookKey{}).(Hook); ok && !hook(&v.guestHost) {
 		return
 	}
 	switch {

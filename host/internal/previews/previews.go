@@ -33,6 +33,9 @@ const (
 // ErrRefused is the error for a visitor who may not enter. It doesn't say whether the preview exists.
 var ErrRefused = errkind.Permission.Errorf("this preview needs a token that works; get a new link with `waxvm preview`")
 
+// AllPorts stands in a Request for every port of the session.
+const AllPorts = 0
+
 // A Target is one port of one session.
 type Target struct {
 	SessionID string
@@ -116,16 +119,19 @@ func (s *Service) open(r Request) (state.Preview, error) {
 	return preview, s.store.SavePreviews(r.SessionID, record)
 }
 
-// Revoke ends all access to a port, including the visits in progress.
+// Revoke ends all access to a port, including the visits in progress. That takes any preview of all ports with it.
 func (s *Service) Revoke(target Target) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	defer s.endVisits(func(v *Visit) bool { return v.target == target })
 	record, err := s.store.Previews(target.SessionID)
-	if _, exists := record.Ports[target.Port]; !exists {
+	_, hasOwn := record.Ports[target.Port]
+	_, hasAll := record.Ports[AllPorts]
+	defer s.endVisits(func(v *Visit) bool { return v.target == target || hasAll && v.target.SessionID == target.SessionID })
+	if !hasOwn && !hasAll {
 		return err
 	}
 	delete(record.Ports, target.Port)
+	delete(record.Ports, AllPorts)
 	return s.store.SavePreviews(target.SessionID, record)
 }
 
@@ -174,31 +180,33 @@ func (s *Service) Visit(ctx context.Context, target Target, tokens []string, ser
 	defer s.withLock(func() { delete(s.visits, v) })
 
 	record, err := s.store.Previews(target.SessionID)
-	preview, exists := record.Ports[target.Port]
 	if state.IsTransient(err) {
 		return err
-	} else if !exists {
-		return ErrRefused
 	}
 	v.Project, v.Session = record.Project, record.Session
-	if preview.Public && preview.ByKey {
-		s.withLock(func() { v.publicBy = record.Project })
-		preview.Public = s.allowsPublic(record.Project)
-	}
-	if preview.Public {
-		return serve(ctx, v)
-	}
-	for _, token := range tokens {
-		expires, key, ok := s.verify(preview.Secret, token)
-		if !ok {
-			continue
+	candidates := []state.Preview{record.Ports[target.Port], record.Ports[AllPorts]} // one that is missing admits nobody
+	for _, preview := range candidates {
+		if preview.Public && preview.ByKey {
+			s.withLock(func() { v.publicBy = record.Project })
+			preview.Public = s.allowsPublic(record.Project)
 		}
-		v.Token, v.Expires = token, expires
-		defer time.AfterFunc(time.Until(expires), func() { end(ErrRefused) }).Stop()
-		if key != nil {
-			defer context.AfterFunc(key.Life(), func() { end(ErrRefused) })()
+		if preview.Public {
+			return serve(ctx, v)
 		}
-		return serve(ctx, v)
+	}
+	for _, preview := range candidates {
+		for _, token := range tokens {
+			expires, key, ok := s.verify(preview.Secret, token)
+			if !ok {
+				continue
+			}
+			v.Token, v.Expires = token, expires
+			defer time.AfterFunc(time.Until(expires), func() { end(ErrRefused) }).Stop()
+			if key != nil {
+				defer context.AfterFunc(key.Life(), func() { end(ErrRefused) })()
+			}
+			return serve(ctx, v)
+		}
 	}
 	return ErrRefused
 }

@@ -55,8 +55,16 @@ func (b Base) Origin(sessionID string, port uint16) string {
 	if b.Secure {
 		scheme = "https"
 	}
-	return fmt.Sprintf("%s://%d-%s.%s%s", scheme, port, sessionID, b.Domain, b.port)
+	return scheme + "://" + b.Host(sessionID, port)
 }
+
+// Host returns the value of the Host header in a request to a preview.
+func (b Base) Host(sessionID string, port uint16) string {
+	return fmt.Sprintf("%d-%s.%s", port, sessionID, b.Authority())
+}
+
+// Authority returns DOMAIN, or DOMAIN:PORT.
+func (b Base) Authority() string { return b.Domain + b.port }
 
 // Link returns the address at which to open a preview. The token may be empty.
 func (b Base) Link(sessionID string, port uint16, token string) string {

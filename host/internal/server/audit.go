@@ -50,7 +50,9 @@ func describe(ctx context.Context, r *request) []any {
 	if r.key != nil {
 		attributes = append(attributes, "key", r.key.Name, "project", r.key.Project)
 	}
-	if client, ok := peer.FromContext(ctx); ok && r.role != operator {
+	if r.client != "" {
+		attributes = append(attributes, "from", short(r.client))
+	} else if client, ok := peer.FromContext(ctx); ok && r.role != operator {
 		attributes = append(attributes, "from", client.Addr)
 	}
 	if r.name != "" {

@@ -64,7 +64,7 @@ func (g gate) authorize(method string, header metadata.MD) (caller, rule, error)
 
 func (g gate) identify(header metadata.MD) (c caller, err error) {
 	named := lastValue(header, protocol.ProjectHeader)
-	if g.clients != network {
+	if g.clients != network && header.Get(protocol.ActAsHeader) == nil {
 		c = caller{role: operator, everywhere: named == ""}
 		if c.everywhere {
 			named = protocol.DefaultProject
@@ -74,11 +74,7 @@ func (g gate) identify(header metadata.MD) (c caller, err error) {
 	}
 
 	c.role = anyone
-	scheme, shown, _ := strings.Cut(lastValue(header, protocol.KeyHeader), " ")
-	if !strings.EqualFold(scheme+" ", protocol.KeyScheme) {
-		return c, errNoKey
-	}
-	if c.key, err = g.engine.Keys.Authenticate(shown); err != nil {
+	if c.key, err = g.keyOf(header); err != nil {
 		return c, err
 	}
 	if named != "" && named != c.key.Project {
@@ -95,6 +91,18 @@ func (g gate) identify(header metadata.MD) (c caller, err error) {
 		c.role = sessionKey
 	}
 	return c, nil
+}
+
+// keyOf returns the key that a client on the network has shown, or that the operator acts for.
+func (g gate) keyOf(header metadata.MD) (*keys.Key, error) {
+	if g.clients != network {
+		return g.engine.Keys.ByHash(lastValue(header, protocol.ActAsHeader))
+	}
+	scheme, shown, _ := strings.Cut(lastValue(header, protocol.KeyHeader), " ")
+	if !strings.EqualFold(scheme+" ", protocol.KeyScheme) {
+		return nil, errNoKey
+	}
+	return g.engine.Keys.Authenticate(shown)
 }
 
 func lastValue(header metadata.MD, key string) string {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/proto/rpc"
 )
 
@@ -31,7 +32,10 @@ type gate struct {
 func (g gate) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	c, rule, err := g.authorize(info.FullMethodName, info.Header)
 	r := newRequest(info.FullMethodName, c, rule, info.Header)
-	if err == nil && g.clients == network {
+	if g.clients != network {
+		r.client = lastValue(info.Header, protocol.ClientHeader)
+	}
+	if err == nil && (g.clients == network || r.key != nil) {
 		ctx, err = g.limit(ctx, r)
 	}
 	if err != nil {

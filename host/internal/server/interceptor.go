@@ -46,7 +46,9 @@ func (g gate) interceptStream(service any, stream grpc.ServerStream, _ *grpc.Str
 			return context.Canceled
 		}
 		defer slot.done()
-		s.backlog = &slot.backlog
+		if g.clients == network {
+			s.backlog = &slot.backlog
+		}
 	}
 	return g.intercept(stream.Context(), func(ctx context.Context, r *request) error {
 		s.ctx, s.onFirst = ctx, func(message any) { g.readFirstMessage(ctx, r, message) }

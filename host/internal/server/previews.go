@@ -13,6 +13,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/previews"
 	"github.com/waxvm/waxvm/host/internal/previewurl"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -35,11 +36,14 @@ func (svc previewService) CreatePreview(ctx context.Context, request *pb.CreateP
 	if err != nil {
 		return nil, err
 	}
-	r := requestOf(ctx)
+	r, opened := requestOf(ctx), target
+	if request.GetAllPorts() {
+		opened.Port = previews.AllPorts
+	}
 	token, expires, err := svc.engine.Previews.Create(previews.Request{
-		Target: target, Project: r.project.Name(), Session: r.name, Key: r.key, Public: request.GetPublic(), Lifetime: request.GetLifetime().AsDuration(),
+		Target: opened, Project: r.project.Name(), Session: r.name, Key: r.key, Public: request.GetPublic(), Lifetime: request.GetLifetime().AsDuration(),
 	})
-	return &pb.CreatePreviewResponse{Url: base.Link(target.SessionID, target.Port, token), Token: token, Expires: timestampOrNil(expires)}, err
+	return &pb.CreatePreviewResponse{Url: base.Link(target.SessionID, target.Port, token), Token: token, Expires: rpc.Timestamp(expires)}, err
 }
 
 func (svc previewService) RemovePreview(ctx context.Context, request *pb.RemovePreviewRequest) (*pb.RemovePreviewResponse, error) {
@@ -92,7 +96,7 @@ func (svc previewService) VisitPreview(request *pb.VisitPreviewRequest, stream p
 		}
 		if sleep(ctx, delay) == nil {
 			_ = stream.Send(&pb.VisitPreviewResponse{ // if this fails, ctx ends
-				Project: visit.Project, Session: visit.Session, Token: visit.Token, Expires: timestampOrNil(visit.Expires), Uptime: durationpb.New(s.Uptime()),
+				Project: visit.Project, Session: visit.Session, Token: visit.Token, Expires: rpc.Timestamp(visit.Expires), Uptime: durationpb.New(s.Uptime()),
 			})
 		}
 		<-ctx.Done()

@@ -4,12 +4,12 @@ package server
 
 import (
 	"context"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -21,7 +21,7 @@ type projectService struct {
 
 func (projectService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
 	r := requestOf(ctx)
-	response := &pb.GetCallerResponse{Project: r.project.Name()}
+	response := &pb.GetCallerResponse{Project: r.project.Name(), Limits: r.project.DescribeLimits()}
 	if r.key != nil {
 		response.Key = keyOf(r.key.Key)
 	}
@@ -64,10 +64,7 @@ func (svc projectService) RemoveProject(_ context.Context, request *pb.RemovePro
 
 func (svc projectService) CreateKey(ctx context.Context, request *pb.CreateKeyRequest) (*pb.CreateKeyResponse, error) {
 	key := request.GetKey()
-	record := state.Key{Name: key.GetName(), Hash: request.GetHash(), Project: key.GetProject(), Session: key.GetSession()}
-	if key.GetExpires() != nil {
-		record.Expires = key.GetExpires().AsTime()
-	}
+	record := state.Key{Name: key.GetName(), Hash: request.GetHash(), Project: key.GetProject(), Session: key.GetSession(), Expires: rpc.Time(key.GetExpires())}
 	return &pb.CreateKeyResponse{}, svc.engine.CreateKey(ctx, record)
 }
 
@@ -92,12 +89,5 @@ func limitsOf(l *pb.Limits) state.Limits {
 }
 
 func keyOf(k state.Key) *pb.Key {
-	return &pb.Key{Name: k.Name, Project: k.Project, Session: k.Session, Created: timestamppb.New(k.Created), Expires: timestampOrNil(k.Expires)}
-}
-
-func timestampOrNil(t time.Time) *timestamppb.Timestamp {
-	if t.IsZero() {
-		return nil
-	}
-	return timestamppb.New(t)
+	return &pb.Key{Name: k.Name, Project: k.Project, Session: k.Session, Created: timestamppb.New(k.Created), Expires: rpc.Timestamp(k.Expires), Hash: k.Hash}
 }

@@ -21,7 +21,8 @@ type request struct {
 	caller
 	method  string
 	rule    rule
-	slot    *slot         // nil unless the RPC is from the network
+	client  string        // the address of the client that the operator acts for, if any
+	slot    *slot         // nil for the operator
 	delay   time.Duration // how long the RPC must wait, to keep to its key's rate
 	name    string        // of the session that the RPC is about, if any
 	id      string        // if set, the ID that the session must have

@@ -263,3 +263,36 @@ func TestACallResumesWhenItsLinkGoesSilent(t *testing.T) {
 		w.wantRuns("file", 1)
 	})
 }
+
+func TestTheOperatorCanActAsAKeyWithOnlyItsRights(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		ctx := t.Context()
+		hash, err := protocol.HashKey(w.newKey(host.Key{Name: "laptop", Project: "a"}))
+		must(t, err)
+		w.create("operators", host.Spec{})
+		h := w.client.ActAs(hash, "192.0.2.7:1")
+		s := w.createIn(h, "box", host.Spec{})
+		wantError(t, errorOf(h.Session(ctx, "operators")), fs.ErrNotExist)
+		wantError(t, errorOf(h.Keys(ctx)), fs.ErrPermission)
+		for _, wrong := range []string{"", hash[:16], hash[:63] + "x"} {
+			wantError(t, errorOf(w.client.ActAs(wrong, "").List(ctx)), host.ErrUnauthenticated)
+		}
+		other := w.tenant("b", host.Limits{})
+		wantError(t, errorOf(other.ActAs(hash, "").Session(ctx, "box")), fs.ErrNotExist)
+		if line := "msg=change rpc=CreateSession key=laptop project=a from=192.0.2.7:1 session=box"; !strings.Contains(w.logText(), line) {
+			t.Errorf("the log lacks %s", line)
+		}
+
+		w.setLimits("a", func(l *host.Limits) { l.Streams = 16 })
+		var calls []*host.Cmd
+		for range 16 {
+			calls = append(calls, w.work(s, "file", time.Hour))
+			must(t, calls[len(calls)-1].Start())
+		}
+		wantError(t, errorOf(h.List(ctx)), host.ErrExhausted)
+		must(t, w.client.RemoveKey(ctx, "laptop"))
+		for _, call := range calls {
+			wantError(t, call.Wait(), host.ErrUnauthenticated)
+		}
+	})
+}

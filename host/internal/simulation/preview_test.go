@@ -80,14 +80,16 @@ type site struct {
 	session *host.Session
 }
 
+func serveWeb(vm *fakeVM) {
+	guest, server := webGuest{booted: time.Now(), server: memnet.Listen()}, &http.Server{Handler: http.HandlerFunc(echo)}
+	go func() { _ = server.Serve(guest.server) }()
+	context.AfterFunc(vm.life, func() { server.Close() })
+	pb.RegisterPortServiceServer(vm.server, guest)
+}
+
 func withSite(t *testing.T, test func(*testing.T, site)) {
 	scenario(t, sharedHost, func(t *testing.T, w *world) {
-		w.setOnBoot(func(vm *fakeVM) {
-			guest, server := webGuest{booted: time.Now(), server: memnet.Listen()}, &http.Server{Handler: http.HandlerFunc(echo)}
-			go func() { _ = server.Serve(guest.server) }()
-			context.AfterFunc(vm.life, func() { server.Close() })
-			pb.RegisterPortServiceServer(vm.server, guest)
-		})
+		w.setOnBoot(serveWeb)
 		s := site{world: w, handler: w.previewHandler(w.client), owner: w.tenant("a", host.Limits{})}
 		s.session = w.createIn(s.owner, "web", host.Spec{})
 		test(t, s)
@@ -109,9 +111,13 @@ func (w *world) preview(s *host.Session, port uint16, options host.PreviewOption
 	return strings.TrimSuffix(origin, "/"), preview.Token
 }
 
-// get makes a request with some headers, each "NAME: VALUE".
 func (s site) get(url string, headers ...string) *httptest.ResponseRecorder {
-	request, response := httptest.NewRequestWithContext(s.t.Context(), http.MethodGet, url, nil), httptest.NewRecorder()
+	return s.send(http.MethodGet, url, "", headers...)
+}
+
+// send makes a request with some headers, each "NAME: VALUE".
+func (s site) send(method, url, body string, headers ...string) *httptest.ResponseRecorder {
+	request, response := httptest.NewRequestWithContext(s.t.Context(), method, url, strings.NewReader(body)), httptest.NewRecorder()
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Add(name, value)
@@ -301,5 +307,20 @@ func TestPreviewsHaveLimits(t *testing.T) {
 			s.preview(s.session, 100+port, host.PreviewOptions{})
 		}
 		wantError(t, errorOf(s.session.Preview(ctx, 99, host.PreviewOptions{})), host.ErrExhausted, "64 of the session's ports")
+	})
+}
+
+func TestAPreviewOfAllPortsEndsWithAnyOfThem(t *testing.T) {
+	withSite(t, func(t *testing.T, s site) {
+		origin, token := s.preview(s.session, 8000, host.PreviewOptions{AllPorts: true})
+		other, own := s.preview(s.session, 9000, host.PreviewOptions{})
+		_, neighbours := s.preview(s.createIn(s.owner, "neighbour", host.Spec{}), 8000, host.PreviewOptions{AllPorts: true})
+		s.wantStatus("another port", http.StatusOK, other, withToken(token))
+		s.wantStatus("another port without a token", http.StatusForbidden, other)
+		s.wantStatus("one port's token", http.StatusForbidden, origin, withToken(own))
+		s.wantStatus("another session's token", http.StatusForbidden, origin, withToken(neighbours))
+		must(t, s.session.RevokePreview(t.Context(), 7000))
+		s.wantStatus("the token after a revocation", http.StatusForbidden, origin, withToken(token))
+		s.wantStatus("a port's own token after that", http.StatusOK, other, withToken(own))
 	})
 }

@@ -32,7 +32,9 @@ type CreatePreviewRequest struct {
 	// How long the token works, up to 30 days. Unset or zero means a day. A token never outlasts the key that made it.
 	Lifetime *durationpb.Duration `protobuf:"bytes,4,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
 	// Where previews are served, as SCHEME://DOMAIN[:PORT]. Empty means where the host itself serves them.
-	BaseUrl       string `protobuf:"bytes,5,opt,name=base_url,json=baseUrl,proto3" json:"base_url,omitempty"`
+	BaseUrl string `protobuf:"bytes,5,opt,name=base_url,json=baseUrl,proto3" json:"base_url,omitempty"`
+	// Open all the session's other ports in the same way. RemovePreview of any port ends this access to all of them.
+	AllPorts      bool `protobuf:"varint,6,opt,name=all_ports,json=allPorts,proto3" json:"all_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,6 +102,13 @@ func (x *CreatePreviewRequest) GetBaseUrl() string {
 		return x.BaseUrl
 	}
 	return ""
+}
+
+func (x *CreatePreviewRequest) GetAllPorts() bool {
+	if x != nil {
+		return x.AllPorts
+	}
+	return false
 }
 
 type CreatePreviewResponse struct {
@@ -396,13 +405,14 @@ var File_waxvm_v1_preview_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_preview_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/preview.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x01\n" +
+	"\x16waxvm/v1/preview.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x01\n" +
 	"\x14CreatePreviewRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
 	"\x06public\x18\x03 \x01(\bR\x06public\x125\n" +
 	"\blifetime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x19\n" +
-	"\bbase_url\x18\x05 \x01(\tR\abaseUrl\"u\n" +
+	"\bbase_url\x18\x05 \x01(\tR\abaseUrl\x12\x1b\n" +
+	"\tall_ports\x18\x06 \x01(\bR\ballPorts\"u\n" +
 	"\x15CreatePreviewResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x124\n" +

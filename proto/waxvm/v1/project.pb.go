@@ -237,7 +237,9 @@ type Key struct {
 	// Unset if the key never expires.
 	Expires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
 	// The host sets this.
-	Created       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
+	Created *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
+	// The host sets this to what it stores of the key; see CreateKeyRequest.hash.
+	Hash          string `protobuf:"bytes,6,opt,name=hash,proto3" json:"hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +309,13 @@ func (x *Key) GetCreated() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Key) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
 type GetCallerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -347,7 +356,9 @@ type GetCallerResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Project string                 `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// Unset for the operator.
-	Key           *Key `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Key *Key `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// The project's limits, with their defaults filled in.
+	Limits        *Limits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,6 +403,13 @@ func (x *GetCallerResponse) GetProject() string {
 func (x *GetCallerResponse) GetKey() *Key {
 	if x != nil {
 		return x.Key
+	}
+	return nil
+}
+
+func (x *GetCallerResponse) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
 	}
 	return nil
 }
@@ -1116,17 +1134,19 @@ const file_waxvm_v1_project_proto_rawDesc = "" +
 	"\x05allow\x18\x04 \x03(\tR\x05allow\x12'\n" +
 	"\x0fpublic_previews\x18\x05 \x01(\bR\x0epublicPreviews\x12\x18\n" +
 	"\astreams\x18\x06 \x01(\x05R\astreams\x12\x12\n" +
-	"\x04rate\x18\a \x01(\x05R\x04rate\"\xb9\x01\n" +
+	"\x04rate\x18\a \x01(\x05R\x04rate\"\xcd\x01\n" +
 	"\x03Key\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x12\x18\n" +
 	"\asession\x18\x03 \x01(\tR\asession\x124\n" +
 	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x124\n" +
-	"\acreated\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\"\x12\n" +
-	"\x10GetCallerRequest\"N\n" +
+	"\acreated\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x12\n" +
+	"\x04hash\x18\x06 \x01(\tR\x04hash\"\x12\n" +
+	"\x10GetCallerRequest\"x\n" +
 	"\x11GetCallerResponse\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x1f\n" +
-	"\x03key\x18\x02 \x01(\v2\r.waxvm.v1.KeyR\x03key\"s\n" +
+	"\x03key\x18\x02 \x01(\v2\r.waxvm.v1.KeyR\x03key\x12(\n" +
+	"\x06limits\x18\x03 \x01(\v2\x10.waxvm.v1.LimitsR\x06limits\"s\n" +
 	"\x14CreateProjectRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x06limits\x18\x02 \x01(\v2\x10.waxvm.v1.LimitsR\x06limits\x12\x1d\n" +
@@ -1216,35 +1236,36 @@ var file_waxvm_v1_project_proto_depIdxs = []int32{
 	22, // 2: waxvm.v1.Key.expires:type_name -> google.protobuf.Timestamp
 	22, // 3: waxvm.v1.Key.created:type_name -> google.protobuf.Timestamp
 	2,  // 4: waxvm.v1.GetCallerResponse.key:type_name -> waxvm.v1.Key
-	1,  // 5: waxvm.v1.CreateProjectRequest.limits:type_name -> waxvm.v1.Limits
-	0,  // 6: waxvm.v1.GetProjectResponse.project:type_name -> waxvm.v1.Project
-	0,  // 7: waxvm.v1.ListProjectsResponse.projects:type_name -> waxvm.v1.Project
-	1,  // 8: waxvm.v1.UpdateProjectRequest.limits:type_name -> waxvm.v1.Limits
-	2,  // 9: waxvm.v1.CreateKeyRequest.key:type_name -> waxvm.v1.Key
-	2,  // 10: waxvm.v1.ListKeysResponse.keys:type_name -> waxvm.v1.Key
-	3,  // 11: waxvm.v1.ProjectService.GetCaller:input_type -> waxvm.v1.GetCallerRequest
-	5,  // 12: waxvm.v1.ProjectService.CreateProject:input_type -> waxvm.v1.CreateProjectRequest
-	7,  // 13: waxvm.v1.ProjectService.GetProject:input_type -> waxvm.v1.GetProjectRequest
-	9,  // 14: waxvm.v1.ProjectService.ListProjects:input_type -> waxvm.v1.ListProjectsRequest
-	11, // 15: waxvm.v1.ProjectService.UpdateProject:input_type -> waxvm.v1.UpdateProjectRequest
-	13, // 16: waxvm.v1.ProjectService.RemoveProject:input_type -> waxvm.v1.RemoveProjectRequest
-	15, // 17: waxvm.v1.ProjectService.CreateKey:input_type -> waxvm.v1.CreateKeyRequest
-	17, // 18: waxvm.v1.ProjectService.ListKeys:input_type -> waxvm.v1.ListKeysRequest
-	19, // 19: waxvm.v1.ProjectService.RemoveKey:input_type -> waxvm.v1.RemoveKeyRequest
-	4,  // 20: waxvm.v1.ProjectService.GetCaller:output_type -> waxvm.v1.GetCallerResponse
-	6,  // 21: waxvm.v1.ProjectService.CreateProject:output_type -> waxvm.v1.CreateProjectResponse
-	8,  // 22: waxvm.v1.ProjectService.GetProject:output_type -> waxvm.v1.GetProjectResponse
-	10, // 23: waxvm.v1.ProjectService.ListProjects:output_type -> waxvm.v1.ListProjectsResponse
-	12, // 24: waxvm.v1.ProjectService.UpdateProject:output_type -> waxvm.v1.UpdateProjectResponse
-	14, // 25: waxvm.v1.ProjectService.RemoveProject:output_type -> waxvm.v1.RemoveProjectResponse
-	16, // 26: waxvm.v1.ProjectService.CreateKey:output_type -> waxvm.v1.CreateKeyResponse
-	18, // 27: waxvm.v1.ProjectService.ListKeys:output_type -> waxvm.v1.ListKeysResponse
-	20, // 28: waxvm.v1.ProjectService.RemoveKey:output_type -> waxvm.v1.RemoveKeyResponse
-	20, // [20:29] is the sub-list for method output_type
-	11, // [11:20] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	1,  // 5: waxvm.v1.GetCallerResponse.limits:type_name -> waxvm.v1.Limits
+	1,  // 6: waxvm.v1.CreateProjectRequest.limits:type_name -> waxvm.v1.Limits
+	0,  // 7: waxvm.v1.GetProjectResponse.project:type_name -> waxvm.v1.Project
+	0,  // 8: waxvm.v1.ListProjectsResponse.projects:type_name -> waxvm.v1.Project
+	1,  // 9: waxvm.v1.UpdateProjectRequest.limits:type_name -> waxvm.v1.Limits
+	2,  // 10: waxvm.v1.CreateKeyRequest.key:type_name -> waxvm.v1.Key
+	2,  // 11: waxvm.v1.ListKeysResponse.keys:type_name -> waxvm.v1.Key
+	3,  // 12: waxvm.v1.ProjectService.GetCaller:input_type -> waxvm.v1.GetCallerRequest
+	5,  // 13: waxvm.v1.ProjectService.CreateProject:input_type -> waxvm.v1.CreateProjectRequest
+	7,  // 14: waxvm.v1.ProjectService.GetProject:input_type -> waxvm.v1.GetProjectRequest
+	9,  // 15: waxvm.v1.ProjectService.ListProjects:input_type -> waxvm.v1.ListProjectsRequest
+	11, // 16: waxvm.v1.ProjectService.UpdateProject:input_type -> waxvm.v1.UpdateProjectRequest
+	13, // 17: waxvm.v1.ProjectService.RemoveProject:input_type -> waxvm.v1.RemoveProjectRequest
+	15, // 18: waxvm.v1.ProjectService.CreateKey:input_type -> waxvm.v1.CreateKeyRequest
+	17, // 19: waxvm.v1.ProjectService.ListKeys:input_type -> waxvm.v1.ListKeysRequest
+	19, // 20: waxvm.v1.ProjectService.RemoveKey:input_type -> waxvm.v1.RemoveKeyRequest
+	4,  // 21: waxvm.v1.ProjectService.GetCaller:output_type -> waxvm.v1.GetCallerResponse
+	6,  // 22: waxvm.v1.ProjectService.CreateProject:output_type -> waxvm.v1.CreateProjectResponse
+	8,  // 23: waxvm.v1.ProjectService.GetProject:output_type -> waxvm.v1.GetProjectResponse
+	10, // 24: waxvm.v1.ProjectService.ListProjects:output_type -> waxvm.v1.ListProjectsResponse
+	12, // 25: waxvm.v1.ProjectService.UpdateProject:output_type -> waxvm.v1.UpdateProjectResponse
+	14, // 26: waxvm.v1.ProjectService.RemoveProject:output_type -> waxvm.v1.RemoveProjectResponse
+	16, // 27: waxvm.v1.ProjectService.CreateKey:output_type -> waxvm.v1.CreateKeyResponse
+	18, // 28: waxvm.v1.ProjectService.ListKeys:output_type -> waxvm.v1.ListKeysResponse
+	20, // 29: waxvm.v1.ProjectService.RemoveKey:output_type -> waxvm.v1.RemoveKeyResponse
+	21, // [21:30] is the sub-list for method output_type
+	12, // [12:21] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_project_proto_init() }
