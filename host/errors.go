@@ -21,6 +21,7 @@ var (
 	ErrNoCapacity  = hosterr.ErrNoCapacity  // the host has no capacity for another VM
 	ErrLowDisk     = hosterr.ErrLowDisk     // the host's disk is too full
 	ErrDraining    = hosterr.ErrDraining    // the host is draining, and takes no new work
+	ErrUnknownUser = hosterr.ErrUnknownUser // a file operation's user or group is not in the guest; also [io/fs.ErrInvalid]
 
 	ErrUnauthenticated = hosterr.ErrUnauthenticated // the key is missing, wrong, expired or removed
 	ErrUnreachable     = hosterr.ErrUnreachable     // the host is down, or the link to it is

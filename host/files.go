@@ -18,7 +18,20 @@ func (s *Session) As(user string) *Session {
 	return &view
 }
 
-func (s *Session) files() guestfs.Client { return guestfs.Client{Route: s.route(), User: s.user} }
+// Privileged returns a view of the same session whose file operations pass permission checks as the guest's root does.
+// The files and directories that they create still belong to the view's user and group; see [Session.As].
+// Commands are not affected.
+//
+// A VM that an older waxvm booted grants only the user's own permissions, until the session has been put to sleep.
+func (s *Session) Privileged() *Session {
+	view := *s
+	view.privileged = true
+	return &view
+}
+
+func (s *Session) files() guestfs.Client {
+	return guestfs.Client{Route: s.route(), User: s.user, Privileged: s.privileged}
+}
 
 // A FileOwner is what the Sys method of a guest file's [fs.FileInfo] returns.
 type FileOwner = struct {
@@ -89,6 +102,18 @@ func (s *Session) MkdirAll(ctx context.Context, name string, perm fs.FileMode) e
 // Chmod sets the mode of a file, following links.
 func (s *Session) Chmod(ctx context.Context, name string, mode fs.FileMode) error {
 	return s.files().Chmod(ctx, name, mode)
+}
+
+// SetXattr sets an extended attribute of a file, following links. The attribute's name includes its namespace,
+// as in "user.origin". A name has at most 255 bytes, and a value at most 64 KiB. A file system may allow less.
+func (s *Session) SetXattr(ctx context.Context, name, attr, value string) error {
+	return s.files().SetXattr(ctx, name, attr, value)
+}
+
+// RemoveXattr removes an extended attribute of a file, following links.
+// If the file has no such attribute, the error is [syscall.ENODATA].
+func (s *Session) RemoveXattr(ctx context.Context, name, attr string) error {
+	return s.files().RemoveXattr(ctx, name, attr)
 }
 
 // Remove removes a file, a link or an empty directory.

@@ -21,6 +21,8 @@ type Session struct {
 	host *Host
 	name string
 	user string // see As
+
+	privileged bool // see Privileged
 }
 
 // Create makes a session, which boots when it is first used.

@@ -36,6 +36,8 @@ type Error struct {
 	Kind    Kind
 	Message string // valid UTF-8
 	Errno   int32  // Linux's error number, if the guest's kernel refused a file operation
+
+	UnknownUser bool // a file operation named a user or group that the guest doesn't have
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -57,6 +59,12 @@ func Of(err error) (Kind, bool) {
 		return e.Kind, true
 	}
 	return Other, false
+}
+
+// IsUnknownUser reports whether err is or wraps an *Error that has UnknownUser set.
+func IsUnknownUser(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.UnknownUser
 }
 
 // Errno returns the Errno of the *Error that err is or wraps, or zero.

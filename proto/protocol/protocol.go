@@ -41,6 +41,14 @@ const (
 	MaxPath  = 4095      // a path or a link's target, as in Linux
 )
 
+// Limits on what describes a file, in bytes.
+const (
+	MaxUserName   = 256       // the name of a user or a group
+	MaxXattrName  = 255       // the name of an extended attribute, as in Linux
+	MaxXattrValue = 64 << 10  // the value of an extended attribute, as in Linux
+	MaxXattrs     = 128 << 10 // the names and values that are reported for one file
+)
+
 // MaxRequest is the greatest size of a message to a host, in bytes.
 const MaxRequest = 4 << 20
 

@@ -48,8 +48,8 @@ func ToStatus(err error) error {
 		code = codes.Unknown
 	}
 	details := []protoadapt.MessageV1{&pb.Error{Kind: pb.ErrorKind(kind)}}
-	if errno := errkind.Errno(err); errno != 0 {
-		details = append(details, &pb.FileError{Errno: errno})
+	if errno, unknownUser := errkind.Errno(err), errkind.IsUnknownUser(err); errno != 0 || unknownUser {
+		details = append(details, &pb.FileError{Errno: errno, UnknownUser: unknownUser})
 	}
 	detailed, err := status.New(code, strings.ToValidUTF8(err.Error(), "\uFFFD")).WithDetails(details...)
 	if err != nil {
@@ -70,7 +70,7 @@ func FromStatus(err error) error {
 		case *pb.Error:
 			decoded.Kind, hasKind = errkind.Kind(detail.GetKind()), true
 		case *pb.FileError:
-			decoded.Errno = detail.GetErrno()
+			decoded.Errno, decoded.UnknownUser = detail.GetErrno(), detail.GetUnknownUser()
 		}
 	}
 	if !hasKind {

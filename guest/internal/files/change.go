@@ -28,6 +28,8 @@ var changes = map[pb.ChangeKind]struct {
 	pb.ChangeKind_CHANGE_KIND_REMOVE_ALL:      {wire.FileRemoveAll, 0},
 	pb.ChangeKind_CHANGE_KIND_CHMOD:           {wire.FileChmod, 0},
 	pb.ChangeKind_CHANGE_KIND_SYNC:            {wire.FileSync, 0},
+	pb.ChangeKind_CHANGE_KIND_SET_XATTR:       {wire.FileSetXattr, 0},
+	pb.ChangeKind_CHANGE_KIND_REMOVE_XATTR:    {wire.FileRemoveXattr, unix.ENODATA},
 }
 
 // Change implements FileService. A request that repeats a token gets the outcome of the earlier attempt, so
@@ -39,6 +41,10 @@ func (s *Server) Change(ctx context.Context, r *pb.ChangeRequest) (*pb.ChangeRes
 		return nil, errkind.Invalid.Errorf("a change needs a kind that this guest knows, and a token of 16 bytes")
 	case len(r.GetOther()) > protocol.MaxPath:
 		return nil, errnoError(unix.ENAMETOOLONG)
+	case len(r.GetXattr().GetName()) > protocol.MaxXattrName:
+		return nil, errnoError(unix.ERANGE)
+	case len(r.GetXattr().GetValue()) > protocol.MaxXattrValue:
+		return nil, errnoError(unix.E2BIG)
 	}
 	current, earlier := s.changes.add(token(r.GetToken()))
 	defer close(current.done)
@@ -51,6 +57,7 @@ func (s *Server) Change(ctx context.Context, r *pb.ChangeRequest) (*pb.ChangeRes
 	}
 	request := newMutation(change.op, r)
 	request.Other = string(r.GetOther())
+	request.Attr, request.Value = string(r.GetXattr().GetName()), string(r.GetXattr().GetValue())
 	request.Flags |= flag(wire.NoUmask, r.GetNoUmask())
 	current.err = s.run(ctx, r.GetFile(), request.Op, func(helper io.ReadWriter) error {
 		_, err := roundTrip(helper, request, 0)

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +29,8 @@ const (
 	// buffer data in the init, and may be waiting for a read that feeds it.
 	maxWrites = 8
 	maxOthers = 24
+	// maxWatches limits open watches. Each has a helper to itself, and may never end, so none waits for another.
+	maxWatches = 32
 	// queueTimeout is how long an operation waits when its limit has been reached.
 	queueTimeout = time.Minute
 	// cleanupGrace is how long a helper that is making a change outlives its RPC, to finish or undo the
@@ -38,14 +41,17 @@ const (
 // Server implements FileService.
 type Server struct {
 	pb.UnimplementedFileServiceServer
-	helpers        pool
-	writes, others semaphore
-	changes        history
+	helpers                 pool
+	writes, others, watches semaphore
+	changes                 history
 }
 
 // NewServer returns a Server. It does not call namespaces before the first RPC.
 func NewServer(namespaces func() *tenantns.Namespaces) *Server {
-	return &Server{helpers: pool{namespaces: namespaces}, writes: make(semaphore, maxWrites), others: make(semaphore, maxOthers)}
+	return &Server{
+		helpers: pool{namespaces: namespaces},
+		writes:  make(semaphore, maxWrites), others: make(semaphore, maxOthers), watches: make(semaphore, maxWatches),
+	}
 }
 
 var buffers = sync.Pool{New: func() any { return new([wire.MaxRead]byte) }}
@@ -65,27 +71,40 @@ func (s semaphore) acquire(ctx context.Context) error {
 	}
 }
 
+// acquireWatch is acquire for a watch, which fails at once if the limit has been reached.
+func (s semaphore) acquireWatch(context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	default:
+		return errkind.Exhausted.Errorf("the session has %d watches, which is the limit; end one first", cap(s))
+	}
+}
+
 // run calls do with a helper, and converts its error for the client. If ctx ends, the helper is killed: at
 // once if it only reads, and otherwise after cleanupGrace.
 func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(helper io.ReadWriter) error) error {
 	if len(file.GetPath()) > protocol.MaxPath {
 		return errnoError(unix.ENAMETOOLONG)
 	}
-	slots := s.others
+	slots, acquire := s.others, semaphore.acquire
 	delay := cleanupGrace
 	switch op {
 	case wire.FileWrite:
 		slots = s.writes
-	case wire.FileStat, wire.FileReadLink, wire.FileList, wire.FileRead:
+	case wire.FileStat, wire.FileReadLink, wire.FileList, wire.FileRead, wire.FileStatFS, wire.FileUser:
+		delay = 0
+	case wire.FileWatch:
+		slots, acquire = s.watches, semaphore.acquireWatch
 		delay = 0
 	}
-	if err := slots.acquire(ctx); err != nil {
+	if err := acquire(slots, ctx); err != nil {
 		return err
 	}
 	defer func() { <-slots }()
 
 	user := string(file.GetUser())
-	as := s.helpers.namespaces().FileContext(user)
+	as := s.helpers.namespaces().FileContext(user, file.GetPrivileged())
 	helper, err := s.helpers.get(ctx, as)
 	if err != nil {
 		return helperError(ctx, err)
@@ -103,6 +122,8 @@ func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(h
 	switch _, explained := errkind.Of(err); {
 	case err == nil || explained:
 		return err
+	case refused && failure.Step == wire.StepLimit:
+		return errkind.Exhausted.Errorf("%v", failure)
 	case refused && failure.Errno != 0:
 		return errnoError(unix.Errno(failure.Errno))
 	case refused:
@@ -123,7 +144,7 @@ func helperError(ctx context.Context, err error) error {
 	case ctx.Err() != nil || errors.Is(err, tenantns.ErrStopped):
 		return errkind.Interrupted.Errorf("%v", err)
 	case reported && failure.Step == wire.StepUser:
-		return errkind.Invalid.Errorf("%v", err)
+		return &errkind.Error{Kind: errkind.Invalid, Message: strings.ToValidUTF8(err.Error(), "\uFFFD"), UnknownUser: true}
 	}
 	return errkind.Exhausted.Errorf("the guest could not start a process for the operation: %v", err)
 }

@@ -26,9 +26,11 @@ type fileServer struct {
 }
 
 // serveFiles serves requests until the init closes the socket. Relative paths start at dir.
-func serveFiles(user, dir string, control *os.File) error {
+func serveFiles(user, dir string, privileged bool, control *os.File) error {
 	who, err := lookUpUser(user)
-	if err == nil {
+	if err == nil && privileged {
+		err = who.createFilesAs()
+	} else if err == nil {
 		err = who.switchTo()
 	}
 	if err != nil {
@@ -66,12 +68,23 @@ func (s *fileServer) serve(r *wire.FileRequest) ([]string, error) {
 		return nil, s.checkUser()
 	case wire.FileStat:
 		info, err := stat(r)
+		if err == nil && r.Has(wire.Details) {
+			return []string{info.Field(), newInspector(s.buffer).details(r.Path, info).Field()}, nil
+		}
 		return []string{info.Field()}, err
 	case wire.FileReadLink:
 		target, err := os.Readlink(r.Path)
 		return []string{target}, err
 	case wire.FileList:
-		return nil, s.list(r.Path)
+		return nil, s.list(r)
+	case wire.FileWatch:
+		return nil, s.watch(r)
+	case wire.FileStatFS:
+		space, err := diskSpace(r.Path)
+		return []string{space.Field()}, err
+	case wire.FileUser:
+		who, err := lookUpUser(s.user) // the home may have changed since the helper started
+		return []string{wire.User{Name: who.name, Home: who.home, UID: int64(who.uid), GID: int64(who.gid)}.Field()}, err
 	case wire.FileRead:
 		return nil, s.read(r)
 	case wire.FileWrite:
@@ -115,18 +128,31 @@ func statAt(dir int, path string, flags int) (wire.FileInfo, error) {
 	}, err
 }
 
+func diskSpace(path string) (wire.DiskSpace, error) {
+	var s unix.Statfs_t
+	err := unix.Statfs(path, &s)
+	return wire.DiskSpace{
+		Total: int64(s.Blocks) * s.Frsize, Used: int64(s.Blocks-s.Bfree) * s.Frsize, Available: int64(s.Bavail) * s.Frsize,
+	}, err
+}
+
 var unixTypes = map[fs.FileMode]int64{
 	0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK, fs.ModeNamedPipe: unix.S_IFIFO,
 	fs.ModeSocket: unix.S_IFSOCK, fs.ModeDevice: unix.S_IFBLK, fs.ModeDevice | fs.ModeCharDevice: unix.S_IFCHR,
 }
 
-func (s *fileServer) list(path string) error {
-	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+func (s *fileServer) list(r *wire.FileRequest) error {
+	dir, err := os.OpenFile(r.Path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
 	fd := int(dir.Fd())
+	var inspect *inspector
+	if r.Has(wire.Details) {
+		inspect = newInspector(s.buffer)
+	}
+	replies := pager{to: s.control}
 	for {
 		entries, err := dir.ReadDir(512)
 		if errors.Is(err, io.EOF) {
@@ -134,7 +160,6 @@ func (s *fileServer) list(path string) error {
 		} else if err != nil {
 			return err
 		}
-		var page []string
 		for _, entry := range entries {
 			// With cached attributes, a hung mount does not hang the listing of its parent directory.
 			info, err := statAt(fd, entry.Name(), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC)
@@ -142,16 +167,52 @@ func (s *fileServer) list(path string) error {
 				info = wire.FileInfo{Mode: unixTypes[entry.Type()], Errno: int64(errno)}
 			}
 			info.Name = entry.Name()
-			if !errors.Is(err, unix.ENOENT) {
-				page = append(page, info.Field())
+			switch {
+			case errors.Is(err, unix.ENOENT):
+				continue
+			case inspect != nil:
+				err = replies.add(info.Field(), inspect.details(r.Path+"/"+info.Name, info).Field())
+			default:
+				err = replies.add(info.Field())
 			}
-		}
-		if len(page) > 0 {
-			if err := wire.WriteOK(s.control, page...); err != nil {
+			if err != nil {
 				return err
 			}
 		}
+		if err := replies.flush(); err != nil {
+			return err
+		}
 	}
+}
+
+// A pager gathers many results into few replies.
+type pager struct {
+	to   io.Writer
+	page []string
+	size int
+}
+
+// add adds results that stay together in one reply. It sends the reply if that is full.
+func (p *pager) add(results ...string) error {
+	const fullPage = 64 << 10
+	p.page = append(p.page, results...)
+	for _, result := range results {
+		p.size += len(result)
+	}
+	if p.size < fullPage {
+		return nil
+	}
+	return p.flush()
+}
+
+// flush sends the results that are waiting, if there are any.
+func (p *pager) flush() error {
+	if len(p.page) == 0 {
+		return nil
+	}
+	err := wire.WriteOK(p.to, p.page...)
+	p.page, p.size = nil, 0
+	return err
 }
 
 func (s *fileServer) read(r *wire.FileRequest) error {

@@ -46,6 +46,8 @@ func change(r *wire.FileRequest) (err error) {
 		}
 	case wire.FileSync:
 		return flush(r.Path, unix.Syncfs)
+	case wire.FileSetXattr, wire.FileRemoveXattr:
+		return changeXattr(r)
 	default:
 		err = unix.ENOSYS
 	}
@@ -78,8 +80,25 @@ func parent(path string) string {
 	return "./"
 }
 
+// A temporary file's name is one of these prefixes and a random number. The prefix tells a watch whether
+// renaming the temporary file creates a file or replaces one, which inotify does not report.
+const (
+	creatingPrefix  = ".waxvm-create-"
+	replacingPrefix = ".waxvm-replace-"
+)
+
+// temporaryBeside returns a name for a file that will be renamed to path.
 func temporaryBeside(path string) string {
-	return parent(path) + ".waxvm-" + strconv.FormatUint(rand.Uint64(), 36)
+	prefix := replacingPrefix
+	if unix.Lstat(path, new(unix.Stat_t)) != nil {
+		prefix = creatingPrefix
+	}
+	return parent(path) + prefix + strconv.FormatUint(rand.Uint64(), 36)
+}
+
+// isTemporary reports whether a directory entry is one that temporaryBeside named.
+func isTemporary(name string) bool {
+	return strings.HasPrefix(name, creatingPrefix) || strings.HasPrefix(name, replacingPrefix)
 }
 
 func moveIntoPlace(temporary, path string) error {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 const (
@@ -14,6 +16,19 @@ const (
 	capabilityXattr = "security.capability"
 	maxXattr        = 64 << 10 // Linux's limit, for a value and for a list of names
 )
+
+// changeXattr sets or removes an extended attribute. It then syncs the file, unless the request says not to.
+func changeXattr(r *wire.FileRequest) (err error) {
+	if r.Op == wire.FileSetXattr {
+		err = unix.Setxattr(r.Path, r.Attr, []byte(r.Value), 0)
+	} else {
+		err = unix.Removexattr(r.Path, r.Attr)
+	}
+	if err != nil || r.Has(wire.NoSync) {
+		return err
+	}
+	return flush(r.Path, unix.Fsync)
+}
 
 // copyXattrs gives a new file the ACL and the other extended attributes of the file at path, which it will replace.
 // File capabilities are left out, since Linux drops them from any file that is written.

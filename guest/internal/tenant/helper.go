@@ -38,9 +38,9 @@ func helper(control *os.File) error {
 		return err
 	}
 	switch kind, args := request[0], request[1:]; {
-	case kind == wire.RequestFiles && len(args) == 3:
+	case kind == wire.RequestFiles && len(args) == 4:
 		makeDir(args[1], args[2])
-		return serveFiles(args[0], args[1], control)
+		return serveFiles(args[0], args[1], args[3] == "true", control)
 	case kind == wire.RequestPinAndTrust && len(args) == 2:
 		err = errors.Join(pinHosts(args[0]), trust(args[1]))
 	case kind == wire.RequestTrustJava && len(args) == 2:

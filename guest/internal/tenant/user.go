@@ -92,3 +92,23 @@ func (a account) switchTo() error {
 	}
 	return nil
 }
+
+// createFilesAs makes the user the owner of the files that this thread creates. The thread stays root in
+// every other way, and keeps its capabilities.
+func (a account) createFilesAs() error {
+	const noSetuidFixup = 1 << 2 // SECBIT_NO_SETUID_FIXUP
+	if err := unix.Prctl(unix.PR_SET_SECUREBITS, noSetuidFixup, 0, 0, 0); err != nil {
+		return fmt.Errorf("keep root's capabilities: %w", err)
+	}
+	// These system calls report no errors. Each returns the previous ID, so a second call shows whether the
+	// first one worked.
+	_ = unix.Setfsgid(a.gid)
+	if gid, _ := unix.SetfsgidRetGid(a.gid); gid != a.gid {
+		return fmt.Errorf("group %d: %w", a.gid, unix.EINVAL)
+	}
+	_ = unix.Setfsuid(a.uid)
+	if uid, _ := unix.SetfsuidRetUid(a.uid); uid != a.uid {
+		return fmt.Errorf("user %d: %w", a.uid, unix.EINVAL)
+	}
+	return nil
+}

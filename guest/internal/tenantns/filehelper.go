@@ -7,6 +7,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -16,18 +17,22 @@ import (
 )
 
 // A FileContext says as whom, and where, a file helper works. Helpers with equal contexts are interchangeable.
-type FileContext struct{ user, dir, dirOwner string }
+type FileContext struct {
+	user, dir, dirOwner string
+	privileged          bool
+}
 
 // FileContext returns the context for a user's file operations. An empty user means the default.
-func (n *Namespaces) FileContext(user string) FileContext {
+// A privileged helper passes permission checks as the tenant's root does, for as long as it lives.
+func (n *Namespaces) FileContext(user string, privileged bool) FileContext {
 	defaults := n.Defaults()
-	return FileContext{user: cmp.Or(user, defaults.User), dir: defaults.Dir, dirOwner: defaults.User}
+	return FileContext{user: cmp.Or(user, defaults.User), dir: defaults.Dir, dirOwner: defaults.User, privileged: privileged}
 }
 
 // FileHelper returns the socket of a helper that serves wire.FileRequests. Closing the socket kills the
 // helper. It may be closed at any time, and more than once.
 func (n *Namespaces) FileHelper(ctx context.Context, as FileContext) (io.ReadWriteCloser, error) {
-	p, err := n.request(ctx, []string{wire.RequestFiles, as.user, as.dir, as.dirOwner})
+	p, err := n.request(ctx, []string{wire.RequestFiles, as.user, as.dir, as.dirOwner, strconv.FormatBool(as.privileged)})
 	if err != nil {
 		return nil, err
 	}

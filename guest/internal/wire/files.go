@@ -8,7 +8,8 @@ import (
 )
 
 // RequestFiles asks a helper to serve FileRequests, one at a time. The second field is the user to act as.
-// The third is the directory that relative paths start from.
+// The third is the directory that relative paths start from, and the fourth is who owns that directory if it
+// has to be created. The fifth is "true" if the helper is to keep root's capabilities.
 const RequestFiles = "files"
 
 // These limit the bytes in one piece of a file that is being read or written.
@@ -25,6 +26,9 @@ const (
 	FileList     = "list"     // each OK has a page of FileInfos, and the final OK has none
 	FileRead     = "read"     // first an OK with a FileInfo, then data from the helper
 	FileWrite    = "write"    // first an OK that says whether the write is in place, then data from the init
+	FileWatch    = "watch"    // first an empty OK once the watch is in place, then OKs with FileEvents until a Failure
+	FileStatFS   = "statfs"   // the OK has a DiskSpace
+	FileUser     = "user"     // the OK has a User
 
 	FileMkdir          = "mkdir"
 	FileMkdirAll       = "mkdir-all"
@@ -35,6 +39,8 @@ const (
 	FileRemoveAll      = "remove-all"
 	FileChmod          = "chmod"
 	FileSync           = "sync"
+	FileSetXattr       = "set-xattr"
+	FileRemoveXattr    = "remove-xattr"
 )
 
 // These are the flags of a FileRequest.
@@ -45,11 +51,14 @@ const (
 	SetTime
 	Sparse
 	NoUmask
+	Details // each FileInfo is followed by a field with FileDetails
+	Recursive
 )
 
 // A FileRequest is one operation. See file.proto for what its fields mean.
 type FileRequest struct {
 	Op, Path, Other string
+	Attr, Value     string // an extended attribute
 	Flags, Mode     int64
 	Offset, Length  int64
 	Seconds, Nanos  int64
@@ -77,16 +86,16 @@ func (r *FileRequest) StartAt(dir string) {
 
 // Send sends the request.
 func (r *FileRequest) Send(w io.Writer) error {
-	return Write(w, r.Op, r.Path, packNumbers(r.numbers(), r.Other))
+	return Write(w, r.Op, r.Path, packNumbers(r.numbers(), r.Other), r.Attr, r.Value)
 }
 
 // ReadFileRequest undoes Send.
 func ReadFileRequest(from io.Reader) (*FileRequest, error) {
-	fields, err := Read(from, 3)
+	fields, err := Read(from, 5)
 	if err != nil {
 		return nil, err
 	}
-	r := &FileRequest{Op: fields[0], Path: fields[1]}
+	r := &FileRequest{Op: fields[0], Path: fields[1], Attr: fields[3], Value: fields[4]}
 	r.Other, err = unpackNumbers(r.numbers(), fields[2])
 	return r, err
 }

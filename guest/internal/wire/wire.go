@@ -98,6 +98,9 @@ const (
 	StepProgram   = "program"
 )
 
+// StepLimit marks the Failure of a file operation that has reached a limit.
+const StepLimit = "limit"
+
 func (f *Failure) Error() string { return f.Message }
 
 // WriteOK reports success, with any results.

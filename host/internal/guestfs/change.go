@@ -8,6 +8,8 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -51,6 +53,25 @@ func (c Client) Symlink(ctx context.Context, target, name string) error {
 func (c Client) Rename(ctx context.Context, from, to string) error {
 	request := &pb.ChangeRequest{Kind: pb.ChangeKind_CHANGE_KIND_RENAME, Other: wirePath(to)}
 	return linkError("rename", from, to, c.change(ctx, from, request))
+}
+
+// SetXattr sets an extended attribute.
+func (c Client) SetXattr(ctx context.Context, name, attr, value string) error {
+	return pathError("setxattr", name, c.changeXattr(ctx, name, pb.ChangeKind_CHANGE_KIND_SET_XATTR, attr, value))
+}
+
+// RemoveXattr removes an extended attribute.
+func (c Client) RemoveXattr(ctx context.Context, name, attr string) error {
+	return pathError("removexattr", name, c.changeXattr(ctx, name, pb.ChangeKind_CHANGE_KIND_REMOVE_XATTR, attr, ""))
+}
+
+func (c Client) changeXattr(ctx context.Context, name string, kind pb.ChangeKind, attr, value string) error {
+	xattr := &pb.Xattr{Name: wireBytes(attr, protocol.MaxXattrName), Value: wireBytes(value, protocol.MaxXattrValue)}
+	err := c.change(ctx, name, &pb.ChangeRequest{Kind: kind, Xattr: xattr})
+	if errkind.Invalid.Matches(err) && !errkind.IsUnknownUser(err) {
+		return olderGuest("change extended attributes") // the request is well formed, so the guest doesn't know its kind
+	}
+	return err
 }
 
 // change applies a request to the named file at most once. The guest recognizes a repeated request by its token.

@@ -34,6 +34,11 @@ func causeOf(err error) error {
 	return hosterr.FromRPC(err)
 }
 
+// olderGuest returns the error for a guest whose init can't do what is described.
+func olderGuest(what string) error {
+	return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't %s; put the session to sleep", what)
+}
+
 // localErrno converts a Linux error number to that of the system on which the client runs.
 func localErrno(linux int32) syscall.Errno {
 	if runtime.GOOS == "linux" {
@@ -50,4 +55,5 @@ var errnos = map[int32]syscall.Errno{
 	16: syscall.EBUSY, 17: syscall.EEXIST, 18: syscall.EXDEV, 20: syscall.ENOTDIR, 21: syscall.EISDIR,
 	22: syscall.EINVAL, 27: syscall.EFBIG, 28: syscall.ENOSPC, 29: syscall.ESPIPE, 30: syscall.EROFS,
 	32: syscall.EPIPE, 36: syscall.ENAMETOOLONG, 39: syscall.ENOTEMPTY, 40: syscall.ELOOP, 95: syscall.EOPNOTSUPP,
+	7: syscall.E2BIG, 34: syscall.ERANGE, 61: syscall.ENODATA,
 }

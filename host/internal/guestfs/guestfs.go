@@ -24,7 +24,8 @@ const (
 	maxReadFile   = 256 << 20
 	maxRereads    = 3 // of a file that changes during ReadFile
 	maxDirEntries = 500_000
-	maxName       = 1024 // the limit of FUSE; most file systems allow 255 bytes
+	maxDirDetails = 128 << 20 // bytes, for all the entries of a directory
+	maxName       = 1024      // the limit of FUSE; most file systems allow 255 bytes
 )
 
 // A Client works with the files of one session, as one of its users.
@@ -32,16 +33,20 @@ const (
 type Client struct {
 	Route route.Route
 	User  string // empty means the image's user
+
+	Privileged bool // pass permission checks as root does
 }
 
 func (c Client) service() pb.FileServiceClient { return pb.NewFileServiceClient(c.Route) }
 
 func (c Client) ref(name string) *pb.FileRef {
-	return &pb.FileRef{Path: wirePath(name), User: []byte(c.User)}
+	return &pb.FileRef{Path: wirePath(name), User: []byte(c.User), Privileged: c.Privileged}
 }
 
-// wirePath truncates an overlong path to one byte past the limit, which is enough for the guest to refuse it.
-func wirePath(name string) []byte { return []byte(name[:min(len(name), protocol.MaxPath+1)]) }
+func wirePath(name string) []byte { return wireBytes(name, protocol.MaxPath) }
+
+// wireBytes truncates overlong text to one byte past its limit, which is enough for the guest to refuse it.
+func wireBytes(text string, limit int) []byte { return []byte(text[:min(len(text), limit+1)]) }
 
 // Stat describes a file, following links.
 func (c Client) Stat(ctx context.Context, name string) (fs.FileInfo, error) {
@@ -105,29 +110,39 @@ func (c Client) readAll(ctx context.Context, name string) ([]byte, error) {
 
 // ReadDir returns the entries of a directory, sorted by name.
 func (c Client) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
+	return list(ctx, c, name, false, func(entry *pb.FileEntry) (fs.DirEntry, error) {
+		return &dirEntry{info: newFileInfo(string(entry.GetName()), entry.GetInfo()), dir: name, errno: entry.GetErrno()}, nil
+	})
+}
+
+// list reads a directory, converts each entry, and sorts the results by name.
+func list[Entry interface{ Name() string }](
+	ctx context.Context, c Client, dir string, details bool, convert func(*pb.FileEntry) (Entry, error),
+) ([]Entry, error) {
 	var backoff retry.Backoff
 	for {
-		entries, err := c.list(ctx, name)
+		entries, err := listOnce(ctx, c, &pb.ListRequest{File: c.ref(dir), Details: details}, convert)
 		if err == nil {
-			slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+			slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name(), b.Name()) })
 			// A name that is replaced during the listing can appear twice.
-			return slices.CompactFunc(entries, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }), nil
+			return slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name() == b.Name() }), nil
 		}
 		if err := backoff.Wait(ctx, err); err != nil {
-			return nil, pathError("readdir", name, err)
+			return nil, pathError("readdir", dir, err)
 		}
 	}
 }
 
-// list reads a directory over one stream.
-func (c Client) list(ctx context.Context, dir string) ([]fs.DirEntry, error) {
+// listOnce reads a directory over one stream.
+func listOnce[Entry any](ctx context.Context, c Client, request *pb.ListRequest, convert func(*pb.FileEntry) (Entry, error)) ([]Entry, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := c.service().List(ctx, &pb.ListRequest{File: c.ref(dir)})
+	stream, err := c.service().List(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	var entries []fs.DirEntry
+	var entries []Entry
+	detailBytes := 0
 	for {
 		page, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
@@ -137,14 +152,20 @@ func (c Client) list(ctx context.Context, dir string) ([]fs.DirEntry, error) {
 			return nil, err
 		}
 		for _, entry := range page.GetEntries() {
-			name := string(entry.GetName())
-			if !validName(name) {
+			detailBytes += sizeOfDetails(entry.GetDetails())
+			switch name := string(entry.GetName()); {
+			case !validName(name):
 				return nil, fmt.Errorf("the guest listed %.80q, which is not a valid file name: %w", name, fs.ErrInvalid)
-			}
-			if len(entries) == maxDirEntries {
+			case len(entries) == maxDirEntries:
 				return nil, fmt.Errorf("the directory has over %d entries: %w", maxDirEntries, hosterr.ErrExhausted)
+			case detailBytes > maxDirDetails:
+				return nil, fmt.Errorf("the details of the directory's entries take over %d MiB: %w", maxDirDetails>>20, hosterr.ErrExhausted)
 			}
-			entries = append(entries, &dirEntry{info: newFileInfo(name, entry.GetInfo()), dir: dir, errno: entry.GetErrno()})
+			converted, err := convert(entry)
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, converted)
 		}
 	}
 }

@@ -37,7 +37,8 @@ func (c Client) Lease(ctx context.Context) (*Lease, error) {
 		return nil, err
 	}
 	bound.Continuation = true
-	l := &Lease{Client: Client{Route: bound, User: c.User}, boot: boot, cancel: cancel}
+	c.Route = bound
+	l := &Lease{Client: c, boot: boot, cancel: cancel}
 	l.renewer.Go(func() { l.renew(ctx, stream) })
 	return l, nil
 }

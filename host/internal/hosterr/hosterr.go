@@ -26,6 +26,7 @@ var (
 	ErrNoCapacity  = errors.New("the host has no capacity for another VM")
 	ErrLowDisk     = errors.New("the host's disk is too full")
 	ErrDraining    = errors.New("the host is draining")
+	ErrUnknownUser = errors.New("unknown user")
 
 	ErrUnauthenticated = errors.New("the host does not accept the key")
 	ErrUnreachable     = errors.New("the host can't be reached")
@@ -61,6 +62,9 @@ func FromRPC(err error) error {
 	message := fmt.Sprintf("%.4096s", printable.Lines(received.Message()))
 	if !hasKind && received.Code() == codes.ResourceExhausted { // gRPC's own refusal of a message's size
 		return &remoteError{fs.ErrInvalid, "a message is too large; put large data in a file, or send it as input: " + message}
+	}
+	if errkind.IsUnknownUser(err) {
+		return &remoteError{errors.Join(ErrUnknownUser, sentinels[kind]), message}
 	}
 	return &remoteError{sentinels[kind], message}
 }

@@ -38,21 +38,26 @@ const (
 	ChangeKind_CHANGE_KIND_CHMOD ChangeKind = 8
 	// Flush the file system that holds the path.
 	ChangeKind_CHANGE_KIND_SYNC ChangeKind = 9
+	// These two follow symbolic links. An older guest refuses them with ERROR_KIND_INVALID.
+	ChangeKind_CHANGE_KIND_SET_XATTR    ChangeKind = 10
+	ChangeKind_CHANGE_KIND_REMOVE_XATTR ChangeKind = 11
 )
 
 // Enum value maps for ChangeKind.
 var (
 	ChangeKind_name = map[int32]string{
-		0: "CHANGE_KIND_UNSPECIFIED",
-		1: "CHANGE_KIND_MKDIR",
-		2: "CHANGE_KIND_MKDIR_ALL",
-		3: "CHANGE_KIND_SYMLINK",
-		4: "CHANGE_KIND_REPLACE_SYMLINK",
-		5: "CHANGE_KIND_RENAME",
-		6: "CHANGE_KIND_REMOVE",
-		7: "CHANGE_KIND_REMOVE_ALL",
-		8: "CHANGE_KIND_CHMOD",
-		9: "CHANGE_KIND_SYNC",
+		0:  "CHANGE_KIND_UNSPECIFIED",
+		1:  "CHANGE_KIND_MKDIR",
+		2:  "CHANGE_KIND_MKDIR_ALL",
+		3:  "CHANGE_KIND_SYMLINK",
+		4:  "CHANGE_KIND_REPLACE_SYMLINK",
+		5:  "CHANGE_KIND_RENAME",
+		6:  "CHANGE_KIND_REMOVE",
+		7:  "CHANGE_KIND_REMOVE_ALL",
+		8:  "CHANGE_KIND_CHMOD",
+		9:  "CHANGE_KIND_SYNC",
+		10: "CHANGE_KIND_SET_XATTR",
+		11: "CHANGE_KIND_REMOVE_XATTR",
 	}
 	ChangeKind_value = map[string]int32{
 		"CHANGE_KIND_UNSPECIFIED":     0,
@@ -65,6 +70,8 @@ var (
 		"CHANGE_KIND_REMOVE_ALL":      7,
 		"CHANGE_KIND_CHMOD":           8,
 		"CHANGE_KIND_SYNC":            9,
+		"CHANGE_KIND_SET_XATTR":       10,
+		"CHANGE_KIND_REMOVE_XATTR":    11,
 	}
 )
 
@@ -95,11 +102,74 @@ func (ChangeKind) EnumDescriptor() ([]byte, []int) {
 	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{0}
 }
 
+// FileOp says what happened to a file. Skip an event with an unknown value.
+type FileOp int32
+
+const (
+	FileOp_FILE_OP_UNSPECIFIED FileOp = 0
+	FileOp_FILE_OP_CREATED     FileOp = 1
+	FileOp_FILE_OP_WRITTEN     FileOp = 2
+	FileOp_FILE_OP_REMOVED     FileOp = 3
+	// The event has the old name. The new name gets FILE_OP_CREATED.
+	FileOp_FILE_OP_RENAMED FileOp = 4
+	// The mode, owner, times or extended attributes changed.
+	FileOp_FILE_OP_CHANGED FileOp = 5
+)
+
+// Enum value maps for FileOp.
+var (
+	FileOp_name = map[int32]string{
+		0: "FILE_OP_UNSPECIFIED",
+		1: "FILE_OP_CREATED",
+		2: "FILE_OP_WRITTEN",
+		3: "FILE_OP_REMOVED",
+		4: "FILE_OP_RENAMED",
+		5: "FILE_OP_CHANGED",
+	}
+	FileOp_value = map[string]int32{
+		"FILE_OP_UNSPECIFIED": 0,
+		"FILE_OP_CREATED":     1,
+		"FILE_OP_WRITTEN":     2,
+		"FILE_OP_REMOVED":     3,
+		"FILE_OP_RENAMED":     4,
+		"FILE_OP_CHANGED":     5,
+	}
+)
+
+func (x FileOp) Enum() *FileOp {
+	p := new(FileOp)
+	*p = x
+	return p
+}
+
+func (x FileOp) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileOp) Descriptor() protoreflect.EnumDescriptor {
+	return file_waxvm_v1_file_proto_enumTypes[1].Descriptor()
+}
+
+func (FileOp) Type() protoreflect.EnumType {
+	return &file_waxvm_v1_file_proto_enumTypes[1]
+}
+
+func (x FileOp) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileOp.Descriptor instead.
+func (FileOp) EnumDescriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{1}
+}
+
 // FileError is a second detail in a status, after the Error.
 type FileError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Linux's number for the error.
-	Errno         int32 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
+	Errno int32 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
+	// The tenant has no such user or group. The kind is then ERROR_KIND_INVALID, and errno is zero.
+	UnknownUser   bool `protobuf:"varint,2,opt,name=unknown_user,json=unknownUser,proto3" json:"unknown_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,12 +211,22 @@ func (x *FileError) GetErrno() int32 {
 	return 0
 }
 
+func (x *FileError) GetUnknownUser() bool {
+	if x != nil {
+		return x.UnknownUser
+	}
+	return false
+}
+
 type FileRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 4095 bytes.
 	Path []byte `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// USER or USER:GROUP, as for a call. Empty means the session's user.
-	User          []byte `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	User []byte `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// Pass permission checks as the tenant's root does. New files still belong to the user.
+	// An older guest ignores this field, and acts with only the user's permissions.
+	Privileged    bool `protobuf:"varint,3,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +273,13 @@ func (x *FileRef) GetUser() []byte {
 		return x.User
 	}
 	return nil
+}
+
+func (x *FileRef) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
 }
 
 type FileInfo struct {
@@ -280,20 +367,159 @@ func (x *FileInfo) GetInode() uint64 {
 	return 0
 }
 
+// FileDetails is what takes more than a stat to find out about a file.
+type FileDetails struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names from the tenant's /etc/passwd and /etc/group, of at most 256 bytes. Empty if the ID has no name.
+	Owner []byte `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	Group []byte `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// The target of a symbolic link.
+	Target []byte `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
+	// The st_mode of the file that a symbolic link leads to, or zero if the link can't be followed.
+	TargetMode uint32 `protobuf:"varint,4,opt,name=target_mode,json=targetMode,proto3" json:"target_mode,omitempty"`
+	// The extended attributes in the "user." namespace that the user may read. Their names and values
+	// take at most 128 KiB together, and attributes that don't fit are left out.
+	Xattrs        []*Xattr `protobuf:"bytes,5,rep,name=xattrs,proto3" json:"xattrs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileDetails) Reset() {
+	*x = FileDetails{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileDetails) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileDetails) ProtoMessage() {}
+
+func (x *FileDetails) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileDetails.ProtoReflect.Descriptor instead.
+func (*FileDetails) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FileDetails) GetOwner() []byte {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *FileDetails) GetGroup() []byte {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+func (x *FileDetails) GetTarget() []byte {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *FileDetails) GetTargetMode() uint32 {
+	if x != nil {
+		return x.TargetMode
+	}
+	return 0
+}
+
+func (x *FileDetails) GetXattrs() []*Xattr {
+	if x != nil {
+		return x.Xattrs
+	}
+	return nil
+}
+
+// Xattr is an extended attribute.
+type Xattr struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With its namespace. At most 255 bytes.
+	Name []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// At most 64 KiB.
+	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Xattr) Reset() {
+	*x = Xattr{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Xattr) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Xattr) ProtoMessage() {}
+
+func (x *Xattr) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Xattr.ProtoReflect.Descriptor instead.
+func (*Xattr) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Xattr) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Xattr) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 type StatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	File  *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
 	// If the file is a symbolic link, describe the link and not its target.
 	NoFollow bool `protobuf:"varint,2,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
 	// Fail unless the user may read the file.
-	Readable      bool `protobuf:"varint,3,opt,name=readable,proto3" json:"readable,omitempty"`
+	Readable bool `protobuf:"varint,3,opt,name=readable,proto3" json:"readable,omitempty"`
+	// Send details too. This implies no_follow.
+	Details       bool `protobuf:"varint,4,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatRequest) Reset() {
 	*x = StatRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[3]
+	mi := &file_waxvm_v1_file_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +531,7 @@ func (x *StatRequest) String() string {
 func (*StatRequest) ProtoMessage() {}
 
 func (x *StatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[3]
+	mi := &file_waxvm_v1_file_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +544,7 @@ func (x *StatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatRequest.ProtoReflect.Descriptor instead.
 func (*StatRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{3}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StatRequest) GetFile() *FileRef {
@@ -342,16 +568,25 @@ func (x *StatRequest) GetReadable() bool {
 	return false
 }
 
+func (x *StatRequest) GetDetails() bool {
+	if x != nil {
+		return x.Details
+	}
+	return false
+}
+
 type StatResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Info          *FileInfo              `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Info  *FileInfo              `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	// Set if the request asked for it, unless the guest is older than this field.
+	Details       *FileDetails `protobuf:"bytes,2,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatResponse) Reset() {
 	*x = StatResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[4]
+	mi := &file_waxvm_v1_file_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +598,7 @@ func (x *StatResponse) String() string {
 func (*StatResponse) ProtoMessage() {}
 
 func (x *StatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[4]
+	mi := &file_waxvm_v1_file_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,12 +611,19 @@ func (x *StatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatResponse.ProtoReflect.Descriptor instead.
 func (*StatResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{4}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StatResponse) GetInfo() *FileInfo {
 	if x != nil {
 		return x.Info
+	}
+	return nil
+}
+
+func (x *StatResponse) GetDetails() *FileDetails {
+	if x != nil {
+		return x.Details
 	}
 	return nil
 }
@@ -395,7 +637,7 @@ type ReadLinkRequest struct {
 
 func (x *ReadLinkRequest) Reset() {
 	*x = ReadLinkRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[5]
+	mi := &file_waxvm_v1_file_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +649,7 @@ func (x *ReadLinkRequest) String() string {
 func (*ReadLinkRequest) ProtoMessage() {}
 
 func (x *ReadLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[5]
+	mi := &file_waxvm_v1_file_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +662,7 @@ func (x *ReadLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLinkRequest.ProtoReflect.Descriptor instead.
 func (*ReadLinkRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{5}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReadLinkRequest) GetFile() *FileRef {
@@ -439,7 +681,7 @@ type ReadLinkResponse struct {
 
 func (x *ReadLinkResponse) Reset() {
 	*x = ReadLinkResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[6]
+	mi := &file_waxvm_v1_file_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +693,7 @@ func (x *ReadLinkResponse) String() string {
 func (*ReadLinkResponse) ProtoMessage() {}
 
 func (x *ReadLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[6]
+	mi := &file_waxvm_v1_file_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +706,7 @@ func (x *ReadLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLinkResponse.ProtoReflect.Descriptor instead.
 func (*ReadLinkResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{6}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadLinkResponse) GetTarget() []byte {
@@ -475,15 +717,17 @@ func (x *ReadLinkResponse) GetTarget() []byte {
 }
 
 type ListRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	File          *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	File  *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// Send each entry's details too.
+	Details       bool `protobuf:"varint,2,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[7]
+	mi := &file_waxvm_v1_file_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +739,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[7]
+	mi := &file_waxvm_v1_file_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +752,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{7}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListRequest) GetFile() *FileRef {
@@ -516,6 +760,13 @@ func (x *ListRequest) GetFile() *FileRef {
 		return x.File
 	}
 	return nil
+}
+
+func (x *ListRequest) GetDetails() bool {
+	if x != nil {
+		return x.Details
+	}
+	return false
 }
 
 type ListResponse struct {
@@ -527,7 +778,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[8]
+	mi := &file_waxvm_v1_file_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +790,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[8]
+	mi := &file_waxvm_v1_file_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +803,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{8}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListResponse) GetEntries() []*FileEntry {
@@ -567,14 +818,16 @@ type FileEntry struct {
 	Name  []byte                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Info  *FileInfo              `protobuf:"bytes,2,opt,name=info,proto3" json:"info,omitempty"`
 	// If not zero, the error that kept the guest from describing the entry. Only the type in info is set then.
-	Errno         int32 `protobuf:"varint,3,opt,name=errno,proto3" json:"errno,omitempty"`
+	Errno int32 `protobuf:"varint,3,opt,name=errno,proto3" json:"errno,omitempty"`
+	// Set if the request asked for it, unless the guest is older than this field. Empty if errno is set.
+	Details       *FileDetails `protobuf:"bytes,4,opt,name=details,proto3" json:"details,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FileEntry) Reset() {
 	*x = FileEntry{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[9]
+	mi := &file_waxvm_v1_file_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -586,7 +839,7 @@ func (x *FileEntry) String() string {
 func (*FileEntry) ProtoMessage() {}
 
 func (x *FileEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[9]
+	mi := &file_waxvm_v1_file_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -599,7 +852,7 @@ func (x *FileEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileEntry.ProtoReflect.Descriptor instead.
 func (*FileEntry) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{9}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FileEntry) GetName() []byte {
@@ -623,6 +876,13 @@ func (x *FileEntry) GetErrno() int32 {
 	return 0
 }
 
+func (x *FileEntry) GetDetails() *FileDetails {
+	if x != nil {
+		return x.Details
+	}
+	return nil
+}
+
 type ReadRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	File   *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
@@ -635,7 +895,7 @@ type ReadRequest struct {
 
 func (x *ReadRequest) Reset() {
 	*x = ReadRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[10]
+	mi := &file_waxvm_v1_file_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +907,7 @@ func (x *ReadRequest) String() string {
 func (*ReadRequest) ProtoMessage() {}
 
 func (x *ReadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[10]
+	mi := &file_waxvm_v1_file_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +920,7 @@ func (x *ReadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadRequest.ProtoReflect.Descriptor instead.
 func (*ReadRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{10}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadRequest) GetFile() *FileRef {
@@ -695,7 +955,7 @@ type ReadResponse struct {
 
 func (x *ReadResponse) Reset() {
 	*x = ReadResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[11]
+	mi := &file_waxvm_v1_file_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +967,7 @@ func (x *ReadResponse) String() string {
 func (*ReadResponse) ProtoMessage() {}
 
 func (x *ReadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[11]
+	mi := &file_waxvm_v1_file_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +980,7 @@ func (x *ReadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadResponse.ProtoReflect.Descriptor instead.
 func (*ReadResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{11}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadResponse) GetInfo() *FileInfo {
@@ -751,7 +1011,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[12]
+	mi := &file_waxvm_v1_file_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +1023,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[12]
+	mi := &file_waxvm_v1_file_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +1036,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{12}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WriteRequest) GetTarget() *WriteTarget {
@@ -817,7 +1077,7 @@ type WriteTarget struct {
 
 func (x *WriteTarget) Reset() {
 	*x = WriteTarget{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[13]
+	mi := &file_waxvm_v1_file_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1089,7 @@ func (x *WriteTarget) String() string {
 func (*WriteTarget) ProtoMessage() {}
 
 func (x *WriteTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[13]
+	mi := &file_waxvm_v1_file_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1102,7 @@ func (x *WriteTarget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteTarget.ProtoReflect.Descriptor instead.
 func (*WriteTarget) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{13}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WriteTarget) GetFile() *FileRef {
@@ -890,7 +1150,7 @@ type WriteResponse struct {
 
 func (x *WriteResponse) Reset() {
 	*x = WriteResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[14]
+	mi := &file_waxvm_v1_file_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1162,7 @@ func (x *WriteResponse) String() string {
 func (*WriteResponse) ProtoMessage() {}
 
 func (x *WriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[14]
+	mi := &file_waxvm_v1_file_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1175,7 @@ func (x *WriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteResponse.ProtoReflect.Descriptor instead.
 func (*WriteResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{14}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WriteResponse) GetInPlace() bool {
@@ -942,14 +1202,16 @@ type ChangeRequest struct {
 	// Whether this is a retry, so that an earlier attempt may have taken effect.
 	Repeat bool `protobuf:"varint,8,opt,name=repeat,proto3" json:"repeat,omitempty"`
 	// For CHANGE_KIND_MKDIR, don't apply the umask. An older guest ignores this field, and applies the umask.
-	NoUmask       bool `protobuf:"varint,9,opt,name=no_umask,json=noUmask,proto3" json:"no_umask,omitempty"`
+	NoUmask bool `protobuf:"varint,9,opt,name=no_umask,json=noUmask,proto3" json:"no_umask,omitempty"`
+	// The extended attribute to set, or the name of the one to remove.
+	Xattr         *Xattr `protobuf:"bytes,10,opt,name=xattr,proto3" json:"xattr,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ChangeRequest) Reset() {
 	*x = ChangeRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[15]
+	mi := &file_waxvm_v1_file_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1223,7 @@ func (x *ChangeRequest) String() string {
 func (*ChangeRequest) ProtoMessage() {}
 
 func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[15]
+	mi := &file_waxvm_v1_file_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1236,7 @@ func (x *ChangeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{15}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ChangeRequest) GetFile() *FileRef {
@@ -1040,6 +1302,13 @@ func (x *ChangeRequest) GetNoUmask() bool {
 	return false
 }
 
+func (x *ChangeRequest) GetXattr() *Xattr {
+	if x != nil {
+		return x.Xattr
+	}
+	return nil
+}
+
 type ChangeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the guest can't tell if the change was made. It has no record of the earlier attempt, and the
@@ -1051,7 +1320,7 @@ type ChangeResponse struct {
 
 func (x *ChangeResponse) Reset() {
 	*x = ChangeResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[16]
+	mi := &file_waxvm_v1_file_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1332,7 @@ func (x *ChangeResponse) String() string {
 func (*ChangeResponse) ProtoMessage() {}
 
 func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[16]
+	mi := &file_waxvm_v1_file_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1345,7 @@ func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeResponse.ProtoReflect.Descriptor instead.
 func (*ChangeResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{16}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ChangeResponse) GetUncertain() bool {
@@ -1087,15 +1356,17 @@ func (x *ChangeResponse) GetUncertain() bool {
 }
 
 type WatchDirRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	File          *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	File  *FileRef               `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// Watch the directories below too, including those that appear later.
+	Recursive     bool `protobuf:"varint,2,opt,name=recursive,proto3" json:"recursive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchDirRequest) Reset() {
 	*x = WatchDirRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[17]
+	mi := &file_waxvm_v1_file_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1378,7 @@ func (x *WatchDirRequest) String() string {
 func (*WatchDirRequest) ProtoMessage() {}
 
 func (x *WatchDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[17]
+	mi := &file_waxvm_v1_file_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1391,7 @@ func (x *WatchDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDirRequest.ProtoReflect.Descriptor instead.
 func (*WatchDirRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{17}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchDirRequest) GetFile() *FileRef {
@@ -1130,15 +1401,23 @@ func (x *WatchDirRequest) GetFile() *FileRef {
 	return nil
 }
 
+func (x *WatchDirRequest) GetRecursive() bool {
+	if x != nil {
+		return x.Recursive
+	}
+	return false
+}
+
 type WatchDirResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Events        []*FileEvent           `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchDirResponse) Reset() {
 	*x = WatchDirResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[18]
+	mi := &file_waxvm_v1_file_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1429,7 @@ func (x *WatchDirResponse) String() string {
 func (*WatchDirResponse) ProtoMessage() {}
 
 func (x *WatchDirResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[18]
+	mi := &file_waxvm_v1_file_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1442,67 @@ func (x *WatchDirResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDirResponse.ProtoReflect.Descriptor instead.
 func (*WatchDirResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{18}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *WatchDirResponse) GetEvents() []*FileEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+type FileEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A clean path, relative to the watched directory. That directory itself is ".".
+	Name          []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Op            FileOp `protobuf:"varint,2,opt,name=op,proto3,enum=waxvm.v1.FileOp" json:"op,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileEvent) Reset() {
+	*x = FileEvent{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileEvent) ProtoMessage() {}
+
+func (x *FileEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileEvent.ProtoReflect.Descriptor instead.
+func (*FileEvent) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *FileEvent) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *FileEvent) GetOp() FileOp {
+	if x != nil {
+		return x.Op
+	}
+	return FileOp_FILE_OP_UNSPECIFIED
 }
 
 type StatFSRequest struct {
@@ -1175,7 +1514,7 @@ type StatFSRequest struct {
 
 func (x *StatFSRequest) Reset() {
 	*x = StatFSRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[19]
+	mi := &file_waxvm_v1_file_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1187,7 +1526,7 @@ func (x *StatFSRequest) String() string {
 func (*StatFSRequest) ProtoMessage() {}
 
 func (x *StatFSRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[19]
+	mi := &file_waxvm_v1_file_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1200,7 +1539,7 @@ func (x *StatFSRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatFSRequest.ProtoReflect.Descriptor instead.
 func (*StatFSRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{19}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StatFSRequest) GetFile() *FileRef {
@@ -1210,15 +1549,20 @@ func (x *StatFSRequest) GetFile() *FileRef {
 	return nil
 }
 
+// The sizes are in bytes.
 type StatFSResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Total int64                  `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	Used  int64                  `protobuf:"varint,2,opt,name=used,proto3" json:"used,omitempty"`
+	// What the tenant can still use, which leaves out reserved blocks.
+	Available     int64 `protobuf:"varint,3,opt,name=available,proto3" json:"available,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatFSResponse) Reset() {
 	*x = StatFSResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[20]
+	mi := &file_waxvm_v1_file_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1574,7 @@ func (x *StatFSResponse) String() string {
 func (*StatFSResponse) ProtoMessage() {}
 
 func (x *StatFSResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[20]
+	mi := &file_waxvm_v1_file_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,19 +1587,41 @@ func (x *StatFSResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatFSResponse.ProtoReflect.Descriptor instead.
 func (*StatFSResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{20}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *StatFSResponse) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *StatFSResponse) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *StatFSResponse) GetAvailable() int64 {
+	if x != nil {
+		return x.Available
+	}
+	return 0
 }
 
 type LookupUserRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	User          []byte                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in FileRef.
+	User          []byte `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LookupUserRequest) Reset() {
 	*x = LookupUserRequest{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[21]
+	mi := &file_waxvm_v1_file_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1633,7 @@ func (x *LookupUserRequest) String() string {
 func (*LookupUserRequest) ProtoMessage() {}
 
 func (x *LookupUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[21]
+	mi := &file_waxvm_v1_file_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1646,7 @@ func (x *LookupUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupUserRequest.ProtoReflect.Descriptor instead.
 func (*LookupUserRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{21}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LookupUserRequest) GetUser() []byte {
@@ -1291,14 +1657,19 @@ func (x *LookupUserRequest) GetUser() []byte {
 }
 
 type LookupUserResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's number as text, if /etc/passwd has no name for it.
+	Name          []byte `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Uid           uint32 `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid           uint32 `protobuf:"varint,3,opt,name=gid,proto3" json:"gid,omitempty"`
+	Home          []byte `protobuf:"bytes,4,opt,name=home,proto3" json:"home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LookupUserResponse) Reset() {
 	*x = LookupUserResponse{}
-	mi := &file_waxvm_v1_file_proto_msgTypes[22]
+	mi := &file_waxvm_v1_file_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1681,7 @@ func (x *LookupUserResponse) String() string {
 func (*LookupUserResponse) ProtoMessage() {}
 
 func (x *LookupUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_file_proto_msgTypes[22]
+	mi := &file_waxvm_v1_file_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,44 +1694,90 @@ func (x *LookupUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupUserResponse.ProtoReflect.Descriptor instead.
 func (*LookupUserResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{22}
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *LookupUserResponse) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *LookupUserResponse) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *LookupUserResponse) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *LookupUserResponse) GetHome() []byte {
+	if x != nil {
+		return x.Home
+	}
+	return nil
 }
 
 var File_waxvm_v1_file_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/file.proto\x12\bwaxvm.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"!\n" +
+	"\x13waxvm/v1/file.proto\x12\bwaxvm.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n" +
 	"\tFileError\x12\x14\n" +
-	"\x05errno\x18\x01 \x01(\x05R\x05errno\"1\n" +
+	"\x05errno\x18\x01 \x01(\x05R\x05errno\x12!\n" +
+	"\funknown_user\x18\x02 \x01(\bR\vunknownUser\"Q\n" +
 	"\aFileRef\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\fR\x04user\"\xa4\x01\n" +
+	"\x04user\x18\x02 \x01(\fR\x04user\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x03 \x01(\bR\n" +
+	"privileged\"\xa4\x01\n" +
 	"\bFileInfo\x12\x12\n" +
 	"\x04mode\x18\x01 \x01(\rR\x04mode\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x126\n" +
 	"\bmodified\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x10\n" +
 	"\x03uid\x18\x04 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x05 \x01(\rR\x03gid\x12\x14\n" +
-	"\x05inode\x18\x06 \x01(\x04R\x05inode\"m\n" +
+	"\x05inode\x18\x06 \x01(\x04R\x05inode\"\x9b\x01\n" +
+	"\vFileDetails\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\fR\x05owner\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\fR\x05group\x12\x16\n" +
+	"\x06target\x18\x03 \x01(\fR\x06target\x12\x1f\n" +
+	"\vtarget_mode\x18\x04 \x01(\rR\n" +
+	"targetMode\x12'\n" +
+	"\x06xattrs\x18\x05 \x03(\v2\x0f.waxvm.v1.XattrR\x06xattrs\"1\n" +
+	"\x05Xattr\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x87\x01\n" +
 	"\vStatRequest\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12\x1b\n" +
 	"\tno_follow\x18\x02 \x01(\bR\bnoFollow\x12\x1a\n" +
-	"\breadable\x18\x03 \x01(\bR\breadable\"6\n" +
+	"\breadable\x18\x03 \x01(\bR\breadable\x12\x18\n" +
+	"\adetails\x18\x04 \x01(\bR\adetails\"g\n" +
 	"\fStatResponse\x12&\n" +
-	"\x04info\x18\x01 \x01(\v2\x12.waxvm.v1.FileInfoR\x04info\"8\n" +
+	"\x04info\x18\x01 \x01(\v2\x12.waxvm.v1.FileInfoR\x04info\x12/\n" +
+	"\adetails\x18\x02 \x01(\v2\x15.waxvm.v1.FileDetailsR\adetails\"8\n" +
 	"\x0fReadLinkRequest\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"*\n" +
 	"\x10ReadLinkResponse\x12\x16\n" +
-	"\x06target\x18\x01 \x01(\fR\x06target\"4\n" +
+	"\x06target\x18\x01 \x01(\fR\x06target\"N\n" +
 	"\vListRequest\x12%\n" +
-	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"=\n" +
+	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12\x18\n" +
+	"\adetails\x18\x02 \x01(\bR\adetails\"=\n" +
 	"\fListResponse\x12-\n" +
-	"\aentries\x18\x01 \x03(\v2\x13.waxvm.v1.FileEntryR\aentries\"]\n" +
+	"\aentries\x18\x01 \x03(\v2\x13.waxvm.v1.FileEntryR\aentries\"\x8e\x01\n" +
 	"\tFileEntry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12&\n" +
 	"\x04info\x18\x02 \x01(\v2\x12.waxvm.v1.FileInfoR\x04info\x12\x14\n" +
-	"\x05errno\x18\x03 \x01(\x05R\x05errno\"d\n" +
+	"\x05errno\x18\x03 \x01(\x05R\x05errno\x12/\n" +
+	"\adetails\x18\x04 \x01(\v2\x15.waxvm.v1.FileDetailsR\adetails\"d\n" +
 	"\vReadRequest\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
@@ -1379,7 +1796,7 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\ano_sync\x18\x04 \x01(\bR\x06noSync\x12\x16\n" +
 	"\x06sparse\x18\x05 \x01(\bR\x06sparse\"*\n" +
 	"\rWriteResponse\x12\x19\n" +
-	"\bin_place\x18\x01 \x01(\bR\ainPlace\"\xa4\x02\n" +
+	"\bin_place\x18\x01 \x01(\bR\ainPlace\"\xcb\x02\n" +
 	"\rChangeRequest\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12(\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x14.waxvm.v1.ChangeKindR\x04kind\x12\x14\n" +
@@ -1389,18 +1806,32 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\ano_sync\x18\x06 \x01(\bR\x06noSync\x12\x14\n" +
 	"\x05token\x18\a \x01(\fR\x05token\x12\x16\n" +
 	"\x06repeat\x18\b \x01(\bR\x06repeat\x12\x19\n" +
-	"\bno_umask\x18\t \x01(\bR\anoUmask\".\n" +
+	"\bno_umask\x18\t \x01(\bR\anoUmask\x12%\n" +
+	"\x05xattr\x18\n" +
+	" \x01(\v2\x0f.waxvm.v1.XattrR\x05xattr\".\n" +
 	"\x0eChangeResponse\x12\x1c\n" +
-	"\tuncertain\x18\x01 \x01(\bR\tuncertain\"8\n" +
+	"\tuncertain\x18\x01 \x01(\bR\tuncertain\"V\n" +
 	"\x0fWatchDirRequest\x12%\n" +
-	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"\x12\n" +
-	"\x10WatchDirResponse\"6\n" +
+	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12\x1c\n" +
+	"\trecursive\x18\x02 \x01(\bR\trecursive\"?\n" +
+	"\x10WatchDirResponse\x12+\n" +
+	"\x06events\x18\x01 \x03(\v2\x13.waxvm.v1.FileEventR\x06events\"A\n" +
+	"\tFileEvent\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12 \n" +
+	"\x02op\x18\x02 \x01(\x0e2\x10.waxvm.v1.FileOpR\x02op\"6\n" +
 	"\rStatFSRequest\x12%\n" +
-	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"\x10\n" +
-	"\x0eStatFSResponse\"'\n" +
+	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\"X\n" +
+	"\x0eStatFSResponse\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x12\n" +
+	"\x04used\x18\x02 \x01(\x03R\x04used\x12\x1c\n" +
+	"\tavailable\x18\x03 \x01(\x03R\tavailable\"'\n" +
 	"\x11LookupUserRequest\x12\x12\n" +
-	"\x04user\x18\x01 \x01(\fR\x04user\"\x14\n" +
-	"\x12LookupUserResponse*\x8e\x02\n" +
+	"\x04user\x18\x01 \x01(\fR\x04user\"`\n" +
+	"\x12LookupUserResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\fR\x04name\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x03 \x01(\rR\x03gid\x12\x12\n" +
+	"\x04home\x18\x04 \x01(\fR\x04home*\xc7\x02\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -1412,7 +1843,17 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\x12CHANGE_KIND_REMOVE\x10\x06\x12\x1a\n" +
 	"\x16CHANGE_KIND_REMOVE_ALL\x10\a\x12\x15\n" +
 	"\x11CHANGE_KIND_CHMOD\x10\b\x12\x14\n" +
-	"\x10CHANGE_KIND_SYNC\x10\t2\xbf\x04\n" +
+	"\x10CHANGE_KIND_SYNC\x10\t\x12\x19\n" +
+	"\x15CHANGE_KIND_SET_XATTR\x10\n" +
+	"\x12\x1c\n" +
+	"\x18CHANGE_KIND_REMOVE_XATTR\x10\v*\x8a\x01\n" +
+	"\x06FileOp\x12\x17\n" +
+	"\x13FILE_OP_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fFILE_OP_CREATED\x10\x01\x12\x13\n" +
+	"\x0fFILE_OP_WRITTEN\x10\x02\x12\x13\n" +
+	"\x0fFILE_OP_REMOVED\x10\x03\x12\x13\n" +
+	"\x0fFILE_OP_RENAMED\x10\x04\x12\x13\n" +
+	"\x0fFILE_OP_CHANGED\x10\x052\xbf\x04\n" +
 	"\vFileService\x125\n" +
 	"\x04Stat\x12\x15.waxvm.v1.StatRequest\x1a\x16.waxvm.v1.StatResponse\x12A\n" +
 	"\bReadLink\x12\x19.waxvm.v1.ReadLinkRequest\x1a\x1a.waxvm.v1.ReadLinkResponse\x127\n" +
@@ -1437,76 +1878,86 @@ func file_waxvm_v1_file_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_file_proto_rawDescData
 }
 
-var file_waxvm_v1_file_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_waxvm_v1_file_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_waxvm_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_waxvm_v1_file_proto_goTypes = []any{
 	(ChangeKind)(0),               // 0: waxvm.v1.ChangeKind
-	(*FileError)(nil),             // 1: waxvm.v1.FileError
-	(*FileRef)(nil),               // 2: waxvm.v1.FileRef
-	(*FileInfo)(nil),              // 3: waxvm.v1.FileInfo
-	(*StatRequest)(nil),           // 4: waxvm.v1.StatRequest
-	(*StatResponse)(nil),          // 5: waxvm.v1.StatResponse
-	(*ReadLinkRequest)(nil),       // 6: waxvm.v1.ReadLinkRequest
-	(*ReadLinkResponse)(nil),      // 7: waxvm.v1.ReadLinkResponse
-	(*ListRequest)(nil),           // 8: waxvm.v1.ListRequest
-	(*ListResponse)(nil),          // 9: waxvm.v1.ListResponse
-	(*FileEntry)(nil),             // 10: waxvm.v1.FileEntry
-	(*ReadRequest)(nil),           // 11: waxvm.v1.ReadRequest
-	(*ReadResponse)(nil),          // 12: waxvm.v1.ReadResponse
-	(*WriteRequest)(nil),          // 13: waxvm.v1.WriteRequest
-	(*WriteTarget)(nil),           // 14: waxvm.v1.WriteTarget
-	(*WriteResponse)(nil),         // 15: waxvm.v1.WriteResponse
-	(*ChangeRequest)(nil),         // 16: waxvm.v1.ChangeRequest
-	(*ChangeResponse)(nil),        // 17: waxvm.v1.ChangeResponse
-	(*WatchDirRequest)(nil),       // 18: waxvm.v1.WatchDirRequest
-	(*WatchDirResponse)(nil),      // 19: waxvm.v1.WatchDirResponse
-	(*StatFSRequest)(nil),         // 20: waxvm.v1.StatFSRequest
-	(*StatFSResponse)(nil),        // 21: waxvm.v1.StatFSResponse
-	(*LookupUserRequest)(nil),     // 22: waxvm.v1.LookupUserRequest
-	(*LookupUserResponse)(nil),    // 23: waxvm.v1.LookupUserResponse
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(FileOp)(0),                   // 1: waxvm.v1.FileOp
+	(*FileError)(nil),             // 2: waxvm.v1.FileError
+	(*FileRef)(nil),               // 3: waxvm.v1.FileRef
+	(*FileInfo)(nil),              // 4: waxvm.v1.FileInfo
+	(*FileDetails)(nil),           // 5: waxvm.v1.FileDetails
+	(*Xattr)(nil),                 // 6: waxvm.v1.Xattr
+	(*StatRequest)(nil),           // 7: waxvm.v1.StatRequest
+	(*StatResponse)(nil),          // 8: waxvm.v1.StatResponse
+	(*ReadLinkRequest)(nil),       // 9: waxvm.v1.ReadLinkRequest
+	(*ReadLinkResponse)(nil),      // 10: waxvm.v1.ReadLinkResponse
+	(*ListRequest)(nil),           // 11: waxvm.v1.ListRequest
+	(*ListResponse)(nil),          // 12: waxvm.v1.ListResponse
+	(*FileEntry)(nil),             // 13: waxvm.v1.FileEntry
+	(*ReadRequest)(nil),           // 14: waxvm.v1.ReadRequest
+	(*ReadResponse)(nil),          // 15: waxvm.v1.ReadResponse
+	(*WriteRequest)(nil),          // 16: waxvm.v1.WriteRequest
+	(*WriteTarget)(nil),           // 17: waxvm.v1.WriteTarget
+	(*WriteResponse)(nil),         // 18: waxvm.v1.WriteResponse
+	(*ChangeRequest)(nil),         // 19: waxvm.v1.ChangeRequest
+	(*ChangeResponse)(nil),        // 20: waxvm.v1.ChangeResponse
+	(*WatchDirRequest)(nil),       // 21: waxvm.v1.WatchDirRequest
+	(*WatchDirResponse)(nil),      // 22: waxvm.v1.WatchDirResponse
+	(*FileEvent)(nil),             // 23: waxvm.v1.FileEvent
+	(*StatFSRequest)(nil),         // 24: waxvm.v1.StatFSRequest
+	(*StatFSResponse)(nil),        // 25: waxvm.v1.StatFSResponse
+	(*LookupUserRequest)(nil),     // 26: waxvm.v1.LookupUserRequest
+	(*LookupUserResponse)(nil),    // 27: waxvm.v1.LookupUserResponse
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 }
 var file_waxvm_v1_file_proto_depIdxs = []int32{
-	24, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
-	2,  // 1: waxvm.v1.StatRequest.file:type_name -> waxvm.v1.FileRef
-	3,  // 2: waxvm.v1.StatResponse.info:type_name -> waxvm.v1.FileInfo
-	2,  // 3: waxvm.v1.ReadLinkRequest.file:type_name -> waxvm.v1.FileRef
-	2,  // 4: waxvm.v1.ListRequest.file:type_name -> waxvm.v1.FileRef
-	10, // 5: waxvm.v1.ListResponse.entries:type_name -> waxvm.v1.FileEntry
-	3,  // 6: waxvm.v1.FileEntry.info:type_name -> waxvm.v1.FileInfo
-	2,  // 7: waxvm.v1.ReadRequest.file:type_name -> waxvm.v1.FileRef
-	3,  // 8: waxvm.v1.ReadResponse.info:type_name -> waxvm.v1.FileInfo
-	14, // 9: waxvm.v1.WriteRequest.target:type_name -> waxvm.v1.WriteTarget
-	2,  // 10: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
-	24, // 11: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
-	2,  // 12: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
-	0,  // 13: waxvm.v1.ChangeRequest.kind:type_name -> waxvm.v1.ChangeKind
-	24, // 14: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
-	2,  // 15: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
-	2,  // 16: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
-	4,  // 17: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
-	6,  // 18: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
-	8,  // 19: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
-	11, // 20: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
-	13, // 21: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
-	16, // 22: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
-	18, // 23: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
-	20, // 24: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
-	22, // 25: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
-	5,  // 26: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
-	7,  // 27: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
-	9,  // 28: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
-	12, // 29: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
-	15, // 30: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
-	17, // 31: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
-	19, // 32: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
-	21, // 33: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
-	23, // 34: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
-	26, // [26:35] is the sub-list for method output_type
-	17, // [17:26] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	28, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
+	6,  // 1: waxvm.v1.FileDetails.xattrs:type_name -> waxvm.v1.Xattr
+	3,  // 2: waxvm.v1.StatRequest.file:type_name -> waxvm.v1.FileRef
+	4,  // 3: waxvm.v1.StatResponse.info:type_name -> waxvm.v1.FileInfo
+	5,  // 4: waxvm.v1.StatResponse.details:type_name -> waxvm.v1.FileDetails
+	3,  // 5: waxvm.v1.ReadLinkRequest.file:type_name -> waxvm.v1.FileRef
+	3,  // 6: waxvm.v1.ListRequest.file:type_name -> waxvm.v1.FileRef
+	13, // 7: waxvm.v1.ListResponse.entries:type_name -> waxvm.v1.FileEntry
+	4,  // 8: waxvm.v1.FileEntry.info:type_name -> waxvm.v1.FileInfo
+	5,  // 9: waxvm.v1.FileEntry.details:type_name -> waxvm.v1.FileDetails
+	3,  // 10: waxvm.v1.ReadRequest.file:type_name -> waxvm.v1.FileRef
+	4,  // 11: waxvm.v1.ReadResponse.info:type_name -> waxvm.v1.FileInfo
+	17, // 12: waxvm.v1.WriteRequest.target:type_name -> waxvm.v1.WriteTarget
+	3,  // 13: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
+	28, // 14: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
+	3,  // 15: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
+	0,  // 16: waxvm.v1.ChangeRequest.kind:type_name -> waxvm.v1.ChangeKind
+	28, // 17: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
+	6,  // 18: waxvm.v1.ChangeRequest.xattr:type_name -> waxvm.v1.Xattr
+	3,  // 19: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
+	23, // 20: waxvm.v1.WatchDirResponse.events:type_name -> waxvm.v1.FileEvent
+	1,  // 21: waxvm.v1.FileEvent.op:type_name -> waxvm.v1.FileOp
+	3,  // 22: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
+	7,  // 23: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
+	9,  // 24: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
+	11, // 25: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
+	14, // 26: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
+	16, // 27: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
+	19, // 28: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
+	21, // 29: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
+	24, // 30: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
+	26, // 31: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
+	8,  // 32: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
+	10, // 33: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
+	12, // 34: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
+	15, // 35: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
+	18, // 36: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
+	20, // 37: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
+	22, // 38: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
+	25, // 39: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
+	27, // 40: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
+	32, // [32:41] is the sub-list for method output_type
+	23, // [23:32] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_file_proto_init() }
@@ -1519,8 +1970,8 @@ func file_waxvm_v1_file_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_file_proto_rawDesc), len(file_waxvm_v1_file_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   23,
+			NumEnums:      2,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

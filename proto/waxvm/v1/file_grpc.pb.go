@@ -57,7 +57,9 @@ type FileServiceClient interface {
 	Write(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WriteRequest, WriteResponse], error)
 	// Change creates, renames or removes a path, sets its attributes, or flushes it; see ChangeKind.
 	Change(ctx context.Context, in *ChangeRequest, opts ...grpc.CallOption) (*ChangeResponse, error)
-	// WatchDir streams the changes in a directory.
+	// WatchDir streams the changes in a directory. The first response has no events, and says that the watch is
+	// in place. The stream ends only with an error: ERROR_KIND_EXHAUSTED if changes would be missed, or ENOENT
+	// if the directory is removed or renamed.
 	WatchDir(ctx context.Context, in *WatchDirRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDirResponse], error)
 	// StatFS describes the file system that holds a path.
 	StatFS(ctx context.Context, in *StatFSRequest, opts ...grpc.CallOption) (*StatFSResponse, error)
@@ -220,7 +222,9 @@ type FileServiceServer interface {
 	Write(grpc.BidiStreamingServer[WriteRequest, WriteResponse]) error
 	// Change creates, renames or removes a path, sets its attributes, or flushes it; see ChangeKind.
 	Change(context.Context, *ChangeRequest) (*ChangeResponse, error)
-	// WatchDir streams the changes in a directory.
+	// WatchDir streams the changes in a directory. The first response has no events, and says that the watch is
+	// in place. The stream ends only with an error: ERROR_KIND_EXHAUSTED if changes would be missed, or ENOENT
+	// if the directory is removed or renamed.
 	WatchDir(*WatchDirRequest, grpc.ServerStreamingServer[WatchDirResponse]) error
 	// StatFS describes the file system that holds a path.
 	StatFS(context.Context, *StatFSRequest) (*StatFSResponse, error)
