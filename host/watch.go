@@ -52,7 +52,7 @@ func (op FileOp) String() string {
 // The sequence can be used once. The watch lasts until ctx ends or the loop over the sequence does.
 // Unless the loop stops early, the last element is an [*io/fs.PathError] that wraps one of these:
 //   - the error of ctx;
-//   - [ErrInterrupted], if the connection was lost, or the session was paused or put to sleep;
+//   - [ErrInterrupted], if the connection was lost, or the session was paused, copied with its memory or put to sleep;
 //   - [ErrExhausted], if events were not read fast enough, or the watch reached a limit;
 //   - [io/fs.ErrNotExist], if the directory was removed or renamed.
 //

@@ -98,6 +98,7 @@ func TestXattrs(t *testing.T) {
 		t.Errorf("got %.20q and %v, want only user.b", details.Xattrs, err)
 	}
 	rig.Must(t, s.Remove(ctx, file))
+	wantError(t, s.SetXattr(ctx, rig.GuestTempDir(t, s), "user.a", largest[:4<<10]), syscall.ENOSPC)
 }
 
 func TestLookupUser(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/rig"
@@ -101,4 +102,73 @@ func TestWatchRefusals(t *testing.T) {
 	wantError(t, rig.ErrOf(s.Watch(ctx, dir+"/no", host.WatchOptions{})), fs.ErrNotExist)
 	wantError(t, rig.ErrOf(s.Watch(ctx, dir+"/f", host.WatchOptions{})), syscall.ENOTDIR)
 	wantError(t, rig.ErrOf(s.As("nobody").Watch(ctx, dir+"/private", host.WatchOptions{})), fs.ErrPermission)
+}
+
+func TestWatchCoversADirectoryOnceItsUserMayReadIt(t *testing.T) {
+	defer rig.HoldCuts()()
+	s := rig.SharedSession(t)
+	ctx, dir := rig.Context(t), rig.GuestDirWith(t, s, "mkdir -m 700 private")
+	w := startWatch(ctx, t, s.As("nobody"), dir, true)
+	rig.WantOutput(t, s, "cd "+dir+"; : >private/f; chmod 755 private", "")
+	w.want("changed private", "created private/f")
+}
+
+func TestWatchThatIsNotReadOverflows(t *testing.T) {
+	defer rig.HoldCuts()()
+	s := rig.SharedSession(t)
+	ctx, dir := rig.Context(t), rig.GuestDirWith(t, s, "")
+	w := startWatch(ctx, t, s, dir, false)
+	// Long names fill the buffers on the way to the client, and two files in turn keep Linux from merging the events.
+	rig.WantOutput(t, s, "cd "+dir+`; perl -e 'open A, ">", "a" x 255; open B, ">", "b" x 255;
+		for (1..100000) { syswrite A, "x"; syswrite B, "x" }'`, "")
+	rig.Must(t, rig.ErrOf(s.Stat(ctx, dir)))
+	wantError(t, w.end(), host.ErrExhausted)
+}
+
+func TestWatchLimitAndLifecycle(t *testing.T) {
+	defer rig.HoldCuts()()
+	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{IdleTimeout: -1})
+	ctx, dir := rig.Context(t), rig.GuestDirWith(t, s, "")
+	canceled, cancel := context.WithCancel(ctx)
+	defer cancel()
+	first := startWatch(canceled, t, s, dir, false)
+	var last watch
+	for range 31 {
+		last = startWatch(ctx, t, s, dir, false)
+	}
+	wantError(t, rig.ErrOf(s.Watch(ctx, dir, host.WatchOptions{})), host.ErrExhausted)
+	rig.Must(t, s.WriteFile(ctx, dir+"/f", []byte("text"), 0o644))
+	rig.WantGuestFile(t, s, dir+"/f", "text")
+	last.want("created f", "written f")
+
+	// roomReturns waits until a watch can start. The guest learns a moment after the client that a watch has ended.
+	roomReturns := func() {
+		rig.PollUntil(t, "there is room for a watch", func() bool { return rig.ErrOf(s.Watch(ctx, dir, host.WatchOptions{})) == nil })
+	}
+	cancel()
+	wantError(t, first.end(), context.Canceled)
+	roomReturns()
+	rig.Pause(t, s)
+	wantError(t, last.end(), host.ErrInterrupted)
+	roomReturns()
+
+	w := startWatch(ctx, t, s, dir, true)
+	rig.Sleep(t, s)
+	wantError(t, w.end(), host.ErrInterrupted)
+
+	w = startWatch(ctx, t, s, dir, true)
+	rig.SetIdleTimeout(t, s, time.Second)
+	wantError(t, w.end(), host.ErrInterrupted)
+}
+
+func TestWatchDoesNotBlockAFork(t *testing.T) {
+	h := rig.SharedHost(t)
+	s := rig.NewSession(t, h, host.Spec{IdleTimeout: -1})
+	ctx, dir := rig.Context(t), rig.GuestDirWith(t, s, "")
+	startWatch(ctx, t, s, dir, true)
+	forked := rig.Fork(t, h, s, host.SnapshotOptions{WithMemory: true}, 1)[0]
+	defer rig.HoldCuts()()
+	w := startWatch(ctx, t, forked, dir, false)
+	rig.Must(t, forked.Mkdir(ctx, dir+"/d", 0o755))
+	w.want("created d")
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 )
 
@@ -23,6 +24,27 @@ func FuzzFileMessages(f *testing.F) {
 		}
 		if data, err := ReadData(bytes.NewReader(input), buffer); err == nil && !bytes.Contains(input, data) {
 			t.Errorf("read %q from %q", data, input)
+		}
+	})
+}
+
+func FuzzFileResults(f *testing.F) {
+	f.Add(FileDetails{Owner: "a", Target: "\xff", TargetMode: 0o100644, Xattrs: []Xattr{{"user.a", ""}}}.Field())
+	f.Add(User{Name: "a", Home: "/", UID: 1, GID: 2}.Field())
+	f.Add(DiskSpace{Total: 3, Used: 1, Available: 2}.Field())
+	f.Add(FileEvent{Name: "a/b", Op: Renamed}.Field())
+	f.Fuzz(func(t *testing.T, field string) {
+		if details, err := ParseFileDetails(field); err == nil && details.Field() != field {
+			t.Errorf("%q became %+v", field, details)
+		}
+		if user, err := ParseUser(field); err == nil && user.Field() != field {
+			t.Errorf("%q became %+v", field, user)
+		}
+		if space, err := ParseDiskSpace(field); err == nil && !strings.HasPrefix(field, space.Field()) {
+			t.Errorf("%q became %+v", field, space)
+		}
+		if event, err := ParseFileEvent(field); err == nil && event.Field() != field {
+			t.Errorf("%q became %+v", field, event)
 		}
 	})
 }
