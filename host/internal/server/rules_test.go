@@ -57,8 +57,8 @@ func TestWhoMayCallWhat(t *testing.T) {
 	want := map[role]string{
 		anyone: "Check List",
 		sessionKey: "Change CreatePreview Dial Export Follow FollowActivity GetCaller GetLogs GetSession Interrupt List ListCalls ListSessions " +
-			"LogActivity PauseSession Read ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
-			"VisitPreview WakeSession Watch Write",
+			"LogActivity LookupUser PauseSession Read ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
+			"StatFS VisitPreview WakeSession Watch WatchDir Write",
 		projectKey: "AddImage AddStockImage CreateSession CreateSessionFromSnapshot CreateSnapshot ForkSession GetLoad GetProject GetSnapshot " +
 			"Import ListImages ListProjects ListSnapshots RemoveImage RemoveSession RemoveSnapshot SetSecret UpdateSession WatchEvents",
 		operator: "CreateKey CreateProject Drain ListKeys RemoveKey RemoveProject UpdateProject",
@@ -75,7 +75,7 @@ func TestWhoMayCallWhat(t *testing.T) {
 }
 
 func TestEveryMethodIsLoggedOrOnlyReads(t *testing.T) {
-	reads := regexp.MustCompile(`/(Get|List|Follow|Watch|Read|Stat$|Check$|Visit|Wake|ServerReflection)\w*$`)
+	reads := regexp.MustCompile(`/(Get|List|Follow|Watch|Read|Stat$|StatFS$|Lookup|Check$|Visit|Wake|ServerReflection)\w*$`)
 	perKeystroke := regexp.MustCompile(`/(SendInput|Resize)$`) // these would flood the log
 	for method, rule := range rules {
 		if rule.change == (reads.MatchString(method) || perKeystroke.MatchString(method)) {
