@@ -69,7 +69,7 @@ func (h *Host) InProject(ctx context.Context, name string) (*Host, error) {
 	return in, nil
 }
 
-// Project returns the name and the limits of the project that h acts in.
+// Project returns the name and the limits of the project that h acts in. A session's key gets no limits.
 func (h *Host) Project(ctx context.Context) (name string, _ Limits, _ error) {
 	caller, err := retry.Do(ctx, h.projects().GetCaller, &pb.GetCallerRequest{})
 	return caller.GetProject(), limitsOf(caller.GetLimits()), fail("open project", "", err)

@@ -35,8 +35,9 @@ socket's owner can connect. It logs to stderr. SIGTERM or SIGINT stops the daemo
 leaves the VMs running for the next daemon to adopt. If systemd is shutting the machine
 down, the daemon first puts every session to sleep.
 
-With --listen, it also serves previews, and the clients that have a key. Unless you give it a
-certificate, it makes a CA of its own, and clients need a copy of tls/ca.pem in the state directory.
+With --listen, it also serves previews, and the clients that have a key. Those can be E2B's SDKs,
+and it prints the variables that they need. Unless you give it a certificate, it makes a CA of its
+own, and clients need a copy of tls/ca.pem in the state directory.
 
 For one user you rarely need this command. Commands on sessions start a daemon when there is none,
 and that daemon exits once no session is awake.`,
@@ -65,10 +66,10 @@ and that daemon exits once no session is awake.`,
 				options.Level = slog.LevelError
 			}
 			config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &options))
-			return daemon.Serve(cmd.Context(), config, daemon.Options{Metrics: metrics, Drain: time.Duration(drain), Network: network})
+			return daemon.Serve(cmd.Context(), config, daemon.Options{Metrics: metrics, Drain: time.Duration(drain), Network: network, Stdout: cmd.OutOrStdout()})
 		},
 	}
-	cmd.Flags().StringVar(&network.URL, "listen", "", "also serve keys and previews at `URL`: https://ADDRESS:PORT, or http:// on loopback")
+	cmd.Flags().StringVar(&network.URL, "listen", "", "also serve keys, previews and E2B's API at `URL`: https://ADDRESS:PORT, or http:// on loopback")
 	cmd.Flags().StringVar(&network.Domain, "domain", "", "serve previews on the names under `NAME[:PORT]` (default "+listen.DefaultDomain+")")
 	cmd.Flags().StringVar(&network.CertFile, "tls-cert", "", "serve the PEM certificate chain in `FILE`, and follow its renewals")
 	cmd.Flags().StringVar(&network.KeyFile, "tls-key", "", "read that certificate's key from `FILE`")

@@ -7,9 +7,11 @@
 //	serve.lock  locked from before it opens the host until after it has closed the host
 //	serve.log   its log, if it was started on demand
 //	tls/        the CA of --listen, if it needs one
+//	e2b.secret  what signs the access tokens of E2B's sandboxes
 package daemon
 
 import (
+	"io"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/listen"
@@ -19,7 +21,8 @@ import (
 type Options struct {
 	Metrics string         // the TCP address on which to serve Prometheus metrics; empty for none
 	Drain   time.Duration  // how long to drain before closing; negative for no limit
-	Network listen.Options // where to serve keys and previews; if its URL is empty, nowhere
+	Network listen.Options // where to serve keys, previews and E2B's API; if its URL is empty, nowhere
+	Stdout  io.Writer      // gets the variables that E2B's SDKs need to reach Network
 }
 
 // OnDemandFlag is the flag with which [Connect] starts `waxvm serve`. Given that flag, the command must call [ServeOnDemand].

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/everysession"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
 
@@ -67,7 +68,7 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 	load, _ := c.host.Load(context.Background()) // if this fails, so does the listing
 	states := map[host.State]float64{host.Awake: 0, host.Paused: 0, host.Asleep: 0, host.Damaged: 0}
 	var used int64
-	err := eachSession(context.Background(), c.host, func(_ *host.Host, project string, info host.Info) {
+	err := everysession.Visit(context.Background(), c.host, func(_ *host.Host, project string, info host.Info) {
 		states[info.State]++
 		used += info.Usage.Disk
 		if info.VM != nil {

@@ -5,17 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/e2b"
+	"github.com/waxvm/waxvm/host/internal/everysession"
 	"github.com/waxvm/waxvm/host/internal/listen"
 	"github.com/waxvm/waxvm/host/internal/socket"
 )
@@ -49,7 +52,13 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 		config.PreviewURL = network.PreviewURL()
 	}
 	metrics := newMetrics()
-	config.OnEvent = metrics.count
+	var front atomic.Pointer[e2b.Server]
+	config.OnEvent = func(event host.SessionEvent) {
+		metrics.count(event)
+		if server := front.Load(); server != nil && event.Kind == host.SessionRemoved {
+			server.Forget(event.SessionID)
+		}
+	}
 	return d.serve(config, passed, func(h *host.Host, listener net.Listener) error {
 		if options.Metrics != "" {
 			url, stop, err := metrics.serve(h, options.Metrics)
@@ -58,6 +67,14 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 			}
 			defer func() { _ = stop() }()
 			config.Logger.Info("serving metrics", "url", url)
+		}
+		if network != nil {
+			server, err := e2b.New(h, network.PreviewURL(), filepath.Join(string(d), "e2b.secret"))
+			if err != nil {
+				return err
+			}
+			front.Store(server)
+			fmt.Fprintln(options.Stdout, strings.Join(network.E2BVariables(), "\n"))
 		}
 		serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 		defer stop()
@@ -73,7 +90,7 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 		if network != nil {
 			servers.Go(func() error {
 				defer stop()
-				return network.Serve(serving, h, config.Logger)
+				return network.Serve(serving, h, front.Load(), config.Logger)
 			})
 		}
 		err := servers.Wait()
@@ -117,7 +134,7 @@ func drain(ctx context.Context, h *host.Host, limit time.Duration, logger *slog.
 func sleepAll(h *host.Host) error {
 	ctx := context.Background() // the host limits the time that each sleep takes
 	var sleeping errgroup.Group
-	err := eachSession(ctx, h, func(in *host.Host, _ string, info host.Info) {
+	err := everysession.Visit(ctx, h, func(in *host.Host, _ string, info host.Info) {
 		if info.VM == nil {
 			return
 		}
@@ -130,25 +147,6 @@ func sleepAll(h *host.Host) error {
 		})
 	})
 	return errors.Join(err, sleeping.Wait())
-}
-
-// eachSession calls visit for each session of each project. A project that can't be listed doesn't stop the others.
-func eachSession(ctx context.Context, h *host.Host, visit func(in *host.Host, project string, info host.Info)) error {
-	projects, all := h.Projects(ctx)
-	for _, project := range projects {
-		var sessions []host.Info
-		in, err := h.InProject(ctx, project.Name)
-		if err == nil {
-			sessions, err = in.List(ctx)
-		}
-		for _, info := range sessions {
-			visit(in, project.Name, info)
-		}
-		if !errors.Is(err, fs.ErrNotExist) { // it has just been removed
-			all = errors.Join(all, err)
-		}
-	}
-	return all
 }
 
 // serve opens the host and calls run with it. If listener is nil, run gets a new listener on the directory's socket.

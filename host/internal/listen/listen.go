@@ -1,7 +1,8 @@
-// Package listen is the network side of `waxvm serve --listen`: one port, with TLS, for both the gRPC API and previews.
+// Package listen is the network side of `waxvm serve --listen`: one port, with TLS, for both the gRPC API and HTTP,
+// which has previews and E2B's API.
 //
 // The two are told apart by connection. gRPC clients speak only HTTP/2, and every other client is offered HTTP/1.1.
-// A browser therefore never reaches the API, whatever a page asks of it. And the API keeps gRPC's own transport,
+// A browser therefore never reaches the gRPC API, whatever a page asks of it. And that API keeps gRPC's own transport,
 // which is faster than net/http's.
 package listen
 
@@ -103,17 +104,26 @@ func previewURL(listening hosturl.URL, domain string) string {
 // PreviewURL returns the value for host.Config.PreviewURL.
 func (l *Listener) PreviewURL() string { return l.previewURL }
 
+// E2BVariables returns the lines of a shell script that points E2B's SDKs at the listener.
+func (l *Listener) E2BVariables() []string {
+	_, domain, _ := strings.Cut(l.previewURL, "://")
+	lines := []string{"# For E2B's SDKs, with E2B_API_KEY from: waxvm key create --project NAME --e2b", "export E2B_DOMAIN=" + domain}
+	if !strings.HasPrefix(l.previewURL, "https://") { // the SDKs reach names only over TLS
+		lines = append(lines, fmt.Sprintf("export E2B_API_URL='%s'", l.url), fmt.Sprintf("export E2B_SANDBOX_URL='%s'", l.url))
+	}
+	if l.caFile != "" {
+		lines = append(lines, fmt.Sprintf("# Clients must trust %q: add it to the file that SSL_CERT_FILE names, and name it in NODE_EXTRA_CA_CERTS.", l.caFile))
+	}
+	return lines
+}
+
 // Close closes the port.
 func (l *Listener) Close() { l.tcp.Close() }
 
-// Serve serves a host until ctx ends, and then closes the port and its connections.
-func (l *Listener) Serve(ctx context.Context, h *host.Host, logger *slog.Logger) error {
-	previews, err := h.PreviewHandler(l.previewURL)
-	if err != nil {
-		return err
-	}
+// Serve serves a host's gRPC API, and a handler for all other requests, until ctx ends. It then closes the port and its connections.
+func (l *Listener) Serve(ctx context.Context, h *host.Host, handler http.Handler, logger *slog.Logger) error {
 	web := &http.Server{
-		Handler: previews, ReadHeaderTimeout: handshakeTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: handler, ReadHeaderTimeout: handshakeTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
 	attributes := []any{"url", l.url, "previews", l.previewURL}

@@ -21,7 +21,10 @@ type projectService struct {
 
 func (projectService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
 	r := requestOf(ctx)
-	response := &pb.GetCallerResponse{Project: r.project.Name(), Limits: r.project.DescribeLimits()}
+	response := &pb.GetCallerResponse{Project: r.project.Name()}
+	if r.role != sessionKey {
+		response.Limits = r.project.DescribeLimits()
+	}
 	if r.key != nil {
 		response.Key = keyOf(r.key.Key)
 	}
@@ -72,7 +75,9 @@ func (svc projectService) ListKeys(context.Context, *pb.ListKeysRequest) (*pb.Li
 	records, err := svc.engine.Keys.List()
 	var response pb.ListKeysResponse
 	for _, record := range records {
-		response.Keys = append(response.Keys, keyOf(record))
+		key := keyOf(record)
+		key.Hash = record.Hash
+		response.Keys = append(response.Keys, key)
 	}
 	return &response, err
 }
@@ -89,5 +94,5 @@ func limitsOf(l *pb.Limits) state.Limits {
 }
 
 func keyOf(k state.Key) *pb.Key {
-	return &pb.Key{Name: k.Name, Project: k.Project, Session: k.Session, Created: timestamppb.New(k.Created), Expires: rpc.Timestamp(k.Expires), Hash: k.Hash}
+	return &pb.Key{Name: k.Name, Project: k.Project, Session: k.Session, Created: timestamppb.New(k.Created), Expires: rpc.Timestamp(k.Expires)}
 }

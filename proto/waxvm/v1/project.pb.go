@@ -238,7 +238,7 @@ type Key struct {
 	Expires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
 	// The host sets this.
 	Created *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
-	// The host sets this to what it stores of the key; see CreateKeyRequest.hash.
+	// ListKeys sets this to what the host stores of the key; see CreateKeyRequest.hash.
 	Hash          string `protobuf:"bytes,6,opt,name=hash,proto3" json:"hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -357,7 +357,7 @@ type GetCallerResponse struct {
 	Project string                 `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// Unset for the operator.
 	Key *Key `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	// The project's limits, with their defaults filled in.
+	// The project's limits, with their defaults filled in. Unset for a session's key.
 	Limits        *Limits `protobuf:"bytes,3,opt,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -54,7 +54,7 @@ type Key struct {
 }
 
 // NewKey describes a key.
-func NewKey(k host.Key) Key { return Key(k) }
+func NewKey(k host.Key) Key { return Key{k.Name, k.Project, k.Session, k.Expires, k.Created} }
 
 // A Preview describes a preview.
 type Preview struct {

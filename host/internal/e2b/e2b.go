@@ -1,0 +1,83 @@
+// Package e2b serves E2B's API, so that its SDKs run unchanged. A sandbox is a session, and has the session's ID.
+//
+// The package is a client of a host. It acts for the key that a request shows, so the host applies that key's rights and limits.
+// All that lasts about a sandbox is in its session's spec (sandbox.go).
+//
+//	api.go     requests with a key, which manage sandboxes and snapshots
+//	inside.go  requests with a sandbox's access token (token.go), for its commands and files (package envd) or its code interpreter
+//	ports.go   requests to a sandbox's other ports, which are previews
+package e2b
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/e2b/envd"
+	"github.com/waxvm/waxvm/host/internal/e2b/wire"
+	"github.com/waxvm/waxvm/host/internal/previewurl"
+)
+
+// A Server is the HTTP handler of E2B's API and of a host's previews.
+type Server struct {
+	host      *host.Host // the operator's
+	base      previewurl.Base
+	previews  http.Handler
+	api       http.Handler
+	signer    *signer
+	directory *directory
+}
+
+// New returns the server of a host from [host.Open], whose previews are at previewURL.
+// It keeps the secret that signs access tokens in secretFile. The caller must report each removed session to Forget.
+func New(h *host.Host, previewURL, secretFile string) (_ *Server, err error) {
+	s := &Server{host: h, directory: newDirectory(h)}
+	if s.base, err = previewurl.ParseBase(previewURL); err != nil {
+		return nil, err
+	}
+	if s.previews, err = h.PreviewHandler(previewURL); err != nil {
+		return nil, err
+	}
+	s.api = s.newAPI()
+	s.signer, err = openSigner(secretFile)
+	return s, err
+}
+
+// Forget drops what the server has in memory about a session that has been removed.
+func (s *Server) Forget(sessionID string) { s.directory.forget(sessionID) }
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	id, port, isRouted := s.base.ParseHost(r.Host)
+	byName := isRouted
+	if !byName {
+		id, port, isRouted = routeByHeader(r.Header)
+	}
+	if !isRouted && r.URL.Path == envd.FilesPath {
+		s.serveInside(w, r, nil, envd.Port) // only its signature tells the sandbox
+		return
+	} else if !isRouted {
+		s.api.ServeHTTP(w, r)
+		return
+	}
+
+	place, err := s.directory.find(r.Context(), id)
+	switch {
+	case err != nil:
+		wire.WriteError(w, err)
+	case place == nil && byName && !showsSandboxToken(r):
+		s.previews.ServeHTTP(w, r)
+	case place == nil:
+		wire.WriteError(w, errNotRunning)
+	case port == envd.Port || port == interpreterPort:
+		s.serveInside(w, r, place, port)
+	default:
+		s.servePort(w, r, place, port)
+	}
+}
+
+// routeByHeader returns the sandbox and the port that a request names in its headers, if it does.
+func routeByHeader(header http.Header) (id string, port uint16, ok bool) {
+	id = header.Get("E2b-Sandbox-Id")
+	number, err := strconv.ParseUint(header.Get("E2b-Sandbox-Port"), 10, 16)
+	return id, uint16(number), id != "" && err == nil
+}

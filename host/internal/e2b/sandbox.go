@@ -1,0 +1,156 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/http"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/e2b/wire"
+)
+
+// A sandbox is running for as long as its session has a deadline in the future, and is paused otherwise.
+// The host keeps that deadline, and pauses or removes the session then. The sandbox's metadata are the session's labels.
+
+// settingsLabel is the label that makes a session a sandbox. Its value is the settings, in JSON.
+const settingsLabel = "waxvm.e2b"
+
+// The default and the limit of a sandbox's timeout.
+const (
+	defaultTimeout seconds = 5 * 60
+	maxTimeout     seconds = 30 * 24 * 60 * 60
+)
+
+// settings are what a spec has no field for.
+type settings struct {
+	ID         string    `json:"id"` // of the session; it differs in a snapshot, and in a copy that this package didn't make
+	Template   string    `json:"template"`
+	Timeout    seconds   `json:"timeout"` // as it was last given
+	AutoPause  bool      `json:"auto_pause,omitempty"`
+	DropMemory bool      `json:"drop_memory,omitempty"` // an automatic pause keeps only the disk
+	AutoResume bool      `json:"auto_resume,omitempty"`
+	Public     bool      `json:"public,omitempty"`  // its ports need no token
+	MaskHost   string    `json:"mask,omitempty"`    // the Host header that its servers get
+	Paused     time.Time `json:"paused,omitzero"`   // when a client last paused it
+	Request    string    `json:"request,omitempty"` // a digest of the request that created it, if that can be repeated
+}
+
+func settingsIn(spec host.Spec) (s settings) {
+	_ = json.Unmarshal([]byte(spec.Labels[settingsLabel]), &s) // any other session gets settings without an ID
+	return s
+}
+
+func settingsOf(info host.Info) (_ settings, isSandbox bool) {
+	s := settingsIn(info.Spec)
+	return s, s.ID != "" && s.ID == info.ID
+}
+
+func (s settings) storeIn(spec *host.Spec) {
+	text, _ := json.Marshal(s) // none of its fields can fail
+	spec.Labels[settingsLabel] = string(text)
+}
+
+// seconds is a timeout, as clients give it.
+type seconds int64
+
+func (s seconds) duration() time.Duration { return time.Duration(s) * time.Second }
+
+// timeoutOr checks a timeout that a request may have left out.
+func timeoutOr(given *seconds, fallback seconds) (seconds, error) {
+	timeout := *cmp.Or(given, &fallback)
+	if timeout < 0 || timeout > maxTimeout {
+		return 0, wire.Errorf(http.StatusBadRequest, "a timeout can be from 0 to %d seconds; set it again later to go on for longer", maxTimeout)
+	}
+	return timeout, nil
+}
+
+// A sandbox is a session as a request has found it.
+type sandbox struct {
+	*place
+	session *host.Session
+	info    host.Info
+	settings
+}
+
+var errNoSandbox = wire.Errorf(http.StatusNotFound, "the sandbox was not found: it has been killed, or has reached its timeout")
+
+// open describes the sandbox at a place, which may be nil, as h sees it.
+func open(ctx context.Context, h *host.Host, at *place) (*sandbox, error) {
+	if at == nil {
+		return nil, errNoSandbox
+	}
+	b := &sandbox{place: at}
+	var err error
+	if b.session, err = h.Session(ctx, at.name); err == nil {
+		b.info, err = b.session.Info(ctx)
+	}
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (b.info.ID != at.id || hasExpired(b.info.Spec)) {
+		return nil, errNoSandbox
+	}
+	b.settings = settingsIn(b.info.Spec)
+	return b, err
+}
+
+func isRunning(spec host.Spec) bool { return time.Now().Before(spec.Deadline) }
+
+// hasExpired reports whether the host is about to remove a session.
+func hasExpired(spec host.Spec) bool {
+	return spec.RemoveAtDeadline && !spec.Deadline.IsZero() && !isRunning(spec)
+}
+
+// update changes the session's spec and the settings in it. The function is called again if another update comes in between.
+func (b *sandbox) update(ctx context.Context, change func(*host.Spec, *settings)) error {
+	return b.session.Update(ctx, func(spec *host.Spec) {
+		b.settings = settingsIn(*spec)
+		change(spec, &b.settings)
+		b.storeIn(spec)
+		b.info.Spec = *spec
+	})
+}
+
+// setDeadline makes a sandbox run for a time from now.
+func setDeadline(spec *host.Spec, s *settings, timeout seconds) {
+	s.Timeout = timeout
+	spec.Deadline, spec.RemoveAtDeadline, spec.OnIdle = time.Now().Add(timeout.duration()), !s.AutoPause, host.Paused
+	if s.DropMemory {
+		spec.OnIdle = host.Asleep
+	}
+}
+
+// resume wakes the sandbox, and has it run for at least a time from then.
+func (b *sandbox) resume(ctx context.Context, timeout seconds) error {
+	if err := b.session.Wake(ctx); err != nil {
+		return err
+	}
+	isLater := func(spec host.Spec) bool { return time.Now().Add(timeout.duration()).After(spec.Deadline) }
+	if !isLater(b.info.Spec) {
+		return nil
+	}
+	return b.update(ctx, func(spec *host.Spec, s *settings) {
+		if isLater(*spec) {
+			setDeadline(spec, s, timeout)
+		}
+	})
+}
+
+// errNotRunning is for a request to the inside of a sandbox. The SDKs look for its status and for the words "was not found".
+var errNotRunning = wire.Errorf(http.StatusBadGateway,
+	"the sandbox was not found: it has been killed, or has reached its timeout, or it is paused and needs connecting to")
+
+// enter opens a sandbox for a request to its inside, and resumes it if it resumes by itself.
+func enter(ctx context.Context, h *host.Host, at *place) (*sandbox, error) {
+	b, err := open(ctx, h, at)
+	switch {
+	case errors.Is(err, errNoSandbox):
+		return nil, errNotRunning
+	case err != nil || isRunning(b.info.Spec):
+		return b, err
+	case !b.AutoResume:
+		return nil, errNotRunning
+	}
+	return b, b.resume(ctx, max(b.Timeout, defaultTimeout))
+}

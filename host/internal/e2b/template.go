@@ -1,0 +1,105 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/e2b/wire"
+	"github.com/waxvm/waxvm/proto/protocol"
+)
+
+// The templates that the SDKs ask for by default.
+const (
+	baseTemplate        = "base"
+	interpreterTemplate = "code-interpreter-v1"
+	desktopTemplate     = "desktop"
+)
+
+// stockImages names the project's image for each of those. If the project lacks it, it comes from the stock recipe of that name.
+var stockImages = map[string]string{baseTemplate: "e2b-base", interpreterTemplate: "e2b-code-interpreter", desktopTemplate: "e2b-desktop"}
+
+// stockWait is how long a create waits for a stock image to be built. The SDKs give up after a minute.
+const stockWait = 30 * time.Second
+
+// templateName leaves out the tag that means the same as none.
+func templateName(template string) string { return strings.TrimSuffix(template, ":default") }
+
+func errNoTemplate(name string) error {
+	return wire.Errorf(http.StatusNotFound, "the template %.80q was not found; give the name of one of the project's snapshots or images, or %s, %s or %s",
+		name, baseTemplate, interpreterTemplate, desktopTemplate)
+}
+
+// template returns the start of a spec: a snapshot with its variables, if one has the name, and otherwise an image.
+func (r request) template(name string) (host.Spec, error) {
+	if protocol.CheckName("template", name) != nil {
+		return host.Spec{}, errNoTemplate(name)
+	}
+	snapshot, err := r.host.Snapshot(r.Context(), name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return host.Spec{Image: cmp.Or(stockImages[name], name)}, nil
+	}
+	return host.Spec{From: name, Env: snapshot.Spec.Env}, err
+}
+
+func isStock(image string) bool {
+	for _, stock := range stockImages {
+		if image == stock {
+			return true
+		}
+	}
+	return false
+}
+
+// createFromTemplate creates a session, after building its stock image if need be.
+func (r request) createFromTemplate(name string, spec host.Spec) (*host.Session, error) {
+	ctx := context.WithoutCancel(r.Context()) // so that the caller always learns of a session that it must remove
+	session, err := r.host.Create(ctx, name, spec)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return session, err
+	} else if !isStock(spec.Image) {
+		return nil, errNoTemplate(spec.Image + spec.From)
+	}
+	building, cancel := context.WithTimeout(r.Context(), stockWait) // the build itself goes on
+	defer cancel()
+	if _, err := r.host.Images().AddStock(building, spec.Image, "stock:"+spec.Image); errors.Is(err, context.DeadlineExceeded) {
+		r.response.Set("Should-Retry", "false")
+		return nil, wire.Errorf(http.StatusServiceUnavailable, "the host is building stock:%s, which takes some minutes, and happens once; try again then", spec.Image)
+	} else if err != nil {
+		return nil, err
+	}
+	return r.host.Create(ctx, name, spec)
+}
+
+// startInterpreter starts a template's code interpreter as a service, if the template has one.
+func startInterpreter(ctx context.Context, session *host.Session) error {
+	const program = "/usr/local/bin/code-interpreter"
+	if _, err := session.Stat(ctx, program); errors.Is(err, syscall.ENOENT) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	cmd := session.Command(ctx, program)
+	cmd.Service, cmd.Port, cmd.Restart = "code-interpreter", interpreterPort, true
+	return cmd.Detach()
+}
+
+func findTemplate(r request) (reply, error) {
+	name := templateName(r.PathValue("name"))
+	spec, err := r.template(name)
+	if err == nil && spec.From == "" && !isStock(spec.Image) {
+		var images []host.Image
+		images, err = r.host.Images().List()
+		if err == nil && !slices.ContainsFunc(images, func(image host.Image) bool { return image.Name == name }) {
+			err = errNoTemplate(name)
+		}
+	}
+	return reply{http.StatusOK, map[string]any{"templateID": name, "public": false}}, err
+}
