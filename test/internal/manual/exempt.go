@@ -10,6 +10,7 @@ var Exemptions = []Exemption{
 	{"README.md", "make demo", "it runs these tests"},
 	{"docs/arm64.md", "make build", "it needs the checkout; TestSlowArm64CommandLine runs its like"},
 	{"docs/desktop.md", "waxvm create web", "it needs a Debian mirror; TestSlowSystemdStock brings nginx in as files"},
+	{"docs/e2b.md", "waxvm serve", "it needs a port of its own; the suite e2b takes these steps"},
 	{"docs/harness.md", "make demo-agent", "it needs the real API and a key"},
 	{"docs/images.md", "waxvm image build py", "it needs the internet; the tests of registries have one on loopback"},
 	{"docs/install.md", "make install", "it needs root and a clone; TestSlowInstall runs its like"},
