@@ -14,7 +14,7 @@ import (
 
 const stockPrefix = "stock:"
 
-//go:embed stock/base all:stock/pip all:stock/dev all:stock/systemd all:stock/desktop all:stock/e2b-*
+//go:embed stock/base all:stock/pip all:stock/dev all:stock/systemd all:stock/xfce all:stock/desktop all:stock/e2b-*
 var stockFiles embed.FS
 
 // A recipe lists what a stock image adds to the tree that stock/base makes.
@@ -31,6 +31,11 @@ type recipe struct {
 }
 
 var systemdPackages = []string{"dbus", "iproute2", "systemd", "systemd-sysv"}
+
+var xfcePackages = []string{
+	"dbus-x11", "thunar", "xfce4-panel", "xfce4-session", "xfce4-settings", "xfce4-terminal", "xfdesktop4", "xfwm4",
+	"adwaita-icon-theme", "fonts-dejavu-core", "fonts-wqy-microhei", "librsvg2-common",
+}
 
 var recipes = map[string]recipe{
 	"base": {},
@@ -49,17 +54,35 @@ var recipes = map[string]recipe{
 		config:      imagefile.Config{Init: "/sbin/init", CPUs: 1, Memory: 1 << 30},
 	},
 	"desktop": {
-		packages: slices.Concat(systemdPackages, []string{
-			"dbus-x11", "thunar", "xfce4-panel", "xfce4-session", "xfce4-settings", "xfce4-terminal", "xfdesktop4", "xfwm4",
-			"adwaita-icon-theme", "fonts-dejavu-core", "fonts-wqy-microhei", "librsvg2-common",
+		packages: slices.Concat(systemdPackages, xfcePackages, []string{
 			"tigervnc-standalone-server", "tigervnc-tools", "x11-apps", "x11-xserver-utils", "xclip", "xdotool",
 		}),
 		browser:     true,
-		directories: []string{"systemd", "desktop"},
+		directories: []string{"systemd", "xfce", "desktop"},
 		links:       map[string]string{"etc/systemd/system/graphical.target.wants/desktop.service": "../desktop.service"},
 		config:      imagefile.Config{Init: "/sbin/init", CPUs: 2, Memory: 2 << 30, Env: []string{"DISPLAY=:0", "LANG=C.UTF-8"}},
 	},
 	"e2b-base": forE2B(recipe{config: imagefile.Config{CPUs: 2, Memory: 1 << 30}}),
+	"e2b-code-interpreter": forE2B(recipe{
+		packages: []string{
+			"python3-ipykernel", "python3-jupyter-client", "python3-matplotlib", "python3-numpy", "python3-pandas", "python3-pil",
+		},
+		directories: []string{"e2b-code-interpreter"},
+		config:      imagefile.Config{CPUs: 2, Memory: 2 << 30},
+	}),
+	"e2b-desktop": forE2B(recipe{
+		packages: slices.Concat(xfcePackages, []string{
+			"xvfb", "x11-utils", "x11-xserver-utils", "xclip", "xdotool", "scrot", "x11vnc", "novnc", "net-tools",
+			"xdg-utils", "libgtk-3-bin", "mousepad",
+		}),
+		browser:     true,
+		directories: []string{"xfce", "e2b-desktop"},
+		links:       map[string]string{"opt/noVNC": "/usr/share/novnc"},
+		config: imagefile.Config{CPUs: 2, Memory: 2 << 30, Env: []string{
+			"DISPLAY=:0", "XDG_CONFIG_DIRS=/etc/xdg/waxvm:/etc/xdg", "XDG_CURRENT_DESKTOP=XFCE",
+			"GDK_GL=disable", "NO_AT_BRIDGE=1", // there is no GPU or screen reader, and looking for them is slow
+		}},
+	}),
 }
 
 // forE2B adds to r what E2B's SDKs expect of every template.

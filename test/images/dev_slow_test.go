@@ -5,8 +5,6 @@ package images
 import (
 	"testing"
 
-	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -30,12 +28,7 @@ const makeNodePackage = `
 `
 
 func TestSlowStockDev(t *testing.T) {
-	_, err := rig.OpenImages(t, rig.SharedStateDir(t)).Build(t.Context(), "dev", func(dst string) error {
-		_, err := rootfs.Build(t.Context(), dst, "stock:dev", rootfs.Options{})
-		return err
-	})
-	rig.Must(t, err)
-	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "dev"})
+	s := stockSession(t, "dev")
 	if spec := rig.Info(t, s).Spec; spec.CPUs != 2 || spec.Memory != 4<<30 {
 		t.Errorf("the spec is %+v, want the image's size", spec)
 	}

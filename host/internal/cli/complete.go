@@ -20,7 +20,9 @@ var (
 	completeSources   = orFiles(func() []string { return stockImages }, "")
 )
 
-var stockImages = []string{"stock:base", "stock:dev", "stock:systemd", "stock:desktop", "stock:e2b-base"}
+var stockImages = []string{
+	"stock:base", "stock:dev", "stock:systemd", "stock:desktop", "stock:e2b-base", "stock:e2b-code-interpreter", "stock:e2b-desktop",
+}
 
 // flagCompletions has the completion for each flag name, on whichever command has that flag.
 var flagCompletions = map[string]cobra.CompletionFunc{
