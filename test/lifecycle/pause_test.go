@@ -4,8 +4,10 @@ package lifecycle
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 	"testing"
 	"time"
@@ -166,6 +168,24 @@ print(int(time.time()))`)
 	}
 	began = time.Now()
 	rig.WantClock(t, rig.Output(t, rig.Script(t, s, "date +%s")), began)
+}
+
+func TestDeadlinePausesABusySessionAndThenRemovesIt(t *testing.T) {
+	t.Parallel()
+	s := rig.Create(t, rig.SharedDaemon(t), "deadline", host.Spec{Memory: rig.SmallMemory, OnIdle: host.Paused})
+	rig.StartCounter(t, s)
+	busy := rig.Script(t, s, "sleep 1000")
+	busy.ID = "busy"
+	rig.Must(t, busy.Detach())
+	rig.Update(t, s, func(spec *host.Spec) { spec.Deadline = time.Now() })
+	rig.PollUntil(t, "the session pauses", func() bool { return rig.Info(t, s).State == host.Paused })
+	rig.WantCount(t, s, 1)
+
+	rig.Update(t, s, func(spec *host.Spec) { spec.Deadline, spec.RemoveAtDeadline = time.Now().Add(2*time.Second), true })
+	if err := s.Attach(rig.Context(t), "busy").Run(); err == nil {
+		t.Error("the call succeeded, though its session was removed")
+	}
+	rig.PollUntil(t, "the session is gone", func() bool { return errors.Is(rig.ErrOf(s.Info(rig.Context(t))), fs.ErrNotExist) })
 }
 
 func TestPauseWhenIdle(t *testing.T) {

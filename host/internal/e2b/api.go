@@ -11,22 +11,14 @@ import (
 	"github.com/waxvm/waxvm/proto/protocol"
 )
 
-// A request is one that has shown a key that works.
-type request struct {
-	*http.Request
-	server   *Server
-	response http.Header
-	keyHash  string
-	host     *host.Host // acts for the key
-	project  string
-	limits   host.Limits
-}
-
 // A reply is a status, and a value for the body unless that is nil.
 type reply struct {
 	status int
 	value  any
 }
+
+// maxOptions is the limit of a request's body, in bytes.
+const maxOptions = 1 << 20
 
 var noContent = reply{status: http.StatusNoContent}
 
@@ -53,11 +45,7 @@ func (s *Server) newAPI() http.Handler {
 		"/":                               refuse,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			var answer reply
-			admitted, err := s.admit(w, r)
-			if err == nil {
-				answer, err = handle(admitted)
-			}
+			answer, err := s.withKey(w, r, handle)
 			switch {
 			case err != nil:
 				wire.WriteError(w, err)
@@ -71,26 +59,30 @@ func (s *Server) newAPI() http.Handler {
 	return mux
 }
 
-func (s *Server) admit(w http.ResponseWriter, from *http.Request) (r request, err error) {
+// withKey calls a handler if the request shows a key that works.
+func (s *Server) withKey(w http.ResponseWriter, from *http.Request, handle func(request) (reply, error)) (reply, error) {
 	key := strings.TrimSpace(from.Header.Get("X-Api-Key"))
 	if key == "" {
-		return r, wire.Errorf(http.StatusUnauthorized,
+		return reply{}, wire.Errorf(http.StatusUnauthorized,
 			"this is not the address of a preview, and the request has no key for E2B's API; set E2B_API_KEY to one from `waxvm key create --e2b`")
 	}
-	r = request{Request: from, server: s, response: w.Header()}
-	if r.keyHash, err = protocol.HashKey(key); err != nil {
-		return r, wire.Errorf(http.StatusUnauthorized, "%v", err)
+	hash, err := protocol.HashKey(key)
+	if err != nil {
+		return reply{}, wire.Errorf(http.StatusUnauthorized, "%v", err)
 	}
-	r.host = s.host.ActAs(r.keyHash, from.RemoteAddr)
-	r.project, r.limits, err = r.host.Project(r.Context())
-	return r, err
+	r, release, err := s.admit(w, from, hash)
+	if err != nil {
+		return reply{}, err
+	}
+	defer release()
+	return handle(r)
 }
 
 // withOptions gives a handler the request's body.
 func withOptions[Options any](handle func(request, Options) (reply, error)) func(request) (reply, error) {
 	return func(r request) (reply, error) {
 		var options Options
-		body, err := wire.ReadBody(r.Request)
+		body, err := wire.ReadBody(r.Request, maxOptions)
 		if err == nil {
 			err = wire.DecodeOptions(body, &options)
 		}

@@ -141,7 +141,7 @@ func (r request) launch(session *host.Session, timeout seconds) (_ *access, err 
 	ctx := r.Context()
 	defer func() {
 		if err != nil {
-			_ = r.host.Remove(context.WithoutCancel(ctx), session.Name()) // if this fails, the session's deadline is still there
+			_ = r.host.Remove(context.WithoutCancel(ctx), session.Name()) // the first error is the one to report
 		}
 	}()
 	info, err := session.Info(ctx)

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/e2b/envd"
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
@@ -18,8 +20,9 @@ import (
 type place struct {
 	id, project, name string
 
-	watchers envd.Watchers
-	samples  samples
+	watchers        envd.Watchers
+	samples         samples
+	wrongSignatures *rate.Limiter
 }
 
 // A directory finds a sandbox by its ID alone, which is all that most requests have. It grants nothing.
@@ -57,7 +60,7 @@ func (d *directory) add(project string, info host.Info) *place {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.byID[info.ID] == nil {
-		d.byID[info.ID] = &place{id: info.ID, project: project, name: info.Name}
+		d.byID[info.ID] = &place{id: info.ID, project: project, name: info.Name, wrongSignatures: newSignatureLimiter()}
 	}
 	return d.byID[info.ID]
 }

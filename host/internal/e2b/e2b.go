@@ -11,6 +11,9 @@ package e2b
 import (
 	"net/http"
 	"strconv"
+	"sync"
+
+	"golang.org/x/time/rate"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/e2b/envd"
@@ -26,12 +29,15 @@ type Server struct {
 	api       http.Handler
 	signer    *signer
 	directory *directory
+	open      sync.Map // an *admission.Throttle for each project's name
+
+	wrongSignatures *rate.Limiter
 }
 
 // New returns the server of a host from [host.Open], whose previews are at previewURL.
 // It keeps the secret that signs access tokens in secretFile. The caller must report each removed session to Forget.
 func New(h *host.Host, previewURL, secretFile string) (_ *Server, err error) {
-	s := &Server{host: h, directory: newDirectory(h)}
+	s := &Server{host: h, directory: newDirectory(h), wrongSignatures: newSignatureLimiter()}
 	if s.base, err = previewurl.ParseBase(previewURL); err != nil {
 		return nil, err
 	}

@@ -34,8 +34,13 @@ func (s *Server) serveInside(w http.ResponseWriter, r *http.Request, at *place, 
 		wire.WriteError(w, err)
 		return
 	}
-	h := s.host.ActAs(keyHash, r.RemoteAddr)
-	b, err := enter(r.Context(), h, at)
+	admitted, release, err := s.admit(w, r, keyHash)
+	if err != nil {
+		wire.WriteError(w, err)
+		return
+	}
+	defer release()
+	b, err := enter(r.Context(), admitted.host, at)
 	switch {
 	case err != nil:
 		wire.WriteError(w, err)
@@ -43,7 +48,7 @@ func (s *Server) serveInside(w http.ResponseWriter, r *http.Request, at *place, 
 		forwardToInterpreter(w, r, b.session)
 	default:
 		envd.Sandbox{Session: b.session, Watchers: &at.watchers, CheckRunning: func(ctx context.Context) error {
-			if b, err := open(ctx, h, at); errors.Is(err, errNoSandbox) || err == nil && !isRunning(b.info.Spec) {
+			if b, err := open(ctx, admitted.host, at); errors.Is(err, errNoSandbox) || err == nil && !isRunning(b.info.Spec) {
 				return errNotRunning
 			}
 			return nil

@@ -1,21 +1,15 @@
 package e2b
 
 import (
-	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
 	"os"
-	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/waxvm/waxvm/host/internal/durable"
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
@@ -35,11 +29,7 @@ const (
 	contextsOnly = " contexts"
 )
 
-type signer struct {
-	secret []byte
-	// searches limits the signed URLs that name no sandbox, since anyone can send one, and each is tried against all sandboxes.
-	searches *rate.Limiter
-}
+type signer struct{ secret []byte }
 
 func openSigner(file string) (*signer, error) {
 	const size = 32
@@ -52,7 +42,7 @@ func openSigner(file string) (*signer, error) {
 	if err == nil && len(secret) != size {
 		err = fmt.Errorf("%s is damaged; remove it, and E2B's clients get new tokens when they connect", file)
 	}
-	return &signer{secret, rate.NewLimiter(100, 200)}, err
+	return &signer{secret}, err
 }
 
 func (s *signer) token(keyHash, sandboxID string) string {
@@ -80,63 +70,5 @@ func showsSandboxToken(r *http.Request) bool {
 	return strings.HasPrefix(r.Header.Get(accessTokenHeader), protocol.SandboxTokenPrefix)
 }
 
-// A signedURL lets its holder read or write one file. A client signs it by itself, with an access token.
-type signedURL struct{ path, operation, user, expiry, signature string }
-
-func parseSignedURL(r *http.Request) (signedURL, error) {
-	query := r.URL.Query()
-	u := signedURL{query.Get("path"), "read", query.Get("username"), query.Get("signature_expiration"), query.Get("signature")}
-	if r.Method == http.MethodPost {
-		u.operation = "write"
-	}
-	if u.signature == "" || strings.Contains(u.user, ":") { // with a colon, another request could have the same signed text
-		return u, errNoToken
-	}
-	if expiry, err := strconv.ParseInt(u.expiry, 10, 64); u.expiry != "" && (err != nil || expiry < time.Now().Unix()) {
-		return u, wire.Errorf(http.StatusUnauthorized, "signature is already expired")
-	}
-	return u, nil
-}
-
-func (u signedURL) isSignedWith(token string) bool {
-	fields := []string{u.path, u.operation, u.user, token}
-	if u.expiry != "" {
-		fields = append(fields, u.expiry)
-	}
-	sum := sha256.Sum256([]byte(strings.Join(fields, ":")))
-	return hmac.Equal([]byte(u.signature), []byte("v1_"+base64.RawStdEncoding.EncodeToString(sum[:])))
-}
-
 var errNoToken = wire.Errorf(http.StatusUnauthorized,
 	"the request needs the sandbox's access token in %s, or a signature made with it; connect to the sandbox to get one", accessTokenHeader)
-
-// findSigner returns the sandbox and the key whose token has signed a URL. It tries all sandboxes if at is nil.
-func (s *Server) findSigner(ctx context.Context, u signedURL, at *place) (_ *place, keyHash string, err error) {
-	places := []*place{at}
-	if at == nil {
-		if !s.signer.searches.Allow() {
-			return nil, "", wire.Errorf(http.StatusTooManyRequests, "the host gets too many signed URLs that name no sandbox; try again")
-		}
-		if places, err = s.directory.all(ctx); err != nil {
-			return nil, "", err
-		}
-	}
-	keys, err := s.host.Keys(ctx)
-	if err != nil {
-		return nil, "", wire.Errorf(http.StatusServiceUnavailable, "the host can't read its keys now; the operator's `waxvm key ls` says why")
-	}
-	hashes := map[string][]string{} // by project
-	for _, key := range keys {
-		if key.Session == "" {
-			hashes[key.Project] = append(hashes[key.Project], key.Hash)
-		}
-	}
-	for _, at := range places {
-		for _, hash := range hashes[at.project] {
-			if u.isSignedWith(s.signer.token(hash, at.id)) {
-				return at, hash, nil
-			}
-		}
-	}
-	return nil, "", errNoToken
-}

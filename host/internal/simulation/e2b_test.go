@@ -8,12 +8,14 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/waxvm/waxvm/host"
@@ -262,5 +264,36 @@ func TestACreateThatIsRefusedOrAbandonedLeavesNothing(t *testing.T) {
 		f.handler.ServeHTTP(httptest.NewRecorder(), request)
 		wantError(t, ctx.Err(), context.Canceled)
 		f.wantEntries("projects/a/sessions", "source")
+	})
+}
+
+func TestTheFrontHasLimits(t *testing.T) {
+	withFront(t, func(t *testing.T, f *front) {
+		b := f.createSandbox("")
+		f.call(http.StatusBadRequest, "POST /sandboxes", strings.Repeat(" ", 1<<20+1))
+
+		signed := b.url(49983, "/files?"+b.signedQuery("read", "/a", time.Now().Add(time.Hour)))
+		for range 100 {
+			f.wantStatus("a wrong signature", http.StatusUnauthorized, signed+"&username=wrong")
+		}
+		f.wantStatus("a signed URL in a flood", http.StatusTooManyRequests, signed)
+		time.Sleep(time.Second)
+		f.wantStatus("a signed URL after a flood", http.StatusNotFound, signed)
+
+		f.setLimits("a", func(l *host.Limits) { l.Streams = 16 })
+		stalled, unstall := io.Pipe()
+		for range 16 {
+			request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/sandboxes", stalled)
+			request.Header.Set("X-Api-Key", f.key)
+			go f.handler.ServeHTTP(httptest.NewRecorder(), request)
+			synctest.Wait()
+		}
+		f.wantHealth(b, http.StatusTooManyRequests)
+		unstall.CloseWithError(io.ErrUnexpectedEOF)
+		synctest.Wait()
+		f.wantHealth(b, http.StatusNoContent)
+
+		f.key = f.newKey(host.Key{Project: "a", Session: "source"})
+		f.call(http.StatusForbidden, "GET /sandboxes", "")
 	})
 }

@@ -15,9 +15,6 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-// MaxMessage is the limit of a request's JSON, in bytes.
-const MaxMessage = 16 << 20
-
 // An Error is a failure with its HTTP status. It is also the body of a response that reports one.
 type Error struct {
 	Status  int    `json:"code"`
@@ -81,19 +78,21 @@ func Write(w http.ResponseWriter, status int, value any) {
 	_ = json.NewEncoder(w).Encode(value) // it fails only if the client has gone
 }
 
-// ReadBody returns a request's body, unless that is over MaxMessage.
-func ReadBody(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, MaxMessage+1))
+// ReadBody returns a request's body, unless that is over a limit in bytes.
+func ReadBody(r *http.Request, limit int) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	switch {
 	case err != nil:
 		return nil, Errorf(http.StatusBadRequest, "the request was cut short: %v", err)
-	case len(body) > MaxMessage:
-		return nil, errTooLarge
+	case len(body) > limit:
+		return nil, errTooLarge(limit)
 	}
 	return body, nil
 }
 
-var errTooLarge = Errorf(http.StatusBadRequest, "a request can have up to %d MiB of JSON; put large data in a file, or send it in pieces", MaxMessage>>20)
+func errTooLarge(limit int) error {
+	return Errorf(http.StatusBadRequest, "this request can have up to %d MiB of JSON; put large data in a file, or send it in pieces", limit>>20)
+}
 
 // Decode reads JSON into a struct. It refuses a field that the struct lacks, so that no option is ever ignored.
 // Empty text is an empty object.
