@@ -47,11 +47,9 @@ func (s *Server) serveInside(w http.ResponseWriter, r *http.Request, at *place, 
 	case port == interpreterPort:
 		forwardToInterpreter(w, r, b.session)
 	default:
-		envd.Sandbox{Session: b.session, Watchers: &at.watchers, CheckRunning: func(ctx context.Context) error {
-			if b, err := open(ctx, admitted.host, at); errors.Is(err, errNoSandbox) || err == nil && !isRunning(b.info.Spec) {
-				return errNotRunning
-			}
-			return nil
+		envd.Sandbox{Session: b.session, Watchers: &at.watchers, HasStopped: func(ctx context.Context) bool {
+			b, err := open(ctx, admitted.host, at)
+			return errors.Is(err, errNoSandbox) || err == nil && !isRunning(b.info.Spec)
 		}}.ServeHTTP(w, r)
 	}
 }

@@ -29,8 +29,8 @@ const (
 type Sandbox struct {
 	Session  *host.Session
 	Watchers *Watchers
-	// CheckRunning returns the error for a client whose sandbox has ended or paused since the request was admitted.
-	CheckRunning func(context.Context) error
+	// HasStopped reports whether the sandbox has ended or paused since the request was admitted.
+	HasStopped func(context.Context) bool
 }
 
 // A request is one HTTP request, on behalf of one of the sandbox's users.
@@ -112,10 +112,8 @@ func streaming(do func(request, *wire.Stream) error) func(http.ResponseWriter, r
 // explain replaces an error whose cause is that the sandbox has ended. A client would take it for a missing file or process.
 func (r request) explain(err error) error {
 	_, fromKernel := errors.AsType[syscall.Errno](err)
-	if !fromKernel && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, host.ErrInterrupted)) {
-		if ended := r.CheckRunning(r.Context()); ended != nil {
-			return ended
-		}
+	if !fromKernel && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, host.ErrInterrupted)) && r.HasStopped(r.Context()) {
+		return wire.Errorf(http.StatusBadGateway, "the sandbox has ended or paused during this request")
 	}
 	return err
 }
