@@ -37,10 +37,14 @@ func TestManualBlocks(t *testing.T) {
 				if !slices.ContainsFunc(code, snippetPattern(block.Text).MatchString) {
 					err = errors.New("no test or example has these lines")
 				}
+			case "python":
+				if page.Path != "README.md" {
+					err = errors.New("the suite e2b runs only the README's Python")
+				}
 			case "json":
 				err = checkJSON(block.Text)
 			default:
-				err = errors.New("its language is not sh, go, json or text")
+				err = errors.New("its language is not sh, go, python, json or text")
 			}
 			if err != nil {
 				t.Errorf("%s: the block %q: %v", page.Path, block.FirstLine(), err)

@@ -198,3 +198,43 @@ func desktopSnippet(t *testing.T, s *host.Session) {
 		t.Errorf("the screen is %v", screen.Bounds())
 	}
 }
+
+func TestSlowManualInputAndWatching(t *testing.T) {
+	t.Parallel()
+	ctx := rig.Context(t)
+	s := rig.NewSession(t, rig.OpenHost(t, host.Config{}), host.Spec{})
+
+	err := s.As("agent").Privileged().MkdirAll(ctx, "/srv/app/logs", 0o755) // app and logs belong to agent
+	rig.Must(t, err)
+	rig.WantOutput(t, s, "stat -c %U /srv/app /srv/app/logs | xargs", "agent agent")
+
+	cmd := s.Command(ctx, "sort")
+	cmd.ID, cmd.OpenStdin = "sorter", true
+	err = cmd.Detach()
+	rig.Must(t, err)
+	err = s.SendInput(ctx, "sorter", []byte("b\na\n"))
+	rig.Must(t, err)
+	err = s.CloseInput(ctx, "sorter")
+	rig.Must(t, err)
+	if sorted, err := s.Attach(ctx, "sorter").Output(); string(sorted) != "a\nb\n" {
+		t.Errorf("the call printed %q (%v)", sorted, err)
+	}
+
+	rig.Must(t, s.MkdirAll(ctx, "/root/project/src", 0o755))
+	events, err := s.Watch(ctx, "/root/project", host.WatchOptions{Recursive: true})
+	rig.Must(t, err)
+	rig.Output(t, rig.Script(t, s, "cd /root/project; echo >src/main.go; rm -r /root/project"))
+	w := new(strings.Builder)
+	rig.WantKind(t, func() error {
+		for event, err := range events {
+			if err != nil {
+				return err
+			}
+			fmt.Fprintln(w, event.Op, event.Name) // such as "written src/main.go"
+		}
+		return nil
+	}(), fs.ErrNotExist)
+	if !strings.Contains(w.String(), "written src/main.go") {
+		t.Errorf("the watch printed %q", w)
+	}
+}
