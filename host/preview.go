@@ -22,6 +22,8 @@ type PreviewOptions struct {
 	Public bool
 	// AllPorts opens the session's other ports too: publicly, or to the same token. [Session.RevokePreview] of any port ends that.
 	AllPorts bool
+	// Except has up to 16 ports that AllPorts leaves out.
+	Except []uint16
 	// BaseURL is where a [Host.PreviewHandler] is served. If empty, it is the host's [Config.PreviewURL].
 	BaseURL string
 }
@@ -37,8 +39,12 @@ type Preview struct {
 // Preview returns an address for an HTTP server in the session, and doesn't wake the session. A request to that address does.
 // Each port of each session has a host name of its own, which never changes. Up to 64 of a session's ports can have previews.
 func (s *Session) Preview(ctx context.Context, port uint16, options PreviewOptions) (Preview, error) {
+	var except []uint32
+	for _, port := range options.Except {
+		except = append(except, uint32(port))
+	}
 	response, err := retry.Do(ctx, pb.NewPreviewServiceClient(s.host.conn).CreatePreview, &pb.CreatePreviewRequest{
-		Session: s.name, Port: uint32(port), AllPorts: options.AllPorts, Public: options.Public,
+		Session: s.name, Port: uint32(port), AllPorts: options.AllPorts, ExceptPorts: except, Public: options.Public,
 		Lifetime: durationpb.New(options.Lifetime), BaseUrl: options.BaseURL,
 	})
 	preview := Preview{URL: response.GetUrl(), Token: response.GetToken(), Expires: rpc.Time(response.GetExpires())}

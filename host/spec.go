@@ -79,8 +79,8 @@ type Spec struct {
 	MaxAwake time.Duration
 
 	// Deadline is when the session's work ends. Until then it never counts as idle. If it is awake at that time,
-	// it becomes what OnIdle says, busy or not, and its next use wakes it as usual. A restart of the host changes nothing.
-	// No snapshot, fork or import takes the deadline. By default there is none.
+	// it becomes what OnIdle says, busy or not. From then on, any use that would wake it fails with [ErrExhausted],
+	// until an update moves the deadline. No snapshot, fork or import takes the deadline. By default there is none.
 	Deadline time.Time
 
 	// RemoveAtDeadline removes the session at its Deadline instead, whether it is awake or not.

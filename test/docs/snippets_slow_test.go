@@ -206,7 +206,7 @@ func TestSlowManualInputAndWatching(t *testing.T) {
 
 	err := s.As("agent").Privileged().MkdirAll(ctx, "/srv/app/logs", 0o755) // app and logs belong to agent
 	rig.Must(t, err)
-	rig.WantOutput(t, s, "stat -c %U /srv/app /srv/app/logs | xargs", "agent agent")
+	rig.WantOutput(t, s, "stat -c %U /srv/app /srv/app/logs | xargs", "agent agent\n")
 
 	cmd := s.Command(ctx, "sort")
 	cmd.ID, cmd.OpenStdin = "sorter", true
@@ -225,7 +225,7 @@ func TestSlowManualInputAndWatching(t *testing.T) {
 	rig.Must(t, err)
 	rig.Output(t, rig.Script(t, s, "cd /root/project; echo >src/main.go; rm -r /root/project"))
 	w := new(strings.Builder)
-	rig.WantKind(t, func() error {
+	rig.WantWords(t, func() error {
 		for event, err := range events {
 			if err != nil {
 				return err
@@ -233,7 +233,7 @@ func TestSlowManualInputAndWatching(t *testing.T) {
 			fmt.Fprintln(w, event.Op, event.Name) // such as "written src/main.go"
 		}
 		return nil
-	}(), fs.ErrNotExist)
+	}(), "no such file")
 	if !strings.Contains(w.String(), "written src/main.go") {
 		t.Errorf("the watch printed %q", w)
 	}

@@ -179,6 +179,8 @@ func TestDeadlinePausesABusySessionAndThenRemovesIt(t *testing.T) {
 	rig.Must(t, busy.Detach())
 	rig.Update(t, s, func(spec *host.Spec) { spec.Deadline = time.Now() })
 	rig.PollUntil(t, "the session pauses", func() bool { return rig.Info(t, s).State == host.Paused })
+	rig.WantKind(t, s.Wake(rig.Context(t)), host.ErrExhausted, "deadline")
+	rig.Update(t, s, func(spec *host.Spec) { spec.Deadline = time.Time{} })
 	rig.WantCount(t, s, 1)
 
 	rig.Update(t, s, func(spec *host.Spec) { spec.Deadline, spec.RemoveAtDeadline = time.Now().Add(2*time.Second), true })

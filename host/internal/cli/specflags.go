@@ -30,6 +30,7 @@ type specFlags struct {
 	memory, disk              flagtype.Size
 	idle                      flagtype.Duration
 	callTimeout, maxAwake     flagtype.Duration
+	deadline                  flagtype.Duration
 	labels                    flagtype.Labels
 	egress                    egressflags.Flags
 	harness                   string
@@ -65,6 +66,7 @@ func (f *specFlags) registerExceptDefaults(flags *pflag.FlagSet) {
 	flags.Var(&f.onIdle, "on-idle", "when idle, `sleep` or pause (default sleep)")
 	flags.Var(&f.callTimeout, "call-timeout", "kill a call that has no timeout of its own after `DURATION` (default never)")
 	flags.Var(&f.maxAwake, "max-awake", "sleep after `DURATION` awake, even if busy (default never)")
+	flags.Var(&f.deadline, "deadline", "stay awake for `DURATION` from now, and then stop until it is given more time (default never)")
 	flags.Var(f.labels, "label", "set the label `KEY=VALUE` (repeatable)")
 	f.egress.Register(flags)
 	flags.StringVar(&f.harness, "harness", "", "run the guest's program `PATH` at each boot, to take messages from send; or none")
@@ -230,6 +232,12 @@ func (f *specFlags) apply(spec *host.Spec) {
 	setDuration("idle", &spec.IdleTimeout, f.idle)
 	setDuration("call-timeout", &spec.CallTimeout, f.callTimeout)
 	setDuration("max-awake", &spec.MaxAwake, f.maxAwake)
+	if f.set.Changed("deadline") {
+		spec.Deadline = time.Time{}
+		if f.deadline >= 0 {
+			spec.Deadline = time.Now().Add(time.Duration(f.deadline))
+		}
+	}
 	if spec.Labels == nil && len(f.labels) > 0 {
 		spec.Labels = map[string]string{}
 	}

@@ -70,7 +70,7 @@ func (s *Server) withKey(w http.ResponseWriter, from *http.Request, handle func(
 	if err != nil {
 		return reply{}, wire.Errorf(http.StatusUnauthorized, "%v", err)
 	}
-	r, release, err := s.admit(w, from, hash)
+	r, release, err := s.admit(w, from, hash, false)
 	if err != nil {
 		return reply{}, err
 	}

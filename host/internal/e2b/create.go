@@ -19,8 +19,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
 )
 
-// startLimit is how long a new session has to become a sandbox. If the daemon is killed meanwhile, the next one removes it then.
-const startLimit = 15 * time.Minute
+// namePrefix starts the name of each sandbox's session.
+const namePrefix = "e2b-"
 
 type createOptions struct {
 	TemplateID string
@@ -57,7 +57,7 @@ func create(r request, options createOptions) (reply, error) {
 	name := newName()
 	if key := r.Header.Get("Idempotency-Key"); key != "" { // a repeat then meets the first attempt's session
 		request, _ := json.Marshal(options) // it has just been JSON
-		name, s.Request = "e2b-"+digest([]byte(key)), digest(request)
+		name, s.Request = namePrefix+digest([]byte(key)), digest(request)
 	}
 	spec, err := r.specFor(options, s)
 	if err != nil {
@@ -74,7 +74,7 @@ func create(r request, options createOptions) (reply, error) {
 }
 
 // newName returns a name for a session or a snapshot.
-func newName() string { return "e2b-" + strings.ToLower(rand.Text()[:12]) }
+func newName() string { return namePrefix + strings.ToLower(rand.Text()[:12]) }
 
 func digest(text []byte) string { return fmt.Sprintf("%.16x", sha256.Sum256(text)) }
 
@@ -92,20 +92,25 @@ func (o createOptions) settings(limits host.Limits) (s settings, err error) {
 	case isFalse(o.Network.ExposeLocalhostPorts):
 		return s, wire.Unsupported("exposeLocalhostPorts: false")
 	}
-	s.Timeout, err = timeoutOr(o.Timeout, defaultTimeout)
+	s.Timeout, err = checkTimeout(o.Timeout, 1)
 	return s, cmp.Or(err, checkMask(s.MaskHost))
 }
 
 func (r request) specFor(options createOptions, s settings) (host.Spec, error) {
-	spec, err := r.template(s.Template)
+	spec, snapshot, err := r.template(s.Template)
 	if err != nil {
 		return spec, err
 	}
-	variables := envd.Variables(spec.Env)
+	if snapshot.Memory > 0 && options.differsFrom(snapshot.Spec) {
+		return spec, wire.Errorf(http.StatusBadRequest, "the snapshot's memory has its own size; leave the size out, or use a snapshot of only the file system")
+	}
+	inherited := envd.Variables(snapshot.Spec.Env)
+	variables := maps.Clone(inherited)
 	maps.Copy(variables, options.EnvVars)
 	if spec.Env, err = envd.Environment(variables); err != nil {
 		return spec, err
 	}
+	s.NewEnv = snapshot.Memory > 0 && (settingsIn(snapshot.Spec).NewEnv || !maps.Equal(variables, inherited))
 	spec.CPUs, spec.Memory = int(options.CPUCount), int64(options.MemoryMB)<<20
 	spec.Deadline, spec.RemoveAtDeadline = time.Now().Add(startLimit), true
 	spec.Labels = map[string]string{}
@@ -121,12 +126,12 @@ func (r request) repeatCreate(name string, wanted settings) (reply, error) {
 		return reply{}, err
 	}
 	info, err := session.Info(r.Context())
-	switch s, isSandbox := settingsOf(info); {
+	switch s := settingsIn(info.Spec); {
 	case err != nil:
 		return reply{}, err
 	case s.Request != wanted.Request:
 		return reply{}, wire.Errorf(http.StatusConflict, "the idempotency key has made a sandbox with other options; use a new key")
-	case !isSandbox:
+	case !isSandbox(info):
 		r.response.Set("Retry-After", "1")
 		return reply{}, wire.Errorf(http.StatusServiceUnavailable, "the sandbox with this idempotency key is still starting; try again")
 	default:

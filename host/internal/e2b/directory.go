@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -20,7 +21,8 @@ import (
 type place struct {
 	id, project, name string
 
-	watchers        envd.Watchers
+	changing        sync.Mutex // see sandbox.change
+	envd            envd.State
 	samples         samples
 	wrongSignatures *rate.Limiter
 }
@@ -31,6 +33,7 @@ type directory struct {
 
 	loading sync.Mutex
 	loaded  atomic.Bool
+	failed  time.Time // when loading last failed; guarded by loading
 
 	mu   sync.Mutex
 	byID map[string]*place
@@ -71,6 +74,11 @@ func (d *directory) forget(id string) {
 	delete(d.byID, id)
 }
 
+const loadRetry = 5 * time.Second
+
+// errNotLoaded hides the host's own error, which may be about any project.
+var errNotLoaded = wire.Errorf(http.StatusServiceUnavailable, "the host can't list its sessions now; the operator's `waxvm ls` says why")
+
 // load adds the sandboxes that earlier daemons made, unless it has done so. It finishes even if ctx ends.
 func (d *directory) load(ctx context.Context) error {
 	if d.loaded.Load() {
@@ -81,13 +89,17 @@ func (d *directory) load(ctx context.Context) error {
 	if d.loaded.Load() {
 		return nil
 	}
+	if time.Since(d.failed) < loadRetry { // anyone can cause a load
+		return errNotLoaded
+	}
 	err := everysession.Visit(context.WithoutCancel(ctx), d.host, func(_ *host.Host, project string, info host.Info) {
-		if _, isSandbox := settingsOf(info); isSandbox {
+		if isSandbox(info) {
 			d.add(project, info)
 		}
 	})
-	if err != nil { // it is not shown, since it may be about any project
-		return wire.Errorf(http.StatusServiceUnavailable, "the host can't list its sessions now; the operator's `waxvm ls` says why")
+	if err != nil {
+		d.failed = time.Now()
+		return errNotLoaded
 	}
 	d.loaded.Store(true)
 	return nil

@@ -29,7 +29,7 @@ type Server struct {
 	api       http.Handler
 	signer    *signer
 	directory *directory
-	open      sync.Map // an *admission.Throttle for each project's name
+	open      sync.Map // an *admission.Throttle for each pool
 
 	wrongSignatures *rate.Limiter
 }
@@ -68,10 +68,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	place, err := s.directory.find(r.Context(), id)
 	switch {
-	case err != nil:
-		wire.WriteError(w, err)
 	case place == nil && byName && !showsSandboxToken(r):
 		s.previews.ServeHTTP(w, r)
+	case err != nil:
+		wire.WriteError(w, err)
 	case place == nil:
 		wire.WriteError(w, errNotRunning)
 	case port == envd.Port || port == interpreterPort:

@@ -31,6 +31,8 @@ func TestNetworkRulesBecomeTheGateways(t *testing.T) {
 		`{"allow_internet_access": false, "allowOut": ["outside.test"]}`:     "outside.test", // for the host to refuse
 		`{"allowOut": ["b.test"]}`:                                           all,
 		`{"denyOut": ["192.0.2.0/24"]}`:                                      "refused",
+		`{"denyOut": ["::/0"]}`:                                              "refused",
+		`{"denyOut": ["0.0.0.0/0"], "allowOut": ["::/0"]}`:                   "refused",
 		`{"denyOut": ["b.test"]}`:                                            "refused",
 		`{"denyOut": ["0.0.0.0/0"], "allowOut": ["b.test", "192.0.2.1/32"]}`: "refused",
 	} {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/waxvm/waxvm/host"
@@ -21,16 +20,26 @@ type connectOptions struct {
 
 // connect resumes a sandbox that is paused. It never shortens the time of one that is running.
 func connect(r request, b *sandbox, options connectOptions) (reply, error) {
-	status, ctx := http.StatusOK, r.Context()
-	timeout, err := timeoutOr(options.Timeout, defaultTimeout)
-	if !isRunning(b.info.Spec) && err == nil {
-		status, err = http.StatusCreated, b.prepareToResume(ctx, options)
-	} else if options.differsFrom(b.info.Spec) {
-		err = wire.Errorf(http.StatusConflict, "a sandbox that is running keeps its size; pause it, and resume it with a reboot")
+	timeout, err := checkTimeout(options.Timeout, 1)
+	if err != nil {
+		return reply{}, err
 	}
-	if err == nil {
-		err = b.resume(context.WithoutCancel(ctx), timeout) // a sandbox that has woken must get its deadline
-	}
+	status := http.StatusOK
+	err = b.change(r.Context(), func(ctx context.Context) error {
+		switch spec := b.info.Spec; {
+		case !isRunning(spec):
+			status = http.StatusCreated
+			if err := b.prepareToResume(ctx, options); err != nil {
+				return err
+			}
+			return b.resume(ctx, timeout)
+		case options.differsFrom(spec):
+			return wire.Errorf(http.StatusConflict, "a sandbox that is running keeps its size; pause it, and resume it with a reboot")
+		case time.Until(spec.Deadline) < timeout.duration():
+			return b.update(ctx, func(spec *host.Spec, s *settings) { setDeadline(spec, s, timeout) })
+		}
+		return nil
+	})
 	if err != nil {
 		return reply{}, err
 	}
@@ -63,24 +72,17 @@ func (b *sandbox) prepareToResume(ctx context.Context, options connectOptions) e
 
 var errPaused = wire.Errorf(http.StatusConflict, "the sandbox is paused; connect to it to resume it")
 
-// updateIfRunning is update for a change that a paused sandbox must not get.
-func (b *sandbox) updateIfRunning(ctx context.Context, change func(*host.Spec, *settings)) error {
-	var refusal error
-	err := b.update(ctx, func(spec *host.Spec, s *settings) {
-		if refusal = errPaused; isRunning(*spec) {
-			refusal = nil
-			change(spec, s)
-		}
-	})
-	return cmp.Or(err, refusal)
-}
-
 func setTimeout(r request, b *sandbox, options struct{ Timeout *seconds }) (reply, error) {
-	timeout, err := timeoutOr(options.Timeout, defaultTimeout)
+	timeout, err := checkTimeout(options.Timeout, 0)
 	if err != nil {
 		return reply{}, err
 	}
-	return noContent, b.updateIfRunning(r.Context(), func(spec *host.Spec, s *settings) { setDeadline(spec, s, timeout) })
+	return noContent, b.change(r.Context(), func(ctx context.Context) error {
+		if !isRunning(b.info.Spec) {
+			return errPaused
+		}
+		return b.update(ctx, func(spec *host.Spec, s *settings) { setDeadline(spec, s, timeout) })
+	})
 }
 
 type pauseOptions struct {
@@ -88,25 +90,31 @@ type pauseOptions struct {
 	RequireHealthyGuest bool  // every pause fails unless the guest answers
 }
 
-// pause takes the deadline away first, so that the host can't remove the sandbox while its memory is being saved.
 func pause(r request, b *sandbox, options pauseOptions) (reply, error) {
-	ctx := context.WithoutCancel(r.Context())
-	var deadline time.Time
-	err := b.updateIfRunning(ctx, func(spec *host.Spec, s *settings) {
-		deadline, spec.Deadline, s.Paused = spec.Deadline, time.Time{}, time.Now().UTC()
+	return noContent, b.change(r.Context(), func(ctx context.Context) error {
+		if !isRunning(b.info.Spec) {
+			return errPaused
+		}
+		// If the deadline comes while the memory is being saved, the host must only pause the sandbox too.
+		err := b.update(ctx, func(spec *host.Spec, _ *settings) {
+			spec.RemoveAtDeadline, spec.OnIdle = false, pausedState(isFalse(options.Memory))
+		})
+		if err != nil {
+			return err
+		}
+		stop := b.session.Pause
+		if isFalse(options.Memory) {
+			stop = b.session.Sleep
+		}
+		if err := stop(ctx); err != nil { // it goes on running, for long enough that its client can try again
+			left := max(seconds(time.Until(b.info.Spec.Deadline).Seconds()), 60)
+			return errors.Join(err, b.update(ctx, func(spec *host.Spec, s *settings) { setDeadline(spec, s, left) }))
+		}
+		if err := b.update(ctx, func(spec *host.Spec, _ *settings) { spec.Deadline = time.Now() }); err != nil {
+			return err
+		}
+		return stop(ctx) // a transfer may have woken it again, before the deadline barred that
 	})
-	if err != nil {
-		return reply{}, err
-	}
-	if isFalse(options.Memory) {
-		return noContent, b.session.Sleep(ctx)
-	}
-	if err = b.session.Pause(ctx); err != nil && !errors.Is(err, host.ErrLowDisk) { // it is still awake, so it goes on running
-		// A deadline that has passed meanwhile would remove it before its client could try again.
-		deadline = slices.MaxFunc([]time.Time{deadline, time.Now().Add(time.Minute)}, time.Time.Compare)
-		err = errors.Join(err, b.update(ctx, func(spec *host.Spec, _ *settings) { spec.Deadline = deadline }))
-	}
-	return noContent, err
 }
 
 func kill(r request) (reply, error) {

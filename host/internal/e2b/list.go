@@ -37,7 +37,7 @@ const (
 func summaryOf(info host.Info) summary {
 	s := summary{
 		identity: identityOf(info), State: paused, DiskSizeMB: info.Spec.Disk >> 20, Metadata: maps.Clone(info.Spec.Labels),
-		StartedAt: forClient(info.Created), EndAt: forClient(cmp.Or(info.Spec.Deadline, settingsIn(info.Spec).Paused)),
+		StartedAt: forClient(info.Created), EndAt: forClient(cmp.Or(info.Spec.Deadline, info.Created)),
 	}
 	delete(s.Metadata, settingsLabel)
 	if isRunning(info.Spec) {
@@ -104,7 +104,7 @@ func (r request) findSandboxes(query url.Values) ([]summary, error) {
 	sessions, err := r.host.ListByLabel(r.Context(), metadata)
 	found := []summary{}
 	for _, info := range sessions {
-		if _, isSandbox := settingsOf(info); !isSandbox || hasExpired(info.Spec) {
+		if !isSandbox(info) || hasExpired(info.Spec) {
 			continue
 		}
 		r.server.directory.add(r.project, info) // it may have been damaged when the directory was loaded

@@ -12,6 +12,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
+const everyAddress = "0.0.0.0/0"
+
 // A network says what a sandbox may connect to, in E2B's terms. The session's EgressNote keeps it, for describing the sandbox.
 type network struct {
 	AllowInternetAccess *bool `json:"allow_internet_access,omitempty"`
@@ -36,16 +38,16 @@ func (n network) applyTo(spec *host.Spec, ceiling []string) error {
 		return err
 	}
 	for _, denied := range n.DenyOut {
-		if !isEveryAddress(denied) {
+		if denied != everyAddress && (denied != "::/0" || !slices.Contains(n.DenyOut, everyAddress)) {
 			return wire.Unsupported(fmt.Sprintf("%.80q in denyOut, since it can deny only 0.0.0.0/0; deny that, and list names in allowOut", denied))
 		}
 	}
 	allow := []string{}
-	if isOpen := len(n.DenyOut) == 0 && !isFalse(n.AllowInternetAccess); isOpen || slices.ContainsFunc(n.AllowOut, isEveryAddress) {
+	if isOpen := !slices.Contains(n.DenyOut, everyAddress) && !isFalse(n.AllowInternetAccess); isOpen || slices.Contains(n.AllowOut, everyAddress) {
 		allow = append(allow, ceiling...)
 	}
 	for _, allowed := range n.AllowOut {
-		if isEveryAddress(allowed) {
+		if allowed == everyAddress {
 			continue
 		}
 		if _, err := netip.ParseAddr(strings.Split(allowed, "/")[0]); err == nil {
@@ -57,11 +59,6 @@ func (n network) applyTo(spec *host.Spec, ceiling []string) error {
 	note, _ := json.Marshal(n) // strings can't fail
 	spec.Allow, spec.EgressNote = slices.Compact(allow), string(note)
 	return nil
-}
-
-func isEveryAddress(text string) bool {
-	prefix, err := netip.ParsePrefix(text)
-	return err == nil && prefix.Bits() == 0
 }
 
 // rulesFor allows a name over HTTPS and over HTTP, as far as the ceiling does. If the ceiling covers neither, or the text is

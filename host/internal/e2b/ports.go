@@ -20,7 +20,7 @@ const trafficTokenLifetime = 30 * 24 * time.Hour
 // openPorts makes all the sandbox's ports previews, and returns their token. The token is empty if they are public.
 // If the project no longer allows public previews, they get a token after all.
 func (b *sandbox) openPorts(ctx context.Context, limits host.Limits) (token string, _ error) {
-	options := host.PreviewOptions{AllPorts: true, Public: b.Public && limits.PublicPreviews}
+	options := host.PreviewOptions{AllPorts: true, Except: []uint16{envd.Port, interpreterPort}, Public: b.Public && limits.PublicPreviews}
 	if !options.Public {
 		options.Lifetime = trafficTokenLifetime
 	}
@@ -28,7 +28,7 @@ func (b *sandbox) openPorts(ctx context.Context, limits host.Limits) (token stri
 	return preview.Token, err
 }
 
-// servePort hands a request to the previews. They would wake a sandbox that is paused, so a hook first asks whether it may resume.
+// servePort hands a request to the previews. Once they have admitted the visitor, a hook resumes the sandbox if need be.
 func (s *Server) servePort(w http.ResponseWriter, r *http.Request, at *place, port uint16) {
 	r = r.Clone(previewproxy.WithHook(r.Context(), func(guestHost *string) bool {
 		var b *sandbox

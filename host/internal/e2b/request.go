@@ -20,9 +20,16 @@ type request struct {
 	limits   host.Limits
 }
 
+// A pool is a set of open requests that share a limit. A project's signed URLs have one of their own,
+// since strangers can hold those, and must not be able to lock the project out.
+type pool struct {
+	project  string
+	isSigned bool
+}
+
 // admit lets a request act for a key, until release is called. The host counts the request's RPCs against the project's limits.
 // But a request also holds memory while it is read and answered, so admit holds the open requests to the same number.
-func (s *Server) admit(w http.ResponseWriter, from *http.Request, keyHash string) (r request, release func(), err error) {
+func (s *Server) admit(w http.ResponseWriter, from *http.Request, keyHash string, isSigned bool) (r request, release func(), err error) {
 	r = request{Request: from, server: s, response: w.Header(), keyHash: keyHash, host: s.host.ActAs(keyHash, from.RemoteAddr)}
 	if r.project, r.limits, err = r.host.Project(r.Context()); err != nil {
 		return r, nil, err
@@ -30,7 +37,11 @@ func (s *Server) admit(w http.ResponseWriter, from *http.Request, keyHash string
 	if r.limits.Streams == 0 { // only a session's key gets no limits
 		return r, nil, wire.Errorf(http.StatusForbidden, "E2B's API takes a key for a whole project, and this one is for a session")
 	}
-	open, _ := s.open.LoadOrStore(r.project, new(admission.Throttle))
-	_, release, err = open.(*admission.Throttle).Admit("the project", r.limits.Streams, -1)
+	whose, limit := "the project", r.limits.Streams
+	if isSigned && limit > 0 {
+		whose, limit = "the project's share for signed URLs", limit/4
+	}
+	open, _ := s.open.LoadOrStore(pool{r.project, isSigned}, new(admission.Throttle))
+	_, release, err = open.(*admission.Throttle).Admit(whose, limit, -1)
 	return r, release, hosterr.FromRPC(err)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/waxvm/waxvm/host"
@@ -14,7 +15,8 @@ import (
 )
 
 // A sandbox is running for as long as its session has a deadline in the future, and is paused otherwise.
-// The host keeps that deadline, and pauses or removes the session then. The sandbox's metadata are the session's labels.
+// The host keeps that deadline: it pauses or removes the session then, and lets nothing wake it afterwards.
+// The sandbox's metadata are the session's labels.
 
 // settingsLabel is the label that makes a session a sandbox. Its value is the settings, in JSON.
 const settingsLabel = "waxvm.e2b"
@@ -25,18 +27,25 @@ const (
 	maxTimeout     seconds = 30 * 24 * 60 * 60
 )
 
+const (
+	// startLimit is a session's deadline while it starts. The host acts on it only if the daemon has been killed meanwhile.
+	startLimit = 15 * time.Minute
+	// wakeLimit is how long a resume can wait for the host's memory. The SDKs give up after a minute.
+	wakeLimit = 55 * time.Second
+)
+
 // settings are what a spec has no field for.
 type settings struct {
-	ID         string    `json:"id"` // of the session; it differs in a snapshot, and in a copy that this package didn't make
-	Template   string    `json:"template"`
-	Timeout    seconds   `json:"timeout"` // as it was last given
-	AutoPause  bool      `json:"auto_pause,omitempty"`
-	DropMemory bool      `json:"drop_memory,omitempty"` // an automatic pause keeps only the disk
-	AutoResume bool      `json:"auto_resume,omitempty"`
-	Public     bool      `json:"public,omitempty"`  // its ports need no token
-	MaskHost   string    `json:"mask,omitempty"`    // the Host header that its servers get
-	Paused     time.Time `json:"paused,omitzero"`   // when a client last paused it
-	Request    string    `json:"request,omitempty"` // a digest of the request that created it, if that can be repeated
+	ID         string  `json:"id"` // of the session, once that has been launched; a copy has its source's until then
+	Template   string  `json:"template"`
+	Timeout    seconds `json:"timeout"` // as it was last given
+	AutoPause  bool    `json:"auto_pause,omitempty"`
+	DropMemory bool    `json:"drop_memory,omitempty"` // an automatic pause keeps only the disk
+	AutoResume bool    `json:"auto_resume,omitempty"`
+	Public     bool    `json:"public,omitempty"`  // its ports need no token
+	MaskHost   string  `json:"mask,omitempty"`    // the Host header that its servers get
+	NewEnv     bool    `json:"new_env,omitempty"` // it has variables that the processes from its snapshot lack
+	Request    string  `json:"request,omitempty"` // a digest of the request that created it, if that can be repeated
 }
 
 func settingsIn(spec host.Spec) (s settings) {
@@ -44,9 +53,11 @@ func settingsIn(spec host.Spec) (s settings) {
 	return s
 }
 
-func settingsOf(info host.Info) (_ settings, isSandbox bool) {
+// isSandbox leaves out a session that is being created. It takes in a fork's copy that was never launched, as a paused
+// sandbox. That has no deadline, so if the daemon was killed during the fork, only a client can remove it.
+func isSandbox(info host.Info) bool {
 	s := settingsIn(info.Spec)
-	return s, s.ID != "" && s.ID == info.ID
+	return s.ID != "" && (s.ID == info.ID || info.Spec.Deadline.IsZero() && strings.HasPrefix(info.Name, namePrefix))
 }
 
 func (s settings) storeIn(spec *host.Spec) {
@@ -59,11 +70,11 @@ type seconds int64
 
 func (s seconds) duration() time.Duration { return time.Duration(s) * time.Second }
 
-// timeoutOr checks a timeout that a request may have left out.
-func timeoutOr(given *seconds, fallback seconds) (seconds, error) {
-	timeout := *cmp.Or(given, &fallback)
-	if timeout < 0 || timeout > maxTimeout {
-		return 0, wire.Errorf(http.StatusBadRequest, "a timeout can be from 0 to %d seconds; set it again later to go on for longer", maxTimeout)
+// checkTimeout returns a timeout that a request may have left out, unless it is under least or over the limit.
+func checkTimeout(given *seconds, least seconds) (seconds, error) {
+	timeout := *cmp.Or(given, new(defaultTimeout))
+	if timeout < least || timeout > maxTimeout {
+		return 0, wire.Errorf(http.StatusBadRequest, "this timeout can be from %d to %d seconds; to go on for longer, set it again later", least, maxTimeout)
 	}
 	return timeout, nil
 }
@@ -112,29 +123,47 @@ func (b *sandbox) update(ctx context.Context, change func(*host.Spec, *settings)
 	})
 }
 
+// change calls do with the sandbox as it is now. The changes to one sandbox's state happen one at a time.
+// Each finishes even if its client leaves, since it takes several steps.
+func (b *sandbox) change(ctx context.Context, do func(context.Context) error) (err error) {
+	b.changing.Lock()
+	defer b.changing.Unlock()
+	if b.info, err = b.session.Info(ctx); errors.Is(err, fs.ErrNotExist) || hasExpired(b.info.Spec) {
+		return errNoSandbox
+	} else if err != nil {
+		return err
+	}
+	return do(context.WithoutCancel(ctx))
+}
+
 // setDeadline makes a sandbox run for a time from now.
 func setDeadline(spec *host.Spec, s *settings, timeout seconds) {
 	s.Timeout = timeout
-	spec.Deadline, spec.RemoveAtDeadline, spec.OnIdle = time.Now().Add(timeout.duration()), !s.AutoPause, host.Paused
-	if s.DropMemory {
-		spec.OnIdle = host.Asleep
-	}
+	spec.Deadline, spec.RemoveAtDeadline, spec.OnIdle = time.Now().Add(timeout.duration()), !s.AutoPause, pausedState(s.DropMemory)
 }
 
-// resume wakes the sandbox, and has it run for at least a time from then.
+func pausedState(dropMemory bool) host.State {
+	if dropMemory {
+		return host.Asleep
+	}
+	return host.Paused
+}
+
+// resume wakes a sandbox that is paused, and has it run for a time from then. If the wake fails, it stays paused.
 func (b *sandbox) resume(ctx context.Context, timeout seconds) error {
-	if err := b.session.Wake(ctx); err != nil {
+	paused := b.info.Spec.Deadline
+	err := b.update(ctx, func(spec *host.Spec, s *settings) {
+		s.ID, spec.Deadline, spec.RemoveAtDeadline = b.id, time.Now().Add(startLimit), false
+	})
+	if err != nil {
 		return err
 	}
-	isLater := func(spec host.Spec) bool { return time.Now().Add(timeout.duration()).After(spec.Deadline) }
-	if !isLater(b.info.Spec) {
-		return nil
+	waking, cancel := context.WithTimeout(ctx, wakeLimit)
+	defer cancel()
+	if err := b.session.Wake(waking); err != nil {
+		return errors.Join(err, b.update(ctx, func(spec *host.Spec, _ *settings) { spec.Deadline = cmp.Or(paused, time.Now()) }))
 	}
-	return b.update(ctx, func(spec *host.Spec, s *settings) {
-		if isLater(*spec) {
-			setDeadline(spec, s, timeout)
-		}
-	})
+	return b.update(ctx, func(spec *host.Spec, s *settings) { setDeadline(spec, s, timeout) })
 }
 
 // errNotRunning is for a request to the inside of a sandbox. The SDKs look for its status and for the words "was not found".
@@ -152,5 +181,10 @@ func enter(ctx context.Context, h *host.Host, at *place) (*sandbox, error) {
 	case !b.AutoResume:
 		return nil, errNotRunning
 	}
-	return b, b.resume(ctx, max(b.Timeout, defaultTimeout))
+	return b, b.change(ctx, func(ctx context.Context) error {
+		if isRunning(b.info.Spec) { // another request has resumed it
+			return nil
+		}
+		return b.resume(ctx, max(b.Timeout, defaultTimeout))
+	})
 }

@@ -77,7 +77,7 @@ func fork(r request, b *sandbox, options forkOptions) (reply, error) {
 	if count < 1 || count > maxCount {
 		return reply{}, wire.Errorf(http.StatusBadRequest, "a fork makes 1 to %d sandboxes", maxCount)
 	}
-	timeout, err := timeoutOr(options.Timeout, defaultTimeout)
+	timeout, err := checkTimeout(options.Timeout, 1)
 	if err != nil {
 		return reply{}, err
 	}

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/waxvm/waxvm/host"
@@ -37,16 +36,16 @@ func errNoTemplate(name string) error {
 		name, baseTemplate, interpreterTemplate, desktopTemplate)
 }
 
-// template returns the start of a spec: a snapshot with its variables, if one has the name, and otherwise an image.
-func (r request) template(name string) (host.Spec, error) {
+// template returns the start of a spec. That names a snapshot if one has the name, and otherwise an image.
+func (r request) template(name string) (host.Spec, host.Snapshot, error) {
 	if protocol.CheckName("template", name) != nil {
-		return host.Spec{}, errNoTemplate(name)
+		return host.Spec{}, host.Snapshot{}, errNoTemplate(name)
 	}
 	snapshot, err := r.host.Snapshot(r.Context(), name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return host.Spec{Image: cmp.Or(stockImages[name], name)}, nil
+		return host.Spec{Image: cmp.Or(stockImages[name], name)}, snapshot, nil
 	}
-	return host.Spec{From: name, Env: snapshot.Spec.Env}, err
+	return host.Spec{From: name}, snapshot, err
 }
 
 func isStock(image string) bool {
@@ -78,22 +77,9 @@ func (r request) createFromTemplate(name string, spec host.Spec) (*host.Session,
 	return r.host.Create(ctx, name, spec)
 }
 
-// startInterpreter starts a template's code interpreter as a service, if the template has one.
-func startInterpreter(ctx context.Context, session *host.Session) error {
-	const program = "/usr/local/bin/code-interpreter"
-	if _, err := session.Stat(ctx, program); errors.Is(err, syscall.ENOENT) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	cmd := session.Command(ctx, program)
-	cmd.Service, cmd.Port, cmd.Restart = "code-interpreter", interpreterPort, true
-	return cmd.Detach()
-}
-
 func findTemplate(r request) (reply, error) {
 	name := templateName(r.PathValue("name"))
-	spec, err := r.template(name)
+	spec, _, err := r.template(name)
 	if err == nil && spec.From == "" && !isStock(spec.Image) {
 		var images []host.Image
 		images, err = r.host.Images().List()

@@ -13,6 +13,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,6 +29,7 @@ const (
 	defaultLifetime = 24 * time.Hour
 	maxLifetime     = 30 * 24 * time.Hour
 	maxPorts        = 64 // of one session
+	maxExceptions   = 16
 )
 
 // ErrRefused is the error for a visitor who may not enter. It doesn't say whether the preview exists.
@@ -66,6 +68,7 @@ type Request struct {
 	Key              *keys.Key // nil for the operator
 	Public           bool
 	Lifetime         time.Duration // of the token; zero for the default
+	Except           []uint32      // for AllPorts, the ports to leave out
 }
 
 // Create opens a port to visitors. Unless the request is for a public preview, it returns a token and the time at which that expires.
@@ -73,6 +76,8 @@ func (s *Service) Create(r Request) (token string, expires time.Time, _ error) {
 	switch {
 	case r.Lifetime < 0 || r.Lifetime > maxLifetime:
 		return "", expires, errkind.Invalid.Errorf("a preview's token can last for up to 30 days")
+	case len(r.Except) > maxExceptions || len(r.Except) > 0 && r.Port != AllPorts:
+		return "", expires, errkind.Invalid.Errorf("only a preview of all ports can leave some out, and then up to %d", maxExceptions)
 	case r.Public && r.Lifetime != 0:
 		return "", expires, errkind.Invalid.Errorf("a public preview has no token to expire; revoke it when you are done")
 	case r.Public && r.Key != nil && !s.allowsPublic(r.Project):
@@ -101,13 +106,14 @@ func (s *Service) open(r Request) (state.Preview, error) {
 	record, err := s.store.Previews(r.SessionID)
 	preview, exists := record.Ports[r.Port]
 	switch {
-	case err != nil, exists && !r.Public:
+	case err != nil, exists && !r.Public && slices.Equal(preview.Except, r.Except):
 		return preview, err
 	case !exists && len(record.Ports) >= maxPorts:
 		return preview, errkind.Exhausted.Errorf("%d of the session's ports have previews, which is the limit; revoke some", maxPorts)
 	case !exists:
 		preview.Secret = []byte(rand.Text())
 	}
+	preview.Except = r.Except
 	if r.Public {
 		preview.ByKey = r.Key != nil && (preview.ByKey || !preview.Public)
 		preview.Public = true
@@ -184,7 +190,10 @@ func (s *Service) Visit(ctx context.Context, target Target, tokens []string, ser
 		return err
 	}
 	v.Project, v.Session = record.Project, record.Session
-	candidates := []state.Preview{record.Ports[target.Port], record.Ports[AllPorts]} // one that is missing admits nobody
+	candidates := []state.Preview{record.Ports[target.Port]} // one that is missing admits nobody
+	if all := record.Ports[AllPorts]; !slices.Contains(all.Except, uint32(target.Port)) {
+		candidates = append(candidates, all)
+	}
 	for _, preview := range candidates {
 		if preview.Public && preview.ByKey {
 			s.withLock(func() { v.publicBy = record.Project })

@@ -42,6 +42,7 @@ func (svc previewService) CreatePreview(ctx context.Context, request *pb.CreateP
 	}
 	token, expires, err := svc.engine.Previews.Create(previews.Request{
 		Target: opened, Project: r.project.Name(), Session: r.name, Key: r.key, Public: request.GetPublic(), Lifetime: request.GetLifetime().AsDuration(),
+		Except: request.GetExceptPorts(),
 	})
 	return &pb.CreatePreviewResponse{Url: base.Link(target.SessionID, target.Port, token), Token: token, Expires: rpc.Timestamp(expires)}, err
 }

@@ -7,20 +7,22 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/events"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 const pastDeadline = "its deadline had come"
 
+var errPastDeadline = errkind.Exhausted.Errorf("the session's deadline has passed; give it more time with `waxvm update --deadline`")
+
 // scheduleLimits sets the timers that enforce the spec's MaxAwake and Deadline. The caller holds s.mu, and the session has a VM.
 func (s *Session) scheduleLimits() {
 	vm, limit, deadline := s.vm, s.record.MaxAwake, s.record.Deadline
-	started := vm.Describe().Started
 	stopTimer(vm.maxAwakeTimer)
 	if limit > 0 {
-		vm.maxAwakeTimer = time.AfterFunc(limit-time.Since(started), func() { s.enforceMaxAwake(vm, limit) })
+		vm.maxAwakeTimer = time.AfterFunc(limit-time.Since(vm.Describe().Started), func() { s.enforceMaxAwake(vm, limit) })
 	}
 	stopTimer(vm.deadlineTimer)
-	if started.Before(deadline.Time) && !deadline.Remove {
+	if !deadline.Time.IsZero() && !deadline.Remove {
 		vm.deadlineTimer = time.AfterFunc(time.Until(deadline.Time), func() { s.enforceDeadline(vm, deadline.Time) })
 	}
 }

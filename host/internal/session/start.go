@@ -63,6 +63,9 @@ func (s *Session) restoreOrBoot(ctx, queueCtx context.Context) (_ events.Kind, r
 	if err != nil {
 		return "", "", err
 	}
+	if deadline := plan.record.Deadline.Time; !deadline.IsZero() && !time.Now().Before(deadline) {
+		return "", "", errPastDeadline
+	}
 	if plan.lease, err = s.admit(queueCtx, max(plan.record.Memory, plan.saved.Boot.Memory), true); err != nil {
 		return "", "", err
 	}

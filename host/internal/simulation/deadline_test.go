@@ -36,11 +36,14 @@ func TestDeadlineKeepsASessionAwakeAndThenEndsItsWork(t *testing.T) {
 	}
 }
 
-func TestAfterItsDeadlineASessionIsLikeAnyOther(t *testing.T) {
+func TestNothingWakesASessionAfterItsDeadline(t *testing.T) {
 	scenario(t, engine.Config{}, func(t *testing.T, w *world) {
-		s := w.create("box", host.Spec{IdleTimeout: time.Minute, Deadline: time.Now()})
+		s := w.create("box", host.Spec{Deadline: time.Now().Add(time.Minute)})
+		wantError(t, withID(w.work(s, "file", time.Hour)).Run(), host.ErrExhausted, "deadline") // its reader would wake it for the record
+		wantError(t, s.Wake(t.Context()), host.ErrExhausted, "--deadline")
+		w.wantBoots(1)
+		w.update(s, func(spec *host.Spec) { spec.Deadline = time.Time{} })
 		must(t, s.Wake(t.Context()))
-		w.wantAwakeFor(s, time.Minute, host.Asleep)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -85,6 +86,14 @@ func (b sandbox) url(port int, path string) string {
 	return strings.Replace(previewURL, "://", fmt.Sprintf("://%d-%s.", port, b.SandboxID), 1) + path
 }
 
+func (f *front) sessionOf(b sandbox) *host.Session {
+	all, err := f.owner.List(f.t.Context())
+	must(f.t, err)
+	s, err := f.owner.Session(f.t.Context(), all[slices.IndexFunc(all, func(info host.Info) bool { return info.ID == b.SandboxID })].Name)
+	must(f.t, err)
+	return s
+}
+
 func (f *front) wantHealth(b sandbox, want int) {
 	f.t.Helper()
 	f.wantStatus("the sandbox's health", want, b.url(49983, "/health"), "X-Access-Token: "+b.EnvdAccessToken)
@@ -123,8 +132,10 @@ func TestAPausedSandboxIsKeptAndOnlyItsKeyResumesIt(t *testing.T) {
 		time.Sleep(24 * time.Hour)
 		f.wantHealth(b, http.StatusBadGateway)
 		f.wantStatus("a port", http.StatusBadGateway, b.url(8000, "/"), "E2b-Traffic-Access-Token: "+b.TrafficAccessToken)
+		wantError(t, f.sessionOf(b).Wake(t.Context()), host.ErrExhausted) // as a transfer that was cut would try
 		wantEqual(t, "the number of VMs", len(f.runningVMs()), 0)
 
+		f.call(http.StatusBadRequest, path+"/connect", `{"timeout": 0}`)
 		f.call(http.StatusCreated, path+"/connect", `{"timeout": 60}`)
 		f.call(http.StatusOK, path+"/connect", `{"timeout": 1}`)
 		time.Sleep(59 * time.Second)
@@ -166,6 +177,8 @@ func TestPublicPortsLeaveTheSandboxItselfClosed(t *testing.T) {
 			f.wantStatus("a traffic token", http.StatusUnauthorized, private.url(port, "/health"), "X-Access-Token: "+private.TrafficAccessToken)
 			f.wantStatus("another sandbox's token", http.StatusUnauthorized, private.url(port, "/health"), "X-Access-Token: "+public.EnvdAccessToken)
 		}
+		elsewhere := site{world: f.world, handler: f.previewHandler(f.client)}
+		elsewhere.wantStatus("the interpreter through another handler", http.StatusForbidden, public.url(49999, "/"))
 		traffic := "E2b-Traffic-Access-Token: " + public.TrafficAccessToken
 		time.Sleep(startTime)
 		f.wantStatus("the contexts", http.StatusOK, public.url(49999, "/contexts"), traffic)
@@ -289,11 +302,53 @@ func TestTheFrontHasLimits(t *testing.T) {
 			synctest.Wait()
 		}
 		f.wantHealth(b, http.StatusTooManyRequests)
+		f.wantStatus("a signed URL, which counts apart", http.StatusNotFound, signed)
 		unstall.CloseWithError(io.ErrUnexpectedEOF)
 		synctest.Wait()
 		f.wantHealth(b, http.StatusNoContent)
 
 		f.key = f.newKey(host.Key{Project: "a", Session: "source"})
 		f.call(http.StatusForbidden, "GET /sandboxes", "")
+	})
+}
+
+func TestAResumeEndsRunningOrPausedWhateverGoesWrong(t *testing.T) {
+	withFront(t, func(t *testing.T, f *front) {
+		b := f.createSandbox(`, "timeout": 1, "autoPause": true, "autoResume": {"enabled": true}`)
+		time.Sleep(time.Minute)
+		f.setLimits("a", func(l *host.Limits) { l.Memory = smallVM })
+		hog := f.createIn(f.owner, "hog", host.Spec{IdleTimeout: -1})
+		must(t, hog.Wake(t.Context()))
+		f.call(http.StatusTooManyRequests, "POST /sandboxes/"+b.SandboxID+"/connect", "")
+		f.wantSandboxState(b, "paused")
+		must(t, hog.Sleep(t.Context()))
+
+		ctx, leave := context.WithCancel(t.Context())
+		f.setOnBoot(func(*fakeVM) { leave() })
+		request := httptest.NewRequestWithContext(ctx, http.MethodGet, b.url(49983, "/health"), nil)
+		request.Header.Set("X-Access-Token", b.EnvdAccessToken)
+		f.handler.ServeHTTP(httptest.NewRecorder(), request)
+		wantError(t, ctx.Err(), context.Canceled)
+		f.wantSandboxState(b, "running")
+		time.Sleep(6 * time.Minute)
+		wantEqual(t, "the number of VMs", len(f.runningVMs()), 0)
+	})
+}
+
+func TestACopyThatWasNeverLaunchedIsAPausedSandbox(t *testing.T) {
+	withFront(t, func(t *testing.T, f *front) {
+		copies, err := f.sessionOf(f.createSandbox("")).Fork(t.Context(), host.SnapshotOptions{}, "e2b-left", "the-operators")
+		must(t, err)
+		f.start()
+		f.wantSandboxState(sandbox{SandboxID: f.info(copies[0]).ID}, "paused")
+		f.call(http.StatusNotFound, "GET /sandboxes/"+f.info(copies[1]).ID, "")
+	})
+}
+
+func TestASnapshotsMemoryIsNeverDroppedForAnotherSize(t *testing.T) {
+	withFront(t, func(_ *testing.T, f *front) {
+		f.call(http.StatusCreated, "POST /sandboxes/"+f.createSandbox("").SandboxID+"/snapshots", `{"name": "warm"}`)
+		f.call(http.StatusBadRequest, "POST /sandboxes", `{"templateID": "warm", "cpuCount": 2}`)
+		f.call(http.StatusCreated, "POST /sandboxes", `{"templateID": "template", "cpuCount": 2}`)
 	})
 }

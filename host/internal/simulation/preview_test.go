@@ -312,11 +312,12 @@ func TestPreviewsHaveLimits(t *testing.T) {
 
 func TestAPreviewOfAllPortsEndsWithAnyOfThem(t *testing.T) {
 	withSite(t, func(t *testing.T, s site) {
-		origin, token := s.preview(s.session, 8000, host.PreviewOptions{AllPorts: true})
+		origin, token := s.preview(s.session, 8000, host.PreviewOptions{AllPorts: true, Except: []uint16{22}})
 		other, own := s.preview(s.session, 9000, host.PreviewOptions{})
 		_, neighbours := s.preview(s.createIn(s.owner, "neighbour", host.Spec{}), 8000, host.PreviewOptions{AllPorts: true})
 		s.wantStatus("another port", http.StatusOK, other, withToken(token))
 		s.wantStatus("another port without a token", http.StatusForbidden, other)
+		s.wantStatus("a port that is left out", http.StatusForbidden, strings.Replace(origin, "//8000-", "//22-", 1), withToken(token))
 		s.wantStatus("one port's token", http.StatusForbidden, origin, withToken(own))
 		s.wantStatus("another session's token", http.StatusForbidden, origin, withToken(neighbours))
 		must(t, s.session.RevokePreview(t.Context(), 7000))

@@ -59,6 +59,8 @@ type Preview struct {
 	Secret []byte `json:"secret"` // signs the port's tokens
 	Public bool   `json:"public,omitempty"`
 	ByKey  bool   `json:"by_key,omitempty"` // a key made it public, so it is public only while its project allows that
+
+	Except []uint32 `json:"except,omitempty"` // the ports that a preview of all ports leaves out
 }
 
 func (s *Store) previewsFile(sessionID string) string {

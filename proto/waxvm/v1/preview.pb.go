@@ -34,7 +34,9 @@ type CreatePreviewRequest struct {
 	// Where previews are served, as SCHEME://DOMAIN[:PORT]. Empty means where the host itself serves them.
 	BaseUrl string `protobuf:"bytes,5,opt,name=base_url,json=baseUrl,proto3" json:"base_url,omitempty"`
 	// Open all the session's other ports in the same way. RemovePreview of any port ends this access to all of them.
-	AllPorts      bool `protobuf:"varint,6,opt,name=all_ports,json=allPorts,proto3" json:"all_ports,omitempty"`
+	AllPorts bool `protobuf:"varint,6,opt,name=all_ports,json=allPorts,proto3" json:"all_ports,omitempty"`
+	// Up to 16 ports that all_ports leaves out. They replace those of an earlier request.
+	ExceptPorts   []uint32 `protobuf:"varint,7,rep,packed,name=except_ports,json=exceptPorts,proto3" json:"except_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,6 +111,13 @@ func (x *CreatePreviewRequest) GetAllPorts() bool {
 		return x.AllPorts
 	}
 	return false
+}
+
+func (x *CreatePreviewRequest) GetExceptPorts() []uint32 {
+	if x != nil {
+		return x.ExceptPorts
+	}
+	return nil
 }
 
 type CreatePreviewResponse struct {
@@ -405,14 +414,15 @@ var File_waxvm_v1_preview_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_preview_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/preview.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x01\n" +
+	"\x16waxvm/v1/preview.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\x01\n" +
 	"\x14CreatePreviewRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
 	"\x06public\x18\x03 \x01(\bR\x06public\x125\n" +
 	"\blifetime\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x19\n" +
 	"\bbase_url\x18\x05 \x01(\tR\abaseUrl\x12\x1b\n" +
-	"\tall_ports\x18\x06 \x01(\bR\ballPorts\"u\n" +
+	"\tall_ports\x18\x06 \x01(\bR\ballPorts\x12!\n" +
+	"\fexcept_ports\x18\a \x03(\rR\vexceptPorts\"u\n" +
 	"\x15CreatePreviewResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x124\n" +

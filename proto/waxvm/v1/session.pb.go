@@ -130,7 +130,7 @@ type Spec struct {
 	HarnessUser string   `protobuf:"bytes,25,opt,name=harness_user,json=harnessUser,proto3" json:"harness_user,omitempty"`
 	HarnessDir  string   `protobuf:"bytes,26,opt,name=harness_dir,json=harnessDir,proto3" json:"harness_dir,omitempty"`
 	// Until this time, the session never counts as idle. If it is awake then, it goes to the state on_idle, busy or not.
-	// No snapshot, fork or import takes this field or the next.
+	// From then on it can't wake. No snapshot, fork or import takes this field or the next.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Remove the session at its deadline instead, whether it is awake or not.
 	RemoveAtDeadline bool `protobuf:"varint,28,opt,name=remove_at_deadline,json=removeAtDeadline,proto3" json:"remove_at_deadline,omitempty"`

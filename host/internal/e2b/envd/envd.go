@@ -6,10 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"path"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/waxvm/waxvm/host"
@@ -27,10 +27,16 @@ const (
 
 // A Sandbox is a session that a request has been admitted to.
 type Sandbox struct {
-	Session  *host.Session
-	Watchers *Watchers
+	Session *host.Session
+	State   *State
 	// HasStopped reports whether the sandbox has ended or paused since the request was admitted.
 	HasStopped func(context.Context) bool
+}
+
+// State is what this package keeps about one sandbox. The zero value is ready to use.
+type State struct {
+	listing  sync.Mutex // see oneAtATime
+	watchers watchers
 }
 
 // A request is one HTTP request, on behalf of one of the sandbox's users.
@@ -48,20 +54,20 @@ var routes = map[string]func(http.ResponseWriter, request){
 	"POST /process.Process/Start":       streaming(start),
 	"POST /process.Process/Connect":     streaming(connect),
 	"POST /process.Process/StreamInput": streaming(streamInput),
-	"POST /process.Process/List":        unary(listProcesses),
+	"POST /process.Process/List":        oneAtATime(unary(listProcesses)),
 	"POST /process.Process/SendInput":   unary(sendInput),
 	"POST /process.Process/CloseStdin":  unary(closeStdin),
 	"POST /process.Process/SendSignal":  unary(sendSignal),
 	"POST /process.Process/Update":      unary(resize),
 
 	"POST /filesystem.Filesystem/Stat":             unary(stat),
-	"POST /filesystem.Filesystem/ListDir":          unary(listDir),
+	"POST /filesystem.Filesystem/ListDir":          oneAtATime(unary(listDir)),
 	"POST /filesystem.Filesystem/MakeDir":          unary(makeDir),
 	"POST /filesystem.Filesystem/Move":             unary(move),
 	"POST /filesystem.Filesystem/Remove":           unary(remove),
 	"POST /filesystem.Filesystem/WatchDir":         streaming(watchDir),
 	"POST /filesystem.Filesystem/CreateWatcher":    unary(createWatcher),
-	"POST /filesystem.Filesystem/GetWatcherEvents": unary(getWatcherEvents),
+	"POST /filesystem.Filesystem/GetWatcherEvents": oneAtATime(unary(getWatcherEvents)),
 	"POST /filesystem.Filesystem/RemoveWatcher":    unary(removeWatcher),
 }
 
@@ -109,10 +115,10 @@ func streaming(do func(request, *wire.Stream) error) func(http.ResponseWriter, r
 	}
 }
 
-// explain replaces an error whose cause is that the sandbox has ended. A client would take it for a missing file or process.
+// explain replaces an error whose cause is that the sandbox has stopped. A client could take it for a missing file or process.
 func (r request) explain(err error) error {
 	_, fromKernel := errors.AsType[syscall.Errno](err)
-	if !fromKernel && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, host.ErrInterrupted)) && r.HasStopped(r.Context()) {
+	if err != nil && !fromKernel && r.HasStopped(r.Context()) {
 		return wire.Errorf(http.StatusBadGateway, "the sandbox has ended or paused during this request")
 	}
 	return err

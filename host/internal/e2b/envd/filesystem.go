@@ -1,6 +1,7 @@
 package envd
 
 import (
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -16,9 +17,7 @@ import (
 const (
 	// metadataPrefix starts the names of the extended attributes that hold a file's metadata.
 	metadataPrefix = "user.e2b."
-	// The limits of one listing.
-	maxEntries = 100_000
-	maxDepth   = 256
+	maxDepth       = 256 // of a listing
 )
 
 // An entry describes a file.
@@ -97,34 +96,34 @@ type listRequest struct {
 	Depth uint32
 }
 
-type listing struct {
-	Entries []entry `json:"entries"`
-}
-
-func listDir(r request, in listRequest) (all listing, _ error) {
+func listDir(r request, in listRequest) (listResponse, error) {
+	var all list
 	dir, err := r.resolve(in.Path)
 	if err == nil {
-		err = all.add(r, dir, 1, max(in.Depth, 1))
+		err = r.walk(&all, dir, 1, max(in.Depth, 1))
 	}
-	return all, err
+	return all.as("entries"), err
 }
 
-// add adds a directory's entries, each followed by its own. It follows no link below the first directory.
-func (l *listing) add(r request, dir string, level, depth uint32) error {
-	files, err := r.files().InspectDir(r.Context(), dir)
-	switch {
-	case level > 1 && errors.Is(err, syscall.ENOENT): // it has just been removed
-		return nil
-	case err != nil:
-		return err
-	case len(l.Entries)+len(files) > maxEntries || level > maxDepth:
-		return wire.Errorf(http.StatusBadRequest, "a listing can have %d entries, in %d levels; ask for less depth, or run find", maxEntries, maxDepth)
+// walk lists a directory's entries, each followed by its own. It follows no link below the first directory.
+func (r request) walk(all *list, dir string, level, depth uint32) error {
+	if level > maxDepth {
+		return wire.Errorf(http.StatusBadRequest, "a listing can have %d levels; ask for less depth, or run find", maxDepth)
 	}
-	for _, file := range files {
-		name := path.Join(dir, file.Name())
-		l.Entries = append(l.Entries, entryOf(name, file))
+	files, err := r.files().InspectDir(r.Context(), dir)
+	if err != nil && (level == 1 || !errors.Is(err, syscall.ENOENT)) { // a directory below may just have been removed
+		return err
+	}
+	texts := make([]json.RawMessage, len(files))
+	for i, file := range files { // the whole directory counts against the limit before any below it is read
+		if texts[i], err = all.reserve(entryOf(path.Join(dir, file.Name()), file)); err != nil {
+			return err
+		}
+	}
+	for i, file := range files {
+		all.items = append(all.items, texts[i])
 		if file.IsDir() && level < depth {
-			if err := l.add(r, name, level+1, depth); err != nil {
+			if err := r.walk(all, path.Join(dir, file.Name()), level+1, depth); err != nil {
 				return err
 			}
 		}

@@ -26,20 +26,17 @@ type processInfo struct {
 	Config processConfig `json:"config"`
 }
 
-type processList struct {
-	Processes []processInfo `json:"processes"`
-}
-
-func listProcesses(r request, _ empty) (list processList, _ error) {
+func listProcesses(r request, _ empty) (listResponse, error) {
+	var all list
 	for call, err := range r.Session.RunningCalls(r.Context()) {
-		if err != nil {
-			return list, err
+		if err == nil && !call.Service && !call.Turn && len(call.Args) > 0 {
+			err = all.add(processInfo{call.PID, processConfig{call.Args[0], call.Args[1:], Variables(call.Env), call.Dir}})
 		}
-		if !call.Service && !call.Turn && len(call.Args) > 0 {
-			list.Processes = append(list.Processes, processInfo{call.PID, processConfig{call.Args[0], call.Args[1:], Variables(call.Env), call.Dir}})
+		if err != nil {
+			return nil, err
 		}
 	}
-	return list, nil
+	return all.as("processes"), nil
 }
 
 // An input has one of its fields. A call has only one input, which is its terminal if it has one.

@@ -11,7 +11,9 @@ import (
 	"path"
 	"strings"
 	"syscall"
+	"time"
 
+	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
 )
 
@@ -49,15 +51,30 @@ func download(w http.ResponseWriter, r request) error {
 	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.Header().Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(name)), "application/octet-stream"))
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("inline", map[string]string{"filename": path.Base(name)}))
+	contents := progress{file, http.NewResponseController(w).SetWriteDeadline}
 	if r.Header.Get("Range") != "" {
-		http.ServeContent(w, r.Request, "", info.ModTime(), file)
+		http.ServeContent(w, r.Request, "", info.ModTime(), struct {
+			io.Reader
+			io.Seeker
+		}{contents, file})
 		return nil
 	}
-	sent, err := io.Copy(w, file) // the files in /proc and /sys report sizes that are false
+	sent, err := io.Copy(w, contents) // the files in /proc and /sys report sizes that are false
 	if err != nil && sent > 0 {
 		panic(http.ErrAbortHandler) // so that the client doesn't take part of the file for all of it
 	}
 	return err
+}
+
+// progress moves a deadline of the client's connection with each read, so that a transfer ends if it stalls.
+type progress struct {
+	source      io.Reader
+	setDeadline func(time.Time) error
+}
+
+func (p progress) Read(data []byte) (int, error) {
+	_ = p.setDeadline(time.Now().Add(stallLimit)) // if this fails, so does the transfer
+	return p.source.Read(data)
 }
 
 // A written describes a file that has been uploaded.
@@ -74,16 +91,18 @@ func upload(w http.ResponseWriter, r request) error {
 	if err != nil {
 		return err
 	}
-	body, err := decompressed(r.Request)
+	body, err := decompressed(progress{r.Body, http.NewResponseController(w).SetReadDeadline}, r.Header.Get("Content-Encoding"))
 	if err != nil {
 		return err
 	}
-	files := []written{}
+	files, only := []written{}, r.URL.Query().Get("path")
 	write := func(name string, contents io.Reader) error {
-		if len(files) == maxFiles {
+		if only != "" && len(files) > 0 {
+			return wire.Errorf(http.StatusBadRequest, "the query names one file, which has been written, but the form has more")
+		} else if len(files) == maxFiles {
 			return wire.Errorf(http.StatusBadRequest, "one request can write %d files, and those have been written; send the rest in another", maxFiles)
 		}
-		file, err := r.writeFile(cmp.Or(r.URL.Query().Get("path"), name), contents, metadata)
+		file, err := r.writeFile(cmp.Or(only, name), contents, metadata)
 		files = append(files, file)
 		return err
 	}
@@ -98,12 +117,12 @@ func upload(w http.ResponseWriter, r request) error {
 	return err
 }
 
-func decompressed(r *http.Request) (io.Reader, error) {
-	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
+func decompressed(body io.Reader, encoding string) (io.Reader, error) {
+	switch strings.ToLower(encoding) {
 	case "", "identity":
-		return r.Body, nil
+		return body, nil
 	case "gzip":
-		body, err := gzip.NewReader(r.Body)
+		body, err := gzip.NewReader(body)
 		if err != nil {
 			return nil, wire.Errorf(http.StatusBadRequest, "the request is not in gzip, though its Content-Encoding says so: %v", err)
 		}
@@ -148,6 +167,9 @@ func (r request) writeFile(name string, contents io.Reader, metadata map[string]
 	if err == nil {
 		err = r.files().WriteFileFrom(r.Context(), name, contents, 0o644)
 	}
+	if old.Target != "" && err == nil { // the write has followed a link, which has no attributes of its own
+		old, err = r.inspectTarget(name)
+	}
 	for key := range metadataOf(old) {
 		if _, isKept := metadata[key]; !isKept && err == nil {
 			err = r.files().RemoveXattr(r.Context(), name, metadataPrefix+key)
@@ -159,6 +181,23 @@ func (r request) writeFile(name string, contents io.Reader, metadata map[string]
 		}
 	}
 	return written{path.Base(name), name, "file", metadata}, err
+}
+
+// inspectTarget describes the file that a chain of links leads to.
+func (r request) inspectTarget(name string) (host.FileDetails, error) {
+	const maxLinks = 40 // as in Linux
+	for range maxLinks {
+		file, err := r.files().Inspect(r.Context(), name)
+		if err != nil || file.Target == "" {
+			return file, err
+		}
+		if dir, _ := path.Split(name); path.IsAbs(file.Target) {
+			name = file.Target
+		} else {
+			name = dir + file.Target // only the guest can tell where a .. leads
+		}
+	}
+	return host.FileDetails{}, syscall.ELOOP
 }
 
 func metadataIn(header http.Header) (map[string]string, error) {

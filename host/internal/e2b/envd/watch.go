@@ -1,6 +1,7 @@
 package envd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"iter"
@@ -16,6 +17,7 @@ import (
 const (
 	maxWatchers      = 64 // of one sandbox
 	maxWaitingEvents = 10_000
+	maxWaitingNames  = 1 << 20 // in bytes
 )
 
 type watchRequest struct {
@@ -75,8 +77,8 @@ func watchDir(r request, stream *wire.Stream) error {
 	return nil
 }
 
-// Watchers are one sandbox's watches that clients poll, as Python's synchronous SDK does. The zero value has none.
-type Watchers struct {
+// watchers are one sandbox's watches that clients poll, as Python's synchronous SDK does. The zero value has none.
+type watchers struct {
 	mu   sync.Mutex
 	byID map[string]*watcher
 }
@@ -85,8 +87,9 @@ type watcher struct {
 	request watchRequest
 	stop    context.CancelFunc
 
-	// The mutex of the Watchers guards these.
+	// The mutex of the watchers guards these.
 	waiting []host.FileEvent
+	names   int   // the size of the names in waiting
 	err     error // why the watch has ended
 }
 
@@ -102,18 +105,18 @@ func createWatcher(r request, in watchRequest) (watcherID, error) {
 	keep()
 	id := rand.Text()
 	if err == nil {
-		err = r.Watchers.add(id, w)
+		err = r.State.watchers.add(id, w)
 	}
 	if err != nil {
 		stop()
 		return watcherID{}, err
 	}
-	go r.Watchers.collect(w, changes)
+	go r.State.watchers.collect(w, changes)
 	return watcherID{id}, nil
 }
 
 // add makes room if it can, by forgetting a watch that has ended.
-func (all *Watchers) add(id string, w *watcher) error {
+func (all *watchers) add(id string, w *watcher) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for other, old := range all.byID {
@@ -132,12 +135,12 @@ func (all *Watchers) add(id string, w *watcher) error {
 }
 
 // collect keeps a watch's events until the watch ends, as it does with the sandbox's VM.
-func (all *Watchers) collect(w *watcher, changes iter.Seq2[host.FileEvent, error]) {
+func (all *watchers) collect(w *watcher, changes iter.Seq2[host.FileEvent, error]) {
 	defer w.stop()
 	for change, err := range changes {
 		all.mu.Lock()
-		if err == nil && len(w.waiting) == maxWaitingEvents {
-			err = wire.Errorf(http.StatusTooManyRequests, "%d events were waiting, so the watch has ended; ask for them more often", maxWaitingEvents)
+		if w.names += len(change.Name); err == nil && (len(w.waiting) == maxWaitingEvents || w.names > maxWaitingNames) {
+			err = wire.Errorf(http.StatusTooManyRequests, "%d events were waiting, so the watch has ended; ask for them more often", len(w.waiting))
 		}
 		if w.err = err; err == nil {
 			w.waiting = append(w.waiting, change)
@@ -152,7 +155,7 @@ func (all *Watchers) collect(w *watcher, changes iter.Seq2[host.FileEvent, error
 var errNoWatcher = wire.Errorf(http.StatusNotFound, "there is no such watcher: it has been stopped, or the daemon has restarted; watch again")
 
 // take returns the events that are waiting. Once there are none, it returns why the watch has ended, if it has.
-func (all *Watchers) take(id string) (watchRequest, []host.FileEvent, error) {
+func (all *watchers) take(id string) (watchRequest, []host.FileEvent, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	w := all.byID[id]
@@ -163,24 +166,22 @@ func (all *Watchers) take(id string) (watchRequest, []host.FileEvent, error) {
 		return w.request, nil, w.err
 	}
 	changes := w.waiting
-	w.waiting = nil
+	w.waiting, w.names = nil, 0
 	return w.request, changes, nil
 }
 
-type eventList struct {
-	Events []fileEvent `json:"events"`
-}
-
-func getWatcherEvents(r request, in watcherID) (list eventList, _ error) {
-	watch, changes, err := r.Watchers.take(in.WatcherID)
+func getWatcherEvents(r request, in watcherID) (listResponse, error) {
+	var all list
+	watch, changes, err := r.State.watchers.take(in.WatcherID)
 	for _, change := range changes {
-		list.Events = append(list.Events, r.eventOf(watch, change))
+		watch.IncludeEntry = watch.IncludeEntry && all.size < maxList/2 // the events themselves then always fit
+		err = cmp.Or(err, all.add(r.eventOf(watch, change)))
 	}
-	return list, err
+	return all.as("events"), err
 }
 
 func removeWatcher(r request, in watcherID) (empty, error) {
-	all := r.Watchers
+	all := &r.State.watchers
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	w := all.byID[in.WatcherID]

@@ -23,7 +23,8 @@ const (
 	unaryType  = "application/json"
 	streamType = "application/connect+json"
 
-	maxMessage = 16 << 20 // from a client, in bytes
+	// MaxMessage is the limit of a message from a client, in bytes.
+	MaxMessage = 16 << 20
 
 	frameHeaderSize = 5
 	endOfStream     = 2 // a flag
@@ -71,7 +72,7 @@ func checkType(r *http.Request, want string) error {
 
 // ReadUnary reads the request of a unary RPC.
 func ReadUnary(r *http.Request, into any) error {
-	body, err := ReadBody(r, maxMessage)
+	body, err := ReadBody(r, MaxMessage)
 	if err = cmp.Or(checkType(r, unaryType), err); err != nil {
 		return err
 	}
@@ -141,8 +142,8 @@ func readFrame(r io.Reader) ([]byte, error) {
 	switch {
 	case header[0] != 0:
 		return nil, Unsupported("compressed messages")
-	case size > maxMessage:
-		return nil, errTooLarge(maxMessage)
+	case size > MaxMessage:
+		return nil, errTooLarge(MaxMessage)
 	}
 	message, _ := io.ReadAll(io.LimitReader(r, size)) // it grows with what arrives, and not with what the header claims
 	if int64(len(message)) < size {
