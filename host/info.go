@@ -52,6 +52,8 @@ type Info struct {
 
 	// HasDisplay says whether the session's image sets DISPLAY, as a desktop's does. Only [Session.Info] sets it.
 	HasDisplay bool
+	// ImageDir is the working directory that the session's image names, if any. Only [Session.Info] sets it.
+	ImageDir string
 
 	// Crash says how the session's last VM ended, if it ended without shutting down. The VM's processes were lost,
 	// and their latest writes may have been too. Crash stays set for as long as the next VM runs.
@@ -105,7 +107,7 @@ func usageOf(u *pb.Usage) Usage {
 
 func infoOf(s *pb.Session) Info {
 	info := Info{Name: s.GetName(), ID: s.GetId(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
-	info.Usage, info.HasDisplay = usageOf(s.GetUsage()), s.GetHasDisplay()
+	info.Usage, info.HasDisplay, info.ImageDir = usageOf(s.GetUsage()), s.GetHasDisplay(), s.GetImageDir()
 	if m := s.GetMachine(); m != nil {
 		info.VM = &VM{
 			VMM: m.GetVmm(), Accel: m.GetAccel(), VMMReason: m.GetVmmReason(), Jailed: m.GetJailed(), JailReason: m.GetJailReason(),

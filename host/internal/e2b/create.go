@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"maps"
 	"net/http"
+	"path"
 	"strings"
 	"time"
 
@@ -115,8 +116,9 @@ func (r request) specFor(options createOptions, s settings) (host.Spec, error) {
 	spec.Deadline, spec.RemoveAtDeadline = time.Now().Add(startLimit), true
 	spec.Labels = map[string]string{}
 	maps.Copy(spec.Labels, options.Metadata)
+	err = network{options.AllowInternetAccess, options.Network.egressRules}.applyTo(&spec, &s, r.limits.Allow)
 	s.storeIn(&spec)
-	return spec, network{options.AllowInternetAccess, options.Network.egressRules}.applyTo(&spec, r.limits.Allow)
+	return spec, err
 }
 
 // repeatCreate answers a create whose idempotency key has made a session already.
@@ -156,13 +158,21 @@ func (r request) launch(session *host.Session, timeout seconds) (_ *access, err 
 	if err := startInterpreter(ctx, session); err != nil { // this wakes the session, too
 		return nil, err
 	}
+	dir := info.Spec.Dir
+	if dir == "" && info.ImageDir == "" { // commands then start where relative paths do
+		user, err := session.LookupUser(ctx)
+		if err != nil {
+			return nil, err
+		}
+		dir = path.Join("/", user.Home)
+	}
 	b := &sandbox{r.server.directory.add(r.project, info), session, info, settingsIn(info.Spec)}
 	granted, err := r.grant(b)
 	if err != nil {
 		return nil, err
 	}
 	return granted, b.update(ctx, func(spec *host.Spec, s *settings) {
-		s.ID = info.ID
+		s.ID, spec.Dir = info.ID, dir
 		setDeadline(spec, s, timeout)
 	})
 }

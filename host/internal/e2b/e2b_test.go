@@ -26,7 +26,7 @@ func TestNetworkRulesBecomeTheGateways(t *testing.T) {
 		`{"allow_internet_access": false}`: "",
 		`{"denyOut": ["0.0.0.0/0"]}`:       "",
 		`{"denyOut": ["0.0.0.0/0"], "allowOut": ["0.0.0.0/0"]}`:              all,
-		`{"denyOut": ["0.0.0.0/0"], "allowOut": ["x.a.test", "b.test"]}`:     "b.test x.a.test x.a.test:80",
+		`{"denyOut": ["0.0.0.0/0"], "allowOut": ["x.a.test", "b.test"]}`:     "x.a.test x.a.test:80 b.test",
 		`{"denyOut": ["0.0.0.0/0", "::/0"], "allowOut": ["db.test:5432"]}`:   "db.test:5432",
 		`{"allow_internet_access": false, "allowOut": ["outside.test"]}`:     "outside.test", // for the host to refuse
 		`{"allowOut": ["b.test"]}`:                                           all,
@@ -39,15 +39,17 @@ func TestNetworkRulesBecomeTheGateways(t *testing.T) {
 		var (
 			n    network
 			spec host.Spec
+			s    settings
 		)
 		if err := wire.DecodeOptions([]byte(options), &n); err != nil {
 			t.Fatal(err)
 		}
 		got := "refused"
-		if n.applyTo(&spec, ceiling) == nil {
+		if n.applyTo(&spec, &s, ceiling) == nil {
 			got = strings.Join(spec.Allow, " ")
-			if spec.Allow == nil || !slices.Equal(networkIn(spec).AllowOut, n.AllowOut) { // nil would take a snapshot's rules
-				t.Errorf("%s gave the rules %#v and the note %s", options, spec.Allow, spec.EgressNote)
+			described := networkOf(spec, s)
+			if spec.Allow == nil || want != all && !slices.Equal(described.AllowOut, n.AllowOut) { // nil would take a snapshot's rules
+				t.Errorf("%s gave the rules %#v, described as %v", options, spec.Allow, described)
 			}
 		}
 		if got != want {

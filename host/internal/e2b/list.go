@@ -59,7 +59,7 @@ func describe(r request, b *sandbox, _ struct{}) (reply, error) {
 		AllowPublicTraffic bool   `json:"allowPublicTraffic"`
 		MaskRequestHost    string `json:"maskRequestHost,omitempty"`
 	}
-	rules := networkIn(b.info.Spec)
+	rules := networkOf(b.info.Spec, b.settings)
 	return reply{http.StatusOK, struct {
 		summary
 		Domain              string      `json:"domain"`

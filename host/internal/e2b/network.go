@@ -1,8 +1,8 @@
 package e2b
 
 import (
-	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,9 +12,12 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 )
 
-const everyAddress = "0.0.0.0/0"
+const (
+	everyAddress = "0.0.0.0/0"
+	maxNames     = 500 // each can become two of the gateway's rules
+)
 
-// A network says what a sandbox may connect to, in E2B's terms. The session's EgressNote keeps it, for describing the sandbox.
+// A network says what a sandbox may connect to, in E2B's terms.
 type network struct {
 	AllowInternetAccess *bool `json:"allow_internet_access,omitempty"`
 	egressRules
@@ -26,16 +29,29 @@ type egressRules struct {
 	DenyOut  []string `json:"denyOut,omitempty"`
 }
 
-func networkIn(spec host.Spec) (n network) {
-	_ = json.Unmarshal([]byte(spec.EgressNote), &n) // another program's note has no rules
+// networkOf describes the rules that a session has now, which the operator may have changed.
+func networkOf(spec host.Spec, s settings) network {
+	n := network{AllowInternetAccess: s.Internet}
+	if s.DenyAll {
+		n.DenyOut = []string{everyAddress}
+	}
+	if s.DenyAll || isFalse(s.Internet) {
+		n.AllowOut = slices.DeleteFunc(slices.Clone(spec.Allow), func(rule string) bool {
+			name, isHTTP := strings.CutSuffix(rule, ":80")
+			return isHTTP && slices.Contains(spec.Allow, name)
+		})
+	}
 	return n
 }
 
 // applyTo gives a spec the rules of the gateway that mean the same. All of the internet means the project's ceiling.
-func (n network) applyTo(spec *host.Spec, ceiling []string) error {
+func (n network) applyTo(spec *host.Spec, s *settings, ceiling []string) error {
 	limit, err := outbound.ParseRules(ceiling)
 	if err != nil {
 		return err
+	}
+	if len(n.AllowOut)+len(n.DenyOut) > maxNames {
+		return wire.Errorf(http.StatusBadRequest, "allowOut and denyOut can have %d entries; use a pattern such as *.example.com", maxNames)
 	}
 	for _, denied := range n.DenyOut {
 		if denied != everyAddress && (denied != "::/0" || !slices.Contains(n.DenyOut, everyAddress)) {
@@ -53,11 +69,14 @@ func (n network) applyTo(spec *host.Spec, ceiling []string) error {
 		if _, err := netip.ParseAddr(strings.Split(allowed, "/")[0]); err == nil {
 			return wire.Unsupported(fmt.Sprintf("%.80q in allowOut, since its gateway allows names and not addresses; give the name", allowed))
 		}
-		allow = append(allow, rulesFor(allowed, limit)...)
+		for _, rule := range rulesFor(allowed, limit) {
+			if !slices.Contains(allow, rule) {
+				allow = append(allow, rule)
+			}
+		}
 	}
-	slices.Sort(allow)
-	note, _ := json.Marshal(n) // strings can't fail
-	spec.Allow, spec.EgressNote = slices.Compact(allow), string(note)
+	spec.Allow = allow
+	s.Internet, s.DenyAll = n.AllowInternetAccess, len(n.DenyOut) > 0
 	return nil
 }
 
@@ -77,9 +96,10 @@ func rulesFor(name string, ceiling outbound.Rules) (rules []string) {
 
 // updateNetwork replaces all of a sandbox's rules.
 func updateNetwork(r request, b *sandbox, n network) (reply, error) {
-	var rules host.Spec
-	if err := n.applyTo(&rules, r.limits.Allow); err != nil {
+	if err := n.applyTo(new(host.Spec), new(settings), r.limits.Allow); err != nil {
 		return reply{}, err
 	}
-	return noContent, b.session.Update(r.Context(), func(spec *host.Spec) { spec.Allow, spec.EgressNote = rules.Allow, rules.EgressNote })
+	return noContent, b.update(r.Context(), func(spec *host.Spec, s *settings) {
+		_ = n.applyTo(spec, s, r.limits.Allow) // it has just succeeded
+	})
 }

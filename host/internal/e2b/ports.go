@@ -17,6 +17,9 @@ import (
 // trafficTokenLifetime is the longest that a preview's token can work. Each connect gives a new token.
 const trafficTokenLifetime = 30 * 24 * time.Hour
 
+// portWait is the longest that a request waits for a port to open. E2B's clients poll a port, and some give up after 5 seconds.
+const portWait = 3 * time.Second
+
 // openPorts makes all the sandbox's ports previews, and returns their token. The token is empty if they are public.
 // If the project no longer allows public previews, they get a token after all.
 func (b *sandbox) openPorts(ctx context.Context, limits host.Limits) (token string, _ error) {
@@ -30,7 +33,7 @@ func (b *sandbox) openPorts(ctx context.Context, limits host.Limits) (token stri
 
 // servePort hands a request to the previews. Once they have admitted the visitor, a hook resumes the sandbox if need be.
 func (s *Server) servePort(w http.ResponseWriter, r *http.Request, at *place, port uint16) {
-	r = r.Clone(previewproxy.WithHook(r.Context(), func(guestHost *string) bool {
+	r = r.Clone(previewproxy.WithHook(r.Context(), func(options *previewproxy.Options) bool {
 		var b *sandbox
 		h, err := s.host.InProject(r.Context(), at.project)
 		if err == nil {
@@ -41,8 +44,9 @@ func (s *Server) servePort(w http.ResponseWriter, r *http.Request, at *place, po
 			return false
 		}
 		if b.MaskHost != "" {
-			*guestHost = maskedHost(b.MaskHost, port)
+			options.GuestHost = maskedHost(b.MaskHost, port)
 		}
+		options.MaxWait = portWait
 		return true
 	}))
 	r.Host = s.base.Host(at.id, port)

@@ -42,10 +42,12 @@ type settings struct {
 	AutoPause  bool    `json:"auto_pause,omitempty"`
 	DropMemory bool    `json:"drop_memory,omitempty"` // an automatic pause keeps only the disk
 	AutoResume bool    `json:"auto_resume,omitempty"`
-	Public     bool    `json:"public,omitempty"`  // its ports need no token
-	MaskHost   string  `json:"mask,omitempty"`    // the Host header that its servers get
-	NewEnv     bool    `json:"new_env,omitempty"` // it has variables that the processes from its snapshot lack
-	Request    string  `json:"request,omitempty"` // a digest of the request that created it, if that can be repeated
+	Public     bool    `json:"public,omitempty"`   // its ports need no token
+	Internet   *bool   `json:"internet,omitempty"` // allow_internet_access, as it was given
+	DenyAll    bool    `json:"deny_all,omitempty"` // denyOut has every address
+	MaskHost   string  `json:"mask,omitempty"`     // the Host header that its servers get
+	NewEnv     bool    `json:"new_env,omitempty"`  // it has variables that the processes from its snapshot lack
+	Request    string  `json:"request,omitempty"`  // a digest of the request that created it, if that can be repeated
 }
 
 func settingsIn(spec host.Spec) (s settings) {

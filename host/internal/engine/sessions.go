@@ -116,10 +116,11 @@ func (p *Project) describeSession(ctx context.Context, name string) (*pb.Session
 	return s.Describe()
 }
 
-// HasDisplay reports whether an image sets DISPLAY. Any damage to the image is reported when a session boots it.
-func (p *Project) HasDisplay(digest string) bool {
-	image, _ := p.Images().Check(digest)
-	return slices.ContainsFunc(image.Env, func(entry string) bool { return strings.HasPrefix(entry, "DISPLAY=") })
+// DescribeImage adds the settings of a session's image to its description. Any damage to the image is reported when the session boots.
+func (p *Project) DescribeImage(info *pb.Session) {
+	image, _ := p.Images().Check(info.GetImageDigest())
+	info.HasDisplay = slices.ContainsFunc(image.Env, func(entry string) bool { return strings.HasPrefix(entry, "DISPLAY=") })
+	info.ImageDir = image.WorkingDir
 }
 
 // isUnreadable reports whether an error concerns one entry's directory, which must not hide the other entries of a list.

@@ -42,10 +42,10 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, v *visit) {
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host = "http", fmt.Sprintf("%s:%d", v.sessionID, v.port) // only names the pool of connections
 			p.Out.URL.RawQuery = p.In.URL.RawQuery                                               // even one that Go can't parse
-			p.Out.Host = v.guestHost
+			p.Out.Host = v.GuestHost
 			removeCredentials(p.Out)
-			replaceOrigin(p.Out.Header, "Origin", v.origin, "http://"+v.guestHost)
-			replaceOrigin(p.Out.Header, "Referer", v.origin, "http://"+v.guestHost)
+			replaceOrigin(p.Out.Header, "Origin", v.origin, "http://"+v.GuestHost)
+			replaceOrigin(p.Out.Header, "Referer", v.origin, "http://"+v.GuestHost)
 			scheme, host, _ := strings.Cut(v.origin, "://")
 			p.Out.Header.Set("Forwarded", fmt.Sprintf("host=%q;proto=%s", host, scheme))
 		},
@@ -99,7 +99,7 @@ func (h *handler) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 			continue
 		}
 		if giveUp.IsZero() {
-			giveUp = time.Now().Add(startGrace - d.grant.GetUptime().AsDuration())
+			giveUp = time.Now().Add(min(d.MaxWait, startGrace-d.grant.GetUptime().AsDuration()))
 		}
 		if !time.Now().Before(giveUp) {
 			return nil, errNotListening

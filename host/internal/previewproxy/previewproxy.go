@@ -41,9 +41,15 @@ func New(host grpc.ClientConnInterface, base previewurl.Base) http.Handler {
 	return h
 }
 
-// A Hook is called once a visitor has been admitted, and before the session wakes. It can change the Host header
-// that the guest gets. If it returns false, it has answered the request itself.
-type Hook func(guestHost *string) (proceed bool)
+// A Hook is called once a visitor has been admitted, and before the session wakes. It can change the options.
+// If it returns false, it has answered the request itself.
+type Hook func(*Options) (proceed bool)
+
+// Options say how a request goes to the guest.
+type Options struct {
+	GuestHost string        // the Host header that the guest gets
+	MaxWait   time.Duration // for a server to start, soon after a boot
+}
 
 type hookKey struct{}
 
@@ -56,9 +62,9 @@ func WithHook(ctx context.Context, hook Hook) context.Context {
 type visit struct {
 	sessionID string
 	port      uint16
-	origin    string                   // as the browser knows it
-	guestHost string                   // the Host header that the guest gets
-	grant     *pb.VisitPreviewResponse // set once the host has admitted the visitor
+	origin    string // as the browser knows it
+	Options
+	grant *pb.VisitPreviewResponse // set once the host has admitted the visitor
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -67,14 +73,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusNotFound, "this is not the address of a preview; `waxvm preview` prints one")
 		return
 	}
-	v := &visit{sessionID: sessionID, port: port, origin: h.base.Origin(sessionID, port), guestHost: fmt.Sprint("localhost:", port)}
+	v := &visit{sessionID: sessionID, port: port, origin: h.base.Origin(sessionID, port), Options: Options{fmt.Sprint("localhost:", port), startGrace}}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	if err := h.admit(ctx, cancel, v, h.tokensOf(r, v)); err != nil {
 		refuseFor(w, err)
 		return
 	}
-	if hook, ok := ctx.Value(hookKey{}).(Hook); ok && !hook(&v.guestHost) {
+	if hook, ok := ctx.Value(hookKey{}).(Hook); ok && !hook(&v.Options) {
 		return
 	}
 	switch {

@@ -63,7 +63,7 @@ func (sessionService) GetSession(ctx context.Context, _ *pb.GetSessionRequest) (
 	}
 	r := requestOf(ctx)
 	r.redact(info)
-	info.HasDisplay = r.project.HasDisplay(info.GetImageDigest())
+	r.project.DescribeImage(info)
 	return &pb.GetSessionResponse{Session: info}, nil
 }
 

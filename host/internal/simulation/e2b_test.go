@@ -37,6 +37,10 @@ func (noFiles) Stat(context.Context, *pb.StatRequest) (*pb.StatResponse, error) 
 	return nil, rpc.ToStatus(&errkind.Error{Kind: errkind.NotFound, Errno: int32(syscall.ENOENT)})
 }
 
+func (noFiles) LookupUser(context.Context, *pb.LookupUserRequest) (*pb.LookupUserResponse, error) {
+	return &pb.LookupUserResponse{Home: []byte("/root")}, nil
+}
+
 // A front is a host's E2B API, and a key for the project "a".
 type front struct {
 	site
@@ -109,10 +113,13 @@ func (f *front) wantSandboxState(b sandbox, want string) {
 func TestASandboxsTimeStartsWhenItIsReadyAndOutlastsTheHost(t *testing.T) {
 	withFront(t, func(t *testing.T, f *front) {
 		b := f.createSandbox(`, "timeout": 3600`)
-		end := time.Now().Add(time.Hour)
+		booted, end := f.info(f.sessionOf(b)).VM.Booted, f.info(f.sessionOf(b)).Spec.Deadline
+		if end.Before(booted.Add(time.Hour)) || end.After(time.Now().Add(time.Hour)) {
+			t.Errorf("the sandbox booted at %v, and ends at %v", booted, end)
+		}
 		f.restartHost()
 		f.start()
-		time.Sleep(time.Until(end) - 10*time.Millisecond) // less than a boot takes
+		time.Sleep(time.Until(end) - time.Millisecond)
 		f.wantHealth(b, http.StatusNoContent)
 		wantEqual(t, "the number of VMs", len(f.runningVMs()), 1)
 		time.Sleep(time.Second)
@@ -166,11 +173,14 @@ func TestOnlyAnAdmittedRequestResumesASandbox(t *testing.T) {
 }
 
 func TestPublicPortsLeaveTheSandboxItselfClosed(t *testing.T) {
-	withFront(t, func(_ *testing.T, f *front) {
+	withFront(t, func(t *testing.T, f *front) {
 		f.call(http.StatusForbidden, "POST /sandboxes", `{"templateID": "template", "network": {"allowPublicTraffic": true}}`)
 		f.setLimits("a", func(l *host.Limits) { l.PublicPreviews = true })
 		public, private := f.createSandbox(""), f.createSandbox(`, "network": {"allowPublicTraffic": false}`)
 		f.wantStatus("a public port", http.StatusOK, public.url(8000, "/"))
+		closed, began := f.createSandbox("").url(1, "/"), time.Now()
+		f.wantStatus("a closed port", http.StatusBadGateway, closed)
+		wantTook(t, "the request to a closed port", began, 3*time.Second)
 		f.wantStatus("a private port", http.StatusForbidden, private.url(8000, "/"))
 		for _, port := range []int{49983, 49999} {
 			f.wantStatus("a public sandbox's inside", http.StatusUnauthorized, public.url(port, "/health"))

@@ -202,13 +202,13 @@ func (g *fakeGuest) Boot(ctx context.Context, request *pb.BootRequest) (*pb.Boot
 	}
 	if request.GetRecoverOnly() {
 		g.flush(false)
-		return &pb.BootResponse{}, nil
+		return &pb.BootResponse{TakesDefaults: true}, nil
 	}
 	g.memory.Booted, g.memory.Suspended = true, false
 	g.memory.CallTimeout = request.GetCallTimeout().AsDuration()
 	g.memory.Rules = len(request.GetEgress().GetRules())
 	g.flush(true)
-	return &pb.BootResponse{}, nil
+	return &pb.BootResponse{TakesDefaults: true}, nil
 }
 
 func (g *fakeGuest) Activity(ctx context.Context, _ *pb.ActivityRequest) (*pb.ActivityResponse, error) {

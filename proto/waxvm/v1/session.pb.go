@@ -550,7 +550,9 @@ type Session struct {
 	// The services and the harness that are failing, or that were when the session's last VM ended.
 	Failures []*Failure `protobuf:"bytes,13,rep,name=failures,proto3" json:"failures,omitempty"`
 	// Whether the session's image sets DISPLAY. Only GetSession sets this.
-	HasDisplay    bool `protobuf:"varint,14,opt,name=has_display,json=hasDisplay,proto3" json:"has_display,omitempty"`
+	HasDisplay bool `protobuf:"varint,14,opt,name=has_display,json=hasDisplay,proto3" json:"has_display,omitempty"`
+	// The working directory that the session's image names, if any. Only GetSession sets this.
+	ImageDir      string `protobuf:"bytes,15,opt,name=image_dir,json=imageDir,proto3" json:"image_dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -681,6 +683,13 @@ func (x *Session) GetHasDisplay() bool {
 		return x.HasDisplay
 	}
 	return false
+}
+
+func (x *Session) GetImageDir() string {
+	if x != nil {
+		return x.ImageDir
+	}
+	return ""
 }
 
 // Usage is what a session has cost since it was made, as the host has measured it.
@@ -3229,7 +3238,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x16\n" +
 	"\x06prefix\x18\x06 \x01(\tR\x06prefix\x12\x16\n" +
-	"\x06stable\x18\a \x01(\bR\x06stable\"\xf9\x03\n" +
+	"\x06stable\x18\a \x01(\bR\x06stable\"\x96\x04\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -3246,7 +3255,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x02id\x18\f \x01(\tR\x02id\x12-\n" +
 	"\bfailures\x18\r \x03(\v2\x11.waxvm.v1.FailureR\bfailures\x12\x1f\n" +
 	"\vhas_display\x18\x0e \x01(\bR\n" +
-	"hasDisplay\"\xca\x01\n" +
+	"hasDisplay\x12\x1b\n" +
+	"\timage_dir\x18\x0f \x01(\tR\bimageDir\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +

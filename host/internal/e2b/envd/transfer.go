@@ -134,7 +134,7 @@ func decompressed(body io.Reader, encoding string) (io.Reader, error) {
 func eachPart(parts *multipart.Reader, write func(name string, contents io.Reader) error) error {
 	for {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a form that is cut short gives an error that wraps io.EOF
+		if err == io.EOF { // and not errors.Is, since a form that is cut short gives an error that wraps io.EOF
 			return nil
 		} else if err != nil {
 			return wire.Errorf(http.StatusBadRequest, "the form can't be read: %v", err)
