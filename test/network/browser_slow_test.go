@@ -27,8 +27,8 @@ type browser struct {
 	events   []string // those that have come, and that no wait has taken yet
 }
 
-// startBrowser starts Chromium in the server's network namespace. It trusts the server's CA, as the guide has a user arrange.
-func startBrowser(t *testing.T, s *server) *browser {
+// startBrowser starts Chromium after the words in wrapper. It trusts the server's CA, as the guide has a user arrange.
+func startBrowser(t *testing.T, s *server, wrapper []string) *browser {
 	home := t.TempDir()
 	database := filepath.Join(home, ".pki/nssdb")
 	rig.Must(t, os.MkdirAll(database, 0o700))
@@ -38,8 +38,8 @@ func startBrowser(t *testing.T, s *server) *browser {
 	theirCommands, commands, commandsErr := os.Pipe()
 	replies, theirReplies, repliesErr := os.Pipe()
 	rig.Must(t, errors.Join(commandsErr, repliesErr, replies.SetDeadline(time.Now().Add(rig.Timeout))))
-	chromium := exec.Command("nsenter", fmt.Sprint("--target=", s.process.Process.Pid), "--user", "--net", "--preserve-credentials",
-		"chromium", "--headless", "--no-sandbox", "--remote-debugging-pipe", "--disable-background-networking", "--user-data-dir="+home+"/profile")
+	chromium := exec.Command(wrapper[0], wrapper[1:]...)
+	chromium.Args = append(chromium.Args, "chromium", "--headless", "--no-sandbox", "--remote-debugging-pipe", "--disable-background-networking", "--user-data-dir="+home+"/profile")
 	chromium.Env, chromium.ExtraFiles = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH")}, []*os.File{theirCommands, theirReplies}
 	chromium.Stderr = new(strings.Builder) // so that Wait also waits for Chromium's other processes
 	rig.Must(t, errors.Join(chromium.Start(), theirCommands.Close(), theirReplies.Close()))

@@ -31,7 +31,8 @@ require("http").createServer((request, response) => {
 func TestSlowPreviewsInChromium(t *testing.T) {
 	modules, err := fixture.NodeModules("vite", "testdata/vite")
 	rig.Must(t, err)
-	s := startServer(t, "unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh")
+	offline := rig.Offline(t)
+	s := startServer(t, offline...)
 	c := s.CLI
 	c.Env = append(c.Env, "WAXVM_PROJECT=team", "WAXVM_JAIL=off")
 	c.OK("image", "build", "node", rig.BinDir+"/test/tools.img")
@@ -49,7 +50,7 @@ func TestSlowPreviewsInChromium(t *testing.T) {
 		c.OK("exec", session, "--service", "careless", "--port", "8000", "--", "node", "-e", carelessServer)
 	}
 	c.OK("sleep", "dev")
-	b := startBrowser(t, s)
+	b := startBrowser(t, s, offline)
 
 	viteLink, viteURL := link("dev", "5173")
 	b.open(viteURL, true).want("document.body.textContent.trim()", "waxvm: this preview needs a token that works; get a new link with `waxvm preview`")

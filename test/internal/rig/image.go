@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -25,24 +26,28 @@ import (
 // SeedImages gives a new state directory the base image and the image "tools".
 // It links to the files that make has built, because the store would copy and hash half a gigabyte for each.
 func SeedImages(dir string) error {
+	return errors.Join(
+		linkImage(dir, "asset-base", filepath.Join(BinDir, "assets/base.img")),
+		SeedImage(dir, "tools", filepath.Join(BinDir, "test/tools.img")))
+}
+
+// SeedImage gives a state directory, or a project's directory in one, a link to an image file under a name.
+func SeedImage(dir, name, built string) error { return linkImage(dir, "name-"+name, built) }
+
+func linkImage(dir, link, built string) error {
 	store := filepath.Join(dir, "images")
 	if err := os.MkdirAll(store, 0o700); err != nil {
 		return err
 	}
-	for link, built := range map[string]string{"asset-base": "assets/base.img", "name-tools": "test/tools.img"} {
-		info, err := imagefile.Read(filepath.Join(BinDir, built))
-		if err != nil {
-			return err
-		}
-		file := ImagePath(dir, info.Digest)
-		if err := os.Symlink(filepath.Join(BinDir, built), file); err != nil {
-			return err
-		}
-		if err := os.Symlink(filepath.Base(file), filepath.Join(store, link)); err != nil {
-			return err
-		}
+	info, err := imagefile.Read(built)
+	if err != nil {
+		return err
 	}
-	return nil
+	file := ImagePath(dir, info.Digest)
+	if err := os.Symlink(built, file); err != nil {
+		return err
+	}
+	return os.Symlink(filepath.Base(file), filepath.Join(store, link))
 }
 
 // SeededDir returns a new state directory with the images of SeedImages.
