@@ -33,6 +33,7 @@ var benchmarks = []benchmark{
 	{"guest_mib idle_wakeups_per_s", idleGuest},
 	{"call_vs_floor call_vs_qga call_vs_ssh", calls},
 	{"remote_call_vs_local", remoteCalls},
+	{"e2b_call_vs_native", e2bCalls},
 	{"restore_vs_cold", restore},
 	{"paused_bytes_vs_used", pausedBytes},
 	{"stream_vs_raw", stream},

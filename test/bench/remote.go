@@ -17,7 +17,7 @@ import (
 // remoteCalls times `true` in one session of one daemon: with a key over TLS on loopback, and as the operator on the Unix socket.
 func remoteCalls(ctx context.Context, b *bench) (err error) {
 	dir := filepath.Join(b.scratch, "shared")
-	url, stop, err := b.listen(dir)
+	url, stop, err := b.listen(dir, "https")
 	if err != nil {
 		return err
 	}
@@ -55,8 +55,8 @@ func remoteCalls(ctx context.Context, b *bench) (err error) {
 }
 
 // listen runs `waxvm serve --listen` on a free port, until stop is called.
-func (b *bench) listen(dir string) (url string, stop func() error, _ error) {
-	daemon := exec.Command("bin/waxvm", "serve", "--listen", "https://127.0.0.1:0")
+func (b *bench) listen(dir, scheme string) (url string, stop func() error, _ error) {
+	daemon := exec.Command("bin/waxvm", "serve", "--listen", scheme+"://127.0.0.1:0")
 	daemon.Env = append(os.Environ(), "WAXVM_DIR="+dir, "WAXVM_ASSETS="+b.assets)
 	log, err := daemon.StderrPipe()
 	if err := errors.Join(err, daemon.Start()); err != nil {
