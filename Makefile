@@ -21,7 +21,7 @@ RUN_PACKAGES := ca-certificates e2fsprogs $(if $(ON_ARM64),qemu-system-arm,qemu-
 BUILD_PACKAGES := gcc libc6-dev bc bison flex libelf-dev xz-utils $(if $(WAXVM_KERNEL_SOURCE),,linux-source-6.12) \
 	debian-archive-keyring fakechroot fakeroot mmdebstrap uidmap
 HOST_PACKAGES := $(RUN_PACKAGES) $(BUILD_PACKAGES) \
-	git bash-completion docker-registry jq lz4 openssh-client skopeo umoci zstd $(if $(shell command -v npm),,nodejs npm)
+	git bash-completion docker-registry iproute2 jq lz4 openssh-client python3-venv skopeo umoci zstd $(if $(shell command -v npm),,nodejs npm)
 
 BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
 ACTIONLINT := github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
@@ -57,7 +57,7 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-kvm soak compat compat-quick bench fuzz lint generate setup clean help always
+.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-e2b test-kvm soak compat compat-quick bench fuzz lint generate setup clean help always
 
 build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
 	for asset in $(notdir $(ASSETS)); do
@@ -102,10 +102,14 @@ test-quick: ## run the tests that need no guest, no assets and no setup
 	go test -count=1 -tags quick $$(go list ./... | grep -v /waxvm/test/) ./test/bench ./test/docs
 
 # Some slow tests need the whole machine, so these suites run one at a time.
-test-slow: HOST_PACKAGES += chromium iproute2 libnss3-tools python3-pip rsync squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
+test-slow: HOST_PACKAGES += chromium libnss3-tools python3-pip rsync squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
 test-slow: setup ## set up, build, and run the tests that take too long for make test
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64
 	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -p 1 -tags slow -run '^TestSlow' ./...
+
+test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' suites; RUN=PATTERN picks some parts
+	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(WITH_ASSETS) go test ./test/e2b -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags e2b -run '^TestSDKs$$/($(value RUN))'
 
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
 	test/kvm/run --check
@@ -139,7 +143,7 @@ fuzz: ## run each fuzz target for FUZZTIME
 		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x "$${file%/*}"
 	done
 
-lint: ## check the formatting, the protos, the generated code, all Go code and the workflow
+lint: ## check the formatting, the protos, the generated code, all Go, Python and TypeScript code, and the workflow
 	$(call use,$(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) $(GOLANGCI_LINT) $(ACTIONLINT))
 	gofmt -l . | awk '{ print $$0 ": run gofmt -w" } END { exit NR > 0 }'
 	fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT
@@ -148,8 +152,9 @@ lint: ## check the formatting, the protos, the generated code, all Go code and t
 	diff -ru proto "$$fresh/proto" || { echo "the generated code is stale; run make generate"; exit 1; }
 	go vet -tags '$(OWN_TAGS)' ./...
 	golangci-lint run --build-tags '$(OWN_TAGS)'
-	golangci-lint run --build-tags '$(subst kvm,,$(OWN_TAGS))' ./test/docs ./test/images # for the files that the tag kvm rules out
+	golangci-lint run --build-tags '$(subst kvm,,$(OWN_TAGS))' ./test/docs ./test/e2b ./test/images # for the files that the tag kvm rules out
 	(cd host/examples/harness && CGO_ENABLED=0 GOFLAGS=-trimpath golangci-lint run) # as it is built, so its SDK is compiled once
+	go run ./test/lint
 	actionlint .github/workflows/*.yml
 
 generate: ## regenerate the Go code in proto/

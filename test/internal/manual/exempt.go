@@ -23,5 +23,6 @@ var Exemptions = []Exemption{
 	{"docs/performance.md", "git worktree add", "it needs the checkout"},
 	{"docs/sharing.md", "echo 'WAXVM_SERVE_FLAGS", "it needs root and systemd; the rest of the page runs against such a daemon"},
 	{"docs/sharing.md", "grpcurl", "it needs grpcurl; TestSharedHost makes such calls with generated stubs"},
+	{"docs/testing.md", "make test-e2b", "it runs these tests"},
 	{"docs/testing.md", "WAXVM_FIRECRACKER=", "it runs these tests"},
 }
