@@ -7,7 +7,7 @@ import pytest
 from e2b_desktop.main import Sandbox
 from PIL import Image
 
-from support import HOUR, PATIENCE, output, visit
+from support import HOUR, PATIENCE, output, poll_until, visit
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,9 @@ def test_keys_reach_a_window(desktop: Sandbox) -> None:
     desktop.commands.run(
         "xfce4-terminal -T Typing -x sh -c 'head -n 1 >typed'", background=True, timeout=0
     ).disconnect()
-    output(desktop, "xdotool search --sync --onlyvisible --name Typing windowactivate --sync")
+    # The window manager may still be starting, and a search fails if any window closes during it.
+    activate = "xdotool search --onlyvisible --name Typing windowactivate getwindowfocus getwindowname; true"
+    poll_until("the window has the focus", lambda: output(desktop, activate) == "Typing\n")
     assert desktop.get_window_title(desktop.get_current_window_id()) == "Typing"
     desktop.write("hello")
     desktop.press("enter")

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Sandbox } from "@e2b/desktop";
-import { hour, output, patience, share, start, visit } from "./support.ts";
+import { hour, output, patience, pollUntil, share, start, visit } from "./support.ts";
 
 const desktop = share(await Sandbox.create({ resolution: [800, 600], timeoutMs: hour, requestTimeoutMs: patience }));
 
@@ -20,7 +20,9 @@ test("the mouse moves", async () => {
 test("keys reach a window", async () => {
   await output(desktop, "mkfifo typed");
   await (await start(desktop, "xfce4-terminal -T Typing -x sh -c 'head -n 1 >typed'")).disconnect();
-  await output(desktop, "xdotool search --sync --onlyvisible --name Typing windowactivate --sync");
+  // The window manager may still be starting, and a search fails if any window closes during it.
+  const activate = "xdotool search --onlyvisible --name Typing windowactivate getwindowfocus getwindowname; true";
+  await pollUntil("the window has the focus", async () => (await output(desktop, activate)) === "Typing\n");
   assert.equal(await desktop.getWindowTitle(await desktop.getCurrentWindowId()), "Typing");
   await desktop.write("hello");
   await desktop.press("enter");
