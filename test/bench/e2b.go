@@ -9,48 +9,33 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"path/filepath"
 	"strings"
-
-	"github.com/waxvm/waxvm/host"
 )
 
 // loginShell is how E2B's SDKs run the command `true`.
 var loginShell = []string{"/bin/bash", "-l", "-c", "true"}
 
 // e2bCalls times one command in one session, through one listener: by E2B's API, and by waxvm's own with the same key.
-func e2bCalls(ctx context.Context, b *bench) (err error) {
-	dir := filepath.Join(b.scratch, "e2b")
-	url, stop, err := b.listen(dir, "http")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, stop()) }()
-	operator, err := host.Connect(filepath.Join(dir, "waxvm.sock"))
-	if err != nil {
-		return err
-	}
-	defer operator.Close()
-	const template = "bench"
-	_, imageErr := operator.Images().Add(ctx, template, b.asset("base.img"))
-	key, keyErr := operator.CreateKey(ctx, host.Key{Project: "default"})
-	client, err := host.ConnectRemote(ctx, host.Remote{URL: url, Key: key})
-	if err := errors.Join(imageErr, keyErr, err); err != nil {
-		return err
-	}
-	defer client.Close()
+func e2bCalls(ctx context.Context, b *bench) error {
+	return b.withSharedHost(ctx, "http", func(h sharedHost) error { return timeE2BCalls(ctx, b, h) })
+}
 
-	sandbox := &e2bSandbox{url: url, client: &http.Client{Transport: new(http.Transport)}}
-	defer sandbox.client.CloseIdleConnections()
-	if err := sandbox.create(ctx, key, template); err != nil {
+func timeE2BCalls(ctx context.Context, b *bench, h sharedHost) (err error) {
+	const template = "bench"
+	if _, err := h.operator.Images().Add(ctx, template, b.asset("base.img")); err != nil {
 		return err
 	}
-	sessions, err := client.List(ctx)
+	sandbox := &e2bSandbox{url: h.url, client: &http.Client{Transport: new(http.Transport)}}
+	defer sandbox.client.CloseIdleConnections()
+	if err := sandbox.create(ctx, h.key, template); err != nil {
+		return err
+	}
+	sessions, err := h.client.List(ctx)
 	if err != nil || len(sessions) != 1 {
 		return errors.Join(fmt.Errorf("one sandbox is listed as %d sessions", len(sessions)), err)
 	}
-	defer func() { err = errors.Join(err, operator.Remove(context.WithoutCancel(ctx), sessions[0].Name)) }()
-	s, err := client.Session(ctx, sessions[0].Name)
+	defer func() { err = errors.Join(err, h.operator.Remove(context.WithoutCancel(ctx), sessions[0].Name)) }()
+	s, err := h.client.Session(ctx, sessions[0].Name)
 	if err != nil {
 		return err
 	}

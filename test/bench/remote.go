@@ -15,26 +15,11 @@ import (
 )
 
 // remoteCalls times `true` in one session of one daemon: with a key over TLS on loopback, and as the operator on the Unix socket.
-func remoteCalls(ctx context.Context, b *bench) (err error) {
-	dir := filepath.Join(b.scratch, "shared")
-	url, stop, err := b.listen(dir, "https")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, stop()) }()
-	operator, err := host.Connect(filepath.Join(dir, "waxvm.sock"))
-	if err != nil {
-		return err
-	}
-	defer operator.Close()
-	key, keyErr := operator.CreateKey(ctx, host.Key{Project: "default"})
-	ca, caErr := os.ReadFile(filepath.Join(dir, "tls/ca.pem"))
-	client, err := host.ConnectRemote(ctx, host.Remote{URL: url, Key: key, CA: ca})
-	if err := errors.Join(keyErr, caErr, err); err != nil {
-		return err
-	}
-	defer client.Close()
+func remoteCalls(ctx context.Context, b *bench) error {
+	return b.withSharedHost(ctx, "https", func(h sharedHost) error { return timeRemoteCalls(ctx, b, h.operator, h.client) })
+}
 
+func timeRemoteCalls(ctx context.Context, b *bench, operator, client *host.Host) (err error) {
 	local, err := operator.Create(ctx, "s", host.Spec{IdleTimeout: -1})
 	if err != nil {
 		return err
@@ -52,6 +37,42 @@ func remoteCalls(ctx context.Context, b *bench) (err error) {
 	b.record("remote_call_ms", times[0], "`true` with a key, over TLS on loopback")
 	b.record("remote_call_vs_local", times[0].over(times[1]), "over the same on the daemon's socket; target: at most 1.15")
 	return nil
+}
+
+// A sharedHost is a daemon that listens on loopback, with the operator's client and a client that has a key.
+type sharedHost struct {
+	url, key         string
+	operator, client *host.Host
+}
+
+// withSharedHost runs a daemon for as long as use does. The scheme is http or https.
+func (b *bench) withSharedHost(ctx context.Context, scheme string, use func(sharedHost) error) (err error) {
+	dir := filepath.Join(b.scratch, "shared-"+scheme)
+	url, stop, err := b.listen(dir, scheme)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stop()) }()
+	operator, err := host.Connect(filepath.Join(dir, "waxvm.sock"))
+	if err != nil {
+		return err
+	}
+	defer operator.Close()
+	remote := host.Remote{URL: url}
+	if remote.Key, err = operator.CreateKey(ctx, host.Key{Project: "default"}); err != nil {
+		return err
+	}
+	if scheme == "https" {
+		if remote.CA, err = os.ReadFile(filepath.Join(dir, "tls/ca.pem")); err != nil {
+			return err
+		}
+	}
+	client, err := host.ConnectRemote(ctx, remote)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return use(sharedHost{url, remote.Key, operator, client})
 }
 
 // listen runs `waxvm serve --listen` on a free port, until stop is called.

@@ -19,7 +19,7 @@ const (
 	maxWaitingInput = 32 << 20
 	// requestOverhead is roughly what a waiting request holds apart from its data, in bytes.
 	requestOverhead = 16 << 10
-	// maxRequestID limits the length of a send's ID.
+	// maxRequestID limits the length of the ID of a send or a signal.
 	maxRequestID = 64
 )
 

@@ -46,7 +46,7 @@ func (s *Server) Signal(ctx context.Context, request *pb.SignalRequest) (*pb.Sig
 // isNewSignal reports whether a request for a signal is not a repeat, as after a lost connection.
 func (c *call) isNewSignal(requestID string) bool {
 	const maxRemembered = 64
-	requestID = strings.Clone(requestID[:min(len(requestID), 64)])
+	requestID = strings.Clone(requestID[:min(len(requestID), maxRequestID)])
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if requestID != "" && slices.Contains(c.signalRequests, requestID) {

@@ -116,7 +116,9 @@ func (r request) specFor(options createOptions, s settings) (host.Spec, error) {
 	spec.Deadline, spec.RemoveAtDeadline = time.Now().Add(startLimit), true
 	spec.Labels = map[string]string{}
 	maps.Copy(spec.Labels, options.Metadata)
-	err = network{options.AllowInternetAccess, options.Network.egressRules}.applyTo(&spec, &s, r.limits.Allow)
+	n := network{options.AllowInternetAccess, options.Network.egressRules}
+	spec.Allow, err = n.gatewayRules(r.limits.Allow)
+	n.noteIn(&s)
 	s.storeIn(&spec)
 	return spec, err
 }

@@ -45,7 +45,9 @@ func TestNetworkRulesBecomeTheGateways(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := "refused"
-		if n.applyTo(&spec, &s, ceiling) == nil {
+		if allow, err := n.gatewayRules(ceiling); err == nil {
+			spec.Allow = allow
+			n.noteIn(&s)
 			got = strings.Join(spec.Allow, " ")
 			described := networkOf(spec, s)
 			if spec.Allow == nil || want != all && !slices.Equal(described.AllowOut, n.AllowOut) { // nil would take a snapshot's rules

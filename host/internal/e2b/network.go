@@ -44,18 +44,19 @@ func networkOf(spec host.Spec, s settings) network {
 	return n
 }
 
-// applyTo gives a spec the rules of the gateway that mean the same. All of the internet means the project's ceiling.
-func (n network) applyTo(spec *host.Spec, s *settings, ceiling []string) error {
+// gatewayRules returns the rules of the gateway that mean the same. All of the internet means the project's ceiling.
+// The result is never nil, which would take a snapshot's rules.
+func (n network) gatewayRules(ceiling []string) ([]string, error) {
 	limit, err := outbound.ParseRules(ceiling)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(n.AllowOut)+len(n.DenyOut) > maxNames {
-		return wire.Errorf(http.StatusBadRequest, "allowOut and denyOut can have %d entries; use a pattern such as *.example.com", maxNames)
+		return nil, wire.Errorf(http.StatusBadRequest, "allowOut and denyOut can have %d entries; use a pattern such as *.example.com", maxNames)
 	}
 	for _, denied := range n.DenyOut {
 		if denied != everyAddress && (denied != "::/0" || !slices.Contains(n.DenyOut, everyAddress)) {
-			return wire.Unsupported(fmt.Sprintf("%.80q in denyOut, since it can deny only 0.0.0.0/0; deny that, and list names in allowOut", denied))
+			return nil, wire.Unsupported(fmt.Sprintf("%.80q in denyOut, since it can deny only 0.0.0.0/0; deny that, and list names in allowOut", denied))
 		}
 	}
 	allow := []string{}
@@ -67,7 +68,7 @@ func (n network) applyTo(spec *host.Spec, s *settings, ceiling []string) error {
 			continue
 		}
 		if _, err := netip.ParseAddr(strings.Split(allowed, "/")[0]); err == nil {
-			return wire.Unsupported(fmt.Sprintf("%.80q in allowOut, since its gateway allows names and not addresses; give the name", allowed))
+			return nil, wire.Unsupported(fmt.Sprintf("%.80q in allowOut, since its gateway allows names and not addresses; give the name", allowed))
 		}
 		for _, rule := range rulesFor(allowed, limit) {
 			if !slices.Contains(allow, rule) {
@@ -75,9 +76,12 @@ func (n network) applyTo(spec *host.Spec, s *settings, ceiling []string) error {
 			}
 		}
 	}
-	spec.Allow = allow
+	return allow, nil
+}
+
+// noteIn keeps what [networkOf] can't tell from the gateway's rules.
+func (n network) noteIn(s *settings) {
 	s.Internet, s.DenyAll = n.AllowInternetAccess, len(n.DenyOut) > 0
-	return nil
 }
 
 // rulesFor allows a name over HTTPS and over HTTP, as far as the ceiling does. If the ceiling covers neither, or the text is
@@ -96,10 +100,12 @@ func rulesFor(name string, ceiling outbound.Rules) (rules []string) {
 
 // updateNetwork replaces all of a sandbox's rules.
 func updateNetwork(r request, b *sandbox, n network) (reply, error) {
-	if err := n.applyTo(new(host.Spec), new(settings), r.limits.Allow); err != nil {
+	allow, err := n.gatewayRules(r.limits.Allow)
+	if err != nil {
 		return reply{}, err
 	}
 	return noContent, b.update(r.Context(), func(spec *host.Spec, s *settings) {
-		_ = n.applyTo(spec, s, r.limits.Allow) // it has just succeeded
+		spec.Allow = allow
+		n.noteIn(s)
 	})
 }

@@ -91,11 +91,8 @@ type sandbox struct {
 
 var errNoSandbox = wire.Errorf(http.StatusNotFound, "the sandbox was not found: it has been killed, or has reached its timeout")
 
-// open describes the sandbox at a place, which may be nil, as h sees it.
+// open describes the sandbox at a place, as h sees it.
 func open(ctx context.Context, h *host.Host, at *place) (*sandbox, error) {
-	if at == nil {
-		return nil, errNoSandbox
-	}
 	b := &sandbox{place: at}
 	var err error
 	if b.session, err = h.Session(ctx, at.name); err == nil {

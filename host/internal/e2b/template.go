@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -49,12 +50,7 @@ func (r request) template(name string) (host.Spec, host.Snapshot, error) {
 }
 
 func isStock(image string) bool {
-	for _, stock := range stockImages {
-		if image == stock {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(slices.Collect(maps.Values(stockImages)), image)
 }
 
 // createFromTemplate creates a session, after building its stock image if need be.
