@@ -65,6 +65,14 @@ type Config struct {
 	// The default is the number of CPUs, and at least 4. A negative value means any number.
 	MaxBoots int
 
+	// Blanks is "off" to make every session boot a kernel of its own. If empty, it is $WAXVM_BLANKS. By default,
+	// a session starts from a copy of a blank VM, which the host saves once for each project and size.
+	Blanks string
+
+	// Warm is how many blank VMs to keep running, for sessions to start faster still. They have the projects
+	// and sizes of the latest sessions, and use only memory that no session needs. The most is 1024.
+	Warm int
+
 	// MinFreeDisk is the free space in Dir, in bytes, below which creating, waking, copying and importing
 	// fail with [ErrLowDisk], and sessions sleep rather than pause. The default is 512 MiB, and a negative
 	// value means no minimum.

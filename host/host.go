@@ -139,13 +139,14 @@ type Load struct {
 	Queued      int   // the number of sessions that wait to wake
 	FreeDisk    int64 // the free bytes in [Config.Dir]
 	Draining    bool
+	Warm        int // the number of VMs that are ready; see [Config.Warm]
 }
 
 // Load reports how full the host is. With a key, or after [Host.InProject], it reports only on that project,
 // and FreeDisk is what is left of the project's quota if there is one.
 func (h *Host) Load(ctx context.Context) (Load, error) {
 	load, err := retry.Do(ctx, h.sessions.GetLoad, &pb.GetLoadRequest{})
-	return Load{int(load.GetAwake()), load.GetAwakeMemory(), int(load.GetQueued()), load.GetFreeDisk(), load.GetDraining()},
+	return Load{int(load.GetAwake()), load.GetAwakeMemory(), int(load.GetQueued()), load.GetFreeDisk(), load.GetDraining(), int(load.GetWarm())},
 		fail("read the load", "", err)
 }
 

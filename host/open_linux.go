@@ -3,6 +3,7 @@ package host
 import (
 	"cmp"
 	"log/slog"
+	"os"
 
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/drivers"
@@ -11,11 +12,21 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/server"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
+
+const maxWarm = 1024
 
 // startLocalServer is the only place where a host's settings are completed from the environment and from this machine.
 func startLocalServer(c Config) (localServer, error) {
 	logger := cmp.Or(c.Logger, slog.Default())
+	blanks := cmp.Or(c.Blanks, os.Getenv("WAXVM_BLANKS"))
+	if blanks != "" && blanks != "off" {
+		return nil, errkind.Invalid.Errorf("unknown setting %.80q for blank VMs: set WAXVM_BLANKS to off, or leave it empty", blanks)
+	}
+	if c.Warm < 0 || c.Warm > maxWarm {
+		return nil, errkind.Invalid.Errorf("%d warm VMs is outside the limits: ask for 0 to %d", c.Warm, maxWarm)
+	}
 	assetsDir, err := assets.Find(c.Assets)
 	if err != nil {
 		return nil, err
@@ -33,7 +44,7 @@ func startLocalServer(c Config) (localServer, error) {
 		Dir: dir, Assets: assetsDir, Driver: driver, FS: state.OS, Gateway: outbound.Reveal(c.Egress), Logger: logger,
 		Throwaway: c.Throwaway, BootTimeout: c.BootTimeout, SleepGrace: c.SleepGrace, OrphanTimeout: c.OrphanTimeout,
 		MaxMemory: cmp.Or(c.MaxMemory, driver.TotalMemory()), MaxBoots: c.MaxBoots, MinFreeDisk: c.MinFreeDisk,
-		PreviewURL: c.PreviewURL, BuildStock: c.BuildStock,
+		PreviewURL: c.PreviewURL, BuildStock: c.BuildStock, SaveBlanks: blanks == "", Warm: c.Warm,
 	}
 	if c.OnEvent != nil {
 		config.OnEvent = func(e events.Event) {

@@ -20,10 +20,10 @@ const (
 	reserve = 96 << 20
 )
 
-// prepareSuperblock sets the reserved blocks of an unmounted disk. It returns the device's size in blocks,
-// and whether the device is larger than its file system. It relies on the host to make disks of whole block
+// prepareSuperblock sets the reserved blocks of an unmounted disk. It returns the disk's size in blocks,
+// and whether the disk is larger than its file system. It relies on the host to make disks of whole block
 // groups, with fewer than 2^32 blocks.
-func prepareSuperblock(path string) (blocks uint64, grown bool, err error) {
+func prepareSuperblock(path string, diskSize int64) (blocks uint64, grown bool, err error) {
 	const offset, size = 1024, 1024
 	const blocksAt, reservedAt, magicAt, checksumAt = 0x04, 0x08, 0x38, 0x3fc
 	device, err := os.OpenFile(path, os.O_RDWR, 0)
@@ -43,8 +43,10 @@ func prepareSuperblock(path string) (blocks uint64, grown bool, err error) {
 			return 0, false, err
 		}
 	}
-	end, err := device.Seek(0, io.SeekEnd)
-	blocks = uint64(end) / blockSize
+	if diskSize == 0 {
+		diskSize, err = device.Seek(0, io.SeekEnd)
+	}
+	blocks = uint64(diskSize) / blockSize
 	return blocks, blocks > uint64(le.Uint32(super[blocksAt:])), err
 }
 

@@ -15,8 +15,9 @@ import (
 )
 
 // MountSession mounts the session's disk, and grows its file system if the host has enlarged the disk.
-func MountSession() error {
-	blocks, grown, err := prepareSuperblock(sessionDisk.device(0))
+// The disk has size bytes, or the size of its device if that is zero.
+func MountSession(size int64) error {
+	blocks, grown, err := prepareSuperblock(sessionDisk.device(0), size)
 	if err != nil {
 		return err
 	}
@@ -29,7 +30,7 @@ func MountSession() error {
 			if err := unix.Unmount(sessionDir, 0); err != nil {
 				return err
 			}
-			return MountSession()
+			return MountSession(size)
 		}
 		slog.Warn("can't grow the file system; after a write error, the disk needs e2fsck first", "error", err)
 	}

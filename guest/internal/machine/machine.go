@@ -3,9 +3,11 @@
 // Package machine is the guest's PID 1, which is called the init. It boots, serves the host, and shuts
 // down.
 //
-// [Main] seals the init and the kernel, and serves gRPC on vsock. The host's first RPC is Boot, which
-// mounts the disks (package disks) and creates the tenant's namespaces (package tenantns). Only then are
-// the other RPCs accepted. This package implements MachineService, and packages calls, files, ports and
+// [Main] seals the init and the kernel, does all else that needs no session, and serves gRPC on vsock. The guest is
+// then blank, and the host may save it for later sessions. The RPC Boot gives it a session: it mounts the disks
+// (package disks) and completes the tenant's namespaces (package tenantns). Only then are the other RPCs accepted.
+//
+// This package implements MachineService, and packages calls, files, ports and
 // egress implement one service each.
 //
 // A host sends Boot again whenever it connects. That resumes a guest that Suspend has frozen for a pause or
@@ -54,6 +56,8 @@ type machine struct {
 
 	suspension suspension
 
+	prepareErr   error
+	wasBlank     atomic.Bool // the host has sent Prepare, so this may be one of many copies
 	bootOnce     sync.Once
 	bootErr      error
 	hasImageInit bool // the host asked for the image's init
@@ -88,7 +92,7 @@ func run() error {
 	}
 	m := &machine{stop: make(chan time.Duration, 1)}
 	// The listener comes before prepare, so that the host's connection is queued and need not be retried.
-	m.bootErr = prepare()
+	m.prepareErr = prepare()
 	m.calls = calls.NewServer(m.egress.TrackRefusals, &m.reports)
 	m.ports.Take = m.egress.Take
 	m.ports.Expected = m.calls.ExpectsPort
@@ -106,23 +110,28 @@ func run() error {
 	return err
 }
 
-// prepare runs the steps of a boot that need nothing from the host. It does not touch the disks.
+// prepare runs the steps of a boot that need nothing from the host. All copies of a blank VM share their outcome,
+// so they must not touch the disks, or draw any random number that a tenant relies on.
 func prepare() error {
 	return runSteps([]step{
 		{"seal the init", hardenSelf},
 		{"mount the kernel's file systems", func() error { return mount.All(systemMounts...) }},
 		{"set the timer slack", setTimerSlack},
 		{"seal the kernel", setSysctls},
+		{"make the tenant's devices", stageDevices},
+		{"make the shared directory", stageShared},
 	})
 }
 
 // boot runs the remaining steps of a boot, after which the guest can run calls.
 func (m *machine) boot(request *pb.BootRequest) error {
 	stopwatch.Finish("wait for the host")
+	if m.wasBlank.Load() {
+		stopwatch.Take() // those steps were no part of this session's start
+	}
 	if err := runSteps([]step{
-		{"mount the session's disk", disks.MountSession},
-		{"make the tenant's devices", stageDevices},
-		{"make the shared directory", stageShared},
+		{"reseed its random numbers", func() error { return reseed(request.GetEntropy()) }},
+		{"mount the session's disk", func() error { return disks.MountSession(request.GetDiskSize()) }},
 		{"share the gateway's CA", func() error { return egress.ShareCA(request.GetEgress()) }},
 		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkImageInit(request.GetInit().GetPath()) }},
@@ -168,6 +177,13 @@ func (m *machine) requestStop(grace time.Duration) {
 	}
 }
 
+// Prepare implements MachineService. The steps ran before the init began to serve, so it only reports their outcome.
+func (m *machine) Prepare(_ context.Context, request *pb.PrepareRequest) (*pb.PrepareResponse, error) {
+	m.wasBlank.Store(true)
+	m.host.setTimeout(request.GetOrphanTimeout().AsDuration())
+	return &pb.PrepareResponse{}, m.prepareErr
+}
+
 // Boot implements MachineService. The first request boots the guest. Later requests resume it if it is
 // suspended, and update its clock, timeouts, defaults and egress policy.
 func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
@@ -180,7 +196,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	m.host.setTimeout(request.GetOrphanTimeout().AsDuration())
 	m.calls.SetTimeout(request.GetCallTimeout().AsDuration())
 	m.bootOnce.Do(func() {
-		if m.bootErr == nil {
+		if m.bootErr = m.prepareErr; m.bootErr == nil {
 			m.hasImageInit = request.GetInit() != nil
 			m.bootErr = m.boot(request)
 		}

@@ -42,9 +42,9 @@ func (m *machine) newServer() *grpc.Server {
 	return server
 }
 
-// requireBoot refuses every RPC but Boot until the seal is in place.
+// requireBoot refuses every RPC but Prepare and Boot until the seal is in place.
 func (m *machine) requireBoot(ctx context.Context, info *tap.Info) (context.Context, error) {
-	if !m.booted.Load() && info.FullMethodName != pb.MachineService_Boot_FullMethodName {
+	if !m.booted.Load() && info.FullMethodName != pb.MachineService_Boot_FullMethodName && info.FullMethodName != pb.MachineService_Prepare_FullMethodName {
 		return nil, status.Error(codes.FailedPrecondition, "the guest has not booted; call Boot first")
 	}
 	return ctx, nil

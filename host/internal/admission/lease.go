@@ -4,9 +4,10 @@ import "time"
 
 // A Lease is the memory that one VM may use. From Reserve until Commit or Rollback, it also holds a boot slot.
 type Lease struct {
-	memory *Memory
-	evict  func()
-	host   *Lease // for a lease on a project's memory, the same lease on the host's
+	memory   *Memory
+	evict    func()
+	borrowed bool   // see Memory.Borrow
+	host     *Lease // for a lease on a project's memory, the same lease on the host's
 
 	// These are guarded by memory.mu.
 	size      int64

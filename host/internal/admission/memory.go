@@ -157,6 +157,19 @@ func (m *Memory) Claim(size int64, evict func()) *Lease {
 	return lease
 }
 
+// Borrow returns a committed lease on memory that no request needs now, or nil if there is not enough.
+// That lease is the first to be evicted, and can be evicted at once.
+func (m *Memory) Borrow(size int64, evict func()) *Lease {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.draining || len(m.queue) > 0 || m.limit >= 0 && m.used+size > m.limit {
+		return nil
+	}
+	lease := &Lease{memory: m, size: size, evict: evict, borrowed: true, idleSince: time.Unix(0, 0)}
+	m.grant(lease)
+	return lease
+}
+
 // Drain makes every request that has to wait for memory fail with ErrDraining, now and from now on.
 func (m *Memory) Drain() {
 	m.mu.Lock()
@@ -165,11 +178,16 @@ func (m *Memory) Drain() {
 	m.mu.Broadcast()
 }
 
-// Load returns the bytes that are reserved, and the number of requests that are waiting.
+// Load returns the bytes that are reserved and not merely borrowed, and the number of requests that are waiting.
 func (m *Memory) Load() (used int64, waiting int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.used, m.waiting
+	for lease := range m.granted {
+		if !lease.borrowed {
+			used += lease.size
+		}
+	}
+	return used, m.waiting
 }
 
 func (m *Memory) grant(lease *Lease) {

@@ -23,6 +23,7 @@ func serveCommand(log *stderrlog.Logger) *cobra.Command {
 		orphan, boot, drain flagtype.Duration
 		maxMemory, minFree  flagtype.SizeOrNone
 		maxBoots            flagtype.Count
+		warm                int
 		metrics             string
 		onDemand            bool
 		network             listen.Options
@@ -56,6 +57,7 @@ and that daemon exits once no session is awake.`,
 				BootTimeout:   time.Duration(boot),
 				MaxMemory:     int64(maxMemory.Size),
 				MaxBoots:      int(maxBoots),
+				Warm:          warm,
 				MinFreeDisk:   int64(minFree.Size),
 			}
 			if onDemand {
@@ -75,6 +77,7 @@ and that daemon exits once no session is awake.`,
 	cmd.Flags().StringVar(&network.KeyFile, "tls-key", "", "read that certificate's key from `FILE`")
 	cmd.Flags().Var(&maxMemory, "max-memory", "let the awake sessions have `SIZE` of memory in all, or none (default the machine's, or its cgroup's)")
 	cmd.Flags().Var(&maxBoots, "max-boots", "start at most `N` VMs at once (default the number of CPUs, and at least 4)")
+	cmd.Flags().IntVar(&warm, "warm", 0, "keep `N` blank VMs running, for sessions to start faster")
 	cmd.Flags().Var(&minFree, "min-free-disk", "create, wake and copy only while `SIZE` of the disk stays free, or none (default 512M)")
 	cmd.Flags().StringVar(&metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS:PORT`/metrics")
 	cmd.Flags().Var(&drain, "drain", "when stopped, give work in progress `DURATION` to finish (default 0s)")

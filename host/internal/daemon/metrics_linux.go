@@ -87,6 +87,7 @@ func (c hostCollector) Collect(to chan<- prometheus.Metric) {
 		report(gauge, "sessions", "Sessions, by state.", count, prometheus.Labels{"state": string(state)})
 	}
 	report(gauge, "queued_sessions", "Sessions that wait to wake.", float64(load.Queued), nil)
+	report(gauge, "warm_vms", "Blank VMs that run, ready for sessions.", float64(load.Warm), nil)
 	report(gauge, "awake_memory_bytes", "The memory of the sessions that are awake.", float64(load.AwakeMemory), nil)
 	report(gauge, "disk_used_bytes", "The disk space that the sessions' disks and saved memory take.", float64(used), nil)
 	report(gauge, "disk_free_bytes", "The free space in the state directory.", float64(load.FreeDisk), nil)

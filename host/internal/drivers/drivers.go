@@ -112,6 +112,15 @@ func (d *Driver) Check() error {
 // Platform implements [instance.Driver].
 func (d *Driver) Platform() vmm.Platform { return vmm.PlatformOf(d.info) }
 
+// KernelID implements [instance.Driver].
+func (d *Driver) KernelID() string {
+	info, err := os.Stat(d.assets.Path(assets.Kernel))
+	if err != nil {
+		return "" // no VM can start, and Check says why
+	}
+	return fmt.Sprint(info.Size(), " ", info.ModTime().UnixNano(), " ", vmm.KernelArgs(""))
+}
+
 // Start implements [instance.Driver].
 func (d *Driver) Start(ctx context.Context, machine vmm.Machine) (instance.VM, error) {
 	machine.Kernel = d.assets.Path(assets.Kernel)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/blank"
 	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
@@ -22,8 +23,10 @@ import (
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/previews"
 	"github.com/waxvm/waxvm/host/internal/previewurl"
+	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
+	"github.com/waxvm/waxvm/proto/protocol"
 )
 
 // Config has the parts and the settings of an Engine. host.Config documents the settings, and their zero values.
@@ -42,6 +45,8 @@ type Config struct {
 	MaxMemory     int64 // has no default here; negative for no limit
 	MaxBoots      int
 	MinFreeDisk   int64
+	SaveBlanks    bool // has no default here
+	Warm          int
 	OnEvent       func(events.Event)
 	PreviewURL    string
 	BuildStock    func(ctx context.Context, recipe, dst string) error
@@ -56,6 +61,7 @@ type Engine struct {
 	store       *state.Store
 	memory      *admission.Memory
 	disk        *admission.Disk
+	warm        *blank.Pool
 	events      *events.Log // of all projects
 	tasks       *tasks.Group
 	draining    context.Context
@@ -90,11 +96,15 @@ func Open(config Config) (*Engine, error) {
 	if problem := ring.Problem(); problem != nil {
 		config.Logger.Warn("no key works", "error", problem)
 	}
+	if err := blank.KillLeftovers(store, config.Driver); err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
 	config.MaxBoots = cmp.Or(config.MaxBoots, max(4, runtime.NumCPU()))
 	e := &Engine{
 		Keys: ring, config: config, store: store, events: events.NewLog(), tasks: tasks.NewGroup(), projects: map[string]*Project{},
 		memory: admission.NewMemory(config.MaxMemory, config.MaxBoots), disk: admission.NewDisk(store, cmp.Or(config.MinFreeDisk, 512<<20)),
 	}
+	e.warm = &blank.Pool{Capacity: config.Warm, Memory: e.memory, Tasks: e.tasks, Logger: config.Logger}
 	e.Previews = previews.New(store, ring, e.allowsPublicPreviews)
 	e.draining, e.startDrain = context.WithCancel(context.Background())
 	e.close = sync.OnceValue(e.shutDown)
@@ -105,6 +115,7 @@ func Open(config Config) (*Engine, error) {
 	if err := e.openProjects(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
+	e.warm.Refill(e.projects[protocol.DefaultProject].env.Blanks, blank.Size{CPUs: spec.DefaultCPUs, Memory: spec.DefaultMemory})
 	return e, nil
 }
 

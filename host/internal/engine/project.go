@@ -12,6 +12,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/assets"
+	"github.com/waxvm/waxvm/host/internal/blank"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/outbound"
@@ -67,6 +68,8 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 		Quota:           quota.New(store, p.Limits),
 		Driver:          e.config.Driver,
 		BootImage:       e.config.Assets.Path(assets.Boot),
+		SaveBlanks:      e.config.SaveBlanks,
+		Warm:            e.warm,
 		MemoryBudget:    e.memory.ForProject(maxBoots),
 		DiskBudget:      e.disk,
 		Gateway:         e.config.Gateway,
@@ -82,6 +85,7 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 		SleepGrace:      cmp.Or(e.config.SleepGrace, 5*time.Second),
 		OrphanTimeout:   cmp.Or(e.config.OrphanTimeout, time.Hour),
 	}
+	p.env.Blanks = &blank.Source{Store: store, Driver: p.env.Driver, BootImage: p.env.BootImage, Disk: e.disk, Timeout: p.env.Timeout}
 	p.registry = newRegistry(p.env)
 	p.Snapshots = &snapshot.Service{Store: store, Specs: p.env.Specs, Disk: e.disk, Quota: p.env.Quota, RemoveSession: p.removeSession}
 
@@ -155,6 +159,7 @@ func (p *Project) onSessionRemoved(id string, totals state.Usage) {
 }
 
 func (p *Project) close() {
+	p.env.Warm.Forget(p.env.Blanks)
 	p.throwaways.stop()
 	p.deadlines.stop()
 	p.events.Close()

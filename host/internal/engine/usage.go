@@ -15,7 +15,7 @@ import (
 
 // Load reports how full the host is.
 func (e *Engine) Load() *pb.GetLoadResponse {
-	load := &pb.GetLoadResponse{FreeDisk: e.store.FreeSpace(), Draining: e.draining.Err() != nil}
+	load := &pb.GetLoadResponse{FreeDisk: e.store.FreeSpace(), Draining: e.draining.Err() != nil, Warm: int32(e.warm.Len())}
 	load.AwakeMemory, _ = e.memory.Load()
 	for _, p := range e.Projects() {
 		_, queued := p.env.MemoryBudget.Load()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -31,41 +32,66 @@ const (
 // ErrExited is the error of a Handshake with a VM that has exited.
 var ErrExited = errors.New("the VM exited while booting")
 
+// Prepare waits until a guest that has no session is blank, and lets it run first if it was restored.
+// The guest shuts down once it has been without a host for orphanTimeout.
+func (i *Instance) Prepare(ctx context.Context, orphanTimeout time.Duration) error {
+	return i.greet(ctx, func(ctx context.Context) error {
+		_, err := i.machine.Prepare(ctx, &pb.PrepareRequest{OrphanTimeout: durationpb.New(orphanTimeout)}, grpc.WaitForReady(false))
+		if code := status.Code(err); code == codes.FailedPrecondition || code == codes.Unimplemented {
+			return errkind.Invalid.Errorf("the assets are from an older waxvm; run `waxvm setup`")
+		}
+		return err
+	})
+}
+
 // Handshake makes the guest ready for use, by sending it the Boot RPC. A new guest mounts its disks and seals
 // itself. A guest that was saved continues. A guest that is running already takes the request's settings.
 //
 // Handshake sets the request's time and entropy. It returns the steps of the boot that it caused, if any.
-func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) ([]*pb.Timing, error) {
-	ctx, cancel := i.timeout.forAnswer(ctx)
-	defer cancel()
-	if err := i.Continue(ctx); err != nil {
-		return nil, errors.Join(context.Cause(ctx), err)
-	}
+func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) (steps []*pb.Timing, _ error) {
 	if request.GetInit() != nil { // an older guest doesn't report this
 		i.hasInit.Store(true)
 	}
-	for {
-		// The request carries the current time, so it must not wait for the connection.
-		if err := i.connect(ctx); err != nil {
-			return nil, err
-		}
+	err := i.greet(ctx, func(ctx context.Context) error {
 		request.Now = timestamppb.Now()
 		request.Entropy = []byte(rand.Text() + rand.Text())
 		i.bootSent.Store(true)
 		response, err := i.machine.Boot(ctx, request, grpc.WaitForReady(false))
+		if err != nil {
+			return err
+		}
+		// A guest keeps the init that it booted with, even if the request no longer names one.
+		if response.GetHasInit() {
+			i.hasInit.Store(true)
+		}
+		i.takesDefaults.Store(response.GetTakesDefaults())
+		steps = response.GetTimings()
+		return nil
+	})
+	return steps, err
+}
+
+// greet lets a frozen VM run, and calls send until the guest accepts or refuses its RPC.
+// Each call comes when the connection is up, so that a request can carry the current time.
+func (i *Instance) greet(ctx context.Context, send func(context.Context) error) error {
+	ctx, cancel := i.timeout.forAnswer(ctx)
+	defer cancel()
+	if err := i.Continue(ctx); err != nil {
+		return errors.Join(context.Cause(ctx), err)
+	}
+	for {
+		if err := i.connect(ctx); err != nil {
+			return err
+		}
+		err := send(ctx)
 		if err == nil {
-			// A guest keeps the init that it booted with, even if the request no longer names one.
-			if response.GetHasInit() {
-				i.hasInit.Store(true)
-			}
-			i.takesDefaults.Store(response.GetTakesDefaults())
-			return response.GetTimings(), nil
+			return nil
 		}
 		if kind, refused := errkind.Of(err); refused {
-			return nil, kind.Errorf("%.1000v", err)
+			return kind.Errorf("%.1000v", err)
 		}
 		if !i.Backoff(ctx) {
-			return nil, cmp.Or(context.Cause(ctx), ErrExited)
+			return cmp.Or(context.Cause(ctx), ErrExited)
 		}
 	}
 }

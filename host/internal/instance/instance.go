@@ -30,6 +30,8 @@ type Driver interface {
 	Check() error
 	// Platform describes what the VMs run on. Saved memory can be restored only on the same platform.
 	Platform() vmm.Platform
+	// KernelID identifies the kernel that a VM would boot now, and the operator's arguments for it.
+	KernelID() string
 	// Start returns a VM that is booting. If the machine has saved memory, the VM is instead frozen,
 	// with that memory loaded. If Start fails, no process is left.
 	Start(ctx context.Context, machine vmm.Machine) (VM, error)

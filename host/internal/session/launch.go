@@ -5,42 +5,30 @@ package session
 import (
 	"context"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// launch completes a machine's description, starts its VM, and enters a phase with that VM.
-// The caller holds the lifecycle lock, and must go on to finishStart or killAndWait.
-func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine vmm.Machine) (_ *activeVM, err error) {
+// launch completes a machine's description, starts its VM, and enters a phase with that VM. The steps are those that
+// the start has taken so far. The caller holds the lifecycle lock, and must go on to finishStart or killAndWait.
+func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine vmm.Machine, steps ...*pb.Timing) (*activeVM, error) {
 	began := time.Now()
-	machine.Dir = s.dir.VM()
-	machine.ThrowawayDir = s.env.Store.ThrowawayDir()
-	if machine.Disks, err = s.disks(machine.Images); err != nil {
+	if err := s.claimDisk(&machine, plan, p); err != nil {
 		return nil, err
 	}
-	if err := s.clearVMDir(); err != nil {
-		return nil, err
-	}
-	var diskSize int64 // only a real boot grows the disk
-	if p == booting {
-		diskSize = plan.record.Disk
-	}
-	if machine.Lock, err = s.dir.LockDisk(diskSize); err != nil {
-		return nil, err
-	}
-	defer machine.Lock.Close() // the VMM has its own descriptor, and so keeps the lock
+	defer machine.Lock.Close()
 	console, consoleStart, err := s.dir.OpenConsole()
 	if err != nil {
 		return nil, err
 	}
 	defer console.Close()
 	machine.Console = console
-	if machine.ColdReason != "" {
-		fmt.Fprintln(console, "waxvm: booting without the saved memory:", machine.ColdReason)
-	}
+	noteColdReason(console, machine.Boot)
 	if err := s.dir.CreateVMDir(); err != nil {
 		return nil, err
 	}
@@ -61,9 +49,39 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 	if err != nil {
 		return nil, err
 	}
-	vm := &activeVM{Instance: guest, image: plan.image, consoleStart: consoleStart, launchTook: time.Since(began)}
+	vm := &activeVM{Instance: guest, image: plan.image, consoleStart: consoleStart}
+	step := "launch the VM"
+	if p == booting && machine.Saved != nil {
+		step = "restore a blank VM"
+	}
+	vm.timings = append(steps, timing(step, began))
 	s.attach(vm, plan.record, p)
 	return vm, nil
+}
+
+// claimDisk gives a machine the session's directory, its disks, and the lock on the writable one.
+// The caller must close the lock, of which a VMM keeps its own descriptor.
+func (s *Session) claimDisk(machine *vmm.Machine, plan startPlan, p phase) (err error) {
+	machine.Dir = s.dir.VM()
+	machine.ThrowawayDir = s.env.Store.ThrowawayDir()
+	if machine.Disks, err = s.disks(machine.Images); err != nil {
+		return err
+	}
+	if err := s.clearVMDir(); err != nil {
+		return err
+	}
+	var diskSize int64 // only a new boot grows the disk
+	if p == booting {
+		diskSize = plan.record.Disk
+	}
+	machine.Lock, err = s.dir.LockDisk(diskSize)
+	return err
+}
+
+func noteColdReason(console io.Writer, boot vmm.Boot) {
+	if boot.ColdReason != "" {
+		fmt.Fprintln(console, "waxvm: booting without the saved memory:", boot.ColdReason)
+	}
 }
 
 // A vmmError is the VMM's own failure to start, as opposed to a failure to prepare for it.

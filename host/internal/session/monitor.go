@@ -25,8 +25,7 @@ type activeVM struct {
 	relay        *egressrelay.Relay
 	image        imagefile.Config // the settings of the session's image
 	consoleStart int64            // where this VM's output starts in the console log
-	launchTook   time.Duration
-	gone         chan struct{} // closed once the session no longer has this VM
+	gone         chan struct{}    // closed once the session no longer has this VM
 
 	// These are what the guest was last told. They are guarded by the lifecycle lock.
 	callTimeout time.Duration

@@ -8,13 +8,14 @@
 //	acquire.go  a request asks for the VM, and waits for a wake if need be
 //	lock.go     the lifecycle lock, which lets one change happen at a time
 //	start.go    asleep or paused to awake
+//	blank.go    a boot that starts in a blank VM
 //	save.go     awake to paused
 //	stop.go     to asleep, or to removed
 //	idle.go     pausing or stopping a VM that is not in use
 //	limits.go   ending a VM or a session when its time is up
 //	monitor.go  the goroutine that watches a VM until it has gone
 //
-// A boot is one life of a guest's kernel, from its cold start until the session sleeps or crashes.
+// A boot is one life of a guest's kernel, from its start on the session's disk until the session sleeps or crashes.
 // A VM is one VMM process. A boot that is paused and restored runs in several VMs, one after another.
 package session
 
@@ -27,6 +28,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/activity"
 	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/blank"
 	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/egressrelay"
 	"github.com/waxvm/waxvm/host/internal/events"
@@ -51,6 +53,9 @@ type Env struct {
 	Specs        spec.Resolver
 	Driver       instance.Driver
 	BootImage    string // the path of the image that holds the init
+	Blanks       *blank.Source
+	SaveBlanks   bool // boots start from saved blank VMs
+	Warm         *blank.Pool
 	MemoryBudget *admission.Memory
 	DiskBudget   *admission.Disk
 	Gateway      outbound.Gateway

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/blank"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/instance"
@@ -133,23 +134,13 @@ func (s *Session) bootCold(ctx context.Context, plan startPlan, coldReason strin
 	if err != nil {
 		return err
 	}
+	s.env.Warm.Refill(s.env.Blanks, blank.SizeOf(plan.record))
 	return s.finishStart(vm, plan.lease)
 }
 
-// startKernel returns a new VM whose guest has answered, in the phase booting or recovering. An emulated kernel
-// rarely panics under load. If that happens before the guest has touched the disk, startKernel tries once more.
+// startKernel returns a new VM whose guest has answered, in the phase booting or recovering.
+// A boot starts in a blank VM if it can.
 func (s *Session) startKernel(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
-	vm, err := s.startKernelOnce(ctx, plan, p, coldReason)
-	if errors.Is(err, errEarlyPanic) {
-		s.warn(fmt.Errorf("booting again, since %w", err))
-		vm, err = s.startKernelOnce(ctx, plan, p, coldReason)
-	}
-	return vm, err
-}
-
-var errEarlyPanic = errors.New("the VM exited while booting, on a panic of its kernel")
-
-func (s *Session) startKernelOnce(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
 	// The VM gets a copy of the boot image from the store, because it may still be running after the assets are upgraded.
 	pins := s.env.Store.Images.NewPins()
 	defer pins.Release()
@@ -157,18 +148,54 @@ func (s *Session) startKernelOnce(ctx context.Context, plan startPlan, p phase, 
 	if err != nil {
 		return nil, err
 	}
-	boot := vmm.Boot{
-		ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: s.env.Driver.Platform(),
-		CPUs: plan.record.CPUs, Memory: plan.record.Memory, Images: append([]string{bootImage}, plan.record.Digests()...),
+	newBoot := func() vmm.Boot {
+		return vmm.Boot{
+			ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: s.env.Driver.Platform(),
+			CPUs: plan.record.CPUs, Memory: plan.record.Memory, Images: append([]string{bootImage}, plan.record.Digests()...),
+		}
 	}
-	vm, err := s.launch(ctx, plan, p, vmm.Machine{Boot: boot})
-	if err != nil {
-		return nil, err
+	if p == recovering {
+		return s.bootKernel(ctx, plan, p, newBoot)
 	}
+	vm, err := s.startBlank(ctx, plan, newBoot)
+	missing, ok := errors.AsType[noBlank](err)
+	if !ok {
+		return vm, err
+	} else if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if vm, err = s.bootKernel(ctx, plan, p, newBoot); err == nil && missing.cause != nil {
+		s.warn(fmt.Errorf("the session booted, since it could not start from a blank VM: %w", missing.cause))
+	}
+	return vm, err
+}
+
+// bootKernel is startKernel by a true boot. An emulated kernel rarely panics under load.
+// If that happens before the guest has touched the disk, bootKernel tries once more.
+func (s *Session) bootKernel(ctx context.Context, plan startPlan, p phase, newBoot func() vmm.Boot) (*activeVM, error) {
+	try := func() (*activeVM, error) {
+		vm, err := s.launch(ctx, plan, p, vmm.Machine{Boot: newBoot()})
+		if err != nil {
+			return nil, err
+		}
+		return vm, s.greetNewBoot(ctx, vm, p, "start the VMM and the kernel")
+	}
+	vm, err := try()
+	if errors.Is(err, errEarlyPanic) {
+		s.warn(fmt.Errorf("booting again, since %w", err))
+		vm, err = try()
+	}
+	return vm, err
+}
+
+var errEarlyPanic = errors.New("the VM exited while booting, on a panic of its kernel")
+
+// greetNewBoot is firstHandshake for a guest that has yet to mount the session's disk.
+func (s *Session) greetNewBoot(ctx context.Context, vm *activeVM, p phase, step string) error {
 	if crash := s.previousCrash(); crash != "" && p == booting {
 		s.warn(s.dir.MoveCrashToVM(crash))
 	}
-	return vm, s.firstHandshake(ctx, vm, p == recovering)
+	return s.firstHandshake(ctx, vm, p == recovering, step)
 }
 
 // unusableMemory is the error of a restore that failed because of the saved memory itself. A cold boot may still work.
@@ -206,7 +233,7 @@ func (s *Session) restore(ctx context.Context, plan startPlan) error {
 		_ = s.killAndWait(vm, err)
 		return err
 	}
-	if err := s.firstHandshake(ctx, vm, false); err != nil {
+	if err := s.firstHandshake(ctx, vm, false, reachStep); err != nil {
 		return unusableMemory{err}
 	}
 	return s.finishStart(vm, plan.lease)
@@ -236,7 +263,8 @@ func (s *Session) dropMemory(why error) error {
 }
 
 // firstHandshake greets a VM that this host has launched. If that fails, it waits until the VM has gone.
-func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly bool) error {
+// In the timings, step names the wait for the guest.
+func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly bool, step string) error {
 	launched := time.Now()
 	var steps []*pb.Timing
 	var err error
@@ -248,7 +276,7 @@ func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly 
 	if err == nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		vm.timings = timingsOf(vm.launchTook, time.Since(launched), steps)
+		vm.timings = append(vm.timings, timingsOf(step, time.Since(launched), steps)...)
 		return nil
 	}
 

@@ -18,14 +18,19 @@ const (
 	maxStepName = 64
 )
 
-// timingsOf divides a start into steps: the VMM's launch, the time before the init ran, and the init's own steps.
-// The second is the part of wait that the init's steps don't explain. Whatever the guest claims, the steps add up to launch plus wait.
-func timingsOf(launch, wait time.Duration, steps []*pb.Timing) []*pb.Timing {
-	before := &pb.Timing{Step: "start the VMM and the kernel"}
-	if len(steps) == 0 {
-		before.Step = "reach the guest"
-	}
-	timings := []*pb.Timing{{Step: "launch the VM", Took: durationpb.New(launch)}, before}
+// reachStep is the wait for a guest that was restored or was running already.
+const reachStep = "reach the guest"
+
+// timing returns a step that has just ended.
+func timing(step string, began time.Time) *pb.Timing {
+	return &pb.Timing{Step: step, Took: durationpb.New(time.Since(began))}
+}
+
+// timingsOf divides the wait for a guest's first answer into steps: the time before the init's own steps, and then those.
+// The first is the part of wait that the init's steps don't explain. Whatever the guest claims, the steps add up to wait.
+func timingsOf(first string, wait time.Duration, steps []*pb.Timing) []*pb.Timing {
+	before := &pb.Timing{Step: first}
+	timings := []*pb.Timing{before}
 	for _, step := range steps[:min(len(steps), maxSteps)] {
 		took := min(max(step.GetTook().AsDuration(), 0), wait)
 		wait -= took

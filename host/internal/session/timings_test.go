@@ -19,7 +19,7 @@ func TestTimingsOfALiar(t *testing.T) {
 		{Step: strings.Repeat("x", 1<<20), Took: durationpb.New(time.Hour)},
 		nil,
 	}, 1000)
-	timings := timingsOf(time.Second, time.Minute, lies)
+	timings := timingsOf("reach the guest", time.Minute, lies)
 	var total time.Duration
 	for _, timing := range timings {
 		took := timing.GetTook().AsDuration()
@@ -27,7 +27,7 @@ func TestTimingsOfALiar(t *testing.T) {
 			t.Errorf("%.80q took %v", timing.GetStep(), took)
 		}
 	}
-	if len(timings) != 2+maxSteps || total != 61*time.Second {
+	if len(timings) != 1+maxSteps || total != time.Minute {
 		t.Errorf("%d steps took %v", len(timings), total)
 	}
 }

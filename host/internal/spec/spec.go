@@ -26,8 +26,8 @@ import (
 // The defaults of a spec. An image can record its own number of CPUs, memory and init.
 const (
 	defaultImage       = "base"
-	defaultCPUs        = 1
-	defaultMemory      = 512 << 20
+	DefaultCPUs        = 1
+	DefaultMemory      = 512 << 20
 	defaultDisk        = 10 << 30
 	defaultIdleTimeout = 5 * time.Minute
 )
@@ -105,7 +105,7 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	case roundUp(disk, state.DiskUnit) < record.Disk:
 		return errkind.Invalid.Errorf("a disk can't shrink: ask for at least its %s", printable.Size(record.Disk))
 	}
-	if err := checkMemory(cmp.Or(requested.GetMemory(), defaultMemory)); err != nil { // an import claims room before it has its image
+	if err := checkMemory(cmp.Or(requested.GetMemory(), DefaultMemory)); err != nil { // an import claims room before it has its image
 		return err
 	}
 	if err := cmp.Or(checkLabels(requested.GetLabels()), protocol.CheckName("image", image), checkHarness(requested.GetHarness())); err != nil {
@@ -153,8 +153,8 @@ func (r Resolver) ApplyImageDefaults(record *state.Session) error {
 	if state.IsTransient(err) { // a damaged image is reported when it boots
 		return err
 	}
-	cpus := cmp.Or(record.CPUs, image.CPUs, defaultCPUs)
-	memory := cmp.Or(record.Memory, image.Memory, defaultMemory)
+	cpus := cmp.Or(record.CPUs, image.CPUs, DefaultCPUs)
+	memory := cmp.Or(record.Memory, image.Memory, DefaultMemory)
 	if cpus < 1 || cpus > maxCPUs {
 		return errkind.Invalid.Errorf("%d CPUs is outside the limits: ask for 1 to %d", cpus, maxCPUs)
 	}

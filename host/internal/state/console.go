@@ -25,6 +25,18 @@ func (d Dir) OpenConsole() (*os.File, int64, error) {
 	return file, end, nil
 }
 
+// AdoptConsole continues the log in the file that a blank VM writes to, and returns the offset at which that VM's lines start.
+func (d Dir) AdoptConsole(blank Dir) (int64, error) {
+	earlier, err := d.Console(0)
+	if err == nil {
+		err = d.fs.WriteFile(blank.consoleFile(), earlier)
+	}
+	if err == nil {
+		err = d.fs.Rename(blank.consoleFile(), d.consoleFile())
+	}
+	return int64(len(earlier)), err
+}
+
 // TrimConsole keeps the log from growing without bound. A VMM that has the log open appends to what is left.
 func (d Dir) TrimConsole() {
 	if info, err := d.fs.Stat(d.consoleFile()); err == nil && info.Size() > 2*maxConsole {

@@ -127,7 +127,7 @@ func unlock(lock *os.File) error {
 	return errors.Join(unix.Flock(int(lock.Fd()), unix.LOCK_UN), lock.Close())
 }
 
-func writeJSON[Record Session | Memory | Usage | batch | failuresFile | Project | keysFile | Previews](fsys FS, path string, record Record) error {
+func writeJSON[Record Session | Memory | Blank | Usage | batch | failuresFile | Project | keysFile | Previews](fsys FS, path string, record Record) error {
 	text, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
 		return err

@@ -40,6 +40,12 @@ func (d Dir) diskStamp() (stamp, error) {
 	return stamp{info.Size(), info.ModTime().UnixNano()}, nil
 }
 
+// DiskSize returns the disk's size in bytes, holes included, or zero if it can't tell.
+func (d Dir) DiskSize() int64 {
+	disk, _ := d.diskStamp()
+	return disk.Size
+}
+
 func (d Dir) memoryDir() string  { return d.join("memory") }
 func (d Dir) memoryFile() string { return filepath.Join(d.memoryDir(), "memory.json") }
 

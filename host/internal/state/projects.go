@@ -72,6 +72,7 @@ func (s *Store) OpenProject(name string) (*Store, error) {
 	p := &Store{fs: s.fs, logger: s.logger, dir: projectsIn(s.fs, s.dir).Dir(name).path, throwawayDir: s.throwawayDir}
 	p.Sessions, p.Snapshots = collectionsIn(p.fs, p.dir)
 	p.sharedSnapshots = p.Snapshots
+	p.Blanks = Blanks{saved: savedBlanksIn(p.fs, p.dir), running: s.Blanks.running}
 	p.Images = images.Store{
 		Dir: filepath.Join(p.dir, "images"), Arch: s.Images.Arch, Stock: &s.Images,
 		Users: func(yield func(images.User) bool) { yieldUsers(p.dir, "", yield) },

@@ -82,6 +82,9 @@ type Dir struct {
 	path string
 }
 
+// Path returns the directory's path.
+func (d Dir) Path() string { return d.path }
+
 func (d Dir) join(name string) string { return filepath.Join(d.path, name) }
 
 // Exists reports whether the directory exists, even if its contents are damaged.

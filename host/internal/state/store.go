@@ -43,7 +43,7 @@ type Options struct {
 	Logger *slog.Logger
 
 	// Throwaway makes a private store inside Dir, which Close deletes. Any number of throwaway
-	// stores can be open beside the real one, and all of them share its images.
+	// stores can be open beside the real one, and all of them share its images and its saved blank VMs.
 	Throwaway bool
 }
 
@@ -52,6 +52,7 @@ type Store struct {
 	Images    images.Store
 	Sessions  Collection
 	Snapshots Collection
+	Blanks    Blanks
 
 	fs              FS
 	logger          *slog.Logger
@@ -73,6 +74,7 @@ func Open(options Options) (*Store, error) {
 	}
 	s.Sessions, s.Snapshots = collectionsIn(s.fs, s.dir)
 	_, s.sharedSnapshots = collectionsIn(s.fs, options.Dir)
+	s.Blanks = Blanks{saved: savedBlanksIn(s.fs, options.Dir), running: runningBlanksIn(s.fs, s.dir)}
 	if err := errors.Join(s.Sessions.recover(), s.Snapshots.recover()); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -44,15 +44,17 @@ func removeDeadThrowaways(stateDir string) {
 
 func killVMs(dir string) {
 	sessions, _ := collectionsIn(OS, dir)
-	names, _ := sessions.Names()
-	for _, name := range names {
-		if vm, _ := vmm.Adopt(sessions.Dir(name).VM()); vm != nil {
-			vm.Kill()
-			<-vm.Done()
+	for _, owners := range []Collection{sessions, runningBlanksIn(OS, dir)} {
+		names, _ := owners.Names()
+		for _, name := range names {
+			if vm, _ := vmm.Adopt(owners.Dir(name).VM()); vm != nil {
+				vm.Kill()
+				<-vm.Done()
+			}
 		}
 	}
 	projects := projectsIn(OS, dir)
-	names, _ = projects.Names()
+	names, _ := projects.Names()
 	for _, name := range names {
 		killVMs(projects.Dir(name).path)
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 )
@@ -58,6 +57,12 @@ func Launch(m Machine, info Info, vmm Program, others ...Program) (_ *VM, err er
 	}
 	defer gate.Close()
 	defer gateWriter.Close()
+	if m.Lock == nil {
+		if m.Lock, err = Listen(vm.Path(lockSocketName)); err != nil {
+			return nil, err
+		}
+		defer m.Lock.Close()
+	}
 
 	for i, program := range append([]Program{vmm}, others...) {
 		files := make([]*os.File, gateFD+1)
@@ -140,14 +145,14 @@ func (vm *VM) writeRecord() (err error) {
 	if vm.HostBoot, err = hostBoot(); err != nil {
 		return err
 	}
-	if vm.Directory, err = directoryIDOf(vm.dir); err != nil {
+	if vm.Directory, err = directoryIDOf(vm.Path(".")); err != nil {
 		return err
 	}
 	text, err := json.Marshal(vm.Record)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(vm.dir, recordName)
+	path := vm.Path(recordName)
 	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
 		return err
 	}

@@ -23,6 +23,10 @@ type Monitor interface {
 	Save(ctx context.Context, dir string) (Saved, error)
 	// Continue resumes a frozen VM, even if an earlier host died while saving or restoring it.
 	Continue(ctx context.Context) error
+	// Assign gives a running blank VM the boot, the disks, the lock and the directory of m.
+	// That directory must not exist. A disk whose path is empty stays as it is.
+	// If Assign fails, the VM is of no further use.
+	Assign(ctx context.Context, m Machine) error
 }
 
 // The files of a saved VM.

@@ -25,18 +25,20 @@ const (
 type Record struct {
 	Format int `json:"format"`
 	Info
-	Boot      Boot        `json:"boot"`
-	Started   time.Time   `json:"started"`
-	Mapped    int64       `json:"mapped,omitempty"` // how much saved memory the VMM maps from its file
-	HostBoot  string      `json:"host_boot"`
-	Directory directoryID `json:"folder,omitzero"` // where the VM was started
-	Processes []processID `json:"processes"`       // the VMM first
-	Cgroup    string      `json:"cgroup,omitempty"`
+	Boot      Boot          `json:"boot"`
+	Started   time.Time     `json:"started"`
+	CPUBefore time.Duration `json:"cpu_before,omitempty"` // what the VM used while it was blank, before Started
+	Mapped    int64         `json:"mapped,omitempty"`     // how much saved memory the VMM maps from its file
+	HostBoot  string        `json:"host_boot"`
+	Directory directoryID   `json:"folder,omitzero"` // where the VM was started
+	Processes []processID   `json:"processes"`       // the VMM first
+	Cgroup    string        `json:"cgroup,omitempty"`
 }
 
 // A VM is a running VMM and the processes that serve it.
 type VM struct {
 	Record
+	dirMu        sync.Mutex // is held while Assign moves the directory
 	dir          string
 	processes    []*process
 	watchdogPipe *os.File // the write end of the watchdog's stdin, or nil; see watchdogScript
@@ -120,23 +122,27 @@ func (vm *VM) watch() {
 		if !vm.released.Load() {
 			vm.closeFiles()
 			vm.removeCgroup()
-			_ = os.RemoveAll(vm.dir) // if this fails, the next Adopt removes it
+			_ = os.RemoveAll(vm.Path(".")) // if this fails, the next Adopt removes it
 		}
 	}()
 }
 
 // Path returns the path of a file in the VM's directory.
-func (vm *VM) Path(name string) string { return filepath.Join(vm.dir, name) }
+func (vm *VM) Path(name string) string {
+	vm.dirMu.Lock()
+	defer vm.dirMu.Unlock()
+	return filepath.Join(vm.dir, name)
+}
 
 // PID returns the VMM's process ID.
 func (vm *VM) PID() int { return vm.Processes[0].PID }
 
-// CPUTime returns the CPU time that the VM's processes have used, including those that have exited.
+// CPUTime returns the CPU time that the VM's processes have used since Started, including those that have exited.
 func (vm *VM) CPUTime() (total time.Duration) {
 	for _, p := range vm.processes {
 		total += p.cpuTime()
 	}
-	return total
+	return total - vm.CPUBefore
 }
 
 // Done is closed once every process has exited and the VM's directory is gone, or after Release.

@@ -52,13 +52,17 @@ type Machine struct {
 	Kernel       string
 	Disks        []Disk   // in the guest, vda, vdb and so on
 	Console      *os.File // open for appending; receives the serial port's output and the VMM's own messages
-	Lock         *os.File // becomes the VMM's stdin, so that the VMM holds the disk's lock until it exits
+	Lock         *os.File // becomes the VMM's stdin, so that the VMM holds the disk's lock until it exits; nil for a blank VM
 	Cgroup       string   // if set, a VM that has no jail gets a cgroup below this one
 	ThrowawayDir string   // if set, a watchdog deletes this directory and kills the VM when this process dies
 }
 
 // Disk is a raw disk image.
 type Disk struct {
-	Path     string
+	Path     string // empty for a placeholder, which a blank VM has until it is given a session's disk
 	Writable bool
 }
+
+// PlaceholderSize is the size in bytes that a placeholder claims to have. No disk is larger.
+// A guest keeps the size that it saw at its boot, so it can then use any disk in the placeholder's place.
+const PlaceholderSize = 4 << 40

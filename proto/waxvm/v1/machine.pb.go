@@ -23,6 +23,87 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type PrepareRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The guest shuts down after this long without a connection from a host. Unset means never.
+	OrphanTimeout *durationpb.Duration `protobuf:"bytes,1,opt,name=orphan_timeout,json=orphanTimeout,proto3" json:"orphan_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareRequest) Reset() {
+	*x = PrepareRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareRequest) ProtoMessage() {}
+
+func (x *PrepareRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareRequest.ProtoReflect.Descriptor instead.
+func (*PrepareRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *PrepareRequest) GetOrphanTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.OrphanTimeout
+	}
+	return nil
+}
+
+type PrepareResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareResponse) Reset() {
+	*x = PrepareResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareResponse) ProtoMessage() {}
+
+func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
+func (*PrepareResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{1}
+}
+
 // BootRequest configures the guest. The guest's disks are the session's disk (vda), the boot image (vdb),
 // the session's image (vdc) and then the tool disks.
 type BootRequest struct {
@@ -54,13 +135,16 @@ type BootRequest struct {
 	SessionDefaults *Defaults `protobuf:"bytes,12,opt,name=session_defaults,json=sessionDefaults,proto3" json:"session_defaults,omitempty"`
 	// For the harness, these override the session's defaults.
 	HarnessDefaults *Defaults `protobuf:"bytes,13,opt,name=harness_defaults,json=harnessDefaults,proto3" json:"harness_defaults,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The size of the session's disk in bytes, to which the first Boot grows its file system. Zero means the size of the device.
+	// A guest that was blank can't ask its device, since it saw a placeholder there.
+	DiskSize      int64 `protobuf:"varint,16,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BootRequest) Reset() {
 	*x = BootRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[0]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -72,7 +156,7 @@ func (x *BootRequest) String() string {
 func (*BootRequest) ProtoMessage() {}
 
 func (x *BootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[0]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -85,7 +169,7 @@ func (x *BootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootRequest.ProtoReflect.Descriptor instead.
 func (*BootRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{0}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *BootRequest) GetNow() *timestamppb.Timestamp {
@@ -186,6 +270,13 @@ func (x *BootRequest) GetHarnessDefaults() *Defaults {
 	return nil
 }
 
+func (x *BootRequest) GetDiskSize() int64 {
+	if x != nil {
+		return x.DiskSize
+	}
+	return 0
+}
+
 // Init is a program in the image that runs as the tenant's PID 1.
 type Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -200,7 +291,7 @@ type Init struct {
 
 func (x *Init) Reset() {
 	*x = Init{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[1]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -212,7 +303,7 @@ func (x *Init) String() string {
 func (*Init) ProtoMessage() {}
 
 func (x *Init) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[1]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -225,7 +316,7 @@ func (x *Init) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Init.ProtoReflect.Descriptor instead.
 func (*Init) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{1}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Init) GetPath() string {
@@ -264,7 +355,7 @@ type Defaults struct {
 
 func (x *Defaults) Reset() {
 	*x = Defaults{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[2]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -276,7 +367,7 @@ func (x *Defaults) String() string {
 func (*Defaults) ProtoMessage() {}
 
 func (x *Defaults) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[2]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -289,7 +380,7 @@ func (x *Defaults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
 func (*Defaults) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{2}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Defaults) GetEnv() [][]byte {
@@ -327,7 +418,7 @@ type BootResponse struct {
 
 func (x *BootResponse) Reset() {
 	*x = BootResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[3]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +430,7 @@ func (x *BootResponse) String() string {
 func (*BootResponse) ProtoMessage() {}
 
 func (x *BootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[3]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +443,7 @@ func (x *BootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BootResponse.ProtoReflect.Descriptor instead.
 func (*BootResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{3}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BootResponse) GetTimings() []*Timing {
@@ -387,7 +478,7 @@ type Timing struct {
 
 func (x *Timing) Reset() {
 	*x = Timing{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[4]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -399,7 +490,7 @@ func (x *Timing) String() string {
 func (*Timing) ProtoMessage() {}
 
 func (x *Timing) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[4]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -412,7 +503,7 @@ func (x *Timing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timing.ProtoReflect.Descriptor instead.
 func (*Timing) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{4}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Timing) GetStep() string {
@@ -437,7 +528,7 @@ type ActivityRequest struct {
 
 func (x *ActivityRequest) Reset() {
 	*x = ActivityRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[5]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -449,7 +540,7 @@ func (x *ActivityRequest) String() string {
 func (*ActivityRequest) ProtoMessage() {}
 
 func (x *ActivityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[5]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -462,7 +553,7 @@ func (x *ActivityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActivityRequest.ProtoReflect.Descriptor instead.
 func (*ActivityRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 type ActivityResponse struct {
@@ -475,7 +566,7 @@ type ActivityResponse struct {
 
 func (x *ActivityResponse) Reset() {
 	*x = ActivityResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[6]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +578,7 @@ func (x *ActivityResponse) String() string {
 func (*ActivityResponse) ProtoMessage() {}
 
 func (x *ActivityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[6]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +591,7 @@ func (x *ActivityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActivityResponse.ProtoReflect.Descriptor instead.
 func (*ActivityResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ActivityResponse) GetIdle() *durationpb.Duration {
@@ -518,7 +609,7 @@ type WatchReportsRequest struct {
 
 func (x *WatchReportsRequest) Reset() {
 	*x = WatchReportsRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +621,7 @@ func (x *WatchReportsRequest) String() string {
 func (*WatchReportsRequest) ProtoMessage() {}
 
 func (x *WatchReportsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[7]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +634,7 @@ func (x *WatchReportsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReportsRequest.ProtoReflect.Descriptor instead.
 func (*WatchReportsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{7}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{9}
 }
 
 type WatchReportsResponse struct {
@@ -558,7 +649,7 @@ type WatchReportsResponse struct {
 
 func (x *WatchReportsResponse) Reset() {
 	*x = WatchReportsResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +661,7 @@ func (x *WatchReportsResponse) String() string {
 func (*WatchReportsResponse) ProtoMessage() {}
 
 func (x *WatchReportsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[8]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +674,7 @@ func (x *WatchReportsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReportsResponse.ProtoReflect.Descriptor instead.
 func (*WatchReportsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{8}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchReportsResponse) GetLines() [][]byte {
@@ -618,7 +709,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +721,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[9]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +734,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{9}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Failure) GetService() string {
@@ -690,7 +781,7 @@ type SetClockRequest struct {
 
 func (x *SetClockRequest) Reset() {
 	*x = SetClockRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +793,7 @@ func (x *SetClockRequest) String() string {
 func (*SetClockRequest) ProtoMessage() {}
 
 func (x *SetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[10]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +806,7 @@ func (x *SetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetClockRequest.ProtoReflect.Descriptor instead.
 func (*SetClockRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{10}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetClockRequest) GetNow() *timestamppb.Timestamp {
@@ -733,7 +824,7 @@ type SetClockResponse struct {
 
 func (x *SetClockResponse) Reset() {
 	*x = SetClockResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -745,7 +836,7 @@ func (x *SetClockResponse) String() string {
 func (*SetClockResponse) ProtoMessage() {}
 
 func (x *SetClockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[11]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -758,7 +849,7 @@ func (x *SetClockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetClockResponse.ProtoReflect.Descriptor instead.
 func (*SetClockResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{11}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{13}
 }
 
 type SuspendRequest struct {
@@ -771,7 +862,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +874,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[12]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +887,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{12}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SuspendRequest) GetZeroBytes() int64 {
@@ -814,7 +905,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +917,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[13]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +930,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{13}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{15}
 }
 
 type FreezeDiskRequest struct {
@@ -850,7 +941,7 @@ type FreezeDiskRequest struct {
 
 func (x *FreezeDiskRequest) Reset() {
 	*x = FreezeDiskRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +953,7 @@ func (x *FreezeDiskRequest) String() string {
 func (*FreezeDiskRequest) ProtoMessage() {}
 
 func (x *FreezeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[14]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +966,7 @@ func (x *FreezeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeDiskRequest.ProtoReflect.Descriptor instead.
 func (*FreezeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{14}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{16}
 }
 
 type FreezeDiskResponse struct {
@@ -886,7 +977,7 @@ type FreezeDiskResponse struct {
 
 func (x *FreezeDiskResponse) Reset() {
 	*x = FreezeDiskResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[15]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +989,7 @@ func (x *FreezeDiskResponse) String() string {
 func (*FreezeDiskResponse) ProtoMessage() {}
 
 func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[15]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1002,7 @@ func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreezeDiskResponse.ProtoReflect.Descriptor instead.
 func (*FreezeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{15}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{17}
 }
 
 type ShutdownRequest struct {
@@ -924,7 +1015,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[16]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +1027,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[16]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1040,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{16}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ShutdownRequest) GetGrace() *durationpb.Duration {
@@ -967,7 +1058,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_waxvm_v1_machine_proto_msgTypes[17]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -979,7 +1070,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_machine_proto_msgTypes[17]
+	mi := &file_waxvm_v1_machine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -992,14 +1083,17 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{17}
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{19}
 }
 
 var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"\xe8\x04\n" +
+	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"R\n" +
+	"\x0ePrepareRequest\x12@\n" +
+	"\x0eorphan_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\rorphanTimeout\"\x11\n" +
+	"\x0fPrepareResponse\"\x85\x05\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1d\n" +
@@ -1017,7 +1111,8 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	" \x01(\v2\x19.google.protobuf.DurationR\vcallTimeout\x12!\n" +
 	"\frecover_only\x18\v \x01(\bR\vrecoverOnly\x12=\n" +
 	"\x10session_defaults\x18\f \x01(\v2\x12.waxvm.v1.DefaultsR\x0fsessionDefaults\x12=\n" +
-	"\x10harness_defaults\x18\r \x01(\v2\x12.waxvm.v1.DefaultsR\x0fharnessDefaults\"j\n" +
+	"\x10harness_defaults\x18\r \x01(\v2\x12.waxvm.v1.DefaultsR\x0fharnessDefaults\x12\x1b\n" +
+	"\tdisk_size\x18\x10 \x01(\x03R\bdiskSize\"j\n" +
 	"\x04Init\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
@@ -1059,8 +1154,9 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x12FreezeDiskResponse\"B\n" +
 	"\x0fShutdownRequest\x12/\n" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x12\n" +
-	"\x10ShutdownResponse2\xee\x03\n" +
-	"\x0eMachineService\x125\n" +
+	"\x10ShutdownResponse2\xae\x04\n" +
+	"\x0eMachineService\x12>\n" +
+	"\aPrepare\x12\x18.waxvm.v1.PrepareRequest\x1a\x19.waxvm.v1.PrepareResponse\x125\n" +
 	"\x04Boot\x12\x15.waxvm.v1.BootRequest\x1a\x16.waxvm.v1.BootResponse\x12A\n" +
 	"\bActivity\x12\x19.waxvm.v1.ActivityRequest\x1a\x1a.waxvm.v1.ActivityResponse\x12O\n" +
 	"\fWatchReports\x12\x1d.waxvm.v1.WatchReportsRequest\x1a\x1e.waxvm.v1.WatchReportsResponse0\x01\x12A\n" +
@@ -1082,66 +1178,71 @@ func file_waxvm_v1_machine_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_machine_proto_rawDescData
 }
 
-var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_waxvm_v1_machine_proto_goTypes = []any{
-	(*BootRequest)(nil),           // 0: waxvm.v1.BootRequest
-	(*Init)(nil),                  // 1: waxvm.v1.Init
-	(*Defaults)(nil),              // 2: waxvm.v1.Defaults
-	(*BootResponse)(nil),          // 3: waxvm.v1.BootResponse
-	(*Timing)(nil),                // 4: waxvm.v1.Timing
-	(*ActivityRequest)(nil),       // 5: waxvm.v1.ActivityRequest
-	(*ActivityResponse)(nil),      // 6: waxvm.v1.ActivityResponse
-	(*WatchReportsRequest)(nil),   // 7: waxvm.v1.WatchReportsRequest
-	(*WatchReportsResponse)(nil),  // 8: waxvm.v1.WatchReportsResponse
-	(*Failure)(nil),               // 9: waxvm.v1.Failure
-	(*SetClockRequest)(nil),       // 10: waxvm.v1.SetClockRequest
-	(*SetClockResponse)(nil),      // 11: waxvm.v1.SetClockResponse
-	(*SuspendRequest)(nil),        // 12: waxvm.v1.SuspendRequest
-	(*SuspendResponse)(nil),       // 13: waxvm.v1.SuspendResponse
-	(*FreezeDiskRequest)(nil),     // 14: waxvm.v1.FreezeDiskRequest
-	(*FreezeDiskResponse)(nil),    // 15: waxvm.v1.FreezeDiskResponse
-	(*ShutdownRequest)(nil),       // 16: waxvm.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),      // 17: waxvm.v1.ShutdownResponse
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*Egress)(nil),                // 20: waxvm.v1.Egress
+	(*PrepareRequest)(nil),        // 0: waxvm.v1.PrepareRequest
+	(*PrepareResponse)(nil),       // 1: waxvm.v1.PrepareResponse
+	(*BootRequest)(nil),           // 2: waxvm.v1.BootRequest
+	(*Init)(nil),                  // 3: waxvm.v1.Init
+	(*Defaults)(nil),              // 4: waxvm.v1.Defaults
+	(*BootResponse)(nil),          // 5: waxvm.v1.BootResponse
+	(*Timing)(nil),                // 6: waxvm.v1.Timing
+	(*ActivityRequest)(nil),       // 7: waxvm.v1.ActivityRequest
+	(*ActivityResponse)(nil),      // 8: waxvm.v1.ActivityResponse
+	(*WatchReportsRequest)(nil),   // 9: waxvm.v1.WatchReportsRequest
+	(*WatchReportsResponse)(nil),  // 10: waxvm.v1.WatchReportsResponse
+	(*Failure)(nil),               // 11: waxvm.v1.Failure
+	(*SetClockRequest)(nil),       // 12: waxvm.v1.SetClockRequest
+	(*SetClockResponse)(nil),      // 13: waxvm.v1.SetClockResponse
+	(*SuspendRequest)(nil),        // 14: waxvm.v1.SuspendRequest
+	(*SuspendResponse)(nil),       // 15: waxvm.v1.SuspendResponse
+	(*FreezeDiskRequest)(nil),     // 16: waxvm.v1.FreezeDiskRequest
+	(*FreezeDiskResponse)(nil),    // 17: waxvm.v1.FreezeDiskResponse
+	(*ShutdownRequest)(nil),       // 18: waxvm.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),      // 19: waxvm.v1.ShutdownResponse
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Egress)(nil),                // 22: waxvm.v1.Egress
 }
 var file_waxvm_v1_machine_proto_depIdxs = []int32{
-	18, // 0: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
-	19, // 1: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
-	2,  // 2: waxvm.v1.BootRequest.defaults:type_name -> waxvm.v1.Defaults
-	20, // 3: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
-	1,  // 4: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
-	19, // 5: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
-	2,  // 6: waxvm.v1.BootRequest.session_defaults:type_name -> waxvm.v1.Defaults
-	2,  // 7: waxvm.v1.BootRequest.harness_defaults:type_name -> waxvm.v1.Defaults
-	19, // 8: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
-	4,  // 9: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
-	19, // 10: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
-	19, // 11: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
-	9,  // 12: waxvm.v1.WatchReportsResponse.failures:type_name -> waxvm.v1.Failure
-	18, // 13: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	18, // 14: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
-	19, // 15: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
-	0,  // 16: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
-	5,  // 17: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
-	7,  // 18: waxvm.v1.MachineService.WatchReports:input_type -> waxvm.v1.WatchReportsRequest
-	10, // 19: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
-	12, // 20: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
-	14, // 21: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
-	16, // 22: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
-	3,  // 23: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
-	6,  // 24: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
-	8,  // 25: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
-	11, // 26: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
-	13, // 27: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
-	15, // 28: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
-	17, // 29: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
-	23, // [23:30] is the sub-list for method output_type
-	16, // [16:23] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	20, // 0: waxvm.v1.PrepareRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	21, // 1: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
+	20, // 2: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	4,  // 3: waxvm.v1.BootRequest.defaults:type_name -> waxvm.v1.Defaults
+	22, // 4: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
+	3,  // 5: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
+	20, // 6: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
+	4,  // 7: waxvm.v1.BootRequest.session_defaults:type_name -> waxvm.v1.Defaults
+	4,  // 8: waxvm.v1.BootRequest.harness_defaults:type_name -> waxvm.v1.Defaults
+	20, // 9: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
+	6,  // 10: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
+	20, // 11: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
+	20, // 12: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
+	11, // 13: waxvm.v1.WatchReportsResponse.failures:type_name -> waxvm.v1.Failure
+	21, // 14: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	21, // 15: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
+	20, // 16: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
+	0,  // 17: waxvm.v1.MachineService.Prepare:input_type -> waxvm.v1.PrepareRequest
+	2,  // 18: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
+	7,  // 19: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
+	9,  // 20: waxvm.v1.MachineService.WatchReports:input_type -> waxvm.v1.WatchReportsRequest
+	12, // 21: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
+	14, // 22: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
+	16, // 23: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
+	18, // 24: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
+	1,  // 25: waxvm.v1.MachineService.Prepare:output_type -> waxvm.v1.PrepareResponse
+	5,  // 26: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
+	8,  // 27: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
+	10, // 28: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
+	13, // 29: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
+	15, // 30: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
+	17, // 31: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
+	19, // 32: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
+	25, // [25:33] is the sub-list for method output_type
+	17, // [17:25] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_machine_proto_init() }
@@ -1156,7 +1257,7 @@ func file_waxvm_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_machine_proto_rawDesc), len(file_waxvm_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

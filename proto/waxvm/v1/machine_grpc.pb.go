@@ -19,6 +19,7 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
+	MachineService_Prepare_FullMethodName      = "/waxvm.v1.MachineService/Prepare"
 	MachineService_Boot_FullMethodName         = "/waxvm.v1.MachineService/Boot"
 	MachineService_Activity_FullMethodName     = "/waxvm.v1.MachineService/Activity"
 	MachineService_WatchReports_FullMethodName = "/waxvm.v1.MachineService/WatchReports"
@@ -35,9 +36,13 @@ const (
 // MachineService controls the guest's lifecycle. Only the host that owns the VM calls it.
 // The daemon does not forward it.
 type MachineServiceClient interface {
-	// Boot must come first. Until a Boot has succeeded, every other RPC fails with FailedPrecondition and no Error.
+	// Prepare returns once the guest is blank: it has done all of its boot that needs no session, and has read no
+	// disk but the boot image. The host may then save its memory, restore that any number of times, and replace the
+	// other disks. Prepare can be repeated until the first Boot.
+	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error)
+	// Until a Boot has succeeded, every other RPC but Prepare fails with FailedPrecondition and no Error.
 	//
-	// The first Boot mounts the disks and applies the seal. If it fails, the error names the step that failed.
+	// The first Boot applies the entropy, mounts the disks and applies the seal. If it fails, the error names the step that failed.
 	//
 	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts, the session's
 	// defaults and the egress policy again, and succeeds or fails as the first Boot did. After a Suspend, Boot
@@ -68,6 +73,16 @@ type machineServiceClient struct {
 
 func NewMachineServiceClient(cc grpc.ClientConnInterface) MachineServiceClient {
 	return &machineServiceClient{cc}
+}
+
+func (c *machineServiceClient) Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PrepareResponse)
+	err := c.cc.Invoke(ctx, MachineService_Prepare_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
 }
 
 func (c *machineServiceClient) Boot(ctx context.Context, in *BootRequest, opts ...grpc.CallOption) (*BootResponse, error) {
@@ -159,9 +174,13 @@ func (c *machineServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest
 // MachineService controls the guest's lifecycle. Only the host that owns the VM calls it.
 // The daemon does not forward it.
 type MachineServiceServer interface {
-	// Boot must come first. Until a Boot has succeeded, every other RPC fails with FailedPrecondition and no Error.
+	// Prepare returns once the guest is blank: it has done all of its boot that needs no session, and has read no
+	// disk but the boot image. The host may then save its memory, restore that any number of times, and replace the
+	// other disks. Prepare can be repeated until the first Boot.
+	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
+	// Until a Boot has succeeded, every other RPC but Prepare fails with FailedPrecondition and no Error.
 	//
-	// The first Boot mounts the disks and applies the seal. If it fails, the error names the step that failed.
+	// The first Boot applies the entropy, mounts the disks and applies the seal. If it fails, the error names the step that failed.
 	//
 	// A later Boot comes from a host that adopts the VM. It sets the clock, both timeouts, the session's
 	// defaults and the egress policy again, and succeeds or fails as the first Boot did. After a Suspend, Boot
@@ -194,6 +213,9 @@ type MachineServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedMachineServiceServer struct{}
 
+func (UnimplementedMachineServiceServer) Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Prepare not implemented")
+}
 func (UnimplementedMachineServiceServer) Boot(context.Context, *BootRequest) (*BootResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Boot not implemented")
 }
@@ -234,6 +256,24 @@ func RegisterMachineServiceServer(s grpc.ServiceRegistrar, srv MachineServiceSer
 		t.testEmbeddedByValue()
 	}
 	s.RegisterService(&MachineService_ServiceDesc, srv)
+}
+
+func _MachineService_Prepare_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PrepareRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).Prepare(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_Prepare_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).Prepare(ctx, req.(*PrepareRequest))
+	}
+	return interceptor(ctx, in, info, handler)
 }
 
 func _MachineService_Boot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
@@ -351,6 +391,10 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "waxvm.v1.MachineService",
 	HandlerType: (*MachineServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Prepare",
+			Handler:    _MachineService_Prepare_Handler,
+		},
 		{
 			MethodName: "Boot",
 			Handler:    _MachineService_Boot_Handler,

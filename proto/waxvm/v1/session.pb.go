@@ -3037,8 +3037,10 @@ type GetLoadResponse struct {
 	// How many sessions wait for memory, or for a boot slot.
 	Queued int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
 	// In bytes, on the file system of the host's state directory. For a key, what is left of its project's quota, if it has one.
-	FreeDisk      int64 `protobuf:"varint,4,opt,name=free_disk,json=freeDisk,proto3" json:"free_disk,omitempty"`
-	Draining      bool  `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
+	FreeDisk int64 `protobuf:"varint,4,opt,name=free_disk,json=freeDisk,proto3" json:"free_disk,omitempty"`
+	Draining bool  `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
+	// The number of blank VMs that run, ready for sessions. Zero for a key.
+	Warm          int32 `protobuf:"varint,6,opt,name=warm,proto3" json:"warm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3106,6 +3108,13 @@ func (x *GetLoadResponse) GetDraining() bool {
 		return x.Draining
 	}
 	return false
+}
+
+func (x *GetLoadResponse) GetWarm() int32 {
+	if x != nil {
+		return x.Warm
+	}
+	return 0
 }
 
 type DrainRequest struct {
@@ -3407,13 +3416,14 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x13WatchEventsResponse\x12%\n" +
 	"\x05event\x18\x01 \x01(\v2\x0f.waxvm.v1.EventR\x05event\x12-\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x15.waxvm.v1.EventCursorR\x06cursor\"\x10\n" +
-	"\x0eGetLoadRequest\"\x9b\x01\n" +
+	"\x0eGetLoadRequest\"\xaf\x01\n" +
 	"\x0fGetLoadResponse\x12\x14\n" +
 	"\x05awake\x18\x01 \x01(\x05R\x05awake\x12!\n" +
 	"\fawake_memory\x18\x02 \x01(\x03R\vawakeMemory\x12\x16\n" +
 	"\x06queued\x18\x03 \x01(\x05R\x06queued\x12\x1b\n" +
 	"\tfree_disk\x18\x04 \x01(\x03R\bfreeDisk\x12\x1a\n" +
-	"\bdraining\x18\x05 \x01(\bR\bdraining\"\x0e\n" +
+	"\bdraining\x18\x05 \x01(\bR\bdraining\x12\x12\n" +
+	"\x04warm\x18\x06 \x01(\x05R\x04warm\"\x0e\n" +
 	"\fDrainRequest\"\x0f\n" +
 	"\rDrainResponse*f\n" +
 	"\x05State\x12\x15\n" +

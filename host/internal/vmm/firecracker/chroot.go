@@ -3,12 +3,15 @@
 package firecracker
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,23 +23,29 @@ import (
 // mounts vanish when those processes exit, so no crash can leave one behind. The processes also get an empty
 // network namespace, which keeps them from the host's ports and abstract sockets.
 func withPrivateMounts(do func() error) error {
+	return onOwnThread(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET); err != nil {
+			return os.NewSyscallError("unshare the mounts", err)
+		}
+		if err := mount("", "/", unix.MS_SLAVE|unix.MS_REC); err != nil {
+			return err
+		}
+		return do()
+	})
+}
+
+// onOwnThread calls do on a thread that exits afterwards, so that do can change the thread's namespaces.
+func onOwnThread(do func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so that the thread exits with this goroutine
 		if unix.Gettid() == unix.Getpid() {
 			// The main thread never exits. Holding it here forces the next goroutine onto another thread.
 			defer runtime.UnlockOSThread()
-			done <- withPrivateMounts(do)
+			done <- onOwnThread(do)
 			return
 		}
-		err := os.NewSyscallError("unshare the mounts", unix.Unshare(unix.CLONE_NEWNS|unix.CLONE_NEWNET))
-		if err == nil {
-			err = mount("", "/", unix.MS_SLAVE|unix.MS_REC)
-		}
-		if err == nil {
-			err = do()
-		}
-		done <- err
+		done <- do()
 	}()
 	return <-done
 }
@@ -54,14 +63,18 @@ func prepareRoot(root string, id int, m vmm.Machine) error {
 	}
 	for name, file := range files(m) {
 		target := filepath.Join(root, name)
+		if file.Path == "" {
+			if err := cmp.Or(makePlaceholder(target, m), os.Chown(target, id, id)); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := os.WriteFile(target, nil, 0o600); err != nil {
 			return err
 		}
-		var err error
-		if file.Writable {
-			err = mountWritable(file.Path, target, id)
-		} else {
-			err = mountReadOnly(file.Path, target)
+		source, flags, err := grant(file, target, id)
+		if err == nil {
+			err = bind(source, target, flags)
 		}
 		if err != nil {
 			return err
@@ -70,37 +83,63 @@ func prepareRoot(root string, id int, m vmm.Machine) error {
 	return nil
 }
 
-// mountReadOnly lets a jail read a file, without changing the file's owner or mode. If the file is not
-// world-readable, the jail gets a copy.
-func mountReadOnly(path, target string) error {
-	info, err := os.Stat(path)
+// mountInJail is like prepareRoot, for one file and a jail in which the process pid already runs.
+func mountInJail(pid int, root, name string, file vmm.Disk) error {
+	id, err := strconv.Atoi(filepath.Base(filepath.Dir(root)))
 	if err != nil {
 		return err
 	}
-	if info.Mode()&0o004 == 0 {
-		if err := errors.Join(copyFile(target, path), os.Chmod(target, 0o444)); err != nil {
-			return err
-		}
-		path = target
-	}
-	return bind(path, target, unix.MS_RDONLY|unix.MS_NODEV|unix.MS_NOEXEC)
-}
-
-// mountWritable lets a jail's group open a disk for writing, until reclaimDisks is called. The disk keeps its
-// owner.
-func mountWritable(path, target string, group int) error {
-	if err := errors.Join(os.Chown(path, -1, group), os.Chmod(path, 0o660)); err != nil {
+	source, flags, err := grant(file, filepath.Join(root, name), id)
+	if err != nil {
 		return err
 	}
-	return bind(path, target, unix.MS_NODEV|unix.MS_NOEXEC)
+	// The source can't be reached from inside the jail, so its mount is made first, and attached there.
+	detached, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return &fs.PathError{Op: "mount", Path: source, Err: err}
+	}
+	defer unix.Close(detached)
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return onOwnThread(func() error {
+		if err := unix.Unshare(unix.CLONE_FS); err != nil {
+			return os.NewSyscallError("unshare", err)
+		}
+		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS); err != nil {
+			return os.NewSyscallError("enter the jail", err)
+		}
+		if err := unix.MoveMount(detached, "", unix.AT_FDCWD, "/"+name, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return &fs.PathError{Op: "mount", Path: name, Err: err}
+		}
+		return setFlags("/"+name, flags)
+	})
 }
 
-// reclaimDisks takes back the access that mountWritable gave. Firecracker has opened the disks by then, so nothing
+// grant lets a jail's user and group open a file. It returns what to mount on the file target, and with which flags.
+//
+// A read-only file keeps its owner and mode. If it is not world-readable, the jail gets a copy.
+// A writable disk keeps its owner, and belongs to the jail's group until reclaimDisks is called.
+func grant(file vmm.Disk, target string, id int) (source string, flags uintptr, _ error) {
+	const restricted = unix.MS_NODEV | unix.MS_NOEXEC
+	if file.Writable {
+		return file.Path, restricted, errors.Join(os.Chown(file.Path, -1, id), os.Chmod(file.Path, 0o660))
+	}
+	info, err := os.Stat(file.Path)
+	if err != nil || info.Mode()&0o004 != 0 {
+		return file.Path, restricted | unix.MS_RDONLY, err
+	}
+	return target, restricted | unix.MS_RDONLY, errors.Join(copyFile(target, file.Path), os.Chmod(target, 0o444))
+}
+
+// reclaimDisks takes back the access that grant gave. Firecracker has opened the disks by then, so nothing
 // is left to do when it exits. A crash before this point does no harm: the disk's directory is private, and the
 // next jailed start restores the mode.
 func reclaimDisks(m vmm.Machine) {
 	for _, disk := range m.Disks {
-		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && disk.Writable {
+		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && disk.Writable && disk.Path != "" {
 			_ = os.Chmod(disk.Path, 0o600)
 			_ = os.Chown(disk.Path, -1, int(directory.Sys().(*syscall.Stat_t).Gid))
 		}
@@ -112,6 +151,10 @@ func bind(source, target string, flags uintptr) error {
 	if err := mount(source, target, unix.MS_BIND); err != nil {
 		return err
 	}
+	return setFlags(target, flags)
+}
+
+func setFlags(target string, flags uintptr) error {
 	return mount("", target, unix.MS_BIND|unix.MS_REMOUNT|unix.MS_NOSUID|flags)
 }
 

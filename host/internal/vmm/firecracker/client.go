@@ -95,8 +95,9 @@ func (c client) do(ctx context.Context, method, path string, body []byte) (reply
 // The bodies of the requests.
 type (
 	machineConfig struct {
-		CPUs      int   `json:"vcpu_count"`
-		MemoryMiB int64 `json:"mem_size_mib"`
+		CPUs            int   `json:"vcpu_count"`
+		MemoryMiB       int64 `json:"mem_size_mib"`
+		TrackDirtyPages bool  `json:"track_dirty_pages,omitempty"`
 	}
 	bootSource struct {
 		Kernel string `json:"kernel_image_path"`
@@ -108,6 +109,10 @@ type (
 		Root     bool   `json:"is_root_device"`
 		ReadOnly bool   `json:"is_read_only"`
 		Cache    string `json:"cache_type,omitempty"`
+	}
+	drivePatch struct {
+		ID   string `json:"drive_id"`
+		Path string `json:"path_on_host"`
 	}
 	vsock struct {
 		CID  int    `json:"guest_cid"`
@@ -127,6 +132,7 @@ type (
 	snapshot struct {
 		State  string `json:"snapshot_path"`
 		Memory string `json:"mem_file_path"`
+		Type   string `json:"snapshot_type,omitempty"`
 	}
 	savedVM struct {
 		State  string  `json:"snapshot_path"`

@@ -91,7 +91,12 @@ func (d Driver) launch(m vmm.Machine) (_ *vmm.VM, workDir string, err error) {
 		return nil, "", err
 	}
 	for name, file := range files(m) {
-		if err := os.Symlink(file.Path, filepath.Join(m.Dir, name)); err != nil {
+		if target := filepath.Join(m.Dir, name); file.Path == "" {
+			err = makePlaceholder(target, m)
+		} else {
+			err = os.Symlink(file.Path, target)
+		}
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -127,7 +132,7 @@ func boot(ctx context.Context, api client, m vmm.Machine) (err error) {
 			err = api.put(ctx, path, body)
 		}
 	}
-	put("/machine-config", machineConfig{CPUs: m.CPUs, MemoryMiB: m.Memory >> 20})
+	put("/machine-config", machineConfig{CPUs: m.CPUs, MemoryMiB: m.Memory >> 20, TrackDirtyPages: m.IsBlank()})
 	// On x86-64, Firecracker exits only on a reset by the keyboard controller. On arm64 it exits on any reset.
 	put("/boot-source", bootSource{Kernel: kernelName, Args: vmm.KernelArgs("ttyS0", "reboot=k")})
 	// No drive is marked as the root device, because Firecracker would move that drive to vda.

@@ -27,13 +27,18 @@ type monitor struct{ *vmm.VM }
 // Monitor returns the monitor of a VM that Firecracker runs.
 func Monitor(vm *vmm.VM) vmm.Monitor { return monitor{vm} }
 
-// inWorkDir returns the path of a file in Firecracker's working directory. It searches for that directory each
+// jailRoot returns the root directory of the VM's jail, or "" if it has none. It searches for that directory each
 // time, because the state directory may have been renamed since the VM started.
-func (m monitor) inWorkDir(name string) string {
+func (m monitor) jailRoot() string {
 	if roots, _ := fs.Glob(os.DirFS(m.Path(".")), jailRoot("*", "*")); len(roots) > 0 {
-		return m.Path(filepath.Join(roots[0], name))
+		return m.Path(roots[0])
 	}
-	return m.Path(name)
+	return ""
+}
+
+// inWorkDir returns the path of a file in Firecracker's working directory.
+func (m monitor) inWorkDir(name string) string {
+	return filepath.Join(cmp.Or(m.jailRoot(), m.Path(".")), name)
 }
 
 func (m monitor) Resident() int64 {
@@ -64,7 +69,7 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 		err = api.send(ctx, http.MethodPatch, "/vm", vmState{"Paused"})
 	}
 	if err == nil {
-		err = api.put(ctx, "/snapshot/create", rawSnapshot)
+		err = api.put(ctx, "/snapshot/create", m.snapshotRequest())
 	}
 	if err != nil {
 		return saved, err
@@ -79,6 +84,16 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 		return saved.Store(ctx, name, file, limit)
 	}
 	return saved, errors.Join(store(vmm.DevicesFile, rawSnapshot.State, vmm.MaxDevices), store(vmm.RAMFile, rawSnapshot.Memory, m.Boot.Memory))
+}
+
+// snapshotRequest asks for all of a VM's memory, whose size can be many GiB. A blank VM is saved once, straight after its
+// boot. So the pages that have changed are all that it has, and Firecracker leaves holes for the rest.
+func (m monitor) snapshotRequest() snapshot {
+	request := rawSnapshot
+	if m.Boot.IsBlank() {
+		request.Type = "Diff"
+	}
+	return request
 }
 
 func (m monitor) removeRawSnapshot() {

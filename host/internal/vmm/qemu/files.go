@@ -6,19 +6,7 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/waxvm/waxvm/host/internal/socket"
 )
-
-// listen returns a listening Unix socket for a child process to inherit.
-func listen(path string) (*os.File, error) {
-	listener, err := socket.Listen(path)
-	if err != nil {
-		return nil, err
-	}
-	defer listener.Close()
-	return listener.File()
-}
 
 func socketPair() (a, b *os.File, _ error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)

@@ -6,12 +6,13 @@ package qemu
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
@@ -55,12 +56,14 @@ const vsockDevice = `{"driver":"` + vsockDriver + `","id":"vsock","chardev":"vso
 
 // Start implements vmm.Driver.
 func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
-	hostSide, err := listen(filepath.Join(m.Dir, vmm.SocketName))
+	// The socket gets its name only once any saved memory is loaded. Until then, no other host could make use of the VM.
+	starting := filepath.Join(m.Dir, "starting.sock")
+	hostSide, err := vmm.Listen(starting)
 	if err != nil {
 		return nil, err
 	}
 	defer hostSide.Close()
-	control, err := listen(filepath.Join(m.Dir, qmpName))
+	control, err := vmm.Listen(filepath.Join(m.Dir, qmpName))
 	if err != nil {
 		return nil, err
 	}
@@ -78,13 +81,20 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 	defer ram.Close()
 
 	vm, err := vmm.Launch(m, d.Choice,
-		vmm.Program{Args: d.args(m), Files: []*os.File{frontEnd, control, ram}, Overhead: d.overhead()},
+		vmm.Program{Args: d.args(m), Files: []*os.File{frontEnd, control, ram}, Overhead: overhead(d.Choice.Accel)},
 		vmm.Program{Args: []string{d.Device}, Files: []*os.File{backEnd, hostSide}})
-	if err != nil || m.Saved == nil {
-		return vm, err
+	if err != nil {
+		return nil, err
 	}
 	control.Close() // otherwise a QEMU that has exited would still seem to be listening
-	if err := (monitor{vm}).load(ctx, *m.Saved, ram); err != nil {
+	if m.Saved != nil {
+		err = monitor{vm}.load(ctx, *m.Saved, ram)
+	}
+	if err == nil {
+		err = os.Rename(starting, vm.Path(vmm.SocketName))
+	}
+	// A boot that has failed already may have lost its directory. The caller sees that exit like any later one.
+	if err != nil && (m.Saved != nil || !errors.Is(err, fs.ErrNotExist)) {
 		vm.Kill()
 		<-vm.Done()
 		return nil, err
@@ -94,8 +104,8 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 
 // overhead returns what QEMU needs beyond the guest's memory and CPUs: buffers, a pool of threads, the disks'
 // cache and any translated code.
-func (d Driver) overhead() vmm.Overhead {
-	if d.Choice.Accel == vmm.TCG {
+func overhead(accel string) vmm.Overhead {
+	if accel == vmm.TCG {
 		return vmm.Overhead{Memory: 1536 << 20, Threads: 128}
 	}
 	return vmm.Overhead{Memory: 512 << 20, Threads: 128}
@@ -121,14 +131,9 @@ func (d Driver) args(m vmm.Machine) []string {
 		args = append(args, "-bios", d.System.firmware)
 	}
 	for i, disk := range m.Disks {
-		access := "readonly=on"
-		if disk.Writable {
-			// With auto-read-only, a save opens the disk again by its path, which a rename may have changed.
-			access = "cache=writeback,werror=report,auto-read-only=off"
-		}
 		args = append(args,
-			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,%s,file=%s", i, access, strings.ReplaceAll(disk.Path, ",", ",,")),
-			"-device", fmt.Sprintf("virtio-blk-pci,drive=disk%d,num-queues=1,disable-legacy=on", i))
+			"-drive", fmt.Sprintf("id=disk%d,if=none,%s", i, driveOptions(disk)),
+			"-device", fmt.Sprintf("virtio-blk-pci,id=%s,drive=disk%d,num-queues=1,disable-legacy=on", diskDevice(i), i))
 	}
 	// The balloon is never inflated. The guest uses it only to report its free pages.
 	args = append(args, "-device", "virtio-balloon-pci,free-page-reporting=on,disable-legacy=on")

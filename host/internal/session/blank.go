@@ -1,0 +1,100 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/waxvm/waxvm/host/internal/blank"
+	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
+)
+
+// A noBlank is the error of a start that had no blank VM to use. The session's disk is untouched, and a true boot may work.
+type noBlank struct{ cause error } // nil unless something went wrong
+
+func (noBlank) Error() string   { return "there is no blank VM" }
+func (n noBlank) Unwrap() error { return n.cause }
+
+// startBlank starts a boot in a warm VM if there is one, and otherwise in a copy of the saved blank VM.
+// Like startKernel, it returns a VM whose guest has answered. The caller holds the lifecycle lock.
+func (s *Session) startBlank(ctx context.Context, plan startPlan, newBoot func() vmm.Boot) (*activeVM, error) {
+	vm, err := s.startWarm(ctx, plan, newBoot())
+	missing, ok := errors.AsType[noBlank](err)
+	if !ok || !s.env.SaveBlanks || ctx.Err() != nil {
+		return vm, err
+	}
+	if missing.cause != nil {
+		s.warn(fmt.Errorf("can't use a warm VM: %w", missing.cause))
+	}
+	return s.startSavedBlank(ctx, plan, newBoot())
+}
+
+func (s *Session) startWarm(ctx context.Context, plan startPlan, boot vmm.Boot) (*activeVM, error) {
+	if s.env.Warm.Len() == 0 {
+		return nil, noBlank{}
+	}
+	began := time.Now()
+	machine := vmm.Machine{Boot: boot}
+	if err := s.claimDisk(&machine, plan, booting); err != nil {
+		return nil, err
+	}
+	defer machine.Lock.Close()
+	warm := s.env.Warm.Take(s.env.Blanks, blank.SizeOf(plan.record), boot.Images[0])
+	if warm == nil {
+		return nil, noBlank{}
+	}
+	assignCtx, cancel := s.env.Timeout.Apply(ctx, "the VMM did not answer")
+	defer cancel()
+	consoleStart, err := warm.AssignTo(assignCtx, s.dir, machine)
+	if err != nil {
+		return nil, noBlank{err}
+	}
+	if console, _, err := s.dir.OpenConsole(); err == nil {
+		noteColdReason(console, boot)
+		console.Close()
+	}
+	vm := &activeVM{Instance: warm.Instance, image: plan.image, consoleStart: consoleStart}
+	vm.timings = []*pb.Timing{timing("take a warm VM", began)}
+	s.attach(vm, plan.record, booting)
+	return s.greetBlank(ctx, vm)
+}
+
+func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, boot vmm.Boot) (*activeVM, error) {
+	size := blank.SizeOf(plan.record)
+	var steps []*pb.Timing
+	saved := s.env.Blanks.Find(size, boot.Images[0])
+	if saved == nil {
+		began := time.Now()
+		var err error
+		if saved, err = s.env.Blanks.Save(ctx, size, boot.Images[0]); saved == nil {
+			return nil, noBlank{err}
+		}
+		steps = append(steps, timing("boot and save a blank VM", began))
+	}
+	vm, err := s.launch(ctx, plan, booting, vmm.Machine{Boot: boot, Saved: saved}, steps...)
+	if _, vmmFailed := errors.AsType[vmmError](err); vmmFailed {
+		err = noBlank{err}
+	} else if err != nil {
+		return nil, err
+	} else {
+		vm, err = s.greetBlank(ctx, vm)
+	}
+	if _, refused := errkind.Of(err); err != nil && !refused && ctx.Err() == nil && !vmm.IsShortage(err) {
+		s.env.Blanks.Drop(size) // the fault may be the saved VM's
+	}
+	return vm, err
+}
+
+// greetBlank gives a blank VM's guest its session. If that fails before the guest has heard of the disk, the error is a noBlank.
+func (s *Session) greetBlank(ctx context.Context, vm *activeVM) (*activeVM, error) {
+	err := s.greetNewBoot(ctx, vm, booting, reachStep)
+	if err != nil && !vm.MayHaveMounted() && ctx.Err() == nil {
+		return nil, noBlank{err}
+	}
+	return vm, err
+}
