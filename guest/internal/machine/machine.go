@@ -92,7 +92,7 @@ func run() error {
 	}
 	m := &machine{stop: make(chan time.Duration, 1)}
 	// The listener comes before prepare, so that the host's connection is queued and need not be retried.
-	m.prepareErr = prepare()
+	m.prepareErr = m.prepare()
 	m.calls = calls.NewServer(m.egress.TrackRefusals, &m.reports)
 	m.ports.Take = m.egress.Take
 	m.ports.Expected = m.calls.ExpectsPort
@@ -112,7 +112,7 @@ func run() error {
 
 // prepare runs the steps of a boot that need nothing from the host. All copies of a blank VM share their outcome,
 // so they must not touch the disks, or draw any random number that a tenant relies on.
-func prepare() error {
+func (m *machine) prepare() error {
 	return runSteps([]step{
 		{"seal the init", hardenSelf},
 		{"mount the kernel's file systems", func() error { return mount.All(systemMounts...) }},
@@ -120,6 +120,7 @@ func prepare() error {
 		{"seal the kernel", setSysctls},
 		{"make the tenant's devices", stageDevices},
 		{"make the shared directory", stageShared},
+		{"start the spawner", m.prepareNamespaces},
 	})
 }
 

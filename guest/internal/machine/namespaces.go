@@ -13,11 +13,16 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// startNamespaces creates the tenant's namespaces, on the image and tool disks that the host has attached.
-func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
+func (m *machine) prepareNamespaces() (err error) {
+	m.namespaces, err = tenantns.Prepare()
+	return err
+}
+
+// startNamespaces completes the tenant's namespaces, on the image and tool disks that the host has attached.
+func (m *machine) startNamespaces(request *pb.BootRequest) error {
 	defaults, imageInit := defaultsOf(request.GetDefaults()), request.GetInit()
 	defaults.Dir = path.Join("/", defaults.Dir)
-	m.namespaces, err = tenantns.Start(tenantns.Config{
+	err := m.namespaces.Start(tenantns.Config{
 		Identity:  identityOf(request),
 		Defaults:  defaults,
 		ToolPaths: request.GetToolPaths(),
@@ -27,7 +32,6 @@ func (m *machine) startNamespaces(request *pb.BootRequest) (err error) {
 			PowerOff: func() { m.requestStop(0) },
 		},
 		Stage: func(userNS int) error {
-			stopwatch.Finish("start the spawner")
 			defer stopwatch.Finish("mount the image")
 			return disks.Stage(request.GetToolPaths(), userNS)
 		},

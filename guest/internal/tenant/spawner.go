@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"syscall"
 
@@ -18,8 +17,15 @@ import (
 // spawner forks a process whenever the init sends it descriptors for one. The first process is the tenant's
 // PID 1, and all later ones are helpers. The spawner stays outside the tenant's PID namespace, where the
 // tenant can't reach it.
+//
+// The spawner starts before the guest has a session. The init's first message says whether that session runs the
+// image's init, which needs CAP_SYS_BOOT to ask for a restart or a power-off of the tenant's own PID namespace.
 func spawner(control *os.File) error {
-	if err := confine(slices.Contains(os.Args, wire.MayReboot)); err != nil {
+	hasImageInit, err := wire.Read(control, 1)
+	if err != nil {
+		return err
+	}
+	if err := confine(hasImageInit[0] == "true"); err != nil {
 		return err
 	}
 	for forks := 1; ; forks++ {

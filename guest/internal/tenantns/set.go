@@ -57,36 +57,54 @@ var idMap = []syscall.SysProcIDMap{
 
 const highestID = 1<<32 - 2
 
-// newNamespaceSet creates the tenant's cgroup and namespaces, and starts the tenant's PID 1.
-func newNamespaceSet(table *children.Table, name string, config Config) (*namespaceSet, error) {
+// newNamespaceSet creates the tenant's cgroup, and those of its namespaces that need no files.
+func newNamespaceSet(table *children.Table, name string) (*namespaceSet, error) {
 	ns := &namespaceSet{children: table}
 	ns.destroy = sync.OnceFunc(ns.teardown)
 	var err error
 	if ns.cgroup, err = newTenantCgroup(name); err != nil {
 		return nil, fmt.Errorf("limit the tenant's cgroup: %w", err)
 	}
-	for _, step := range []struct {
-		name string
-		run  func() error
-	}{
-		{"start the spawner in a user namespace", func() error { return ns.startSpawner(config) }},
-		{"stage the tenant's mounts", func() error { return ns.stage(config.Stage) }},
-		{"link the tenant's network to the init's", ns.linkNetwork},
-		{"start the tenant's PID 1", func() error { return ns.startPID1(config) }},
-	} {
+	return ns, ns.build(
+		buildStep{"start the spawner in a user namespace", ns.startSpawner},
+		buildStep{"link the tenant's network to the init's", ns.linkNetwork})
+}
+
+// start creates the other namespaces, and starts the tenant's PID 1.
+func (ns *namespaceSet) start(config Config) error {
+	if err := ns.build(
+		buildStep{"stage the tenant's mounts", func() error { return ns.stage(config.Stage) }},
+		buildStep{"confine the spawner", func() error {
+			return wire.Write(ns.spawnerSocket, strconv.FormatBool(config.ImageInit.Path != ""))
+		}},
+		buildStep{"start the tenant's PID 1", func() error { return ns.startPID1(config) }},
+	); err != nil {
+		return err
+	}
+	ns.oom = oom.Watch(ns.cgroup, ns.pid1.PID)
+	ns.prefork()
+	return nil
+}
+
+type buildStep struct {
+	name string
+	run  func() error
+}
+
+// build runs steps in order. If one fails, it destroys the set.
+func (ns *namespaceSet) build(steps ...buildStep) error {
+	for _, step := range steps {
 		if err := step.run(); err != nil {
 			// If the spawner has failed, its exit broke this step, so its own error is the better one.
 			err = cmp.Or(ns.spawnerFailure(), fmt.Errorf("%s: %w", step.name, err))
 			ns.destroy()
-			return nil, err
+			return err
 		}
 	}
-	ns.oom = oom.Watch(ns.cgroup, ns.pid1.PID)
-	ns.prefork()
-	return ns, nil
+	return nil
 }
 
-func (ns *namespaceSet) startSpawner(config Config) error {
+func (ns *namespaceSet) startSpawner() error {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -99,12 +117,8 @@ func (ns *namespaceSet) startSpawner(config Config) error {
 	}
 	defer cgroupDir.Close()
 
-	args := []string{wire.RoleSpawner}
-	if config.ImageInit.Path != "" {
-		args = append(args, wire.MayReboot)
-	}
 	ns.spawner, err = ns.children.Start(func() (int, error) {
-		return syscall.ForkExec(wire.SealedDir+"/"+wire.Binary, args, &syscall.ProcAttr{
+		return syscall.ForkExec(wire.SealedDir+"/"+wire.Binary, []string{wire.RoleSpawner}, &syscall.ProcAttr{
 			Env:   runtimeEnv,
 			Files: []uintptr{0, 1, 2, theirs.Fd()},
 			Sys: &syscall.SysProcAttr{

@@ -67,6 +67,7 @@ type Namespaces struct {
 	tokens          atomic.Pointer[map[string]string] // set by SetTokens
 
 	mu        sync.Mutex
+	prepared  *namespaceSet // by Prepare, until Start
 	current   *namespaceSet
 	setsBuilt int
 	stopped   bool
@@ -75,15 +76,30 @@ type Namespaces struct {
 	imageInitErr error // why the image's init is not running
 }
 
-// Start creates the namespaces. From then on, nothing else may wait for the init's children.
-func Start(config Config) (*Namespaces, error) {
-	n := &Namespaces{config: config, children: children.Watch(), hasImageInit: config.ImageInit.Path != ""}
+// Prepare does the part of Start that needs no Config. From then on, nothing else may wait for the init's children.
+func Prepare() (n *Namespaces, err error) {
+	n = &Namespaces{children: children.Watch()}
 	n.SetEnv(nil)
 	n.SetDefaults(Defaults{})
-	if _, err := n.liveSet(); err != nil {
-		return nil, err
+	n.prepared, err = n.prepareSet()
+	return n, err
+}
+
+// Start completes the namespaces. It must precede any other method.
+func (n *Namespaces) Start(config Config) error {
+	n.config, n.hasImageInit = config, config.ImageInit.Path != ""
+	_, err := n.liveSet()
+	return err
+}
+
+// prepareSet returns a set that has yet to be started.
+func (n *Namespaces) prepareSet() (*namespaceSet, error) {
+	if ns := n.prepared; ns != nil {
+		n.prepared = nil
+		return ns, nil
 	}
-	return n, nil
+	n.setsBuilt++
+	return newNamespaceSet(n.children, fmt.Sprintf("tenant-%d", n.setsBuilt))
 }
 
 // liveSet returns the current set of namespaces. If that set is dying, liveSet builds a new one.
@@ -99,8 +115,10 @@ func (n *Namespaces) liveSet() (*namespaceSet, error) {
 	if n.stopped {
 		return nil, ErrStopped
 	}
-	n.setsBuilt++
-	ns, err := newNamespaceSet(n.children, fmt.Sprintf("tenant-%d", n.setsBuilt), n.config)
+	ns, err := n.prepareSet()
+	if err == nil {
+		err = ns.start(n.config)
+	}
 	if err != nil {
 		return nil, err
 	}

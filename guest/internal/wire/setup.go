@@ -36,7 +36,3 @@ func ParseSetup(fields []string) (Setup, error) {
 	identity := Identity{Hostname: fields[0], MachineID: fields[3]}
 	return Setup{Identity: identity, WorkingDir: fields[1], ImageInit: fields[2], Console: fields[4], ToolPaths: fields[5:]}, nil
 }
-
-// MayReboot is an argument for the spawner that lets the tenant keep CAP_SYS_BOOT. The image's init needs
-// that capability to ask for a restart or a power-off. It affects only the tenant's own PID namespace.
-const MayReboot = "may-reboot"
