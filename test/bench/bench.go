@@ -21,7 +21,7 @@ type bench struct {
 	rounds  int
 	scratch string // a temporary directory, removed when the run ends
 	assets  string
-	host    *host.Host
+	host    *host.Host // each of its starts is a true boot
 
 	defaultVM replica.Template // the VM of a session of the default size
 }
@@ -34,13 +34,19 @@ func newBench(ctx context.Context, rounds int) (b *bench, err error) {
 	if b.scratch, err = os.MkdirTemp("", "waxvm-bench-"); err != nil {
 		return nil, err
 	}
-	if b.host, err = host.Open(host.Config{Dir: b.stateDir(), Assets: b.assets, Throwaway: true, Egress: fixture.Gateway()}); err != nil {
+	if b.host, err = b.openHost(host.Config{Blanks: "off"}); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(b.scratch))
 	}
 	if err := b.withSession(ctx, func(s *host.Session) error { return b.inspectVM(ctx, s) }); err != nil {
 		return nil, errors.Join(err, b.close())
 	}
 	return b, nil
+}
+
+// openHost opens a throwaway host that shares the benchmark's images.
+func (b *bench) openHost(config host.Config) (*host.Host, error) {
+	config.Dir, config.Assets, config.Throwaway, config.Egress = b.stateDir(), b.assets, true, fixture.Gateway()
+	return host.Open(config)
 }
 
 func (b *bench) stateDir() string { return filepath.Join(b.scratch, "state") }

@@ -27,7 +27,7 @@ type benchmark struct {
 }
 
 var benchmarks = []benchmark{
-	{"cold_vs_floor wake_vs_floor", coldBoot},
+	{"start_vs_floor wake_vs_floor warm_vs_floor cold_vs_floor", starts},
 	{"cold_vs_stock", stockBoot},
 	{"tools_vs_cold", toolDisk},
 	{"guest_mib idle_wakeups_per_s", idleGuest},

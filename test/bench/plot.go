@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// plot draws a cold start as an SVG. Each phase is a bar as long as its median, which begins where the previous
+// plot draws a start from a saved blank VM as an SVG. Each phase is a bar as long as its median, which begins where the previous
 // bar ends. A line marks the floor.
 func (r *report) plot() string {
 	const width, labels, bars, top, row = 760, 250, 450, 50, 20
@@ -20,7 +20,7 @@ func (r *report) plot() string {
 	}
 	x := func(ms float64) float64 { return labels + ms/max(total, floor, 1)*bars }
 	bottom := top + row*len(r.Phases)
-	title := fmt.Sprintf("A cold start: the median of each phase, %s ms in all", rounded(total))
+	title := fmt.Sprintf("A start: the median of each phase, %s ms in all", rounded(total))
 	if r.Emulated {
 		title += ", emulated"
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -148,7 +147,7 @@ func TestSlowSuitesMatchDebian(t *testing.T) {
 		return []byte(rig.Output(t, cmd))
 	})
 
-	spec := plain.Spec{Root: root, OwnKernel: true, VM: templateOf(t, s), Assets: rig.AssetsDir, Scratch: rig.TempDir}
+	spec := plain.Spec{Root: root, OwnKernel: true, VM: defaultVM(t), Assets: rig.AssetsDir, Scratch: rig.TempDir}
 	rig.Must(t, plain.With(t.Context(), spec, func(g *plain.Guest) error {
 		if err := g.Login(t.Context()); err != nil {
 			return err
@@ -172,14 +171,14 @@ func TestSlowSuitesMatchDebian(t *testing.T) {
 	}))
 }
 
-// templateOf returns the configuration of a session's VM.
-func templateOf(t *testing.T, s *host.Session) replica.Template {
+// defaultVM returns the configuration of the VM of a session of the default size.
+func defaultVM(t *testing.T) replica.Template {
+	dir := rig.StateDir(t)
+	s := rig.NewSession(t, rig.OpenHost(t, host.Config{Dir: dir, Blanks: "off"}), host.Spec{})
 	rig.Must(t, s.Wake(rig.Context(t)))
-	dirs, _ := filepath.Glob(filepath.Join(rig.SharedStateDir(t), "throwaway/*/sessions", s.Name(), "vm"))
-	if len(dirs) != 1 {
-		t.Fatalf("the session's VM has the directories %q", dirs)
-	}
-	template, err := replica.Capture(rig.Context(t), replica.Source{VM: rig.VM(t, s), Dir: dirs[0], Assets: rig.AssetsDir, Scratch: t.TempDir()})
+	defer rig.Sleep(t, s)
+	source := replica.Source{VM: rig.VM(t, s), Dir: rig.SessionPath(dir, s.Name(), "vm"), Assets: rig.AssetsDir, Scratch: t.TempDir()}
+	template, err := replica.Capture(rig.Context(t), source)
 	rig.Must(t, err)
 	return template
 }

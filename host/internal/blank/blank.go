@@ -149,7 +149,7 @@ func (s *Source) start(ctx context.Context, size Size, origin state.Origin, toSa
 		return nil, err
 	}
 	machine := vmm.Machine{
-		Boot: vmm.Boot{CPUs: size.CPUs, Memory: size.Memory, Platform: origin.Platform},
+		Boot: vmm.Boot{Blank: true, CPUs: size.CPUs, Memory: size.Memory, Platform: origin.Platform},
 		Dir:  dir.VM(), Console: console, ThrowawayDir: s.Store.ThrowawayDir(),
 		Disks: append([]vmm.Disk{{Writable: true}, {Path: s.Store.Images.Path(origin.BootImage)}}, make([]vmm.Disk, 1+size.Tools)...),
 	}

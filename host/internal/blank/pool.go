@@ -39,9 +39,8 @@ type kind struct {
 type warmVM struct {
 	*VM
 	kind
-	origin state.Origin
-	taken  chan struct{} // closed when the VM leaves the pool
-	lease  *admission.Lease
+	origin  state.Origin
+	release func() // frees the VM's borrowed memory, once it has left the pool
 }
 
 // Len returns the number of VMs that are ready.
@@ -63,7 +62,7 @@ func (p *Pool) Take(source *Source, size Size, bootImage string) *VM {
 	if w == nil {
 		return nil
 	}
-	w.lease.Release()
+	w.release()
 	return w.VM
 }
 
@@ -77,7 +76,6 @@ func (p *Pool) remove(matches func(*warmVM) bool) *warmVM {
 	}
 	w := p.warm[i]
 	p.warm = slices.Delete(p.warm, i, i+1)
-	close(w.taken)
 	return w
 }
 
@@ -89,7 +87,7 @@ func (p *Pool) discardAll(matches func(*warmVM) bool) {
 
 func (w *warmVM) discard() {
 	w.VM.discard()
-	w.lease.Release()
+	w.release()
 }
 
 // Forget kills the VMs of a project that has been removed.
@@ -153,37 +151,35 @@ func (p *Pool) next(last kind) (_ kind, ok bool) {
 
 // add starts a VM, unless the sessions need the memory.
 func (p *Pool) add(ctx context.Context, k kind) (added bool, _ error) {
-	ctx, evict := context.WithCancel(ctx)
-	gone := make(chan struct{})
-	end := func() {
-		evict()
-		close(gone)
-	}
+	ctx, cancel := context.WithCancel(ctx)
+	released := make(chan struct{})
 	lease := p.Memory.Borrow(k.size.Memory, func() {
-		evict()
-		<-gone
+		cancel()
+		<-released
 	})
 	if lease == nil {
-		end()
+		cancel()
 		return false, nil
+	}
+	release := func() {
+		lease.Release()
+		cancel()
+		close(released)
 	}
 	w, err := k.start(ctx)
 	if err != nil {
-		if ctx.Err() != nil {
-			err = nil
+		defer release()
+		if ctx.Err() != nil { // it was evicted, or the host is closing
+			return false, nil
 		}
-		lease.Release()
-		end()
 		return false, err
 	}
-	w.lease = lease
+	w.release = release
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.warm = append(p.warm, w)
 	p.Tasks.Go(func() {
-		defer end()
 		select {
-		case <-w.taken:
 		case <-w.Done():
 		case <-ctx.Done():
 		}
@@ -199,7 +195,7 @@ func (k kind) start(ctx context.Context) (*warmVM, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &warmVM{kind: k, origin: k.source.origin(bootImage), taken: make(chan struct{})}
+	w := &warmVM{kind: k, origin: k.source.origin(bootImage)}
 	w.VM, err = k.source.start(ctx, k.size, w.origin, false)
 	return w, err
 }

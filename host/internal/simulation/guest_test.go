@@ -34,7 +34,7 @@ type fakeGuest struct {
 	pb.UnimplementedCallServiceServer
 	pb.UnimplementedEgressServiceServer
 	vm   *fakeVM
-	disk *os.File
+	disk *os.File // nil while the VM is blank
 
 	mu       cond.Mutex
 	memory   guestMemory
@@ -71,7 +71,7 @@ type result struct {
 
 var interrupted = result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED}
 
-func newGuest(vm *fakeVM, machine vmm.Machine) (_ *fakeGuest, err error) {
+func newGuest(vm *fakeVM, machine vmm.Machine) (*fakeGuest, error) {
 	g := &fakeGuest{vm: vm, memory: guestMemory{Calls: map[string]*fakeCall{}}}
 	if machine.Saved != nil {
 		text, err := os.ReadFile(machine.Saved.Path(vmm.RAMFile))
@@ -80,8 +80,7 @@ func newGuest(vm *fakeVM, machine vmm.Machine) (_ *fakeGuest, err error) {
 		}
 		g.stopped = true
 	}
-	g.disk, err = os.OpenFile(machine.Disks[0].Path, os.O_RDWR, 0)
-	return g, err
+	return g, nil
 }
 
 func (g *fakeGuest) register(server *grpc.Server) {
@@ -148,7 +147,7 @@ func (g *fakeGuest) isStopped() bool {
 func (g *fakeGuest) stop() []byte {
 	g.mu.Lock()
 	defer g.unlock()
-	if !g.memory.Suspended {
+	if g.memory.Booted && !g.memory.Suspended {
 		g.vm.world.fail("the memory of %s is saved while its guest is not suspended", g.vm.session())
 	}
 	g.stopped = true
@@ -162,10 +161,23 @@ func (g *fakeGuest) resume() {
 	if g.vm.life.Err() != nil {
 		return
 	}
+	g.stopped = false
+	if !g.memory.Booted {
+		return
+	}
 	if disk, err := readDisk(g.disk); err != nil || disk.Version != g.memory.Disk.Version {
 		g.vm.world.fail("the saved memory of %s runs on a disk that has changed since (%v)", g.vm.session(), err)
 	}
-	g.stopped = false
+}
+
+// whileAlive calls do unless the VM has been killed, and keeps it from being killed meanwhile.
+func (g *fakeGuest) whileAlive(do func() error) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.vm.life.Err(); err != nil {
+		return err
+	}
+	return do()
 }
 
 // hang makes the guest stop answering for good, like a kernel that has locked up.
@@ -182,6 +194,15 @@ func (g *fakeGuest) isHung() bool {
 }
 
 // These are MachineService and EgressService.
+
+func (g *fakeGuest) Prepare(ctx context.Context, _ *pb.PrepareRequest) (*pb.PrepareResponse, error) {
+	g.vm.world.delay(20 * time.Millisecond)
+	if err := g.lock(ctx, always); err != nil {
+		return nil, err
+	}
+	defer g.unlock()
+	return &pb.PrepareResponse{}, nil
+}
 
 func (g *fakeGuest) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
 	g.vm.world.delay(20 * time.Millisecond)

@@ -109,7 +109,9 @@ func (e *episode) client(number int) client {
 
 func (e *episode) run(t *testing.T) {
 	// Only three small VMs fit, so sessions queue and evict each other.
-	e.world = newWorld(t, e.seed, engine.Config{MaxMemory: 3 * smallVM, MaxBoots: 2, BootTimeout: 5 * time.Second})
+	e.world = newWorld(t, e.seed, engine.Config{
+		MaxMemory: 3 * smallVM, MaxBoots: 2, BootTimeout: 5 * time.Second, SaveBlanks: e.seed%5 != 0, Warm: int(e.seed % 3),
+	})
 	c := e.client(1)
 	for _, name := range sessionNames {
 		s, err := e.world.client.Create(t.Context(), name, c.randomSpec())
@@ -170,7 +172,9 @@ func (c client) checkRecovery() {
 	// Every session is idle now. So the host must stop every VM by itself, even one whose guest has hung.
 	time.Sleep(5 * time.Minute)
 	for _, vm := range w.runningVMs() {
-		w.fail("the VM of %s is still running", vm.session())
+		if !vm.describe().Boot.Blank {
+			w.fail("the VM of %s is still running", vm.session())
+		}
 	}
 	for _, name := range sessionNames {
 		s, v := c.sessions[name], c.model.view(name)

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +31,7 @@ type fakeDriver struct{ host *hostProcess }
 var fakePlatform = vmm.Platform{VMM: "fake"}
 
 func (fakeDriver) Check() error           { return nil }
+func (d fakeDriver) KernelID() string     { return d.host.kernel }
 func (fakeDriver) Platform() vmm.Platform { return fakePlatform }
 
 func (d fakeDriver) Start(ctx context.Context, machine vmm.Machine) (instance.VM, error) {
@@ -69,10 +72,10 @@ func (d fakeDriver) Adopt(dir string) (instance.VM, error) {
 // A fakeVM is a VMM's process. It outlives the host that started it.
 type fakeVM struct {
 	world    *world
-	dir      string
+	dir      string // these three are guarded by world.mu
 	record   vmm.Record
 	diskInfo fs.FileInfo
-	lock     int // a copy of the descriptor that locks the disk
+	lock     int // a copy of the descriptor that locks the disk, or -1 while the VM is blank
 	guest    *fakeGuest
 	server   *grpc.Server
 	listener *memnet.Listener
@@ -86,24 +89,21 @@ type fakeVM struct {
 // newVM also checks the promises that concern all VMs together.
 func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 	vm := &fakeVM{
-		world: w, dir: machine.Dir, record: vmm.Record{Boot: machine.Boot, Started: time.Now()},
+		world: w, lock: -1, dir: machine.Dir, record: vmm.Record{Boot: machine.Boot, Started: time.Now()},
 		server: newGuestServer(), listener: memnet.Listen(), exited: make(chan struct{}),
 	}
 	vm.life, vm.cancel = context.WithCancel(context.Background())
 	if vm.guest, err = newGuest(vm, machine); err != nil {
 		return nil, err
 	}
-	vm.diskInfo, _ = vm.guest.disk.Stat()
-	if vm.lock, err = unix.FcntlInt(machine.Lock.Fd(), unix.F_DUPFD_CLOEXEC, 0); err != nil {
-		return nil, err
+	if !machine.Blank {
+		if err := vm.openDisk(machine); err != nil {
+			return nil, err
+		}
 	}
-
 	memory := machine.Memory
 	for _, other := range w.runningVMs() {
-		memory += other.record.Boot.Memory
-		if other.dir == vm.dir || os.SameFile(other.diskInfo, vm.diskInfo) {
-			w.fail("two VMs share the disk of %s", vm.session())
-		}
+		memory += other.describe().Boot.Memory
 	}
 	if limit := w.config.MaxMemory; limit >= 0 && memory > limit {
 		w.fail("with %s, the VMs have %d MiB, and the limit is %d", vm.session(), memory>>20, limit>>20)
@@ -121,13 +121,48 @@ func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 	return vm, nil
 }
 
+// openDisk gives the VM a session's disk and its lock.
+func (vm *fakeVM) openDisk(machine vmm.Machine) error {
+	disk, err := os.OpenFile(machine.Disks[0].Path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	info, _ := disk.Stat()
+	lock, err := unix.FcntlInt(machine.Lock.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		disk.Close()
+		return err
+	}
+	w := vm.world
+	w.mu.Lock()
+	shared := slices.ContainsFunc(slices.Collect(maps.Values(w.vms)), func(other *fakeVM) bool {
+		return other.dir == machine.Dir || os.SameFile(other.diskInfo, info)
+	})
+	vm.guest.disk, vm.diskInfo, vm.lock = disk, info, lock
+	w.mu.Unlock()
+	if shared {
+		w.fail("two VMs share the disk %s", disk.Name())
+	}
+	return nil
+}
+
+func (vm *fakeVM) describe() vmm.Record {
+	vm.world.mu.Lock()
+	defer vm.world.mu.Unlock()
+	return vm.record
+}
+
 // newGuestServer returns a server that accepts the host's pings, as a real guest's does.
 func newGuestServer() *grpc.Server {
 	acceptPings := grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second})
 	return grpc.NewServer(append(rpc.ServerOptions(), acceptPings)...)
 }
 
-func (vm *fakeVM) session() string { return filepath.Base(filepath.Dir(vm.dir)) }
+func (vm *fakeVM) session() string {
+	vm.world.mu.Lock()
+	defer vm.world.mu.Unlock()
+	return filepath.Base(filepath.Dir(vm.dir))
+}
 
 func (vm *fakeVM) run() {
 	vm.guest.register(vm.server)
@@ -137,10 +172,12 @@ func (vm *fakeVM) run() {
 	w := vm.world
 	w.delay(5 * time.Millisecond)
 	w.logf("the VM of %s has exited", vm.session())
-	vm.guest.disk.Close()
-	unix.Close(vm.lock)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if vm.lock >= 0 {
+		vm.guest.disk.Close()
+		unix.Close(vm.lock)
+	}
 	os.RemoveAll(vm.dir)
 	delete(w.vms, vm.dir)
 	close(vm.exited)
@@ -175,7 +212,7 @@ func newHandle(p *hostProcess, vm *fakeVM) *handle {
 	return h
 }
 
-func (h *handle) Describe() vmm.Record   { return h.vm.record }
+func (h *handle) Describe() vmm.Record   { return h.vm.describe() }
 func (h *handle) PID() int               { return 0 }
 func (h *handle) CPUTime() time.Duration { return 0 }
 func (h *handle) Resident() int64        { return 1 << 20 }
@@ -255,4 +292,32 @@ func (h *handle) Continue(ctx context.Context) error {
 	}
 	h.vm.guest.resume()
 	return nil
+}
+
+// Assign takes two steps, as the real one does. The host can die between them.
+func (h *handle) Assign(ctx context.Context, machine vmm.Machine) error {
+	vm, w := h.vm, h.vm.world
+	if err := h.command(ctx, time.Millisecond); err != nil {
+		return err
+	}
+	if record := vm.describe(); !record.Boot.Blank || record.Boot.CPUs != machine.CPUs || record.Boot.Memory != machine.Memory {
+		w.fail("the VM %+v was assigned to %+v", record.Boot, machine.Boot)
+	}
+	if err := vm.guest.whileAlive(func() error { return vm.openDisk(machine) }); err != nil {
+		return err
+	}
+	if err := h.command(ctx, 5*time.Millisecond); err != nil {
+		return err
+	}
+	return vm.guest.whileAlive(func() error {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if err := os.Rename(vm.dir, machine.Dir); err != nil {
+			return err
+		}
+		delete(w.vms, vm.dir)
+		vm.dir, vm.record = machine.Dir, vmm.Record{Boot: machine.Boot, Started: time.Now()}
+		w.vms[vm.dir] = vm
+		return nil
+	})
 }

@@ -35,6 +35,7 @@ type world struct {
 	t      *testing.T
 	dir    string
 	config engine.Config // for each host; the world fills in the directory and the fakes
+	kernel string        // for each host
 
 	client *host.Host // a remote client, which reconnects to whichever host is running
 
@@ -53,6 +54,7 @@ type world struct {
 // A hostProcess is one run of the host. Once it is dead, nothing that it does has any effect.
 type hostProcess struct {
 	world    *world
+	kernel   string // the ID of the guests' kernel
 	server   *server.Local
 	listener *memnet.Listener // for the operator's other processes
 	network  *memnet.Listener // for clients with keys
@@ -78,7 +80,7 @@ func newWorld(t *testing.T, seed uint64, config engine.Config) *world {
 
 // startHost opens the state directory with a new host process. The previous one must have been stopped.
 func (w *world) startHost() error {
-	p := &hostProcess{world: w, listener: memnet.Listen(), network: memnet.Listen()}
+	p := &hostProcess{world: w, kernel: w.kernel, listener: memnet.Listen(), network: memnet.Listen()}
 	p.life, p.die = context.WithCancel(context.Background())
 	config := w.config
 	config.Dir, config.Assets, config.Driver, config.FS = w.dir, fakeAssets, fakeDriver{p}, fakeFS{state.OS, p}

@@ -17,7 +17,8 @@ import (
 
 // A Boot is one cold boot of a guest. It lasts through pauses and restores, so it can span many VMs.
 type Boot struct {
-	ID         string    `json:"id"` // random; empty while the VM is blank
+	ID         string    `json:"id"`              // random
+	Blank      bool      `json:"blank,omitempty"` // no session has it yet, so it has only a size and a platform
 	Time       time.Time `json:"time"`
 	Ancestors  []string  `json:"forebears,omitempty"` // the IDs of the boots from which this boot's memory was copied, and the seeds of their stable tokens
 	CPUs       int       `json:"cpus"`
@@ -26,9 +27,6 @@ type Boot struct {
 	ColdReason string    `json:"cold_reason,omitempty"` // why saved memory was not restored instead; cleared by a pause
 	Platform   Platform  `json:"platform"`
 }
-
-// IsBlank reports whether the boot belongs to no session yet.
-func (b Boot) IsBlank() bool { return b.ID == "" }
 
 // A Platform is what must stay the same for saved memory to be restored. The VMM's version is checked separately.
 // It leaves out the guest's kernel, since a restored guest runs the kernel that is in its memory.

@@ -57,7 +57,7 @@ func Launch(m Machine, info Info, vmm Program, others ...Program) (_ *VM, err er
 	}
 	defer gate.Close()
 	defer gateWriter.Close()
-	if m.Lock == nil {
+	if m.Blank {
 		if m.Lock, err = Listen(vm.Path(lockSocketName)); err != nil {
 			return nil, err
 		}

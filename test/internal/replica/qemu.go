@@ -3,7 +3,9 @@
 package replica
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -28,6 +30,9 @@ func captureQEMU(source Source) (Template, error) {
 	cmdline, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", source.VM.PID))
 	if err != nil {
 		return nil, err
+	}
+	if bytes.Contains(cmdline, []byte("\x00-incoming\x00")) {
+		return nil, errors.New(`the VM was restored, so it can't be copied; open its host with Blanks: "off"`)
 	}
 	memory, err := os.Stat(fmt.Sprintf("/proc/%d/fd/%d", source.VM.PID, qemuMemoryFD))
 	if err != nil {

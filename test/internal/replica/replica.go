@@ -35,7 +35,7 @@ type Template interface {
 
 // Source says where to find the VM to copy.
 type Source struct {
-	VM      host.VM // from the Info of a session that has booted cold
+	VM      host.VM // from the Info of a session that has booted a kernel of its own, on a host whose Blanks is "off"
 	Dir     string  // the directory "vm" in that session's directory
 	Assets  string
 	Scratch string // a directory for files that the template needs for as long as it is used

@@ -23,9 +23,11 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// SeedImages gives a new state directory the base image and the image "tools".
+// SeedImages gives a new state directory the base image, the image "tools", and a saved blank VM of the default size.
 // It links to the files that make has built, because the store would copy and hash half a gigabyte for each.
-func SeedImages(dir string) error {
+func SeedImages(dir string) error { return errors.Join(linkImages(dir), seedBlank(dir)) }
+
+func linkImages(dir string) error {
 	return errors.Join(
 		linkImage(dir, "asset-base", filepath.Join(BinDir, "assets/base.img")),
 		SeedImage(dir, "tools", filepath.Join(BinDir, "test/tools.img")))

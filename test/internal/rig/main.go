@@ -44,6 +44,9 @@ func runSuite(m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(TempDir)
+	if err := makeBlankSeed(); err != nil {
+		return err
+	}
 
 	stopRemoteMode, err := startRemoteMode()
 	if err != nil {

@@ -90,7 +90,7 @@ func (m monitor) Save(ctx context.Context, dir string) (saved vmm.Saved, _ error
 // boot. So the pages that have changed are all that it has, and Firecracker leaves holes for the rest.
 func (m monitor) snapshotRequest() snapshot {
 	request := rawSnapshot
-	if m.Boot.IsBlank() {
+	if m.Boot.Blank {
 		request.Type = "Diff"
 	}
 	return request
