@@ -53,6 +53,19 @@ func SetAddress(name string, address, mask [4]byte) error {
 	return set(name, unix.SIOCSIFNETMASK, func(r *unix.Ifreq) error { return r.SetInet4Addr(mask[:]) })
 }
 
+// SetRandomMAC gives an interface a random, locally administered Ethernet address.
+func SetRandomMAC(name string) error {
+	mac := make([]byte, 6)
+	if _, err := unix.Getrandom(mac, unix.GRND_INSECURE); err != nil {
+		return err
+	}
+	mac[0] = mac[0]&^1 | 2
+	if err := request(unix.RTM_SETLINK, 0, named(name), attribute(unix.IFLA_ADDRESS, mac)); err != nil {
+		return fmt.Errorf("set the Ethernet address of %s: %w", name, err)
+	}
+	return nil
+}
+
 // AddRoute routes a network through a gateway.
 func AddRoute(network, mask, gateway [4]byte) error {
 	inet := func(address [4]byte) unix.RawSockaddrInet4 {
@@ -76,9 +89,6 @@ func AddRoute(network, mask, gateway [4]byte) error {
 // of the process pid.
 func AddPair(name, peer string, pid int) error {
 	const peerInfo = 1 // VETH_INFO_PEER
-	named := func(name string) []byte {
-		return append(make([]byte, unix.SizeofIfInfomsg), attribute(unix.IFLA_IFNAME, []byte(name+"\x00"))...)
-	}
 	_ = request(unix.RTM_DELLINK, 0, named(name)) // usually there is none
 	err := request(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, named(name),
 		attribute(unix.IFLA_LINKINFO,
@@ -92,6 +102,11 @@ func AddPair(name, peer string, pid int) error {
 }
 
 var native = binary.NativeEndian
+
+// named returns the start of a request about an interface.
+func named(name string) []byte {
+	return append(make([]byte, unix.SizeofIfInfomsg), attribute(unix.IFLA_IFNAME, []byte(name+"\x00"))...)
+}
 
 func attribute(kind uint16, parts ...[]byte) []byte {
 	body := slices.Concat(parts...)

@@ -23,6 +23,7 @@ func setUpNetwork(hostname string) error {
 		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0),
 		os.WriteFile("/proc/sys/net/unix/max_dgram_qlen", []byte("512"), 0), // as on Debian; Linux's 10 stalls loggers
 		link.Up("lo"),
+		link.SetRandomMAC("eth0"), // the kernel chose one while the guest was blank, so all its copies have that one
 		link.SetAddress("eth0", wire.TenantAddress, wire.LinkMask),
 		link.Up("eth0"),
 		// With no default route, a program needs this one to join a multicast group.

@@ -196,7 +196,7 @@ func (c CLI) AwaitExits(pidfds []int) {
 	}
 }
 
-// WantNothingLeft checks that the user's home has no VM process, and no file other than images.
+// WantNothingLeft checks that the user's home has no VM process, and no file other than images and saved blank VMs.
 func (c CLI) WantNothingLeft() {
 	c.T.Helper()
 	if left := c.VMProcesses(); len(left) > 0 {
@@ -207,6 +207,7 @@ func (c CLI) WantNothingLeft() {
 		case err != nil:
 			return err
 		case parent == "images" && !strings.HasPrefix(entry.Name(), "."):
+		case filepath.Base(filepath.Dir(filepath.Dir(path))) == "blanks":
 		case parent == "throwaway" || !entry.IsDir():
 			c.T.Errorf("%s is left", path)
 		}

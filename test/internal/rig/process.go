@@ -75,15 +75,15 @@ func ProcessesIn(dir string) (found []string) {
 	return found
 }
 
-// WorksIn reports whether a process, given by its directory in /proc, has its working directory or its stdin under dir.
-// A jailed VMM's working directory is hidden, but its stdin is its disk.
+// WorksIn reports whether a process, given by its directory in /proc, has its working directory or its stdout under dir.
+// A jailed VMM's working directory is hidden, but its stdout is its console.
 func WorksIn(process, dir string) bool {
 	if _, inner, found := strings.Cut(dir, "/root/"); found && strings.HasPrefix(dir, "/proc/") { // dir is in another mount namespace
 		dir = "/" + inner
 	}
 	cwd, _ := os.Readlink(process + "/cwd")
-	stdin, _ := os.Readlink(process + "/fd/0")
-	return strings.HasPrefix(cwd, dir+"/") || strings.HasPrefix(stdin, dir+"/")
+	stdout, _ := os.Readlink(process + "/fd/1")
+	return strings.HasPrefix(cwd, dir+"/") || strings.HasPrefix(stdout, dir+"/")
 }
 
 // WantNoProcessIn checks that no process works under dir.
