@@ -14,7 +14,7 @@ type Config struct {
 	// Dir holds the sessions. If empty, it is $WAXVM_DIR, or else waxvm in the user's XDG state directory.
 	Dir string
 
-	// Throwaway makes a host that leaves nothing behind. Its sessions are private to it, and are
+	// Throwaway makes a host that leaves no session behind. Its sessions are private to it, and are
 	// deleted and their VMs killed on Close or when the process dies. A throwaway host doesn't lock Dir.
 	Throwaway bool
 

@@ -148,7 +148,7 @@ func TestCLITimings(t *testing.T) {
 	if got.Status != 3 || got.Stdout != "out\n" || len(took) != strings.Count(got.Stderr, "\n") || math.Abs(sum-2*took["in all"]) > 2 {
 		t.Errorf("want the command's result, and steps that add up; got %#v", got)
 	}
-	for _, step := range []string{"create the session", "start the VMM and the kernel", "start the init", "mount the image", "run the command"} {
+	for _, step := range []string{"create the session", "restore a blank VM", "reach the guest", "mount the image", "run the command"} {
 		if took[step] <= 0 {
 			t.Errorf("no time to %s in:\n%s", step, got.Stderr)
 		}

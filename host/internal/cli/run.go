@@ -24,7 +24,7 @@ func runCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] [--] COMMAND [ARG...]",
 		Short: "Run a command in a throwaway VM",
-		Long: `Run boots a VM, runs one command in it, and destroys the VM and its disk.
+		Long: `Run starts a VM, runs one command in it, and destroys the VM and its disk.
 No shell is implied, and nothing of the host's environment is passed on.
 
 ` + exitStatusHelp,
