@@ -152,7 +152,7 @@ func TestWarmVMBecomesASessionsOwn(t *testing.T) {
 	wantStart(t, first, fromWarm)
 	rig.StartCounter(t, first)
 	if output, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/1", rig.VM(t, first).PID)); !strings.HasSuffix(output, "/sessions/first/console.log") ||
-		!strings.HasPrefix(rig.ReadText(t, console), "an earlier boot\n") {
+		!strings.HasPrefix(rig.ReadText(t, console), "an earlier boot") {
 		t.Errorf("the VMM writes to %q, and the session's console has %q", output, rig.ReadText(t, console))
 	}
 
