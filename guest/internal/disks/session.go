@@ -64,6 +64,14 @@ func Unmount() error {
 	return errors.Join(unix.Unmount(wire.StagedRoot, 0), unix.Unmount(layersDir, 0), unix.Unmount(sessionDir, 0))
 }
 
+// Flush writes out what the session's disk has cached. Unlike sync, it can't be held up by a file system of the tenant's.
+func Flush() {
+	if dir, err := unix.Open(sessionDir, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.Syncfs(dir) // a failed write is reported to whoever syncs its file
+		unix.Close(dir)
+	}
+}
+
 // Freeze leaves the session's disk as clean as an unmount would, and blocks all writes until Thaw.
 // It fails with EBUSY if the disk is already frozen.
 func Freeze() error {

@@ -5,6 +5,9 @@ package machine
 import (
 	"errors"
 	"io"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/disks"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -14,15 +17,30 @@ import (
 func (m *machine) FreezeDisk(stream pb.MachineService_FreezeDiskServer) error {
 	m.suspension.Lock()
 	defer m.suspension.Unlock()
+	disks.Flush() // so that little is left to flush while the tenant waits
 	// The tenant is frozen first, because a process blocked in splice counts as a writer, and would block
 	// the disk's freeze forever.
 	if err := m.namespaces.WhileFrozen(disks.Freeze); err != nil {
 		return err
 	}
 	defer disks.Thaw()
-	_ = stream.Send(&pb.FreezeDiskResponse{}) // if this fails, so does Recv
+	defer awaitTick(fileTime())
+	_ = stream.Send(&pb.FreezeDiskResponse{CtimesAdvance: true}) // if this fails, so does Recv
 	if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil
+}
+
+// fileTime reads the clock from which files get their times. That clock moves only at a tick, every few milliseconds.
+func fileTime() (now unix.Timespec) {
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // can't fail with a valid clock
+	return now
+}
+
+// awaitTick returns once fileTime differs from earlier.
+func awaitTick(earlier unix.Timespec) {
+	for fileTime() == earlier {
+		time.Sleep(time.Millisecond)
+	}
 }

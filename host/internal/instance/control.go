@@ -153,17 +153,17 @@ func (i *Instance) Reconnect() {
 }
 
 // WhileDiskFrozen calls do while the guest keeps running, but can't write to its disk.
-func (i *Instance) WhileDiskFrozen(ctx context.Context, do func() error) error {
+// It tells do whether the guest promises that a file's ctime will change with any later write.
+func (i *Instance) WhileDiskFrozen(ctx context.Context, do func(ctimesAdvance bool) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil) // ending the stream thaws the disk, so the host's death does too
 
 	// The timeout applies to each of the guest's two answers, and not to do.
-	awaitAnswer := func(stream pb.MachineService_FreezeDiskClient) error {
+	awaitAnswer := func(stream pb.MachineService_FreezeDiskClient) (*pb.FreezeDiskResponse, error) {
 		timeout, stopTimer := i.timeout.ForCopy(i.Describe().Boot.Memory).forAnswer(context.Background())
 		defer stopTimer()
 		defer context.AfterFunc(timeout, func() { cancel(context.Cause(timeout)) })()
-		_, err := stream.Recv()
-		return err
+		return stream.Recv()
 	}
 	failure := func(err error) error {
 		return cmp.Or(context.Cause(ctx), fmt.Errorf("the guest did not keep its disk frozen, so try again: %w", guestError(err)))
@@ -172,14 +172,15 @@ func (i *Instance) WhileDiskFrozen(ctx context.Context, do func() error) error {
 	if err != nil {
 		return failure(err)
 	}
-	if err := awaitAnswer(stream); err != nil {
+	frozen, err := awaitAnswer(stream)
+	if err != nil {
 		return failure(err)
 	}
-	if err := do(); err != nil {
+	if err := do(frozen.GetCtimesAdvance()); err != nil {
 		return err
 	}
 	_ = stream.CloseSend() // Recv reports any failure
-	if err := awaitAnswer(stream); !errors.Is(err, io.EOF) {
+	if _, err := awaitAnswer(stream); !errors.Is(err, io.EOF) {
 		return failure(cmp.Or(err, errors.New("it answered twice")))
 	}
 	return nil

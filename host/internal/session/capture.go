@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/waxvm/waxvm/host/internal/ext4"
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
@@ -40,6 +41,9 @@ func (s *Session) Capture(ctx context.Context, scratch state.Dir, withMemory boo
 		if wakes == maxWakes {
 			return record, errors.New("the session's VM keeps ending before its memory can be copied; try again")
 		}
+		if err := scratch.DropMemory(); err != nil { // the attempt may have left an empty directory
+			return record, err
+		}
 		use, err := s.Acquire(ctx, AcquireOptions{Continuation: true})
 		if err != nil {
 			return record, err
@@ -57,7 +61,9 @@ func (s *Session) copyState(ctx context.Context, scratch state.Dir, withMemory b
 	case vm != nil && withMemory:
 		return s.copyRunningVM(ctx, scratch, vm)
 	case vm != nil:
-		return vm.WhileDiskFrozen(ctx, func() error { return scratch.CopyDisk(ctx, s.dir, s.env.DiskBudget.Reserve) })
+		return s.copyRunningDisk(ctx, scratch, vm, func(disk *ext4.Copy) error {
+			return vm.WhileDiskFrozen(ctx, func(bool) error { return disk.Finish(ctx) })
+		})
 	}
 	if withMemory {
 		if _, err := s.dir.Memory(); state.IsTransient(err) {
@@ -77,25 +83,44 @@ func (s *Session) copyState(ctx context.Context, scratch state.Dir, withMemory b
 	return scratch.ShareMemory(s.dir)
 }
 
-// copyRunningVM freezes the VM while it copies the memory and the disk.
+// copyRunningDisk copies most of the disk while the guest runs. It then calls finish, which must keep the guest
+// from writing while it finishes the copy.
+func (s *Session) copyRunningDisk(ctx context.Context, scratch state.Dir, vm *activeVM, finish func(*ext4.Copy) error) error {
+	return scratch.CopyDiskInSteps(s.dir, s.env.DiskBudget.Reserve, func(disk *ext4.Copy) error {
+		if err := disk.Prefill(ctx, vm.WhileDiskFrozen); err != nil {
+			return err
+		}
+		return finish(disk)
+	})
+}
+
+// copyRunningVM copies the memory and the disk. The VM runs again before the copy of the disk is trimmed and flushed.
 func (s *Session) copyRunningVM(ctx context.Context, scratch state.Dir, vm *activeVM) error {
+	return scratch.SaveMemory(scratch, vm.Describe().Boot, func(dir string) (saved vmm.Saved, err error) {
+		err = s.copyRunningDisk(ctx, scratch, vm, func(disk *ext4.Copy) (err error) {
+			saved, err = s.saveAndFinish(ctx, vm, dir, disk)
+			return err
+		})
+		return saved, err
+	})
+}
+
+// saveAndFinish freezes the VM while it writes the memory to dir, and finishes the copy of the disk.
+func (s *Session) saveAndFinish(ctx context.Context, vm *activeVM, dir string, disk *ext4.Copy) (saved vmm.Saved, _ error) {
 	release, err := s.env.DiskBudget.Reserve(ctx, vm.SaveSize())
 	if err != nil {
-		return err
+		return saved, err
 	}
 	defer release()
 	if s.beginSave() == nil {
-		return errNeedsWake
+		return saved, errNeedsWake
 	}
-	err = scratch.SaveMemory(scratch, vm.Describe().Boot, func(dir string) (vmm.Saved, error) {
-		saved, err := s.saveMemory(ctx, vm, dir)
-		release() // otherwise the disk's own reservation could wait for this one for ever
-		if err != nil {
-			return saved, err
-		}
-		return saved, scratch.CopyDisk(ctx, s.dir, s.env.DiskBudget.Reserve)
-	})
-	return s.continueAfterSave(vm, err)
+	saved, err = s.saveMemory(ctx, vm, dir)
+	release() // otherwise the disk's own reservation could wait for this one for ever
+	if err == nil {
+		err = disk.Finish(ctx)
+	}
+	return saved, s.continueAfterSave(vm, err)
 }
 
 // recoverAndLockDisk readies the disk of a session that has no VM for copying. It recovers the disk if the session

@@ -265,7 +265,7 @@ func (g *fakeGuest) FreezeDisk(stream pb.MachineService_FreezeDiskServer) error 
 	g.flush(false)
 	g.unlock()
 
-	_ = stream.Send(&pb.FreezeDiskResponse{})
+	_ = stream.Send(&pb.FreezeDiskResponse{CtimesAdvance: true})
 	_, err := stream.Recv()
 	if err := g.lock(g.vm.life, always); err != nil {
 		return err

@@ -10,10 +10,10 @@ import (
 	"slices"
 
 	"github.com/waxvm/waxvm/host/internal/archive"
+	"github.com/waxvm/waxvm/host/internal/ext4"
 	"github.com/waxvm/waxvm/host/internal/session"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/state"
-	"github.com/waxvm/waxvm/host/internal/trim"
 )
 
 // An export is an archive of the session's record, then any images, each named by its digest, and then the disk.
@@ -85,6 +85,6 @@ func (s *Service) openFiles(dir state.Dir, record state.Session, withImages bool
 			open(digest, s.Store.Images.Path(digest), sparse.Extents)
 		}
 	}
-	open(diskEntry, dir.Disk(), trim.UsedExtents)
+	open(diskEntry, dir.Disk(), ext4.UsedExtents)
 	return files, err
 }

@@ -51,6 +51,26 @@ type ExtentFunc func(file *os.File, visit func(start, end int64) error) error
 // Walk calls visit with each run of pages that lie in the extents and are not all zeros. It goes in order, and
 // passes up to 1 MiB at a time. The data is valid only until visit returns.
 func Walk(ctx context.Context, file *os.File, extents ExtentFunc, visit func(offset int64, data []byte) error) error {
+	return readPieces(ctx, file, extents, func(offset int64, piece []byte) error {
+		return visitRuns(offset, piece, func(int) []byte { return zeroPage[:] }, visit)
+	})
+}
+
+// Update makes dst equal to src within the extents, and writes only the pages that differ. The files must have the same size.
+func Update(ctx context.Context, dst, src *os.File, extents ExtentFunc) error {
+	old := make([]byte, pieceSize)
+	return readPieces(ctx, src, extents, func(offset int64, piece []byte) error {
+		if _, err := dst.ReadAt(old[:len(piece)], offset); err != nil {
+			return err
+		}
+		return visitRuns(offset, piece, func(at int) []byte { return old[at:] }, func(offset int64, data []byte) error {
+			_, err := dst.WriteAt(data, offset)
+			return err
+		})
+	})
+}
+
+func readPieces(ctx context.Context, file *os.File, extents ExtentFunc, visit func(offset int64, piece []byte) error) error {
 	piece := make([]byte, pieceSize)
 	return extents(file, func(offset, end int64) error {
 		for ; offset < end; offset += pieceSize {
@@ -61,7 +81,7 @@ func Walk(ctx context.Context, file *os.File, extents ExtentFunc, visit func(off
 			if err != nil && !errors.Is(err, io.EOF) {
 				return err
 			}
-			if err := visitRuns(offset, piece[:n], visit); err != nil {
+			if err := visit(offset, piece[:n]); err != nil {
 				return err
 			}
 		}
@@ -69,11 +89,12 @@ func Walk(ctx context.Context, file *os.File, extents ExtentFunc, visit func(off
 	})
 }
 
-func visitRuns(offset int64, piece []byte, visit func(int64, []byte) error) error {
-	isZero := func(at int) bool { return bytes.HasPrefix(zeroPage[:], piece[at:min(at+pageSize, len(piece))]) }
+// visitRuns calls visit with each run of a piece's pages that differ from what otherAt returns for their place in the piece.
+func visitRuns(offset int64, piece []byte, otherAt func(int) []byte, visit func(int64, []byte) error) error {
+	isSame := func(at int) bool { return bytes.HasPrefix(otherAt(at), piece[at:min(at+pageSize, len(piece))]) }
 	for start := 0; start < len(piece); start += pageSize {
 		end := start
-		for end < len(piece) && !isZero(end) {
+		for end < len(piece) && !isSame(end) {
 			end = min(end+pageSize, len(piece))
 		}
 		if end > start {

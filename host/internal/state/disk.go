@@ -12,8 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/waxvm/waxvm/host/internal/sparse"
-	"github.com/waxvm/waxvm/host/internal/trim"
+	"github.com/waxvm/waxvm/host/internal/ext4"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
@@ -44,7 +43,7 @@ func (d Dir) OpenDisk() (*os.File, error) {
 		return nil, err
 	}
 	info, err := disk.Stat()
-	if err == nil && info.Size() < max(trim.Size(disk), DiskUnit) {
+	if err == nil && info.Size() < max(ext4.Size(disk), DiskUnit) {
 		err = errkind.Damaged.Errorf(
 			"%s has been cut short, to %d bytes; restore it whole, or remove the session", d.Disk(), info.Size())
 	}
@@ -64,44 +63,32 @@ func (d Dir) CheckDisk() error {
 	return disk.Close()
 }
 
-// A ReserveFunc sets disk space aside until release is called.
-type ReserveFunc func(ctx context.Context, size int64) (release func(), _ error)
-
 // CopyDisk gives a scratch directory a copy of another directory's disk, which must not change meanwhile.
-// The copy leaves out free blocks, so it holds no deleted data. Unless the copy is a reflink, CopyDisk
-// first reserves the space that it needs.
-func (d Dir) CopyDisk(ctx context.Context, from Dir, reserve ReserveFunc) error {
+// The copy leaves out free blocks, so it holds no deleted data.
+func (d Dir) CopyDisk(ctx context.Context, from Dir, reserve ext4.ReserveFunc) error {
+	return d.CopyDiskInSteps(from, reserve, func(c *ext4.Copy) error { return c.Finish(ctx) })
+}
+
+// CopyDiskInSteps is CopyDisk for a disk that a guest is using. The function steps must finish the copy.
+// If anything fails, the scratch directory is left without a disk.
+func (d Dir) CopyDiskInSteps(from Dir, reserve ext4.ReserveFunc, steps func(*ext4.Copy) error) error {
 	src, err := from.OpenDisk()
 	if err != nil {
 		return err
 	}
 	defer src.Close()
-	dst, err := d.fs.Open(d.Disk(), os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	dst, err := d.fs.Open(d.Disk(), os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	defer dst.Close()
-	if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
-		return d.TrimDisk()
+	c := ext4.NewCopy(dst, src, reserve)
+	if err = steps(c); err == nil {
+		err = c.Trim()
 	}
-	var used int64
-	if err := trim.UsedExtents(src, func(start, end int64) error { used += end - start; return nil }); err != nil {
-		return err
+	if err = errors.Join(err, dst.Close()); err != nil {
+		_ = d.fs.RemoveAll(d.Disk()) // if this fails, so does another attempt
 	}
-	release, err := reserve(ctx, used)
-	if err != nil {
-		return err
-	}
-	defer release()
-	info, err := src.Stat()
-	if err != nil {
-		return err
-	}
-	err = sparse.Walk(ctx, src, trim.UsedExtents, func(offset int64, data []byte) error {
-		_, err := dst.WriteAt(data, offset)
-		return err
-	})
-	return errors.Join(err, dst.Truncate(info.Size()), dst.Close())
+	return err
 }
 
 // ReplaceDisk atomically replaces this directory's disk with a scratch directory's disk.
@@ -122,7 +109,7 @@ func (d Dir) DiskIsMounted() (bool, error) {
 		return false, err
 	}
 	defer disk.Close()
-	return trim.IsMounted(disk), nil
+	return ext4.IsMounted(disk), nil
 }
 
 // TrimDisk gives the blocks that the guest has freed back to the host. No VM may be running on the disk.
@@ -132,7 +119,7 @@ func (d Dir) TrimDisk() error {
 		return err
 	}
 	defer disk.Close()
-	if err := trim.Disk(disk); !errors.Is(err, errors.ErrUnsupported) {
+	if err := ext4.Trim(disk); !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	return nil

@@ -970,7 +970,9 @@ func (*FreezeDiskRequest) Descriptor() ([]byte, []int) {
 }
 
 type FreezeDiskResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The guest's clock will tick before the disk thaws, so any later write to a file changes the file's ctime.
+	CtimesAdvance bool `protobuf:"varint,1,opt,name=ctimes_advance,json=ctimesAdvance,proto3" json:"ctimes_advance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1003,6 +1005,13 @@ func (x *FreezeDiskResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use FreezeDiskResponse.ProtoReflect.Descriptor instead.
 func (*FreezeDiskResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *FreezeDiskResponse) GetCtimesAdvance() bool {
+	if x != nil {
+		return x.CtimesAdvance
+	}
+	return false
 }
 
 type ShutdownRequest struct {
@@ -1150,8 +1159,9 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\n" +
 	"zero_bytes\x18\x01 \x01(\x03R\tzeroBytes\"\x11\n" +
 	"\x0fSuspendResponse\"\x13\n" +
-	"\x11FreezeDiskRequest\"\x14\n" +
-	"\x12FreezeDiskResponse\"B\n" +
+	"\x11FreezeDiskRequest\";\n" +
+	"\x12FreezeDiskResponse\x12%\n" +
+	"\x0ectimes_advance\x18\x01 \x01(\bR\rctimesAdvance\"B\n" +
 	"\x0fShutdownRequest\x12/\n" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x12\n" +
 	"\x10ShutdownResponse2\xae\x04\n" +

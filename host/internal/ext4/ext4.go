@@ -1,9 +1,10 @@
 //go:build linux
 
-// Package trim finds the free blocks of a session's disk, which may still hold deleted data. It reads ext4's
-// superblock and bitmaps itself, because Firecracker's disks don't support discard. A guest that falsifies those
-// structures harms only its own disk.
-package trim
+// Package ext4 trims and copies a session's disk. It reads the file system itself, because Firecracker tells
+// neither which blocks a guest has freed nor which it has written. The superblock and bitmaps show the free blocks,
+// which may still hold deleted data. The inodes show which files have changed during a copy.
+// A guest that falsifies those structures harms only its own disk, and the copies of that disk.
+package ext4
 
 import (
 	"encoding/binary"
@@ -21,16 +22,20 @@ const (
 	blockSize      = 4096
 	groupBlocks    = 8 * blockSize
 	descriptorSize = 64
+	inodeSize      = 256
 )
+
+// groupFlagsAt is the offset of the flags in a group's descriptor.
+const groupFlagsAt = 0x12
 
 var (
 	le         = binary.LittleEndian
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
-// Disk punches a hole for each free block of a disk. Nothing else may write to the disk meanwhile. The time
+// Trim punches a hole for each free block of a disk. Nothing else may write to the disk meanwhile. The time
 // depends on how much data the disk has, not on its size.
-func Disk(disk *os.File) error {
+func Trim(disk *os.File) error {
 	return extents(disk, true, func(start, end int64) error {
 		const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
 		return os.NewSyscallError("punch a hole", unix.Fallocate(int(disk.Fd()), mode, start, end-start))
@@ -78,6 +83,10 @@ type fileSystem struct {
 	scattered  bool   // it has grown, so some group descriptors are stored with their groups
 	contiguous int64  // if scattered, how many blocks of descriptors still follow the superblock
 
+	inodeSize   int64
+	groupInodes int64
+	firstInode  int64 // those before it are the file system's own
+
 	group  int64
 	bitmap []byte // the block bitmap of group, or nil if it can't be trusted
 }
@@ -86,6 +95,7 @@ func readSuperblock(disk io.ReaderAt) *fileSystem {
 	const (
 		blocksAt, logBlockSizeAt, groupBlocksAt, magicAt, stateAt      = 0x04, 0x18, 0x20, 0x38, 0x3a
 		featuresAt, uuidAt, descriptorSizeAt, contiguousAt, checksumAt = 0x60, 0x68, 0xfe, 0x104, 0x3fc
+		groupInodesAt, firstInodeAt, inodeSizeAt                       = 0x28, 0x54, 0x58
 
 		valid                     = 1
 		needsRecovery, metaGroups = 0x04, 0x10
@@ -101,6 +111,7 @@ func readSuperblock(disk io.ReaderAt) *fileSystem {
 		disk: disk, blocks: int64(le.Uint32(super[blocksAt:])), seed: crc32.Checksum(super[uuidAt:][:16], castagnoli),
 		mounted: features&needsRecovery != 0, clean: features&needsRecovery == 0 && le.Uint16(super[stateAt:]) == valid,
 		scattered: features&metaGroups != 0, contiguous: int64(le.Uint32(super[contiguousAt:])), group: -1,
+		inodeSize: int64(le.Uint16(super[inodeSizeAt:])), groupInodes: int64(le.Uint32(super[groupInodesAt:])), firstInode: int64(le.Uint32(super[firstInodeAt:])),
 	}
 }
 
@@ -111,24 +122,47 @@ func (f *fileSystem) isFree(block int64) bool {
 	return f.bitmap != nil && f.bitmap[block%groupBlocks/8]&(1<<(block%8)) == 0
 }
 
+// inUse removes the free blocks from a set, and returns the set.
+func (f *fileSystem) inUse(blocks blockSet) blockSet {
+	for group, bitmap := range blocks {
+		if f.clean && group*groupBlocks < f.blocks {
+			for i, used := range f.readBitmap(group) {
+				bitmap[i] &= used
+			}
+		}
+	}
+	return blocks
+}
+
+// readBitmap returns a group's block bitmap, or nil if it can't be trusted.
 func (f *fileSystem) readBitmap(group int64) []byte {
 	const (
-		flagsAt, bitmapSumLowAt, checksumAt, bitmapSumHighAt = 0x12, 0x18, 0x1e, 0x38
+		sumLowAt, sumHighAt = 0x18, 0x38
 
 		uninitialized = 0x02
 	)
-	descriptor, bitmap := make([]byte, descriptorSize), make([]byte, blockSize)
-	_, _ = f.disk.ReadAt(descriptor, f.descriptorAt(group)) // a failed read fails the checksums
-	_, _ = f.disk.ReadAt(bitmap, int64(le.Uint32(descriptor))*blockSize)
-
-	descriptorSum := le.Uint16(descriptor[checksumAt:])
-	bitmapSum := uint32(le.Uint16(descriptor[bitmapSumHighAt:]))<<16 | uint32(le.Uint16(descriptor[bitmapSumLowAt:]))
-	le.PutUint16(descriptor[checksumAt:], 0)
-	if descriptorSum != uint16(f.checksum(append(le.AppendUint32(nil, uint32(group)), descriptor...))) ||
-		bitmapSum != f.checksum(bitmap) || le.Uint16(descriptor[flagsAt:])&uninitialized != 0 {
+	descriptor, bitmap := f.readDescriptor(group), make([]byte, blockSize)
+	if descriptor == nil || le.Uint16(descriptor[groupFlagsAt:])&uninitialized != 0 {
+		return nil
+	}
+	_, _ = f.disk.ReadAt(bitmap, int64(le.Uint32(descriptor))*blockSize) // a failed read fails the checksum
+	if uint32(le.Uint16(descriptor[sumHighAt:]))<<16|uint32(le.Uint16(descriptor[sumLowAt:])) != f.checksum(bitmap) {
 		return nil
 	}
 	return bitmap
+}
+
+// readDescriptor returns a group's descriptor, or nil if it fails its checksum.
+func (f *fileSystem) readDescriptor(group int64) []byte {
+	const checksumAt = 0x1e
+	descriptor := make([]byte, descriptorSize)
+	_, _ = f.disk.ReadAt(descriptor, f.descriptorAt(group)) // a failed read fails the checksum
+	sum := le.Uint16(descriptor[checksumAt:])
+	le.PutUint16(descriptor[checksumAt:], 0)
+	if sum != uint16(f.checksum(append(le.AppendUint32(nil, uint32(group)), descriptor...))) {
+		return nil
+	}
+	return descriptor
 }
 
 func (f *fileSystem) checksum(data []byte) uint32 { return ^crc32.Update(f.seed, castagnoli, data) }

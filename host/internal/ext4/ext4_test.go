@@ -1,6 +1,6 @@
 //go:build linux && !quick
 
-package trim
+package ext4
 
 import (
 	"bytes"
@@ -19,7 +19,7 @@ const diskSize = 2 << 20
 func dirtyDisk(t testing.TB) []byte {
 	path := filepath.Join(t.TempDir(), "disk")
 	mke2fs, _ := exec.LookPath("mke2fs")
-	if report, err := exec.CommandContext(t.Context(), cmp.Or(mke2fs, "/usr/sbin/mke2fs"), "-q", "-b", "4096", "-N", "16",
+	if report, err := exec.CommandContext(t.Context(), cmp.Or(mke2fs, "/usr/sbin/mke2fs"), "-q", "-b", "4096", "-I", "256", "-N", "16",
 		"-O", "none,extent,64bit,sparse_super,metadata_csum", path, "2M").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, report)
 	}
@@ -38,7 +38,7 @@ func trimmed(t *testing.T, disk []byte) []byte {
 	}
 	defer file.Close()
 	_, err = file.Write(disk)
-	err = errors.Join(err, Disk(file))
+	err = errors.Join(err, Trim(file))
 	after, _ := os.ReadFile(file.Name())
 	if err != nil || len(after) != len(disk) {
 		t.Fatalf("a disk of %d bytes has %d: %v", len(disk), len(after), err)
@@ -86,6 +86,10 @@ func FuzzFileSystem(f *testing.F) {
 			le.PutUint32(disk[2044:], ^crc32.Checksum(disk[1024:2044], castagnoli))
 		}
 		system := readSuperblock(bytes.NewReader(disk))
+		system.blocks = min(system.blocks, groupBlocks) // as a copy limits it to the file's size
+		if _, _, err := system.unchangedFiles(t.Context(), nil); err != nil {
+			t.Error(err)
+		}
 		if system.clean && system.isFree(int64(block)) && len(disk) < blockSize {
 			t.Error("a block is free on a disk too small for a bitmap")
 		}
