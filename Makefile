@@ -57,7 +57,7 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-e2b test-kvm soak compat compat-quick bench fuzz lint generate setup clean help always
+.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-e2b test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
 
 build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
 	for asset in $(notdir $(ASSETS)); do
@@ -111,6 +111,7 @@ test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' s
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	$(WITH_ASSETS) go test ./test/e2b -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags e2b -run '^TestSDKs$$/($(value RUN))'
 
+test-kvm bench-kvm: HOST_PACKAGES += xfsprogs
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
 	test/kvm/run --check
 	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
@@ -136,6 +137,11 @@ compat-quick: setup ## check, without guests, that the release's gRPC API and th
 bench: setup ## set up, build, print the benchmarks and write bin/bench.json
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	$(WITH_ASSETS) go run ./test/bench
+
+bench-kvm: setup ## run the start, call and fork benchmarks on Firecracker, as test-kvm would, and write bin/kvm/bench.json
+	test/kvm/run --check
+	$(MAKE) --no-print-directory assets
+	test/kvm/bench
 
 fuzz: ## run each fuzz target for FUZZTIME
 	grep -ro --include='*_test.go' '^func Fuzz\w*' . | while IFS=': ' read -r file _ target; do

@@ -122,7 +122,7 @@ func (b *bench) withDesktop(ctx context.Context, init string, use func(*host.Ses
 // plainDesktopRoot makes a plain root with the desktop image's files. A guest turns the image into a tar, which
 // stays in bin for the next run.
 func (b *bench) plainDesktopRoot(ctx context.Context, image host.Image) (plain.Root, error) {
-	tar := filepath.Join(resultsDir, "obj", "desktop-"+strings.TrimPrefix(image.Digest, "sha256:")[:16]+".tar")
+	tar := filepath.Join(*resultsDir, "obj", "desktop-"+strings.TrimPrefix(image.Digest, "sha256:")[:16]+".tar")
 	if _, err := os.Stat(tar); err == nil {
 		return plain.MakeRoot(ctx, ".", tar)
 	}

@@ -36,6 +36,8 @@ var benchmarks = []benchmark{
 	{"e2b_call_vs_native", e2bCalls},
 	{"restore_vs_cold", restore},
 	{"paused_bytes_vs_used", pausedBytes},
+	{"fork_1g_vs_100m fork_stall_1g_vs_100m", forks},
+	{"idle_copy_mib", idleCopies},
 	{"stream_vs_raw", stream},
 	{"upload_vs_raw", upload},
 	{"work_vs_plain", work},
@@ -48,7 +50,10 @@ var benchmarks = []benchmark{
 	{"memory_large_vs_small", memory},
 }
 
-const resultsDir = "bin"
+var (
+	resultsDir      = flag.String("results", "bin", "the `directory` in which to save the figures")
+	machineEmulated = flag.Bool("emulated", false, "report that this machine is itself emulated, even though it has KVM")
+)
 
 func main() {
 	log.SetFlags(0)
@@ -109,10 +114,10 @@ func runBenchmarks(ctx context.Context, pattern *regexp.Regexp, rounds int) (err
 // publish saves a report. With merge, it keeps the last run's figures that this run did not measure.
 func publish(r *report, merge bool) (err error) {
 	if merge {
-		if r, err = r.merged(resultsDir); err != nil {
+		if r, err = r.merged(*resultsDir); err != nil {
 			return err
 		}
 	}
 	page, err := os.ReadFile("docs/" + pageFile)
-	return errors.Join(err, r.save(resultsDir, string(page)))
+	return errors.Join(err, r.save(*resultsDir, string(page)))
 }

@@ -46,7 +46,7 @@ func (r *report) setMachine(vmm, accel string) error {
 	_, model, _ := strings.Cut(string(cpus), "model name\t: ")
 	model, _, _ = strings.Cut(model, "\n")
 	r.Machine = fmt.Sprintf("Measured on %d cores of %s, in %s", runtime.NumCPU(), model, vmm)
-	r.Emulated = accel != "kvm"
+	r.Emulated = accel != "kvm" || *machineEmulated
 	return nil
 }
 

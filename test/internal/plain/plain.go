@@ -24,8 +24,12 @@ import (
 // A Root is a directory that the script "root" has made.
 type Root string
 
-// MakeRoot turns a tar into an ordinary root disk. Without a tar, it makes the disk of a Debian server.
+// MakeRoot turns a tar into an ordinary root disk. Without a tar, it makes the disk of a Debian server,
+// unless WAXVM_TEST_PLAIN_ROOT names one that test/kvm/bench has made beforehand.
 func MakeRoot(ctx context.Context, checkout string, tar ...string) (Root, error) {
+	if made := os.Getenv("WAXVM_TEST_PLAIN_ROOT"); made != "" && len(tar) == 0 {
+		return Root(made), nil
+	}
 	cmd := exec.CommandContext(ctx, filepath.Join(checkout, "test/internal/plain/root"), tar...)
 	cmd.Stderr = os.Stderr
 	dir, err := cmd.Output()
