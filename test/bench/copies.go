@@ -19,7 +19,7 @@ import (
 func idleCopies(ctx context.Context, b *bench) (err error) {
 	const count = 20
 	// The copies are promised more memory than a small host has, so this host admits any amount.
-	h, err := host.Open(host.Config{Dir: b.stateDir(), Assets: b.assets, Throwaway: true, MaxMemory: -1})
+	h, err := b.openHost(host.Config{MaxMemory: -1})
 	if err != nil {
 		return err
 	}

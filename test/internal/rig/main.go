@@ -10,6 +10,7 @@ package rig
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,6 +29,10 @@ var (
 // Main runs a suite, and fails it if it leaks a goroutine, a descriptor or a child process.
 // Each suite's TestMain calls it.
 func Main(m *testing.M) {
+	flag.Parse()
+	if flag.Lookup("test.list").Value.String() != "" { // a list of the tests needs no guest
+		os.Exit(m.Run())
+	}
 	if err := withoutLeaks(func() error { return runSuite(m) }); err != nil {
 		fmt.Fprintln(os.Stderr, "FAIL:", err)
 		os.Exit(1)
