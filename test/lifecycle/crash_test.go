@@ -23,7 +23,7 @@ func TestBootIsTriedAgainAfterAnEarlyPanic(t *testing.T) {
 	rig.Must(t, os.WriteFile(wrapper, fmt.Appendf(nil, `#!/bin/bash
 [[ $* == *-append* ]] && mkdir "$0.tried" 2>/dev/null && set -- "${@/init=\/init/init=/missing}"
 exec %q "$@"`, qemu), 0o755))
-	s := rig.Create(t, rig.OpenHost(t, host.Config{VMM: "qemu", QEMU: wrapper}), "unlucky", host.Spec{Memory: rig.MinMemory})
+	s := rig.Create(t, rig.OpenHost(t, host.Config{VMM: "qemu", QEMU: wrapper, Blanks: "off"}), "unlucky", host.Spec{Memory: rig.MinMemory})
 	rig.WantOutput(t, s, "echo booted", "booted\n")
 	if logs, err := s.Logs(rig.Context(t)); bytes.Count(logs.Console, []byte("Kernel panic -")) == 0 {
 		t.Errorf("the first boot did not panic (%v):\n%s", err, logs.Console)

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -146,7 +147,7 @@ func cutConnections(kind connKind) (count int) {
 			return kind == clientConn
 		}
 		named, ok := address.(*unix.SockaddrUnix)
-		return ok && filepath.Base(named.Name) == string(kind)
+		return ok && strings.HasSuffix(named.Name, string(kind))
 	}
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {

@@ -57,7 +57,7 @@ const vsockDevice = `{"driver":"` + vsockDriver + `","id":"vsock","chardev":"vso
 // Start implements vmm.Driver.
 func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 	// The socket gets its name only once any saved memory is loaded. Until then, no other host could make use of the VM.
-	starting := filepath.Join(m.Dir, "starting.sock")
+	starting := filepath.Join(m.Dir, "new-"+vmm.SocketName)
 	hostSide, err := vmm.Listen(starting)
 	if err != nil {
 		return nil, err
