@@ -36,8 +36,7 @@ func failToBoot(t *testing.T, config host.Config, spec host.Spec) error {
 		rig.Must(t, h.Close())
 	}
 	rig.Must(t, filepath.WalkDir(config.Dir, func(path string, entry fs.DirEntry, err error) error {
-		// Images are a cache that all of a directory's hosts share.
-		if err == nil && !entry.IsDir() && filepath.Dir(path) != filepath.Join(config.Dir, "images") {
+		if err == nil && !entry.IsDir() && !rig.IsShared(path) {
 			t.Errorf("%s is left", path)
 		}
 		return err

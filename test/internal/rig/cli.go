@@ -206,8 +206,7 @@ func (c CLI) WantNothingLeft() {
 		switch parent := filepath.Base(filepath.Dir(path)); {
 		case err != nil:
 			return err
-		case parent == "images" && !strings.HasPrefix(entry.Name(), "."):
-		case filepath.Base(filepath.Dir(filepath.Dir(path))) == "blanks":
+		case IsShared(path):
 		case parent == "throwaway" || !entry.IsDir():
 			c.T.Errorf("%s is left", path)
 		}

@@ -70,6 +70,12 @@ func OpenHost(t *testing.T, config host.Config) *host.Host {
 // SessionPath returns the path of a session's file in a state directory.
 func SessionPath(dir, name, file string) string { return filepath.Join(dir, "sessions", name, file) }
 
+// IsShared reports whether a file is an image or part of a saved blank VM. All the hosts of a state directory share those.
+func IsShared(path string) bool {
+	parent := filepath.Dir(path)
+	return filepath.Base(parent) == "images" && filepath.Base(path)[0] != '.' || filepath.Base(filepath.Dir(parent)) == "blanks"
+}
+
 // WantNoSessionIn checks that a state directory holds no session, not even a throwaway host's.
 func WantNoSessionIn(t *testing.T, dir string) {
 	t.Helper()
