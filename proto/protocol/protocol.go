@@ -49,6 +49,9 @@ const (
 	MaxXattrs     = 128 << 10 // the names and values that are reported for one file
 )
 
+// MaxBatchSteps is the greatest number of steps in a batch of file operations.
+const MaxBatchSteps = 512
+
 // MaxRequest is the greatest size of a message to a host, in bytes.
 const MaxRequest = 4 << 20
 

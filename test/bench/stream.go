@@ -30,8 +30,8 @@ func stream(ctx context.Context, b *bench) error {
 		b.record("stream_mib_per_s", call.rate(streamMiB), "256 MiB of a call's stdout")
 		b.record("raw_mib_per_s", raw.rate(streamMiB), "256 MiB from memory, over a bare vsock connection")
 		b.record("piped_mib_per_s", piped.rate(streamMiB), "the same from a process, through a pipe")
-		b.record("stream_vs_raw", raw.over(call), "target: at least 0.8")
-		b.record("stream_vs_piped", piped.over(call), "higher is better")
+		b.record("stream_vs_raw", raw.over(call), "higher is better")
+		b.record("stream_vs_piped", piped.over(call), "target: at least 0.85")
 		return nil
 	})
 }

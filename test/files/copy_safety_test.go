@@ -156,7 +156,7 @@ func TestCopyOutlastsItsVMAndADrain(t *testing.T) {
 		rig.Must(t, s.Wake(ctx))
 		rig.Must(t, s.Upload(ctx, here+"/tree", "/dev/shm", afterFiles(1, rig.VMMProcess(t, s).Kill)))
 		rig.WantOutput(t, s, "ls /dev/shm/tree/sub", names)
-		wantError(t, s.Download(ctx, "/dev/shm", here+"/lost", afterFiles(1, rig.VMMProcess(t, s).Kill)), host.ErrInterrupted)
+		wantError(t, s.Download(ctx, "/dev/shm", here+"/lost", afterFiles(0, rig.VMMProcess(t, s).Kill)), host.ErrInterrupted)
 	})
 	t.Run("a drain", func(t *testing.T) {
 		ctx := rig.Context(t)

@@ -5,6 +5,8 @@ package files
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -123,6 +125,17 @@ func TestFileWriteIsAtomic(t *testing.T) {
 	wantError(t, s.WriteFileFrom(ctx, dir+"/f", io.MultiReader(much(), iotest.ErrReader(io.ErrUnexpectedEOF)), 0), io.ErrUnexpectedEOF)
 	wantError(t, s.WriteFileFrom(ctx, dir+"/f", io.MultiReader(much(), hookReader(untouched), hookReader(cancel), much()), 0), context.Canceled)
 	untouched()
+}
+
+// A large file is written in several ways: through the cache at its start and its end, and straight to the disk between.
+func TestFileLargeWrite(t *testing.T) {
+	s, ctx := rig.SharedSession(t), rig.Context(t)
+	content := make([]byte, 9<<20+123)
+	_, _ = rand.Read(content) // never fails
+	for _, name := range []string{rig.GuestDirWith(t, s, "") + "/large", "/dev/shm/large"} {
+		rig.Must(t, s.WriteFile(ctx, name, content, 0o644))
+		rig.WantOutput(t, s, "md5sum <"+name+"; rm "+name, fmt.Sprintf("%x  -\n", md5.Sum(content)))
+	}
 }
 
 func TestFileUsers(t *testing.T) {

@@ -31,6 +31,8 @@ func TestSharedHost(t *testing.T) {
 	c.WantOutput("uploaded\n", "exec", "dev", "--", "/opt/tools/hello")
 	c.OK("cp", tools+"/hello", "dev:/root/copied")
 	c.WantOutput("uploaded\n", "exec", "dev", "--", "/root/copied")
+	rig.Must(t, os.WriteFile(tools+"/second", nil, 0o644)) // two files go in one batch
+	c.OK("cp", tools, "dev:/root")
 	if offered := c.Run("__completeNoDesc", "exec", "").Stdout; !strings.HasPrefix(offered, "dev\n") {
 		t.Errorf("the shell's completion offers %q", offered)
 	}
@@ -45,8 +47,14 @@ func TestSharedHost(t *testing.T) {
 		cat.AwaitLine(line)
 	}
 	echo("before the restart")
-	if log := s.stop(); !strings.Contains(log, "msg=change rpc=CreateSession key=laptop project=team from=127.0.0.1:") {
-		t.Errorf("the log lacks the session's creation:\n%s", log)
+	log := s.stop()
+	for _, want := range []string{
+		"msg=change rpc=CreateSession key=laptop project=team from=127.0.0.1:",
+		"session=dev path=/root/tools/hello kind=WRITE", "session=dev path=/root/tools/second kind=WRITE",
+	} {
+		if !strings.Contains(log, want) {
+			t.Errorf("the log lacks %q:\n%s", want, log)
+		}
 	}
 	c.Run("ls").WantFailure(t, 125, "the host can't be reached")
 	s.start(s.url)

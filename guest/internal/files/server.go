@@ -71,6 +71,8 @@ func (s semaphore) acquire(ctx context.Context) error {
 	}
 }
 
+func (s semaphore) release() { <-s }
+
 // acquireWatch is acquire for a watch, which fails at once if the limit has been reached.
 func (s semaphore) acquireWatch(context.Context) error {
 	select {
@@ -81,28 +83,33 @@ func (s semaphore) acquireWatch(context.Context) error {
 	}
 }
 
-// run calls do with a helper, and converts its error for the client. If ctx ends, the helper is killed: at
-// once if it only reads, and otherwise after cleanupGrace.
+// run waits until the limits allow one more operation, and then calls withHelper.
 func (s *Server) run(ctx context.Context, file *pb.FileRef, op string, do func(helper io.ReadWriter) error) error {
 	if len(file.GetPath()) > protocol.MaxPath {
 		return errnoError(unix.ENAMETOOLONG)
 	}
 	slots, acquire := s.others, semaphore.acquire
-	delay := cleanupGrace
 	switch op {
 	case wire.FileWrite:
 		slots = s.writes
-	case wire.FileStat, wire.FileReadLink, wire.FileList, wire.FileRead, wire.FileStatFS, wire.FileUser:
-		delay = 0
 	case wire.FileWatch:
 		slots, acquire = s.watches, semaphore.acquireWatch
-		delay = 0
 	}
 	if err := acquire(slots, ctx); err != nil {
 		return err
 	}
-	defer func() { <-slots }()
+	defer slots.release()
+	return s.withHelper(ctx, file, op, do)
+}
 
+// withHelper calls do with a helper, and converts its error for the client. If ctx ends, the helper is killed: at
+// once if it only reads, and otherwise after cleanupGrace.
+func (s *Server) withHelper(ctx context.Context, file *pb.FileRef, op string, do func(helper io.ReadWriter) error) error {
+	delay := cleanupGrace
+	switch op {
+	case wire.FileStat, wire.FileReadLink, wire.FileList, wire.FileRead, wire.FileStatFS, wire.FileUser, wire.FileWatch:
+		delay = 0
+	}
 	user := string(file.GetUser())
 	as := s.helpers.namespaces().FileContext(user, file.GetPrivileged())
 	helper, err := s.helpers.get(ctx, as)

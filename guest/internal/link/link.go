@@ -88,7 +88,7 @@ func AddRoute(network, mask, gateway [4]byte) error {
 // AddPair creates a veth pair, replacing any interface called name. The peer goes in the network namespace
 // of the process pid.
 func AddPair(name, peer string, pid int) error {
-	const peerInfo = 1 // VETH_INFO_PEER
+	const peerInfo = 1                            // VETH_INFO_PEER
 	_ = request(unix.RTM_DELLINK, 0, named(name)) // usually there is none
 	err := request(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, named(name),
 		attribute(unix.IFLA_LINKINFO,

@@ -21,8 +21,11 @@ import (
 type fileServer struct {
 	control *os.File
 	user    string
+	dir     string // where relative paths start
 	who     account
 	buffer  []byte
+
+	results, scratch []byte // for batches; nil until the first
 }
 
 // serveFiles serves requests until the init closes the socket. Relative paths start at dir.
@@ -37,7 +40,7 @@ func serveFiles(user, dir string, privileged bool, control *os.File) error {
 		return toFailure(wire.StepUser, err)
 	}
 	debug.SetGCPercent(50) // other helpers are too short-lived to need the collector
-	s := &fileServer{control, user, who, make([]byte, wire.MaxWrite)}
+	s := &fileServer{control: control, user: user, dir: dir, who: who, buffer: make([]byte, wire.MaxWrite)}
 	if err := wire.WriteOK(control); err != nil {
 		return err
 	}
@@ -89,6 +92,8 @@ func (s *fileServer) serve(r *wire.FileRequest) ([]string, error) {
 		return nil, s.read(r)
 	case wire.FileWrite:
 		return nil, s.write(r)
+	case wire.FileBatch:
+		return nil, s.batch()
 	default:
 		return nil, change(r)
 	}
@@ -142,17 +147,31 @@ var unixTypes = map[fs.FileMode]int64{
 }
 
 func (s *fileServer) list(r *wire.FileRequest) error {
-	dir, err := os.OpenFile(r.Path, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	fd := int(dir.Fd())
 	var inspect *inspector
 	if r.Has(wire.Details) {
 		inspect = newInspector(s.buffer)
 	}
 	replies := pager{to: s.control}
+	err := forEachEntry(r.Path, func(info wire.FileInfo) error {
+		if inspect != nil {
+			return replies.add(info.Field(), inspect.details(r.Path+"/"+info.Name, info).Field())
+		}
+		return replies.add(info.Field())
+	})
+	if err != nil {
+		return err
+	}
+	return replies.flush()
+}
+
+// forEachEntry describes each entry of a directory to visit, until that fails.
+func forEachEntry(path string, visit func(wire.FileInfo) error) error {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	fd := int(dir.Fd())
 	for {
 		entries, err := dir.ReadDir(512)
 		if errors.Is(err, io.EOF) {
@@ -163,24 +182,16 @@ func (s *fileServer) list(r *wire.FileRequest) error {
 		for _, entry := range entries {
 			// With cached attributes, a hung mount does not hang the listing of its parent directory.
 			info, err := statAt(fd, entry.Name(), unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC)
+			if errors.Is(err, unix.ENOENT) {
+				continue
+			}
 			if errno, failed := errors.AsType[unix.Errno](err); failed {
 				info = wire.FileInfo{Mode: unixTypes[entry.Type()], Errno: int64(errno)}
 			}
 			info.Name = entry.Name()
-			switch {
-			case errors.Is(err, unix.ENOENT):
-				continue
-			case inspect != nil:
-				err = replies.add(info.Field(), inspect.details(r.Path+"/"+info.Name, info).Field())
-			default:
-				err = replies.add(info.Field())
-			}
-			if err != nil {
+			if err := visit(info); err != nil {
 				return err
 			}
-		}
-		if err := replies.flush(); err != nil {
-			return err
 		}
 	}
 }

@@ -29,6 +29,7 @@ const (
 	FileWatch    = "watch"    // first an empty OK once the watch is in place, then OKs with FileEvents until a Failure
 	FileStatFS   = "statfs"   // the OK has a DiskSpace
 	FileUser     = "user"     // the OK has a User
+	FileBatch    = "batch"    // data from the init, with BatchSteps; the helper answers each piece with a piece of BatchResults
 
 	FileMkdir          = "mkdir"
 	FileMkdirAll       = "mkdir-all"

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -45,6 +46,26 @@ func FuzzFileResults(f *testing.F) {
 		}
 		if event, err := ParseFileEvent(field); err == nil && event.Field() != field {
 			t.Errorf("%q became %+v", field, event)
+		}
+	})
+}
+
+func FuzzBatchMessages(f *testing.F) {
+	f.Add((&BatchStep{Kind: BatchWrite, Mode: 0o644, Seconds: -1, Path: []byte("\xff"), Data: []byte("text")}).Append(nil))
+	f.Add((&BatchResult{Done: true, ExistingMode: 0o40755, Data: []byte("text")}).Append(nil))
+	f.Add([]byte{2, 0, 1}) // a negative length
+	f.Fuzz(func(t *testing.T, piece []byte) {
+		if step, rest, err := CutBatchStep(piece); err == nil {
+			again, after, err := CutBatchStep(append(step.Append(nil), rest...))
+			if err != nil || !reflect.DeepEqual(again, step) || !bytes.Equal(after, rest) || len(rest) >= len(piece) {
+				t.Errorf("%+v came back as %+v, %v", step, again, err)
+			}
+		}
+		if result, rest, err := CutBatchResult(piece); err == nil {
+			again, after, err := CutBatchResult(append(result.Append(nil), rest...))
+			if err != nil || !reflect.DeepEqual(again, result) || !bytes.Equal(after, rest) || len(rest) >= len(piece) {
+				t.Errorf("%+v came back as %+v, %v", result, again, err)
+			}
 		}
 	})
 }

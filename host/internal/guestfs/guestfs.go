@@ -110,9 +110,7 @@ func (c Client) readAll(ctx context.Context, name string) ([]byte, error) {
 
 // ReadDir returns the entries of a directory, sorted by name.
 func (c Client) ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error) {
-	return list(ctx, c, name, false, func(entry *pb.FileEntry) (fs.DirEntry, error) {
-		return &dirEntry{info: newFileInfo(string(entry.GetName()), entry.GetInfo()), dir: name, errno: entry.GetErrno()}, nil
-	})
+	return list(ctx, c, name, false, func(entry *pb.FileEntry) (fs.DirEntry, error) { return newDirEntry(name, entry), nil })
 }
 
 // list reads a directory, converts each entry, and sorts the results by name.
@@ -123,14 +121,18 @@ func list[Entry interface{ Name() string }](
 	for {
 		entries, err := listOnce(ctx, c, &pb.ListRequest{File: c.ref(dir), Details: details}, convert)
 		if err == nil {
-			slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name(), b.Name()) })
-			// A name that is replaced during the listing can appear twice.
-			return slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name() == b.Name() }), nil
+			return sortByName(entries), nil
 		}
 		if err := backoff.Wait(ctx, err); err != nil {
 			return nil, pathError("readdir", dir, err)
 		}
 	}
+}
+
+// sortByName sorts a listing, and keeps one entry for each name. A name that is replaced during a listing can appear twice.
+func sortByName[Entry interface{ Name() string }](entries []Entry) []Entry {
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name(), b.Name()) })
+	return slices.CompactFunc(entries, func(a, b Entry) bool { return a.Name() == b.Name() })
 }
 
 // listOnce reads a directory over one stream.

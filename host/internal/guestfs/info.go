@@ -53,6 +53,10 @@ type dirEntry struct {
 	errno int32 // if not zero, lstat failed, and info has only a name and a type
 }
 
+func newDirEntry(dir string, entry *pb.FileEntry) *dirEntry {
+	return &dirEntry{info: newFileInfo(string(entry.GetName()), entry.GetInfo()), dir: dir, errno: entry.GetErrno()}
+}
+
 func (e *dirEntry) Name() string      { return e.info.name }
 func (e *dirEntry) IsDir() bool       { return e.info.IsDir() }
 func (e *dirEntry) Type() fs.FileMode { return e.info.mode.Type() }

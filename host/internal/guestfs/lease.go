@@ -3,6 +3,7 @@ package guestfs
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/hosterr"
@@ -20,6 +21,8 @@ type Lease struct {
 	boot    string // the boot in which the lease began
 	cancel  context.CancelFunc
 	renewer sync.WaitGroup
+
+	lacksBatches atomic.Bool // the guest or the host is older than batches
 }
 
 // Lease wakes the session and returns a lease on it, which the caller must release. A draining host refuses.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/peer"
 
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -27,8 +28,16 @@ func newAuditLog(logger *slog.Logger) *auditLog { return &auditLog{logger, rate.
 func (r *request) isLogged() bool { return r.rule.change && (r.key != nil || r.rule.who == operator) }
 
 func (l *auditLog) changing(ctx context.Context, r *request, message any) {
-	if r.isLogged() {
+	if !r.isLogged() {
+		return
+	}
+	batch, isBatch := message.(*pb.WriteBatchRequest)
+	if !isBatch || len(batch.GetSteps()) > protocol.MaxBatchSteps { // the handler refuses such a batch
 		l.logger.Info("change", append(describe(ctx, r), detailsOf(message)...)...)
+		return
+	}
+	for _, step := range batch.GetSteps() {
+		l.logger.Info("change", append(describe(ctx, r), detailsOf(step)...)...)
 	}
 }
 
@@ -75,6 +84,8 @@ func detailsOf(message any) []any {
 		return []any{"path", short(m.GetTarget().GetFile().GetPath())}
 	case *pb.ChangeRequest:
 		return []any{"path", short(m.GetFile().GetPath()), "kind", strings.TrimPrefix(m.GetKind().String(), "CHANGE_KIND_")}
+	case *pb.BatchStep:
+		return []any{"path", short(m.GetPath()), "kind", strings.TrimPrefix(m.GetKind().String(), "BATCH_KIND_")}
 	case *pb.DialRequest:
 		return []any{"addresses", short(strings.Join(m.GetTarget().GetAddresses(), " "))}
 	case *pb.ForkSessionRequest:

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -78,6 +79,31 @@ func (fileService) Write(client pb.FileService_WriteServer) error {
 
 func (fileService) Change(ctx context.Context, request *pb.ChangeRequest) (*pb.ChangeResponse, error) {
 	return pb.NewFileServiceClient(guestConn{}).Change(ctx, request)
+}
+
+func (fileService) ReadBatch(ctx context.Context, request *pb.ReadBatchRequest) (*pb.ReadBatchResponse, error) {
+	return pb.NewFileServiceClient(guestConn{}).ReadBatch(ctx, request)
+}
+
+// WriteBatch forwards only the first message, which is the one that has been logged.
+func (fileService) WriteBatch(client pb.FileService_WriteBatchServer) error {
+	request, err := client.Recv()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if err != nil || len(request.GetSteps()) > protocol.MaxBatchSteps {
+		return errkind.Invalid.Errorf("a batch takes one message, with up to %d steps", protocol.MaxBatchSteps)
+	}
+	guest, err := pb.NewFileServiceClient(guestConn{}).WriteBatch(client.Context())
+	if err != nil {
+		return err
+	}
+	_ = guest.Send(request) // CloseAndRecv reports the error
+	response, err := guest.CloseAndRecv()
+	if err != nil {
+		return err
+	}
+	return client.SendAndClose(response)
 }
 
 func (fileService) WatchDir(request *pb.WatchDirRequest, client pb.FileService_WatchDirServer) error {

@@ -71,6 +71,8 @@ var rules = map[string]rule{
 	pb.FileService_Read_FullMethodName:       {who: sessionKey, toGuest: true},
 	pb.FileService_Write_FullMethodName:      {who: sessionKey, toGuest: true, change: true},
 	pb.FileService_Change_FullMethodName:     {who: sessionKey, toGuest: true, change: true},
+	pb.FileService_ReadBatch_FullMethodName:  {who: sessionKey, toGuest: true},
+	pb.FileService_WriteBatch_FullMethodName: {who: sessionKey, toGuest: true, change: true},
 	pb.PortService_Dial_FullMethodName:       {who: sessionKey, toGuest: true, change: true, passive: true},
 
 	pb.SessionService_CreateSession_FullMethodName:             {who: projectKey, session: nameField, change: true, holdsDrain: true},

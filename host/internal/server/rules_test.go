@@ -57,8 +57,8 @@ func TestWhoMayCallWhat(t *testing.T) {
 	want := map[role]string{
 		anyone: "Check List",
 		sessionKey: "Change CreatePreview Dial Export Follow FollowActivity GetCaller GetLogs GetSession Interrupt List ListCalls ListSessions " +
-			"LogActivity LookupUser PauseSession Read ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
-			"StatFS VisitPreview WakeSession Watch WatchDir Write",
+			"LogActivity LookupUser PauseSession Read ReadBatch ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
+			"StatFS VisitPreview WakeSession Watch WatchDir Write WriteBatch",
 		projectKey: "AddImage AddStockImage CreateSession CreateSessionFromSnapshot CreateSnapshot ForkSession GetLoad GetProject GetSnapshot " +
 			"Import ListImages ListProjects ListSnapshots RemoveImage RemoveSession RemoveSnapshot SetSecret UpdateSession WatchEvents",
 		operator: "CreateKey CreateProject Drain ListKeys RemoveKey RemoveProject UpdateProject",

@@ -1,19 +1,23 @@
 package treecopy
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"slices"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/waxvm/waxvm/host/internal/guestfs"
+	"github.com/waxvm/waxvm/proto/protocol"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-const filesInFlight = 4
+// batchesInFlight is how many batches, or large files, are copied at a time.
+const batchesInFlight = 4
 
 // A copier writes a tree to a target, and reports its progress.
 type copier struct {
@@ -31,10 +35,8 @@ type copier struct {
 func (t *tree) copyTo(ctx context.Context, to target, report func(Progress)) error {
 	c := &copier{tree: t, target: to, report: report}
 	c.reportScan()
-	for _, dir := range t.dirs {
-		if err := dir.prepare(ctx, to); err != nil {
-			return err
-		}
+	if err := prepareAll(ctx, to, t.dirs); err != nil {
+		return err
 	}
 	if err := c.copyAll(ctx, t.files); err != nil {
 		return err
@@ -47,12 +49,7 @@ func (t *tree) copyTo(ctx context.Context, to target, report func(Progress)) err
 			return err
 		}
 	}
-	for _, dir := range slices.Backward(t.dirs) {
-		if err := dir.finish(ctx, to); err != nil {
-			return err
-		}
-	}
-	return nil
+	return finishAll(ctx, to, t.dirs)
 }
 
 // reportScan reports the totals, and then each entry that was skipped before the copy began.
@@ -68,25 +65,85 @@ func (c *copier) reportScan() {
 	}
 }
 
-// copyAll copies several entries at a time, and stops at the first failure.
+// copyAll copies files or links, and stops at the first failure.
 func (c *copier) copyAll(ctx context.Context, entries []*entry) error {
+	// Large files come last, so that they don't cut the batches short.
+	isSmall := func(e *entry) bool { return e.info.Size() <= protocol.MaxChunk }
+	entries = slices.Concat(
+		slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !isSmall(e) }),
+		slices.DeleteFunc(slices.Clone(entries), isSmall))
+
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(filesInFlight)
-	for _, e := range entries {
+	group.SetLimit(batchesInFlight)
+	for batch := range batches(entries, func(e *entry) (int64, bool) { return int64(len(e.name)) + e.info.Size(), isSmall(e) }) {
 		if err := groupCtx.Err(); err != nil {
 			return cmp.Or(group.Wait(), copyError(c.top, err))
 		}
-		group.Go(func() error { return c.copyEntry(groupCtx, e) })
+		group.Go(func() error { return c.copyBatch(groupCtx, batch) })
 	}
 	return group.Wait()
 }
 
-// copyEntry copies a file or a link. It skips an entry that has vanished from the source, unless that is the top.
-func (c *copier) copyEntry(ctx context.Context, e *entry) error {
-	var sourceErr, targetErr error
+// copyBatch reads entries in one batch, and writes them in another. It then copies each entry that those have left.
+func (c *copier) copyBatch(ctx context.Context, entries []*entry) error {
+	if len(entries) == 1 {
+		return c.copyEntry(ctx, entries[0], guestfs.Result{})
+	}
+	reads := c.source.readBatch(ctx, stepsFor(entries, c.readStep))
+	var steps []guestfs.Step
+	for i, e := range entries {
+		if reads[i].Done {
+			steps = append(steps, writeStep(e, reads[i].Data))
+		}
+	}
+	writes := c.target.writeBatch(ctx, steps)
+	for i, e := range entries {
+		var write guestfs.Result
+		if reads[i].Done {
+			write, writes = writes[0], writes[1:]
+		}
+		if write.Done {
+			c.update(e.name, func(p *Progress) {
+				p.Files++
+				if e.info.Mode().IsRegular() {
+					p.Bytes += int64(len(reads[i].Data))
+				}
+			})
+		} else if err := c.copyEntry(ctx, e, reads[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *copier) readStep(e *entry) guestfs.Step {
 	if e.info.Mode().IsRegular() {
+		return guestfs.Step{Kind: pb.BatchKind_BATCH_KIND_READ, Name: join(c.top, e.name), Size: e.info.Size()}
+	}
+	return guestfs.Step{Kind: pb.BatchKind_BATCH_KIND_READ_LINK, Name: join(c.top, e.name)}
+}
+
+func writeStep(e *entry, data []byte) guestfs.Step {
+	if e.info.Mode().IsRegular() {
+		return guestfs.Step{Kind: pb.BatchKind_BATCH_KIND_WRITE, Name: e.name, Mode: e.info.Mode().Perm(), Modified: e.info.ModTime(), Data: data}
+	}
+	return guestfs.Step{Kind: pb.BatchKind_BATCH_KIND_SYMLINK, Name: e.name, Data: data}
+}
+
+// copyEntry copies a file or a link by itself, from the source unless a batch has read it.
+// It skips an entry that has vanished from the source, unless that is the top.
+func (c *copier) copyEntry(ctx context.Context, e *entry, read guestfs.Result) error {
+	var sourceErr, targetErr error
+	switch isFile := e.info.Mode().IsRegular(); {
+	case ctx.Err() != nil:
+		return copyError(join(c.top, e.name), ctx.Err())
+	case isFile && read.Done:
+		sourceErr, targetErr = c.writeFile(ctx, e, bytes.NewReader(read.Data))
+	case isFile:
 		sourceErr, targetErr = c.copyFile(ctx, e)
-	} else {
+	case read.Done:
+		targetErr = c.target.symlink(ctx, string(read.Data), e.name)
+	default:
 		sourceErr, targetErr = c.copyLink(ctx, e)
 	}
 	if isGone(sourceErr) && e.name != "." {
@@ -112,10 +169,14 @@ func (c *copier) copyFile(ctx context.Context, e *entry) (sourceErr, targetErr e
 		return err, nil
 	}
 	defer file.Close()
+	return c.writeFile(ctx, e, file)
+}
+
+func (c *copier) writeFile(ctx context.Context, e *entry, file io.ReadSeeker) (sourceErr, targetErr error) {
 	contents := &progressReader{source: file, onMove: func(n int64) {
 		c.update(e.name, func(p *Progress) { p.Bytes += n })
 	}}
-	err = c.target.write(ctx, e.name, e.info, contents)
+	err := c.target.write(ctx, e.name, e.info, contents)
 	return contents.err, err
 }
 
@@ -140,51 +201,6 @@ func (c *copier) update(name string, change func(*Progress)) {
 	if c.report != nil {
 		c.report(c.progress)
 	}
-}
-
-// A directory is an entry whose copy is made in two steps, before and after its contents.
-// The copy has its final mode from the start, in case the work is interrupted,
-// except that its owner has full access until the end.
-type directory struct {
-	entry
-	created   bool // this copy created the directory in the target
-	finalMode fs.FileMode
-}
-
-// prepare makes the directory in the target, and lets its owner fill it.
-func (d *directory) prepare(ctx context.Context, to target) error {
-	const ownerAll, ownerWrite fs.FileMode = 0o700, 0o200
-	perm := d.info.Mode().Perm()
-	temporary := ownerAll &^ perm // the bits that the owner has only during the copy
-	mode, created, err := to.mkdir(ctx, d.name, perm|temporary)
-	if err != nil {
-		return err
-	}
-	d.created = created
-	if created {
-		d.finalMode = mode &^ temporary
-	} else {
-		// The source may make an existing directory read-only, but may not lock its owner out.
-		d.finalMode = mode &^ (temporary & ownerWrite)
-	}
-	if mode&temporary == temporary {
-		return nil
-	}
-	return d.ignoreRefusal(to.chmod(ctx, d.name, mode|temporary))
-}
-
-// finish gives the directory in the target its final mode and time.
-func (d *directory) finish(ctx context.Context, to target) error {
-	return d.ignoreRefusal(to.setModeAndTime(ctx, d.name, d.finalMode, d.info.ModTime()))
-}
-
-// ignoreRefusal drops the error of changing a directory that existed before the copy,
-// if that directory belongs to another user or is a read-only mount.
-func (d *directory) ignoreRefusal(err error) error {
-	if !d.created && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)) {
-		return nil
-	}
-	return err
 }
 
 // A progressReader reports how far each read or seek moves its offset.

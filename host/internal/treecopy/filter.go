@@ -92,6 +92,11 @@ func (f filter) matchesIgnoreFile(isDir bool) bool {
 	return false
 }
 
+// findsRules reports whether load could find any rules in a directory that has those entries.
+func (f filter) findsRules(entries []fs.DirEntry) bool {
+	return f.useGit && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == ".git" || e.Name() == ".gitignore" })
+}
+
 // load adds the rules of the filter's own directory, which is at dir in the source and has those entries.
 func (f *filter) load(ctx context.Context, dir string, entries []fs.DirEntry) error {
 	if !f.useGit {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/guestfs"
@@ -37,6 +39,10 @@ func (g guestSource) open(ctx context.Context, name string, info fs.FileInfo) (i
 	return g.NewFile(ctx, name, info), nil
 }
 
+func (g guestSource) readBatch(ctx context.Context, steps []guestfs.Step) []guestfs.Result {
+	return g.ReadBatch(ctx, steps)
+}
+
 func (guestSource) sameFile(a, b fs.FileInfo) bool { return guestfs.SameFile(a, b) }
 
 func (g guestSource) checkIntact(ctx context.Context, top string) error {
@@ -53,13 +59,16 @@ func (g guestSource) checkIntact(ctx context.Context, top string) error {
 
 // A guestTarget writes to a guest, without waiting for its disk.
 type guestTarget struct {
-	guest guestfs.Client
+	guest *guestfs.Lease
 	top   string
+
+	// batching is held during a batch. Batches that take turns on one CPU cost a quarter more than batches in a row.
+	batching sync.Mutex
 }
 
-func (g guestTarget) mkdir(ctx context.Context, name string, perm fs.FileMode) (fs.FileMode, bool, error) {
+func (g *guestTarget) mkdir(ctx context.Context, name string, perm fs.FileMode) (fs.FileMode, bool, error) {
 	name = join(g.top, name)
-	err := g.guest.Batch().Mkdir(ctx, name, perm)
+	err := g.guest.Unsynced().Mkdir(ctx, name, perm)
 	if errors.Is(err, hosterr.ErrInterrupted) || errors.Is(err, fs.ErrExist) {
 		if info, err := g.guest.Stat(ctx, name); err == nil && info.IsDir() {
 			return info.Mode(), false, nil
@@ -68,18 +77,28 @@ func (g guestTarget) mkdir(ctx context.Context, name string, perm fs.FileMode) (
 	return perm, true, err
 }
 
-func (g guestTarget) chmod(ctx context.Context, name string, mode fs.FileMode) error {
-	return g.guest.Batch().Chmod(ctx, join(g.top, name), mode)
+func (g *guestTarget) chmod(ctx context.Context, name string, mode fs.FileMode) error {
+	return g.guest.Unsynced().Chmod(ctx, join(g.top, name), mode)
 }
 
-func (g guestTarget) setModeAndTime(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error {
-	return g.guest.Batch().SetModeAndTime(ctx, join(g.top, name), mode, modified)
+func (g *guestTarget) setModeAndTime(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error {
+	return g.guest.Unsynced().SetModeAndTime(ctx, join(g.top, name), mode, modified)
 }
 
-func (g guestTarget) write(ctx context.Context, name string, info fs.FileInfo, contents io.Reader) error {
-	return g.guest.Batch().Write(ctx, join(g.top, name), info, contents)
+func (g *guestTarget) write(ctx context.Context, name string, info fs.FileInfo, contents io.Reader) error {
+	return g.guest.Unsynced().Write(ctx, join(g.top, name), info, contents)
 }
 
-func (g guestTarget) symlink(ctx context.Context, linkTarget, name string) error {
-	return g.guest.Batch().Symlink(ctx, linkTarget, join(g.top, name))
+func (g *guestTarget) symlink(ctx context.Context, linkTarget, name string) error {
+	return g.guest.Unsynced().Symlink(ctx, linkTarget, join(g.top, name))
+}
+
+func (g *guestTarget) writeBatch(ctx context.Context, steps []guestfs.Step) []guestfs.Result {
+	steps = slices.Clone(steps)
+	for i := range steps {
+		steps[i].Name = join(g.top, steps[i].Name)
+	}
+	g.batching.Lock()
+	defer g.batching.Unlock()
+	return g.guest.WriteBatch(ctx, steps)
 }

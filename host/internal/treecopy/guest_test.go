@@ -36,6 +36,7 @@ type hostileGuest struct {
 	pb.UnimplementedSessionServiceServer
 	list    func(path string) []*pb.FileEntry
 	endless bool // a listing never ends
+	batches bool // it has ReadBatch, which an older guest lacks
 
 	replaced atomic.Bool // the session's name now belongs to another session
 }
@@ -66,6 +67,18 @@ func (g *hostileGuest) Read(_ *pb.ReadRequest, stream pb.FileService_ReadServer)
 	}
 	_ = stream.Send(&pb.ReadResponse{Info: &pb.FileInfo{Mode: syscall.S_IFREG}}) // if this fails, so does the next
 	return stream.Send(&pb.ReadResponse{Data: []byte("bad")})
+}
+
+// ReadBatch gives every kind of answer to each step, and one result too many.
+func (g *hostileGuest) ReadBatch(ctx context.Context, request *pb.ReadBatchRequest) (*pb.ReadBatchResponse, error) {
+	if !g.batches {
+		return g.UnimplementedFileServiceServer.ReadBatch(ctx, request)
+	}
+	response := new(pb.ReadBatchResponse)
+	for _, step := range append(request.GetSteps(), nil) {
+		response.Results = append(response.Results, &pb.BatchResult{Done: true, Data: []byte("../outside"), Entries: g.list(string(step.GetPath()))})
+	}
+	return response, nil
 }
 
 func (*hostileGuest) Change(_ context.Context, request *pb.ChangeRequest) (*pb.ChangeResponse, error) {
@@ -111,6 +124,15 @@ func TestDownloadFromAHostileGuest(t *testing.T) {
 			return []*pb.FileEntry{setuidEntry("f", syscall.S_IFREG)}
 		}}
 	}
+	// The top is always listed by itself, so only what is below it comes in a batch.
+	inBatch := func(entries ...*pb.FileEntry) *hostileGuest {
+		return &hostileGuest{batches: true, list: func(path string) []*pb.FileEntry {
+			if path == "/top" {
+				return []*pb.FileEntry{setuidEntry("d", syscall.S_IFDIR)}
+			}
+			return entries
+		}}
+	}
 	page := slices.Repeat([]*pb.FileEntry{{Name: []byte("x")}}, 10_000)
 	for name, c := range map[string]struct {
 		guest *hostileGuest
@@ -124,6 +146,12 @@ func TestDownloadFromAHostileGuest(t *testing.T) {
 		"endless listing": {&hostileGuest{list: always(page...), endless: true}, hosterr.ErrExhausted},
 		"link, directory": {sameNameTwice(syscall.S_IFLNK, syscall.S_IFDIR), nil},
 		"directory, link": {sameNameTwice(syscall.S_IFDIR, syscall.S_IFLNK), nil},
+
+		"slashes in a batch":       {inBatch(setuidEntry("../../outside/f", syscall.S_IFREG)), fs.ErrInvalid},
+		"endless depth in batches": {inBatch(setuidEntry("d", syscall.S_IFDIR)), hosterr.ErrExhausted},
+		"files and links in batches": {inBatch(
+			setuidEntry("f", syscall.S_IFREG), setuidEntry("g", syscall.S_IFREG), setuidEntry("k", syscall.S_IFLNK), setuidEntry("l", syscall.S_IFLNK),
+		), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			to := dirWith(t, "mkdir outside")

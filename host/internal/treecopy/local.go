@@ -3,6 +3,7 @@ package treecopy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -12,7 +13,9 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/durable"
+	"github.com/waxvm/waxvm/host/internal/guestfs"
 	"github.com/waxvm/waxvm/host/internal/sparse"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // A localSource reads from this machine.
@@ -34,6 +37,33 @@ func (localSource) Readlink(_ context.Context, name string) (string, error) {
 
 func (localSource) open(_ context.Context, name string, _ fs.FileInfo) (io.ReadSeekCloser, error) {
 	return os.Open(name)
+}
+
+// readBatch reads files and links, so that they can be written in a batch. A listing gains nothing from a batch.
+func (l localSource) readBatch(ctx context.Context, steps []guestfs.Step) []guestfs.Result {
+	results := make([]guestfs.Result, len(steps))
+	for i, step := range steps {
+		switch step.Kind {
+		case pb.BatchKind_BATCH_KIND_READ:
+			results[i].Data, results[i].Done = readIfSized(step.Name, step.Size)
+		case pb.BatchKind_BATCH_KIND_READ_LINK:
+			linkTarget, err := l.Readlink(ctx, step.Name)
+			results[i].Data, results[i].Done = []byte(linkTarget), err == nil
+		}
+	}
+	return results
+}
+
+// readIfSized returns the contents of a file, if they can be read and have that size.
+func readIfSized(name string, size int64) (data []byte, ok bool) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, false
+	}
+	defer file.Close()
+	data = make([]byte, size+1)
+	n, err := io.ReadFull(file, data)
+	return data[:n], int64(n) == size && (errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF))
 }
 
 func (localSource) sameFile(a, b fs.FileInfo) bool { return os.SameFile(a, b) }
@@ -84,4 +114,9 @@ func (l localTarget) write(_ context.Context, name string, info fs.FileInfo, con
 
 func (l localTarget) symlink(_ context.Context, linkTarget, name string) error {
 	return durable.Link(l.root, path.Join(l.top, name), func(name string) error { return l.root.Symlink(linkTarget, name) })
+}
+
+// writeBatch does nothing, since a batch would save this machine no work.
+func (localTarget) writeBatch(_ context.Context, steps []guestfs.Step) []guestfs.Result {
+	return make([]guestfs.Result, len(steps))
 }

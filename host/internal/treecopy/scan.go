@@ -9,7 +9,9 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/waxvm/waxvm/host/internal/guestfs"
 	"github.com/waxvm/waxvm/host/internal/hosterr"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // A tree is held in memory, so its size is limited.
@@ -18,6 +20,9 @@ const (
 	maxEntries   = 1_000_000
 	maxPathBytes = 128 << 20 // of all paths together
 )
+
+// dirsInBatch is how many directories are listed at once. Their listings usually fit in one answer.
+const dirsInBatch = 128
 
 var (
 	errTooLarge = fmt.Errorf("%w: a tree can be %d directories deep and have %d entries, with %d MiB of paths; copy an archive of it",
@@ -62,14 +67,18 @@ func scan(ctx context.Context, from source, top string, info fs.FileInfo, option
 		}
 	}
 	t := &tree{source: from, top: top}
-	return t, t.add(ctx, &entry{name: ".", info: info}, f)
+	first := &entry{name: ".", info: info}
+	if err := t.add(first, 0); err != nil || !info.IsDir() {
+		return t, err
+	}
+	return t, t.addAlone(ctx, first, f)
 }
 
-// add adds an entry, and everything under it that f lets through, to the tree.
-func (t *tree) add(ctx context.Context, e *entry, f filter) error {
+// add counts an entry against the limits. Unless the entry is a directory, add also puts it in the tree.
+func (t *tree) add(e *entry, depth int) error {
 	t.entryCount++
 	t.pathBytes += len(e.name)
-	if len(f.path) > maxDepth || t.entryCount > maxEntries || t.pathBytes > maxPathBytes {
+	if depth > maxDepth || t.entryCount > maxEntries || t.pathBytes > maxPathBytes {
 		return copyError(t.top, errTooLarge)
 	}
 	switch e.info.Mode().Type() {
@@ -78,52 +87,101 @@ func (t *tree) add(ctx context.Context, e *entry, f filter) error {
 	case fs.ModeSymlink:
 		t.links = append(t.links, e)
 	case fs.ModeDir:
-		return t.addDir(ctx, e, f)
 	default:
 		t.skipped = append(t.skipped, skippedEntry{e.name, SkipSpecial})
 	}
 	return nil
 }
 
-func (t *tree) addDir(ctx context.Context, dir *entry, f filter) error {
+// An unlistedDir is a directory that will be copied, and that has yet to be read.
+type unlistedDir struct {
+	*entry
+	parent *filter
+}
+
+func (d unlistedDir) filter() filter {
+	f, _ := d.parent.child(path.Base(d.name), true)
+	return f
+}
+
+// addAlone lists a directory by itself. It adds the directory, and everything under it that f lets through, to the tree.
+func (t *tree) addAlone(ctx context.Context, dir *entry, f filter) error {
 	children, err := t.source.ReadDir(ctx, join(t.top, dir.name))
 	if err == nil {
 		err = f.load(ctx, join(t.top, dir.name), children)
 	}
+	if isGone(err) && dir.name != "." {
+		t.skipped = append(t.skipped, skippedEntry{dir.name, SkipVanished})
+		return nil
+	} else if err != nil {
+		return err
+	}
+	below, err := t.addListed(ctx, dir, &f, children)
 	if err != nil {
 		return err
 	}
-	t.dirs = append(t.dirs, &directory{entry: *dir})
+	return t.addInBatches(ctx, below)
+}
 
-	// The listing counts against the limit while it is in memory. That bounds a deep tree of wide directories.
-	const entryOverhead = 128
-	listingBytes := 0
-	for _, child := range children {
-		listingBytes += len(child.Name()) + entryOverhead
-	}
-	t.pathBytes += listingBytes
-	defer func() { t.pathBytes -= listingBytes }()
-
-	for _, child := range children {
-		if err := ctx.Err(); err != nil { // a guest's patterns can be slow to match
-			return copyError(t.top, err)
+// addInBatches is addAlone for many directories.
+//
+// A directory that has git's rules in it is still added alone. So the only rules in memory are those of one directory
+// and its parents, and no listing stays in memory while the directories below it are read.
+func (t *tree) addInBatches(ctx context.Context, dirs []unlistedDir) error {
+	for batch := range slices.Chunk(dirs, dirsInBatch) {
+		listings := t.source.readBatch(ctx, stepsFor(batch, func(d unlistedDir) guestfs.Step {
+			return guestfs.Step{Kind: pb.BatchKind_BATCH_KIND_LIST, Name: join(t.top, d.name)}
+		}))
+		var alone, below []unlistedDir
+		for i, dir := range batch {
+			f := dir.filter()
+			if !listings[i].Done || f.findsRules(listings[i].Entries) {
+				alone = append(alone, dir)
+				continue
+			}
+			more, err := t.addListed(ctx, dir.entry, &f, listings[i].Entries)
+			if err != nil {
+				return err
+			}
+			below = append(below, more...)
 		}
-		childFilter, copied := f.child(child.Name(), child.IsDir())
-		if !copied {
-			continue
+		for _, dir := range alone {
+			if err := t.addAlone(ctx, dir.entry, dir.filter()); err != nil {
+				return err
+			}
 		}
-		name := path.Join(dir.name, child.Name())
-		info, err := child.Info()
-		if err == nil {
-			err = t.add(ctx, &entry{name: name, info: info}, childFilter)
-		}
-		if isGone(err) {
-			t.skipped = append(t.skipped, skippedEntry{name, SkipVanished})
-		} else if err != nil {
+		if err := t.addInBatches(ctx, below); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// addListed adds a directory, and those of its children that f lets through. It returns the directories among them.
+func (t *tree) addListed(ctx context.Context, dir *entry, f *filter, children []fs.DirEntry) (below []unlistedDir, _ error) {
+	t.dirs = append(t.dirs, &directory{entry: *dir})
+	for _, child := range children {
+		if err := ctx.Err(); err != nil { // a guest's patterns can be slow to match
+			return nil, copyError(t.top, err)
+		}
+		if _, copied := f.child(child.Name(), child.IsDir()); !copied {
+			continue
+		}
+		e := &entry{name: path.Join(dir.name, child.Name())}
+		var err error
+		if e.info, err = child.Info(); err == nil {
+			err = t.add(e, len(f.path)+1)
+		}
+		switch {
+		case isGone(err):
+			t.skipped = append(t.skipped, skippedEntry{e.name, SkipVanished})
+		case err != nil:
+			return nil, err
+		case e.info.IsDir():
+			below = append(below, unlistedDir{e, f})
+		}
+	}
+	return below, nil
 }
 
 // isGone reports whether err means that a path no longer exists.

@@ -2,6 +2,7 @@
 // Package host documents the rules, under Session.Upload and Session.Download.
 //
 // A copy first scans its whole source into a tree, and then writes that tree to a target.
+// Small files, links and directories go in batches, and whatever a batch has not done is then done by itself.
 // Each side is either this machine or a guest. Nothing that a guest sends is trusted.
 package treecopy
 
@@ -11,6 +12,8 @@ import (
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/waxvm/waxvm/host/internal/guestfs"
 )
 
 // Options control a copy.
@@ -49,6 +52,8 @@ type source interface {
 	ReadDir(ctx context.Context, name string) ([]fs.DirEntry, error)
 	Readlink(ctx context.Context, name string) (string, error)
 	open(ctx context.Context, name string, info fs.FileInfo) (io.ReadSeekCloser, error)
+	// readBatch returns a result for each step. It need not do any of them.
+	readBatch(ctx context.Context, steps []guestfs.Step) []guestfs.Result
 	sameFile(a, b fs.FileInfo) bool
 	// checkIntact is called when entries have vanished during the copy.
 	// It returns an error if the whole tree is gone, or if a crash may have lost the entries.
@@ -63,6 +68,8 @@ type target interface {
 	setModeAndTime(ctx context.Context, name string, mode fs.FileMode, modified time.Time) error
 	write(ctx context.Context, name string, info fs.FileInfo, contents io.Reader) error
 	symlink(ctx context.Context, linkTarget, name string) error
+	// writeBatch returns a result for each step. It need not do any of them.
+	writeBatch(ctx context.Context, steps []guestfs.Step) []guestfs.Result
 }
 
 // join appends name to dir. Unlike path.Join it does not clean the result, because a ".." in dir may follow a link.

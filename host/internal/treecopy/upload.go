@@ -92,9 +92,9 @@ func (u *upload) attempt(ctx context.Context) (bootEnded bool, err error) {
 	if u.contentsOnly {
 		t.omitTop()
 	}
-	copyErr := t.copyTo(ctx, guestTarget{lease.Client, u.targetPath}, u.options.Progress)
+	copyErr := t.copyTo(ctx, &guestTarget{guest: lease, top: u.targetPath}, u.options.Progress)
 	if copyErr == nil {
-		copyErr = lease.Batch().Sync(ctx, u.targetPath)
+		copyErr = lease.Unsynced().Sync(ctx, u.targetPath)
 	}
 	// A missing path may be a directory that was lost with the VM. No other failure is worth a new attempt.
 	if copyErr != nil && !isGone(copyErr) {

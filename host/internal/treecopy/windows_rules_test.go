@@ -50,7 +50,7 @@ func TestSkipCaseTwins(t *testing.T) {
 	for _, file := range found.files {
 		kept = append(kept, file.name)
 	}
-	if got, want := fmt.Sprint(kept, found.skipped), fmt.Sprintf("[A/README A/other README] [{a %s} {A/readme %[1]s}]", SkipCase); got != want {
+	if got, want := fmt.Sprint(kept, found.skipped), fmt.Sprintf("[README A/README A/other] [{a %s} {A/readme %[1]s}]", SkipCase); got != want {
 		t.Errorf("kept and skipped %s, want %s", got, want)
 	}
 }

@@ -163,6 +163,76 @@ func (FileOp) EnumDescriptor() ([]byte, []int) {
 	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{1}
 }
 
+type BatchKind int32
+
+const (
+	BatchKind_BATCH_KIND_UNSPECIFIED BatchKind = 0
+	// These are for ReadBatch.
+	BatchKind_BATCH_KIND_READ      BatchKind = 1
+	BatchKind_BATCH_KIND_READ_LINK BatchKind = 2
+	BatchKind_BATCH_KIND_LIST      BatchKind = 3
+	// These are for WriteBatch.
+	// Create or replace a regular file, as a Write does with a time and with sparse.
+	BatchKind_BATCH_KIND_WRITE BatchKind = 4
+	// As CHANGE_KIND_REPLACE_SYMLINK.
+	BatchKind_BATCH_KIND_SYMLINK BatchKind = 5
+	// Make a directory, unless there is one.
+	BatchKind_BATCH_KIND_MKDIR BatchKind = 6
+	// Set the mode and the time.
+	BatchKind_BATCH_KIND_CHMOD BatchKind = 7
+)
+
+// Enum value maps for BatchKind.
+var (
+	BatchKind_name = map[int32]string{
+		0: "BATCH_KIND_UNSPECIFIED",
+		1: "BATCH_KIND_READ",
+		2: "BATCH_KIND_READ_LINK",
+		3: "BATCH_KIND_LIST",
+		4: "BATCH_KIND_WRITE",
+		5: "BATCH_KIND_SYMLINK",
+		6: "BATCH_KIND_MKDIR",
+		7: "BATCH_KIND_CHMOD",
+	}
+	BatchKind_value = map[string]int32{
+		"BATCH_KIND_UNSPECIFIED": 0,
+		"BATCH_KIND_READ":        1,
+		"BATCH_KIND_READ_LINK":   2,
+		"BATCH_KIND_LIST":        3,
+		"BATCH_KIND_WRITE":       4,
+		"BATCH_KIND_SYMLINK":     5,
+		"BATCH_KIND_MKDIR":       6,
+		"BATCH_KIND_CHMOD":       7,
+	}
+)
+
+func (x BatchKind) Enum() *BatchKind {
+	p := new(BatchKind)
+	*p = x
+	return p
+}
+
+func (x BatchKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BatchKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_waxvm_v1_file_proto_enumTypes[2].Descriptor()
+}
+
+func (BatchKind) Type() protoreflect.EnumType {
+	return &file_waxvm_v1_file_proto_enumTypes[2]
+}
+
+func (x BatchKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BatchKind.Descriptor instead.
+func (BatchKind) EnumDescriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{2}
+}
+
 // FileError is a second detail in a status, after the Error.
 type FileError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1725,6 +1795,381 @@ func (x *LookupUserResponse) GetHome() []byte {
 	return nil
 }
 
+type ReadBatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in FileRef.
+	User          []byte       `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Privileged    bool         `protobuf:"varint,2,opt,name=privileged,proto3" json:"privileged,omitempty"`
+	Steps         []*BatchStep `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadBatchRequest) Reset() {
+	*x = ReadBatchRequest{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadBatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadBatchRequest) ProtoMessage() {}
+
+func (x *ReadBatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadBatchRequest.ProtoReflect.Descriptor instead.
+func (*ReadBatchRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ReadBatchRequest) GetUser() []byte {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *ReadBatchRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
+func (x *ReadBatchRequest) GetSteps() []*BatchStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type ReadBatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each step, in order. Once the results hold 1 MiB, the guest may leave out the rest.
+	Results       []*BatchResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadBatchResponse) Reset() {
+	*x = ReadBatchResponse{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadBatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadBatchResponse) ProtoMessage() {}
+
+func (x *ReadBatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadBatchResponse.ProtoReflect.Descriptor instead.
+func (*ReadBatchResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ReadBatchResponse) GetResults() []*BatchResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type WriteBatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in FileRef.
+	User          []byte       `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Privileged    bool         `protobuf:"varint,2,opt,name=privileged,proto3" json:"privileged,omitempty"`
+	Steps         []*BatchStep `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteBatchRequest) Reset() {
+	*x = WriteBatchRequest{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteBatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteBatchRequest) ProtoMessage() {}
+
+func (x *WriteBatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteBatchRequest.ProtoReflect.Descriptor instead.
+func (*WriteBatchRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *WriteBatchRequest) GetUser() []byte {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *WriteBatchRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
+func (x *WriteBatchRequest) GetSteps() []*BatchStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type WriteBatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each step, in order.
+	Results       []*BatchResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteBatchResponse) Reset() {
+	*x = WriteBatchResponse{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteBatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteBatchResponse) ProtoMessage() {}
+
+func (x *WriteBatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteBatchResponse.ProtoReflect.Descriptor instead.
+func (*WriteBatchResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *WriteBatchResponse) GetResults() []*BatchResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// A BatchStep is a quicker way to do what one of the other RPCs does. A batch has up to 512 steps, which the guest
+// takes in order. Each is safe to repeat. The guest passes over a step that fails or needs more care, and gives no
+// reason. The client then uses the other RPC, which does the work or says what is wrong.
+type BatchStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  BatchKind              `protobuf:"varint,1,opt,name=kind,proto3,enum=waxvm.v1.BatchKind" json:"kind,omitempty"`
+	// At most 4095 bytes.
+	Path []byte `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The exact permissions. No umask applies.
+	Mode     uint32                 `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	Modified *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=modified,proto3" json:"modified,omitempty"`
+	// The contents of a file, or the target of a link. At most 256 KiB.
+	Data []byte `protobuf:"bytes,5,opt,name=data,proto3" json:"data,omitempty"`
+	// The size that a file must have to be read. At most 256 KiB.
+	Size          int32 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchStep) Reset() {
+	*x = BatchStep{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchStep) ProtoMessage() {}
+
+func (x *BatchStep) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchStep.ProtoReflect.Descriptor instead.
+func (*BatchStep) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *BatchStep) GetKind() BatchKind {
+	if x != nil {
+		return x.Kind
+	}
+	return BatchKind_BATCH_KIND_UNSPECIFIED
+}
+
+func (x *BatchStep) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *BatchStep) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *BatchStep) GetModified() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Modified
+	}
+	return nil
+}
+
+func (x *BatchStep) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BatchStep) GetSize() int32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+type BatchResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False if the guest passed over the step.
+	Done bool `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
+	// The contents of a file, or the target of a link.
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// All the entries of a directory, in no particular order.
+	Entries []*FileEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	// For BATCH_KIND_MKDIR, the st_mode of a directory that was there already. Otherwise zero.
+	ExistingMode  uint32 `protobuf:"varint,4,opt,name=existing_mode,json=existingMode,proto3" json:"existing_mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchResult) Reset() {
+	*x = BatchResult{}
+	mi := &file_waxvm_v1_file_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchResult) ProtoMessage() {}
+
+func (x *BatchResult) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_file_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchResult.ProtoReflect.Descriptor instead.
+func (*BatchResult) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_file_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *BatchResult) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *BatchResult) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BatchResult) GetEntries() []*FileEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *BatchResult) GetExistingMode() uint32 {
+	if x != nil {
+		return x.ExistingMode
+	}
+	return 0
+}
+
 var File_waxvm_v1_file_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_file_proto_rawDesc = "" +
@@ -1831,7 +2276,35 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x03 \x01(\rR\x03gid\x12\x12\n" +
-	"\x04home\x18\x04 \x01(\fR\x04home*\xc7\x02\n" +
+	"\x04home\x18\x04 \x01(\fR\x04home\"q\n" +
+	"\x10ReadBatchRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\fR\x04user\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x02 \x01(\bR\n" +
+	"privileged\x12)\n" +
+	"\x05steps\x18\x03 \x03(\v2\x13.waxvm.v1.BatchStepR\x05steps\"D\n" +
+	"\x11ReadBatchResponse\x12/\n" +
+	"\aresults\x18\x01 \x03(\v2\x15.waxvm.v1.BatchResultR\aresults\"r\n" +
+	"\x11WriteBatchRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\fR\x04user\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x02 \x01(\bR\n" +
+	"privileged\x12)\n" +
+	"\x05steps\x18\x03 \x03(\v2\x13.waxvm.v1.BatchStepR\x05steps\"E\n" +
+	"\x12WriteBatchResponse\x12/\n" +
+	"\aresults\x18\x01 \x03(\v2\x15.waxvm.v1.BatchResultR\aresults\"\xbc\x01\n" +
+	"\tBatchStep\x12'\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x13.waxvm.v1.BatchKindR\x04kind\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\fR\x04path\x12\x12\n" +
+	"\x04mode\x18\x03 \x01(\rR\x04mode\x126\n" +
+	"\bmodified\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x12\n" +
+	"\x04data\x18\x05 \x01(\fR\x04data\x12\x12\n" +
+	"\x04size\x18\x06 \x01(\x05R\x04size\"\x89\x01\n" +
+	"\vBatchResult\x12\x12\n" +
+	"\x04done\x18\x01 \x01(\bR\x04done\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12-\n" +
+	"\aentries\x18\x03 \x03(\v2\x13.waxvm.v1.FileEntryR\aentries\x12#\n" +
+	"\rexisting_mode\x18\x04 \x01(\rR\fexistingMode*\xc7\x02\n" +
 	"\n" +
 	"ChangeKind\x12\x1b\n" +
 	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -1853,7 +2326,16 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\x0fFILE_OP_WRITTEN\x10\x02\x12\x13\n" +
 	"\x0fFILE_OP_REMOVED\x10\x03\x12\x13\n" +
 	"\x0fFILE_OP_RENAMED\x10\x04\x12\x13\n" +
-	"\x0fFILE_OP_CHANGED\x10\x052\xbf\x04\n" +
+	"\x0fFILE_OP_CHANGED\x10\x05*\xc5\x01\n" +
+	"\tBatchKind\x12\x1a\n" +
+	"\x16BATCH_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fBATCH_KIND_READ\x10\x01\x12\x18\n" +
+	"\x14BATCH_KIND_READ_LINK\x10\x02\x12\x13\n" +
+	"\x0fBATCH_KIND_LIST\x10\x03\x12\x14\n" +
+	"\x10BATCH_KIND_WRITE\x10\x04\x12\x16\n" +
+	"\x12BATCH_KIND_SYMLINK\x10\x05\x12\x14\n" +
+	"\x10BATCH_KIND_MKDIR\x10\x06\x12\x14\n" +
+	"\x10BATCH_KIND_CHMOD\x10\a2\xd0\x05\n" +
 	"\vFileService\x125\n" +
 	"\x04Stat\x12\x15.waxvm.v1.StatRequest\x1a\x16.waxvm.v1.StatResponse\x12A\n" +
 	"\bReadLink\x12\x19.waxvm.v1.ReadLinkRequest\x1a\x1a.waxvm.v1.ReadLinkResponse\x127\n" +
@@ -1864,7 +2346,10 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\bWatchDir\x12\x19.waxvm.v1.WatchDirRequest\x1a\x1a.waxvm.v1.WatchDirResponse0\x01\x12;\n" +
 	"\x06StatFS\x12\x17.waxvm.v1.StatFSRequest\x1a\x18.waxvm.v1.StatFSResponse\x12G\n" +
 	"\n" +
-	"LookupUser\x12\x1b.waxvm.v1.LookupUserRequest\x1a\x1c.waxvm.v1.LookupUserResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"LookupUser\x12\x1b.waxvm.v1.LookupUserRequest\x1a\x1c.waxvm.v1.LookupUserResponse\x12D\n" +
+	"\tReadBatch\x12\x1a.waxvm.v1.ReadBatchRequest\x1a\x1b.waxvm.v1.ReadBatchResponse\x12I\n" +
+	"\n" +
+	"WriteBatch\x12\x1b.waxvm.v1.WriteBatchRequest\x1a\x1c.waxvm.v1.WriteBatchResponse(\x01B/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_file_proto_rawDescOnce sync.Once
@@ -1878,86 +2363,104 @@ func file_waxvm_v1_file_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_file_proto_rawDescData
 }
 
-var file_waxvm_v1_file_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_waxvm_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_waxvm_v1_file_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_waxvm_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_waxvm_v1_file_proto_goTypes = []any{
 	(ChangeKind)(0),               // 0: waxvm.v1.ChangeKind
 	(FileOp)(0),                   // 1: waxvm.v1.FileOp
-	(*FileError)(nil),             // 2: waxvm.v1.FileError
-	(*FileRef)(nil),               // 3: waxvm.v1.FileRef
-	(*FileInfo)(nil),              // 4: waxvm.v1.FileInfo
-	(*FileDetails)(nil),           // 5: waxvm.v1.FileDetails
-	(*Xattr)(nil),                 // 6: waxvm.v1.Xattr
-	(*StatRequest)(nil),           // 7: waxvm.v1.StatRequest
-	(*StatResponse)(nil),          // 8: waxvm.v1.StatResponse
-	(*ReadLinkRequest)(nil),       // 9: waxvm.v1.ReadLinkRequest
-	(*ReadLinkResponse)(nil),      // 10: waxvm.v1.ReadLinkResponse
-	(*ListRequest)(nil),           // 11: waxvm.v1.ListRequest
-	(*ListResponse)(nil),          // 12: waxvm.v1.ListResponse
-	(*FileEntry)(nil),             // 13: waxvm.v1.FileEntry
-	(*ReadRequest)(nil),           // 14: waxvm.v1.ReadRequest
-	(*ReadResponse)(nil),          // 15: waxvm.v1.ReadResponse
-	(*WriteRequest)(nil),          // 16: waxvm.v1.WriteRequest
-	(*WriteTarget)(nil),           // 17: waxvm.v1.WriteTarget
-	(*WriteResponse)(nil),         // 18: waxvm.v1.WriteResponse
-	(*ChangeRequest)(nil),         // 19: waxvm.v1.ChangeRequest
-	(*ChangeResponse)(nil),        // 20: waxvm.v1.ChangeResponse
-	(*WatchDirRequest)(nil),       // 21: waxvm.v1.WatchDirRequest
-	(*WatchDirResponse)(nil),      // 22: waxvm.v1.WatchDirResponse
-	(*FileEvent)(nil),             // 23: waxvm.v1.FileEvent
-	(*StatFSRequest)(nil),         // 24: waxvm.v1.StatFSRequest
-	(*StatFSResponse)(nil),        // 25: waxvm.v1.StatFSResponse
-	(*LookupUserRequest)(nil),     // 26: waxvm.v1.LookupUserRequest
-	(*LookupUserResponse)(nil),    // 27: waxvm.v1.LookupUserResponse
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(BatchKind)(0),                // 2: waxvm.v1.BatchKind
+	(*FileError)(nil),             // 3: waxvm.v1.FileError
+	(*FileRef)(nil),               // 4: waxvm.v1.FileRef
+	(*FileInfo)(nil),              // 5: waxvm.v1.FileInfo
+	(*FileDetails)(nil),           // 6: waxvm.v1.FileDetails
+	(*Xattr)(nil),                 // 7: waxvm.v1.Xattr
+	(*StatRequest)(nil),           // 8: waxvm.v1.StatRequest
+	(*StatResponse)(nil),          // 9: waxvm.v1.StatResponse
+	(*ReadLinkRequest)(nil),       // 10: waxvm.v1.ReadLinkRequest
+	(*ReadLinkResponse)(nil),      // 11: waxvm.v1.ReadLinkResponse
+	(*ListRequest)(nil),           // 12: waxvm.v1.ListRequest
+	(*ListResponse)(nil),          // 13: waxvm.v1.ListResponse
+	(*FileEntry)(nil),             // 14: waxvm.v1.FileEntry
+	(*ReadRequest)(nil),           // 15: waxvm.v1.ReadRequest
+	(*ReadResponse)(nil),          // 16: waxvm.v1.ReadResponse
+	(*WriteRequest)(nil),          // 17: waxvm.v1.WriteRequest
+	(*WriteTarget)(nil),           // 18: waxvm.v1.WriteTarget
+	(*WriteResponse)(nil),         // 19: waxvm.v1.WriteResponse
+	(*ChangeRequest)(nil),         // 20: waxvm.v1.ChangeRequest
+	(*ChangeResponse)(nil),        // 21: waxvm.v1.ChangeResponse
+	(*WatchDirRequest)(nil),       // 22: waxvm.v1.WatchDirRequest
+	(*WatchDirResponse)(nil),      // 23: waxvm.v1.WatchDirResponse
+	(*FileEvent)(nil),             // 24: waxvm.v1.FileEvent
+	(*StatFSRequest)(nil),         // 25: waxvm.v1.StatFSRequest
+	(*StatFSResponse)(nil),        // 26: waxvm.v1.StatFSResponse
+	(*LookupUserRequest)(nil),     // 27: waxvm.v1.LookupUserRequest
+	(*LookupUserResponse)(nil),    // 28: waxvm.v1.LookupUserResponse
+	(*ReadBatchRequest)(nil),      // 29: waxvm.v1.ReadBatchRequest
+	(*ReadBatchResponse)(nil),     // 30: waxvm.v1.ReadBatchResponse
+	(*WriteBatchRequest)(nil),     // 31: waxvm.v1.WriteBatchRequest
+	(*WriteBatchResponse)(nil),    // 32: waxvm.v1.WriteBatchResponse
+	(*BatchStep)(nil),             // 33: waxvm.v1.BatchStep
+	(*BatchResult)(nil),           // 34: waxvm.v1.BatchResult
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
 }
 var file_waxvm_v1_file_proto_depIdxs = []int32{
-	28, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
-	6,  // 1: waxvm.v1.FileDetails.xattrs:type_name -> waxvm.v1.Xattr
-	3,  // 2: waxvm.v1.StatRequest.file:type_name -> waxvm.v1.FileRef
-	4,  // 3: waxvm.v1.StatResponse.info:type_name -> waxvm.v1.FileInfo
-	5,  // 4: waxvm.v1.StatResponse.details:type_name -> waxvm.v1.FileDetails
-	3,  // 5: waxvm.v1.ReadLinkRequest.file:type_name -> waxvm.v1.FileRef
-	3,  // 6: waxvm.v1.ListRequest.file:type_name -> waxvm.v1.FileRef
-	13, // 7: waxvm.v1.ListResponse.entries:type_name -> waxvm.v1.FileEntry
-	4,  // 8: waxvm.v1.FileEntry.info:type_name -> waxvm.v1.FileInfo
-	5,  // 9: waxvm.v1.FileEntry.details:type_name -> waxvm.v1.FileDetails
-	3,  // 10: waxvm.v1.ReadRequest.file:type_name -> waxvm.v1.FileRef
-	4,  // 11: waxvm.v1.ReadResponse.info:type_name -> waxvm.v1.FileInfo
-	17, // 12: waxvm.v1.WriteRequest.target:type_name -> waxvm.v1.WriteTarget
-	3,  // 13: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
-	28, // 14: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
-	3,  // 15: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
+	35, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
+	7,  // 1: waxvm.v1.FileDetails.xattrs:type_name -> waxvm.v1.Xattr
+	4,  // 2: waxvm.v1.StatRequest.file:type_name -> waxvm.v1.FileRef
+	5,  // 3: waxvm.v1.StatResponse.info:type_name -> waxvm.v1.FileInfo
+	6,  // 4: waxvm.v1.StatResponse.details:type_name -> waxvm.v1.FileDetails
+	4,  // 5: waxvm.v1.ReadLinkRequest.file:type_name -> waxvm.v1.FileRef
+	4,  // 6: waxvm.v1.ListRequest.file:type_name -> waxvm.v1.FileRef
+	14, // 7: waxvm.v1.ListResponse.entries:type_name -> waxvm.v1.FileEntry
+	5,  // 8: waxvm.v1.FileEntry.info:type_name -> waxvm.v1.FileInfo
+	6,  // 9: waxvm.v1.FileEntry.details:type_name -> waxvm.v1.FileDetails
+	4,  // 10: waxvm.v1.ReadRequest.file:type_name -> waxvm.v1.FileRef
+	5,  // 11: waxvm.v1.ReadResponse.info:type_name -> waxvm.v1.FileInfo
+	18, // 12: waxvm.v1.WriteRequest.target:type_name -> waxvm.v1.WriteTarget
+	4,  // 13: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
+	35, // 14: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
+	4,  // 15: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
 	0,  // 16: waxvm.v1.ChangeRequest.kind:type_name -> waxvm.v1.ChangeKind
-	28, // 17: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
-	6,  // 18: waxvm.v1.ChangeRequest.xattr:type_name -> waxvm.v1.Xattr
-	3,  // 19: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
-	23, // 20: waxvm.v1.WatchDirResponse.events:type_name -> waxvm.v1.FileEvent
+	35, // 17: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
+	7,  // 18: waxvm.v1.ChangeRequest.xattr:type_name -> waxvm.v1.Xattr
+	4,  // 19: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
+	24, // 20: waxvm.v1.WatchDirResponse.events:type_name -> waxvm.v1.FileEvent
 	1,  // 21: waxvm.v1.FileEvent.op:type_name -> waxvm.v1.FileOp
-	3,  // 22: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
-	7,  // 23: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
-	9,  // 24: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
-	11, // 25: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
-	14, // 26: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
-	16, // 27: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
-	19, // 28: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
-	21, // 29: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
-	24, // 30: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
-	26, // 31: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
-	8,  // 32: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
-	10, // 33: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
-	12, // 34: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
-	15, // 35: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
-	18, // 36: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
-	20, // 37: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
-	22, // 38: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
-	25, // 39: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
-	27, // 40: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
-	32, // [32:41] is the sub-list for method output_type
-	23, // [23:32] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	4,  // 22: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
+	33, // 23: waxvm.v1.ReadBatchRequest.steps:type_name -> waxvm.v1.BatchStep
+	34, // 24: waxvm.v1.ReadBatchResponse.results:type_name -> waxvm.v1.BatchResult
+	33, // 25: waxvm.v1.WriteBatchRequest.steps:type_name -> waxvm.v1.BatchStep
+	34, // 26: waxvm.v1.WriteBatchResponse.results:type_name -> waxvm.v1.BatchResult
+	2,  // 27: waxvm.v1.BatchStep.kind:type_name -> waxvm.v1.BatchKind
+	35, // 28: waxvm.v1.BatchStep.modified:type_name -> google.protobuf.Timestamp
+	14, // 29: waxvm.v1.BatchResult.entries:type_name -> waxvm.v1.FileEntry
+	8,  // 30: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
+	10, // 31: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
+	12, // 32: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
+	15, // 33: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
+	17, // 34: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
+	20, // 35: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
+	22, // 36: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
+	25, // 37: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
+	27, // 38: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
+	29, // 39: waxvm.v1.FileService.ReadBatch:input_type -> waxvm.v1.ReadBatchRequest
+	31, // 40: waxvm.v1.FileService.WriteBatch:input_type -> waxvm.v1.WriteBatchRequest
+	9,  // 41: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
+	11, // 42: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
+	13, // 43: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
+	16, // 44: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
+	19, // 45: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
+	21, // 46: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
+	23, // 47: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
+	26, // 48: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
+	28, // 49: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
+	30, // 50: waxvm.v1.FileService.ReadBatch:output_type -> waxvm.v1.ReadBatchResponse
+	32, // 51: waxvm.v1.FileService.WriteBatch:output_type -> waxvm.v1.WriteBatchResponse
+	41, // [41:52] is the sub-list for method output_type
+	30, // [30:41] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_file_proto_init() }
@@ -1970,8 +2473,8 @@ func file_waxvm_v1_file_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_file_proto_rawDesc), len(file_waxvm_v1_file_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   26,
+			NumEnums:      3,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

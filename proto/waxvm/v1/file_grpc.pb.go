@@ -28,6 +28,8 @@ const (
 	FileService_WatchDir_FullMethodName   = "/waxvm.v1.FileService/WatchDir"
 	FileService_StatFS_FullMethodName     = "/waxvm.v1.FileService/StatFS"
 	FileService_LookupUser_FullMethodName = "/waxvm.v1.FileService/LookupUser"
+	FileService_ReadBatch_FullMethodName  = "/waxvm.v1.FileService/ReadBatch"
+	FileService_WriteBatch_FullMethodName = "/waxvm.v1.FileService/WriteBatch"
 )
 
 // FileServiceClient is the client API for FileService service.
@@ -65,6 +67,12 @@ type FileServiceClient interface {
 	StatFS(ctx context.Context, in *StatFSRequest, opts ...grpc.CallOption) (*StatFSResponse, error)
 	// LookupUser describes one of the tenant's users.
 	LookupUser(ctx context.Context, in *LookupUserRequest, opts ...grpc.CallOption) (*LookupUserResponse, error)
+	// ReadBatch reads many small files, links and directories, for a copy of a tree; see BatchStep.
+	ReadBatch(ctx context.Context, in *ReadBatchRequest, opts ...grpc.CallOption) (*ReadBatchResponse, error)
+	// WriteBatch makes many small files, links and directories, for a copy of a tree; see BatchStep. It flushes nothing.
+	// The client sends exactly one message. The RPC is a stream so that the guest can leave that message unread
+	// until it has room for another write.
+	WriteBatch(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteBatchRequest, WriteBatchResponse], error)
 }
 
 type fileServiceClient struct {
@@ -195,6 +203,29 @@ func (c *fileServiceClient) LookupUser(ctx context.Context, in *LookupUserReques
 	return out, nil
 }
 
+func (c *fileServiceClient) ReadBatch(ctx context.Context, in *ReadBatchRequest, opts ...grpc.CallOption) (*ReadBatchResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadBatchResponse)
+	err := c.cc.Invoke(ctx, FileService_ReadBatch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *fileServiceClient) WriteBatch(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteBatchRequest, WriteBatchResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &FileService_ServiceDesc.Streams[4], FileService_WriteBatch_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WriteBatchRequest, WriteBatchResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FileService_WriteBatchClient = grpc.ClientStreamingClient[WriteBatchRequest, WriteBatchResponse]
+
 // FileServiceServer is the server API for FileService service.
 // All implementations must embed UnimplementedFileServiceServer
 // for forward compatibility.
@@ -230,6 +261,12 @@ type FileServiceServer interface {
 	StatFS(context.Context, *StatFSRequest) (*StatFSResponse, error)
 	// LookupUser describes one of the tenant's users.
 	LookupUser(context.Context, *LookupUserRequest) (*LookupUserResponse, error)
+	// ReadBatch reads many small files, links and directories, for a copy of a tree; see BatchStep.
+	ReadBatch(context.Context, *ReadBatchRequest) (*ReadBatchResponse, error)
+	// WriteBatch makes many small files, links and directories, for a copy of a tree; see BatchStep. It flushes nothing.
+	// The client sends exactly one message. The RPC is a stream so that the guest can leave that message unread
+	// until it has room for another write.
+	WriteBatch(grpc.ClientStreamingServer[WriteBatchRequest, WriteBatchResponse]) error
 	mustEmbedUnimplementedFileServiceServer()
 }
 
@@ -266,6 +303,12 @@ func (UnimplementedFileServiceServer) StatFS(context.Context, *StatFSRequest) (*
 }
 func (UnimplementedFileServiceServer) LookupUser(context.Context, *LookupUserRequest) (*LookupUserResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method LookupUser not implemented")
+}
+func (UnimplementedFileServiceServer) ReadBatch(context.Context, *ReadBatchRequest) (*ReadBatchResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadBatch not implemented")
+}
+func (UnimplementedFileServiceServer) WriteBatch(grpc.ClientStreamingServer[WriteBatchRequest, WriteBatchResponse]) error {
+	return status.Error(codes.Unimplemented, "method WriteBatch not implemented")
 }
 func (UnimplementedFileServiceServer) mustEmbedUnimplementedFileServiceServer() {}
 func (UnimplementedFileServiceServer) testEmbeddedByValue()                     {}
@@ -418,6 +461,31 @@ func _FileService_LookupUser_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _FileService_ReadBatch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadBatchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FileServiceServer).ReadBatch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FileService_ReadBatch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FileServiceServer).ReadBatch(ctx, req.(*ReadBatchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FileService_WriteBatch_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(FileServiceServer).WriteBatch(&grpc.GenericServerStream[WriteBatchRequest, WriteBatchResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FileService_WriteBatchServer = grpc.ClientStreamingServer[WriteBatchRequest, WriteBatchResponse]
+
 // FileService_ServiceDesc is the grpc.ServiceDesc for FileService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -445,6 +513,10 @@ var FileService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "LookupUser",
 			Handler:    _FileService_LookupUser_Handler,
 		},
+		{
+			MethodName: "ReadBatch",
+			Handler:    _FileService_ReadBatch_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -467,6 +539,11 @@ var FileService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "WatchDir",
 			Handler:       _FileService_WatchDir_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "WriteBatch",
+			Handler:       _FileService_WriteBatch_Handler,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "waxvm/v1/file.proto",
