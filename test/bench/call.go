@@ -48,13 +48,13 @@ func (b *bench) callsAndFloor(ctx context.Context, ours, withID side, g *baselin
 	b.record("call_id_p99_ms", samples{id.quantile(0.99)}, "its 99th percentile")
 	b.record("call_floor_ms", floor, "one RPC in which a plain guest forks and waits for `true`")
 	b.record("call_floor_p99_ms", samples{floor.quantile(0.99)}, "its 99th percentile")
-	b.record("call_vs_floor", call.over(floor), "target: at most 1.5")
+	b.record("call_vs_floor", call.over(floor), "target: at most 1.3")
 
 	if times, err = alternate(b.rounds, spaced(backToBack(ours), backToBack(bare))...); err != nil {
 		return err
 	}
 	b.record("call_burst_ms", times[0], "`true`, on average over a run of calls back to back")
-	b.record("call_burst_vs_floor", times[0].over(times[1]), "lower is better")
+	b.record("call_burst_vs_floor", times[0].over(times[1]), "target: at most 1.6")
 	return nil
 }
 
@@ -73,7 +73,7 @@ func (b *bench) callsAndOthers(ctx context.Context, ours side, g *baselineGuest)
 	b.record("call_rpc_ms", rpc, "an RPC that does nothing, to the plain guest")
 	b.record("call_qga_ms", qga, "`true` by qemu-guest-agent, polled without a pause")
 	b.record("call_ssh_ms", sshd, "`true` by OpenSSH, over a master connection")
-	b.record("call_vs_qga", call.over(qga), "target: under 1")
+	b.record("call_vs_qga", call.over(qga), "target: at most 0.8")
 	b.record("call_vs_ssh", call.over(sshd), "target: under 1")
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -40,7 +42,7 @@ func (b *bench) withPair(ctx context.Context, use func(*host.Session, *baselineG
 		return err
 	}
 	if err = s.Wake(ctx); err == nil {
-		err = b.withBaseline(ctx, root, func(g *baselineGuest) error { return use(s, g) })
+		err = b.withBaseline(ctx, plain.Spec{Root: root}, func(g *baselineGuest) error { return use(s, g) })
 	}
 	return errors.Join(err, b.host.Remove(ctx, s.Name()))
 }
@@ -62,12 +64,25 @@ func (b *bench) imageOf(ctx context.Context, root plain.Root) (string, error) {
 	return name, err
 }
 
-func (b *bench) withBaseline(ctx context.Context, root plain.Root, use func(*baselineGuest) error) error {
-	init, err := fixture.Program(ctx, "test/bench/internal/baseline/init")
+// withOverlay calls use with a baseline guest whose root is an overlay on an image, as a session's is.
+func (b *bench) withOverlay(ctx context.Context, use func(*baselineGuest) error) error {
+	root, err := plain.MakeRoot(ctx, ".")
 	if err != nil {
 		return err
 	}
-	return b.withPlain(ctx, plain.Spec{Root: root, Init: init}, func(guest *plain.Guest) error {
+	image := filepath.Join(b.scratch, "overlay-image.img")
+	defer os.Remove(image)
+	if _, err := rootfs.Build(ctx, image, root.File("root.tar"), rootfs.Options{}); err != nil {
+		return err
+	}
+	return b.withBaseline(ctx, plain.Spec{Root: root, Image: image, KernelArgs: baseline.OverlayVariable + "=1"}, use)
+}
+
+func (b *bench) withBaseline(ctx context.Context, spec plain.Spec, use func(*baselineGuest) error) (err error) {
+	if spec.Init, err = fixture.Program(ctx, "test/bench/internal/baseline/init"); err != nil {
+		return err
+	}
+	return b.withPlain(ctx, spec, func(guest *plain.Guest) error {
 		runs, err := grpc.NewClient("passthrough:///baseline",
 			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return guest.Dial(ctx, baseline.PortRun) }),
 			grpc.WithTransportCredentials(insecure.NewCredentials()),

@@ -30,33 +30,42 @@ var workSteps = []struct{ name, script string }{
 // work times what an agent does with a project, each step as one call.
 func work(ctx context.Context, b *bench) error {
 	return b.withPair(ctx, func(s *host.Session, g *baselineGuest) error {
-		shells := [2]func(script string) error{
-			func(script string) error { _, err := s.Command(ctx, "/bin/sh", "-ec", script).Output(); return err },
-			func(script string) error { return g.run(ctx, "/bin/sh", "-ec", script) },
-		}
-		var (
-			sides [2]side
-			steps [2]map[string]samples
-		)
-		for i, sh := range shells {
-			if err := sh(workSetup); err != nil {
-				return fmt.Errorf("make the project: %w", err)
-			}
-			steps[i] = map[string]samples{}
-			sides[i] = working(sh, steps[i])
-		}
-		tenant, bare, err := interleave((b.rounds+1)/2, sides[0], sides[1])
-		if err != nil {
-			return err
-		}
-		b.record("work_ms", tenant, "untar a repository, `git status` and build, in a session")
-		b.record("work_plain_ms", bare, "the same on plain ext4, with no seal")
-		b.record("work_vs_plain", tenant.over(bare), "target: at most 1.1")
-		for _, step := range workSteps {
-			b.record("work_"+step.name+"_vs_plain", steps[0][step.name].over(steps[1][step.name])[1:], "that step alone")
-		}
-		return nil
+		return b.withOverlay(ctx, func(overlay *baselineGuest) error {
+			return b.compareWork(
+				func(script string) error { _, err := s.Command(ctx, "/bin/sh", "-ec", script).Output(); return err },
+				func(script string) error { return g.run(ctx, "/bin/sh", "-ec", script) },
+				func(script string) error { return overlay.run(ctx, "/bin/sh", "-ec", script) })
+		})
 	})
+}
+
+// compareWork takes the ways to run a script in a session, on plain ext4 and on a plain overlay.
+func (b *bench) compareWork(shells ...func(script string) error) error {
+	var (
+		sides []side
+		steps []map[string]samples
+	)
+	for i, sh := range shells {
+		if err := sh(workSetup); err != nil {
+			return fmt.Errorf("make the project: %w", err)
+		}
+		steps = append(steps, map[string]samples{})
+		sides = append(sides, working(sh, steps[i]))
+	}
+	times, err := alternate((b.rounds+1)/2, sides...)
+	if err != nil {
+		return err
+	}
+	tenant, bare, overlay := times[0], times[1], times[2]
+	b.record("work_ms", tenant, "untar a repository, `git status` and build, in a session")
+	b.record("work_plain_ms", bare, "the same on plain ext4, with no seal")
+	b.record("work_overlay_ms", overlay, "the same on an overlay, with no seal")
+	b.record("work_vs_plain", tenant.over(bare), "lower is better")
+	b.record("work_vs_overlay", tenant.over(overlay), "target: at most 1.1")
+	for _, step := range workSteps {
+		b.record("work_"+step.name+"_vs_overlay", steps[0][step.name].over(steps[2][step.name])[1:], "that step alone")
+	}
+	return nil
 }
 
 // working returns a side that does all the steps from the start. It records the seconds that each took in steps.

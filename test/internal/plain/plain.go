@@ -6,6 +6,7 @@ package plain
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,12 +45,14 @@ func (r Root) File(name string) string { return filepath.Join(string(r), name) }
 
 // A Spec describes a plain guest.
 type Spec struct {
-	Root      Root   // the guest's vda is a copy of its disk
-	Init      []byte // if set, a program that runs in place of the root's init, from a read-only vdb with /dev and /mnt
-	OwnKernel bool   // whether to boot the root's kernel and initrd instead of waxvm's kernel
-	VM        replica.Template
-	Assets    string // the directory of waxvm's assets
-	Scratch   string // a directory for the guest's files, short enough to hold sockets
+	Root       Root   // the guest's vda is a copy of its disk
+	Init       []byte // if set, a program that runs in place of the root's init, from a read-only vdb with /dev and /mnt
+	OwnKernel  bool   // whether to boot the root's kernel and initrd instead of waxvm's kernel
+	Image      string // the read-only vdc; by default, waxvm's base image
+	KernelArgs string // are added to the kernel's command line
+	VM         replica.Template
+	Assets     string // the directory of waxvm's assets
+	Scratch    string // a directory for the guest's files, short enough to hold sockets
 }
 
 // A Guest is a running guest made from a Spec.
@@ -99,12 +102,12 @@ func prepare(ctx context.Context, spec Spec, dir string) (replica.Guest, error) 
 		return replica.Guest{}, fmt.Errorf("copy the root disk: %w: %s", err, output)
 	}
 	asset := func(name string) string { return filepath.Join(spec.Assets, name) }
-	guest := replica.Guest{Kernel: asset("vmlinux"), Disks: []string{disk, asset("boot.img"), asset("base.img")}}
+	guest := replica.Guest{Kernel: asset("vmlinux"), KernelArgs: spec.KernelArgs, Disks: []string{disk, asset("boot.img"), cmp.Or(spec.Image, asset("base.img"))}}
 	if spec.OwnKernel {
 		guest.Kernel, guest.Initrd = spec.Root.File("vmlinux"), spec.Root.File("initrd")
 	}
 	if spec.Init == nil {
-		guest.KernelArgs = "root=/dev/vda rw init=/sbin/init"
+		guest.KernelArgs += " root=/dev/vda rw init=/sbin/init"
 		return guest, nil
 	}
 	guest.Disks[1] = filepath.Join(dir, "boot.img")

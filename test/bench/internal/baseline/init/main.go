@@ -32,12 +32,26 @@ func main() {
 // enterRoot mounts the plain root disk, and makes it the root directory.
 func enterRoot() {
 	check(unix.Mount("/dev/vda", "/mnt", "ext4", unix.MS_NOATIME, "noinit_itable"))
+	if os.Getenv(baseline.OverlayVariable) != "" {
+		mountOverlay()
+	}
 	check(unix.Mount("/dev", "/mnt/dev", "", unix.MS_BIND, ""))
 	check(unix.Chroot("/mnt"))
 	check(unix.Chdir("/"))
 	check(unix.Mount("proc", "/proc", "proc", 0, ""))
 	check(unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"))
 	check(os.Mkdir("/run/sshd", 0o755))
+}
+
+// mountOverlay covers the plain root with an overlay that has the options of a session's, and that keeps its changes
+// on the plain root's disk.
+func mountOverlay() {
+	for _, dir := range []string{"/mnt/image", "/mnt/upper", "/mnt/work"} {
+		check(os.Mkdir(dir, 0o755))
+	}
+	check(unix.Mount("/dev/vdc", "/mnt/image", "ext4", unix.MS_RDONLY, ""))
+	check(unix.Mount("overlay", "/mnt", "overlay", unix.MS_NOATIME,
+		"lowerdir=/mnt/image,upperdir=/mnt/upper,workdir=/mnt/work,redirect_dir=on,index=on,xino=on"))
 }
 
 // setTimerSlack gives this init the same timer slack as the product's, so that Go's runtime wakes it as rarely.
