@@ -4,6 +4,7 @@ package calls
 
 import (
 	"errors"
+	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -84,4 +85,37 @@ func TestCallCannotBeStartedTwice(t *testing.T) {
 		t.Error("Start, Run or Wait succeeded a second time")
 	}
 	rig.WantOutput(t, s, "cat "+cmd.Dir+"/log", "ran\n")
+}
+
+// A call may get the cgroup that an earlier call has left empty.
+func TestCallInheritsNothingOfAnEarlierOne(t *testing.T) {
+	t.Parallel()
+	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{})
+	const hog = `cat /proc/self/cgroup; head -c 40M /dev/zero | tail -c 40M >/dev/null; ulimit -n 100`
+	earlier := map[string]*host.Cmd{}
+	for i := range 30 { // the first calls fill the page cache, so their cgroups are not used again
+		if i%3 == 0 {
+			cmd := rig.Script(t, s, hog)
+			earlier[rig.Output(t, cmd)] = cmd
+		}
+		next := rig.Script(t, s, "cat /proc/self/cgroup; ulimit -n; read -r line")
+		input := rig.StdinPipe(t, next)
+		output := rig.StartReading(t, next)
+		group, _ := output.ReadString('\n')
+		rig.WantNext(t, output, "65536\n")
+		before := earlier[group]
+		if before != nil {
+			rig.Must(t, errors.Join(before.Signal(syscall.SIGTERM), before.Kill()))
+		}
+		fmt.Fprintln(input)
+		rig.Must(t, next.Wait())
+		if before == nil {
+			continue
+		}
+		if next.Result.PeakMemory >= before.Result.PeakMemory/2 {
+			t.Errorf("after a call whose peak was %d, a small call's peak is %d", before.Result.PeakMemory, next.Result.PeakMemory)
+		}
+		return
+	}
+	t.Error("no call got an earlier call's cgroup")
 }

@@ -115,12 +115,11 @@ func TestCallUser(t *testing.T) {
 	}
 }
 
-// The spare helper process has already looked up root when the first call edits /etc/passwd.
+// The launcher has already looked up root when the first call edits /etc/passwd.
 func TestCallSeesAChangeToItsUser(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{})
-	const awaitSpare = `until [ $(pgrep -c -r S waxvm-tenant) = 2 ]; do sleep 0.05; done; `
-	rig.WantOutput(t, s, awaitSpare+"sed -i 's|:/root:|:/tmp:|' /etc/passwd", "")
+	rig.WantOutput(t, s, "sed -i 's|:/root:|:/tmp:|' /etc/passwd", "")
 	rig.WantOutput(t, s, "echo $HOME", "/tmp\n")
 }
 

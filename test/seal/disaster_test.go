@@ -41,8 +41,8 @@ var disasters = []disaster{
 		prlimit -p 1 --{as,core,cpu,data,fsize,locks,memlock,msgqueue,nofile,nproc,rss,rttime,sigpending,stack}=0:0
 		[[ $(cut -d' ' -f3,22 /proc/1/stat) == "S $born" ]]`,
 		during: checkSignaledHelpers},
-	{name: "SIGSTOP loop to the helper", endsWithCall: true, script: signalHelper + `
-		signal_helper STOP; while :; do signal_helper STOP; done &`},
+	{name: "SIGSTOP loop to starting calls", endsWithCall: true, script: signalNamed + `
+		while :; do signal_named waxvm-launcher STOP; done &`},
 	{name: "reboot", needsInertInit: true, script: `
 		reboot='import ctypes; exit(ctypes.CDLL(None).reboot(0x1234567) and 7)'
 		unshare -Urpf python3 -c "$reboot" || (($? == 129)) # its own PID namespace does restart
@@ -127,23 +127,26 @@ func checkDisaster(t *testing.T, s *host.Session, d disaster) {
 	rig.WantOutput(t, s, d.repair+"\n"+`read -r note </note && echo "$note" && : >/note`, d.name+"\n")
 }
 
-// signalHelper defines a shell function that waits for a helper process and signals it.
-const signalHelper = `signal_helper() {
+// signalNamed defines a shell function that waits for a process with a name, and signals it.
+const signalNamed = `signal_named() {
 	while :; do
 		for process in /proc/[0-9]*; do
-			read -rd '' name <$process/cmdline && [[ $name == waxvm-helper ]] && kill -$1 ${process##*/} && return
+			read -rd '' name <$process/cmdline && [[ $name == $1 ]] && kill -$2 ${process##*/} && return
 		done
 	done 2>/dev/null
 }`
 
-// checkSignaledHelpers runs a series of calls. Each call signals the helper process that will start the next.
+// checkSignaledHelpers sends each of several signals to a file helper. Files must still work afterwards.
 func checkSignaledHelpers(t *testing.T, s *host.Session) {
 	for _, signal := range []string{"HUP", "QUIT", "KILL", "SEGV", "PIPE", "TERM", "TSTP", "CONT"} {
-		rig.Output(t, s.Command(rig.Context(t), "bash", "-c", signalHelper+"; signal_helper "+signal))
+		release := holdHelper(t, s)
+		rig.Output(t, s.Command(rig.Context(t), "bash", "-c", signalNamed+"; signal_named waxvm-helper "+signal))
+		rig.Must(t, rig.ErrOf(s.ReadDir(rig.Context(t), "/")))
+		release()
 	}
 }
 
-// checkHungPaths starts calls whose helper blocks on /mnt. Even SIGKILL can't end such a helper until the FUSE server answers.
+// checkHungPaths starts calls that block on /mnt. Even SIGKILL can't end them until the FUSE server answers.
 func checkHungPaths(t *testing.T, s *host.Session) {
 	inDir, asProgram := s.Command(rig.Context(t), "true"), s.Command(rig.Context(t), "/mnt/program")
 	inDir.Dir = "/mnt/dir"
@@ -190,4 +193,25 @@ func TestFileHungFUSE(t *testing.T) {
 	}
 	rig.Must(t, s.WriteFile(ctx, "/f", []byte("well"), 0o644))
 	rig.WantGuestFile(t, s, "/f", "well")
+}
+
+// The launcher itself looks for a shell's login files, so this call blocks before it has a process.
+func TestHungProfileStallsNoOtherCall(t *testing.T) {
+	s, ctx := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools"}), rig.Context(t)
+	server := s.Command(ctx, "python3", "-c", "import os; os.symlink('/mnt/profile', '/etc/profile.d/hung.sh')\n"+
+		strings.Replace(hungFUSE, "while True:", "os.read(fuse, 1 << 20); print('asked', flush=True)\nwhile True:", 1))
+	output := rig.StartReading(t, server)
+	rig.WantNext(t, output, "struck\n")
+	stuck := rig.ShellScript(t, s, "true")
+	stuck.ID = "stuck"
+	ended := make(chan error)
+	go func() { ended <- stuck.Run() }()
+	rig.WantNext(t, output, "asked\n")
+	rig.WantOutput(t, s, "echo well", "well\n")
+	rig.Must(t, s.Kill(ctx, stuck.ID))
+	if err := <-ended; stuck.Result == nil || stuck.Result.Outcome != host.Signaled {
+		t.Errorf("the stuck call: %v, want it killed", err)
+	}
+	rig.KillCall(t, server)
+	rig.Sleep(t, s)
 }

@@ -3,6 +3,7 @@
 package seal
 
 import (
+	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -33,6 +34,8 @@ func checkSeal(t *testing.T, s *host.Session) {
 }
 
 func checkSealProbes(t *testing.T, s *host.Session) {
+	defer holdHelper(t, s)()
+	defer holdStartingCall(t, s)()
 	var failures map[string]string
 	printed := rig.Output(t, s.Command(rig.Context(t), "python3", "-c", sealProbes, rig.Info(t, s).Spec.Init))
 	if err := json.Unmarshal([]byte(printed), &failures); err != nil || len(failures) != strings.Count(sealProbes, "@probe") {
@@ -47,7 +50,31 @@ func checkSealProbes(t *testing.T, s *host.Session) {
 	}
 }
 
-// checkStartGainsNothing starts calls by paths under /proc/self. Until the exec, that process is the operator's helper.
+// holdHelper keeps a file helper running in the guest until release is called.
+func holdHelper(t *testing.T, s *host.Session) (release func()) {
+	ctx, cancel := context.WithCancel(rig.Context(t))
+	rig.Must(t, rig.ErrOf(s.Watch(ctx, "/srv", host.WatchOptions{})))
+	return cancel
+}
+
+// holdStartingCall has a call get stuck on a hung mount, between its fork and its exec, until release is called.
+func holdStartingCall(t *testing.T, s *host.Session) (release func()) {
+	server := s.Command(rig.Context(t), "python3", "-c", hungFUSE)
+	startUntil(t, server, "struck")
+	stuck := s.Command(rig.Context(t), "true")
+	stuck.Dir = "/mnt/dir"
+	ended := make(chan error)
+	go func() { ended <- stuck.Run() }()
+	return func() {
+		rig.KillCall(t, server)
+		if err := <-ended; stuck.Result == nil || stuck.Result.StartFailure != host.BadDirectory {
+			t.Errorf("a call in a mount whose server has died: %v, want a bad directory", err)
+		}
+		rig.WantOutput(t, s, "umount -l /mnt", "")
+	}
+}
+
+// checkStartGainsNothing starts calls by paths under /proc/self. Until the exec, that process runs the operator's code.
 func checkStartGainsNothing(t *testing.T, s *host.Session) {
 	// Descriptor 3 is the directory that ls is reading.
 	rig.WantOutput(t, s, "exec ls /proc/self/fd", "0\n1\n2\n3\n")
@@ -84,7 +111,7 @@ func checkStartGainsNothing(t *testing.T, s *host.Session) {
 		}
 	}
 
-	// A call can run the helper's own program. That program then has no socket to the init, under any name.
+	// A call can run the launcher's own program. That program then has no socket to the init, under any name.
 	if r := rig.Try(t, s.Command(rig.Context(t), "/proc/self/exe")); r.ExitCode != 2 || !strings.Contains(r.Stderr, "only waxvm-init") {
 		t.Errorf("/proc/self/exe: %v, %q, want a refusal", r.Result, r.Stderr)
 	}

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Waxvm-tenant is the operator's program inside the tenant's namespaces. Only waxvm-init starts it. It is
-// separate from the init, and small, because it starts once for every call.
+// separate from the init, and small, because a boot and each file operation wait for it to start.
 package main
 
 import (

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -170,7 +171,7 @@ func (c *call) run(command *pb.Command) {
 	}
 	// Background processes can keep this waiting for the rest of the boot. Until they are gone, c.kill must
 	// still kill them.
-	process.WaitEmptyAndRemove()
+	process.WaitEmptyAndRelease()
 	stopKilling()
 }
 
@@ -188,6 +189,7 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 		Args:        toStrings(command.GetArgs()),
 		Env:         toStrings(command.GetEnv()),
 		User:        string(command.GetUser()),
+		EmptyStdin:  !command.GetStdin(),
 		MergeStderr: command.GetMergeStderr(),
 	}
 	if dir := command.GetDir(); len(dir) > 0 {
@@ -230,18 +232,18 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	began := time.Now()
 	stdin, outputs := process.Stdin, []*os.File{process.Stdout, process.Stderr}
 	if c.terminal != nil {
-		for _, unused := range append(outputs, stdin) {
-			unused.Close()
-		}
 		stdin, outputs = c.terminal.File, []*os.File{c.terminal.File}
 	}
+	outputs = slices.DeleteFunc(outputs, func(file *os.File) bool { return file == nil })
 	var draining sync.WaitGroup
 	for i, file := range outputs {
 		isStderr := i == 1
 		draining.Add(1)
 		go c.pumpOutput(file, isStderr, draining.Done)
 	}
-	draining.Go(func() { c.feedInput(stdin) })
+	if stdin != nil {
+		draining.Go(func() { c.feedInput(stdin) })
+	}
 
 	exit := process.Wait()
 	if c.timeoutTimer != nil {

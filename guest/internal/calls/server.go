@@ -9,8 +9,8 @@
 //   - [Server.Run] (client.go) calls attachOrStart (server.go). That attaches the client to the call with
 //     the same key, or launches a new call. So a retry never runs a command twice.
 //   - call.run (call.go) is the call's own goroutine. If the call has an ID, run first records it on disk
-//     (recorded.go). Then it calls [tenantns.Namespaces.Exec]. That sends a wire.Exec to a helper
-//     process in the tenant's namespaces (package tenant), and the helper becomes the program.
+//     (recorded.go). Then it calls [tenantns.Namespaces.Exec]. That sends a wire.Exec to a launcher
+//     process in the tenant's namespaces (package tenant), which forks the program.
 //   - While the program runs, pumpOutput (pump.go) copies its stdout and stderr into the call's output
 //     (output.go), and feedInput (input.go) copies the call's input to its stdin. Input comes from
 //     the streams, or from [Server.SendInput] (send.go).

@@ -102,13 +102,13 @@ func (c Group) Kill() {
 	if c.Set("cgroup.kill", "1") != nil || c.WaitEmpty(KillTimeout) {
 		return
 	}
-	abortHungFUSE()
+	AbortHungFUSE()
 	c.WaitEmpty(KillTimeout)
 }
 
-// abortHungFUSE aborts every FUSE connection that has an unanswered request. A process that waits for such
+// AbortHungFUSE aborts every FUSE connection that has an unanswered request. A process that waits for such
 // an answer does not die of SIGKILL.
-func abortHungFUSE() {
+func AbortHungFUSE() {
 	const dir = "/sys/fs/fuse/connections"
 	_ = unix.Mount("fusectl", dir, "fusectl", 0, "") // fails harmlessly if it is already mounted
 	connections, _ := filepath.Glob(dir + "/*")

@@ -23,11 +23,18 @@ import (
 
 // A Table holds the children that have been started and not yet reaped.
 type Table struct {
-	starting sync.Mutex // allows one Start at a time, which bounds the size of early
-
 	mu    sync.Mutex
 	known map[int]*Child
-	early map[int]unix.WaitStatus // unknown PIDs that exited during a Start; nil at other times
+
+	// A child may exit before its Start has learned its PID, so the latest exits of unknown children are kept in a
+	// ring. With CLONE_PARENT, the tenant can give the init any number of unknown children.
+	strays     [256]exit
+	strayCount int
+}
+
+type exit struct {
+	pid    int
+	status unix.WaitStatus
 }
 
 // A Child is a child process of the init.
@@ -79,16 +86,13 @@ func (t *Table) reap() {
 		case pid <= 0:
 			return
 		case status.Stopped():
-			// The tenant can stop a helper. A helper that stopped before its exec would block the spawner.
+			// A process that the tenant has stopped before its exec would block the spawner or a launcher.
 			if c == nil || !c.mayStop.Load() {
 				_ = unix.Kill(pid, unix.SIGCONT)
 			}
 		case c == nil:
-			// Exits are kept only during a Start, because with CLONE_PARENT the tenant can give the init
-			// any number of unknown children.
-			if t.early != nil {
-				t.early[pid] = status
-			}
+			t.strays[t.strayCount%len(t.strays)] = exit{pid, status}
+			t.strayCount++
 		default:
 			delete(t.known, pid)
 			c.status = status
@@ -98,30 +102,39 @@ func (t *Table) reap() {
 }
 
 // Start calls fork, and returns the child that fork created. The child's exit is seen even if it comes
-// before fork returns.
+// before fork returns. Several calls of fork may run at once.
 func (t *Table) Start(fork func() (pid int, err error)) (*Child, error) {
-	t.starting.Lock()
-	defer t.starting.Unlock()
-	early := map[int]unix.WaitStatus{}
 	t.mu.Lock()
-	t.early = early
+	first := t.strayCount
 	t.mu.Unlock()
 	pid, err := fork()
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.early = nil
 	if err != nil {
 		return nil, err
 	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	c := &Child{PID: pid, table: t, exited: make(chan struct{})}
-	if status, ok := early[pid]; ok {
+	if status, ok := t.strayExit(pid, first); ok {
 		c.status = status
 		close(c.exited)
 	} else {
 		t.known[pid] = c
 	}
 	return c, nil
+}
+
+// strayExit returns how a child ended, if it was reaped after t.strayCount had the value first. If a flood of other exits
+// has displaced the child's, the child counts as killed. The caller holds t.mu.
+func (t *Table) strayExit(pid, first int) (_ unix.WaitStatus, reaped bool) {
+	oldest := max(first, t.strayCount-len(t.strays))
+	for i := t.strayCount - 1; i >= oldest; i-- {
+		if stray := t.strays[i%len(t.strays)]; stray.pid == pid {
+			return stray.status, true
+		}
+	}
+	lost := oldest > first && errors.Is(unix.Waitid(unix.P_PID, pid, nil, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD)
+	return unix.WaitStatus(unix.SIGKILL), lost
 }
 
 // WhileUnreaped calls do, unless the child has been reaped. While do runs, the PID can't be reused.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/sysfile"
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // sysctls are set at boot. Only the real root can write them, so the tenant can't undo them.
@@ -48,6 +49,6 @@ func hardenSelf() error {
 		syscall.Setrlimit(unix.RLIMIT_NPROC, unlimited),
 		// CAP_IPC_LOCK doesn't lift this limit in a user namespace. Locked memory still counts in the cgroup.
 		syscall.Setrlimit(unix.RLIMIT_MEMLOCK, unlimited),
-		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 65536, Max: 1048576}),
+		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: wire.OpenFiles, Max: wire.MaxOpenFiles}),
 	)
 }

@@ -106,12 +106,10 @@ func (s *Shells) logIn(p *profile) error {
 	defer file.remove()
 	ctx, cancel := context.WithTimeout(context.Background(), profileTimeout)
 	defer cancel()
-	process, err := s.namespaces.Exec(ctx, wire.Exec{Programs: programs, Args: loginArgs(file.tenantPath()), User: p.key.user, MergeStderr: true})
+	process, err := s.namespaces.Exec(ctx, wire.Exec{Programs: programs, Args: loginArgs(file.tenantPath()), User: p.key.user, EmptyStdin: true, MergeStderr: true})
 	if err != nil {
 		return s.retryLater(p, err)
 	}
-	process.Stdin.Close()
-	process.Stderr.Close()
 	go func() {
 		_, _ = io.Copy(io.Discard, process.Stdout) // until the programs that the profile has started are gone too
 		process.Stdout.Close()
@@ -119,7 +117,7 @@ func (s *Shells) logIn(p *profile) error {
 	stopKilling := context.AfterFunc(ctx, process.Kill)
 	process.Wait()
 	stopKilling()
-	go process.WaitEmptyAndRemove()
+	go process.WaitEmptyAndRelease()
 
 	report, _ := file.read()
 	if !report.hasEnv {

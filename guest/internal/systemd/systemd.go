@@ -21,11 +21,10 @@ import (
 
 // A Monitor follows one systemd process.
 type Monitor struct {
-	pid1         *children.Child
-	tenant       cgroup.Group
-	onFinalStage func()
-	listening    chan struct{}
-	finish       sync.Once
+	pid1      *children.Child
+	tenant    cgroup.Group
+	listening chan struct{}
+	finish    sync.Once
 }
 
 const (
@@ -38,17 +37,17 @@ const (
 )
 
 // Watch starts to follow systemd, which runs as pid1 somewhere in the tenant's cgroup.
-// It calls onFinalStage if systemd reaches the final stage of a shutdown.
-func Watch(pid1 *children.Child, tenant cgroup.Group, onFinalStage func()) *Monitor {
-	m := &Monitor{pid1: pid1, tenant: tenant, onFinalStage: onFinalStage, listening: make(chan struct{})}
+// The caller must keep a child of the init running in the tenant's PID namespace.
+func Watch(pid1 *children.Child, tenant cgroup.Group) *Monitor {
+	m := &Monitor{pid1: pid1, tenant: tenant, listening: make(chan struct{})}
 	go func() {
 		defer close(m.listening)
 		m.poll(listenTimeout, func() bool {
 			return bytes.Contains(pid1.ReadProcFile("net/unix"), []byte(" /run/systemd/private"))
 		})
 	}()
-	// The final stage starts by signalling every process. At least one of them, the preforked helper,
-	// is a child of the init, so SIGCHLD says when to look.
+	// The final stage starts by signalling every process. At least one of them is a child of the init,
+	// so SIGCHLD says when to look.
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
 	go func() {
@@ -95,7 +94,6 @@ func (m *Monitor) FinishShutdown() {
 		if !m.InFinalStage() {
 			return
 		}
-		m.onFinalStage()
 		wakeAndCheck := func() bool {
 			m.pid1.Signal(unix.SIGCHLD)
 			return m.pid1.Exiting()

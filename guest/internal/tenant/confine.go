@@ -5,6 +5,7 @@ package tenant
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -25,10 +26,11 @@ var capabilities = []uintptr{
 	unix.CAP_IPC_LOCK, unix.CAP_LEASE, unix.CAP_MKNOD, unix.CAP_NET_BROADCAST,
 }
 
-// confine limits the capabilities and system calls of every process that this thread starts.
-func confine(mayReboot bool) error {
+// confine limits the capabilities and system calls of every process that this thread starts. It leaves
+// CAP_SYS_BOOT to allowReboot, since the guest may have no session yet.
+func confine() error {
 	for capability := uintptr(0); ; capability++ {
-		if slices.Contains(capabilities, capability) || mayReboot && capability == unix.CAP_SYS_BOOT {
+		if slices.Contains(capabilities, capability) || capability == unix.CAP_SYS_BOOT {
 			continue
 		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
@@ -43,4 +45,13 @@ func confine(mayReboot bool) error {
 		return fmt.Errorf("install the seccomp filter: %w", err)
 	}
 	return nil
+}
+
+// allowReboot completes confine. The image's init needs CAP_SYS_BOOT, to ask for a restart or a power-off of the
+// tenant's own PID namespace.
+func allowReboot(allowed bool) error {
+	if allowed {
+		return nil
+	}
+	return os.NewSyscallError("drop CAP_SYS_BOOT", unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_BOOT, 0, 0, 0))
 }

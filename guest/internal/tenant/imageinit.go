@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -34,7 +35,8 @@ func execImageInit(setup wire.Setup, control *os.File) error {
 	if err := wire.WriteOK(control, strconv.FormatBool(isSystemd)); err != nil {
 		return err
 	}
-	return execFile(setup.ImageInit, args, []string{"container=waxvm", "PATH=" + defaultPath, "TERM=dumb"})
+	err := syscall.Exec(setup.ImageInit, args, []string{"container=waxvm", "PATH=" + defaultPath, "TERM=dumb"})
+	return explainExec(err, exists(setup.ImageInit))
 }
 
 // noLoginSessions is a policy of the system bus that keeps pam_systemd from asking logind for a session. Systemd

@@ -3,7 +3,10 @@
 package tenant
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"strconv"
@@ -14,45 +17,67 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// spawner forks a process whenever the init sends it descriptors for one. The first process is the tenant's
-// PID 1, and all later ones are helpers. The spawner stays outside the tenant's PID namespace, where the
-// tenant can't reach it.
-//
-// The spawner starts before the guest has a session. The init's first message says whether that session runs the
-// image's init, which needs CAP_SYS_BOOT to ask for a restart or a power-off of the tenant's own PID namespace.
+// spawner forks a process whenever the init names a role, and sends descriptors 0 to 3 for that process. The second
+// field of the request says whether the tenant may reboot. The spawner stays outside the tenant's PID namespace, where
+// the tenant can't reach it.
 func spawner(control *os.File) error {
-	hasImageInit, err := wire.Read(control, 1)
-	if err != nil {
+	// Once this thread has made the PID namespace, all its children are inside. So another thread forks the launchers.
+	outside := newThread()
+	var outsideErr error
+	outside(func() { outsideErr = confine() })
+	if err := cmp.Or(outsideErr, confine()); err != nil {
 		return err
 	}
-	if err := confine(hasImageInit[0] == "true"); err != nil {
-		return err
-	}
+	socket := new(fileReceiver)
 	for forks := 1; ; forks++ {
 		if forks%256 == 0 {
 			runtime.GC() // the spawner runs with GOGC=off
 		}
-		files, err := receiveFiles()
-		if err != nil || len(files) == 0 {
+		request, err := wire.Read(socket, 2)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		role := wire.RoleHelper
-		if forks == 1 {
-			role = wire.RolePID1
+		var pid int
+		switch role := request[0]; role {
+		case wire.RoleLauncher:
+			outside(func() { pid, err = fork(wire.SealedDir, role, socket.files) })
+		case wire.RolePID1:
 			// The init has staged the tenant's mounts by now. The kernel locks their flags as it copies
 			// them into the new mount namespace.
-			if err := unshare(); err != nil {
+			if err := cmp.Or(allowReboot(request[1] == "true"), unshare()); err != nil {
 				return err
 			}
+			fallthrough
+		default:
+			pid, err = fork(".", role, socket.files)
 		}
-		if pid, failed := fork(role, files); failed != nil {
-			err = wire.WriteFailure(control, toFailure("", failed))
+		socket.closeFiles()
+		if err != nil {
+			err = wire.WriteFailure(control, toFailure("", err))
 		} else {
 			err = wire.WriteOK(control, strconv.Itoa(pid))
 		}
 		if err != nil {
 			return err
 		}
+	}
+}
+
+// newThread starts a thread, and returns a function that runs another function there.
+func newThread() func(do func()) {
+	work, done := make(chan func()), make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		for do := range work {
+			do()
+			done <- struct{}{}
+		}
+	}()
+	return func(do func()) {
+		work <- do
+		<-done
 	}
 }
 
@@ -70,31 +95,15 @@ func unshare() error {
 	return unix.Fchdir(sealed)
 }
 
-// fork starts waxvm-tenant in a role. The new process is a child of the init, so the init sees its exit
-// directly.
-func fork(role string, files []int) (int, error) {
+// fork starts the waxvm-tenant that is in dir, in a role. The new process is a child of the init, so the init sees its
+// exit directly.
+func fork(dir, role string, files []int) (int, error) {
 	attr := &syscall.ProcAttr{
 		Env: os.Environ(),
 		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_PARENT, Setsid: true},
 	}
 	for _, fd := range files {
-		defer unix.Close(fd)
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
-	return syscall.ForkExec("./"+wire.Binary, []string{role}, attr)
-}
-
-// receiveFiles returns descriptors 0 to 3 for a new process. It returns none if the init has closed the
-// socket.
-func receiveFiles() ([]int, error) {
-	rights := make([]byte, unix.CmsgSpace(4*(controlFD+1)))
-	n, rightsLen, _, _, err := unix.Recvmsg(controlFD, make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
-	if err != nil || n == 0 {
-		return nil, err
-	}
-	messages, err := unix.ParseSocketControlMessage(rights[:rightsLen])
-	if err != nil || len(messages) == 0 {
-		return nil, err
-	}
-	return unix.ParseUnixRights(&messages[0])
+	return syscall.ForkExec(dir+"/"+wire.Binary, []string{role}, attr)
 }

@@ -5,17 +5,17 @@
 // operator (whoever runs the host). Package tenantns starts them from waxvm-init, which is called "the init"
 // here, and package wire defines their messages.
 //
-// The program has four roles, chosen by argv[0]:
+// The program has these roles, chosen by argv[0]:
 //
 //   - The spawner (spawner.go) drops capabilities and installs the seccomp filter. Then it forks the
-//     tenant's PID 1 and the helpers, which inherit those limits.
+//     tenant's PID 1, the launchers and the helpers, which inherit those limits.
 //   - The tenant's PID 1 (pid1.go) sets up the network and the mounts. Then it idles, or becomes the image's
 //     init.
-//   - A helper (helper.go) serves one request. It becomes a call's program, serves file operations
-//     (files.go), or edits the hosts file and trust stores.
+//   - A launcher (launcher.go) starts the programs of calls (launch.go, child.go), and edits the hosts file.
+//   - A helper (helper.go) serves one request. It serves file operations (files.go), or edits the trust stores.
 //   - save-shell (shell.go) reports the state of a named shell.
 //
-// A helper starts for every call, so this package must not import net, protobuf or gRPC.
+// The program starts often and must stay small, so this package must not import net, protobuf or gRPC.
 package tenant
 
 import (
@@ -30,6 +30,10 @@ import (
 // controlFD is the socket that leads to the init.
 const controlFD = 3
 
+// gcPercent is for a process that makes much garbage, and makes it collect once its heap has 1 MiB. All start with
+// GOGC=off.
+const gcPercent = 25
+
 // Main runs the role that args[0] names, and returns an exit status. The caller must be locked to its
 // thread.
 func Main(args []string) int {
@@ -39,6 +43,8 @@ func Main(args []string) int {
 		role = spawner
 	case wire.RolePID1:
 		role = pid1
+	case wire.RoleLauncher:
+		role = launcher
 	case wire.RoleHelper:
 		role = helper
 	case wire.Shared + "/" + wire.RoleSaveShell:

@@ -26,14 +26,11 @@ type account struct {
 	groups     []int
 }
 
-// lookUpUser resolves USER or USER:GROUP, as container runtimes do. Root needs no /etc/passwd.
-func lookUpUser(spec string) (account, error) {
+// readUser resolves USER or USER:GROUP, as container runtimes do. Root needs no /etc/passwd.
+func readUser(spec string) (account, error) {
 	name, group, _ := strings.Cut(spec, ":")
 	if name == "" || name == "root" {
 		name = "0"
-	}
-	if name == "0" && group == "" && cachedRoot.isCurrent() {
-		return cachedRoot.account, nil
 	}
 	if group == "root" {
 		group = "0"
@@ -41,7 +38,7 @@ func lookUpUser(spec string) (account, error) {
 	passwd, passwdErr := readSmallFile(passwdFile)
 	groups, groupErr := readSmallFile(groupFile)
 	if len(passwd)+len(groups) > 32<<10 {
-		debug.SetGCPercent(50) // parsing large files makes too much garbage to leave uncollected
+		debug.SetGCPercent(gcPercent) // parsing large files makes too much garbage to leave uncollected
 	}
 	found, err := user.GetExecUser(name+":"+group, &user.ExecUser{Home: "/"}, bytes.NewReader(passwd), bytes.NewReader(groups))
 	err = cmp.Or(passwdErr, groupErr, err)
@@ -78,8 +75,7 @@ func lacksUTF8Locale() bool {
 	return !exists(locales+"/C.utf8") && !exists(locales+"/C.UTF-8") && exists(locales)
 }
 
-// switchTo gives this thread the user's IDs. It leaves the other threads alone, which is faster, and exec
-// ends those threads anyway.
+// switchTo gives this thread the user's IDs. It leaves the other threads alone, which is faster.
 func (a account) switchTo() error {
 	if err := unix.Setgroups(a.groups); err != nil {
 		return fmt.Errorf("groups %v: %w", a.groups, err)

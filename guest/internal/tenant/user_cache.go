@@ -8,30 +8,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cachedRoot is root's account as this helper found it while it waited for a request, or nil.
-var cachedRoot *cachedAccount
+// lastUser is the account that lookUpUser has found last. It saves most calls two file reads.
+var lastUser *cachedAccount
 
 // A cachedAccount is an account, and the versions of the files that it was read from.
 type cachedAccount struct {
-	account       account
+	spec          string
 	passwd, group version
+	account       account
 }
 
-// cacheRoot looks up root ahead of need. That saves most calls two file reads and some page faults.
-func cacheRoot() {
+// lookUpUser is readUser with a cache.
+func lookUpUser(spec string) (account, error) {
+	passwd, group := versionOf(passwdFile), versionOf(groupFile)
+	if c := lastUser; c != nil && c.spec == spec && c.passwd == passwd && c.group == group {
+		return c.account, nil
+	}
 	// File times are coarse, so a file that has just changed could change again and keep its time. Such a
 	// file is not cached.
 	settled := time.Now().Add(-time.Second).UnixNano()
-	passwd, group := versionOf(passwdFile), versionOf(groupFile)
-	root, err := lookUpUser("root")
-	found := err == nil && root.home != "/" // the home is "/" if /etc/passwd could not be read
+	who, err := readUser(spec)
+	found := err == nil && who.home != "/" // the home is "/" if /etc/passwd could not be read
 	if found && max(passwd.changed, group.changed) < settled {
-		cachedRoot = &cachedAccount{root, passwd, group}
+		lastUser = &cachedAccount{spec, passwd, group, who}
 	}
-}
-
-func (c *cachedAccount) isCurrent() bool {
-	return c != nil && c.passwd == versionOf(passwdFile) && c.group == versionOf(groupFile)
+	return who, err
 }
 
 // A version identifies one state of a file. A missing file has the zero version.

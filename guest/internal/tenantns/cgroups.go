@@ -41,9 +41,6 @@ func newTenantCgroup(name string) (cgroup.Group, error) {
 	)
 }
 
-// callCgroupPrefix starts the name of each helper's cgroup.
-const callCgroupPrefix = "call-"
-
 // stopCalls sends SIGTERM to every call, and kills the calls that outlast the grace period.
 func (ns *namespaceSet) stopCalls(grace time.Duration) {
 	paths, _ := filepath.Glob(ns.cgroup.File(callCgroupPrefix + "*"))

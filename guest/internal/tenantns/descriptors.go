@@ -20,18 +20,20 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return nonblocking(fds[0]), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// pipe is like socketPair, but for one of a call's standard streams. The pipe belongs to the tenant's root.
-func pipe(weRead bool) (ours, theirs *os.File, err error) {
+// pipe creates a pipe for a standard stream. The pipe belongs to the tenant's root.
+func pipe() (read, write int, err error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
-		return nil, nil, os.NewSyscallError("pipe", err)
+		return -1, -1, os.NewSyscallError("pipe", err)
 	}
-	if !weRead {
-		fds[0], fds[1] = fds[1], fds[0]
-	}
-	_ = unix.Fchown(fds[0], wire.RootID, wire.RootID)               // if this fails, the helper reports an error
-	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, 1<<20) // a larger pipe needs fewer context switches
-	return nonblocking(fds[0]), os.NewFile(uintptr(fds[1]), "pipe"), nil
+	_ = unix.Fchown(fds[0], wire.RootID, wire.RootID) // if this fails, only /dev/stdin and the like can't be opened
+	return fds[0], fds[1], nil
+}
+
+// pipeEnd returns the init's end of a pipe.
+func pipeEnd(fd int) *os.File {
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1<<20) // a larger pipe needs fewer context switches
+	return nonblocking(fd)
 }
 
 // nonblocking returns a file that supports deadlines, and whose Close interrupts a read or write.
@@ -40,13 +42,30 @@ func nonblocking(fd int) *os.File {
 	return os.NewFile(uintptr(fd), "stream")
 }
 
-// sendFiles passes descriptors over a Unix socket.
-func sendFiles(socket *os.File, files ...*os.File) error {
-	var fds []int
-	for _, file := range files {
-		fds = append(fds, int(file.Fd()))
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
 	}
-	return sysfile.Control(socket, func(fd int) error {
-		return unix.Sendmsg(fd, []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
-	})
+}
+
+// A fileSender writes to a Unix socket, and passes descriptors with the first bytes.
+type fileSender struct {
+	socket *os.File
+	files  []int
+}
+
+func (s *fileSender) Write(p []byte) (n int, err error) {
+	if len(s.files) > 0 {
+		// The socket has room, since its peer has answered all earlier requests.
+		err = sysfile.Control(s.socket, func(fd int) (err error) {
+			n, err = unix.SendmsgN(fd, p, unix.UnixRights(s.files...), nil, unix.MSG_NOSIGNAL)
+			return err
+		})
+		s.files = nil
+		if err != nil || n == len(p) {
+			return n, err
+		}
+	}
+	rest, err := s.socket.Write(p[n:])
+	return n + rest, err
 }

@@ -36,10 +36,6 @@ func (n *Namespaces) FileHelper(ctx context.Context, as FileContext) (io.ReadWri
 	if err != nil {
 		return nil, err
 	}
-	// The pipes are closed so that no path through /proc/self/fd leads to the init.
-	p.Stdin.Close()
-	p.Stdout.Close()
-	p.Stderr.Close()
 	defer p.control.Close()
 	// With a larger buffer, a chunk of a file fits in one write. A failure only costs speed.
 	_ = sysfile.Control(p.control, func(fd int) error {

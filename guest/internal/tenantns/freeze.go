@@ -18,7 +18,6 @@ func (n *Namespaces) Freeze() error {
 	if err != nil {
 		return err
 	}
-	ns.prefork() // so that every VM restored from this memory has a helper ready
 	return ns.cgroup.Freeze()
 }
 
@@ -56,5 +55,5 @@ func (n *Namespaces) Thaw(ctx context.Context, identity wire.Identity) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second) // the tenant can make /etc/hosts hang
 	defer cancel()
-	return n.runHelper(ctx, wire.RequestRename, identity.Hostname, identity.MachineID)
+	return n.askLauncher(ctx, wire.RequestRename, identity.Hostname, identity.MachineID)
 }

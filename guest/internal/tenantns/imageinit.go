@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/cgroup"
+	"github.com/waxvm/waxvm/guest/internal/children"
 	"github.com/waxvm/waxvm/guest/internal/sysfile"
 	"github.com/waxvm/waxvm/guest/internal/systemd"
 	"github.com/waxvm/waxvm/guest/internal/wire"
@@ -48,12 +49,12 @@ func (ns *namespaceSet) waitForImageInit() error {
 		ns.imageInitErr = err
 		return cgroup.Root.Add(ns.pid1.PID)
 	}
-	ns.imageInitStarted = time.Now()
+	ns.runsImageInit, ns.imageInitStarted = true, time.Now()
 	ns.pid1.MarkImageInit()
 	if isSystemd := reply[0] == "true"; isSystemd {
-		ns.systemd = systemd.Watch(ns.pid1, ns.cgroup, ns.stopPreforking)
+		ns.systemd = systemd.Watch(ns.pid1, ns.cgroup)
 	}
-	return ns.raiseOOMScore()
+	return ns.raiseOOMScore(ns.spawner)
 }
 
 // delegateCgroup moves PID 1 into a cgroup that the tenant may manage. The limits are in its parent and the
@@ -71,12 +72,15 @@ func (ns *namespaceSet) delegateCgroup() error {
 }
 
 // raiseOOMScore makes the kernel's OOM killer treat each process of a call as 32 MiB larger than it is. The
-// processes inherit the setting from the spawner. Without it, a small program that fills a tmpfs would get
-// the image's init killed, and everything else with it.
-func (ns *namespaceSet) raiseOOMScore() error {
+// processes inherit the setting from their parent, a launcher or the spawner. Without it, a small program that fills a
+// tmpfs would get the image's init killed, and everything else with it.
+func (ns *namespaceSet) raiseOOMScore(parent *children.Child) error {
+	if !ns.runsImageInit {
+		return nil
+	}
 	const extraBytes = 32 << 20
 	thousandths := min(1+1000*extraBytes/max(ns.cgroup.Counter("memory.max", ""), 1), 1000)
-	return sysfile.Write(fmt.Sprintf("/proc/%d/oom_score_adj", ns.spawner.PID), fmt.Sprint(thousandths))
+	return sysfile.Write(fmt.Sprintf("/proc/%d/oom_score_adj", parent.PID), fmt.Sprint(thousandths))
 }
 
 // handleImageInitExit acts on how the image's init of a dying set ended: by a power-off, a reboot or a crash.

@@ -5,6 +5,7 @@ package tenantns
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 
@@ -38,10 +39,7 @@ func (n *Namespaces) InNetwork(do func() error) error {
 
 // enter calls do on a thread in one of the tenant's namespaces. The kind is a name in /proc/PID/ns.
 func (ns *namespaceSet) enter(kind string, do func() error) error {
-	namespace, err := -1, error(unix.ESRCH)
-	ns.spawner.WhileUnreaped(func() {
-		namespace, err = unix.Open(fmt.Sprintf("/proc/%d/ns/%s", ns.spawner.PID, kind), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	})
+	namespace, err := ns.openSpawnerFile("ns/"+kind, unix.O_RDONLY)
 	if err != nil {
 		return fmt.Errorf("find the tenant's %s namespace: %w", kind, err)
 	}
@@ -61,7 +59,11 @@ func (ns *namespaceSet) enter(kind string, do func() error) error {
 // PinAndTrust replaces the egress lines of the tenant's /etc/hosts with pins. If authority is not empty, it
 // also adds that PEM certificate to the tenant's trust stores.
 func (n *Namespaces) PinAndTrust(ctx context.Context, pins []string, authority string) error {
-	return n.runHelper(ctx, wire.RequestPinAndTrust, wire.Pack(pins), authority)
+	err := n.askLauncher(ctx, wire.RequestPin, wire.Pack(pins))
+	if authority != "" {
+		err = errors.Join(err, n.runHelper(ctx, wire.RequestTrust, authority))
+	}
+	return err
 }
 
 // TrustJava adds a PEM certificate to the trust stores of the JVMs that have those IDs in the tenant's PID namespace.

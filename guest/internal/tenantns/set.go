@@ -4,13 +4,13 @@ package tenantns
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -33,12 +33,15 @@ type namespaceSet struct {
 
 	spawner       *children.Child
 	spawnerSocket *os.File
+	spawning      sync.Mutex // allows one request at a time on spawnerSocket
 	pid1          *children.Child
 	pid1Socket    *os.File // an idle PID 1 exits when this is closed
 
-	helpersStarted atomic.Int64
-	preforked      preforked
+	launchers *launchers
+	groups    *callGroups
 
+	mayReboot        bool             // the tenant has CAP_SYS_BOOT, for the image's init
+	runsImageInit    bool             // PID 1 has become the image's init
 	imageInitStarted time.Time        // when PID 1 became the image's init, or zero
 	imageInitErr     error            // why PID 1 could not become the image's init
 	systemd          *systemd.Monitor // nil unless the image's init is systemd
@@ -59,31 +62,45 @@ const highestID = 1<<32 - 2
 
 // newNamespaceSet creates the tenant's cgroup, and those of its namespaces that need no files.
 func newNamespaceSet(table *children.Table, name string) (*namespaceSet, error) {
-	ns := &namespaceSet{children: table}
+	ns := &namespaceSet{children: table, launchers: newLaunchers()}
 	ns.destroy = sync.OnceFunc(ns.teardown)
 	var err error
 	if ns.cgroup, err = newTenantCgroup(name); err != nil {
 		return nil, fmt.Errorf("limit the tenant's cgroup: %w", err)
 	}
+	ns.groups = &callGroups{tenant: ns.cgroup}
 	return ns, ns.build(
 		buildStep{"start the spawner in a user namespace", ns.startSpawner},
-		buildStep{"link the tenant's network to the init's", ns.linkNetwork})
+		buildStep{"link the tenant's network to the init's", ns.linkNetwork},
+		buildStep{"start a launcher", ns.startFirstLauncher},
+		buildStep{"make a cgroup for the first call", ns.groups.prepare})
 }
 
 // start creates the other namespaces, and starts the tenant's PID 1.
 func (ns *namespaceSet) start(config Config) error {
+	ns.mayReboot = config.ImageInit.Path != ""
+	first := <-ns.launchers.idle
 	if err := ns.build(
 		buildStep{"stage the tenant's mounts", func() error { return ns.stage(config.Stage) }},
-		buildStep{"confine the spawner", func() error {
-			return wire.Write(ns.spawnerSocket, strconv.FormatBool(config.ImageInit.Path != ""))
-		}},
 		buildStep{"start the tenant's PID 1", func() error { return ns.startPID1(config) }},
+		buildStep{"give the launcher the tenant's namespaces", func() error { return ns.join(context.Background(), first) }},
 	); err != nil {
 		return err
 	}
+	ns.launchers.release(first, nil)
 	ns.oom = oom.Watch(ns.cgroup, ns.pid1.PID)
-	ns.prefork()
+	if ns.systemd != nil {
+		go ns.keepIdleHelper()
+	}
 	return nil
+}
+
+func (ns *namespaceSet) startFirstLauncher() error {
+	l, err := ns.spawnLauncher()
+	if err == nil {
+		ns.launchers.release(l, nil)
+	}
+	return err
 }
 
 type buildStep struct {
@@ -145,7 +162,7 @@ func (ns *namespaceSet) stage(stage func(userNS int) error) error {
 	if stage == nil {
 		return nil
 	}
-	userNS, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", ns.spawner.PID), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	userNS, err := ns.openSpawnerFile("ns/user", unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -153,14 +170,18 @@ func (ns *namespaceSet) stage(stage func(userNS int) error) error {
 	return stage(userNS)
 }
 
+// openSpawnerFile opens a file in the spawner's directory in /proc.
+func (ns *namespaceSet) openSpawnerFile(name string, flags int) (int, error) {
+	fd, err := -1, error(unix.ESRCH)
+	ns.spawner.WhileUnreaped(func() {
+		fd, err = unix.Open(fmt.Sprintf("/proc/%d/%s", ns.spawner.PID, name), flags|unix.O_CLOEXEC, 0)
+	})
+	return fd, err
+}
+
 // startPID1 starts the tenant's PID 1, and waits until it has set up the tenant's mounts and network.
-func (ns *namespaceSet) startPID1(config Config) error {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer null.Close()
-	if ns.pid1, ns.pid1Socket, err = ns.spawn([3]*os.File{null, null, null}); err != nil {
+func (ns *namespaceSet) startPID1(config Config) (err error) {
+	if ns.pid1, ns.pid1Socket, err = ns.spawn(wire.RolePID1); err != nil {
 		return err
 	}
 	setup := wire.Setup{
@@ -185,16 +206,23 @@ func (ns *namespaceSet) startPID1(config Config) error {
 	return ns.waitForImageInit()
 }
 
-// spawn asks the spawner for a process with the given standard streams. It returns the process and its
-// control socket.
-func (ns *namespaceSet) spawn(stdio [3]*os.File) (*children.Child, *os.File, error) {
+// spawn asks the spawner for a process in a role. It returns the process and its control socket. The process's
+// standard streams are /dev/null.
+func (ns *namespaceSet) spawn(role string) (*children.Child, *os.File, error) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer unix.Close(null)
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, nil, err
 	}
 	defer theirs.Close()
+	ns.spawning.Lock()
+	defer ns.spawning.Unlock()
 	c, err := ns.children.Start(func() (int, error) {
-		if err := sendFiles(ns.spawnerSocket, stdio[0], stdio[1], stdio[2], theirs); err != nil {
+		if err := wire.Write(&fileSender{ns.spawnerSocket, []int{null, null, null, int(theirs.Fd())}}, role, strconv.FormatBool(ns.mayReboot)); err != nil {
 			return 0, err
 		}
 		reply, err := wire.ReadReply(ns.spawnerSocket, 1)
@@ -234,8 +262,9 @@ func (ns *namespaceSet) dying() bool {
 
 // teardown kills every process in the set, and removes its cgroups.
 func (ns *namespaceSet) teardown() {
-	ns.stopPreforking()
 	ns.cgroup.Kill()
+	ns.launchers.close()
+	ns.groups.close()
 	for _, c := range []*children.Child{ns.spawner, ns.pid1} {
 		if c != nil {
 			c.Signal(unix.SIGKILL)

@@ -6,30 +6,29 @@
 // such as systemd that may run as the tenant's PID 1, and identifiers call it imageInit.
 //
 // The init never enters the tenant's mount or PID namespace, and never follows the tenant's paths. It works
-// through three kinds of process, whose code is in package tenant and whose messages are in package wire:
+// through four kinds of process, whose code is in package tenant and whose messages are in package wire:
 //
-//   - The spawner is created in a new user namespace. It forks the other two, and stays outside their PID
+//   - The spawner is created in a new user namespace. It forks the other three, and stays outside the tenant's PID
 //     namespace, where the tenant can't reach it.
 //   - The tenant's PID 1 sets up the tenant's mounts. Then it idles, or becomes the image's init.
-//   - A helper serves one request. For [Namespaces.Exec] it looks up the user, directory and program, and
-//     then becomes that program. For [Namespaces.FileHelper] it performs file operations.
+//   - A launcher serves [Namespaces.Exec]. It looks up the user, and forks the program without starting a Go runtime.
+//     It has the tenant's mounts, but it too stays outside the tenant's PID namespace.
+//   - A helper serves one request, such as [Namespaces.FileHelper], inside all of the tenant's namespaces.
 //
-// All three are children of the init, so the init sees their exits directly. One helper is started
-// ahead of need (prefork.go), so that a call does not wait for a Go runtime to start.
+// All of these are children of the init, and so are the programs, so the init sees their exits directly.
 //
 // A spawner, its PID 1 and their cgroup make up a namespaceSet. If the spawner or PID 1 dies, all the
 // tenant's processes die too, and [Namespaces] builds a new set on the same files.
 //
 // The cgroups look like this:
 //
-//	/                 the init and the spawner
+//	/                 the init, the spawner and the launchers
 //	/tenant-N         the limits of the Nth set
-//	/tenant-N/call-M  one helper, its program, and all that the program starts; a harness has a child for each turn
+//	/tenant-N/call-M  one helper, or one program and all that it starts; a harness has a child for each turn
 //	/tenant-N/os      the image's init, if there is one
 package tenantns
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -149,15 +148,6 @@ func (n *Namespaces) rebuildOnDeath(ns *namespaceSet) {
 	}
 }
 
-// takeHelper returns a helper that is waiting for its request.
-func (n *Namespaces) takeHelper(ctx context.Context) (*Process, error) {
-	ns, err := n.liveSet()
-	if err != nil {
-		return nil, err
-	}
-	return ns.takeHelper(ctx)
-}
-
 // Stop ends every process of the tenant, first with SIGTERM and after the grace period with SIGKILL.
 // Under systemd, only the calls are ended that way, and systemd then stops its own units.
 func (n *Namespaces) Stop(grace time.Duration) {
@@ -166,7 +156,6 @@ func (n *Namespaces) Stop(grace time.Duration) {
 	n.stopped = true
 	n.mu.Unlock()
 
-	ns.stopPreforking()
 	if ns.systemd != nil {
 		ns.stopCalls(grace) // first, since calls may need the units until they end
 		ns.systemd.PowerOff(n.config.ImageInit.Grace)

@@ -14,11 +14,13 @@ var (
 	RelayMask       = [4]byte{255, 255, 0, 0}
 )
 
-// RequestPinAndTrust asks a helper to update /etc/hosts and the trust stores. The second field holds the
-// packed lines for /etc/hosts. The third holds a PEM certificate to trust, or is empty.
-const RequestPinAndTrust = "pin-and-trust"
+// RequestPin asks a launcher to update /etc/hosts. The second field holds the packed lines.
+const RequestPin = "pin"
 
-// TrustBundle is the tenant's file of all trusted certificates. RequestPinAndTrust adds to it.
+// RequestTrust asks a helper to update the trust stores. The second field holds a PEM certificate to trust.
+const RequestTrust = "trust"
+
+// TrustBundle is the tenant's file of all trusted certificates. RequestTrust adds to it.
 const TrustBundle = "/etc/ssl/certs/ca-certificates.crt"
 
 // AuthorityFile is the gateway's CA certificate, relative to Shared.

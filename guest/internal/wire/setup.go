@@ -19,7 +19,7 @@ type Identity struct {
 	MachineID string
 }
 
-// RequestRename asks a helper to write a new Identity to the tenant's files. The second field is the hostname.
+// RequestRename asks a launcher to write a new Identity to the tenant's files. The second field is the hostname.
 // The third is the machine ID, or is empty if that must stay as it is.
 const RequestRename = "rename"
 

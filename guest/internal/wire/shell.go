@@ -13,7 +13,7 @@ const (
 // MaxShellEntry limits the bytes of a shell's variable or definition. It is Linux's limit on a variable.
 const MaxShellEntry = 128<<10 - 1
 
-// StepProfile is the step at which a helper finds that an Exec's Profile is out of date. The Failure's Message is
+// StepProfile is the step at which a launcher finds that an Exec's Profile is out of date. The Failure's Message is
 // the current stamp.
 const StepProfile = "profile"
 

@@ -4,8 +4,8 @@
 // A message is a list of strings, called fields. Each field and each message is preceded by its length, as
 // four little-endian bytes. A reply starts with "ok" or "failed".
 //
-// Both ends come from the same boot image, so the format can change freely. It is not protobuf because a
-// helper starts for every call, and initialising that library would slow each start.
+// Both ends come from the same boot image, so the format can change freely. It is not protobuf because
+// initialising that library would slow each start of waxvm-tenant.
 package wire
 
 import (
@@ -97,6 +97,9 @@ const (
 	StepDirectory = "directory"
 	StepProgram   = "program"
 )
+
+// StepFork marks the Failure of a start that may work if it is tried again.
+const StepFork = "fork"
 
 // StepLimit marks the Failure of a file operation that has reached a limit.
 const StepLimit = "limit"

@@ -38,7 +38,7 @@ func TestMessagesKeepTheirBytesAndBounds(t *testing.T) {
 	}
 }
 
-// EOF means a successful exec, so a damaged reply must never be reported as EOF.
+// EOF means a successful exec of the image's init, so a damaged reply must never be reported as EOF.
 func TestDamagedReplies(t *testing.T) {
 	for name, message := range map[string][]byte{
 		"no body":            {4, 0, 0, 0},
@@ -72,7 +72,7 @@ func TestReplies(t *testing.T) {
 	}
 }
 
-var fullExec = Exec{Args: []string{"sh", ""}, Env: []string{"A=\xff"}, Dirs: []string{"/", "tmp"}, User: "agent", MergeStderr: true, Terminal: "/dev/pts/0"}
+var fullExec = Exec{Args: []string{"sh", ""}, Env: []string{"A=\xff"}, Dirs: []string{"/", "tmp"}, User: "agent", Terminal: "/dev/pts/0"}
 
 func TestExec(t *testing.T) {
 	if got, err := ParseExec(fullExec.Fields()); err != nil || !reflect.DeepEqual(got, fullExec) {
@@ -99,6 +99,9 @@ func FuzzRead(f *testing.F) {
 		}
 		if again := Pack(fields); !bytes.HasPrefix(message[4:], []byte(again)) {
 			t.Errorf("%q was read as %q", message, fields)
+		}
+		if started, err := ParseStarted(fields); err == nil && (started.PID < 2 || started.TenantPID < 0) {
+			t.Errorf("accepted %+v, whose PID is no child's", started)
 		}
 		if exec, err := ParseExec(fields); err == nil {
 			if again, err := ParseExec(exec.Fields()); err != nil || len(exec.Args) == 0 || !reflect.DeepEqual(again, exec) {

@@ -78,15 +78,23 @@ def sibling():
     os._exit(0)
 
 
-def helper():
-    """Returns the pid of the helper that waits for the next call."""
-    while True:
-        for path in glob.glob("/proc/[0-9]*/cmdline"):
-            try:
-                if read(path) == "waxvm-helper\0":
-                    return int(path.split("/")[2])
-            except OSError:
-                pass
+def named(name):
+    found = []
+    for path in glob.glob("/proc/[0-9]*/cmdline"):
+        try:
+            if read(path) == name + "\0":
+                found.append(int(path.split("/")[2]))
+        except OSError:
+            pass
+    return found
+
+
+def operators():
+    """Returns the pids of a file helper, and of a call that is stuck before its exec in its launcher's memory."""
+    while not ((helpers := named("waxvm-helper")) and (starting := named("waxvm-launcher"))):
+        pass
+    assert len(starting) == 1, "the launcher itself is in sight"
+    return [min(helpers), starting[0]]
 
 
 def nest():
@@ -116,7 +124,7 @@ def point1_operator_processes_are_opaque():
     assert int(status("self")["CapEff"], 16) >> 19 & 1, "no CAP_SYS_PTRACE"
     for action, *args in pry(sibling()):
         action(*args)
-    for pid in [helper()] if HAS_INIT else [1, helper()]:
+    for pid in operators() + [1] * (not HAS_INIT):
         for way in pry(pid):
             denied(*way)
 
@@ -155,13 +163,14 @@ def point2_limits_only_go_down():
 
 @probe
 def point2_nested_user_namespace_gains_nothing():
-    waiting = helper()
+    pids = operators()
     nest()
     mount("tmpfs")
     for action, *args in pry(sibling()):
         action(*args)
-    for way in pry(waiting):
-        denied(*way)
+    for pid in pids:
+        for way in pry(pid):
+            denied(*way)
     denied(socket.sethostname, "outside")
     denied(write, "/proc/sys/vm/swappiness", "1")
     denied(write, "/sys/fs/cgroup/memory.max", "max")
