@@ -14,7 +14,9 @@ import (
 )
 
 // route returns the connection to the session's guest.
-func (s *Session) route() route.Route { return route.Route{Server: s.host.conn, Session: s.name} }
+func (s *Session) route() route.Route {
+	return route.Route{Server: s.host.conn, Session: s.name, Boots: s.host.boots}
+}
 
 // An Event is a piece of a call's output, a gap in that output, or the call's result, which comes last.
 type Event struct {

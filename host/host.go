@@ -14,6 +14,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/hostconn"
 	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/host/internal/route"
 	"github.com/waxvm/waxvm/host/internal/socket"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -26,8 +27,9 @@ import (
 type Host struct {
 	conn     *hostconn.Conn
 	sessions pb.SessionServiceClient
-	local    localServer // nil unless the Host is from Open
-	borrowed bool        // the connection is another Host's; see InProject
+	boots    *route.Boots // nil unless the host is on this machine
+	local    localServer  // nil unless the Host is from Open
+	borrowed bool         // the connection is another Host's; see InProject
 }
 
 // A localServer is the server that Open has started. Only Linux has one.
@@ -49,7 +51,7 @@ func Open(config Config) (*Host, error) {
 	if err != nil {
 		return nil, fail("open host", "", errors.Join(err, local.Close()))
 	}
-	h.local = local
+	h.local, h.boots = local, new(route.Boots)
 	return h, nil
 }
 
@@ -69,7 +71,11 @@ func Connect(address string) (*Host, error) {
 		return nil, fail("connect", "", fmt.Errorf("%w: %w; is `waxvm serve` running?", ErrUnreachable, err))
 	}
 	probe.Close()
-	return ConnectWith(dial)
+	h, err := ConnectWith(dial)
+	if err == nil {
+		h.boots = new(route.Boots)
+	}
+	return h, err
 }
 
 // ConnectWith is [Connect] over the connections that dial makes, such as through an SSH tunnel.
@@ -91,11 +97,11 @@ func hostOn(conn *hostconn.Conn) *Host {
 	return &Host{conn: conn, sessions: pb.NewSessionServiceClient(conn)}
 }
 
-// borrow returns a Host on a connection that another Host owns.
-func borrow(conn *hostconn.Conn) *Host {
-	h := hostOn(conn)
-	h.borrowed = true
-	return h
+// borrow returns a Host on a variant of h's connection, which h still owns.
+func (h *Host) borrow(conn *hostconn.Conn) *Host {
+	other := hostOn(conn)
+	other.boots, other.borrowed = h.boots, true
+	return other
 }
 
 // Serve offers the host to [Connect], until ctx ends or the host is closed. It then closes the listener

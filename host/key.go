@@ -71,5 +71,5 @@ func (h *Host) RemoveKey(ctx context.Context, name string) error {
 //
 // It works only for the operator. The result shares h's connection, as that of [Host.InProject] does.
 func (h *Host) ActAs(hash, client string) *Host {
-	return borrow(h.conn.With(protocol.ActAsHeader, hash).With(protocol.ClientHeader, client))
+	return h.borrow(h.conn.With(protocol.ActAsHeader, hash).With(protocol.ClientHeader, client))
 }

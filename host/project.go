@@ -62,7 +62,7 @@ func (h *Host) InProject(ctx context.Context, name string) (*Host, error) {
 	if err := protocol.CheckName("project", name); err != nil {
 		return nil, fail("open project", "", err)
 	}
-	in := borrow(h.conn.With(protocol.ProjectHeader, name))
+	in := h.borrow(h.conn.With(protocol.ProjectHeader, name))
 	if _, _, err := in.Project(ctx); err != nil {
 		return nil, err
 	}

@@ -33,6 +33,9 @@ const (
 	ContinuationHeader = "waxvm-under-way"
 )
 
+// IfAwake may come before the boot in BootHeader. An older host takes it as part of the boot, and so refuses the RPC.
+const IfAwake = "if-awake:"
+
 // Sizes in bytes. Every release accepts this much, and sends no more.
 const (
 	MaxChunk = 256 << 10 // the data in one message of a stream

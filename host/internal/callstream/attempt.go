@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/retry"
+	"github.com/waxvm/waxvm/host/internal/route"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -17,16 +18,31 @@ const maxInputOffset = 1 << 62
 
 // attempt runs the call over one stream. It returns nil if the call has a result.
 func (c *Call) attempt() error {
+	isFirst := !c.attempted
+	c.attempted = true
+	if last, ok := c.route.InLastBoot(); ok && isFirst && c.ctx.Err() == nil {
+		// The session is usually still awake. If the call is refused, nothing has happened, and a wake sorts out why.
+		unbound := c.route
+		c.bind(last, last.Boot)
+		last.IfAwake = true
+		if err := c.runStream(last); c.mayHaveBegun || c.ctx.Err() != nil {
+			return err
+		}
+		c.route = unbound
+	}
 	if !c.mayHaveBegun {
 		if err := c.wake(); err != nil {
 			return err
 		}
 	}
+	return c.runStream(c.route)
+}
 
+func (c *Call) runStream(to route.Route) error {
 	// The stream outlives c.ctx by up to leaveTimeout. That lets the client close its side in good order,
 	// which is how the guest tells leaving from a lost connection.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(c.ctx))
-	stream, err := c.openStream(ctx, cancel)
+	stream, err := c.openStream(ctx, to, cancel)
 	if err != nil {
 		cancel()
 		return err
@@ -60,25 +76,28 @@ func (c *Call) attempt() error {
 	return err
 }
 
-// wake wakes the session and binds the call to it. A call without an ID is also bound to the current boot.
+// wake wakes the session and binds the call to it.
 //
 // Opening a stream would wake the session too. A separate RPC carries the caller's deadline to the host's queue,
 // and lets the caller cancel during a boot without the call ever starting.
 func (c *Call) wake() error {
 	bound, boot, err := c.route.Wake(c.ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		c.bind(bound, boot)
 	}
-	c.route = bound
+	return err
+}
+
+// bind ties the call to the session of a route. A call without an ID is also tied to a boot.
+func (c *Call) bind(to route.Route, boot string) {
+	c.route, c.route.Boot = to, ""
 	if c.config.ID == "" {
 		c.route.Boot = boot
 	}
-	return nil
 }
 
 // openStream opens a Run stream with ctx. It calls cancel if the client leaves before the stream is open.
-func (c *Call) openStream(ctx context.Context, cancel func()) (pb.CallService_RunClient, error) {
-	to := c.route
+func (c *Call) openStream(ctx context.Context, to route.Route, cancel func()) (pb.CallService_RunClient, error) {
 	if c.hasStarted() {
 		// Reconnecting must not undo a pause. Only new input resumes the session.
 		to.NoResume = true

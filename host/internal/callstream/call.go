@@ -62,8 +62,9 @@ type Call struct {
 	pid         atomic.Int32
 
 	route        route.Route // does not change once started is closed
-	mayHaveBegun bool        // a Start request may have reached the guest
-	serial       uint64      // tells one run of a service from the next
+	attempted    bool
+	mayHaveBegun bool   // a Start request may have reached the guest
+	serial       uint64 // tells one run of a service from the next
 	backoff      retry.Backoff
 	end          End
 }

@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/route"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -332,6 +333,60 @@ func TestGuestThatLiesAboutTheInputOffset(t *testing.T) {
 			if err := call.Wait().Err; err == nil || !strings.Contains(err.Error(), "bytes of input") {
 				t.Errorf("the offset %d gave %v, want a refusal", offset, err)
 			}
+		})
+	}
+}
+
+// secondCall runs one call in the boot "boot-1", starts another, and returns that one with its first stream.
+func secondCall(t *testing.T, server *fakeServer, config Config) (*Call, *fakeRPC) {
+	t.Helper()
+	to := server.route()
+	to.Boots = new(route.Boots)
+	first := Start(t.Context(), to, Config{Command: cat})
+	server.answerWake("boot-1")
+	stream, _ := server.acceptRun()
+	stream.exit()
+	wantExited(t, first.Wait())
+
+	second := Start(t.Context(), to, config)
+	stream, _ = server.acceptRun()
+	if id, boot := stream.header(protocol.SessionIDHeader), stream.header(protocol.BootHeader); id != "id-1" || boot != protocol.IfAwake+"boot-1" {
+		t.Errorf("a call with no wake is for the session %q and the boot %q", id, boot)
+	}
+	return second, stream
+}
+
+func TestCallWithNoWakeStaysBoundAfterALostStream(t *testing.T) {
+	for id, want := range map[string]string{"": "boot-1", "call": ""} {
+		synctest.Test(t, func(t *testing.T) {
+			server := newFakeServer(t)
+			call, first := secondCall(t, server, Config{ID: id, Command: cat})
+			first.end(errLost)
+			second, _ := server.acceptRun()
+			if session, boot := second.header(protocol.SessionIDHeader), second.header(protocol.BootHeader); session != "id-1" || boot != want {
+				t.Errorf("with the ID %q, the second stream is for the session %q and the boot %q, want id-1 and %q", id, session, boot, want)
+			}
+			second.exit()
+			wantExited(t, call.Wait())
+		})
+	}
+}
+
+func TestCallWakesASessionThatHasLeftItsLastBoot(t *testing.T) {
+	for _, refusal := range []error{errBootEnded, errkind.NotFound.Errorf("the name belongs to another session")} {
+		synctest.Test(t, func(t *testing.T) {
+			server := newFakeServer(t)
+			call, first := secondCall(t, server, Config{Command: cat})
+			first.end(refusal)
+			if id := server.answerWake("boot-2").header(protocol.SessionIDHeader); id != "" {
+				t.Errorf("after %q, the wake is only for the session %q", refusal, id)
+			}
+			second, _ := server.acceptRun()
+			if boot := second.header(protocol.BootHeader); boot != "boot-2" {
+				t.Errorf("after %q, the second stream is for the boot %q, want boot-2", refusal, boot)
+			}
+			second.exit()
+			wantExited(t, call.Wait())
 		})
 	}
 }

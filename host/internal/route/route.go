@@ -18,6 +18,7 @@ import (
 type Route struct {
 	Server  grpc.ClientConnInterface
 	Session string // the session's name
+	Boots   *Boots // may be nil
 
 	// Project, if set, is the session's project. Otherwise the session is in the caller's.
 	Project string
@@ -25,6 +26,8 @@ type Route struct {
 	SessionID string
 	// Boot, if set, makes RPCs fail as interrupted once that boot has ended. They start no other boot.
 	Boot string
+	// IfAwake, with Boot, marks RPCs as new work that fails as interrupted unless that boot is awake.
+	IfAwake bool
 	// NoResume makes RPCs wait while the session is paused, instead of resuming it.
 	NoResume bool
 	// Continuation marks RPCs as part of work that has already begun, which a draining host allows.
@@ -49,6 +52,7 @@ func (r Route) Wake(ctx context.Context) (bound Route, boot string, err error) {
 	sessions := pb.NewSessionServiceClient(Route{Server: r.Server, Session: r.Session, Project: r.Project, SessionID: r.SessionID})
 	response, err := retry.Do(ctx, sessions.WakeSession, &pb.WakeSessionRequest{Name: r.Session})
 	r.SessionID = cmp.Or(r.SessionID, response.GetSessionId())
+	r.Boots.remember(r.Session, lastBoot{response.GetSessionId(), response.GetBoot()})
 	return r, response.GetBoot(), err
 }
 
@@ -60,7 +64,9 @@ func (r Route) withMetadata(ctx context.Context) context.Context {
 	if r.SessionID != "" {
 		header.Set(protocol.SessionIDHeader, r.SessionID)
 	}
-	if r.Boot != "" {
+	if r.IfAwake {
+		header.Set(protocol.BootHeader, protocol.IfAwake+r.Boot)
+	} else if r.Boot != "" {
 		header.Set(protocol.BootHeader, r.Boot)
 	}
 	if r.NoResume {

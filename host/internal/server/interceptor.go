@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 )
 
 // A streamRegistrar registers each unary method as a stream, which is the same on the wire.
@@ -57,8 +58,14 @@ func (g gate) interceptStream(service any, stream grpc.ServerStream, _ *grpc.Str
 }
 
 func (g gate) intercept(ctx context.Context, handle func(context.Context, *request) error) (err error) {
-	defer func() { err = g.toStatus(err) }()
 	r := requestOf(ctx)
+	defer func() {
+		if r.options.IfAwake && !r.accepted {
+			err = rpc.ToStatus(err) // if this looked like a lost connection, the client would think that its work may have begun
+		} else {
+			err = g.toStatus(err)
+		}
+	}()
 	end, err := g.engine.Begin()
 	if err != nil {
 		return err

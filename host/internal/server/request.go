@@ -5,6 +5,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/metadata"
@@ -43,8 +44,10 @@ func newRequest(method string, c caller, rule rule, header metadata.MD) *request
 	r := &request{caller: c, method: method, rule: rule, id: lastValue(header, protocol.SessionIDHeader), release: func() {}}
 	if rule.toGuest {
 		r.name = lastValue(header, protocol.SessionHeader)
+		boot, ifAwake := strings.CutPrefix(lastValue(header, protocol.BootHeader), protocol.IfAwake)
 		r.options = session.AcquireOptions{
-			Boot:         lastValue(header, protocol.BootHeader),
+			Boot:         boot,
+			IfAwake:      ifAwake,
 			NoResume:     lastValue(header, protocol.NoResumeHeader) == "1",
 			Continuation: lastValue(header, protocol.ContinuationHeader) == "1" || rule.continuation,
 		}

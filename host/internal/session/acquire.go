@@ -19,6 +19,8 @@ import (
 type AcquireOptions struct {
 	// Boot, if set, is the only boot that will do. Once that boot has ended, the error is of the kind Interrupted.
 	Boot string
+	// IfAwake makes the request new work that never waits. Unless the session is awake, the error is of the kind Interrupted.
+	IfAwake bool
 	// NoResume makes the request wait while the session is paused, until another request resumes it.
 	// A session that is asleep is still booted.
 	NoResume bool
@@ -27,7 +29,7 @@ type AcquireOptions struct {
 	Continuation bool
 }
 
-func (o AcquireOptions) isNewWork() bool { return o == AcquireOptions{} }
+func (o AcquireOptions) isNewWork() bool { return o.IfAwake || o == AcquireOptions{} }
 
 // A Use is one request's hold on an awake VM. While any Use is unreleased, the session does not count as idle.
 // A Use does not keep the VM from being paused or stopped on request, or from crashing.
@@ -109,6 +111,8 @@ func (s *Session) waitUntilAwake(ctx context.Context, options AcquireOptions) er
 		switch { // the first case that matches decides
 		case s.env.Tasks.Err() != nil:
 			return tasks.ErrClosed
+		case options.IfAwake && (s.phase != awake || options.Boot != s.boot):
+			return errkind.Interrupted.Errorf("the session is not awake in that boot")
 		case options.Boot != "" && options.Boot != s.boot:
 			return errkind.Interrupted.Errorf("%v", s.bootEnded)
 		case s.phase == awake:

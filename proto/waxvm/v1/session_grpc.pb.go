@@ -61,7 +61,8 @@ const (
 //
 //	waxvm-session     The name of the session. The RPC wakes the session if need be.
 //	waxvm-boot        If set, only this boot may serve the RPC. Once the boot has ended, the RPC
-//	                  fails with ERROR_KIND_INTERRUPTED.
+//	                  fails with ERROR_KIND_INTERRUPTED. With "if-awake:" before the boot, the RPC also fails in that
+//	                  way instead of waiting for the session, and a draining host refuses it as new work.
 //	waxvm-patient     If "1", the RPC does not resume a paused session. It waits until another RPC does.
 //	waxvm-under-way   If "1", the RPC continues work that has begun, so a draining host accepts it.
 //
@@ -376,7 +377,8 @@ func (c *sessionServiceClient) Drain(ctx context.Context, in *DrainRequest, opts
 //
 //	waxvm-session     The name of the session. The RPC wakes the session if need be.
 //	waxvm-boot        If set, only this boot may serve the RPC. Once the boot has ended, the RPC
-//	                  fails with ERROR_KIND_INTERRUPTED.
+//	                  fails with ERROR_KIND_INTERRUPTED. With "if-awake:" before the boot, the RPC also fails in that
+//	                  way instead of waiting for the session, and a draining host refuses it as new work.
 //	waxvm-patient     If "1", the RPC does not resume a paused session. It waits until another RPC does.
 //	waxvm-under-way   If "1", the RPC continues work that has begun, so a draining host accepts it.
 //
