@@ -25,6 +25,10 @@ var shellSteps = []struct{ script, stdout, warning string }{
 	{`alias hi 2>/dev/null; echo ${R-unset}; SMALL=1 HUGE=$(printf %0140000d 0)`, "unset\n", "change to HUGE:"},
 	{`echo $SMALL ${HUGE-none}; ! pgrep -f 'my own words'`, "1 none\n", ""},
 	{"read -r line || echo no input; L='" + strings.Repeat("é", 70_000) + "'; printf %s $L | md5sum; unset L", "no input\ne04530e4a8d86a70d0fb2d34ead2b926  -\n", ""},
+	{`ulimit -f 0; echo fine`, "fine\n", "as it was"},
+	{`export BULK=$(printf %09000000d 0) BESIDE=1`, "", "change to BULK:"},
+	{`echo ${BULK-none} $BESIDE; cd /var; PWD=/etc`, "none 1\n", ""},
+	{`echo $PWD`, "/var\n", ""},
 	{`set -eu; export A=exit; cd /etc; exit 3`, "", ""},
 	{`cd /srv; export A=early; trap 'echo bye $?' EXIT; (cd /; exit 1); false; exit`, "bye 1\n", ""},
 	{`echo $A $PWD; (cd /; exit 0); exec true`, "early /srv\n", "exec"},
@@ -79,7 +83,9 @@ func TestShellKeepsFunctions(t *testing.T) {
 	wantInShell(t, s, "", `shopt -s extglob; quoted aa; sum+=2; echo "${list[1]}" "${map[k]}" $sum $PWD; type -t trap; unset -f other`,
 		"it's }\nother () \nb c v\n\" 3 /srv\nbuiltin\n")
 	wantInShell(t, s, "", "type -t other quoted; f() { local sum=local list=(x) only=1; new=global; exit; }; g() { local sum; f; }; g", "function\n")
-	wantInShell(t, s, "", `echo $sum ${list[1]} ${only-none} $new ${!map[@]}`, "3 b c none global k\n")
+	wantInShell(t, s, "", `echo $sum ${list[1]} ${only-none} $new ${!map[@]}; shared() { echo shared; }; export -f shared`, "3 b c none global k\n")
+	wantInShell(t, s, "", "bash -c shared; unset -f shared", "shared\n")
+	wantInShell(t, s, "", "bash -c 'type -t shared' || echo gone", "gone\n")
 }
 
 // newUser adds a user whose home is like that of any new user, and returns its name.

@@ -124,7 +124,9 @@ func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskF
 	}
 	s.records.OnFailure = diskFailed
 	s.namespaces = namespaces
-	s.shells = shell.New(s.records, namespaces)
+	if s.shells, err = shell.New(s.records, namespaces); err != nil {
+		return err
+	}
 	s.lastEnded = time.Now()
 	s.startServices()
 	return nil

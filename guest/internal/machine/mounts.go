@@ -52,16 +52,13 @@ var deviceLinks = map[string]string{
 }
 
 // stageShared creates the directory that the init shares with the tenant. It holds the gateway's
-// certificate and tokens, the reports of named shells, the program that writes those reports, and waxvm-ssh.
+// certificate and tokens, the reports of named shells, the code that writes those reports, and waxvm-ssh.
 func stageShared() error {
-	saveShell := wire.StagedShared + "/" + wire.RoleSaveShell
 	ssh := wire.StagedShared + "/" + path.Base(protocol.SSHProgram)
 	return errors.Join(
 		mount.All(mount.Mount{Source: "tmpfs", Target: wire.StagedShared, Type: "tmpfs", Flags: restricted, Options: "mode=711,size=8m"}),
 		os.WriteFile(ssh, nil, 0),
-		unix.Mount("/waxvm-ssh", ssh, "", unix.MS_BIND, ""),
-		os.WriteFile(saveShell, nil, 0),
-		unix.Mount(wire.SealedDir+"/"+wire.Binary, saveShell, "", unix.MS_BIND, ""))
+		unix.Mount("/waxvm-ssh", ssh, "", unix.MS_BIND, ""))
 }
 
 // stageDevices creates the tenant's /dev.

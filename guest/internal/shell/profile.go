@@ -159,7 +159,7 @@ func (p *profile) fill(startEnv []string, r report) (skipped []string) {
 // isInteractiveAlias reports whether a definition is an alias that adds flags to a command, as rm='rm -i' does.
 // Such aliases are for a person at a terminal.
 func isInteractiveAlias(definition string) bool {
-	name, ok := strings.CutPrefix(nameOf(definition), wire.ShellAlias)
+	name, ok := strings.CutPrefix(nameOf(definition), aliasPrefix)
 	return ok && strings.Contains(definition, name+"='"+name+" ")
 }
 

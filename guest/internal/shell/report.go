@@ -3,45 +3,57 @@
 package shell
 
 import (
-	"bufio"
+	"cmp"
 	"crypto/rand"
-	"errors"
-	"io"
+	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// A reportFile is the name of a file in the shared directory, which the tenant can write but not read.
-type reportFile string
-
-func newReportFile() (reportFile, error) {
-	f := reportFile("/shell-" + rand.Text())
-	return f, errors.Join(os.WriteFile(f.path(), nil, 0), os.Chmod(f.path(), 0o622))
+// A reportFile is a file in the shared directory, which the tenant can write but not read.
+type reportFile struct {
+	name string
+	fd   int
 }
 
-func (f reportFile) path() string       { return wire.StagedShared + string(f) }
-func (f reportFile) tenantPath() string { return wire.Shared + string(f) }
-func (f reportFile) remove()            { _ = os.Remove(f.path()) }
+// maxReport is the size of the shared directory's file system. A sparse file can claim to be larger.
+const maxReport = 8 << 20
+
+func newReportFile() (*reportFile, error) {
+	f := &reportFile{name: "/shell-" + rand.Text()}
+	var err error
+	if f.fd, err = unix.Open(wire.StagedShared+f.name, unix.O_RDONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0); err != nil {
+		return nil, &fs.PathError{Op: "create", Path: f.tenantPath(), Err: err}
+	}
+	_ = unix.Fchmod(f.fd, 0o622) // the file's owner may
+	return f, nil
+}
+
+func (f *reportFile) tenantPath() string { return wire.Shared + f.name }
+
+func (f *reportFile) remove() {
+	_ = unix.Unlink(wire.StagedShared + f.name)
+	unix.Close(f.fd)
+}
 
 // read returns false if the shell wrote no report.
-func (f reportFile) read() (report, bool) {
-	file, err := os.Open(f.path())
-	if err != nil {
-		return report{}, false
-	}
-	defer file.Close()
-	return readReport(file)
+func (f *reportFile) read() (report, bool) {
+	size, _ := unix.Seek(f.fd, 0, unix.SEEK_END)
+	text := make([]byte, min(max(size, 0), maxReport))
+	n, _ := unix.Pread(f.fd, text, 0)
+	return parseReport(string(text[:max(n, 0)]))
 }
 
 // A report is the state of a shell as its script ends. The tenant writes it, so it can't be trusted.
 type report struct {
 	startDir, dir  string
 	env            []string
-	hasEnv         bool // false if the environment could not be passed on
+	hasEnv         bool // false if the environment could not be listed
 	definitions    []string
 	hasDefinitions bool
 	tooLong        []string // the names that were left out of env or definitions because of their size
@@ -49,41 +61,30 @@ type report struct {
 	tracksExports  bool     // whether exported is known
 }
 
-// readReport parses a report. It returns false if the shell wrote none.
-func readReport(file io.Reader) (report, bool) {
-	const maxReport, maxField, maxEntries = 6 << 20, 64 << 10, 16 << 10
-	r := bufio.NewReader(io.LimitReader(file, maxReport))
-	var fields [4]string
+// parseReport returns false if the shell wrote no report.
+//
+// A report starts with five fields, each of which ends with a NUL: the directory at the start, the names that were
+// passed to export or else "?", the names of variables that were too long to list, $PWD, and a line with the
+// directory's real path if $PWD is wrong. The rest is for parseListing.
+func parseReport(text string) (report, bool) {
+	const maxField = 64 << 10
+	var fields [5]string
 	for i := range fields {
-		field, err := r.ReadString(0)
-		if err != nil || len(field) > maxField {
+		var found bool
+		if fields[i], text, found = strings.Cut(text, "\x00"); !found || len(fields[i]) > maxField {
 			return report{}, false
 		}
-		fields[i] = strings.TrimSuffix(field, "\x00")
 	}
+	listed, complete := parseListing(text)
 	parsed := report{
-		startDir: fields[0], dir: fields[1],
-		exported: strings.Fields(fields[2]), tracksExports: fields[2] != "?",
-		tooLong: strings.Fields(fields[3]),
+		startDir: fields[0], dir: cmp.Or(strings.TrimSuffix(fields[4], "\n"), fields[3]),
+		exported: strings.Fields(fields[1]), tracksExports: fields[1] != "?",
+		env: listed.env, hasEnv: complete && listed.hasAllEnv(),
+		definitions: listed.definitions, tooLong: listed.tooLong,
 	}
-	state, err := wire.Read(r, 1)
-	if err != nil || len(state) > maxEntries {
-		return parsed, true
-	}
-	parsed.dir, parsed.env, parsed.hasEnv = state[0], state[1:], true
-	definitions, err := wire.Read(r, 0)
-	if err != nil || len(definitions) > maxEntries {
-		return parsed, true
-	}
-	parsed.hasDefinitions = true
-	for _, entry := range definitions {
-		switch name := nameOf(entry); {
-		case !isKept(name):
-		case name == entry:
-			parsed.tooLong = append(parsed.tooLong, name)
-		default:
-			parsed.definitions = append(parsed.definitions, entry)
-		}
+	parsed.hasDefinitions = parsed.hasEnv && listed.hasAllDefinitions()
+	for name := range strings.FieldsSeq(fields[2]) {
+		parsed.tooLong = append(parsed.tooLong, name, variablePrefix+name)
 	}
 	return parsed, true
 }
@@ -103,7 +104,11 @@ func (r report) envChanges(startEnv, callEnv []string) []string {
 			changes[name] = ended[name]
 		}
 	}
-	maps.DeleteFunc(changes, func(name, _ string) bool { return isInternal(name) })
+	// A shell can't list or change a variable whose name it can't parse. An exported function is one of those, but it
+	// becomes a definition.
+	maps.DeleteFunc(changes, func(name, _ string) bool {
+		return isInternal(name) || !isIdentifier(name) && !strings.HasPrefix(name, "BASH_FUNC_")
+	})
 	return changes.list()
 }
 
@@ -116,7 +121,7 @@ func (r report) definitionChanges(started entries, callEnv []string) (_, dropped
 	}
 	changes := r.compare(started, r.definitions)
 	for name := range byName(callEnv) {
-		delete(changes, wire.ShellVariable+name)
+		delete(changes, variablePrefix+name)
 	}
 	for _, entry := range callEnv {
 		const minCopied = 8
@@ -158,21 +163,34 @@ func isInternal(name string) bool {
 	return name == "SHLVL" || name == "_" || name == "PWD" || name == "PS1" || name == "" || strings.HasPrefix(name, wrapperPrefix)
 }
 
+func isIdentifier(name string) bool {
+	return strings.Trim(name, "_0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz") == "" && strings.TrimLeft(name, "0123456789") == name
+}
+
 // shellVariables are the variables that bash and sh set for themselves, or that act as options. They are kept only
 // if they are exported.
-var shellVariables = strings.Fields(`BASH BASHOPTS BASHPID BB_ASH_VERSION COLUMNS COMP_WORDBREAKS DIRSTACK EPOCHREALTIME
+var shellVariables = slices.Sorted(strings.FieldsSeq(`BASH BASHOPTS BASHPID BB_ASH_VERSION COLUMNS COMP_WORDBREAKS DIRSTACK EPOCHREALTIME
 	EPOCHSECONDS EUID FUNCNAME FUNCNEST GLOBIGNORE GROUPS HISTCMD HISTCONTROL HISTFILE HISTFILESIZE HISTSIZE HOSTNAME
 	HOSTTYPE IFS LINENO LINES MACHTYPE MAILCHECK OLDPWD OPTARG OPTERR OPTIND OSTYPE PATH PIPESTATUS POSIXLY_CORRECT PPID
-	PROMPT_COMMAND PS2 PS4 RANDOM SECONDS SHELL SHELLOPTS SRANDOM TERM UID`)
+	PROMPT_COMMAND PS2 PS4 RANDOM SECONDS SHELL SHELLOPTS SRANDOM TERM UID`))
 
 // isKept reports whether a shell keeps the definition that has a name.
 func isKept(name string) bool {
 	kind, word, _ := strings.Cut(name, " ")
 	switch kind + " " {
-	case wire.ShellVariable:
-		return !isInternal(word) && !strings.HasPrefix(word, "BASH_") && !slices.Contains(shellVariables, word)
-	case wire.ShellFunction, wire.ShellAlias:
+	case variablePrefix:
+		return isKeptVariable(word)
+	case functionPrefix, aliasPrefix:
 		return !strings.HasPrefix(word, wrapperPrefix) && !slices.Contains(wrapperBuiltins, word)
 	}
-	return name == wire.ShellUmask
+	return name == umaskName
+}
+
+// isKeptVariable reports whether a shell keeps a variable that is not exported.
+func isKeptVariable(name string) bool {
+	if isInternal(name) || strings.HasPrefix(name, "BASH_") {
+		return false
+	}
+	_, isOwn := slices.BinarySearch(shellVariables, name)
+	return !isOwn
 }

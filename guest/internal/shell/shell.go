@@ -4,7 +4,7 @@
 // one call to the next.
 //
 // No process lasts between the calls. [Call.Start] starts a new bash or sh with the saved state, and wraps the
-// call's script (wrapper.go) so that the shell writes a report as it exits (report.go). [Call.Save] then compares
+// call's script (wrapper.go) so that the shell writes a report as it exits (report.go, listing.go). [Call.Save] then compares
 // that report with the starting state, and stores the difference (state.go). Calls in one shell may overlap, so
 // each call stores only what it has changed.
 //
@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -44,8 +45,8 @@ type Shells struct {
 }
 
 // New returns the shells that are saved in store, and that run in namespaces.
-func New(store *records.Store, namespaces *tenantns.Namespaces) *Shells {
-	return &Shells{records: store, namespaces: namespaces}
+func New(store *records.Store, namespaces *tenantns.Namespaces) (*Shells, error) {
+	return &Shells{records: store, namespaces: namespaces}, os.WriteFile(wire.StagedShared+libraryFile, library, 0o444)
 }
 
 // A Call is one call's use of a named shell. It must end with either Save or StartFailed.
@@ -56,7 +57,7 @@ type Call struct {
 	tokens  tokens // the session's tokens when the call started
 	callDir bool   // the call names its own directory, which becomes the shell's
 	callEnv []string
-	report  reportFile
+	report  *reportFile
 
 	// These are set by Start.
 	profile     *profile
@@ -112,7 +113,7 @@ func (sh *Call) startWithProfile(ctx context.Context, exec wire.Exec) (*tenantns
 	maps.DeleteFunc(sh.definitions, func(name, entry string) bool { return name == entry || name == profilePathName })
 	for name, entry := range byName(env) {
 		if name != entry {
-			delete(sh.definitions, wire.ShellVariable+name)
+			delete(sh.definitions, variablePrefix+name)
 		}
 	}
 	args, wrapperEnv := wrap(exec.Args[0], sh.definitions, sh.report.tenantPath(), len(sh.callEnv) > 0)
@@ -192,7 +193,7 @@ func (sh *Call) saveReport(startEnv []string) (err error) {
 	case err != nil:
 		return fmt.Errorf("is as it was before this call: %w", err)
 	case !report.hasEnv:
-		return errors.New("has kept this call's directory but none of its variables, which were too large to pass on")
+		return errors.New("has kept this call's directory but none of its variables, which were too many or too large")
 	case len(skipped) > 0:
 		return fmt.Errorf("has not kept this call's change to %.200s: a variable or function must be under 128 KiB, "+
 			"the exported variables under 256 KiB in all, and the rest too; use a file", listNames(skipped))

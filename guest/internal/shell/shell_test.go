@@ -3,32 +3,27 @@
 package shell
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // Whatever a tenant reports, the shell keeps only entries with which its next call can start.
 func FuzzReport(f *testing.F) {
-	for _, env := range [][]string{{"/srv", "A=1", "B", "URL=//token@"}, {"/", "NUL=\x00", "=x"}} {
-		report := bytes.NewBufferString("/\x00/srv\x00 A \x00 BIG\x00")
-		_ = wire.Write(report, env...)
-		_ = wire.Write(report, "variable C=C='token'", "function big", "alias a=\x00")
-		f.Add(report.Bytes())
+	for _, variables := range []string{"export A=1\nexport B\nexport URL=//token@\nC='token'", `declare -x NUL=$'\000'` + "\ndeclare -x =x"} {
+		f.Add("/\x00 A \x00 BIG\x00/srv\x00\x00Aa=b\x00V" + variables + "\x00Ff\ncode\x00E")
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		report, _ := readReport(bytes.NewReader(data))
+	f.Fuzz(func(t *testing.T, text string) {
+		report, _ := parseReport(text)
 		saved, current := decodeState(nil), tokens{"KEY": "token"}
 		saved.env.apply(report.envChanges([]string{"A=0", "HOME=/root"}, []string{"A=0"}), maxSaved, hideTokens(current))
 		definitions, _ := report.definitionChanges(byName([]string{defaultUmask}), []string{"PW=password"})
 		saved.definitions.apply(definitions, maxSaved, hideTokens(current))
 		saved.withTokens(current)
 		for _, entry := range append(saved.env.list(), saved.definitions.list()...) {
-			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > wire.MaxShellEntry {
+			if nameOf(entry) == "" || strings.Contains(entry, "\x00") || len(entry) > maxEntry {
 				t.Errorf("the shell has kept %.80q", entry)
 			}
 		}
@@ -80,7 +75,7 @@ func TestSavedPathGainsWhatTheProfileGains(t *testing.T) {
 }
 
 func TestCopiesOfACallsVariableAreUnset(t *testing.T) {
-	const variable, alias, other = wire.ShellVariable + "out", wire.ShellAlias + "c", wire.ShellVariable + "other"
+	const variable, alias, other = variablePrefix + "out", aliasPrefix + "c", variablePrefix + "other"
 	r := report{hasDefinitions: true, definitions: []string{variable + "=out=/new/secret/x", alias + "=alias c='curl /new/secret'", other + "=other=1"}}
 	changes, dropped := r.definitionChanges(byName([]string{variable + "=out=/old"}), []string{"APP=/new/secret"})
 	if want := []string{alias, other + "=other=1", variable}; !slices.Equal(changes, want) || len(dropped) != 2 {
@@ -89,7 +84,7 @@ func TestCopiesOfACallsVariableAreUnset(t *testing.T) {
 }
 
 func TestAReportOfTooManyNamesIsRefused(t *testing.T) {
-	if _, ok := readReport(strings.NewReader("/\x00/\x00\x00" + strings.Repeat("a ", 1<<20) + "\x00")); ok {
+	if _, ok := parseReport("/\x00\x00" + strings.Repeat("a ", 1<<20) + "\x00/\x00\x00E"); ok {
 		t.Error("a million names were taken")
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/waxvm/waxvm/guest/internal/wire"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -17,7 +16,7 @@ const maxSaved = 256 << 10
 
 const (
 	// defaultUmask is the definition of the umask that every program starts with.
-	defaultUmask = wire.ShellUmask + "=umask 0022"
+	defaultUmask = umaskName + "=umask 0022"
 	// profilePathName names a saved definition that is not shell code. It holds the PATH that the profile gave
 	// when the shell's own PATH was saved.
 	profilePathName = "profile-path"
@@ -28,7 +27,7 @@ const (
 type state struct {
 	dir         string
 	env         entries // the exported variables
-	definitions entries // all else, as wire.ShellVariable describes
+	definitions entries // all else, as listing.go describes
 }
 
 func decodeState(stored *pb.Command) state {
@@ -121,7 +120,7 @@ func (e entries) apply(changes []string, limit int, hide *strings.Replacer) (ski
 	for _, entry := range changes {
 		name := nameOf(entry)
 		stored := name + hide.Replace(entry[len(name):])
-		if size+growth(stored) > limit || len(entry) > wire.MaxShellEntry || strings.Contains(entry, "\x00") {
+		if size+growth(stored) > limit || len(entry) > maxEntry || strings.Contains(entry, "\x00") {
 			skipped = append(skipped, name)
 			continue
 		}
@@ -135,7 +134,7 @@ func (e entries) apply(changes []string, limit int, hide *strings.Replacer) (ski
 func listNames(names []string) string {
 	var plain []string
 	for _, name := range names {
-		plain = append(plain, strings.TrimPrefix(name, wire.ShellVariable))
+		plain = append(plain, strings.TrimPrefix(name, variablePrefix))
 	}
 	slices.Sort(plain)
 	return strings.Join(slices.Compact(plain), ", ")

@@ -3,12 +3,23 @@
 package shell
 
 import (
-	"fmt"
+	_ "embed"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
+
+// The wrapper is the shell code that runs a script and then reports the shell's state. It uses only builtins. Bash
+// takes about as long to parse 2 KB of code as to start, so what most calls don't need is in a library, which
+// the wrapper reads on demand.
+//
+//go:embed library.sh
+var library []byte
+
+// libraryFile is where the library is in the shared directory.
+const libraryFile = "/shell.sh"
 
 // wrapperPrefix starts the names of the wrapper's own variables, which "set -a" would export.
 const wrapperPrefix = "__wax_"
@@ -17,115 +28,61 @@ const wrapperPrefix = "__wax_"
 // kept, because it could break every later call.
 var wrapperBuiltins = strings.Fields(": . alias builtin command compgen declare eval exec exit export local read return set shift shopt trap umask unset")
 
-// These are the parts of the wrapper, the shell code that runs a script and then reports the shell's state.
+// These are the parts of the wrapper. Each is one line, so that errors show the script's own line numbers.
 const (
-	// __wax_list prints the shell's definitions, in the form that package tenant's listDefinitions reads. Its
-	// compgen saves a fork if the script has no functions.
-	//
-	// __wax_write prints a report in two parts. A builtin prints four fields, which works with any
-	// environment. Then the REPORTER program prints the directory and environment that it inherits, and the
-	// definitions. If the environment is too large for Linux to start that program, __wax_save tries again
-	// without the variables of 128 KiB or more.
-	wrapperSave = `
-		__wax_start=$PWD __wax_saved= __wax_long=;
-		__wax_list() {
-			set +eux -f;
-			command printf U; umask;
-			command printf '\0A'; alias;
-			case ${BASH_VERSION-} in "") command printf '\0V'; set;; *)
-				unset IFS; unset -f exit export;
-				compgen -A function -X '__wax_*' >/dev/null;
-				case $? in 1) ;; *) for __wax_name in $(declare -F); do
-					case $__wax_name in declare|-*|__wax_*) ;; *) command printf '\0F%s\n' "$__wax_name"; declare -f "$__wax_name";; esac;
-				done;; esac;
-				${__wax_drop_locals-};
-				command printf '\0V'; declare -p;;
-			esac;
-			command printf '\0E';
-		};
-		__wax_write() {
-			__wax_list | (
-				set +eux; "$1";
-				command printf '%s\0' "$__wax_start" "$PWD" "${__wax_exported-?}" "$__wax_long";
-				exec REPORTER
-			) >|FILE;
-		};
-		__wax_save() {
-			case $__wax_saved in "") __wax_saved=1; __wax_write : || __wax_write __wax_drop_long || :;; esac;
-			return "$1";
-		};
-		__wax_save_unless_subshell() {
-			IFS=' ' command read -r __wax_pid __wax_rest </proc/self/stat && case $__wax_pid in $$) __wax_save 0;; esac;
-			return "$1";
-		};`
+	loadLibrary = `command . ` + wire.Shared + libraryFile
 
-	// A script may replace the EXIT trap, so the exit command saves the state too, as does a failure under
-	// "set -e". The "&&" and "||" preserve $? for an exit without an argument.
-	wrapperBash = `
-		exit() { { __wax_save_unless_subshell $?; } 2>/dev/null && builtin exit "$@" || builtin exit "$@"; };
-		trap "{ case \$- in *e*) __wax_save_unless_subshell 0;; esac; } 2>/dev/null" ERR;
-		__wax_is_long() { local LC_ALL=C; ((${#1} >= 131072)); };
-		__wax_drop_long() {
-			while IFS= read -r __wax_name; do
-				__wax_is_long "$__wax_name=${!__wax_name}" && builtin export -n "$__wax_name" && __wax_long+=" $__wax_name";
-			done <<<"$(compgen -e)";
-		};`
+	// __wax_write prints a report, in the form that parseReport reads. Its arguments are a command that lists the
+	// variables and the functions.
+	wrapperWrite = `__wax_write() { ` +
+		`command printf '%s\0' "$__wax_start" "${__wax_exported-?}" "${__wax_long-}" "${PWD-}";` +
+		`command test . -ef "${PWD-}" || command pwd -P;` +
+		`command printf '\0U'; umask; command printf '\0A'; alias; command printf '\0V';` +
+		`"$@" && command printf '\0E'; };`
 
-	// If a script ends inside a function, that function's local variables hide the global ones. This part, for bash
-	// 4.4 or later, marks each global variable with the attribute t, and unsets what it finds without that mark.
-	wrapperDropLocals = `
-		__wax_drop_locals() {
-			for __wax_frame in "${FUNCNAME[@]}"; do
-				case $__wax_frame in __wax_*|exit) continue;; esac;
-				for __wax_name in $(compgen -v -X "BASH*"); do
-					declare -gt "$__wax_name" && [[ ${!__wax_name@a} != *t* ]] && unset "$__wax_name";
-				done;
-			done;
-		};
-		((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)) || __wax_drop_locals=__wax_drop_locals;`
+	// __wax_save writes the report, once. Bash needs neither the library nor a fork for that, if the script has no
+	// functions. The trap is for a script that has limited the size of files.
+	wrapperSave = `__wax_save() { case ${__wax_saved-} in "") __wax_saved=1; trap "" XFSZ;` +
+		`{ command test "${BASH_VERSION-}" && { unset -f exit export; compgen -A function -X '__wax_*';` +
+		`command test "$?${FUNCNAME[1]-}" = 1; } && __wax_write declare -p; } >|"$__wax_file" ||` +
+		`{ ` + loadLibrary + ` && __wax_save_fully; } || :;; esac; return "$1"; };`
+
+	// A script may replace the EXIT trap, so the exit command saves the state too, as does a failure under "set -e".
+	wrapperSaveEarly = `__wax_early() { ` + loadLibrary + ` && __wax_save_unless_subshell; return "$1"; };`
+
+	// The "&&" and "||" preserve $? for an exit without an argument. The eval keeps sh from parsing bash's syntax.
+	wrapperBash = `eval 'exit() { { __wax_early $?; } 2>/dev/null && builtin exit "$@" || builtin exit "$@"; }';` +
+		`trap '{ case $- in *e*) __wax_early 0 || :;; esac; } 2>/dev/null' ERR;`
 
 	// Exporting one of the call's own variables may leave the environment unchanged, so export records the
 	// names that it is given.
-	wrapperTrackExports = `
-		__wax_exported=" ";
-		export() {
-			builtin export "$@" && {
-				local __wax_name;
-				for __wax_name in "${@%%=*}"; do __wax_exported="${__wax_exported/" $__wax_name "/ }$__wax_name "; done;
-			} 2>/dev/null;
-		};`
+	wrapperTrackExports = `eval '__wax_exported=" "; export() { builtin export "$@" && { local __wax_name;` +
+		`for __wax_name in "${@%%=*}"; do __wax_exported="${__wax_exported/" $__wax_name "/ }$__wax_name "; done;` +
+		`} 2>/dev/null; }';`
 
 	// In sh, only an alias can override a special builtin.
-	wrapperSh = `
-		__wax_exit() { { __wax_save_unless_subshell $?; } 2>/dev/null && command exit "$@" || command exit "$@"; };
-		alias exit=__wax_exit;
-		__wax_drop_if_long() { [ ${#1} -lt 131072 ] || { unset "${1%%=*}"; __wax_long="$__wax_long ${1%%=*}"; }; };
-		__wax_drop_long() { alias export=__wax_drop_if_long; eval "$(command export -p)"; };`
+	wrapperSh = `eval '__wax_exit() { { __wax_early $?; } 2>/dev/null && command exit "$@" || command exit "$@"; }';` +
+		`alias exit=__wax_exit;`
 
-	// This part runs the definitions in $2, and then the script in $1. A function that uses extended patterns can be
-	// parsed only with extglob.
-	wrapperRun = `
-		{
-			${BASH_VERSION:+shopt -s extglob};
-			eval "$2";
-			${BASH_VERSION:+shopt -u extglob};
-			${BASH_VERSION:+shopt -s expand_aliases};
-		} 2>/dev/null;
-		trap '{ __wax_save 0; } 2>/dev/null' EXIT;
-		eval "shift 2; $1";
-		{ __wax_save $?; } 2>/dev/null`
+	// This part runs the definitions in $2. A function that uses extended patterns can be parsed only with extglob.
+	wrapperRestore = `{ ${BASH_VERSION:+shopt -s extglob}; eval "$2"; ${BASH_VERSION:+shopt -u extglob}; } 2>/dev/null;`
+
+	// This part runs the script in $1.
+	wrapperRun = `${BASH_VERSION:+shopt -s expand_aliases};` +
+		`trap '{ __wax_save 0; } 2>/dev/null' EXIT; eval "shift 2; $1"; { __wax_save $?; } 2>/dev/null`
 
 	// A login shell runs this part after its profile. Bash reads ~/.bashrc only if the profile says so. The kill keeps
 	// the shell from saving a history, and from running ~/.bash_logout.
-	wrapperLogin = `
-		case ${BASH_VERSION-} in ?*)
-			for __wax_file in ~/.bash_profile ~/.bash_login ~/.profile /dev/null; do [ -r "$__wax_file" ] && break; done;
-			case $(<"$__wax_file") in *bashrc*) ;; *) . ~/.bashrc;; esac;;
-		esac;
-		__wax_drop_long() { :; };
-		__wax_save 0;
-		command kill -9 $$`
+	wrapperLogin = `case ${BASH_VERSION-} in ?*) ` +
+		`for __wax_name in ~/.bash_profile ~/.bash_login ~/.profile /dev/null; do [ -r "$__wax_name" ] && break; done;` +
+		`case $(<"$__wax_name") in *bashrc*) ;; *) . ~/.bashrc;; esac;; esac;` +
+		`__wax_save 0; command kill -9 $$`
 )
+
+// reportTo returns the start of a wrapper whose report goes to a file.
+func reportTo(file string) string {
+	return `__wax_start=$PWD __wax_file=` + file + `;` + wrapperWrite + wrapperSave
+}
 
 // wrap returns the arguments and the extra variables with which bash or sh restores definitions, runs a script, and
 // then writes a report to a file.
@@ -135,8 +92,9 @@ const (
 func wrap(script string, definitions entries, file string, trackExports bool) (args, env []string) {
 	var restore strings.Builder
 	for _, entry := range slices.Backward(definitions.list()) { // aliases come last, so that they expand in no other
-		_, code, _ := strings.Cut(entry, "=")
-		fmt.Fprintf(&restore, "command eval '%s' || :\n", strings.ReplaceAll(code, "'", `'\''`))
+		if _, code, _ := strings.Cut(entry, "="); entry != defaultUmask {
+			restore.WriteString("command eval '" + strings.ReplaceAll(code, "'", `'\''`) + "' || :\n")
+		}
 	}
 	const self = wrapperPrefix + "wrapper"
 	setArgs, unset := "set --", "unset "+self
@@ -144,28 +102,26 @@ func wrap(script string, definitions entries, file string, trackExports bool) (a
 		const pieceSize = 127 << 10 // Linux limits each variable
 		setArgs += ` "`
 		for piece := range slices.Chunk([]byte(text), pieceSize) {
-			name := fmt.Sprint(wrapperPrefix, len(env))
+			name := wrapperPrefix + strconv.Itoa(len(env))
 			env = append(env, name+"="+string(piece))
 			setArgs, unset = setArgs+"$"+name, unset+" "+name
 		}
 		setArgs += `"`
 	}
-	bash := wrapperBash + wrapperDropLocals
+	bash, run := wrapperBash, wrapperRun
 	if trackExports {
 		bash += wrapperTrackExports
 	}
-	// Bash in POSIX mode is treated as sh. The eval keeps sh from parsing bash's syntax.
-	code := setArgs + "; " + unset + ";" + wrapperSave +
-		` case ${BASH_VERSION-}:${SHELLOPTS-} in :*|*posix*)` + wrapperSh + `; *) eval '` + bash + `';; esac;` + wrapperRun
-	return []string{"bash", "-c", `eval "$` + self + `"`}, append(env, self+"="+oneLine(code, file))
+	if restore.Len() > 0 {
+		run = wrapperRestore + run
+	}
+	// Bash in POSIX mode is treated as sh.
+	code := setArgs + ";" + unset + ";" + reportTo(file) + wrapperSaveEarly +
+		`case ${BASH_VERSION-}:${SHELLOPTS-} in :*|*posix*) ` + wrapperSh + `; *) ` + bash + `; esac;` + run
+	return []string{"bash", "-c", `eval "$` + self + `"`}, append(env, self+"="+code)
 }
 
 // loginArgs returns the arguments with which bash or sh reads the login profile, and then writes a report to a file.
 func loginArgs(file string) []string {
-	return []string{"bash", "-l", "-i", "-c", oneLine(wrapperSave+wrapperLogin, file)}
-}
-
-// oneLine completes the wrapper's code. It is one line, so that errors show the script's own line numbers.
-func oneLine(code, file string) string {
-	return strings.NewReplacer("\n", " ", "\t", "", "REPORTER", wire.Shared+"/"+wire.RoleSaveShell, "FILE", file).Replace(code)
+	return []string{"bash", "-l", "-i", "-c", reportTo(file) + wrapperLogin}
 }

@@ -13,7 +13,6 @@
 //     init.
 //   - A launcher (launcher.go) starts the programs of calls (launch.go, child.go), and edits the hosts file.
 //   - A helper (helper.go) serves one request. It serves file operations (files.go), or edits the trust stores.
-//   - save-shell (shell.go) reports the state of a named shell.
 //
 // The program starts often and must stay small, so this package must not import net, protobuf or gRPC.
 package tenant
@@ -47,8 +46,6 @@ func Main(args []string) int {
 		role = launcher
 	case wire.RoleHelper:
 		role = helper
-	case wire.Shared + "/" + wire.RoleSaveShell:
-		return saveShell()
 	default:
 		_, _ = os.Stderr.WriteString("waxvm-tenant: only waxvm-init starts this program\n")
 		return 2

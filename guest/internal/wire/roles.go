@@ -18,10 +18,6 @@ const TimerSlack = 4_000_000
 // These are the limits on open files that the tenant's programs start with.
 const OpenFiles, MaxOpenFiles = 65536, 1048576
 
-// RoleSaveShell is the role in which waxvm-tenant reports a shell's state. The program has this name in
-// Shared, where the shell runs it.
-const RoleSaveShell = "save-shell"
-
 // Shared is the tenant's path for StagedShared. The tenant can't list that directory or create files in it.
 const Shared = "/run/waxvm"
 

@@ -264,10 +264,9 @@ def point4_nothing_of_the_operators_is_in_sight():
     assert "python3" in names and not names & {"/init", "waxvm-spawner"}, names
     mounts = [line.split() for line in read("/proc/mounts").splitlines()]
     assert "overlay" in {m[2] for m in mounts}
-    # Of the operator's disks it has two files, read-only: the SSH server, and the helpers' program, which it can't read.
+    # Of the operator's disks it has one file, read-only: the SSH server.
     operators = [(m[1], m[3].split(",")[0]) for m in mounts if m[2] in ("ext4", "devtmpfs")]
-    assert sorted(operators) == [("/run/waxvm/save-shell", "ro"), ("/run/waxvm/ssh", "ro")], operators
-    assert all(os.path.isfile(path) for path, _ in operators) and not os.access("/run/waxvm/save-shell", os.R_OK)
+    assert operators == [("/run/waxvm/ssh", "ro")] and os.path.isfile("/run/waxvm/ssh"), operators
     # The classic way out of a chroot ends at the tenant's root.
     root = os.stat("/")
     os.chroot("/tmp")

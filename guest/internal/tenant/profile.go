@@ -13,20 +13,6 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// saveShell prints the directory and environment that it has inherited from a shell. Unlike a shell's
-// builtins, it prints them byte for byte, and in the same form for every shell. A second message holds
-// the definitions that the shell has listed on stdin.
-func saveShell() int {
-	dir, _ := os.Getwd() // fails if the directory has been removed
-	if wire.Write(os.Stdout, append([]string{cmp.Or(dir, os.Getenv("PWD"))}, os.Environ()...)...) != nil {
-		return 1
-	}
-	if definitions, ok := listDefinitions(os.Stdin, os.LookupEnv); ok {
-		_ = wire.Write(os.Stdout, definitions...) // the init warns of a missing message
-	}
-	return 0
-}
-
 // checkProfile returns a Failure if the login files have changed since a shell read them.
 func checkProfile(profile *wire.Profile, who account) error {
 	if profile == nil {
