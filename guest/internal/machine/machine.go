@@ -120,7 +120,7 @@ func (m *machine) prepare() error {
 		{"seal the kernel", setSysctls},
 		{"make the tenant's devices", stageDevices},
 		{"make the shared directory", stageShared},
-		{"start the spawner", m.prepareNamespaces},
+		{"seal the tenant's user namespace", m.prepareNamespaces},
 	})
 }
 
