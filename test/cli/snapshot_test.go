@@ -83,7 +83,7 @@ func TestCLIRmLeavesNoTrace(t *testing.T) {
 		if err != nil || !entry.Type().IsRegular() || entry.Name() == "spare" {
 			return err
 		}
-		if filepath.Dir(path) != c.Dir && filepath.Base(filepath.Dir(path)) != "images" && !strings.Contains(path, "/gateway/") {
+		if filepath.Dir(path) != c.Dir && !rig.IsShared(path) && !strings.Contains(path, "/gateway/") {
 			t.Fatalf("%s is left", path)
 		}
 		data, err := os.ReadFile(path)
