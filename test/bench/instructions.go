@@ -81,6 +81,7 @@ func (b *bench) withCountingHost(ctx context.Context, use func(*bench) error) (e
 	counting := *b
 	counting.host, err = host.Open(host.Config{
 		Dir: b.stateDir(), Assets: b.assets, Throwaway: true, Egress: fixture.Gateway(), VMM: "qemu", Accel: "tcg", Jail: "off", QEMU: script,
+		Blanks: "off", // a plain guest copies the VM of a true boot
 	})
 	if err != nil {
 		return err
