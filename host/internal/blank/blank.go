@@ -25,8 +25,9 @@ import (
 const (
 	// retryDelay is how long sessions of a size boot, after a failure to save a blank VM of that size.
 	retryDelay = 10 * time.Minute
-	// orphanTimeout is how long a blank VM runs once its host has gone.
-	orphanTimeout = 10 * time.Second
+	// These are how long a blank VM runs without a host. A copy of a saved one is a session's already, for the next host to adopt.
+	warmOrphanTimeout  = 10 * time.Second
+	savedOrphanTimeout = time.Hour
 )
 
 // A Size is what a session must share with a blank VM.
@@ -73,9 +74,11 @@ func (s *Source) Save(ctx context.Context, size Size, bootImage string) (*vmm.Sa
 	var retryAt time.Time
 	defer func() { s.endSave(size, retryAt) }()
 	// The kernel's table of pages grows with the memory, and Firecracker's save is written twice.
-	release, err := s.Disk.Reserve(ctx, 128<<20+size.Memory/16)
+	noWait, cancel := context.WithCancel(ctx)
+	cancel()
+	release, err := s.Disk.Reserve(noWait, 128<<20+size.Memory/16)
 	if err != nil {
-		return nil, context.Cause(ctx)
+		return nil, nil //nolint:nilerr // a boot needs no space
 	}
 	defer release()
 	if err := s.save(ctx, size, s.origin(bootImage)); err != nil {
@@ -150,11 +153,13 @@ func (s *Source) start(ctx context.Context, size Size, origin state.Origin, toSa
 	}
 	machine := vmm.Machine{
 		Boot: vmm.Boot{Blank: true, CPUs: size.CPUs, Memory: size.Memory, Platform: origin.Platform},
-		Dir:  dir.VM(), Console: console, ThrowawayDir: s.Store.ThrowawayDir(),
+		Dir:  dir.VM(), Console: console, ToSave: toSave, ThrowawayDir: s.Store.ThrowawayDir(),
 		Disks: append([]vmm.Disk{{Writable: true}, {Path: s.Store.Images.Path(origin.BootImage)}}, make([]vmm.Disk, 1+size.Tools)...),
 	}
+	orphanTimeout := warmOrphanTimeout
 	if toSave {
 		machine.ThrowawayDir = cmp.Or(machine.ThrowawayDir, dir.Path())
+		orphanTimeout = savedOrphanTimeout
 	}
 	startCtx, cancel := s.Timeout.Apply(ctx, "the VMM did not answer")
 	defer cancel()
@@ -167,11 +172,7 @@ func (s *Source) start(ctx context.Context, size Size, origin state.Origin, toSa
 		return nil, err
 	}
 	vm := &VM{guest, dir}
-	timeout := orphanTimeout
-	if toSave {
-		timeout = 0 // the timer would be saved too
-	}
-	if err := guest.Prepare(ctx, timeout); err != nil {
+	if err := guest.Prepare(ctx, orphanTimeout); err != nil {
 		vm.discard()
 		return nil, err
 	}

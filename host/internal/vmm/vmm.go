@@ -48,6 +48,7 @@ func KernelArgs(console string, own ...string) string {
 type Machine struct {
 	Boot
 	Saved        *Saved // what to restore, or nil
+	ToSave       bool   // the VM is blank, and will only be saved
 	Dir          string // an empty directory for the VM's sockets and record, removed after it exits
 	Kernel       string
 	Disks        []Disk   // in the guest, vda, vdb and so on

@@ -132,7 +132,7 @@ func boot(ctx context.Context, api client, m vmm.Machine) (err error) {
 			err = api.put(ctx, path, body)
 		}
 	}
-	put("/machine-config", machineConfig{CPUs: m.CPUs, MemoryMiB: m.Memory >> 20, TrackDirtyPages: m.Blank})
+	put("/machine-config", machineConfig{CPUs: m.CPUs, MemoryMiB: m.Memory >> 20, TrackDirtyPages: m.ToSave})
 	// On x86-64, Firecracker exits only on a reset by the keyboard controller. On arm64 it exits on any reset.
 	put("/boot-source", bootSource{Kernel: kernelName, Args: vmm.KernelArgs("ttyS0", "reboot=k")})
 	// No drive is marked as the root device, because Firecracker would move that drive to vda.
