@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/instance"
@@ -54,7 +55,7 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 	if p == booting && machine.Saved != nil {
 		step = "restore a blank VM"
 	}
-	vm.timings = append(steps, timing(step, began))
+	vm.timings = slices.Concat(steps, []*pb.Timing{timing(step, began)})
 	s.attach(vm, plan.record, p)
 	return vm, nil
 }
