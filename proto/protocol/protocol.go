@@ -20,6 +20,12 @@ import (
 // VsockPort is the port on which a guest serves.
 const VsockPort = 2024
 
+// BypassPort is the port on which a guest takes the connections that bypass.proto describes.
+const BypassPort = 2025
+
+// BypassAfter is how many bytes of data a stream carries before it is worth a bypass.
+const BypassAfter = 2 << 20
+
 // The gRPC metadata keys that route an RPC through the host. SessionService, in session.proto, explains them.
 const (
 	KeyHeader          = "authorization" // its value starts with KeyScheme

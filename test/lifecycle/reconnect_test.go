@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"strings"
@@ -62,4 +63,34 @@ func checkStreamsSurvive(t *testing.T, s *host.Session, faults ...func()) {
 		t.Errorf("%d bytes came back as %d, with the stderr %q; want the same bytes", len(input), got.Len(), &stderr)
 	}
 	rig.WantOutput(t, s, "cat /root/runs", "run\n")
+}
+
+// Fast output moves to a connection of its own, and does so again after each fault.
+func TestFastOutputSurvivesReconnectsAndAPause(t *testing.T) {
+	t.Parallel()
+	const step = 12 << 20 // well over what is buffered, and what it takes to move
+	process := startHostProcess(t)
+	s := rig.Create(t, process.connect(), "fast", host.Spec{})
+	block := make([]byte, 3<<20+1)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(block) // never fails
+	rig.Must(t, s.WriteFile(rig.Context(t), "/block", block, 0o644))
+	faults := []func(){
+		func() { process.cut(clientConn) },
+		func() { process.cut(guestConn) },
+		func() { process.kill(); process.start() },
+		func() { rig.Pause(t, s); rig.Must(t, s.Wake(rig.Context(t))) },
+	}
+	blocks := (len(faults) + 1) * step / len(block)
+	cmd := rig.Script(t, s, fmt.Sprintf("for i in $(seq %d); do dd if=/block bs=1M status=none; done", blocks))
+	stdout := rig.StartReading(t, cmd)
+	var got bytes.Buffer
+	for _, fault := range faults {
+		rig.Must(t, rig.ErrOf(io.CopyN(&got, stdout, step)))
+		fault()
+	}
+	_, err := got.ReadFrom(stdout)
+	rig.Must(t, errors.Join(err, cmd.Wait()))
+	if !bytes.Equal(got.Bytes(), bytes.Repeat(block, blocks)) {
+		t.Errorf("got %d bytes, want the same %d that were written", got.Len(), blocks*len(block))
+	}
 }

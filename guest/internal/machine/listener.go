@@ -11,7 +11,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A hostListener accepts connections from the host only. It also notices when the host has stayed away.
+// listenForHost listens on a vsock port, for connections from the host only.
+func listenForHost(port uint32) (net.Listener, error) {
+	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, port, nil)
+	return hostOnly{listener}, err
+}
+
+type hostOnly struct{ net.Listener }
+
+func (l hostOnly) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if peer, ok := conn.RemoteAddr().(*vsock.Addr); ok && peer.ContextID == vsock.Host {
+			enlargeBuffer(conn)
+			return conn, nil
+		}
+		conn.Close()
+	}
+}
+
+// A hostListener notices when the host has stayed away.
 type hostListener struct {
 	net.Listener
 	orphaned *time.Timer // runs while no connection is open
@@ -29,18 +51,12 @@ func watchHost(l net.Listener, orphaned func()) *hostListener {
 }
 
 func (l *hostListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		if peer, ok := conn.RemoteAddr().(*vsock.Addr); ok && peer.ContextID == vsock.Host {
-			enlargeBuffer(conn)
-			l.count(+1)
-			return &hostConn{conn, l.heap, sync.OnceFunc(func() { l.count(-1) })}, nil
-		}
-		conn.Close()
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
 	}
+	l.count(+1)
+	return &hostConn{conn, l.heap, sync.OnceFunc(func() { l.count(-1) })}, nil
 }
 
 // enlargeBuffer raises a vsock connection's buffer from the default 256 KiB, so that bulk data waits for

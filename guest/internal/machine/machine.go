@@ -24,7 +24,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -86,7 +85,7 @@ func Main() int {
 // run serves the host until a shutdown is requested. It returns with the disk flushed.
 func run() error {
 	stopwatch.Finish("start the init")
-	listener, err := vsock.ListenContextID(unix.VMADDR_CID_ANY, protocol.VsockPort, nil)
+	listener, err := listenForHost(protocol.VsockPort)
 	if err != nil {
 		return err
 	}

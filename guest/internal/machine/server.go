@@ -4,6 +4,7 @@ package machine
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,6 +24,7 @@ import (
 
 // newServer returns the gRPC server, with all of the guest's services.
 func (m *machine) newServer() *grpc.Server {
+	bypasses := bulk.NewBypasses(func() (net.Listener, error) { return listenForHost(protocol.BypassPort) })
 	server := grpc.NewServer(append(rpc.ServerOptions(),
 		grpc.StaticStreamWindowSize(protocol.MaxChunk), // bounds what a stream buffers while the tenant is not reading
 		grpc.StaticConnWindowSize(16*protocol.Window),
@@ -32,6 +34,7 @@ func (m *machine) newServer() *grpc.Server {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second}),
 		grpc.ForceServerCodecV2(bulk.Codec),
 		experimental.BufferPool(bulk.Pool),
+		grpc.ChainStreamInterceptor(bypasses.Intercept),
 		grpc.InTapHandle(m.requireBoot),
 	)...)
 	pb.RegisterMachineServiceServer(server, m)

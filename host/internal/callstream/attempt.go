@@ -104,7 +104,7 @@ func (c *Call) openStream(ctx context.Context, to route.Route, cancel func()) (p
 		go c.resumeOnInput(ctx)
 	}
 	stop := context.AfterFunc(c.ctx, cancel)
-	stream, err := pb.NewCallServiceClient(to).Run(ctx)
+	stream, err := pb.NewCallServiceClient(to).Run(ctx, withBuffers)
 	if left := !stop(); left || err != nil {
 		return nil, cmp.Or(err, c.ctx.Err())
 	}

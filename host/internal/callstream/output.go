@@ -44,6 +44,9 @@ func (c *Call) deliver(output Output) {
 		return
 	}
 	c.outbox.acknowledge(output.End())
+	if c.config.OnOutput == nil { // unlike a writer, that function may keep the data
+		recycle(output.Data)
+	}
 }
 
 func (c *Call) write(output Output) error {

@@ -54,6 +54,7 @@ func New(dial DialFunc, options ...grpc.DialOption) (*Conn, error) {
 		grpc.WithStaticStreamWindowSize(2*protocol.Window),
 		grpc.WithStaticConnWindowSize(16*protocol.Window),
 		grpc.WithWriteBufferSize(256<<10),
+		grpc.WithReadBufferSize(256<<10),
 		grpc.WithDefaultCallOptions(
 			grpc.MaxCallSendMsgSize(protocol.MaxRequest),
 			grpc.MaxCallRecvMsgSize(64<<20), // a page of sessions, with all their labels

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
+	"github.com/waxvm/waxvm/host/internal/bypass"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/proto/rpc"
@@ -77,6 +78,7 @@ func New(vm VM, timeout Timeout) (*Instance, error) {
 	i := &Instance{VM: vm, timeout: timeout}
 	conn, err := grpc.NewClient("passthrough:///guest", append(rpc.DialOptions(),
 		grpc.WithContextDialer(i.dial),
+		grpc.WithChainStreamInterceptor(bypass.Interceptor(vm.Dial)),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second},

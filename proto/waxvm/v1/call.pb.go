@@ -681,6 +681,7 @@ type RunResponse struct {
 	//	*RunResponse_InputTaken
 	//	*RunResponse_Result
 	Response      isRunResponse_Response `protobuf_oneof:"response"`
+	Bypass        *Bypass                `protobuf:"bytes,5,opt,name=bypass,proto3" json:"bypass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -754,6 +755,13 @@ func (x *RunResponse) GetResult() *Result {
 		if x, ok := x.Response.(*RunResponse_Result); ok {
 			return x.Result
 		}
+	}
+	return nil
+}
+
+func (x *RunResponse) GetBypass() *Bypass {
+	if x != nil {
+		return x.Bypass
 	}
 	return nil
 }
@@ -1983,7 +1991,7 @@ var File_waxvm_v1_call_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
+	"\x13waxvm/v1/call.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/bypass.proto\"\xde\x03\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\fR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
@@ -2025,13 +2033,14 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x05Input\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x10\n" +
-	"\x03eof\x18\x03 \x01(\bR\x03eof\"\xc3\x01\n" +
+	"\x03eof\x18\x03 \x01(\bR\x03eof\"\xed\x01\n" +
 	"\vRunResponse\x12-\n" +
 	"\astarted\x18\x01 \x01(\v2\x11.waxvm.v1.StartedH\x00R\astarted\x12*\n" +
 	"\x06output\x18\x02 \x01(\v2\x10.waxvm.v1.OutputH\x00R\x06output\x12!\n" +
 	"\vinput_taken\x18\x03 \x01(\x03H\x00R\n" +
 	"inputTaken\x12*\n" +
-	"\x06result\x18\x04 \x01(\v2\x10.waxvm.v1.ResultH\x00R\x06resultB\n" +
+	"\x06result\x18\x04 \x01(\v2\x10.waxvm.v1.ResultH\x00R\x06result\x12(\n" +
+	"\x06bypass\x18\x05 \x01(\v2\x10.waxvm.v1.BypassR\x06bypassB\n" +
 	"\n" +
 	"\bresponse\"\x97\x01\n" +
 	"\aStarted\x12!\n" +
@@ -2185,7 +2194,8 @@ var file_waxvm_v1_call_proto_goTypes = []any{
 	(*Call)(nil),                  // 23: waxvm.v1.Call
 	(*InputDigest)(nil),           // 24: waxvm.v1.InputDigest
 	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*Bypass)(nil),                // 26: waxvm.v1.Bypass
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_waxvm_v1_call_proto_depIdxs = []int32{
 	25, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
@@ -2197,37 +2207,38 @@ var file_waxvm_v1_call_proto_depIdxs = []int32{
 	8,  // 6: waxvm.v1.RunResponse.started:type_name -> waxvm.v1.Started
 	9,  // 7: waxvm.v1.RunResponse.output:type_name -> waxvm.v1.Output
 	10, // 8: waxvm.v1.RunResponse.result:type_name -> waxvm.v1.Result
-	0,  // 9: waxvm.v1.Result.outcome:type_name -> waxvm.v1.Outcome
-	1,  // 10: waxvm.v1.Result.start_failure:type_name -> waxvm.v1.StartFailure
-	25, // 11: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
-	25, // 12: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
-	9,  // 13: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
-	10, // 14: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
-	25, // 15: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
-	3,  // 16: waxvm.v1.ResizeRequest.size:type_name -> waxvm.v1.TerminalSize
-	23, // 17: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
-	26, // 18: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
-	10, // 19: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
-	24, // 20: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
-	4,  // 21: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
-	11, // 22: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
-	13, // 23: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
-	15, // 24: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
-	17, // 25: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
-	19, // 26: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
-	21, // 27: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
-	7,  // 28: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
-	12, // 29: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
-	14, // 30: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
-	16, // 31: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
-	18, // 32: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
-	20, // 33: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
-	22, // 34: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
-	28, // [28:35] is the sub-list for method output_type
-	21, // [21:28] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	26, // 9: waxvm.v1.RunResponse.bypass:type_name -> waxvm.v1.Bypass
+	0,  // 10: waxvm.v1.Result.outcome:type_name -> waxvm.v1.Outcome
+	1,  // 11: waxvm.v1.Result.start_failure:type_name -> waxvm.v1.StartFailure
+	25, // 12: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
+	25, // 13: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
+	9,  // 14: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
+	10, // 15: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
+	25, // 16: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
+	3,  // 17: waxvm.v1.ResizeRequest.size:type_name -> waxvm.v1.TerminalSize
+	23, // 18: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
+	27, // 19: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
+	10, // 20: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
+	24, // 21: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
+	4,  // 22: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
+	11, // 23: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
+	13, // 24: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
+	15, // 25: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
+	17, // 26: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
+	19, // 27: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
+	21, // 28: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
+	7,  // 29: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
+	12, // 30: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
+	14, // 31: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
+	16, // 32: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
+	18, // 33: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
+	20, // 34: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
+	22, // 35: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
+	29, // [29:36] is the sub-list for method output_type
+	22, // [22:29] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_call_proto_init() }
@@ -2235,6 +2246,7 @@ func file_waxvm_v1_call_proto_init() {
 	if File_waxvm_v1_call_proto != nil {
 		return
 	}
+	file_waxvm_v1_bypass_proto_init()
 	file_waxvm_v1_call_proto_msgTypes[0].OneofWrappers = []any{}
 	file_waxvm_v1_call_proto_msgTypes[2].OneofWrappers = []any{
 		(*RunRequest_Start)(nil),

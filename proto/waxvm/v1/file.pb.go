@@ -1074,7 +1074,8 @@ type WriteRequest struct {
 	// At most 1 MiB.
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
 	// Marks the last message.
-	Commit        bool `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	Commit        bool    `protobuf:"varint,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	Bypass        *Bypass `protobuf:"bytes,4,opt,name=bypass,proto3" json:"bypass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1128,6 +1129,13 @@ func (x *WriteRequest) GetCommit() bool {
 		return x.Commit
 	}
 	return false
+}
+
+func (x *WriteRequest) GetBypass() *Bypass {
+	if x != nil {
+		return x.Bypass
+	}
+	return nil
 }
 
 type WriteTarget struct {
@@ -1213,7 +1221,8 @@ func (x *WriteTarget) GetSparse() bool {
 type WriteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the file can't be replaced and is written in place. Data then takes effect as it arrives.
-	InPlace       bool `protobuf:"varint,1,opt,name=in_place,json=inPlace,proto3" json:"in_place,omitempty"`
+	InPlace       bool    `protobuf:"varint,1,opt,name=in_place,json=inPlace,proto3" json:"in_place,omitempty"`
+	Bypass        *Bypass `protobuf:"bytes,2,opt,name=bypass,proto3" json:"bypass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1253,6 +1262,13 @@ func (x *WriteResponse) GetInPlace() bool {
 		return x.InPlace
 	}
 	return false
+}
+
+func (x *WriteResponse) GetBypass() *Bypass {
+	if x != nil {
+		return x.Bypass
+	}
+	return nil
 }
 
 type ChangeRequest struct {
@@ -2174,7 +2190,7 @@ var File_waxvm_v1_file_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/file.proto\x12\bwaxvm.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"D\n" +
+	"\x13waxvm/v1/file.proto\x12\bwaxvm.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/bypass.proto\"D\n" +
 	"\tFileError\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\x05R\x05errno\x12!\n" +
 	"\funknown_user\x18\x02 \x01(\bR\vunknownUser\"Q\n" +
@@ -2229,19 +2245,21 @@ const file_waxvm_v1_file_proto_rawDesc = "" +
 	"\x06length\x18\x03 \x01(\x03R\x06length\"J\n" +
 	"\fReadResponse\x12&\n" +
 	"\x04info\x18\x01 \x01(\v2\x12.waxvm.v1.FileInfoR\x04info\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"i\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\x93\x01\n" +
 	"\fWriteRequest\x12-\n" +
 	"\x06target\x18\x01 \x01(\v2\x15.waxvm.v1.WriteTargetR\x06target\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x16\n" +
-	"\x06commit\x18\x03 \x01(\bR\x06commit\"\xb1\x01\n" +
+	"\x06commit\x18\x03 \x01(\bR\x06commit\x12(\n" +
+	"\x06bypass\x18\x04 \x01(\v2\x10.waxvm.v1.BypassR\x06bypass\"\xb1\x01\n" +
 	"\vWriteTarget\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x126\n" +
 	"\bmodified\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\bmodified\x12\x17\n" +
 	"\ano_sync\x18\x04 \x01(\bR\x06noSync\x12\x16\n" +
-	"\x06sparse\x18\x05 \x01(\bR\x06sparse\"*\n" +
+	"\x06sparse\x18\x05 \x01(\bR\x06sparse\"T\n" +
 	"\rWriteResponse\x12\x19\n" +
-	"\bin_place\x18\x01 \x01(\bR\ainPlace\"\xcb\x02\n" +
+	"\bin_place\x18\x01 \x01(\bR\ainPlace\x12(\n" +
+	"\x06bypass\x18\x02 \x01(\v2\x10.waxvm.v1.BypassR\x06bypass\"\xcb\x02\n" +
 	"\rChangeRequest\x12%\n" +
 	"\x04file\x18\x01 \x01(\v2\x11.waxvm.v1.FileRefR\x04file\x12(\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x14.waxvm.v1.ChangeKindR\x04kind\x12\x14\n" +
@@ -2402,6 +2420,7 @@ var file_waxvm_v1_file_proto_goTypes = []any{
 	(*BatchStep)(nil),             // 33: waxvm.v1.BatchStep
 	(*BatchResult)(nil),           // 34: waxvm.v1.BatchResult
 	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*Bypass)(nil),                // 36: waxvm.v1.Bypass
 }
 var file_waxvm_v1_file_proto_depIdxs = []int32{
 	35, // 0: waxvm.v1.FileInfo.modified:type_name -> google.protobuf.Timestamp
@@ -2417,50 +2436,52 @@ var file_waxvm_v1_file_proto_depIdxs = []int32{
 	4,  // 10: waxvm.v1.ReadRequest.file:type_name -> waxvm.v1.FileRef
 	5,  // 11: waxvm.v1.ReadResponse.info:type_name -> waxvm.v1.FileInfo
 	18, // 12: waxvm.v1.WriteRequest.target:type_name -> waxvm.v1.WriteTarget
-	4,  // 13: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
-	35, // 14: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
-	4,  // 15: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
-	0,  // 16: waxvm.v1.ChangeRequest.kind:type_name -> waxvm.v1.ChangeKind
-	35, // 17: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
-	7,  // 18: waxvm.v1.ChangeRequest.xattr:type_name -> waxvm.v1.Xattr
-	4,  // 19: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
-	24, // 20: waxvm.v1.WatchDirResponse.events:type_name -> waxvm.v1.FileEvent
-	1,  // 21: waxvm.v1.FileEvent.op:type_name -> waxvm.v1.FileOp
-	4,  // 22: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
-	33, // 23: waxvm.v1.ReadBatchRequest.steps:type_name -> waxvm.v1.BatchStep
-	34, // 24: waxvm.v1.ReadBatchResponse.results:type_name -> waxvm.v1.BatchResult
-	33, // 25: waxvm.v1.WriteBatchRequest.steps:type_name -> waxvm.v1.BatchStep
-	34, // 26: waxvm.v1.WriteBatchResponse.results:type_name -> waxvm.v1.BatchResult
-	2,  // 27: waxvm.v1.BatchStep.kind:type_name -> waxvm.v1.BatchKind
-	35, // 28: waxvm.v1.BatchStep.modified:type_name -> google.protobuf.Timestamp
-	14, // 29: waxvm.v1.BatchResult.entries:type_name -> waxvm.v1.FileEntry
-	8,  // 30: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
-	10, // 31: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
-	12, // 32: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
-	15, // 33: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
-	17, // 34: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
-	20, // 35: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
-	22, // 36: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
-	25, // 37: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
-	27, // 38: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
-	29, // 39: waxvm.v1.FileService.ReadBatch:input_type -> waxvm.v1.ReadBatchRequest
-	31, // 40: waxvm.v1.FileService.WriteBatch:input_type -> waxvm.v1.WriteBatchRequest
-	9,  // 41: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
-	11, // 42: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
-	13, // 43: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
-	16, // 44: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
-	19, // 45: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
-	21, // 46: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
-	23, // 47: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
-	26, // 48: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
-	28, // 49: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
-	30, // 50: waxvm.v1.FileService.ReadBatch:output_type -> waxvm.v1.ReadBatchResponse
-	32, // 51: waxvm.v1.FileService.WriteBatch:output_type -> waxvm.v1.WriteBatchResponse
-	41, // [41:52] is the sub-list for method output_type
-	30, // [30:41] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	36, // 13: waxvm.v1.WriteRequest.bypass:type_name -> waxvm.v1.Bypass
+	4,  // 14: waxvm.v1.WriteTarget.file:type_name -> waxvm.v1.FileRef
+	35, // 15: waxvm.v1.WriteTarget.modified:type_name -> google.protobuf.Timestamp
+	36, // 16: waxvm.v1.WriteResponse.bypass:type_name -> waxvm.v1.Bypass
+	4,  // 17: waxvm.v1.ChangeRequest.file:type_name -> waxvm.v1.FileRef
+	0,  // 18: waxvm.v1.ChangeRequest.kind:type_name -> waxvm.v1.ChangeKind
+	35, // 19: waxvm.v1.ChangeRequest.modified:type_name -> google.protobuf.Timestamp
+	7,  // 20: waxvm.v1.ChangeRequest.xattr:type_name -> waxvm.v1.Xattr
+	4,  // 21: waxvm.v1.WatchDirRequest.file:type_name -> waxvm.v1.FileRef
+	24, // 22: waxvm.v1.WatchDirResponse.events:type_name -> waxvm.v1.FileEvent
+	1,  // 23: waxvm.v1.FileEvent.op:type_name -> waxvm.v1.FileOp
+	4,  // 24: waxvm.v1.StatFSRequest.file:type_name -> waxvm.v1.FileRef
+	33, // 25: waxvm.v1.ReadBatchRequest.steps:type_name -> waxvm.v1.BatchStep
+	34, // 26: waxvm.v1.ReadBatchResponse.results:type_name -> waxvm.v1.BatchResult
+	33, // 27: waxvm.v1.WriteBatchRequest.steps:type_name -> waxvm.v1.BatchStep
+	34, // 28: waxvm.v1.WriteBatchResponse.results:type_name -> waxvm.v1.BatchResult
+	2,  // 29: waxvm.v1.BatchStep.kind:type_name -> waxvm.v1.BatchKind
+	35, // 30: waxvm.v1.BatchStep.modified:type_name -> google.protobuf.Timestamp
+	14, // 31: waxvm.v1.BatchResult.entries:type_name -> waxvm.v1.FileEntry
+	8,  // 32: waxvm.v1.FileService.Stat:input_type -> waxvm.v1.StatRequest
+	10, // 33: waxvm.v1.FileService.ReadLink:input_type -> waxvm.v1.ReadLinkRequest
+	12, // 34: waxvm.v1.FileService.List:input_type -> waxvm.v1.ListRequest
+	15, // 35: waxvm.v1.FileService.Read:input_type -> waxvm.v1.ReadRequest
+	17, // 36: waxvm.v1.FileService.Write:input_type -> waxvm.v1.WriteRequest
+	20, // 37: waxvm.v1.FileService.Change:input_type -> waxvm.v1.ChangeRequest
+	22, // 38: waxvm.v1.FileService.WatchDir:input_type -> waxvm.v1.WatchDirRequest
+	25, // 39: waxvm.v1.FileService.StatFS:input_type -> waxvm.v1.StatFSRequest
+	27, // 40: waxvm.v1.FileService.LookupUser:input_type -> waxvm.v1.LookupUserRequest
+	29, // 41: waxvm.v1.FileService.ReadBatch:input_type -> waxvm.v1.ReadBatchRequest
+	31, // 42: waxvm.v1.FileService.WriteBatch:input_type -> waxvm.v1.WriteBatchRequest
+	9,  // 43: waxvm.v1.FileService.Stat:output_type -> waxvm.v1.StatResponse
+	11, // 44: waxvm.v1.FileService.ReadLink:output_type -> waxvm.v1.ReadLinkResponse
+	13, // 45: waxvm.v1.FileService.List:output_type -> waxvm.v1.ListResponse
+	16, // 46: waxvm.v1.FileService.Read:output_type -> waxvm.v1.ReadResponse
+	19, // 47: waxvm.v1.FileService.Write:output_type -> waxvm.v1.WriteResponse
+	21, // 48: waxvm.v1.FileService.Change:output_type -> waxvm.v1.ChangeResponse
+	23, // 49: waxvm.v1.FileService.WatchDir:output_type -> waxvm.v1.WatchDirResponse
+	26, // 50: waxvm.v1.FileService.StatFS:output_type -> waxvm.v1.StatFSResponse
+	28, // 51: waxvm.v1.FileService.LookupUser:output_type -> waxvm.v1.LookupUserResponse
+	30, // 52: waxvm.v1.FileService.ReadBatch:output_type -> waxvm.v1.ReadBatchResponse
+	32, // 53: waxvm.v1.FileService.WriteBatch:output_type -> waxvm.v1.WriteBatchResponse
+	43, // [43:54] is the sub-list for method output_type
+	32, // [32:43] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_file_proto_init() }
@@ -2468,6 +2489,7 @@ func file_waxvm_v1_file_proto_init() {
 	if File_waxvm_v1_file_proto != nil {
 		return
 	}
+	file_waxvm_v1_bypass_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
