@@ -62,4 +62,5 @@ func (d smallDisk) fill(leave int64) {
 	}
 }
 
-func (d smallDisk) unfill() { _ = os.Remove(filepath.Join(d.root, "filler")) }
+// unfill truncates the filler, because XFS frees the blocks of a removed file only later.
+func (d smallDisk) unfill() { _ = os.Truncate(filepath.Join(d.root, "filler"), 0) }

@@ -99,16 +99,17 @@ func (r *Reader) Extract(path string) error {
 		return err
 	}
 	defer file.Close()
-	if err := r.eachRun(func(offset int64, data []byte) error {
+	// The size is set first, because XFS allocates ahead of a file that grows, which would fill the holes.
+	if err := file.Truncate(r.entry.Size); err != nil {
+		return err
+	}
+	return r.eachRun(func(offset int64, data []byte) error {
 		err := r.checkSpace(int64(len(data)))
 		if err == nil {
 			_, err = file.WriteAt(data, offset)
 		}
 		return err
-	}); err != nil {
-		return err
-	}
-	return file.Truncate(r.entry.Size)
+	})
 }
 
 // Skip passes over the entry.

@@ -117,6 +117,12 @@ func Transfer(ctx context.Context, dst, src *os.File) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
+	// The size is set first, because XFS allocates ahead of a file that grows, which would fill the holes.
+	if dst != nil {
+		if err := dst.Truncate(info.Size()); err != nil {
+			return 0, err
+		}
+	}
 	sum := crc32.New(castagnoli)
 	number := make([]byte, 8)
 	addNumber := func(n int64) { sum.Write(binary.LittleEndian.AppendUint64(number[:0], uint64(n))) }
@@ -130,9 +136,6 @@ func Transfer(ctx context.Context, dst, src *os.File) (uint32, error) {
 		}
 		return err
 	})
-	if err == nil && dst != nil {
-		err = dst.Truncate(info.Size())
-	}
 	addNumber(info.Size())
 	return sum.Sum32(), err
 }
