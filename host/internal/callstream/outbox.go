@@ -85,15 +85,32 @@ func (o *outbox) setInputTaken(offset int64)   { o.update(func() { o.taken = off
 func (o *outbox) setConnected(connected bool)  { o.update(func() { o.connected = connected }) }
 func (o *outbox) resize(size *pb.TerminalSize) { o.update(func() { o.size = size }) }
 
+// ackDelay is how long the acknowledgement of one large piece of output waits for the next piece, to cover both.
+// Each acknowledgement interrupts the process that is writing.
+const ackDelay = 20 * time.Millisecond
+
 // acknowledge records that the output before offset has been delivered.
 // The guest is told only as often as the protocol requires to keep the output flowing.
 func (o *outbox) acknowledge(offset int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.unacked++
-	if o.unacked >= 1024 || offset-o.consumed >= protocol.Window/4 {
-		o.consumed = offset
-		o.unacked = 0
+	switch due := o.unacked >= 1024 || offset-o.consumed >= protocol.Window/4; {
+	case due && o.unacked > 1:
+		o.setConsumed(offset)
+	case due:
+		time.AfterFunc(ackDelay, func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			o.setConsumed(offset)
+		})
+	}
+}
+
+// setConsumed has the output before offset acknowledged, unless it has been. The caller holds o.mu.
+func (o *outbox) setConsumed(offset int64) {
+	if offset > o.consumed {
+		o.consumed, o.unacked = offset, 0
 		o.wakeSender.notify()
 	}
 }
