@@ -55,7 +55,8 @@ func callWork(ctx context.Context, b *bench) error {
 					cmd.Shell = "main"
 					return cmd.Run()
 				}),
-				plain.counting(func() error { return g.run(ctx, "/bin/bash", "-c", "true") }))
+				plain.counting(func() error { return g.run(ctx, "/bin/bash", "-c", "true") }),
+				ours.counting(func() error { return s.Command(ctx, "/bin/bash", "-c", "true").Run() }))
 			if err != nil {
 				return err
 			}
@@ -66,6 +67,7 @@ func callWork(ctx context.Context, b *bench) error {
 			b.record("shell_work_millions", shell, "the same for `true` in a named shell")
 			b.record("shell_work_floor_millions", bash, "the same for `bash -c true` in a plain guest")
 			b.record("shell_work_vs_floor", shell.over(bash), "target: at most 1.5")
+			b.record("bash_work_vs_floor", counts[4].over(bash), "a call of `bash -c true`, with no named shell, over that")
 			return nil
 		})
 	})

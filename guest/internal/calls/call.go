@@ -7,7 +7,7 @@ import (
 	"errors"
 	"math"
 	"os"
-	"slices"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,6 +56,7 @@ type call struct {
 	egressDenied func() []string // lists the egress that has been refused since the call started
 	timeoutTimer *time.Timer     // nil if the call has no timeout
 	readMu       sync.Mutex      // held from a read of the process's output until the bytes are in out
+	outputEnded  bool            // all later output is discarded; guarded by readMu
 
 	mu        sync.Mutex
 	changed   sync.Cond         // broadcast when a field below changes
@@ -234,15 +235,14 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	if c.terminal != nil {
 		stdin, outputs = c.terminal.File, []*os.File{c.terminal.File}
 	}
-	outputs = slices.DeleteFunc(outputs, func(file *os.File) bool { return file == nil })
-	var draining sync.WaitGroup
 	for i, file := range outputs {
-		isStderr := i == 1
-		draining.Add(1)
-		go c.pumpOutput(file, isStderr, draining.Done)
+		if file != nil {
+			goReused(func() { c.pumpOutput(file, i == 1) })
+		}
 	}
+	var feeding sync.WaitGroup
 	if stdin != nil {
-		draining.Go(func() { c.feedInput(stdin) })
+		feeding.Go(func() { c.feedInput(stdin) })
 	}
 
 	exit := process.Wait()
@@ -254,15 +254,10 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 	if killCause != nil {
 		process.Kill() // wait for the other processes, so that their ports and locks are free
 	}
-	// Background processes may keep the streams open. Deadlines in the past unblock the goroutines above.
-	_ = stdin.SetWriteDeadline(began)
-	c.update(func() {
-		c.exited = true
-		for _, file := range outputs {
-			_ = file.SetReadDeadline(began)
-		}
-	})
-	draining.Wait()
+	c.endOutput(outputs)
+	_ = stdin.SetWriteDeadline(began) // background processes may keep stdin open, and not read it
+	c.update(func() { c.exited = true })
+	feeding.Wait()
 	return c.exitResult(exit, wallTime, killCause)
 }
 
@@ -274,6 +269,19 @@ func (c *call) finish(result *pb.Result) {
 	c.reportEnd(result)
 	c.update(func() { c.result, c.command = result, nil })
 	c.server.callEnded(c)
+	letResultOut()
+	if c.record == nil {
+		c.server.records.FlushSoon()
+	}
+}
+
+// letResultOut gives a guest's only CPU to the goroutines that send a result, so that cleaning up after the call
+// comes second. Those are the stream's and gRPC's writer, which yields once itself. A timer would do the same, but
+// would wake the init again, often in the middle of the next call.
+func letResultOut() {
+	for range 3 {
+		runtime.Gosched()
+	}
 }
 
 func resize(terminal *pty.Terminal, size *pb.TerminalSize) {

@@ -52,13 +52,13 @@ func (s *Server) Run(stream pb.CallService_RunServer) error {
 
 	ctx, fail := context.WithCancelCause(stream.Context())
 	defer fail(nil)
-	go func() {
+	goReused(func() {
 		if err := c.receive(stream, client); errors.Is(err, io.EOF) {
 			c.detach(client)
 		} else {
 			fail(err)
 		}
-	}()
+	})
 	if err := c.send(ctx, stream, client, start.GetOffset()); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}

@@ -7,41 +7,51 @@ import (
 	"errors"
 	"io"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/bulk"
+	"github.com/waxvm/waxvm/guest/internal/tenantns"
 )
 
-// pumpOutput copies one of the process's streams into the call's output. When the main process has exited,
-// it copies what has been written so far, and calls drained. After that it discards whatever background
-// processes write, so that they don't get SIGPIPE.
-func (c *call) pumpOutput(file *os.File, stderr bool, drained func()) {
+// pumpOutput copies one of the process's streams into the call's output, until endOutput. After that it discards
+// whatever background processes write, so that they don't get SIGPIPE.
+func (c *call) pumpOutput(file *os.File, stderr bool) {
 	defer file.Close()
 	raw, err := file.SyscallConn()
-	for err == nil && c.waitForWindow() {
-		var ended bool
+	var n int
+	var discard, enlarged bool
+	for err == nil && !discard && c.waitForWindow() {
 		err = raw.Read(func(fd uintptr) bool {
 			c.readMu.Lock()
 			defer c.readMu.Unlock()
-			n, err := c.collect(int(fd), largeChunk(), stderr)
-			ended = n <= 0
+			if discard = c.outputEnded; discard {
+				return true
+			}
+			var err error
+			if n, err = c.collect(int(fd), largeChunk(), stderr); n > smallChunk && !enlarged {
+				enlarged = true
+				tenantns.EnlargePipe(int(fd))
+			}
 			return !errors.Is(err, unix.EAGAIN)
 		})
-		if err == nil && ended {
-			drained()
-			if c.terminal != nil {
-				// Closing the terminal now would send SIGHUP to a process that has only closed its streams.
-				c.wait(context.Background(), func() bool { return c.exited })
-			}
+		if err == nil && !discard && n <= 0 {
+			// Closing a terminal now would send SIGHUP to a process that has only closed its streams.
+			c.wait(context.Background(), func() bool { return c.exited })
 			return
 		}
 	}
-	c.collectBacklog(file, stderr)
-	drained()
-	_ = file.SetReadDeadline(time.Time{})
 	_, _ = io.Copy(io.Discard, file)
+}
+
+// endOutput completes the call's output with all that has been written so far. The main process has exited.
+func (c *call) endOutput(files []*os.File) {
+	for i, file := range files {
+		c.collectBacklog(file, i == 1)
+	}
+	c.readMu.Lock()
+	defer c.readMu.Unlock()
+	c.outputEnded = true
 }
 
 // collectBacklog copies everything that has been written to a stream so far into the call's output.

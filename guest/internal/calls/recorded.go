@@ -87,11 +87,10 @@ func (c *call) recordStart(command *pb.Command) error {
 	return nil
 }
 
-// recordResult flushes the disk, records the result, and returns the result to report. For a call without a
-// record it only schedules a flush, which runs just after the result has been sent.
+// recordResult flushes the disk, records the result, and returns the result to report. It does nothing for a call
+// without a record.
 func (c *call) recordResult(result *pb.Result) *pb.Result {
 	if c.record == nil {
-		c.server.records.FlushSoon()
 		return result
 	}
 	c.mu.Lock()

@@ -277,7 +277,7 @@ func (s *Server) launch(c *call, command *pb.Command) *call {
 		c.turn = newTurn(c)
 		s.turns.Add(func(ready <-chan struct{}) { c.turn.run(command, ready) })
 	} else {
-		go c.run(command)
+		goReused(func() { c.run(command) })
 	}
 	return c
 }

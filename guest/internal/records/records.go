@@ -61,9 +61,10 @@ type Store struct {
 
 	expiry sync.RWMutex // locked to free output, and read-locked to read it
 
-	flushDue atomic.Bool // FlushSoon has scheduled a flush
-	flushing sync.Mutex
-	failure  error
+	flushDue  atomic.Bool // FlushSoon has scheduled a flush
+	flushing  sync.Mutex
+	lastFlush time.Time // when the latest flush began; guarded by flushing
+	failure   error
 }
 
 // Open returns the store in dir. The database itself is opened on first use, since many boots never need
@@ -192,9 +193,15 @@ func (s *Store) update(write func(*bolt.Tx) error) error {
 // FlushSoon schedules a flush of the whole disk, and does not wait for it. Requests that arrive close
 // together share one flush.
 func (s *Store) FlushSoon() {
-	const delay = 10 * time.Millisecond // lets the call's result go out first
+	const interval = 10 * time.Millisecond
 	if s.flushDue.CompareAndSwap(false, true) {
-		time.AfterFunc(delay, func() { _ = s.flush() }) // a failure goes to OnFailure
+		go func() {
+			s.flushing.Lock()
+			last := s.lastFlush
+			s.flushing.Unlock()
+			time.Sleep(interval - time.Since(last))
+			_ = s.flush() // a failure goes to OnFailure
+		}()
 	}
 }
 
@@ -207,6 +214,7 @@ func (s *Store) flush() error {
 		return os.ErrClosed
 	}
 	s.flushDue.Store(false)
+	s.lastFlush = time.Now()
 	if err := unix.Syncfs(int(s.output.Fd())); err != nil {
 		s.fail(err)
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // The wrapper is the shell code that runs a script and then reports the shell's state. It uses only builtins. Bash
-// takes about as long to parse 2 KB of code as to start, so what most calls don't need is in a library, which
+// takes about as long to parse 4 KB of code as to start, so what most calls don't need is in a library, which
 // the wrapper reads on demand.
 //
 //go:embed library.sh

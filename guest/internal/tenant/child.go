@@ -66,10 +66,6 @@ const (
 	stepExec
 )
 
-// usualTimerSlack is Linux's default, in nanoseconds. The tenant's programs get it in place of
-// wire.TimerSlack.
-const usualTimerSlack = 50_000
-
 // cloneArgs is Linux's struct clone_args.
 type cloneArgs struct {
 	flags uint64
@@ -170,8 +166,7 @@ func (c *child) openTerminal() bool {
 func (c *child) switchUser() bool {
 	return c.try(stepGroups, unix.SYS_SETGROUPS, uintptr(len(c.groups)), uintptr(unsafe.Pointer(unsafe.SliceData(c.groups))), 0) &&
 		c.try(stepGID, unix.SYS_SETGID, c.gid, 0, 0) &&
-		c.try(stepUID, unix.SYS_SETUID, c.uid, 0, 0) &&
-		c.try(stepUID, unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, usualTimerSlack, 0)
+		c.try(stepUID, unix.SYS_SETUID, c.uid, 0, 0)
 }
 
 //go:nosplit

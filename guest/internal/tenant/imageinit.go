@@ -22,7 +22,7 @@ func execImageInit(setup wire.Setup, control *os.File) error {
 	_ = os.Symlink(setup.Console, "/dev/console")
 	// A read-only /sys tells an init not to manage devices.
 	_ = unix.MountSetattr(unix.AT_FDCWD, "/sys", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualTimerSlack, 0, 0, 0)
+	_ = setTimerSlack(usualTimerSlack)
 
 	args := []string{setup.ImageInit}
 	program, _ := filepath.EvalSymlinks(setup.ImageInit)

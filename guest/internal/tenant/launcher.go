@@ -11,11 +11,27 @@ import (
 	"os"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
+
+// These say how late timers may fire, in nanoseconds.
+const (
+	// usualTimerSlack is Linux's default. The tenant's programs get it in place of wire.TimerSlack.
+	usualTimerSlack = 50_000
+	// launcherTimerSlack keeps the Go runtime's monitor thread asleep, which would otherwise wake several times for each
+	// call. A launcher has one goroutine and no timers, so it has no use for that thread.
+	launcherTimerSlack = uintptr(time.Hour)
+)
+
+// setTimerSlack applies to this thread, and to the threads and processes that it starts.
+func setTimerSlack(slack uintptr) error { return unix.Prctl(unix.PR_SET_TIMERSLACK, slack, 0, 0, 0) }
+
+// largeRequest is the size in bytes above which a launcher gives its memory back afterwards.
+const largeRequest = 128 << 10
 
 // launcher tells the init that it is ready, and then serves requests one at a time. It stays outside the tenant's
 // PID namespace, so the tenant can't change what later calls inherit from it.
@@ -27,10 +43,10 @@ func launcher(control *os.File) error {
 	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: wire.OpenFiles, Max: wire.MaxOpenFiles}); err != nil {
 		return err // Go has raised the limit, and programs would inherit that
 	}
-	if err := wire.WriteOK(control); err != nil {
+	if err := cmp.Or(setTimerSlack(usualTimerSlack), wire.WriteOK(control)); err != nil {
 		return err
 	}
-	socket := new(fileReceiver)
+	socket := &fileReceiver{socket: controlFD + 1}
 	requests := bufio.NewReader(socket)
 	for {
 		request, err := wire.Read(requests, 1)
@@ -49,6 +65,10 @@ func launcher(control *os.File) error {
 		if err != nil {
 			return err
 		}
+		if socket.received > largeRequest {
+			debug.FreeOSMemory()
+		}
+		socket.received = 0
 	}
 }
 

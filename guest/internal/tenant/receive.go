@@ -9,14 +9,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A fileReceiver reads from the init's socket, and keeps the descriptors that come with the bytes.
+// A fileReceiver reads from a socket, and keeps the descriptors that come with the bytes.
 type fileReceiver struct {
-	files  []int
-	rights [64]byte // has room for more descriptors than any request has
+	socket   int
+	files    []int
+	received int      // counts bytes
+	rights   [64]byte // has room for more descriptors than any request has
 }
 
 func (r *fileReceiver) Read(p []byte) (int, error) {
-	n, rightsLen, _, _, err := unix.Recvmsg(controlFD, p, r.rights[:], unix.MSG_CMSG_CLOEXEC)
+	n, rightsLen, _, _, err := unix.Recvmsg(r.socket, p, r.rights[:], unix.MSG_CMSG_CLOEXEC)
+	r.received += max(n, 0)
 	switch {
 	case errors.Is(err, unix.EINTR):
 		return r.Read(p)

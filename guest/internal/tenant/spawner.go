@@ -17,18 +17,18 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// spawner forks a process whenever the init names a role, and sends descriptors 0 to 3 for that process. The second
+// spawner forks a process whenever the init names a role, and sends the descriptors for that process. The second
 // field of the request says whether the tenant may reboot. The spawner stays outside the tenant's PID namespace, where
 // the tenant can't reach it.
 func spawner(control *os.File) error {
 	// Once this thread has made the PID namespace, all its children are inside. So another thread forks the launchers.
 	outside := newThread()
 	var outsideErr error
-	outside(func() { outsideErr = confine() })
+	outside(func() { outsideErr = cmp.Or(confine(), setTimerSlack(launcherTimerSlack)) })
 	if err := cmp.Or(outsideErr, confine()); err != nil {
 		return err
 	}
-	socket := new(fileReceiver)
+	socket := &fileReceiver{socket: controlFD}
 	for forks := 1; ; forks++ {
 		if forks%256 == 0 {
 			runtime.GC() // the spawner runs with GOGC=off

@@ -26,7 +26,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// controlFD is the socket that leads to the init.
+// controlFD leads to the init.
 const controlFD = 3
 
 // gcPercent is for a process that makes much garbage, and makes it collect once its heap has 1 MiB. All start with

@@ -30,15 +30,12 @@ func pipe() (read, write int, err error) {
 	return fds[0], fds[1], nil
 }
 
-// pipeEnd returns the init's end of a pipe.
-func pipeEnd(fd int) *os.File {
-	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1<<20) // a larger pipe needs fewer context switches
-	return nonblocking(fd)
-}
+// EnlargePipe makes bulk data need fewer context switches. That takes some time, and so does closing the pipe later.
+func EnlargePipe(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1<<20) }
 
 // nonblocking returns a file that supports deadlines, and whose Close interrupts a read or write.
 func nonblocking(fd int) *os.File {
-	_ = unix.SetNonblock(fd, true) // fails only for a bad descriptor
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK) // fails only for a bad descriptor
 	return os.NewFile(uintptr(fd), "stream")
 }
 

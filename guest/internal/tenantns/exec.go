@@ -5,7 +5,6 @@ package tenantns
 import (
 	"context"
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -34,16 +33,16 @@ func (ns *namespaceSet) exec(ctx context.Context, l *launcher, e wire.Exec) (*Pr
 		ns.launchers.release(l, nil)
 		return nil, err
 	}
-	streams, err := p.openStreams(e)
-	defer closeAll(streams)
-	if err != nil {
-		ns.launchers.release(l, nil)
-		p.discard()
-		return nil, err
-	}
-	files := append([]int{p.group.procs}, streams...)
-	if e.MergeStderr && e.Terminal == "" {
-		files = append(files, streams[1])
+	files := []int{p.group.procs}
+	if e.Terminal == "" {
+		streams, err := p.openStreams(e.EmptyStdin, e.MergeStderr)
+		if err != nil {
+			ns.launchers.release(l, nil)
+			p.discard()
+			return nil, err
+		}
+		defer unix.Close(streams[0])
+		files = append(files, streams[:]...)
 	}
 	p.main, err = ns.children.Start(func() (int, error) {
 		reply, err := l.request(ctx, e.Fields(), files)
@@ -70,29 +69,4 @@ func (ns *namespaceSet) exec(ctx context.Context, l *launcher, e wire.Exec) (*Pr
 	}
 	p.discard()
 	return nil, err
-}
-
-// openStreams creates the pipes that a program needs, and returns the program's ends, even if it fails.
-func (p *Process) openStreams(e wire.Exec) (theirs []int, _ error) {
-	if e.Terminal != "" {
-		return nil, nil
-	}
-	for fd, ours := range []**os.File{&p.Stdin, &p.Stdout, &p.Stderr} {
-		if fd == 2 && e.MergeStderr {
-			break
-		}
-		read, write, err := pipe()
-		switch {
-		case err != nil:
-			return theirs, err
-		case fd == 0 && e.EmptyStdin:
-			unix.Close(write)
-			theirs = append(theirs, read)
-		case fd == 0:
-			*ours, theirs = pipeEnd(write), append(theirs, read)
-		default:
-			*ours, theirs = pipeEnd(read), append(theirs, write)
-		}
-	}
-	return theirs, nil
 }

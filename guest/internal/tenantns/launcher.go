@@ -24,8 +24,9 @@ import (
 // A launcher is a process that starts programs for the init, one at a time.
 type launcher struct {
 	process *children.Child
-	socket  *os.File
-	replies *bufio.Reader
+	// The replies come through a pipe. If the init polled the socket, it would wake each time that a request is read.
+	socket, pipe *os.File
+	replies      *bufio.Reader
 }
 
 // launchers are the launchers of a namespaceSet. There is usually one, and requests take turns with it. If no request
@@ -52,11 +53,23 @@ func newLaunchers() *launchers {
 
 // spawnLauncher starts a launcher, which is of no use before join.
 func (ns *namespaceSet) spawnLauncher() (*launcher, error) {
-	process, socket, err := ns.spawn(wire.RoleLauncher)
+	socket, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	read, write, err := pipe()
+	if err != nil {
+		closeAll(socket[:])
 		return nil, err
 	}
-	l := &launcher{process, socket, bufio.NewReader(socket)}
+	process, err := ns.spawnWith(wire.RoleLauncher, write, socket[1])
+	closeAll([]int{write, socket[1]})
+	if err != nil {
+		closeAll([]int{read, socket[0]})
+		return nil, err
+	}
+	l := &launcher{process: process, socket: os.NewFile(uintptr(socket[0]), "socket"), pipe: nonblocking(read)}
+	l.replies = bufio.NewReader(l.pipe)
 	_, err = wire.ReadReply(l.replies, 0) // the launcher has seen nothing of the tenant's yet, so this can't hang
 	ns.launchers.mu.Lock()
 	defer ns.launchers.mu.Unlock()
@@ -128,7 +141,7 @@ func (ns *namespaceSet) takeLauncher(ctx context.Context) (*launcher, error) {
 // request sends a launcher a request with descriptors, and returns the reply. The error is errLauncherGone if the
 // request never arrived.
 func (l *launcher) request(ctx context.Context, fields []string, files []int) ([]string, error) {
-	stopClosing := context.AfterFunc(ctx, func() { l.socket.Close() })
+	stopClosing := context.AfterFunc(ctx, func() { l.pipe.Close() })
 	var reply []string
 	err := wire.Write(&fileSender{l.socket, files}, fields...)
 	if err != nil {
@@ -176,6 +189,7 @@ func (pool *launchers) discard(l *launcher) {
 func (l *launcher) kill() {
 	l.process.Signal(unix.SIGKILL)
 	l.socket.Close()
+	l.pipe.Close()
 }
 
 // close kills all launchers and waits for them, since they keep the tenant's mounts busy.

@@ -19,7 +19,7 @@ import (
 // must call WaitEmptyAndRelease.
 type Process struct {
 	// These are the init's ends of the program's pipes, or nil for a pipe that wasn't asked for. The caller of Exec
-	// must close them.
+	// must close them. Stdout and Stderr don't end before WaitEmptyAndRelease.
 	Stdin, Stdout, Stderr *os.File
 	// Env is the environment that the program was started with.
 	Env []string
@@ -29,6 +29,7 @@ type Process struct {
 
 	set       *namespaceSet
 	main      *children.Child
+	writeEnds []int           // of Stdout and Stderr
 	control   *os.File        // a helper's socket
 	forker    *children.Child // a launcher that was killed, and that may have forked the main process
 	group     *callGroup
@@ -169,8 +170,8 @@ func (p *Process) spend() bool {
 // WaitEmptyAndRelease waits for any background processes in the cgroup to exit, and then gives up the cgroup.
 // The wait has no limit, but a concurrent Kill ends it by killing those processes.
 func (p *Process) WaitEmptyAndRelease() {
-	const cleanupDelay = 10 * time.Millisecond // lets the call's result go out first
-	time.Sleep(cleanupDelay)
+	closeAll(p.writeEnds)
+	sparePipes.refill()
 	p.mu.Lock()
 	p.released = !p.spent && !p.set.oom.Killed(p.group.Group) && p.group.usage.Reset() && p.set.groups.keep(p.group)
 	p.mu.Unlock()

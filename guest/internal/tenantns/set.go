@@ -206,23 +206,33 @@ func (ns *namespaceSet) startPID1(config Config) (err error) {
 	return ns.waitForImageInit()
 }
 
-// spawn asks the spawner for a process in a role. It returns the process and its control socket. The process's
-// standard streams are /dev/null.
+// spawn asks the spawner for a process in a role. It returns the process and its control socket.
 func (ns *namespaceSet) spawn(role string) (*children.Child, *os.File, error) {
-	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer unix.Close(null)
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, nil, err
 	}
 	defer theirs.Close()
+	c, err := ns.spawnWith(role, int(theirs.Fd()))
+	if err != nil {
+		ours.Close()
+		return nil, nil, err
+	}
+	return c, ours, nil
+}
+
+// spawnWith is spawn for a process that gets the given descriptors, from 3 on. Its standard streams are /dev/null.
+func (ns *namespaceSet) spawnWith(role string, files ...int) (*children.Child, error) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(null)
 	ns.spawning.Lock()
 	defer ns.spawning.Unlock()
-	c, err := ns.children.Start(func() (int, error) {
-		if err := wire.Write(&fileSender{ns.spawnerSocket, []int{null, null, null, int(theirs.Fd())}}, role, strconv.FormatBool(ns.mayReboot)); err != nil {
+	return ns.children.Start(func() (int, error) {
+		sender := &fileSender{ns.spawnerSocket, append([]int{null, null, null}, files...)}
+		if err := wire.Write(sender, role, strconv.FormatBool(ns.mayReboot)); err != nil {
 			return 0, err
 		}
 		reply, err := wire.ReadReply(ns.spawnerSocket, 1)
@@ -231,11 +241,6 @@ func (ns *namespaceSet) spawn(role string) (*children.Child, *os.File, error) {
 		}
 		return strconv.Atoi(reply[0])
 	})
-	if err != nil {
-		ours.Close()
-		return nil, nil, err
-	}
-	return c, ours, nil
 }
 
 // spawnerFailure returns the fatal error that the spawner has reported, if any. No reply can be read from

@@ -2,8 +2,8 @@ package wire
 
 import "strconv"
 
-// These are the roles of waxvm-tenant, which it gets as argv[0]. In each role, descriptor 3 is a socket to
-// the init.
+// These are the roles of waxvm-tenant, which it gets as argv[0]. In each role, descriptor 3 leads to
+// the init. It is a socket, except that a launcher replies through a pipe there, and reads requests from descriptor 4.
 const (
 	RoleSpawner  = "waxvm-spawner"  // forks a process in any other role
 	RolePID1     = "waxvm-reaper"   // the tenant's PID 1

@@ -33,7 +33,10 @@ func Write(w io.Writer, fields ...string) error {
 }
 
 // frame encodes fields as a message.
-func frame(fields ...string) []byte { return []byte(Pack([]string{Pack(fields)})) }
+func frame(fields ...string) []byte {
+	size := packedSize(fields)
+	return appendPacked(binary.LittleEndian.AppendUint32(make([]byte, 0, 4+size), uint32(size)), fields)
+}
 
 // Read receives one message. A message with fewer than atLeast fields is an error. Read returns io.EOF only
 // if the stream ends between messages.
@@ -59,16 +62,29 @@ func Read(r io.Reader, atLeast int) ([]string, error) {
 
 // Pack encodes a list of fields as one field.
 func Pack(fields []string) string {
-	var packed []byte
+	return string(appendPacked(make([]byte, 0, packedSize(fields)), fields))
+}
+
+func packedSize(fields []string) (size int) {
+	for _, field := range fields {
+		size += 4 + len(field)
+	}
+	return size
+}
+
+func appendPacked(packed []byte, fields []string) []byte {
 	for _, field := range fields {
 		packed = append(binary.LittleEndian.AppendUint32(packed, uint32(len(field))), field...)
 	}
-	return string(packed)
+	return packed
 }
 
 // Unpack undoes Pack.
 func Unpack(packed string) ([]string, error) {
-	var fields []string
+	if packed == "" {
+		return nil, nil
+	}
+	fields := make([]string, 0, min(len(packed)/4, 12)) // enough for most messages
 	for packed != "" {
 		if len(packed) < 4 || len(fields) == maxFields {
 			return nil, errMalformed
