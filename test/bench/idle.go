@@ -80,7 +80,7 @@ func (b *bench) observedAssets(ctx context.Context) (string, error) {
 type survey struct{ processes, pssKiB, sleeps int }
 
 func (b *bench) surveyAfter(ctx context.Context, s *host.Session, delay time.Duration) (found survey, _ error) {
-	const observerPort = 2025
+	const observerPort = 3100
 	select {
 	case <-ctx.Done():
 		return found, ctx.Err()

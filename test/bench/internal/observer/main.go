@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	port     = 2025
+	port     = 3100
 	realInit = "/waxvm-init"
 )
 
