@@ -203,3 +203,13 @@ func TestWarmVMExitsWithoutItsHost(t *testing.T) {
 	serve.Finish()
 	cli.AwaitExits(processes)
 }
+
+// A kernel whose CPU offers no random numbers has only the host's.
+func TestBlankWithoutEntropyOfItsOwn(t *testing.T) {
+	t.Parallel()
+	cli := rig.NewSeededCLI(t, "WAXVM_KERNEL_ARGS="+os.Getenv("WAXVM_KERNEL_ARGS")+" random.trust_cpu=off")
+	draw := []string{"run", "--", "cat", "/proc/sys/kernel/random/boot_id"}
+	if first, second := cli.OK(draw...), cli.OK(draw...); first == second {
+		t.Errorf("two copies both drew %q", first)
+	}
+}

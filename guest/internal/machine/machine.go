@@ -16,6 +16,7 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"log/slog"
@@ -131,7 +132,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	}
 	if err := runSteps([]step{
 		{"reseed its random numbers", func() error { return reseed(request.GetEntropy()) }},
-		{"mount the session's disk", func() error { return disks.MountSession(request.GetDiskSize()) }},
+		{"mount the session's disk", func() error { return m.mountSession(request.GetDiskSize()) }},
 		{"share the gateway's CA", func() error { return egress.ShareCA(request.GetEgress()) }},
 		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkImageInit(request.GetInit().GetPath()) }},
@@ -145,6 +146,13 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	}
 	m.booted.Store(true)
 	return nil
+}
+
+func (m *machine) mountSession(size int64) error {
+	if size == 0 && m.wasBlank.Load() {
+		return errors.New("the host did not give its size")
+	}
+	return disks.MountSession(size)
 }
 
 // shutDown ends the tenant's processes, records the results of their calls, and unmounts the disk.

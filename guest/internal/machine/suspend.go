@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -62,18 +61,6 @@ func (m *machine) resume(ctx context.Context, request *pb.BootRequest) error {
 		slog.Warn("can't change the hostname or the machine ID", "error", err)
 	}
 	return nil
-}
-
-func reseed(entropy []byte) error {
-	random, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer random.Close()
-	if _, err := random.Write(entropy); err != nil {
-		return err
-	}
-	return unix.IoctlSetInt(int(random.Fd()), unix.RNDRESEEDCRNG, 0)
 }
 
 // zeroFreeMemory zeroes the memory that has been used and freed, because the host does not save zero pages.

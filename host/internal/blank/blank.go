@@ -12,8 +12,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
@@ -23,7 +25,7 @@ import (
 )
 
 const (
-	// retryDelay is how long sessions of a size boot, after a failure to save a blank VM of that size.
+	// retryDelay is how long sessions of a size boot, after a failure to make a blank VM of that size.
 	retryDelay = 10 * time.Minute
 	// These are how long a blank VM runs without a host. A copy of a saved one is a session's already, for the next host to adopt.
 	warmOrphanTimeout  = 10 * time.Second
@@ -51,8 +53,11 @@ type Source struct {
 	Disk      *admission.Disk
 	Timeout   instance.Timeout
 
+	forgotten atomic.Bool // see Pool.Forget
+
 	mu      sync.Mutex
-	retryAt map[Size]time.Time // when the next attempt to save may begin; far off while one is in progress
+	saving  map[Size]bool
+	retryAt map[Size]time.Time // see Postpone
 }
 
 func (s *Source) origin(bootImage string) state.Origin {
@@ -71,8 +76,7 @@ func (s *Source) Save(ctx context.Context, size Size, bootImage string) (*vmm.Sa
 	if !s.beginSave(size) {
 		return nil, nil
 	}
-	var retryAt time.Time
-	defer func() { s.endSave(size, retryAt) }()
+	defer s.endSave(size)
 	// The kernel's table of pages grows with the memory, and Firecracker's save is written twice.
 	noWait, cancel := context.WithCancel(ctx)
 	cancel()
@@ -83,7 +87,7 @@ func (s *Source) Save(ctx context.Context, size Size, bootImage string) (*vmm.Sa
 	defer release()
 	if err := s.save(ctx, size, s.origin(bootImage)); err != nil {
 		if ctx.Err() == nil && !vmm.IsShortage(err) {
-			retryAt = time.Now().Add(retryDelay)
+			s.Postpone(size)
 		}
 		return nil, err
 	}
@@ -93,26 +97,31 @@ func (s *Source) Save(ctx context.Context, size Size, bootImage string) (*vmm.Sa
 // Drop deletes a saved blank VM that did not work.
 func (s *Source) Drop(size Size) { s.Store.Blanks.Drop(size.name()) }
 
+// Postpone makes Save do nothing for a while, after an attempt that did not give a working VM.
+func (s *Source) Postpone(size Size) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.retryAt[size] = time.Now().Add(retryDelay)
+}
+
 func (s *Source) beginSave(size Size) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Now().Before(s.retryAt[size]) {
+	if s.saving == nil {
+		s.saving, s.retryAt = map[Size]bool{}, map[Size]time.Time{}
+	}
+	maps.DeleteFunc(s.retryAt, func(_ Size, at time.Time) bool { return !time.Now().Before(at) })
+	if _, postponed := s.retryAt[size]; postponed || s.saving[size] {
 		return false
 	}
-	if s.retryAt == nil {
-		s.retryAt = map[Size]time.Time{}
-	}
-	s.retryAt[size] = time.Now().AddDate(1, 0, 0)
+	s.saving[size] = true
 	return true
 }
 
-func (s *Source) endSave(size Size, retryAt time.Time) {
+func (s *Source) endSave(size Size) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.retryAt, size)
-	if !retryAt.IsZero() {
-		s.retryAt[size] = retryAt
-	}
+	delete(s.saving, size)
 }
 
 func (s *Source) save(ctx context.Context, size Size, origin state.Origin) error {

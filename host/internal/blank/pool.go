@@ -90,8 +90,9 @@ func (w *warmVM) discard() {
 	w.release()
 }
 
-// Forget kills the VMs of a project that has been removed.
+// Forget kills the VMs of a project that has been removed, and starts no more.
 func (p *Pool) Forget(source *Source) {
+	source.forgotten.Store(true)
 	p.discardAll(func(w *warmVM) bool { return w.source == source })
 }
 
@@ -120,6 +121,9 @@ func (p *Pool) fill() {
 			return
 		}
 		last = kind{}
+		if next.source.forgotten.Load() {
+			continue
+		}
 		if p.Len() >= p.Capacity {
 			oldest := p.remove(func(w *warmVM) bool { return w.kind != next })
 			if oldest == nil {
@@ -178,6 +182,9 @@ func (p *Pool) add(ctx context.Context, k kind) (added bool, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.warm = append(p.warm, w)
+	if k.source.forgotten.Load() { // while the VM was starting
+		cancel()
+	}
 	p.Tasks.Go(func() {
 		select {
 		case <-w.Done():

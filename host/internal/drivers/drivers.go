@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"syscall"
 
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/instance"
@@ -118,7 +119,7 @@ func (d *Driver) KernelID() string {
 	if err != nil {
 		return "" // no VM can start, and Check says why
 	}
-	return fmt.Sprint(info.Size(), " ", info.ModTime().UnixNano(), " ", vmm.KernelArgs(""))
+	return fmt.Sprint(info.Sys().(*syscall.Stat_t).Ino, " ", info.Size(), " ", info.ModTime().UnixNano(), " ", vmm.KernelArgs(""))
 }
 
 // Start implements [instance.Driver].

@@ -10,18 +10,19 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/blank"
 	"github.com/waxvm/waxvm/host/internal/vmm"
-	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A noBlank is the error of a start that had no blank VM to use. The session's disk is untouched, and a true boot may work.
-type noBlank struct{ cause error } // nil unless something went wrong
+// A noBlank is the error of a start that had no blank VM to use, or whose blank VM failed. A true boot may work.
+type noBlank struct {
+	cause error  // nil unless something went wrong
+	blame func() // if set, is to be called if a true boot does work, which shows that the saved VM is at fault
+}
 
-func (noBlank) Error() string   { return "there is no blank VM" }
-func (n noBlank) Unwrap() error { return n.cause }
+func (noBlank) Error() string { return "there is no blank VM" }
 
 // startBlank starts a boot in a warm VM if there is one, and otherwise in a copy of the saved blank VM.
-// Like startKernel, it returns a VM whose guest has answered. The caller holds the lifecycle lock.
+// Like startBoot, it returns a VM whose guest has answered. The caller holds the lifecycle lock.
 func (s *Session) startBlank(ctx context.Context, plan startPlan, newBoot func() vmm.Boot) (*activeVM, error) {
 	vm, err := s.startWarm(ctx, plan, newBoot())
 	missing, ok := errors.AsType[noBlank](err)
@@ -52,7 +53,7 @@ func (s *Session) startWarm(ctx context.Context, plan startPlan, boot vmm.Boot) 
 	defer cancel()
 	consoleStart, err := warm.AssignTo(assignCtx, s.dir, machine)
 	if err != nil {
-		return nil, noBlank{err}
+		return nil, noBlank{cause: err}
 	}
 	if console, _, err := s.dir.OpenConsole(); err == nil {
 		noteColdReason(console, boot)
@@ -61,7 +62,10 @@ func (s *Session) startWarm(ctx context.Context, plan startPlan, boot vmm.Boot) 
 	vm := &activeVM{Instance: warm.Instance, image: plan.image, consoleStart: consoleStart}
 	vm.timings = []*pb.Timing{timing("take a warm VM", began)}
 	s.attach(vm, plan.record, booting)
-	return s.greetBlank(ctx, vm)
+	if err := s.greetNewBoot(ctx, vm, booting, reachStep); err != nil {
+		return nil, noBlank{cause: err}
+	}
+	return vm, nil
 }
 
 func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, boot vmm.Boot) (*activeVM, error) {
@@ -72,29 +76,23 @@ func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, boot vmm.
 		began := time.Now()
 		var err error
 		if saved, err = s.env.Blanks.Save(ctx, size, boot.Images[0]); saved == nil {
-			return nil, noBlank{err}
+			return nil, noBlank{cause: err}
 		}
 		steps = append(steps, timing("boot and save a blank VM", began))
 	}
 	vm, err := s.launch(ctx, plan, booting, vmm.Machine{Boot: boot, Saved: saved}, steps...)
-	if _, vmmFailed := errors.AsType[vmmError](err); vmmFailed {
-		err = noBlank{err}
-	} else if err != nil {
+	if err == nil {
+		err = s.greetNewBoot(ctx, vm, booting, reachStep)
+	} else if _, vmmFailed := errors.AsType[vmmError](err); !vmmFailed || vmm.IsShortage(err) {
 		return nil, err
-	} else {
-		vm, err = s.greetBlank(ctx, vm)
 	}
-	if _, refused := errkind.Of(err); err != nil && !refused && ctx.Err() == nil && !vmm.IsShortage(err) {
-		s.env.Blanks.Drop(size) // the fault may be the saved VM's
+	if err == nil {
+		return vm, nil
 	}
-	return vm, err
-}
-
-// greetBlank gives a blank VM's guest its session. If that fails before the guest has heard of the disk, the error is a noBlank.
-func (s *Session) greetBlank(ctx context.Context, vm *activeVM) (*activeVM, error) {
-	err := s.greetNewBoot(ctx, vm, booting, reachStep)
-	if err != nil && !vm.MayHaveMounted() && ctx.Err() == nil {
-		return nil, noBlank{err}
-	}
-	return vm, err
+	return nil, noBlank{err, func() {
+		s.env.Blanks.Drop(size)
+		if wasNew := len(steps) > 0; wasNew {
+			s.env.Blanks.Postpone(size)
+		}
+	}}
 }

@@ -156,7 +156,7 @@ func (s *Session) recoverDisk(ctx context.Context) error {
 	defer plan.lease.Rollback()
 	s.warn(s.dir.NoteCrash(s.dir.Crash())) // the disk will no longer show the crash
 
-	vm, startErr := s.startKernel(ctx, plan, recovering, "")
+	vm, startErr := s.startBoot(ctx, plan, recovering, "")
 	if startErr == nil {
 		_ = s.killAndWait(vm, errRecovered)
 	}

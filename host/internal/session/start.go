@@ -130,7 +130,7 @@ func (s *Session) planStart(ctx context.Context) (plan startPlan, err error) {
 
 // bootCold starts a new boot from the disk, and makes the session awake. If that boot replaces saved memory, coldReason says why.
 func (s *Session) bootCold(ctx context.Context, plan startPlan, coldReason string) error {
-	vm, err := s.startKernel(ctx, plan, booting, coldReason)
+	vm, err := s.startBoot(ctx, plan, booting, coldReason)
 	if err != nil {
 		return err
 	}
@@ -138,9 +138,9 @@ func (s *Session) bootCold(ctx context.Context, plan startPlan, coldReason strin
 	return s.finishStart(vm, plan.lease)
 }
 
-// startKernel returns a new VM whose guest has answered, in the phase booting or recovering.
+// startBoot returns a new VM whose guest has answered, in the phase booting or recovering.
 // A boot starts in a blank VM if it can.
-func (s *Session) startKernel(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
+func (s *Session) startBoot(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
 	// The VM gets a copy of the boot image from the store, because it may still be running after the assets are upgraded.
 	pins := s.env.Store.Images.NewPins()
 	defer pins.Release()
@@ -166,11 +166,14 @@ func (s *Session) startKernel(ctx context.Context, plan startPlan, p phase, cold
 	}
 	if vm, err = s.bootKernel(ctx, plan, p, newBoot); err == nil && missing.cause != nil {
 		s.warn(fmt.Errorf("the session booted, since it could not start from a blank VM: %w", missing.cause))
+		if missing.blame != nil {
+			missing.blame()
+		}
 	}
 	return vm, err
 }
 
-// bootKernel is startKernel by a true boot. An emulated kernel rarely panics under load.
+// bootKernel is startBoot by a true boot. An emulated kernel rarely panics under load.
 // If that happens before the guest has touched the disk, bootKernel tries once more.
 func (s *Session) bootKernel(ctx context.Context, plan startPlan, p phase, newBoot func() vmm.Boot) (*activeVM, error) {
 	try := func() (*activeVM, error) {

@@ -145,3 +145,31 @@ func TestNextHostKillsTheWarmVMsOfADeadOne(t *testing.T) {
 		w.wantEntries("blank-vms")
 	})
 }
+
+func TestSessionsBootIfNoCopyOfABlankWorks(t *testing.T) {
+	scenario(t, saveBlanks, func(_ *testing.T, w *world) {
+		s := w.create("a", host.Spec{})
+		w.setOnBoot(func(vm *fakeVM) {
+			if vm.guest.isStopped() {
+				vm.guest.hang()
+			}
+		})
+		w.wantStart(s, fromBoot)
+		w.wantBoots(3)
+		w.wantEntries("blanks")
+		w.wantStart(s, fromBoot)
+		w.wantBoots(4)
+	})
+}
+
+func TestRemovedProjectKeepsNoWarmVM(t *testing.T) {
+	scenario(t, engine.Config{Warm: 1}, func(t *testing.T, w *world) {
+		time.Sleep(settle)
+		tenant := w.tenant("other", host.Limits{})
+		must(t, w.createIn(tenant, "a", host.Spec{}).Wake(t.Context()))
+		must(t, tenant.Remove(t.Context(), "a"))
+		must(t, w.client.RemoveProject(t.Context(), "other"))
+		time.Sleep(settle)
+		wantEqual(t, "the number of VMs", len(w.runningVMs()), 0)
+	})
+}

@@ -124,7 +124,8 @@ type BootRequest struct {
 	Harness [][]byte `protobuf:"bytes,7,rep,name=harness,proto3" json:"harness,omitempty"`
 	// Unset means that the tenant's PID 1 only reaps orphans.
 	Init *Init `protobuf:"bytes,8,opt,name=init,proto3" json:"init,omitempty"`
-	// Random bytes for the guest's kernel, so that copies of one saved memory don't generate the same random numbers.
+	// Up to 256 random bytes, with at least 256 bits of entropy. They are for the guest's kernel,
+	// so that copies of one saved memory don't generate the same random numbers.
 	Entropy []byte `protobuf:"bytes,9,opt,name=entropy,proto3" json:"entropy,omitempty"`
 	// The timeout of a call that has none of its own and is neither a service nor a turn. Each Boot sets it.
 	CallTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=call_timeout,json=callTimeout,proto3" json:"call_timeout,omitempty"`
