@@ -26,3 +26,13 @@ func (l *KeyedLock) Lock(ctx context.Context, key string) (unlock func(), _ erro
 		l.mu.Broadcast()
 	}, nil
 }
+
+// A SlowLock is a mutex that can be held while waiting for the disk. Its waiters block on a channel, so that
+// simulated time passes meanwhile. The zero value is unlocked.
+type SlowLock struct{ keyed KeyedLock }
+
+// Lock waits until nobody else holds the lock.
+func (l *SlowLock) Lock() (unlock func()) {
+	unlock, _ = l.keyed.Lock(context.Background(), "") // fails only if the context ends
+	return unlock
+}

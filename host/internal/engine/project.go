@@ -6,13 +6,13 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/assets"
 	"github.com/waxvm/waxvm/host/internal/blank"
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/outbound"
@@ -40,7 +40,7 @@ type Project struct {
 	settings   atomic.Pointer[settings]
 	throwaways timers
 	deadlines  timers
-	addingUp   sync.Mutex // is held while a removed session's usage is added to the totals
+	addingUp   cond.SlowLock // is held while a removed session's usage is added to the totals
 }
 
 // settings are what a project's record says. They are replaced, and never changed.

@@ -91,7 +91,6 @@ func (p *Project) keepUsage(totals state.Usage) error {
 	if totals.Awake == 0 || p.env.Throwaway {
 		return nil
 	}
-	p.addingUp.Lock()
-	defer p.addingUp.Unlock()
+	defer p.addingUp.Lock()()
 	return p.env.Store.AddRemovedUsage(totals)
 }

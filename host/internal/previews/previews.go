@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/keys"
 	"github.com/waxvm/waxvm/host/internal/previewurl"
 	"github.com/waxvm/waxvm/host/internal/state"
@@ -50,7 +51,7 @@ type Service struct {
 	keys         *keys.Ring
 	allowsPublic func(project string) bool
 
-	changing sync.Mutex // is held while a record is changed
+	changing cond.SlowLock // is held while a record is changed
 
 	mu     sync.Mutex
 	visits map[*Visit]bool
@@ -101,8 +102,7 @@ func (s *Service) Create(r Request) (token string, expires time.Time, _ error) {
 
 // open stores what a request changes about its port, and returns the port's preview.
 func (s *Service) open(r Request) (state.Preview, error) {
-	s.changing.Lock()
-	defer s.changing.Unlock()
+	defer s.changing.Lock()()
 	record, err := s.store.Previews(r.SessionID)
 	preview, exists := record.Ports[r.Port]
 	switch {
@@ -127,8 +127,7 @@ func (s *Service) open(r Request) (state.Preview, error) {
 
 // Revoke ends all access to a port, including the visits in progress. That takes any preview of all ports with it.
 func (s *Service) Revoke(target Target) error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
+	defer s.changing.Lock()()
 	record, err := s.store.Previews(target.SessionID)
 	_, hasOwn := record.Ports[target.Port]
 	_, hasAll := record.Ports[AllPorts]
@@ -143,8 +142,7 @@ func (s *Service) Revoke(target Target) error {
 
 // Forget deletes the previews of a session that has been removed.
 func (s *Service) Forget(sessionID string) error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
+	defer s.changing.Lock()()
 	defer s.endVisits(func(v *Visit) bool { return v.target.SessionID == sessionID })
 	return s.store.RemovePreviews(sessionID)
 }
