@@ -21,7 +21,7 @@ type zeroCopySender struct {
 	conn    net.Conn
 	raw     syscall.RawConn // nil if the socket can only copy
 	last    mem.Buffer      // nil unless the kernel may still read it
-	pending uint32          // the sends that have not been reported
+	pending int             // the sends that have not been reported
 }
 
 func newZeroCopySender(conn net.Conn) *zeroCopySender {
@@ -96,7 +96,8 @@ func (z *zeroCopySender) takeReports(fd int) {
 		}
 		var report unix.SockExtendedErr
 		if _, err := binary.Decode(control[min(size, unix.CmsgLen(0)):size], binary.NativeEndian, &report); err == nil && report.Origin == unix.SO_EE_ORIGIN_ZEROCOPY {
-			z.pending -= report.Data - report.Info + 1
+			// A send that the kernel had to split, for lack of memory, is reported twice.
+			z.pending = max(0, z.pending-int(report.Data-report.Info+1))
 		}
 	}
 }
