@@ -194,8 +194,12 @@ func TestFileProcSelfGainsNothing(t *testing.T) {
 			t.Errorf("%s was changed", name)
 		}
 	}
-	defer rig.HoldCuts()() // a cut ends a write in place
-	wantError(t, s.WriteFile(ctx, "/proc/self/fd/1", []byte("x"), 0), syscall.EPIPE)
+	for _, name := range []string{"/proc/self/fd/0", "/proc/self/fd/1", "/proc/self/fd/2"} {
+		if target, err := s.Readlink(ctx, name); err != nil || target != os.DevNull {
+			t.Errorf("%s leads to %q, %v; want %s", name, target, err, os.DevNull)
+		}
+		wantError(t, s.Chmod(ctx, name, 0), fs.ErrPermission) // that device is the init's
+	}
 	dir := rig.GuestDirWith(t, s, "echo ours >f")
 	rig.WantGuestFile(t, s, "/proc/self/root/../.."+dir+"/f", "ours\n")
 	rig.WantGuestFile(t, s, "/proc/self/cwd/../.."+dir+"/f", "ours\n")
