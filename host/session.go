@@ -93,11 +93,18 @@ func (s *Session) checkStored(ctx context.Context, spec Spec) error {
 // Session returns a session without waking it. If there is none, the error is [fs.ErrNotExist].
 // If its state can't be read, the error is [ErrDamaged] or [ErrNewerFormat]; [Host.Remove] still works.
 func (h *Host) Session(ctx context.Context, name string) (*Session, error) {
+	s, _, err := h.SessionInfo(ctx, name)
+	return s, err
+}
+
+// SessionInfo is [Host.Session] and [Session.Info] in one request.
+func (h *Host) SessionInfo(ctx context.Context, name string) (*Session, Info, error) {
 	s := &Session{host: h, name: name}
-	if _, err := s.get(ctx); err != nil {
-		return nil, fail("open", name, err)
+	session, err := s.get(ctx)
+	if err != nil {
+		return nil, Info{}, fail("open", name, err)
 	}
-	return s, nil
+	return s, infoOf(session), nil
 }
 
 // List describes every session, in order of name, and wakes none. A damaged session has its Err set.

@@ -95,9 +95,7 @@ var errNoSandbox = wire.Errorf(http.StatusNotFound, "the sandbox was not found: 
 func open(ctx context.Context, h *host.Host, at *place) (*sandbox, error) {
 	b := &sandbox{place: at}
 	var err error
-	if b.session, err = h.Session(ctx, at.name); err == nil {
-		b.info, err = b.session.Info(ctx)
-	}
+	b.session, b.info, err = h.SessionInfo(ctx, at.name)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && (b.info.ID != at.id || hasExpired(b.info.Spec)) {
 		return nil, errNoSandbox
 	}
