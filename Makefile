@@ -30,6 +30,8 @@ PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags grpcnotrace
+# Nearly all of a guest's programs stay in its memory, so their functions get less padding than Go's default.
+GUEST_BUILD := $(GO_BUILD) -ldflags '-s -w -funcalign=16'
 # The build tags that our files ask for, other than Go's own, so that lint sees those files too.
 OWN_TAGS = $(shell grep -rh --include='*.go' '^//go:build ' . | cut -d' ' -f2- | grep -oP '(?<![!\w])\w+' | \
 	grep -vxF "$$(go tool dist list | tr / '\n')" | grep -vxE 'cgo|ignore|race|unix' | sort -u | paste -sd,)
@@ -213,7 +215,7 @@ bin/assets/vmlinux: always
 	$(call place,$$kernel,$@)
 
 bin/assets/boot.img: bin/obj/mkdisk
-	$(GO_BUILD) -ldflags '-s -w' -o bin/obj/ ./guest/cmd/...
+	$(GUEST_BUILD) -o bin/obj/ ./guest/cmd/...
 	rootfs/stock/boot bin/obj/waxvm-{init,tenant,ssh} | $< bin/obj/boot.img /dev/stdin
 	$(call place,bin/obj/boot.img,$@)
 
@@ -235,7 +237,7 @@ bin/harness.img: bin/obj/mkdisk
 bin/test/arm64: bin/obj/mkdisk bin/assets/waxvm-vsock always
 	kernel=$$(kernel-config/build --arch arm64)
 	tar=$$(test/arm64/root)
-	GOARCH=arm64 $(GO_BUILD) -ldflags '-s -w' -o bin/obj/arm64/ ./guest/cmd/...
+	GOARCH=arm64 $(GUEST_BUILD) -o bin/obj/arm64/ ./guest/cmd/...
 	rootfs/stock/boot bin/obj/arm64/waxvm-{init,tenant,ssh} | $< -platform linux/arm64 bin/obj/arm64/boot.img /dev/stdin
 	$< -platform linux/arm64 bin/obj/arm64/base.img "$$tar"
 	for asset in "$$kernel" bin/obj/arm64/{boot,base}.img bin/assets/waxvm-vsock; do
