@@ -78,6 +78,8 @@ type cloneArgs struct {
 //go:noescape
 func vfork(args *cloneArgs, size uintptr, c *child) int
 
+var _ = runChild // linters can't see that vfork calls it
+
 // fork runs c as a child of the init. It returns the child's PID once the child has executed a program or has died.
 func (c *child) fork() (int, error) {
 	args := cloneArgs{flags: unix.CLONE_VM | unix.CLONE_VFORK | unix.CLONE_PARENT | unix.CLONE_CLEAR_SIGHAND}
@@ -90,7 +92,7 @@ func (c *child) fork() (int, error) {
 
 //go:nosplit
 //go:norace
-func runChild(c *child) { //nolint:unused // vfork calls it
+func runChild(c *child) {
 	if c.joinCgroup() && c.setUpStreams() && c.switchUser() && c.changeDir() {
 		c.exec()
 	}

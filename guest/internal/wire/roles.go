@@ -16,7 +16,10 @@ const (
 const TimerSlack = 4_000_000
 
 // These are the limits on open files that the tenant's programs start with.
-const OpenFiles, MaxOpenFiles = 65536, 1048576
+const (
+	OpenFiles    = 65536
+	MaxOpenFiles = 1048576
+)
 
 // Shared is the tenant's path for StagedShared. The tenant can't list that directory or create files in it.
 const Shared = "/run/waxvm"

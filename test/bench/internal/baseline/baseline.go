@@ -22,7 +22,7 @@ const PortSSH = 22
 // emptypb.Empty once the program has exited with 0, or at once if the value is empty.
 const RunMethod = "/Baseline/Run"
 
-// OverlayVariable, if it is set on the kernel's command line, makes the root an overlay on the image in vdc.
+// OverlayVariable makes the root an overlay on the image in vdc, if the kernel's command line sets it.
 const OverlayVariable = "overlay"
 
 // Stored is the file that PortStore writes.
