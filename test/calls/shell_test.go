@@ -29,6 +29,9 @@ var shellSteps = []struct{ script, stdout, warning string }{
 	{`export BULK=$(printf %09000000d 0) BESIDE=1`, "", "change to BULK:"},
 	{`echo ${BULK-none} $BESIDE; cd /var; PWD=/etc`, "none 1\n", ""},
 	{`echo $PWD`, "/var\n", ""},
+	{`export BESIDE=2; PLAIN=$(printf %09000000d 0) after=3`, "", "change to PLAIN:"},
+	{`echo ${PLAIN-none} $BESIDE $after; set -eu; export SHELLOPTS; f() { :; }`, "none 2 3\n", ""},
+	{`false; echo /us* $unset; unset -f f`, "/usr\n", ""},
 	{`set -eu; export A=exit; cd /etc; exit 3`, "", ""},
 	{`cd /srv; export A=early; trap 'echo bye $?' EXIT; (cd /; exit 1); false; exit`, "bye 1\n", ""},
 	{`echo $A $PWD; (cd /; exit 0); exec true`, "early /srv\n", "exec"},
@@ -176,6 +179,22 @@ func TestShellCallsChangeOnlyWhatTheyChanged(t *testing.T) {
 	if got := rig.Output(t, rig.ShellScript(t, s, "echo $PWD ${GONE-gone} $A $B $C; f")); got != "/srv gone 1 2 3\n0077\n" {
 		t.Errorf("got %q", got)
 	}
+}
+
+func TestShellIsSavedBesideALargeReport(t *testing.T) {
+	s := rig.SharedSession(t)
+	// This call writes its report before it runs its trap.
+	large := rig.ShellScript(t, s, `printf -v big %8300000s x; trap 'echo saved; read -r _ || :' EXIT`)
+	large.Shell += "-large"
+	input := rig.StdinPipe(t, large)
+	rig.WantNext(t, rig.StartReading(t, large), "saved\n")
+	r := rig.Try(t, rig.ShellScript(t, s, `export B=1; for i in 1 2 3 4; do printf -v v$i %400000s x; done`))
+	if !strings.Contains(r.ShellWarning, "change to v1, v2, v3, v4:") {
+		t.Errorf("the warning is %q", r.ShellWarning)
+	}
+	wantInShell(t, s, "", "echo $B", "1\n")
+	input.Close()
+	rig.Must(t, large.Wait())
 }
 
 func TestShellIsStillACall(t *testing.T) {

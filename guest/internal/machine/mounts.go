@@ -53,10 +53,13 @@ var deviceLinks = map[string]string{
 
 // stageShared creates the directory that the init shares with the tenant. It holds the gateway's
 // certificate and tokens, the reports of named shells, the code that writes those reports, and waxvm-ssh.
+//
+// The file system has no size limit, so that one report can't take the space of another. What the tenant writes there
+// counts against the tenant's memory limit.
 func stageShared() error {
 	ssh := wire.StagedShared + "/" + path.Base(protocol.SSHProgram)
 	return errors.Join(
-		mount.All(mount.Mount{Source: "tmpfs", Target: wire.StagedShared, Type: "tmpfs", Flags: restricted, Options: "mode=711,size=8m"}),
+		mount.All(mount.Mount{Source: "tmpfs", Target: wire.StagedShared, Type: "tmpfs", Flags: restricted, Options: "mode=711,size=0"}),
 		os.WriteFile(ssh, nil, 0),
 		unix.Mount("/waxvm-ssh", ssh, "", unix.MS_BIND, ""))
 }

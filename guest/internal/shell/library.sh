@@ -5,22 +5,19 @@ __wax_save_unless_subshell() {
 	IFS=' ' command read -r __wax_pid __wax_rest </proc/self/stat && case $__wax_pid in $$) __wax_save 0 ;; esac
 }
 
-# If the report doesn't fit on its file system, this tries again without the variables that are too long to keep.
 __wax_save_fully() {
-	(set +eux -f; unset IFS; __wax_write __wax_list) >|"$__wax_file" ||
-		(set +eux -f; unset IFS; __wax_drop_long; __wax_write __wax_list) >|"$__wax_file"
+	(set +eux -f; __wax_write __wax_list) >|"$__wax_file"
 }
 
 case ${BASH_VERSION-} in "")
 	__wax_list() { command export -p && command set; }
-	__wax_drop_if_long() { [ ${#1} -lt 131072 ] || { unset "${1%%=*}"; __wax_long="${__wax_long-} ${1%%=*}"; }; }
-	__wax_drop_long() { alias export=__wax_drop_if_long; eval "$(command export -p)"; unalias export; }
 	return ;; # sh can't parse the rest
 esac
 
 __wax_list() {
 	((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)) || __wax_drop_locals
 	declare -p || return
+	unset IFS
 	unset -f exit export
 	for __wax_name in $(declare -F); do
 		case $__wax_name in
@@ -39,20 +36,9 @@ __wax_list() {
 __wax_drop_locals() {
 	for __wax_frame in "${FUNCNAME[@]}"; do
 		case $__wax_frame in __wax_* | exit) continue ;; esac
-		for __wax_name in $(compgen -v -X 'BASH*'); do
+		eval "__wax_names=($(compgen -v -X 'BASH*'))" # unlike word splitting, this works with any IFS
+		for __wax_name in "${__wax_names[@]}"; do
 			declare -gt "$__wax_name" && [[ ${!__wax_name@a} != *[tx]* ]] && unset "$__wax_name"
 		done
 	done
-}
-
-__wax_drop_long() {
-	for __wax_name in $(compgen -v -X 'BASH*'); do
-		__wax_is_long "$(declare -p "$__wax_name")" && unset "$__wax_name" && __wax_long+=" $__wax_name"
-	done
-}
-
-# Quoting can make a value four times as long.
-__wax_is_long() {
-	local LC_ALL=C
-	((${#1} > 4 * 131072))
 }

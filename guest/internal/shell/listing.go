@@ -43,27 +43,28 @@ type listing struct {
 //	V  the output of bash's "declare -p", or of sh's "export -p" and then its set
 //	F  the name of a function, a newline, and the function's code
 //	E  nothing, not even the NUL; this is the last section
-func parseListing(text string) (l listing, complete bool) {
-	for text != "E" {
-		section, rest, found := strings.Cut(text, "\x00")
-		if !found || section == "" {
+func parseListing(in *scanner) (l listing, complete bool) {
+	for {
+		kind, err := in.ReadByte()
+		switch {
+		case err != nil || kind == 0:
 			return l, false
-		}
-		text = rest
-		if kind, body := section[0], section[1:]; kind == 'F' {
-			name, code, _ := strings.Cut(body, "\n")
+		case kind == 'E':
+			return l, true
+		case kind == 'F':
+			function, _ := in.section()
+			name, code, _ := strings.Cut(function, "\n")
 			l.define(functionPrefix+name, code)
-		} else {
-			l.addCommands(kind, body)
+		default:
+			l.addCommands(kind, in)
 		}
 	}
-	return l, true
 }
 
-func (l *listing) addCommands(kind byte, text string) {
-	for text != "" {
+func (l *listing) addCommands(kind byte, in *scanner) {
+	for more := true; more; {
 		var command string
-		command, text = cutCommand(text)
+		command, more = in.command()
 		switch {
 		case command == "":
 		case kind == 'U':
@@ -89,7 +90,7 @@ func (l *listing) define(name, code string) {
 	}
 	size := len(name) + len("=") + len(code)
 	if size > maxEntry || size > short && l.definitionsSize+size > maxDefinitions {
-		l.tooLong = append(l.tooLong, name)
+		l.tooLong, l.definitionsSize = append(l.tooLong, name), l.definitionsSize+len(name)
 		return
 	}
 	l.definitions, l.definitionsSize = append(l.definitions, name+"="+code), l.definitionsSize+size
@@ -99,7 +100,7 @@ func (l *listing) export(name, quoted string) {
 	switch entry := name + "=" + unquote(quoted); {
 	case !l.hasAllEnv():
 	case len(entry) > maxEntry:
-		l.tooLong = append(l.tooLong, name)
+		l.tooLong, l.envSize = append(l.tooLong, strings.Clone(name)), l.envSize+len(name)
 	default:
 		l.env, l.envSize = append(l.env, entry), l.envSize+len(entry)
 	}
@@ -121,8 +122,9 @@ func (l *listing) addVariable(text string) {
 		if l.exported == nil {
 			l.exported = map[string]bool{}
 		}
-		if len(l.exported) <= maxEntries {
-			l.exported[nameOf(rest)] = true
+		if name := nameOf(rest); len(l.exported) <= maxEntries && l.hasAllEnv() {
+			l.exported[strings.Clone(name)] = true
+			l.envSize += len(name)
 		}
 	}
 	name, value, hasValue := strings.Cut(assignment, "=")
@@ -144,28 +146,6 @@ func (l *listing) addVariable(text string) {
 		}
 		l.define(variablePrefix+name, assignment)
 	}
-}
-
-// cutCommand cuts text at its first newline that is outside quotes.
-func cutCommand(text string) (command, rest string) {
-	var quote byte // '$' inside $'...'
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c > '\'' && c != '\\':
-		case c == '\\' && quote != '\'':
-			i++
-		case quote == 0 && c == '\n':
-			return text[:i], text[i+1:]
-		case quote == 0 && strings.HasPrefix(text[i:], "$'"):
-			quote = '$'
-			i++
-		case quote == 0 && (c == '\'' || c == '"'):
-			quote = c
-		case quote == '$' && c == '\'', quote != '$' && c == quote:
-			quote = 0
-		}
-	}
-	return text, ""
 }
 
 // unquote returns the bytes of a word that a shell has quoted.

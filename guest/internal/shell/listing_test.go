@@ -3,11 +3,13 @@
 package shell
 
 import (
+	"bufio"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 var listings = map[string]listing{
@@ -30,13 +32,18 @@ var listings = map[string]listing{
 	},
 }
 
+// scanning delivers text a byte at a time, so that every quote and escape spans two reads.
+func scanning(text string) *scanner {
+	return &scanner{Reader: bufio.NewReader(iotest.OneByteReader(strings.NewReader(text)))}
+}
+
 func TestParseListing(t *testing.T) {
 	for text, want := range listings {
-		got, complete := parseListing(text)
+		got, complete := parseListing(scanning(text))
 		if !complete || !slices.Equal(got.env, want.env) || !slices.Equal(got.definitions, want.definitions) || !slices.Equal(got.tooLong, want.tooLong) {
 			t.Errorf("%.200q gives %.200q, %.200q, %.200q and %v", text, got.env, got.definitions, got.tooLong, complete)
 		}
-		if _, complete := parseListing(text[:len(text)-1]); complete {
+		if _, complete := parseListing(scanning(text[:len(text)-1])); complete {
 			t.Errorf("%.200q is accepted without its end", text)
 		}
 	}
@@ -56,7 +63,7 @@ func TestListingKeepsEveryByteOfAVariable(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			got, _ := parseListing("V" + string(printed) + "\x00E")
+			got, _ := parseListing(scanning("V" + string(printed) + "\x00E"))
 			if env := byName(got.env); env["V"] != "V="+value || env["W"] != "W=next" {
 				t.Errorf("%q: %q came back as %q, before %q", shell, value, env["V"], env["W"])
 			}
@@ -69,14 +76,19 @@ func FuzzParseListing(f *testing.F) {
 		f.Add(text[:min(len(text), 400)])
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		got, _ := parseListing(text)
+		got, _ := parseListing(scanning(text))
 		for _, entry := range append(got.env, got.definitions...) {
 			if len(entry) > maxEntry || !strings.Contains(entry, "=") {
 				t.Errorf("got %.80q", entry)
 			}
 		}
 		quoted := "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-		if command, rest := cutCommand(quoted + "\nrest"); unquote(command) != text || rest != "rest" {
+		if strings.Contains(text, "\x00") || len(quoted) > maxPiece {
+			return
+		}
+		in := scanning(quoted + "\nrest")
+		command, _ := in.command()
+		if rest, _ := in.command(); unquote(command) != text || rest != "rest" {
 			t.Errorf("%q came back as %q, before %q", text, unquote(command), rest)
 		}
 	})

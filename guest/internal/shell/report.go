@@ -3,8 +3,10 @@
 package shell
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/rand"
+	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -21,16 +23,13 @@ type reportFile struct {
 	fd   int
 }
 
-// maxReport is the size of the shared directory's file system. A sparse file can claim to be larger.
-const maxReport = 8 << 20
-
 func newReportFile() (*reportFile, error) {
 	f := &reportFile{name: "/shell-" + rand.Text()}
 	var err error
 	if f.fd, err = unix.Open(wire.StagedShared+f.name, unix.O_RDONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0); err != nil {
 		return nil, &fs.PathError{Op: "create", Path: f.tenantPath(), Err: err}
 	}
-	_ = unix.Fchmod(f.fd, 0o622) // the file's owner may
+	_ = unix.Fchmod(f.fd, 0o622) // can't fail, because the init owns the file
 	return f, nil
 }
 
@@ -43,10 +42,22 @@ func (f *reportFile) remove() {
 
 // read returns false if the shell wrote no report.
 func (f *reportFile) read() (report, bool) {
-	size, _ := unix.Seek(f.fd, 0, unix.SEEK_END)
-	text := make([]byte, min(max(size, 0), maxReport))
-	n, _ := unix.Pread(f.fd, text, 0)
-	return parseReport(string(text[:max(n, 0)]))
+	var stat unix.Stat_t
+	if unix.Fstat(f.fd, &stat) != nil {
+		return report{}, false
+	}
+	// The tenant may still be writing, and a sparse file can claim any size. So only the allocated size is read.
+	const blockSize = 512
+	return parseReport(io.LimitReader(f, min(stat.Size, stat.Blocks*blockSize)))
+}
+
+// Read implements io.Reader. It is cheaper than making an os.File.
+func (f *reportFile) Read(p []byte) (int, error) {
+	n, err := unix.Read(f.fd, p)
+	if n <= 0 {
+		return 0, cmp.Or(err, io.EOF)
+	}
+	return n, nil
 }
 
 // A report is the state of a shell as its script ends. The tenant writes it, so it can't be trusted.
@@ -63,29 +74,27 @@ type report struct {
 
 // parseReport returns false if the shell wrote no report.
 //
-// A report starts with five fields, each of which ends with a NUL: the directory at the start, the names that were
-// passed to export or else "?", the names of variables that were too long to list, $PWD, and a line with the
-// directory's real path if $PWD is wrong. The rest is for parseListing.
-func parseReport(text string) (report, bool) {
+// A report starts with four fields, each of which ends with a NUL: the directory at the start, the names that were
+// passed to export or else "?", $PWD, and a line with the directory's real path if $PWD is wrong. The rest is for
+// parseListing.
+func parseReport(from io.Reader) (report, bool) {
 	const maxField = 64 << 10
-	var fields [5]string
+	in := &scanner{Reader: bufio.NewReader(from)}
+	var fields [4]string
 	for i := range fields {
 		var found bool
-		if fields[i], text, found = strings.Cut(text, "\x00"); !found || len(fields[i]) > maxField {
+		if fields[i], found = in.section(); !found || len(fields[i]) > maxField {
 			return report{}, false
 		}
 	}
-	listed, complete := parseListing(text)
+	listed, complete := parseListing(in)
 	parsed := report{
-		startDir: fields[0], dir: cmp.Or(strings.TrimSuffix(fields[4], "\n"), fields[3]),
+		startDir: fields[0], dir: cmp.Or(strings.TrimSuffix(fields[3], "\n"), fields[2]),
 		exported: strings.Fields(fields[1]), tracksExports: fields[1] != "?",
 		env: listed.env, hasEnv: complete && listed.hasAllEnv(),
 		definitions: listed.definitions, tooLong: listed.tooLong,
 	}
 	parsed.hasDefinitions = parsed.hasEnv && listed.hasAllDefinitions()
-	for name := range strings.FieldsSeq(fields[2]) {
-		parsed.tooLong = append(parsed.tooLong, name, variablePrefix+name)
-	}
 	return parsed, true
 }
 
@@ -160,7 +169,11 @@ func (r report) compare(started entries, ended []string) entries {
 
 // isInternal reports whether an exported variable belongs to the shell or the wrapper, and so must not be saved.
 func isInternal(name string) bool {
-	return name == "SHLVL" || name == "_" || name == "PWD" || name == "PS1" || name == "" || strings.HasPrefix(name, wrapperPrefix)
+	switch name {
+	case "", "_", "SHLVL", "PWD", "PS1", "SHELLOPTS", "BASHOPTS":
+		return true
+	}
+	return strings.HasPrefix(name, wrapperPrefix)
 }
 
 func isIdentifier(name string) bool {
@@ -169,10 +182,10 @@ func isIdentifier(name string) bool {
 
 // shellVariables are the variables that bash and sh set for themselves, or that act as options. They are kept only
 // if they are exported.
-var shellVariables = slices.Sorted(strings.FieldsSeq(`BASH BASHOPTS BASHPID BB_ASH_VERSION COLUMNS COMP_WORDBREAKS DIRSTACK EPOCHREALTIME
+var shellVariables = slices.Sorted(strings.FieldsSeq(`BASH BASHPID BB_ASH_VERSION COLUMNS COMP_WORDBREAKS DIRSTACK EPOCHREALTIME
 	EPOCHSECONDS EUID FUNCNAME FUNCNEST GLOBIGNORE GROUPS HISTCMD HISTCONTROL HISTFILE HISTFILESIZE HISTSIZE HOSTNAME
 	HOSTTYPE IFS LINENO LINES MACHTYPE MAILCHECK OLDPWD OPTARG OPTERR OPTIND OSTYPE PATH PIPESTATUS POSIXLY_CORRECT PPID
-	PROMPT_COMMAND PS2 PS4 RANDOM SECONDS SHELL SHELLOPTS SRANDOM TERM UID`))
+	PROMPT_COMMAND PS2 PS4 RANDOM SECONDS SHELL SRANDOM TERM UID`))
 
 // isKept reports whether a shell keeps the definition that has a name.
 func isKept(name string) bool {

@@ -13,10 +13,10 @@ import (
 // Whatever a tenant reports, the shell keeps only entries with which its next call can start.
 func FuzzReport(f *testing.F) {
 	for _, variables := range []string{"export A=1\nexport B\nexport URL=//token@\nC='token'", `declare -x NUL=$'\000'` + "\ndeclare -x =x"} {
-		f.Add("/\x00 A \x00 BIG\x00/srv\x00\x00Aa=b\x00V" + variables + "\x00Ff\ncode\x00E")
+		f.Add("/\x00 A \x00/srv\x00\x00Aa=b\x00V" + variables + "\x00Ff\ncode\x00E")
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		report, _ := parseReport(text)
+		report, _ := parseReport(strings.NewReader(text))
 		saved, current := decodeState(nil), tokens{"KEY": "token"}
 		saved.env.apply(report.envChanges([]string{"A=0", "HOME=/root"}, []string{"A=0"}), maxSaved, hideTokens(current))
 		definitions, _ := report.definitionChanges(byName([]string{defaultUmask}), []string{"PW=password"})
@@ -31,7 +31,7 @@ func FuzzReport(f *testing.F) {
 }
 
 func TestShellOfAnEarlierReleaseKeepsItsVariables(t *testing.T) {
-	saved := decodeState(&pb.Command{Env: [][]byte{[]byte("A=1"), []byte("HOME"), []byte("PWD=/srv")}})
+	saved := decodeState(&pb.Command{Env: [][]byte{[]byte("A=1"), []byte("HOME"), []byte("PWD=/srv"), []byte("SHELLOPTS=noglob")}})
 	saved.env.apply([]string{"B=2"}, maxSaved, hideTokens())
 	if got := saved.withTokens(nil).env.list(); !slices.Equal(got, []string{"A=1", "B=2", "HOME"}) {
 		t.Errorf("got %q", got)
@@ -84,7 +84,7 @@ func TestCopiesOfACallsVariableAreUnset(t *testing.T) {
 }
 
 func TestAReportOfTooManyNamesIsRefused(t *testing.T) {
-	if _, ok := parseReport("/\x00\x00" + strings.Repeat("a ", 1<<20) + "\x00/\x00\x00E"); ok {
+	if _, ok := parseReport(strings.NewReader("/\x00" + strings.Repeat("a ", 1<<20) + "\x00/\x00\x00E")); ok {
 		t.Error("a million names were taken")
 	}
 }

@@ -32,7 +32,7 @@ type state struct {
 
 func decodeState(stored *pb.Command) state {
 	s := state{dir: string(stored.GetDir()), env: decodeEntries(stored.GetEnv()), definitions: decodeEntries(stored.GetArgs())}
-	delete(s.env, "PWD") // earlier releases stored it
+	maps.DeleteFunc(s.env, func(name, _ string) bool { return isInternal(name) }) // earlier releases stored some
 	return s
 }
 

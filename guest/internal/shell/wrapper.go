@@ -35,7 +35,7 @@ const (
 	// __wax_write prints a report, in the form that parseReport reads. Its arguments are a command that lists the
 	// variables and the functions.
 	wrapperWrite = `__wax_write() { ` +
-		`command printf '%s\0' "$__wax_start" "${__wax_exported-?}" "${__wax_long-}" "${PWD-}";` +
+		`command printf '%s\0' "$__wax_start" "${__wax_exported-?}" "${PWD-}";` +
 		`command test . -ef "${PWD-}" || command pwd -P;` +
 		`command printf '\0U'; umask; command printf '\0A'; alias; command printf '\0V';` +
 		`"$@" && command printf '\0E'; };`
