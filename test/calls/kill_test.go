@@ -5,6 +5,7 @@ package calls
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"syscall"
 	"testing"
@@ -155,4 +156,16 @@ func TestCallDiesWithItsContext(t *testing.T) {
 		}
 		rig.AwaitUnlock(t, s, cmd)
 	})
+}
+
+func TestCallThatStopsAtOnceStaysStopped(t *testing.T) {
+	s := rig.SharedSession(t)
+	for range 12 {
+		cmd := s.Command(rig.Context(t), "sh", "-c", "kill -STOP $$")
+		rig.Must(t, cmd.Start())
+		// This waits until the process has stopped or is gone.
+		rig.Output(t, rig.Script(t, s, fmt.Sprintf("while grep -qs '^State:.[RSD]' /proc/%d/status; do :; done", cmd.PID())))
+		rig.Must(t, cmd.Kill())
+		rig.WantEnding(t, cmd, cmd.Wait(), rig.Killed)
+	}
 }

@@ -12,8 +12,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +30,11 @@ type Table struct {
 	// ring. With CLONE_PARENT, the tenant can give the init any number of unknown children.
 	strays     [256]exit
 	strayCount int
+
+	// A child may also stop before its Start has learned its PID.
+	strayStops int           // counts the stops of unknown children
+	unchecked  map[int]bool  // the stopped unknown children that continueUnexecuted has yet to check
+	check      chan struct{} // wakes continueUnexecuted
 }
 
 type exit struct {
@@ -42,8 +47,8 @@ type Child struct {
 	PID int
 
 	table     *Table
-	mayStop   atomic.Bool // set by AllowStop
-	imageInit bool        // set by MarkImageInit
+	mayStop   bool // set by StartProgram
+	imageInit bool // set by MarkImageInit
 	exited    chan struct{}
 	status    unix.WaitStatus // valid once exited is closed
 }
@@ -54,17 +59,13 @@ func (c *Child) Exited() <-chan struct{} { return c.exited }
 // Status returns how the child ended. It is valid once Exited is closed.
 func (c *Child) Status() unix.WaitStatus { return c.status }
 
-// AllowStop lets the child stay stopped after a signal such as SIGSTOP. Until then, a child that stops is
-// continued at once.
-func (c *Child) AllowStop() { c.mayStop.Store(true) }
-
 // MarkImageInit records that the child now runs the image's init. The tenant can hold that process's memory
 // locks forever, so Exiting must not take them. MarkImageInit must not run concurrently with Exiting.
 func (c *Child) MarkImageInit() { c.imageInit = true }
 
 // Watch starts reaping the children of this process. Call it only once.
 func Watch() *Table {
-	t := &Table{known: map[int]*Child{}}
+	t := newTable()
 	changed := make(chan os.Signal, 1)
 	signal.Notify(changed, unix.SIGCHLD)
 	go func() {
@@ -72,7 +73,16 @@ func Watch() *Table {
 			t.reap()
 		}
 	}()
+	go func() {
+		for range t.check {
+			t.continueUnexecuted()
+		}
+	}()
 	return t
+}
+
+func newTable() *Table {
+	return &Table{known: map[int]*Child{}, unchecked: map[int]bool{}, check: make(chan struct{}, 1)}
 }
 
 func (t *Table) reap() {
@@ -85,12 +95,19 @@ func (t *Table) reap() {
 		switch {
 		case pid <= 0:
 			return
+		case status.Stopped() && c == nil:
+			t.strayStops++
+			t.unchecked[pid] = true
+			select {
+			case t.check <- struct{}{}:
+			default:
+			}
 		case status.Stopped():
-			// A process that the tenant has stopped before its exec would block the spawner or a launcher.
-			if c == nil || !c.mayStop.Load() {
+			if !c.mayStop {
 				_ = unix.Kill(pid, unix.SIGCONT)
 			}
 		case c == nil:
+			delete(t.unchecked, pid)
 			t.strays[t.strayCount%len(t.strays)] = exit{pid, status}
 			t.strayCount++
 		default:
@@ -101,11 +118,50 @@ func (t *Table) reap() {
 	}
 }
 
-// Start calls fork, and returns the child that fork created. The child's exit is seen even if it comes
-// before fork returns. Several calls of fork may run at once.
-func (t *Table) Start(fork func() (pid int, err error)) (*Child, error) {
+// continueUnexecuted continues the unknown children that have stopped before their exec, because the spawner or a
+// launcher is waiting for that exec. The tenant can make a read of /proc block, so the reaper must not call this.
+func (t *Table) continueUnexecuted() {
 	t.mu.Lock()
-	first := t.strayCount
+	stopped := t.unchecked
+	t.unchecked = map[int]bool{}
+	t.mu.Unlock()
+	for pid := range stopped {
+		if !hasExecuted(pid) {
+			_ = unix.Kill(pid, unix.SIGCONT)
+		}
+	}
+}
+
+// hasExecuted reports whether a process has executed a program since it was forked. It returns false if it can't tell.
+func hasExecuted(pid int) bool {
+	const flagsField, forkNoExec = 6, 0x40 // the second is Linux's PF_FORKNOEXEC
+	fields := statFields(pid)
+	if len(fields) <= flagsField {
+		return false
+	}
+	flags, err := strconv.ParseUint(string(fields[flagsField]), 10, 64)
+	return err == nil && flags&forkNoExec == 0
+}
+
+// statFields returns the fields of /proc/PID/stat that follow the process's name.
+func statFields(pid int) [][]byte {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+}
+
+// Start calls fork, and returns the child that fork created. The child's exit is seen even if it comes
+// before fork returns. Several calls of fork may run at once. Whenever the child stops, it is continued.
+func (t *Table) Start(fork func() (pid int, err error)) (*Child, error) { return t.start(fork, false) }
+
+// StartProgram is like Start, but once the child has executed its program, a signal such as SIGSTOP leaves it stopped.
+// The function fork must not return before that exec.
+func (t *Table) StartProgram(fork func() (pid int, err error)) (*Child, error) {
+	return t.start(fork, true)
+}
+
+func (t *Table) start(fork func() (pid int, err error), mayStop bool) (*Child, error) {
+	t.mu.Lock()
+	first, stops := t.strayCount, t.strayStops
 	t.mu.Unlock()
 	pid, err := fork()
 	if err != nil {
@@ -114,12 +170,15 @@ func (t *Table) Start(fork func() (pid int, err error)) (*Child, error) {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c := &Child{PID: pid, table: t, exited: make(chan struct{})}
+	c := &Child{PID: pid, table: t, mayStop: mayStop, exited: make(chan struct{})}
 	if status, ok := t.strayExit(pid, first); ok {
 		c.status = status
 		close(c.exited)
-	} else {
-		t.known[pid] = c
+		return c, nil
+	}
+	t.known[pid] = c
+	if !mayStop && t.strayStops != stops { // one of those stops may have been this child's
+		_ = unix.Kill(pid, unix.SIGCONT)
 	}
 	return c, nil
 }

@@ -89,3 +89,13 @@ func (g *callGroup) closeFiles() {
 	unix.Close(g.procs)
 	g.usage.Close()
 }
+
+func (g *callGroup) rmdir() error { return unix.Rmdir(string(g.Group)) }
+
+// killAgain is like Kill, but leaves FUSE connections alone, so it may be repeated while a process is stuck. It also
+// removes the cgroup and its descendants, if they are empty.
+func (g *callGroup) killAgain() {
+	_ = g.Set("cgroup.kill", "1")
+	g.WaitEmpty(cgroup.KillTimeout)
+	g.Remove()
+}

@@ -26,7 +26,7 @@ func (n *Namespaces) Exec(ctx context.Context, e wire.Exec) (p *Process, err err
 	return p, err
 }
 
-// exec releases the launcher.
+// exec has a launcher start a program in a cgroup of its own. It releases the launcher, whether or not that works.
 func (ns *namespaceSet) exec(ctx context.Context, l *launcher, e wire.Exec) (*Process, error) {
 	p, err := ns.newProcess()
 	if err != nil {
@@ -44,7 +44,7 @@ func (ns *namespaceSet) exec(ctx context.Context, l *launcher, e wire.Exec) (*Pr
 		defer unix.Close(streams[0])
 		files = append(files, streams[:]...)
 	}
-	p.main, err = ns.children.Start(func() (int, error) {
+	p.main, err = ns.children.StartProgram(func() (int, error) {
 		reply, err := l.request(ctx, e.Fields(), files)
 		if err != nil {
 			return 0, err
@@ -55,17 +55,13 @@ func (ns *namespaceSet) exec(ctx context.Context, l *launcher, e wire.Exec) (*Pr
 	})
 	ns.launchers.release(l, err)
 	if err == nil {
-		p.main.AllowStop()
 		return p, nil
 	}
 	// A process that has not yet executed its program shares the launcher's memory, so the kernel kills both.
-	if failure, _ := errors.AsType[*wire.Failure](err); errors.Is(err, errNoReply) || failure != nil && failure.Step == wire.StepFork {
+	if failure, _ := errors.AsType[*wire.Failure](err); errors.Is(err, errMayHaveRun) || failure != nil && failure.Step == wire.StepFork {
 		if p.oomKills() > 0 {
 			err = unix.ENOMEM
 		}
-	}
-	if !isFailure(err) {
-		p.forker = l.process
 	}
 	p.discard()
 	return nil, err

@@ -43,8 +43,10 @@ type launchers struct {
 const stallLimit = 100 * time.Millisecond
 
 var (
-	errLauncherGone = errors.New("the process that starts calls has died")
-	errNoReply      = errors.New("the process that starts calls died while it started this one")
+	// errNotDelivered means that a request never reached a launcher, so it is safe to send again.
+	errNotDelivered = errors.New("the process that starts calls has died")
+	// errMayHaveRun means that a launcher was sent a request and never replied, so the request must not be repeated.
+	errMayHaveRun = errors.New("the process that starts calls died while it started this one")
 )
 
 func newLaunchers() *launchers {
@@ -75,7 +77,7 @@ func (ns *namespaceSet) spawnLauncher() (*launcher, error) {
 	defer ns.launchers.mu.Unlock()
 	if err != nil || ns.launchers.all == nil {
 		l.kill()
-		return nil, cmp.Or(err, errLauncherGone)
+		return nil, cmp.Or(err, errNotDelivered)
 	}
 	ns.launchers.all[l] = true
 	return l, nil
@@ -138,16 +140,16 @@ func (ns *namespaceSet) takeLauncher(ctx context.Context) (*launcher, error) {
 	}
 }
 
-// request sends a launcher a request with descriptors, and returns the reply. The error is errLauncherGone if the
+// request sends a launcher a request with descriptors, and returns the reply. The error is errNotDelivered if the
 // request never arrived.
 func (l *launcher) request(ctx context.Context, fields []string, files []int) ([]string, error) {
 	stopClosing := context.AfterFunc(ctx, func() { l.pipe.Close() })
 	var reply []string
 	err := wire.Write(&fileSender{l.socket, files}, fields...)
 	if err != nil {
-		err = fmt.Errorf("%w: %w", errLauncherGone, err)
+		err = fmt.Errorf("%w: %w", errNotDelivered, err)
 	} else if reply, err = wire.ReadReply(l.replies, 0); err != nil && !isFailure(err) {
-		err = errNoReply
+		err = errMayHaveRun
 	}
 	if !stopClosing() {
 		return nil, context.Cause(ctx)
@@ -219,7 +221,7 @@ func (n *Namespaces) withLauncher(ctx context.Context, do func(*namespaceSet, *l
 		if l, err = ns.takeLauncher(ctx); err == nil {
 			err = do(ns, l)
 			failure, _ := errors.AsType[*wire.Failure](err)
-			if !errors.Is(err, errLauncherGone) && (failure == nil || failure.Step != wire.StepFork) {
+			if !errors.Is(err, errNotDelivered) && (failure == nil || failure.Step != wire.StepFork) {
 				return err
 			}
 		}

@@ -29,9 +29,8 @@ type Process struct {
 
 	set       *namespaceSet
 	main      *children.Child
-	writeEnds []int           // of Stdout and Stderr
-	control   *os.File        // a helper's socket
-	forker    *children.Child // a launcher that was killed, and that may have forked the main process
+	writeEnds []int    // of Stdout and Stderr
+	control   *os.File // a helper's socket
 	group     *callGroup
 	stuck     chan struct{} // closed if the main process survives Kill
 	markStuck func()        // closes stuck, once
@@ -63,12 +62,24 @@ func (p *Process) discard() {
 		p.main.Signal(unix.SIGKILL)
 	}
 	go func() {
-		if p.forker != nil {
-			p.forker.Wait(cgroup.KillTimeout) // so that it forks nothing after the kill
-		}
 		p.Kill()
+		killUntilRemoved(p.group)
 		p.WaitEmptyAndRelease()
 	}()
+}
+
+// A removableGroup is the part of a callGroup that killUntilRemoved needs.
+type removableGroup interface {
+	rmdir() error
+	killAgain()
+}
+
+// killUntilRemoved removes a cgroup that has been killed. A launcher's child outlives the launcher, and can join the
+// cgroup after any kill. Only the removal keeps it out, and a child that can't join never runs its program.
+func killUntilRemoved(g removableGroup) {
+	for errors.Is(g.rmdir(), unix.EBUSY) {
+		g.killAgain()
+	}
 }
 
 // An Exit says how a main process ended, and what its cgroup had used by then.
@@ -179,7 +190,7 @@ func (p *Process) WaitEmptyAndRelease() {
 		return
 	}
 	p.group.closeFiles()
-	if errors.Is(unix.Rmdir(string(p.group.Group)), unix.EBUSY) {
+	if errors.Is(p.group.rmdir(), unix.EBUSY) {
 		p.group.WaitEmpty(-1)
 		p.group.Remove()
 	}
