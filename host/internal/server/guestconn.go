@@ -45,6 +45,7 @@ func (guestConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 		if err != nil {
 			return nil, withKind(ctx, err)
 		}
+		r.endTry()
 		stream, err := use.Conn().NewStream(ctx, desc, method, grpc.OnFinish(func(error) { use.Release() }))
 		if err != nil {
 			use.Release()

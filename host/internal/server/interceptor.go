@@ -85,7 +85,10 @@ func (g gate) intercept(ctx context.Context, handle func(context.Context, *reque
 
 	defer func() { r.release() }()
 	err = r.explain(handle(ctx, r))
-	if !r.accepted {
+	if kind, _ := errkind.Of(err); !r.trying || kind != errkind.Interrupted {
+		r.endTry()
+	}
+	if !r.accepted && !r.trying {
 		g.log.failed(ctx, r, err)
 	}
 	if r.rule.toGuest { // the client must be able to tell a lost connection to the guest from an answer
@@ -97,6 +100,10 @@ func (g gate) intercept(ctx context.Context, handle func(context.Context, *reque
 func (g gate) readFirstMessage(ctx context.Context, r *request, message any) {
 	if r.rule.session != nil {
 		r.name = r.rule.session(message)
+	}
+	if r.trying {
+		r.logChange = func() { g.log.changing(ctx, r, message) }
+		return
 	}
 	g.log.changing(ctx, r, message)
 }

@@ -32,6 +32,22 @@ type request struct {
 	opened   *session.Session
 	release  func()
 	accepted bool // the host has passed the RPC to a guest, or has begun to answer it
+
+	// An RPC with IfAwake is only a try until its session proves to be awake. A try that is refused as interrupted is
+	// not logged, because the client wakes the session and asks again.
+	trying    bool
+	logChange func() // if set, writes the line that was held back during the try
+}
+
+// endTry makes the RPC one that is logged.
+func (r *request) endTry() {
+	if !r.trying {
+		return
+	}
+	r.trying = false
+	if r.logChange != nil {
+		r.logChange()
+	}
 }
 
 type requestKey struct{}
@@ -45,6 +61,7 @@ func newRequest(method string, c caller, rule rule, header metadata.MD) *request
 	if rule.toGuest {
 		r.name = lastValue(header, protocol.SessionHeader)
 		boot, ifAwake := strings.CutPrefix(lastValue(header, protocol.BootHeader), protocol.IfAwake)
+		r.trying = ifAwake
 		r.options = session.AcquireOptions{
 			Boot:         boot,
 			IfAwake:      ifAwake,

@@ -18,6 +18,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 
@@ -175,6 +176,32 @@ func TestEachChangeIsLoggedWithItsKeysName(t *testing.T) {
 		}
 		if strings.Contains(w.logText(), "hunter2") {
 			t.Error("the log has a secret's value, or a call's argument")
+		}
+	})
+}
+
+func TestATryOfAnAwakeSessionIsLoggedUnlessItIsRefused(t *testing.T) {
+	scenario(t, sharedHost, func(t *testing.T, w *world) {
+		key := w.newKey(host.Key{Project: "a"})
+		w.createIn(w.withKey(key), "box", host.Spec{})
+		ctx, conn := toSession(showing(t.Context(), key), "box"), w.rawConnBy(w.dialNetwork)
+		try := func(boot string) error {
+			stream, err := pb.NewCallServiceClient(conn).Run(metadata.AppendToOutgoingContext(ctx, protocol.BootHeader, protocol.IfAwake+boot))
+			must(t, err)
+			start := &pb.Start{Command: &pb.Command{Args: [][]byte{[]byte("work"), []byte("file"), []byte("0s")}}}
+			_ = stream.Send(&pb.RunRequest{Request: &pb.RunRequest_Start{Start: start}}) // Recv reports the error
+			return errorOf(stream.Recv())
+		}
+		wantError(t, try("earlier"), nil, "not awake")
+		if log := w.logText(); strings.Contains(log, "rpc=Run") {
+			t.Errorf("the log has the refused try:\n%s", log)
+		}
+
+		awake, err := pb.NewSessionServiceClient(conn).WakeSession(ctx, &pb.WakeSessionRequest{Name: "box"})
+		must(t, err)
+		must(t, try(awake.GetBoot()))
+		if log := w.logText(); strings.Count(log, "msg=change rpc=Run") != 1 {
+			t.Errorf("the log should have the call once:\n%s", log)
 		}
 	})
 }
