@@ -41,7 +41,7 @@ func TestSlowVMOutlivesItsUnitsRestart(t *testing.T) {
 	}
 	const vmm, daemon = `waxvm info dev --json | grep -o '"pid": *[0-9]*'`, "systemctl show -P MainPID waxvm"
 	before := run(`install -m 644 /usr/local/units/* /etc/systemd/system
-		printf 'WAXVM_CGROUP=\nWAXVM_ACCEL=tcg\nWAXVM_SERVE_FLAGS=--boot-timeout never --drain 1s\n' >/etc/default/waxvm
+		printf 'WAXVM_CGROUP=\nWAXVM_ACCEL=tcg\nWAXVM_BLANKS=off\nWAXVM_SERVE_FLAGS=--boot-timeout never --drain 1s\n' >/etc/default/waxvm
 		systemctl enable --now waxvm.socket waxvm.service
 		mkdir /root/empty; waxvm create dev --image /root/empty --memory 128M --disk 256M
 		waxvm wake dev >/dev/null 2>&1 &

@@ -55,7 +55,7 @@ func (c *call) notStartedResult(err error) *pb.Result {
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_TIMED_OUT, Signal: int32(unix.SIGKILL)}
 	case errors.Is(err, errKilled):
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_SIGNALED, Signal: int32(unix.SIGKILL)}
-	case errors.Is(err, errWithdrawn):
+	case errors.Is(err, errWithdrawn), errors.Is(err, tenantns.ErrInterrupted):
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: err.Error()}
 	case c.interruptCause != nil:
 		return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: c.interruptCause.Error()}

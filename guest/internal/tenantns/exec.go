@@ -14,7 +14,7 @@ import (
 // Exec starts a program in the tenant's namespaces. If the request is at fault, as with an unknown user,
 // the error is a *wire.Failure.
 //
-// An error means that the program did not run, with one exception: if ctx ends or the launcher dies during Exec,
+// An error means that the program did not run, unless it is ErrInterrupted or ctx has ended. Then
 // the program may have started, and is killed.
 func (n *Namespaces) Exec(ctx context.Context, e wire.Exec) (p *Process, err error) {
 	n.waitForSystemd(ctx)
@@ -57,11 +57,12 @@ func (ns *namespaceSet) exec(ctx context.Context, l *launcher, e wire.Exec) (*Pr
 	if err == nil {
 		return p, nil
 	}
-	// A process that has not yet executed its program shares the launcher's memory, so the kernel kills both.
-	if failure, _ := errors.AsType[*wire.Failure](err); errors.Is(err, errMayHaveRun) || failure != nil && failure.Step == wire.StepFork {
-		if p.oomKills() > 0 {
-			err = unix.ENOMEM
-		}
+	// A process that has not yet executed its program shares the launcher's memory. So the kernel's OOM killer
+	// kills both, and counts that against the launcher's cgroup. Nothing else kills the launcher of a live set.
+	failure, _ := errors.AsType[*wire.Failure](err)
+	if errors.Is(err, errMayHaveRun) && !ns.dying() && ns.cgroup.Counter("memory.events", "oom") > 0 ||
+		failure != nil && failure.Step == wire.StepFork && p.oomKills() > 0 {
+		err = unix.ENOMEM
 	}
 	p.discard()
 	return nil, err

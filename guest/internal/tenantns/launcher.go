@@ -46,7 +46,7 @@ var (
 	// errNotDelivered means that a request never reached a launcher, so it is safe to send again.
 	errNotDelivered = errors.New("the process that starts calls has died")
 	// errMayHaveRun means that a launcher was sent a request and never replied, so the request must not be repeated.
-	errMayHaveRun = errors.New("the process that starts calls died while it started this one")
+	errMayHaveRun = fmt.Errorf("%w: the process that starts calls died", ErrInterrupted)
 )
 
 func newLaunchers() *launchers {
@@ -212,8 +212,8 @@ func (pool *launchers) close() {
 // withLauncher calls do, which makes one request. If nothing came of the request, withLauncher tries again a few
 // times. The set may have been dying, or the tenant may have killed the new process.
 func (n *Namespaces) withLauncher(ctx context.Context, do func(*namespaceSet, *launcher) error) (err error) {
+	var ns *namespaceSet
 	for range 4 {
-		var ns *namespaceSet
 		if ns, err = n.liveSet(); err != nil {
 			return err
 		}
@@ -228,6 +228,9 @@ func (n *Namespaces) withLauncher(ctx context.Context, do func(*namespaceSet, *l
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+	}
+	if ns.dying() {
+		return fmt.Errorf("%w: the tenant's PID 1 died", ErrInterrupted)
 	}
 	return err
 }

@@ -43,6 +43,9 @@ import (
 // ErrStopped is returned by any attempt to start a process after Stop.
 var ErrStopped = errors.New("the session is going to sleep")
 
+// ErrInterrupted is wrapped by the error of a start that was cut short through no fault of the request. The program may have run.
+var ErrInterrupted = errors.New("its start was cut short")
+
 // Config describes the tenant's namespaces.
 type Config struct {
 	Identity  wire.Identity

@@ -32,7 +32,7 @@ func WantWords(t *testing.T, err error, words ...string) {
 	text := err.Error()
 	for _, want := range words {
 		if !strings.Contains(text, want) {
-			t.Errorf("the error doesn't say %q", want)
+			t.Errorf("the error %.500q doesn't say %q", text, want)
 		}
 	}
 	if strings.Count(text, "\n") > 10 || strings.ContainsAny(text, "\x1b\r") || strings.Contains(text, "rpc error") {
