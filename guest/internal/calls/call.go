@@ -151,8 +151,12 @@ func (c *call) run(command *pb.Command) {
 			_ = c.disableAtBoot() // if this fails, the service was not recorded either
 		}
 		c.finish(c.notStartedResult(err))
-		if c.restartable && !c.disableIfStartFails {
+		switch {
+		case c.disableIfStartFails:
+		case c.restartable:
 			c.restart(command, 0)
+		case errors.Is(err, tenantns.ErrInterrupted):
+			c.rerunIfService(command)
 		}
 		return
 	}
@@ -167,13 +171,20 @@ func (c *call) run(command *pb.Command) {
 	switch {
 	case c.restartable:
 		c.restart(command, result.GetWallTime().AsDuration())
-	case c.service && !c.isHarness() && result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED && c.restarts < maxRestarts:
-		c.server.launchNextRun(c, command, 0)
+	case result.GetOutcome() == pb.Outcome_OUTCOME_INTERRUPTED:
+		c.rerunIfService(command)
 	}
 	// Background processes can keep this waiting for the rest of the boot. Until they are gone, c.kill must
 	// still kill them.
 	process.WaitEmptyAndRelease()
 	stopKilling()
+}
+
+// rerunIfService starts a service again after an interruption, unless that has happened too often.
+func (c *call) rerunIfService(command *pb.Command) {
+	if c.service && !c.isHarness() && c.restarts < maxRestarts {
+		c.server.launchNextRun(c, command, 0)
+	}
 }
 
 // start records the call, and starts its program in the tenant's namespaces.

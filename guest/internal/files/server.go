@@ -148,7 +148,7 @@ func errnoError(errno unix.Errno) error {
 func helperError(ctx context.Context, err error) error {
 	failure, reported := errors.AsType[*wire.Failure](err)
 	switch {
-	case ctx.Err() != nil || errors.Is(err, tenantns.ErrStopped):
+	case ctx.Err() != nil || errors.Is(err, tenantns.ErrStopped) || errors.Is(err, tenantns.ErrInterrupted):
 		return errkind.Interrupted.Errorf("%v", err)
 	case reported && failure.Step == wire.StepUser:
 		return &errkind.Error{Kind: errkind.Invalid, Message: strings.ToValidUTF8(err.Error(), "\uFFFD"), UnknownUser: true}
