@@ -16,8 +16,10 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// batchesInFlight is how many batches, or large files, are copied at a time.
-const batchesInFlight = 4
+const (
+	batchesInFlight = 4
+	entriesInFlight = 4 // of those that are copied by themselves
+)
 
 // A copier writes a tree to a target, and reports its progress.
 type copier struct {
@@ -73,21 +75,32 @@ func (c *copier) copyAll(ctx context.Context, entries []*entry) error {
 		slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !isSmall(e) }),
 		slices.DeleteFunc(slices.Clone(entries), isSmall))
 
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(batchesInFlight)
-	for batch := range batches(entries, func(e *entry) (int64, bool) { return int64(len(e.name)) + e.info.Size(), isSmall(e) }) {
-		if err := groupCtx.Err(); err != nil {
-			return cmp.Or(group.Wait(), copyError(c.top, err))
-		}
-		group.Go(func() error { return c.copyBatch(groupCtx, batch) })
+	alone, ctx := errgroup.WithContext(ctx)
+	alone.SetLimit(entriesInFlight)
+	copyAlone := func(e *entry, read guestfs.Result) {
+		alone.Go(func() error { return c.copyEntry(ctx, e, read) })
 	}
-	return group.Wait()
+	var batched errgroup.Group
+	batched.SetLimit(batchesInFlight)
+	for batch := range batches(entries, func(e *entry) (int64, bool) { return int64(len(e.name)) + e.info.Size(), isSmall(e) }) {
+		if ctx.Err() != nil {
+			break
+		}
+		batched.Go(func() error {
+			c.copyBatch(ctx, batch, copyAlone)
+			return nil
+		})
+	}
+	_ = batched.Wait()                 // a batch has no errors
+	err := copyError(c.top, ctx.Err()) // read first, since Wait cancels ctx
+	return cmp.Or(alone.Wait(), err)
 }
 
-// copyBatch reads entries in one batch, and writes them in another. It then copies each entry that those have left.
-func (c *copier) copyBatch(ctx context.Context, entries []*entry) error {
+// copyBatch reads entries in one batch, and writes them in another. It passes each entry that those have left to copyAlone.
+func (c *copier) copyBatch(ctx context.Context, entries []*entry, copyAlone func(*entry, guestfs.Result)) {
 	if len(entries) == 1 {
-		return c.copyEntry(ctx, entries[0], guestfs.Result{})
+		copyAlone(entries[0], guestfs.Result{})
+		return
 	}
 	reads := c.source.readBatch(ctx, stepsFor(entries, c.readStep))
 	var steps []guestfs.Step
@@ -109,11 +122,10 @@ func (c *copier) copyBatch(ctx context.Context, entries []*entry) error {
 					p.Bytes += int64(len(reads[i].Data))
 				}
 			})
-		} else if err := c.copyEntry(ctx, e, reads[i]); err != nil {
-			return err
+		} else {
+			copyAlone(e, reads[i])
 		}
 	}
-	return nil
 }
 
 func (c *copier) readStep(e *entry) guestfs.Step {

@@ -68,19 +68,28 @@ func scan(ctx context.Context, from source, top string, info fs.FileInfo, option
 	}
 	t := &tree{source: from, top: top}
 	first := &entry{name: ".", info: info}
-	if err := t.add(first, 0); err != nil || !info.IsDir() {
-		return t, err
+	if err := t.count(first.name, 0); err != nil {
+		return nil, err
+	}
+	t.add(first)
+	if !info.IsDir() {
+		return t, nil
 	}
 	return t, t.addAlone(ctx, first, f)
 }
 
-// add counts an entry against the limits. Unless the entry is a directory, add also puts it in the tree.
-func (t *tree) add(e *entry, depth int) error {
+// count counts a name against the limits. Every name that the tree holds must be counted, even if it is only skipped.
+func (t *tree) count(name string, depth int) error {
 	t.entryCount++
-	t.pathBytes += len(e.name)
+	t.pathBytes += len(name)
 	if depth > maxDepth || t.entryCount > maxEntries || t.pathBytes > maxPathBytes {
 		return copyError(t.top, errTooLarge)
 	}
+	return nil
+}
+
+// add puts an entry in the tree, unless the entry is a directory.
+func (t *tree) add(e *entry) {
 	switch e.info.Mode().Type() {
 	case 0:
 		t.files = append(t.files, e)
@@ -90,7 +99,6 @@ func (t *tree) add(e *entry, depth int) error {
 	default:
 		t.skipped = append(t.skipped, skippedEntry{e.name, SkipSpecial})
 	}
-	return nil
 }
 
 // An unlistedDir is a directory that will be copied, and that has yet to be read.
@@ -168,9 +176,9 @@ func (t *tree) addListed(ctx context.Context, dir *entry, f *filter, children []
 			continue
 		}
 		e := &entry{name: path.Join(dir.name, child.Name())}
-		var err error
-		if e.info, err = child.Info(); err == nil {
-			err = t.add(e, len(f.path)+1)
+		err := t.count(e.name, len(f.path)+1)
+		if err == nil {
+			e.info, err = child.Info()
 		}
 		switch {
 		case isGone(err):
@@ -179,6 +187,8 @@ func (t *tree) addListed(ctx context.Context, dir *entry, f *filter, children []
 			return nil, err
 		case e.info.IsDir():
 			below = append(below, unlistedDir{e, f})
+		default:
+			t.add(e)
 		}
 	}
 	return below, nil
