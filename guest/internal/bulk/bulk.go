@@ -7,10 +7,11 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/waxvm/waxvm/proto/rpc"
 )
 
 // Pool is a pool of buffers that, unlike gRPC's own, does not clear them.
@@ -43,8 +44,8 @@ type Message struct {
 	Data mem.Buffer
 }
 
-// Codec is gRPC's protobuf codec, extended to send a *Message and to receive an *Incoming.
-var Codec encoding.CodecV2 = codec{encoding.GetCodecV2(proto.Name)}
+// Codec is [rpc.ServerCodec], extended to send a *Message and to receive an *Incoming.
+var Codec encoding.CodecV2 = codec{rpc.ServerCodec}
 
 type codec struct{ encoding.CodecV2 }
 

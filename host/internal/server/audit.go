@@ -12,7 +12,6 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/peer"
 
-	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -32,7 +31,7 @@ func (l *auditLog) changing(ctx context.Context, r *request, message any) {
 		return
 	}
 	batch, isBatch := message.(*pb.WriteBatchRequest)
-	if !isBatch || len(batch.GetSteps()) > protocol.MaxBatchSteps { // the handler refuses such a batch
+	if !isBatch || len(batch.GetSteps()) == 0 || checkWriteBatch(batch) != nil { // such a batch changes nothing
 		l.logger.Info("change", append(describe(ctx, r), detailsOf(message)...)...)
 		return
 	}

@@ -55,7 +55,7 @@ type countedResponse struct {
 	backlog *backlog
 }
 
-// A countingCodec is gRPC's own codec, and also encodes a countedResponse.
+// A countingCodec extends a codec to encode a countedResponse.
 type countingCodec struct{ encoding.CodecV2 }
 
 func (c countingCodec) Marshal(value any) (mem.BufferSlice, error) {

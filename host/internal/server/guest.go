@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -81,18 +82,25 @@ func (fileService) Change(ctx context.Context, request *pb.ChangeRequest) (*pb.C
 	return pb.NewFileServiceClient(guestConn{}).Change(ctx, request)
 }
 
+var errTooManySteps = errkind.Invalid.Errorf("a batch can have up to %d steps", protocol.MaxBatchSteps)
+
 func (fileService) ReadBatch(ctx context.Context, request *pb.ReadBatchRequest) (*pb.ReadBatchResponse, error) {
+	if len(request.GetSteps()) > protocol.MaxBatchSteps {
+		return nil, errTooManySteps
+	}
 	return pb.NewFileServiceClient(guestConn{}).ReadBatch(ctx, request)
 }
 
 // WriteBatch forwards only the first message, which is the one that has been logged.
 func (fileService) WriteBatch(client pb.FileService_WriteBatchServer) error {
 	request, err := client.Recv()
-	if err != nil && !errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) {
+		return errkind.Invalid.Errorf("a batch takes one message")
+	} else if err != nil {
 		return err
 	}
-	if err != nil || len(request.GetSteps()) > protocol.MaxBatchSteps {
-		return errkind.Invalid.Errorf("a batch takes one message, with up to %d steps", protocol.MaxBatchSteps)
+	if err := checkWriteBatch(request); err != nil {
+		return err
 	}
 	guest, err := pb.NewFileServiceClient(guestConn{}).WriteBatch(client.Context())
 	if err != nil {
@@ -104,6 +112,23 @@ func (fileService) WriteBatch(client pb.FileService_WriteBatchServer) error {
 		return err
 	}
 	return client.SendAndClose(response)
+}
+
+// checkWriteBatch fails unless a batch is within the limit, and each of its steps is a change to a path.
+func checkWriteBatch(batch *pb.WriteBatchRequest) error {
+	if len(batch.GetSteps()) > protocol.MaxBatchSteps {
+		return errTooManySteps
+	}
+	for i, step := range batch.GetSteps() {
+		if !slices.Contains(writeKinds, step.GetKind()) || len(step.GetPath()) == 0 || len(step.GetPath()) > protocol.MaxPath {
+			return errkind.Invalid.Errorf("step %d of the batch needs a kind that writes, and a path of up to %d bytes", i, protocol.MaxPath)
+		}
+	}
+	return nil
+}
+
+var writeKinds = []pb.BatchKind{
+	pb.BatchKind_BATCH_KIND_WRITE, pb.BatchKind_BATCH_KIND_SYMLINK, pb.BatchKind_BATCH_KIND_MKDIR, pb.BatchKind_BATCH_KIND_CHMOD,
 }
 
 func (fileService) WatchDir(request *pb.WatchDirRequest, client pb.FileService_WatchDirServer) error {

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/proto/protocol"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -49,13 +49,13 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 		grpc.StreamInterceptor(g.interceptStream),
 		grpc.ConnectionTimeout(10 * time.Second), // Stop waits for a client that has connected and said nothing
 		grpc.MaxRecvMsgSize(protocol.MaxRequest),
+		grpc.ForceServerCodecV2(countingCodec{rpc.ServerCodec}),
 		grpc.StaticStreamWindowSize(2 * protocol.Window),
 		grpc.StaticConnWindowSize(16 * protocol.Window),
 		grpc.WriteBufferSize(256 << 10),
 	}
 	if clients == network {
 		options = append(options,
-			grpc.ForceServerCodecV2(countingCodec{encoding.GetCodecV2("proto")}),
 			grpc.MaxHeaderListSize(16<<10),
 			// A link can break without a word. Pings notice that, and free what the connection's RPCs hold.
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: 15 * time.Second, Timeout: 15 * time.Second, MaxConnectionIdle: 2 * time.Minute}),
