@@ -56,7 +56,8 @@ func (c outputCodec) Unmarshal(encoded mem.BufferSlice, value any) error {
 // parseHead parses the first bytes of a RunResponse of that size. If the response is only an Output that ends with its
 // data, parseHead returns the Output's other fields, and where the data starts. Otherwise it returns nil.
 func parseHead(head []byte, size int) (_ *pb.Output, start int) {
-	const outputField, dataField = 2, 3
+	outputField := (*pb.RunResponse)(nil).ProtoReflect().Descriptor().Fields().ByName("output")
+	dataField := outputField.Message().Fields().ByName("data")
 	// enter returns where the value of the field at start begins, if the field has that number and runs to the end.
 	enter := func(start int, field protowire.Number) (int, bool) {
 		number, kind, tagSize := protowire.ConsumeTag(head[start:])
@@ -67,9 +68,9 @@ func parseHead(head []byte, size int) (_ *pb.Output, start int) {
 		start += tagSize + lengthSize
 		return start, lengthSize > 0 && length == uint64(size-start)
 	}
-	first, ok := enter(0, outputField)
+	first, ok := enter(0, outputField.Number())
 	for next := first; ok; {
-		if start, isData := enter(next, dataField); isData {
+		if start, isData := enter(next, dataField.Number()); isData {
 			output := new(pb.Output)
 			if proto.Unmarshal(head[first:next], output) != nil {
 				break
