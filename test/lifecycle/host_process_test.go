@@ -98,9 +98,18 @@ func (p *hostProcess) kill() {
 func (p *hostProcess) cut(kind connKind) {
 	p.t.Helper()
 	rig.PollUntil(p.t, "there is a connection to cut", func() bool {
-		fmt.Fprintln(p.commands, kind)
+		fmt.Fprintln(p.commands, "cut", kind)
 		return p.reply() != "0"
 	})
+}
+
+// hasBypass reports whether the host has a second connection to its only guest.
+func (p *hostProcess) hasBypass() bool {
+	p.t.Helper()
+	fmt.Fprintln(p.commands, "count", guestConn)
+	count, err := strconv.Atoi(p.reply())
+	rig.Must(p.t, err)
+	return count > 1
 }
 
 func (p *hostProcess) connect() *host.Host {
@@ -134,14 +143,15 @@ func runHostProcess(dir string) error {
 		fmt.Println("serving")
 		commands := bufio.NewScanner(os.Stdin)
 		for commands.Scan() {
-			fmt.Println(cutConnections(connKind(commands.Text())))
+			verb, kind, _ := strings.Cut(commands.Text(), " ")
+			fmt.Println(countConnections(connKind(kind), verb == "cut"))
 		}
 	}()
 	return h.Serve(ctx, listener)
 }
 
-// cutConnections shuts down this process's connections of one kind while they are in use, and returns how many there were.
-func cutConnections(kind connKind) (count int) {
+// countConnections counts this process's connections of one kind. If cut is set, it shuts them down while they are in use.
+func countConnections(kind connKind, cut bool) (count int) {
 	isKind := func(address unix.Sockaddr) bool {
 		if _, isTCP := address.(*unix.SockaddrInet4); isTCP { // only a remote client connects by TCP
 			return kind == clientConn
@@ -157,7 +167,7 @@ func cutConnections(kind connKind) (count int) {
 			continue
 		}
 		local, _ := unix.Getsockname(fd)
-		if peer, err := unix.Getpeername(fd); err == nil && (isKind(local) || isKind(peer)) && unix.Shutdown(fd, unix.SHUT_RDWR) == nil {
+		if peer, err := unix.Getpeername(fd); err == nil && (isKind(local) || isKind(peer)) && (!cut || unix.Shutdown(fd, unix.SHUT_RDWR) == nil) {
 			count++
 		}
 		unix.Close(fd)

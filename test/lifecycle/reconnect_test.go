@@ -4,6 +4,7 @@ package lifecycle
 
 import (
 	"bytes"
+	"crypto/md5"
 	"errors"
 	"fmt"
 	"io"
@@ -65,28 +66,73 @@ func checkStreamsSurvive(t *testing.T, s *host.Session, faults ...func()) {
 	rig.WantOutput(t, s, "cat /root/runs", "run\n")
 }
 
-// Fast output moves to a connection of its own, and does so again after each fault.
-func TestFastOutputSurvivesReconnectsAndAPause(t *testing.T) {
+// A busy stream moves to a connection of its own, and does so again after each fault.
+func TestBusyStreamsSurviveReconnectsAndAPause(t *testing.T) {
 	t.Parallel()
-	const step = 12 << 20 // well over what is buffered, and what it takes to move
 	process := startHostProcess(t)
 	s := rig.Create(t, process.connect(), "fast", host.Spec{})
+	cut := func() { process.cut(guestConn) }
+	pause := func() { rig.Pause(t, s); rig.Must(t, s.Wake(rig.Context(t))) }
+	checkLargeWriteSurvives(t, process, s, cut, pause)
+	checkFastOutputSurvives(t, process, s, func() { process.cut(clientConn) }, cut, func() { process.kill(); process.start() }, pause)
+}
+
+// A hookedReader calls a function whenever a read finds the end of its data.
+type hookedReader struct {
+	io.ReadSeeker
+	atEnd func()
+}
+
+func (r hookedReader) Read(p []byte) (int, error) {
+	n, err := r.ReadSeeker.Read(p)
+	if errors.Is(err, io.EOF) {
+		r.atEnd()
+	}
+	return n, err
+}
+
+// checkLargeWriteSurvives injects each fault while a write is on its bypass, and has yet to be committed.
+func checkLargeWriteSurvives(t *testing.T, process *hostProcess, s *host.Session, faults ...func()) {
+	content := make([]byte, 8<<20+1)                 // well over what is buffered, and what it takes to move
+	_, _ = rand.NewChaCha8([32]byte{}).Read(content) // never fails
+	misses := 0
+	rig.Must(t, s.WriteFileFrom(rig.Context(t), "/large", hookedReader{bytes.NewReader(content), func() {
+		switch {
+		case len(faults) == 0:
+		case process.hasBypass():
+			faults[0]()
+			faults = faults[1:]
+		case misses < 2: // on a busy machine the dial can time out, so the write gets another try
+			misses++
+			process.cut(guestConn)
+		}
+	}}, 0o644))
+	if len(faults) > 0 {
+		t.Errorf("the write had no bypass for %d of its faults", len(faults))
+	}
+	rig.WantOutput(t, s, "md5sum </large; rm /large", fmt.Sprintf("%x  -\n", md5.Sum(content)))
+}
+
+// checkFastOutputSurvives injects each fault while a call's output is on its bypass.
+func checkFastOutputSurvives(t *testing.T, process *hostProcess, s *host.Session, faults ...func()) {
+	const step = 12 << 20 // well over what is buffered, and what it takes to move
 	block := make([]byte, 3<<20+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(block) // never fails
 	rig.Must(t, s.WriteFile(rig.Context(t), "/block", block, 0o644))
-	faults := []func(){
-		func() { process.cut(clientConn) },
-		func() { process.cut(guestConn) },
-		func() { process.kill(); process.start() },
-		func() { rig.Pause(t, s); rig.Must(t, s.Wake(rig.Context(t))) },
-	}
 	blocks := (len(faults) + 1) * step / len(block)
 	cmd := rig.Script(t, s, fmt.Sprintf("for i in $(seq %d); do dd if=/block bs=1M status=none; done", blocks))
 	stdout := rig.StartReading(t, cmd)
 	var got bytes.Buffer
+	bypasses := 0
 	for _, fault := range faults {
 		rig.Must(t, rig.ErrOf(io.CopyN(&got, stdout, step)))
+		if process.hasBypass() {
+			bypasses++
+		}
 		fault()
+	}
+	if bypasses < 2 { // on a busy machine a dial can time out
+		t.Errorf("the output had a bypass at %d of %d faults", bypasses, len(faults))
 	}
 	_, err := got.ReadFrom(stdout)
 	rig.Must(t, errors.Join(err, cmd.Wait()))

@@ -87,9 +87,10 @@ func (z *zeroCopySender) freeLast() error {
 }
 
 // takeReports empties the socket's error queue, where each report covers a range of sends.
+// A surplus report must not stay in the queue, where it would count for a later buffer.
 func (z *zeroCopySender) takeReports(fd int) {
 	var control [128]byte
-	for z.pending > 0 {
+	for {
 		_, size, _, _, err := unix.Recvmsg(fd, nil, control[:], unix.MSG_ERRQUEUE)
 		if err != nil {
 			return
