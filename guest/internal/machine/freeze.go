@@ -23,7 +23,13 @@ func (m *machine) FreezeDisk(stream pb.MachineService_FreezeDiskServer) error {
 	if err := m.namespaces.WhileFrozen(disks.Freeze); err != nil {
 		return err
 	}
-	defer disks.Thaw()
+	return holdFreeze(stream, disks.Thaw)
+}
+
+// holdFreeze tells the host that the disk is frozen, and calls thaw once the host has ended the stream.
+// It first lets the clock tick, so that no later write can give a file the ctime that it had during the freeze.
+func holdFreeze(stream pb.MachineService_FreezeDiskServer, thaw func()) error {
+	defer thaw()
 	defer awaitTick(fileTime())
 	_ = stream.Send(&pb.FreezeDiskResponse{CtimesAdvance: true}) // if this fails, so does Recv
 	if _, err := stream.Recv(); !errors.Is(err, io.EOF) {
