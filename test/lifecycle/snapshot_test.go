@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -138,6 +139,27 @@ func TestSnapshotOfTheDiskAlone(t *testing.T) {
 	if !slices.ContainsFunc(stored, func(image host.Image) bool { return slices.Contains(image.Users, "snapshot/clean") }) {
 		t.Errorf("no image is kept for the snapshot: %+v", stored)
 	}
+}
+
+// The file that fallocate makes takes over the blocks of the deleted file, which still hold its data.
+func TestSnapshotLeavesOutDeletedDataInAllocatedBlocks(t *testing.T) {
+	t.Parallel()
+	dir := rig.StateDir(t)
+	h := rig.OpenHost(t, host.Config{Dir: dir})
+	s := rig.Create(t, h, "source", host.Spec{Memory: rig.SmallMemory, Disk: 256 << 20})
+	rig.WantOutput(t, s, "yes $((6*7))SECRET | head -c 110M >/s; sync; rm /s; sync; fallocate -l 120M /f; echo kept 1<>/f", "")
+	for name, options := range map[string]host.SnapshotOptions{"cold": {}, "warm": rig.WithMemory} {
+		rig.Must(t, s.Snapshot(rig.Context(t), name, options))
+		path := dir + "/snapshots/" + name + "/disk.img"
+		rig.WantCleanDisk(t, path)
+		disk, err := os.ReadFile(path)
+		rig.Must(t, err)
+		if count := bytes.Count(disk, []byte("42SECRET")); count > 0 {
+			t.Errorf("the snapshot %s has %d deleted lines", name, count)
+		}
+	}
+	c := rig.Create(t, h, "copy", host.Spec{From: "warm"})
+	rig.WantOutput(t, c, `head -c 1M /f | tr -d '\0'`, "kept\n")
 }
 
 // The snapshot breaks the caller's stream while the caller is blocked in a write.

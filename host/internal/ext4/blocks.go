@@ -7,10 +7,22 @@ import (
 	"math/bits"
 	"os"
 	"slices"
+
+	"github.com/waxvm/waxvm/host/internal/sparse"
 )
 
 // A blockSet is a set of a disk's blocks. It has a bitmap for each group, in the layout of ext4's own.
 type blockSet map[int64]*[blockSize]byte
+
+// dataBlocks returns the blocks of a disk that are not holes.
+func dataBlocks(disk *os.File) (blockSet, error) {
+	data := blockSet{}
+	return data, sparse.Extents(disk, func(start, end int64) error {
+		// The divisions are exact, because Extents rounds out to pages, and its pages have the size of a block.
+		data.add(start/blockSize, end/blockSize)
+		return nil
+	})
+}
 
 // add adds the blocks from first up to, but not including, end.
 func (s blockSet) add(first, end int64) {
@@ -24,6 +36,27 @@ func (s blockSet) add(first, end int64) {
 		}
 	}
 }
+
+// remove removes the blocks from first up to, but not including, end.
+func (s blockSet) remove(first, end int64) {
+	for first < end {
+		group := first / groupBlocks
+		bitmap, last := s[group], min(end, (group+1)*groupBlocks)
+		for bitmap != nil && first < last {
+			count := min(8-first%8, last-first)
+			bitmap[first%groupBlocks/8] &^= byte((1<<count - 1) << (first % 8))
+			first += count
+		}
+		first = last
+	}
+}
+
+func (s blockSet) has(block int64) bool {
+	bitmap := s[block/groupBlocks]
+	return bitmap != nil && bitmap[block%groupBlocks/8]&(1<<(block%8)) != 0
+}
+
+func (s blockSet) clone() blockSet { return s.without(nil) }
 
 func (s blockSet) bitmap(group int64) *[blockSize]byte {
 	if s[group] == nil {

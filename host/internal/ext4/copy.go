@@ -21,12 +21,14 @@ type ReserveFunc func(ctx context.Context, size int64) (release func(), _ error)
 type FreezeFunc func(ctx context.Context, do func(ctimesAdvance bool) error) error
 
 // A Copy copies a disk, by reflink if the host's file system can do that. It never writes to the source, so
-// a copy can be abandoned at any point. Its steps are Prefill if a guest is running on the source, Finish, and Trim.
+// a copy can be abandoned at any point. Its steps are Prefill if a guest is running on the source, Finish, and Scrub.
 type Copy struct {
 	dst, src *os.File
 	reserve  ReserveFunc
+	punch    func(*os.File, blockSet) error // tests replace it
 
 	noReflink bool         // Prefill has found that the file system can't share blocks
+	scrubbed  bool         // dst holds no deleted data, because Finish alone has chosen its blocks
 	copied    blockSet     // the blocks of dst that may hold anything but zeros
 	files     fingerprints // dst has the data of each file that still has its fingerprint from here
 }
@@ -34,22 +36,26 @@ type Copy struct {
 // NewCopy returns a copy of src into the empty file dst, which must be open for reading too.
 // Except for a reflink, the copy reserves disk space before it writes.
 func NewCopy(dst, src *os.File, reserve ReserveFunc) *Copy {
-	return &Copy{dst: dst, src: src, reserve: reserve, copied: blockSet{}}
+	return &Copy{dst: dst, src: src, reserve: reserve, punch: punch, copied: blockSet{}}
 }
 
 // Prefill copies most of the disk while its guest runs, so that Finish has little left to do. In each pass,
 // it freezes the disk only to find out what to copy. Passes repeat while they get much shorter.
 func (c *Copy) Prefill(ctx context.Context, whileFrozen FreezeFunc) error {
 	const shortPass = 32 << 20
-	if !c.noReflink && c.canReflink() {
-		return nil
+	if !c.noReflink {
+		canReflink := c.tryReflink()
+		// A reflink can fail halfway, and the rest of the copy relies on an empty file.
+		if err := c.dst.Truncate(0); err != nil || canReflink {
+			return err
+		}
 	}
 	c.noReflink = true
 	for previous := int64(math.MaxInt64); ; {
 		var stale blockSet
 		err := whileFrozen(ctx, func(ctimesAdvance bool) (err error) {
 			if ctimesAdvance {
-				stale, err = c.findStale(ctx)
+				stale, err = c.findStale(ctx, fingerprints{})
 			}
 			return err
 		})
@@ -64,12 +70,12 @@ func (c *Copy) Prefill(ctx context.Context, whileFrozen FreezeFunc) error {
 	}
 }
 
-func (c *Copy) canReflink() bool {
+func (c *Copy) tryReflink() bool {
 	const wholeBlocks = 1 << 20 // on any file system
 	return unix.IoctlFileCloneRange(int(c.dst.Fd()), &unix.FileCloneRange{Src_fd: int64(c.src.Fd()), Src_length: wholeBlocks}) == nil
 }
 
-// Finish makes the copy equal to the source in every block that is in use. The source must not change meanwhile.
+// Finish makes the copy equal to the source in every block that a guest can read. The source must not change meanwhile.
 func (c *Copy) Finish(ctx context.Context) error {
 	if !c.noReflink {
 		if unix.IoctlFileClone(int(c.dst.Fd()), int(c.src.Fd())) == nil {
@@ -79,51 +85,54 @@ func (c *Copy) Finish(ctx context.Context) error {
 			return err
 		}
 	}
-	stale, err := c.findStale(ctx)
+	c.scrubbed = len(c.copied) == 0
+	stale, err := c.findStale(ctx, nil)
 	if err != nil {
 		return err
 	}
 	return c.refresh(ctx, stale)
 }
 
-// Trim removes the data in the finished copy's free blocks. The source may change meanwhile.
-func (c *Copy) Trim() error {
-	if err := Trim(c.dst); !errors.Is(err, errors.ErrUnsupported) {
+// Scrub removes the deleted data from the finished copy: that in its free blocks, and in its files' unwritten
+// extents. The source may change meanwhile.
+func (c *Copy) Scrub(ctx context.Context) error {
+	if c.scrubbed {
+		return nil
+	}
+	data, live, err := liveBlocks(ctx, c.dst)
+	if err != nil {
 		return err
 	}
-	free := func(disk *os.File, visit func(start, end int64) error) error { return extents(disk, true, visit) }
-	return sparse.Walk(context.Background(), c.dst, free, func(offset int64, data []byte) error {
+	dead := data.without(live)
+	if err := c.punch(c.dst, dead); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return sparse.Walk(ctx, c.dst, dead.extents, func(offset int64, data []byte) error {
 		clear(data)
 		_, err := c.dst.WriteAt(data, offset)
 		return err
 	})
 }
 
-// findStale returns the blocks that are in use, and in which the copy may differ from the source.
+// findStale returns the blocks that the copy needs, and in which it may differ from the source. It stores
+// the files' fingerprints in now, which is nil if no pass will follow.
 // The caller must then refresh those blocks, or abandon the copy.
-func (c *Copy) findStale(ctx context.Context) (blockSet, error) {
-	// A block that has been copied may have become a hole since, so it is a candidate too.
-	candidates := blockSet{}
-	candidates.addAll(c.copied)
-	err := sparse.Extents(c.src, func(start, end int64) error {
-		candidates.add(start/blockSize, end/blockSize)
-		return nil
-	})
+func (c *Copy) findStale(ctx context.Context, now fingerprints) (blockSet, error) {
+	candidates, err := dataBlocks(c.src)
 	if err != nil {
 		return nil, err
 	}
+	candidates.addAll(c.copied) // a block that has been copied may have become a hole since
 	info, err := c.src.Stat()
 	if err != nil {
 		return nil, err
 	}
-	system := readSuperblock(c.src)
-	system.blocks = min(system.blocks, info.Size()/blockSize) // the guest wrote that number
-	unchanged, files, err := system.unchangedFiles(ctx, c.files)
+	stale, err := readSuperblock(c.src).toCopy(ctx, candidates, c.files, now)
 	if err != nil {
 		return nil, err
 	}
-	c.files = files
-	return system.inUse(candidates.without(unchanged)), c.dst.Truncate(info.Size())
+	c.files = now
+	return stale, c.dst.Truncate(info.Size())
 }
 
 // refresh copies some blocks. Of those that it has copied before, it writes only the ones that differ.

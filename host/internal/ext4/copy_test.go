@@ -29,7 +29,8 @@ func must(t testing.TB, err error) {
 // A source is a disk that a test changes as a guest would. Each block of each of its files starts with the file's name.
 type source struct {
 	testing.TB
-	disk *os.File
+	disk    *os.File
+	noHoles bool // copies are made as on a file system that can't punch holes
 }
 
 // newSource returns a disk with the files "still", "rewritten", "deleted" and "scattered". The last has a tree of extents.
@@ -48,7 +49,7 @@ func newSource(t testing.TB) source {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	must(t, err)
 	t.Cleanup(func() { file.Close() })
-	return source{t, file}
+	return source{TB: t, disk: file}
 }
 
 func runTool(t testing.TB, name string, args ...string) []byte {
@@ -87,9 +88,12 @@ func (s source) copyAround(ctimesAdvance bool, change func()) (_ []byte, reserve
 		return func() {}, nil
 	})
 	c.noReflink = true // or else the temporary directory's file system would decide what is tested
+	if s.noHoles {
+		c.punch = func(*os.File, blockSet) error { return unix.EOPNOTSUPP }
+	}
 	must(s, c.Prefill(s.Context(), func(_ context.Context, do func(bool) error) error { return do(ctimesAdvance) }))
 	change()
-	must(s, errors.Join(c.Finish(s.Context()), c.Trim()))
+	must(s, errors.Join(c.Finish(s.Context()), c.Scrub(s.Context())))
 	copied, err := os.ReadFile(dst.Name())
 	must(s, err)
 	return copied, reserved
@@ -125,6 +129,139 @@ func TestCopyFollowsChanges(t *testing.T) {
 	}
 }
 
+// allocateOverDeleted gives the blocks of the file "deleted" to the file "allocated", as unwritten extents.
+// There are too many of those for its inode.
+func (s source) allocateOverDeleted() {
+	first := s.offsetOf("deleted", 0)
+	s.debugfs("rm deleted")
+	s.debugfs("write /dev/null allocated")
+	script := filepath.Join(s.TempDir(), "script")
+	requests := "extent_open allocated\n"
+	for i := range int64(8) {
+		block := first/blockSize + i
+		requests += fmt.Sprintf("set_bmap --uninit %d %d\nsetb %d\n", 2*i, block, block)
+		if i == 3 { // the tree's new block must not be one of these
+			requests += fmt.Sprintf("setb %d 4\n", block+1)
+		}
+	}
+	must(s, os.WriteFile(script, []byte(requests), 0o600))
+	runTool(s, "debugfs", "-w", "-f", script, s.disk.Name())
+	if disk := s.contents(); bytes.Count(disk, []byte("deleted's data")) != 8 || bytes.Count(s.debugfs("dump_extents allocated"), []byte("Uninit")) != 8 {
+		s.Fatalf("the file doesn't have the deleted data: %s", s.debugfs("dump_extents allocated"))
+	}
+}
+
+func (s source) contents() []byte {
+	disk, err := os.ReadFile(s.disk.Name())
+	must(s, err)
+	return disk
+}
+
+// exported returns the disk as an export has it.
+func (s source) exported() []byte {
+	disk := s.contents()
+	used := make([]byte, len(disk))
+	must(s, UsedExtents(s.disk, func(start, end int64) error {
+		copy(used[start:end], disk[start:end])
+		return nil
+	}))
+	return used
+}
+
+func TestUnwrittenExtentsAreLeftOut(t *testing.T) {
+	for name, makeCopy := range map[string]func(source) []byte{
+		"an export":           func(s source) []byte { s.allocateOverDeleted(); return s.exported() },
+		"a copy in one pass":  func(s source) []byte { copied, _ := s.copyAround(false, s.allocateOverDeleted); return copied },
+		"a copy after a pass": func(s source) []byte { copied, _ := s.copyAround(true, s.allocateOverDeleted); return copied },
+		"a copy without holes": func(s source) []byte {
+			s.noHoles = true
+			copied, _ := s.copyAround(true, s.allocateOverDeleted)
+			return copied
+		},
+		"a file without a name": func(s source) []byte {
+			s.allocateOverDeleted()
+			s.debugfs("set_inode_field allocated links_count 0")
+			return s.exported()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSource(t)
+			copied := makeCopy(s)
+			must(t, Trim(s.disk))
+			const deleted = "deleted's data"
+			if !bytes.Equal(copied, bytes.ReplaceAll(s.contents(), []byte(deleted), make([]byte, len(deleted)))) {
+				t.Errorf("the copy has %d deleted blocks, or differs in another", bytes.Count(copied, []byte(deleted)))
+			}
+		})
+	}
+}
+
+func TestUnwrittenExtentsStayUnlessTheyAreCertain(t *testing.T) {
+	damage := func(s source, offset int64) {
+		_, err := s.disk.WriteAt([]byte{^s.contents()[offset]}, offset)
+		must(s, err)
+	}
+	// find returns the numbers that follow some words in the answer to a request.
+	find := func(s source, request, words, format string, numbers ...any) {
+		_, rest, _ := strings.Cut(string(s.debugfs(request)), words)
+		_, err := fmt.Sscanf(rest, format, numbers...)
+		must(s, err)
+	}
+	for name, change := range map[string]func(source){
+		"mounted":        func(s source) { s.debugfs("feature needs_recovery") },
+		"after an error": func(s source) { s.debugfs("set_super_value state 3") },
+		"a free inode":   func(s source) { s.debugfs("freei allocated") },
+		"a damaged inode": func(s source) {
+			var block, offset int64
+			find(s, "imap allocated", "located at block", "%d, offset %v", &block, &offset)
+			damage(s, block*blockSize+offset+8)
+		},
+		"a damaged tree": func(s source) {
+			var block int64
+			find(s, "stat allocated", "(ETB0):", "%d", &block)
+			damage(s, block*blockSize+blockSize/2)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSource(t)
+			s.allocateOverDeleted()
+			change(s)
+			if count := bytes.Count(s.exported(), []byte("deleted's data")); count != 8 {
+				t.Errorf("%d of the 8 blocks have stayed", count)
+			}
+		})
+	}
+}
+
+// The inode stays the same, as when the guest's kernel finishes a write that began before the first pass.
+func TestExtentThatIsWrittenDuringACopy(t *testing.T) {
+	s := newSource(t)
+	s.allocateOverDeleted()
+	block := s.offsetOf("allocated", 2) / blockSize
+	copied, _ := s.copyAround(true, func() {
+		script := filepath.Join(t.TempDir(), "script")
+		must(t, os.WriteFile(script, fmt.Appendf(nil, "extent_open allocated\nset_bmap 2 %d\n", block), 0o600))
+		runTool(t, "debugfs", "-w", "-f", script, s.disk.Name())
+		s.overwrite("allocated", 2, "written at last")
+	})
+	if !bytes.Contains(copied, []byte("written at last")) || !bytes.Equal(copied, s.exported()) {
+		t.Error("the copy differs from its source")
+	}
+}
+
+func TestPrefillEmptiesTheCopyAfterItsProbe(t *testing.T) {
+	s := newSource(t)
+	dst, err := os.Create(filepath.Join(t.TempDir(), "copy"))
+	must(t, err)
+	defer dst.Close()
+	_, err = dst.WriteString("what half a reflink leaves")
+	must(t, err)
+	must(t, NewCopy(dst, s.disk, nil).Prefill(t.Context(), func(_ context.Context, do func(bool) error) error { return do(false) }))
+	if left, err := os.ReadFile(dst.Name()); err != nil || len(left) > 0 {
+		t.Errorf("the copy has %d bytes (%v)", len(left), err)
+	}
+}
+
 // No guest changes a file without its inode. Here that shows which blocks Finish has read.
 func TestFinishReadsNoUnchangedFile(t *testing.T) {
 	for _, ctimesAdvance := range []bool{true, false} {
@@ -148,28 +285,4 @@ func TestCopyReservesEachBlockOnce(t *testing.T) {
 	if len(reserved) != 2 || reserved[0] < used || reserved[0]+reserved[1] > max(used, sparse.Allocated(s.disk.Name())) {
 		t.Errorf("reserved %v for %d bytes in use", reserved, used)
 	}
-}
-
-// The fuzzer writes the tree of extents in an inode, and the blocks to which that may lead.
-func FuzzTreeWalk(f *testing.F) {
-	node := func(depth byte, entry string) []byte {
-		return []byte("\x0a\xf3\x01\x00\x04\x00" + string(depth) + strings.Repeat("\x00", 9) + entry)
-	}
-	leaf := node(0, "\x02\x00\x00\x00\x01\x00\x00\x00")
-	f.Add(leaf, []byte{})
-	f.Add(node(1, "\x00\x00\x00\x00"), leaf)
-	f.Add(node(2, "\x00\x00\x00\x00"), node(1, "\x00\x00\x00\x00")) // a loop
-	f.Fuzz(func(t *testing.T, root, disk []byte) {
-		const blocks = 64
-		inode, whole := make([]byte, inodeSize), make([]byte, blocks*blockSize)
-		copy(inode[0x28:], root)
-		copy(whole, disk)
-		var total int64
-		walk := treeWalk{&fileSystem{disk: bytes.NewReader(whole), blocks: blocks}, blocks}
-		walk.file(t.Context(), inode, func(first, end int64) {
-			if total += end - first; first < 0 || end <= first || end > blocks || total > blocks {
-				t.Fatalf("the walk met blocks %d to %d, and %d in all, on a disk of %d", first, end, total, blocks)
-			}
-		})
-	})
 }

@@ -1,20 +1,22 @@
 //go:build linux
 
 // Package ext4 trims and copies a session's disk. It reads the file system itself, because Firecracker tells
-// neither which blocks a guest has freed nor which it has written. The superblock and bitmaps show the free blocks,
-// which may still hold deleted data. The inodes show which files have changed during a copy.
-// A guest that falsifies those structures harms only its own disk, and the copies of that disk.
+// neither which blocks a guest has freed nor which it has written. Deleted data can remain in two places: in free
+// blocks, which the bitmaps show, and in the blocks that a file has allocated but not written, which its inode shows.
+// The inodes also show which files have changed during a copy.
+//
+// A guest that falsifies those structures harms only its own disk, and the copies of that disk. It can't keep the
+// host reading either, because the number of reads is bounded by the data in the disk's file.
 package ext4
 
 import (
+	"context"
 	"encoding/binary"
 	"hash/crc32"
 	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/waxvm/waxvm/host/internal/sparse"
 )
 
 // The geometry of every session's disk.
@@ -34,37 +36,38 @@ var (
 )
 
 // Trim punches a hole for each free block of a disk. Nothing else may write to the disk meanwhile. The time
-// depends on how much data the disk has, not on its size.
+// depends on how much data the disk has, not on its size or on the number of its files.
 func Trim(disk *os.File) error {
-	return extents(disk, true, func(start, end int64) error {
+	data, err := dataBlocks(disk)
+	if err != nil {
+		return err
+	}
+	return punch(disk, data.without(readSuperblock(disk).inUse(data)))
+}
+
+func punch(disk *os.File, blocks blockSet) error {
+	return blocks.extents(disk, func(start, end int64) error {
 		const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
 		return os.NewSyscallError("punch a hole", unix.Fallocate(int(disk.Fd()), mode, start, end-start))
 	})
 }
 
-// UsedExtents is like [sparse.Extents], but skips the free blocks.
+// UsedExtents calls visit with the bounds of each part of a disk that is neither a hole, free nor unwritten, in order.
 func UsedExtents(disk *os.File, visit func(start, end int64) error) error {
-	return extents(disk, false, visit)
+	_, live, err := liveBlocks(context.Background(), disk)
+	if err != nil {
+		return err
+	}
+	return live.extents(disk, visit)
 }
 
-// extents calls visit with the parts of a disk's data that are free, or if free is false, with those in use. No
-// block counts as free on a disk that was neither unmounted nor frozen, or in a group with a bad checksum.
-func extents(disk *os.File, free bool, visit func(start, end int64) error) error {
-	system := readSuperblock(disk)
-	return sparse.Extents(disk, func(start, end int64) error {
-		for block, last := start/blockSize, end/blockSize; block < last; block++ {
-			first := block
-			for block < last && (system.clean && block < system.blocks && system.isFree(block)) == free {
-				block++
-			}
-			if block > first {
-				if err := visit(first*blockSize, block*blockSize); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
+// liveBlocks returns the blocks of a disk that are not holes, and those of them that are neither free nor unwritten.
+func liveBlocks(ctx context.Context, disk *os.File) (data, live blockSet, err error) {
+	if data, err = dataBlocks(disk); err != nil {
+		return nil, nil, err
+	}
+	live, err = readSuperblock(disk).toCopy(ctx, data, nil, nil)
+	return data, live, err
 }
 
 // IsMounted reports whether a disk's journal needs recovery, because its last guest neither unmounted nor froze
@@ -86,9 +89,6 @@ type fileSystem struct {
 	inodeSize   int64
 	groupInodes int64
 	firstInode  int64 // those before it are the file system's own
-
-	group  int64
-	bitmap []byte // the block bitmap of group, or nil if it can't be trusted
 }
 
 func readSuperblock(disk io.ReaderAt) *fileSystem {
@@ -110,20 +110,15 @@ func readSuperblock(disk io.ReaderAt) *fileSystem {
 	return &fileSystem{
 		disk: disk, blocks: int64(le.Uint32(super[blocksAt:])), seed: crc32.Checksum(super[uuidAt:][:16], castagnoli),
 		mounted: features&needsRecovery != 0, clean: features&needsRecovery == 0 && le.Uint16(super[stateAt:]) == valid,
-		scattered: features&metaGroups != 0, contiguous: int64(le.Uint32(super[contiguousAt:])), group: -1,
+		scattered: features&metaGroups != 0, contiguous: int64(le.Uint32(super[contiguousAt:])),
 		inodeSize: int64(le.Uint16(super[inodeSizeAt:])), groupInodes: int64(le.Uint32(super[groupInodesAt:])), firstInode: int64(le.Uint32(super[firstInodeAt:])),
 	}
 }
 
-func (f *fileSystem) isFree(block int64) bool {
-	if group := block / groupBlocks; group != f.group {
-		f.group, f.bitmap = group, f.readBitmap(group)
-	}
-	return f.bitmap != nil && f.bitmap[block%groupBlocks/8]&(1<<(block%8)) == 0
-}
-
-// inUse removes the free blocks from a set, and returns the set.
+// inUse returns the blocks of a set that are not free. No block counts as free on a disk that was neither unmounted
+// nor frozen, or in a group with a bad checksum.
 func (f *fileSystem) inUse(blocks blockSet) blockSet {
+	blocks = blocks.clone()
 	for group, bitmap := range blocks {
 		if f.clean && group*groupBlocks < f.blocks {
 			for i, used := range f.readBitmap(group) {

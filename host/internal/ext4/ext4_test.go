@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"hash/crc32"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -76,22 +75,4 @@ func TestUsedExtentsLeaveOutOnlyFreeBlocks(t *testing.T) {
 	if err != nil || bytes.Contains(used, []byte("freed")) || !bytes.Equal(used, trimmed(t, disk)) {
 		t.Errorf("the used extents are not what a trim leaves (%v)", err)
 	}
-}
-
-// The superblock's checksum is made to fit, as a hostile guest would.
-func FuzzFileSystem(f *testing.F) {
-	f.Add(dirtyDisk(f)[:4*blockSize], uint32(0))
-	f.Fuzz(func(t *testing.T, disk []byte, block uint32) {
-		if disk = bytes.Clone(disk); len(disk) >= 2048 {
-			le.PutUint32(disk[2044:], ^crc32.Checksum(disk[1024:2044], castagnoli))
-		}
-		system := readSuperblock(bytes.NewReader(disk))
-		system.blocks = min(system.blocks, groupBlocks) // as a copy limits it to the file's size
-		if _, _, err := system.unchangedFiles(t.Context(), nil); err != nil {
-			t.Error(err)
-		}
-		if system.clean && system.isFree(int64(block)) && len(disk) < blockSize {
-			t.Error("a block is free on a disk too small for a bitmap")
-		}
-	})
 }

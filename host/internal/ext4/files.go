@@ -4,7 +4,9 @@ package ext4
 
 import (
 	"context"
+	"hash/crc32"
 	"hash/maphash"
+	"iter"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,87 +24,171 @@ type fingerprints map[int64]uint64
 
 var fingerprintSeed = maphash.MakeSeed()
 
-// unchangedFiles returns the data blocks of the files that still have their earlier fingerprints, and
-// the fingerprints of all files now. It leaves out any file that it can't make sense of.
-func (f *fileSystem) unchangedFiles(ctx context.Context, earlier fingerprints) (blockSet, fingerprints, error) {
-	unchanged, now := blockSet{}, make(fingerprints, len(earlier))
+// toCopy returns the blocks of data that a copy needs. The set must include every block of the disk that is not a hole.
+//
+// It leaves out free blocks, and the files that still have their earlier fingerprints. It also leaves out unwritten
+// extents, such as fallocate makes. A guest reads those as zeros, and has no write to them in progress while its
+// disk is clean. Only swap would keep data there, and the guest's kernel has none. So saved memory doesn't need
+// those blocks either. The blocks under an inode or a node that fails its checksum stay in.
+//
+// Unless now is nil, toCopy stores the files' fingerprints there.
+func (f *fileSystem) toCopy(ctx context.Context, data blockSet, earlier, now fingerprints) (blockSet, error) {
+	needed := f.inUse(data)
 	if !f.clean || f.inodeSize != inodeSize || f.groupInodes > groupBlocks {
-		return unchanged, now, nil
+		return needed, nil
 	}
-	// No two files share a block, so each of these walks meets at most as many blocks as the disk has.
-	hashing, adding := treeWalk{f, f.blocks}, treeWalk{f, f.blocks}
-	table := make([]byte, f.groupInodes*inodeSize)
+	allFiles, unchangedFiles := f.newWalk(data), f.newWalk(data)
 	var hash maphash.Hash
 	hash.SetSeed(fingerprintSeed)
-	addToHash := func(first, end int64) { maphash.WriteComparable(&hash, [2]int64{first, end}) }
-
-	for group := int64(0); group*groupBlocks < f.blocks; group++ {
-		inodes := f.readInodes(group, table)
-		for number := group*f.groupInodes + 1; len(inodes) > 0 && len(now) < maxFiles; number, inodes = number+1, inodes[inodeSize:] {
-			inode := inodes[:inodeSize]
-			if number < f.firstInode || !isTimedFile(inode) { // the journal is a file too, but its ctime never changes
-				continue
-			}
+	for file := range allFiles.files(ctx) {
+		before, isKnown := earlier[file.number]
+		record := now != nil && len(now) < maxFiles
+		hashing := (isKnown || record) && file.isTimed()
+		if hashing {
 			hash.Reset()
-			_, _ = hash.Write(inode) // never fails
-			if !hashing.file(ctx, inode, addToHash) {
-				continue
-			}
-			now[number] = hash.Sum64()
-			if before, ok := earlier[number]; ok && before == now[number] {
-				adding.file(ctx, inode, unchanged.add)
-			}
+			_, _ = hash.Write(file.inode) // never fails
 		}
-		if ctx.Err() != nil {
-			return nil, nil, context.Cause(ctx)
+		whole := allFiles.extents(ctx, file, func(first, end int64, written bool) {
+			if !written {
+				needed.remove(first, end)
+			} else if hashing {
+				maphash.WriteComparable(&hash, [2]int64{first, end})
+			}
+		})
+		if !whole || !hashing {
+			continue
+		}
+		if record {
+			now[file.number] = hash.Sum64()
+		}
+		if isKnown && before == hash.Sum64() {
+			unchangedFiles.extents(ctx, file, func(first, end int64, _ bool) { needed.remove(first, end) })
 		}
 	}
-	return unchanged, now, nil
+	return needed, context.Cause(ctx)
 }
 
-// readInodes reads into buffer the part of a group's inode table that has ever been used.
-func (f *fileSystem) readInodes(group int64, buffer []byte) []byte {
+// Offsets in an inode.
+const (
+	rootAt, rootSize              = 0x28, 60 // of its tree of extents
+	generationAt, extraSizeAt     = 0x64, 0x80
+	inodeSumLowAt, inodeSumHighAt = 0x7c, 0x82
+)
+
+// A regularFile is a file that has a tree of extents. It may have no name, if it was open when the disk was frozen.
+type regularFile struct {
+	number int64
+	inode  []byte
+	seed   uint32 // of the checksums of its inode and its tree
+}
+
+// parseFile reports whether an inode is that of a regular file with extents, and passes its checksum.
+// It clears that checksum in the inode.
+func (f *fileSystem) parseFile(number int64, inode []byte) (regularFile, bool) {
 	const (
-		tableAt, unusedAt = 0x08, 0x1c
+		modeAt, flagsAt = 0x00, 0x20
 
-		uninitialized = 0x01
+		hasExtents = 0x80000
 	)
-	descriptor := f.readDescriptor(group)
-	if descriptor == nil || le.Uint16(descriptor[groupFlagsAt:])&uninitialized != 0 {
-		return nil
+	if le.Uint16(inode[modeAt:])&unix.S_IFMT != unix.S_IFREG || le.Uint32(inode[flagsAt:])&hasExtents == 0 {
+		return regularFile{}, false
 	}
-	inodes := buffer[:max(0, f.groupInodes-int64(le.Uint16(descriptor[unusedAt:])))*inodeSize]
-	if _, err := f.disk.ReadAt(inodes, int64(le.Uint32(descriptor[tableAt:]))*blockSize); err != nil {
-		return nil
-	}
-	return inodes
+	file := regularFile{number, inode, f.fileSeed(number, inode)}
+	sum := uint32(le.Uint16(inode[inodeSumHighAt:]))<<16 | uint32(le.Uint16(inode[inodeSumLowAt:]))
+	le.PutUint16(inode[inodeSumLowAt:], 0)
+	le.PutUint16(inode[inodeSumHighAt:], 0)
+	return file, sum == file.checksum(inode)
 }
 
-// isTimedFile reports whether an inode is that of a regular file that has a name, extents, and nanoseconds in its ctime.
-func isTimedFile(inode []byte) bool {
-	const (
-		modeAt, linksAt, flagsAt, extraSizeAt = 0x00, 0x1a, 0x20, 0x80
-
-		hasExtents      = 0x80000
-		extraUpToCTimes = 8
-	)
-	return le.Uint16(inode[modeAt:])&unix.S_IFMT == unix.S_IFREG && le.Uint16(inode[linksAt:]) > 0 &&
-		le.Uint32(inode[flagsAt:])&hasExtents != 0 && le.Uint16(inode[extraSizeAt:]) >= extraUpToCTimes
+func (f *fileSystem) fileSeed(number int64, inode []byte) uint32 {
+	return crc32.Update(f.seed, castagnoli, append(le.AppendUint32(nil, uint32(number)), inode[generationAt:][:4]...))
 }
 
-// A treeWalk reads files' trees of extents. It gives up after a number of blocks, so that forged trees can't keep it busy.
-type treeWalk struct {
+func (r regularFile) checksum(data []byte) uint32 { return ^crc32.Update(r.seed, castagnoli, data) }
+
+// isTimed reports whether the file has a name, and nanoseconds in its ctime. Only such a file gets a fingerprint.
+func (r regularFile) isTimed() bool {
+	const linksAt, extraUpToCTimes = 0x1a, 8
+	return le.Uint16(r.inode[linksAt:]) > 0 && le.Uint16(r.inode[extraSizeAt:]) >= extraUpToCTimes
+}
+
+// A walk reads inodes and their trees of extents. In a true file system those are never holes, and no block serves
+// two purposes. So a walk reads no hole, and no block twice, and forged structures can't keep it busy.
+type walk struct {
 	*fileSystem
-	blocksLeft int64
+	unread     blockSet
+	blocksLeft int64 // how many more blocks the extents may cover
 }
 
-// file calls visit with each run of blocks that holds data of an inode. It reports whether the whole tree made sense.
-func (w *treeWalk) file(ctx context.Context, inode []byte, visit func(first, end int64)) bool {
-	const rootAt, rootSize, maxDepth = 0x28, 60, 5
-	return w.node(ctx, inode[rootAt:][:rootSize], maxDepth, visit)
+func (f *fileSystem) newWalk(data blockSet) *walk { return &walk{f, data.clone(), f.blocks} }
+
+// read reads a block into buffer. It reports whether the walk was allowed to, and succeeded.
+func (w *walk) read(block int64, buffer []byte) bool {
+	if !w.unread.has(block) {
+		return false
+	}
+	w.unread.remove(block, block+1)
+	_, err := w.disk.ReadAt(buffer, block*blockSize)
+	return err == nil
 }
 
-func (w *treeWalk) node(ctx context.Context, node []byte, maxDepth int, visit func(first, end int64)) bool {
+// files yields the guest's regular files, until ctx ends. A file's inode is valid only until the next is yielded.
+func (w *walk) files(ctx context.Context) iter.Seq[regularFile] {
+	const perBlock = blockSize / inodeSize
+	return func(yield func(regularFile) bool) {
+		bitmap, inodes := make([]byte, blockSize), make([]byte, blockSize)
+		for group := int64(0); group*groupBlocks < w.blocks && ctx.Err() == nil; group++ {
+			table, ok := w.readInodeBitmap(group, bitmap)
+			for first := int64(0); ok && first < w.groupInodes; first += perBlock {
+				used := le.Uint16(bitmap[first/8:])
+				if used == 0 || !w.read(table+first/perBlock, inodes) {
+					continue
+				}
+				for i := range min(perBlock, w.groupInodes-first) {
+					number := group*w.groupInodes + first + i + 1
+					if used&(1<<i) == 0 || number < w.firstInode { // the journal is a file too, but its ctime never changes
+						continue
+					}
+					if file, ok := w.parseFile(number, inodes[i*inodeSize:][:inodeSize]); ok && !yield(file) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// Offsets in a group's descriptor.
+const inodeBitmapAt, inodeTableAt, inodeBitmapSumLowAt, inodeBitmapSumHighAt = 0x04, 0x08, 0x1a, 0x3a
+
+// readInodeBitmap reads which of a group's inodes are in use, and returns the first block of their table.
+// It reports whether those can be trusted.
+func (w *walk) readInodeBitmap(group int64, bitmap []byte) (table int64, ok bool) {
+	const uninitialized = 0x01
+	if !w.unread.has(w.descriptorAt(group) / blockSize) {
+		return 0, false
+	}
+	descriptor := w.readDescriptor(group)
+	if descriptor == nil || le.Uint16(descriptor[groupFlagsAt:])&uninitialized != 0 || !w.read(int64(le.Uint32(descriptor[inodeBitmapAt:])), bitmap) {
+		return 0, false
+	}
+	sum := uint32(le.Uint16(descriptor[inodeBitmapSumHighAt:]))<<16 | uint32(le.Uint16(descriptor[inodeBitmapSumLowAt:]))
+	return int64(le.Uint32(descriptor[inodeTableAt:])), sum == w.checksum(bitmap[:w.groupInodes/8])
+}
+
+// An extentFunc is given a run of a file's blocks. Blocks that are not written have only been allocated.
+type extentFunc func(first, end int64, written bool)
+
+// extents calls visit with each extent of a file. It reports whether the whole tree made sense.
+func (w *walk) extents(ctx context.Context, file regularFile, visit extentFunc) bool {
+	const maxDepth = 5
+	return w.node(ctx, file, file.inode[rootAt:][:rootSize], maxDepth, visit)
+}
+
+// nodeSumAt is the offset of the checksum in a block of a tree of extents.
+const nodeSumAt = blockSize - 4
+
+func (w *walk) node(ctx context.Context, file regularFile, node []byte, maxDepth int, visit extentFunc) bool {
 	const (
 		magicAt, countAt, depthAt = 0, 2, 6 // in a node's header
 		lengthAt, startAt         = 4, 8    // in an entry of a leaf
@@ -119,29 +205,23 @@ func (w *treeWalk) node(ctx context.Context, node []byte, maxDepth int, visit fu
 	for i := range count {
 		entry := node[(1+i)*entrySize:]
 		if depth > 0 {
-			at, child := int64(le.Uint32(entry[childAt:])), make([]byte, blockSize)
-			if ctx.Err() != nil || !w.take(at, 1) {
-				return false
-			}
-			if _, err := w.disk.ReadAt(child, at*blockSize); err != nil || !w.node(ctx, child, depth-1, visit) {
+			child := make([]byte, blockSize)
+			if ctx.Err() != nil || !w.read(int64(le.Uint32(entry[childAt:])), child) ||
+				le.Uint32(child[nodeSumAt:]) != file.checksum(child[:nodeSumAt]) || !w.node(ctx, file, child, depth-1, visit) {
 				return false
 			}
 			continue
 		}
 		first, length := int64(le.Uint32(entry[startAt:])), int64(le.Uint16(entry[lengthAt:]))
-		if length > unwritten {
-			continue
+		written := length <= unwritten
+		if !written {
+			length -= unwritten
 		}
-		if !w.take(first, length) {
+		w.blocksLeft -= length
+		if length == 0 || first+length > w.blocks || w.blocksLeft < 0 {
 			return false
 		}
-		visit(first, first+length)
+		visit(first, first+length, written)
 	}
 	return true
-}
-
-// take counts a run of blocks against the walk's limit. It reports whether the run is on the disk, and within that limit.
-func (w *treeWalk) take(first, length int64) bool {
-	w.blocksLeft -= length
-	return length > 0 && first+length <= w.blocks && w.blocksLeft >= 0
 }

@@ -86,7 +86,7 @@ func (s *Session) copyState(ctx context.Context, scratch state.Dir, withMemory b
 // copyRunningDisk copies most of the disk while the guest runs. It then calls finish, which must keep the guest
 // from writing while it finishes the copy.
 func (s *Session) copyRunningDisk(ctx context.Context, scratch state.Dir, vm *activeVM, finish func(*ext4.Copy) error) error {
-	return scratch.CopyDiskInSteps(s.dir, s.env.DiskBudget.Reserve, func(disk *ext4.Copy) error {
+	return scratch.CopyDiskInSteps(ctx, s.dir, s.env.DiskBudget.Reserve, func(disk *ext4.Copy) error {
 		if err := disk.Prefill(ctx, vm.WhileDiskFrozen); err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (s *Session) copyRunningDisk(ctx context.Context, scratch state.Dir, vm *ac
 	})
 }
 
-// copyRunningVM copies the memory and the disk. The VM runs again before the copy of the disk is trimmed and flushed.
+// copyRunningVM copies the memory and the disk. The VM runs again before the copy of the disk is scrubbed and flushed.
 func (s *Session) copyRunningVM(ctx context.Context, scratch state.Dir, vm *activeVM) error {
 	return scratch.SaveMemory(scratch, vm.Describe().Boot, func(dir string) (saved vmm.Saved, err error) {
 		err = s.copyRunningDisk(ctx, scratch, vm, func(disk *ext4.Copy) (err error) {

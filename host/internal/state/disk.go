@@ -64,14 +64,14 @@ func (d Dir) CheckDisk() error {
 }
 
 // CopyDisk gives a scratch directory a copy of another directory's disk, which must not change meanwhile.
-// The copy leaves out free blocks, so it holds no deleted data.
+// The copy leaves out free blocks and unwritten extents, so it holds no deleted data.
 func (d Dir) CopyDisk(ctx context.Context, from Dir, reserve ext4.ReserveFunc) error {
-	return d.CopyDiskInSteps(from, reserve, func(c *ext4.Copy) error { return c.Finish(ctx) })
+	return d.CopyDiskInSteps(ctx, from, reserve, func(c *ext4.Copy) error { return c.Finish(ctx) })
 }
 
 // CopyDiskInSteps is CopyDisk for a disk that a guest is using. The function steps must finish the copy.
 // If anything fails, the scratch directory is left without a disk.
-func (d Dir) CopyDiskInSteps(from Dir, reserve ext4.ReserveFunc, steps func(*ext4.Copy) error) error {
+func (d Dir) CopyDiskInSteps(ctx context.Context, from Dir, reserve ext4.ReserveFunc, steps func(*ext4.Copy) error) error {
 	src, err := from.OpenDisk()
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (d Dir) CopyDiskInSteps(from Dir, reserve ext4.ReserveFunc, steps func(*ext
 	}
 	c := ext4.NewCopy(dst, src, reserve)
 	if err = steps(c); err == nil {
-		err = c.Trim()
+		err = c.Scrub(ctx)
 	}
 	if err = errors.Join(err, dst.Close()); err != nil {
 		_ = d.fs.RemoveAll(d.Disk()) // if this fails, so does another attempt
