@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -154,6 +155,7 @@ func (i *Instance) Reconnect() {
 
 // WhileDiskFrozen calls do while the guest keeps running, but can't write to its disk.
 // It tells do whether the guest promises that a file's ctime will change with any later write.
+// If it fails because the VM has died, Done is closed when it returns.
 func (i *Instance) WhileDiskFrozen(ctx context.Context, do func(ctimesAdvance bool) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil) // ending the stream thaws the disk, so the host's death does too
@@ -166,6 +168,14 @@ func (i *Instance) WhileDiskFrozen(ctx context.Context, do func(ctimesAdvance bo
 		return stream.Recv()
 	}
 	failure := func(err error) error {
+		if retry.LostConnection(err) {
+			const exitGrace = 2 * time.Second // a VM's connections break a moment before its exit is known
+			select {
+			case <-i.Done():
+			case <-ctx.Done():
+			case <-time.After(exitGrace):
+			}
+		}
 		return cmp.Or(context.Cause(ctx), fmt.Errorf("the guest did not keep its disk frozen, so try again: %w", guestError(err)))
 	}
 	stream, err := i.machine.FreezeDisk(ctx)

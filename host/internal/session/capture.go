@@ -15,7 +15,8 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-// errNeedsWake means that a capture with memory found a session that has no memory to copy. No caller sees it.
+// errNeedsWake means that a capture with memory found a session that has no memory to copy, or whose VM died before
+// the save began. No caller sees it.
 var errNeedsWake = errors.New("the session must be woken first")
 
 // Capture copies the session, as it is at one moment, into a scratch directory: its disk, the values of its secrets,
@@ -97,12 +98,33 @@ func (s *Session) copyRunningDisk(ctx context.Context, scratch state.Dir, vm *ac
 // copyRunningVM copies the memory and the disk. The VM runs again before the copy of the disk is scrubbed and flushed.
 func (s *Session) copyRunningVM(ctx context.Context, scratch state.Dir, vm *activeVM) error {
 	return scratch.SaveMemory(scratch, vm.Describe().Boot, func(dir string) (saved vmm.Saved, err error) {
+		prefilled := false
 		err = s.copyRunningDisk(ctx, scratch, vm, func(disk *ext4.Copy) (err error) {
+			prefilled = true
 			saved, err = s.saveAndFinish(ctx, vm, dir, disk)
 			return err
 		})
+		if err != nil && !prefilled && s.waitIfDied(vm) {
+			err = errNeedsWake
+		}
 		return saved, err
 	})
+}
+
+// waitIfDied reports whether a VM has exited. If so, it first waits for the session to notice, so that
+// a wake doesn't find the same VM.
+func (s *Session) waitIfDied(vm *activeVM) bool {
+	select {
+	case <-vm.Done():
+	default:
+		return false
+	}
+	select {
+	case <-vm.gone:
+		return true
+	case <-s.env.Tasks.Context().Done():
+		return false
+	}
 }
 
 // saveAndFinish freezes the VM while it writes the memory to dir, and finishes the copy of the disk.

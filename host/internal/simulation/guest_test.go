@@ -38,10 +38,11 @@ type fakeGuest struct {
 
 	mu       cond.Mutex
 	memory   guestMemory
-	stopped  bool // the VMM has stopped the VM
-	hung     bool // the guest answers nothing
-	frozen   bool // FreezeDisk is in progress
-	stopping bool // Shutdown has been called
+	stopped  bool   // the VMM has stopped the VM
+	hung     bool   // the guest answers nothing
+	frozen   bool   // FreezeDisk is in progress
+	stopping bool   // Shutdown has been called
+	onFreeze func() // if set, FreezeDisk calls it before it answers
 }
 
 // guestMemory is what a pause saves, and a crash loses.
@@ -263,8 +264,12 @@ func (g *fakeGuest) FreezeDisk(stream pb.MachineService_FreezeDiskServer) error 
 	}
 	g.frozen = true
 	g.flush(false)
+	onFreeze := g.onFreeze
 	g.unlock()
 
+	if onFreeze != nil {
+		onFreeze()
+	}
 	_ = stream.Send(&pb.FreezeDiskResponse{CtimesAdvance: true})
 	_, err := stream.Recv()
 	if err := g.lock(g.vm.life, always); err != nil {

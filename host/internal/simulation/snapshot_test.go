@@ -43,6 +43,20 @@ func TestSnapshotRefusals(t *testing.T) {
 	})
 }
 
+func TestForkWithMemoryWakesASourceThatDiesWhileItsDiskIsCopied(t *testing.T) {
+	scenario(t, engine.Config{}, func(t *testing.T, w *world) {
+		s := w.createAwake("source", host.Spec{})
+		vm := w.runningVMs()[0]
+		vm.guest.mu.Lock()
+		vm.guest.onFreeze = vm.kill
+		vm.guest.unlock()
+		forks, err := s.Fork(t.Context(), withMemory, "fork")
+		must(t, err)
+		w.wantState(forks[0], host.Paused)
+		w.wantState(s, host.Awake)
+	})
+}
+
 func TestDamagedSnapshotIsListedAndCanBeRemoved(t *testing.T) {
 	scenario(t, engine.Config{}, func(t *testing.T, w *world) {
 		ctx, h, s := t.Context(), w.client, w.create("source", host.Spec{})
