@@ -67,6 +67,17 @@ func TestSave(t *testing.T) {
 	}
 }
 
+func TestHeadlines(t *testing.T) {
+	var r report
+	r.record("call_ms", samples{11, 12, 40}, "")
+	r.record("call_vs_floor", samples{1.456}, "")
+	r.record("wake_ms", samples{900}, "") // which has no ratio
+	_, rows, _ := strings.Cut(r.headlineTable(), "---|\n|")
+	if want := " A call | 12.0 ms | 1.46 | a bare fork and exec |\n"; rows != want {
+		t.Errorf("got %q, want %q", rows, want)
+	}
+}
+
 func TestPlot(t *testing.T) {
 	r := report{Phases: []figure{{Name: "a <b>", Samples: samples{100}}, {Name: "c", Samples: samples{300}}}}
 	var plot struct {

@@ -65,7 +65,7 @@ func compare(ctx context.Context, other string, pattern *regexp.Regexp, rounds i
 			return err
 		}
 	}
-	fmt.Print(c.table())
+	fmt.Print(c.caption(), c.table())
 	return nil
 }
 

@@ -109,7 +109,7 @@ func runBenchmarks(ctx context.Context, pattern *regexp.Regexp, rounds int) (err
 		}
 		log.Print("that took ", time.Since(began).Round(time.Second))
 	}
-	fmt.Print(b.table())
+	fmt.Print(b.caption(), b.table())
 	return errors.Join(append(failures, publish(&b.report, pattern.String() != ""))...)
 }
 

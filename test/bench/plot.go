@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"html"
-	"slices"
 	"strings"
 )
 
@@ -11,13 +10,11 @@ import (
 // bar ends. A line marks the floor.
 func (r *report) plot() string {
 	const width, labels, bars, top, row = 760, 250, 450, 50, 20
-	var total, floor float64
+	var total float64
 	for _, phase := range r.Phases {
 		total += phase.Samples.quantile(0.5)
 	}
-	if i := slices.IndexFunc(r.Figures, func(f figure) bool { return f.Name == "floor_ms" }); i >= 0 {
-		floor = r.Figures[i].Samples.quantile(0.5)
-	}
+	floor, _ := r.median("floor_ms")
 	x := func(ms float64) float64 { return labels + ms/max(total, floor, 1)*bars }
 	bottom := top + row*len(r.Phases)
 	title := fmt.Sprintf("A start: the median of each phase, %s ms in all", rounded(total))

@@ -28,7 +28,7 @@ type report struct {
 	Machine  string   `json:"machine"`
 	Emulated bool     `json:"emulated"`
 	Figures  []figure `json:"figures"`
-	Phases   []figure `json:"phases"` // of a cold start, in order and in milliseconds
+	Phases   []figure `json:"phases"` // of a start, in order and in milliseconds
 }
 
 type figure struct {
@@ -60,14 +60,26 @@ func (r *report) record(name string, values samples, what string) {
 	}
 }
 
+// median returns the median of a figure, and reports whether the figure was measured.
+func (r *report) median(name string) (float64, bool) {
+	i := slices.IndexFunc(r.Figures, func(f figure) bool { return f.Name == name })
+	if i < 0 {
+		return 0, false
+	}
+	return r.Figures[i].Samples.quantile(0.5), true
+}
+
+// caption returns a paragraph that says where the figures were measured.
+func (r *report) caption() string {
+	if r.Emulated {
+		return r.Machine + ", **emulated**: compare the ratios, not the times.\n\n"
+	}
+	return r.Machine + ", with KVM.\n\n"
+}
+
 // table returns the figures as a Markdown table, aligned for a terminal.
 func (r *report) table() string {
 	var text strings.Builder
-	accel := "with KVM"
-	if r.Emulated {
-		accel = "**emulated**: compare the ratios, not the times"
-	}
-	fmt.Fprintf(&text, "%s, %s.\n\n", r.Machine, accel)
 	table := tabwriter.NewWriter(&text, 0, 0, 1, ' ', 0)
 	fmt.Fprintln(table, "| Name\t| Median\t| Middle half\t| Samples\t| What |")
 	fmt.Fprintln(table, "| ---\t| ---:\t| ---:\t| ---:\t| --- |")
@@ -112,7 +124,7 @@ func (r *report) merged(dir string) (*report, error) {
 }
 
 // save writes the report's files in dir. One is a copy of page, the text of docs/performance.md, with this
-// report's table.
+// report's tables.
 func (r *report) save(dir, page string) error {
 	medians := map[string]float64{"emulated": 0}
 	if r.Emulated {
@@ -134,5 +146,6 @@ func (r *report) save(dir, page string) error {
 	if !found {
 		return errors.Join(err, fmt.Errorf("%s has lost the lines %q and %q around its table", pageFile, begin, end))
 	}
-	return errors.Join(err, write(pageFile, before+begin+"\n"+r.table()+"\n"+end+after))
+	tables := r.caption() + r.headlineTable() + "\n## All figures\n\n" + r.table()
+	return errors.Join(err, write(pageFile, before+begin+"\n"+tables+"\n"+end+after))
 }
