@@ -53,7 +53,7 @@ func checkSealProbes(t *testing.T, s *host.Session) {
 // holdHelper keeps a file helper running in the guest until release is called.
 func holdHelper(t *testing.T, s *host.Session) (release func()) {
 	ctx, cancel := context.WithCancel(rig.Context(t))
-	rig.Must(t, rig.ErrOf(s.Watch(ctx, "/srv", host.WatchOptions{})))
+	rig.Must(t, rig.ErrOf(s.Watch(ctx, "/opt", host.WatchOptions{})))
 	return cancel
 }
 
