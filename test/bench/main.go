@@ -85,7 +85,8 @@ func run(only, other string, rounds int) error {
 	return runBenchmarks(ctx, pattern, rounds)
 }
 
-// runBenchmarks runs the benchmarks whose names match pattern, and publishes their figures.
+// runBenchmarks runs the benchmarks whose names match pattern. It publishes the figures after each, so that an
+// interrupted run keeps what it has measured.
 func runBenchmarks(ctx context.Context, pattern *regexp.Regexp, rounds int) (err error) {
 	chosen := slices.DeleteFunc(benchmarks, func(b benchmark) bool { return !pattern.MatchString(b.name) })
 	if len(chosen) == 0 {
@@ -108,9 +109,12 @@ func runBenchmarks(ctx context.Context, pattern *regexp.Regexp, rounds int) (err
 			failures = append(failures, fmt.Errorf("%s: %w", benchmark.name, err))
 		}
 		log.Print("that took ", time.Since(began).Round(time.Second))
+		if err := publish(&b.report, pattern.String() != ""); err != nil {
+			return errors.Join(append(failures, err)...)
+		}
 	}
 	fmt.Print(b.caption(), b.table())
-	return errors.Join(append(failures, publish(&b.report, pattern.String() != ""))...)
+	return errors.Join(failures...)
 }
 
 // publish saves a report. With merge, it keeps the last run's figures that this run did not measure.
