@@ -20,6 +20,7 @@ var stockFiles embed.FS
 // A recipe lists what a stock image adds to the tree that stock/base makes.
 type recipe struct {
 	packages         []string
+	release          string // the release of Debian that has those packages; if empty, any has
 	browser          bool
 	agentOwnsLocal   bool
 	directories      []string          // in stock/; their files replace the packages' files
@@ -130,9 +131,11 @@ func isMirror(text string) bool {
 
 func (r recipe) isUbuntu() bool { return strings.Contains(r.mirror, "ubuntu") }
 
-// arguments returns the arguments for stock/base, which are the packages to add.
+// arguments returns the arguments for stock/base.
 func (r recipe) arguments() []string {
 	switch {
+	case r.release != "" && r.suite == "":
+		return append([]string{"--release", r.release}, r.packages...)
 	case !r.browser:
 		return r.packages
 	case r.isUbuntu(): // Ubuntu's Firefox is a snap

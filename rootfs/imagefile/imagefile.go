@@ -32,6 +32,8 @@ type Config struct {
 	WorkingDir string `json:"working_dir,omitempty"`
 	// Init is the program that sessions run as their PID 1, unless they choose otherwise.
 	Init string `json:"init,omitempty"`
+	// Containers says that sessions can run containers, unless they choose otherwise.
+	Containers bool `json:"containers,omitempty"`
 	// CPUs and Memory, in bytes, are the default size of a session. Zero means the host's default.
 	CPUs   int   `json:"cpus,omitempty"`
 	Memory int64 `json:"memory,omitempty"`
