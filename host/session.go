@@ -85,7 +85,7 @@ func (s *Session) checkStored(ctx context.Context, spec Spec) error {
 	}
 	stored, err := s.get(ctx)
 	if err == nil && !specOf(stored.GetSpec()).needsRecentDaemon() {
-		err = errors.New("the daemon is older than its client, and knows no deadline, no default variables, user or directory, and no token's prefix or stable; restart it")
+		err = errors.New("the daemon is older than its client, and knows no containers, no deadline, no default variables, user or directory, and no token's prefix or stable; restart it")
 	}
 	return err
 }

@@ -27,8 +27,8 @@ type Spec struct {
 	ImageDigest string
 
 	// From names a [Snapshot] to start from. Each zero field then takes the snapshot's value. So a nil slice or
-	// map inherits, and an empty one stays empty. The image must be the snapshot's. If Tools, Init, CPUs, Memory,
-	// Disk, the Harness or its settings differ from the snapshot's, the session starts from the snapshot's disk, without its memory.
+	// map inherits, and an empty one stays empty. The image must be the snapshot's. If Tools, Init, Containers, CPUs,
+	// Memory, Disk, the Harness or its settings differ from the snapshot's, the session starts from the snapshot's disk, without its memory.
 	From string
 
 	// WithSecrets makes [Host.Create] also take the values of the snapshot's secrets. Without it, the session
@@ -41,6 +41,10 @@ type Spec struct {
 	// Init is the path of a program in the image, such as "/sbin/init", to run as the tenant's PID 1.
 	// The default is the one that the image records, as stock:systemd does, and "none" runs none.
 	Init string
+
+	// Containers lets Docker and Podman run in the guest, which opens more of the guest's kernel to the tenant.
+	// The default is what the image records, as stock:docker does, or else false.
+	Containers *bool
 
 	// CPUs is from 1 to 32. The default is what the image records, or else 1.
 	CPUs int
@@ -172,7 +176,7 @@ func (s Spec) emptyFields() (names []string) {
 // needsRecentDaemon reports whether the spec sets a field that a daemon of the first release would silently drop.
 func (s Spec) needsRecentDaemon() bool {
 	return len(s.Env)+len(s.User)+len(s.Dir)+len(s.HarnessEnv)+len(s.HarnessUser)+len(s.HarnessDir) > 0 || !s.Deadline.IsZero() ||
-		slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
+		s.Containers != nil || slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
 }
 
 // checkUTF8 refuses text that gRPC can't carry. gRPC's own error would not name the field.
@@ -205,6 +209,7 @@ func (s Spec) proto() *pb.Spec {
 		OnIdle:      s.OnIdle.proto(),
 		Tools:       tools,
 		Init:        s.Init,
+		Containers:  s.Containers,
 		Cpus:        int32(min(max(s.CPUs, math.MinInt32), math.MaxInt32)),
 		Memory:      s.Memory,
 		Disk:        s.Disk,
@@ -242,6 +247,10 @@ func specOf(s *pb.Spec) Spec {
 			Prefix: secret.GetPrefix(), Stable: secret.GetStable(),
 		})
 	}
+	var containers *bool
+	if s != nil {
+		containers = s.Containers
+	}
 	return Spec{
 		Image:       s.GetImage(),
 		ImageDigest: s.GetImageDigest(),
@@ -249,6 +258,7 @@ func specOf(s *pb.Spec) Spec {
 		OnIdle:      states[s.GetOnIdle()],
 		Tools:       tools,
 		Init:        s.GetInit(),
+		Containers:  containers,
 		CPUs:        int(s.GetCpus()),
 		Memory:      s.GetMemory(),
 		Disk:        s.GetDisk(),

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/mount"
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // A role says what a disk is for.
@@ -55,7 +56,7 @@ func (r role) mount(n int, target string) error {
 // The init's mount points.
 const (
 	sessionDir = "/run/disk"
-	layersDir  = "/run/layers" // the session's disk again, mapped to the tenant's IDs
+	layersDir  = wire.StagedLayers // the session's disk again, mapped to the tenant's IDs
 	imageDir   = "/run/image"
 )
 

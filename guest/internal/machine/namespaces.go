@@ -23,9 +23,10 @@ func (m *machine) startNamespaces(request *pb.BootRequest) error {
 	defaults, imageInit := defaultsOf(request.GetDefaults()), request.GetInit()
 	defaults.Dir = path.Join("/", defaults.Dir)
 	err := m.namespaces.Start(tenantns.Config{
-		Identity:  identityOf(request),
-		Defaults:  defaults,
-		ToolPaths: request.GetToolPaths(),
+		Identity:   identityOf(request),
+		Defaults:   defaults,
+		ToolPaths:  request.GetToolPaths(),
+		Containers: request.GetContainers(),
 		ImageInit: tenantns.ImageInit{
 			Path:     imageInit.GetPath(),
 			Grace:    imageInit.GetGrace().AsDuration(),
@@ -33,6 +34,9 @@ func (m *machine) startNamespaces(request *pb.BootRequest) error {
 		},
 		Stage: func(userNS int) error {
 			defer stopwatch.Finish("mount the image")
+			if request.GetContainers() {
+				disks.MakeContainerDirs()
+			}
 			return disks.Stage(request.GetToolPaths(), userNS)
 		},
 	})

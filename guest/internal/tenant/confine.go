@@ -5,10 +5,11 @@ package tenant
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // capabilities are the only ones that the tenant's root can ever have, and they apply only to its own
@@ -27,7 +28,7 @@ var capabilities = []uintptr{
 }
 
 // confine limits the capabilities and system calls of every process that this thread starts. It leaves
-// CAP_SYS_BOOT to allowReboot, since the guest may have no session yet.
+// the wire.Privileges to restrict, since the guest may have no session yet.
 func confine() error {
 	for capability := uintptr(0); ; capability++ {
 		if slices.Contains(capabilities, capability) || capability == unix.CAP_SYS_BOOT {
@@ -41,17 +42,24 @@ func confine() error {
 			return fmt.Errorf("drop capability %d: %w", capability, err)
 		}
 	}
-	if err := installSeccompFilter(); err != nil {
+	if err := installFilter(seccompFilter()); err != nil {
 		return fmt.Errorf("install the seccomp filter: %w", err)
 	}
 	return nil
 }
 
-// allowReboot completes confine. The image's init needs CAP_SYS_BOOT, to ask for a restart or a power-off of the
-// tenant's own PID namespace.
-func allowReboot(allowed bool) error {
-	if allowed {
-		return nil
+// restrict completes confine, by dropping the privileges that the session lacks. The image's init needs CAP_SYS_BOOT,
+// to ask for a restart or a power-off of the tenant's own PID namespace.
+func restrict(to wire.Privileges) error {
+	if !to.Reboot {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_BOOT, 0, 0, 0); err != nil {
+			return fmt.Errorf("drop CAP_SYS_BOOT: %w", err)
+		}
 	}
-	return os.NewSyscallError("drop CAP_SYS_BOOT", unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_BOOT, 0, 0, 0))
+	if !to.Netfilter {
+		if err := installFilter(netfilterFilter()); err != nil {
+			return fmt.Errorf("deny netfilter: %w", err)
+		}
+	}
+	return nil
 }

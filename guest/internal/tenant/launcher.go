@@ -74,8 +74,8 @@ func launcher(control *os.File) error {
 
 func serveLaunch(request []string, files []int) (results []string, _ error) {
 	switch kind, args := request[0], request[1:]; {
-	case kind == wire.RequestJoin && len(args) == 1 && len(files) == 3:
-		return nil, cmp.Or(allowReboot(args[0] == "true"), join(files[0], files[1], files[2]))
+	case kind == wire.RequestJoin && len(files) == 3:
+		return nil, cmp.Or(restrict(wire.ParsePrivileges(args)), join(files[0], files[1], files[2]))
 	case kind == wire.RequestPin && len(args) == 1:
 		return nil, pinHosts(args[0])
 	case kind == wire.RequestRename && len(args) == 2:

@@ -29,7 +29,7 @@ func pid1(control *os.File) error {
 	if err := bindRoot(); err != nil {
 		return fmt.Errorf("bind the tenant's root: %w", err)
 	}
-	tools, err := openTools(setup.ToolPaths)
+	extras, err := openExtraMounts(setup)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func pid1(control *os.File) error {
 		return err
 	}
 	// These steps can't fail the boot. The tenant may have filled its disk or broken these paths.
-	warnings = append(warnings, attachTools(tools)...)
+	warnings = append(warnings, attachExtraMounts(extras)...)
 	_ = os.MkdirAll(setup.WorkingDir, 0o755)
 	_ = configureResolver()
 	_ = writeIdentity(setup.Identity)

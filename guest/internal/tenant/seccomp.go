@@ -19,34 +19,55 @@ func nativeArch() uint32 {
 // x32Bit is set in the number of every system call of the x32 ABI.
 const x32Bit = 1 << 30
 
+// These are offsets in struct seccomp_data. Only the low 32 bits of an argument count, as in the kernel.
+const numberAt, archAt, firstArgAt, thirdArgAt = 0, 4, 16, 32
+
+// These are the verdicts of a filter.
+const (
+	allow       = unix.SECCOMP_RET_ALLOW
+	deny        = unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
+	unsupported = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
+)
+
 // seccompFilter denies vsock, which no namespace confines. It also denies the ways around that check:
 // io_uring, which can create a socket without calling socket, and other ABIs, whose numbers differ.
 func seccompFilter() ([]unix.SockFilter, error) {
-	// These are offsets in struct seccomp_data. Only the low 32 bits of the argument count, as in the kernel.
-	const number, arch, firstArg = 0, 4, 16
 	return bpf.Assemble(
-		bpf.LoadWord(arch),
+		bpf.LoadWord(archAt),
 		bpf.IfEqual(nativeArch(), bpf.Next, "unsupported"),
-		bpf.LoadWord(number),
+		bpf.LoadWord(numberAt),
 		bpf.IfAtLeast(x32Bit, "unsupported", bpf.Next),
 		bpf.IfEqual(unix.SYS_IO_URING_SETUP, "unsupported", bpf.Next),
 		bpf.IfEqual(unix.SYS_SOCKET, bpf.Next, "allow"),
-		bpf.LoadWord(firstArg),
+		bpf.LoadWord(firstArgAt),
 		bpf.IfEqual(unix.AF_VSOCK, "deny", "allow"),
 
-		bpf.Label("allow"),
-		bpf.Return(unix.SECCOMP_RET_ALLOW),
-		bpf.Label("deny"),
-		bpf.Return(unix.SECCOMP_RET_ERRNO|uint32(unix.EPERM)),
-		bpf.Label("unsupported"),
-		bpf.Return(unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS)),
+		bpf.Label("allow"), bpf.Return(allow),
+		bpf.Label("deny"), bpf.Return(deny),
+		bpf.Label("unsupported"), bpf.Return(unsupported),
 	)
 }
 
-// installSeccompFilter applies seccompFilter to this thread and its future children.
+// netfilterFilter denies netfilter, which in this kernel is configured only through netlink. It denies BPF too.
+// It relies on seccompFilter to deny other ABIs.
+func netfilterFilter() ([]unix.SockFilter, error) {
+	return bpf.Assemble(
+		bpf.LoadWord(numberAt),
+		bpf.IfEqual(unix.SYS_BPF, "deny", bpf.Next),
+		bpf.IfEqual(unix.SYS_SOCKET, bpf.Next, "allow"),
+		bpf.LoadWord(firstArgAt),
+		bpf.IfEqual(unix.AF_NETLINK, bpf.Next, "allow"),
+		bpf.LoadWord(thirdArgAt),
+		bpf.IfEqual(unix.NETLINK_NETFILTER, "deny", "allow"),
+
+		bpf.Label("allow"), bpf.Return(allow),
+		bpf.Label("deny"), bpf.Return(deny),
+	)
+}
+
+// installFilter applies a filter to this thread and its future children, unless err is set.
 // It does not set no_new_privs, which would break sudo.
-func installSeccompFilter() error {
-	filter, err := seccompFilter()
+func installFilter(filter []unix.SockFilter, err error) error {
 	if err != nil {
 		return err
 	}

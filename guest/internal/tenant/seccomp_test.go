@@ -12,11 +12,6 @@ import (
 )
 
 func TestSeccompFilter(t *testing.T) {
-	const (
-		allow       = unix.SECCOMP_RET_ALLOW
-		deny        = unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
-		unsupported = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
-	)
 	filter, err := seccompFilter()
 	if err != nil {
 		t.Fatal(err)
@@ -39,13 +34,46 @@ func TestSeccompFilter(t *testing.T) {
 		{"32-bit x86", unix.AUDIT_ARCH_I386, unix.SYS_READ, 0, unsupported},
 		{"32-bit Arm", unix.AUDIT_ARCH_ARM, unix.SYS_READ, 0, unsupported},
 	} {
-		// This is the start of a little-endian struct seccomp_data, with each word swapped for bpftest.
-		var data []byte
-		for _, word := range []uint32{c.number, c.arch, 0, 0, uint32(c.firstArg), uint32(c.firstArg >> 32)} {
-			data = binary.BigEndian.AppendUint32(data, word)
-		}
-		if got := bpftest.Run(t, filter, data); got != c.want {
+		if got := verdict(t, filter, c.arch, c.number, c.firstArg); got != c.want {
 			t.Errorf("%s: the verdict is %#x, want %#x", c.name, got, c.want)
 		}
 	}
+}
+
+func TestNetfilterFilter(t *testing.T) {
+	filter, err := netfilterFilter()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		name   string
+		number uint32
+		args   []uint64
+		want   uint32
+	}{
+		{"bpf", unix.SYS_BPF, nil, deny},
+		{"netfilter", unix.SYS_SOCKET, []uint64{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER}, deny},
+		{"netfilter with high bits set", unix.SYS_SOCKET, []uint64{1<<32 | unix.AF_NETLINK, unix.SOCK_DGRAM, 1<<32 | unix.NETLINK_NETFILTER}, deny},
+		{"routes", unix.SYS_SOCKET, []uint64{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE}, allow},
+		{"the IP protocol with netfilter's number", unix.SYS_SOCKET, []uint64{unix.AF_INET, unix.SOCK_RAW, unix.NETLINK_NETFILTER}, allow},
+		{"a read with the same arguments", unix.SYS_READ, []uint64{unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_NETFILTER}, allow},
+	} {
+		if got := verdict(t, filter, nativeArch(), c.number, c.args...); got != c.want {
+			t.Errorf("%s: the verdict is %#x, want %#x", c.name, got, c.want)
+		}
+	}
+}
+
+// verdict runs a filter on the start of a little-endian struct seccomp_data, with each word swapped for bpftest.
+func verdict(t *testing.T, filter []unix.SockFilter, arch, number uint32, args ...uint64) uint32 {
+	t.Helper()
+	words := []uint32{number, arch, 0, 0}
+	for _, arg := range args {
+		words = append(words, uint32(arg), uint32(arg>>32))
+	}
+	var data []byte
+	for _, word := range words {
+		data = binary.BigEndian.AppendUint32(data, word)
+	}
+	return bpftest.Run(t, filter, data)
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// spawner forks a process whenever the init names a role, and sends the descriptors for that process. The second
-// field of the request says whether the tenant may reboot. The spawner stays outside the tenant's PID namespace, where
+// spawner forks a process whenever the init names a role, and sends the descriptors for that process. The other
+// fields of the request are the tenant's wire.Privileges. The spawner stays outside the tenant's PID namespace, where
 // the tenant can't reach it.
 func spawner(control *os.File) error {
 	// Once this thread has made the PID namespace, all its children are inside. So another thread forks the launchers.
@@ -46,7 +46,7 @@ func spawner(control *os.File) error {
 		case wire.RolePID1:
 			// The init has staged the tenant's mounts by now. The kernel locks their flags as it copies
 			// them into the new mount namespace.
-			if err := cmp.Or(allowReboot(request[1] == "true"), unshare()); err != nil {
+			if err := cmp.Or(restrict(wire.ParsePrivileges(request[1:])), unshare()); err != nil {
 				return err
 			}
 			fallthrough

@@ -4,6 +4,7 @@ package tenantns
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/cgroup"
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // newTenantCgroup creates a cgroup whose limits leave memory and process IDs for the operator.
@@ -39,6 +41,41 @@ func newTenantCgroup(name string) (cgroup.Group, error) {
 		c.Set("memory.max", strconv.FormatUint(memory, 10)),
 		c.Set("pids.max", strconv.FormatUint(min(memory/memoryPerTask, 1<<20), 10)),
 	)
+}
+
+// delegate creates a cgroup that the tenant may manage. The limits are in its parent and the calls are its siblings,
+// so the tenant can't raise the limits or change the calls' cgroups.
+func (ns *namespaceSet) delegate(name string) (cgroup.Group, error) {
+	c, err := ns.cgroup.Create(name)
+	if err != nil {
+		return "", err
+	}
+	errs := []error{c.Set("cgroup.max.depth", "12"), c.Set("cgroup.max.descendants", "2048")}
+	for _, file := range []string{".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"} {
+		errs = append(errs, os.Chown(c.File(file), wire.RootID, wire.RootID))
+	}
+	return c, errors.Join(errs...)
+}
+
+// delegateToImageInit moves PID 1 into a cgroup that the tenant may manage.
+func (ns *namespaceSet) delegateToImageInit() error {
+	c, err := ns.delegate("os")
+	if err != nil {
+		return err
+	}
+	return c.Add(ns.pid1.PID)
+}
+
+// delegateToContainers creates the cgroups under which Docker and Podman put containers when there is no systemd.
+// It also lets the tenant move a process out of its call and into a delegated cgroup, as an engine does with
+// a container that it has forked. Linux allows that to whoever may write cgroup.procs of the common parent.
+func (ns *namespaceSet) delegateToContainers() error {
+	errs := []error{os.Chown(ns.cgroup.File("cgroup.procs"), wire.RootID, wire.RootID)}
+	for _, name := range []string{"docker", "libpod_parent"} {
+		c, err := ns.delegate(name)
+		errs = append(errs, err, c.EnableControllers())
+	}
+	return errors.Join(errs...)
 }
 
 // stopCalls sends SIGTERM to every call, and kills the calls that outlast the grace period.

@@ -57,20 +57,6 @@ func (ns *namespaceSet) waitForImageInit() error {
 	return ns.raiseOOMScore(ns.spawner)
 }
 
-// delegateCgroup moves PID 1 into a cgroup that the tenant may manage. The limits are in its parent and the
-// calls are its siblings, so the image's init can't raise the limits or move the calls.
-func (ns *namespaceSet) delegateCgroup() error {
-	c, err := ns.cgroup.Create("os")
-	if err != nil {
-		return err
-	}
-	errs := []error{c.Set("cgroup.max.depth", "12"), c.Set("cgroup.max.descendants", "2048")}
-	for _, name := range []string{".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"} {
-		errs = append(errs, os.Chown(c.File(name), wire.RootID, wire.RootID))
-	}
-	return errors.Join(append(errs, c.Add(ns.pid1.PID))...)
-}
-
 // raiseOOMScore makes the kernel's OOM killer treat each process of a call as 32 MiB larger than it is. The
 // processes inherit the setting from their parent, a launcher or the spawner. Without it, a small program that fills a
 // tmpfs would get the image's init killed, and everything else with it.

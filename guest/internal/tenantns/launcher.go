@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,7 +96,7 @@ func (ns *namespaceSet) join(ctx context.Context, l *launcher) error {
 		}
 		files = append(files, fd)
 	}
-	if _, err := l.request(ctx, []string{wire.RequestJoin, strconv.FormatBool(ns.mayReboot)}, files); err != nil {
+	if _, err := l.request(ctx, append([]string{wire.RequestJoin}, ns.privileges.Fields()...), files); err != nil {
 		return err
 	}
 	return ns.raiseOOMScore(l.process)

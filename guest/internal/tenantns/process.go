@@ -155,7 +155,7 @@ func (p *Process) Isolate() (cgroup.Group, error) {
 	return group, err
 }
 
-// Kill kills every process in the cgroup. It returns when they are gone, or after a few seconds.
+// Kill kills the main process, and every process in the cgroup. It returns when they are gone, or after a few seconds.
 func (p *Process) Kill() {
 	if p.spend() {
 		p.KillGroup(p.group.Group)
@@ -164,6 +164,9 @@ func (p *Process) Kill() {
 
 // KillGroup is like Kill, but for a cgroup that Isolate has returned.
 func (p *Process) KillGroup(group cgroup.Group) {
+	if p.main != nil {
+		p.main.Signal(unix.SIGKILL) // with containers, the tenant can have moved it out of the cgroup
+	}
 	group.Kill()
 	if p.main != nil && !p.main.Wait(cgroup.KillTimeout) {
 		p.markStuck()

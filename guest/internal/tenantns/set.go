@@ -40,7 +40,7 @@ type namespaceSet struct {
 	launchers *launchers
 	groups    *callGroups
 
-	mayReboot        bool             // the tenant has CAP_SYS_BOOT, for the image's init
+	privileges       wire.Privileges
 	runsImageInit    bool             // PID 1 has become the image's init
 	imageInitStarted time.Time        // when PID 1 became the image's init, or zero
 	imageInitErr     error            // why PID 1 could not become the image's init
@@ -78,7 +78,7 @@ func newNamespaceSet(table *children.Table, name string) (*namespaceSet, error) 
 
 // start creates the other namespaces, and starts the tenant's PID 1.
 func (ns *namespaceSet) start(config Config) error {
-	ns.mayReboot = config.ImageInit.Path != ""
+	ns.privileges = wire.Privileges{Reboot: config.ImageInit.Path != "", Netfilter: config.Containers}
 	first := <-ns.launchers.idle
 	if err := ns.build(
 		buildStep{"stage the tenant's mounts", func() error { return ns.stage(config.Stage) }},
@@ -186,11 +186,16 @@ func (ns *namespaceSet) startPID1(config Config) (err error) {
 	}
 	setup := wire.Setup{
 		Identity: config.Identity, WorkingDir: config.Defaults.Dir, ToolPaths: config.ToolPaths,
-		ImageInit: config.ImageInit.Path,
+		Containers: config.Containers, ImageInit: config.ImageInit.Path,
+	}
+	if setup.Containers {
+		if err := ns.delegateToContainers(); err != nil {
+			return err
+		}
 	}
 	if setup.ImageInit != "" {
 		setup.Console, err = openConsole(ns.pid1.Exited())
-		if err := errors.Join(err, ns.delegateCgroup()); err != nil {
+		if err := errors.Join(err, ns.delegateToImageInit()); err != nil {
 			return err
 		}
 	}
@@ -232,7 +237,7 @@ func (ns *namespaceSet) spawnWith(role string, files ...int) (*children.Child, e
 	defer ns.spawning.Unlock()
 	return ns.children.Start(func() (int, error) {
 		sender := &fileSender{ns.spawnerSocket, append([]int{null, null, null}, files...)}
-		if err := wire.Write(sender, role, strconv.FormatBool(ns.mayReboot)); err != nil {
+		if err := wire.Write(sender, append([]string{role}, ns.privileges.Fields()...)...); err != nil {
 			return 0, err
 		}
 		reply, err := wire.ReadReply(ns.spawnerSocket, 1)

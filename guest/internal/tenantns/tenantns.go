@@ -26,6 +26,7 @@
 //	/tenant-N         the limits of the Nth set
 //	/tenant-N/call-M  one helper, or one program and all that it starts; a harness has a child for each turn
 //	/tenant-N/os      the image's init, if there is one
+//	/tenant-N/docker  with containers, Docker's; Podman has /tenant-N/libpod_parent
 package tenantns
 
 import (
@@ -51,6 +52,8 @@ type Config struct {
 	Identity  wire.Identity
 	Defaults  Defaults // the image's
 	ImageInit ImageInit
+	// Containers gives the tenant netfilter, cgroups of its own, and the wire.ContainerDirs.
+	Containers bool
 	// ToolPaths are where the tenant sees the disks that Stage puts at wire.StagedTool.
 	ToolPaths []string
 	// Stage mounts the tenant's disks in the init's mount namespace. It is called once, with the descriptor

@@ -5,7 +5,7 @@ import (
 	"strconv"
 )
 
-// RequestJoin is the first request to a launcher. Its second field says whether the tenant may reboot. Its
+// RequestJoin is the first request to a launcher. Its other fields are the tenant's Privileges. Its
 // descriptors are the tenant's mount namespace, PID namespace and root directory.
 const RequestJoin = "join"
 

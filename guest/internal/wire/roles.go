@@ -1,6 +1,9 @@
 package wire
 
-import "strconv"
+import (
+	"path"
+	"strconv"
+)
 
 // These are the roles of waxvm-tenant, which it gets as argv[0]. In each role, descriptor 3 leads to
 // the init. It is a socket, except that a launcher replies through a pipe there, and reads requests from descriptor 4.
@@ -30,6 +33,7 @@ const (
 	SealedDir    = "/sealed" // holds Binary and nothing else
 	Binary       = "waxvm-tenant"
 	StagedRoot   = "/run/stage/root"
+	StagedLayers = "/run/layers" // the session's disk, of which the tenant gets only the ContainerDirs
 	StagedDev    = "/run/stage/dev"
 	StagedPts    = "/run/stage/pts" // not under StagedDev, where the tenant could replace it with a link
 	StagedShared = "/run/stage/shared"
@@ -37,6 +41,18 @@ const (
 
 // StagedTool returns where the init stages the tool disk with that index.
 func StagedTool(index int) string { return "/run/stage/tool-" + strconv.Itoa(index) }
+
+// ContainerDirs are where container engines keep their layers. An overlay's upper directory can't be on another overlay,
+// such as the tenant's root, so a session with containers has a directory of its disk mounted at each.
+var ContainerDirs = []string{"/var/lib/docker", "/var/lib/containerd", "/var/lib/containers"}
+
+// ContainerStore is the directory of the session's disk that holds those, each under its last name.
+const ContainerStore = "/containers"
+
+// StagedContainerDir returns where the init has one of the ContainerDirs.
+func StagedContainerDir(dir string) string {
+	return StagedLayers + ContainerStore + "/" + path.Base(dir)
+}
 
 // RootID is the user and group ID of the tenant's root, as the init sees it. The tenant's other IDs follow it.
 // Everything of the operator's belongs to ID 0, which the tenant doesn't have.

@@ -73,6 +73,9 @@ func printInfo(w io.Writer, info host.Info) error {
 	if spec.Init != "" {
 		t.row("init", spec.Init)
 	}
+	if spec.Containers != nil && *spec.Containers {
+		t.row("containers", "on")
+	}
 	t.row("cpus", strconv.Itoa(spec.CPUs))
 	t.row("memory", bytesize.Exact(spec.Memory))
 	t.row("disk", bytesize.Exact(spec.Disk))

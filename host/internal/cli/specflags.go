@@ -26,6 +26,7 @@ type specFlags struct {
 	onIdle                    flagtype.OnIdle
 	tools                     flagtype.ToolDisks
 	init                      string
+	containers                bool
 	cpus                      flagtype.Count
 	memory, disk              flagtype.Size
 	idle                      flagtype.Duration
@@ -59,6 +60,7 @@ func (f *specFlags) registerExceptDefaults(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.withSecrets, "with-secrets", false, "with --from, also take the values of the snapshot's secrets")
 	flags.Var(&f.tools, "tools", "mount `IMAGE:PATH` read-only (repeatable), or none")
 	flags.StringVar(&f.init, "init", "", "run the image's `PATH` as PID 1, such as /sbin/init; or none (default the image's own choice)")
+	flags.BoolVar(&f.containers, "containers", false, "let Docker and Podman run in the guest (default the image's own choice)")
 	flags.Var(&f.cpus, "cpus", "give the VM `N` CPUs (default 1, or the image's)")
 	flags.Var(&f.memory, "memory", "give the VM `SIZE` of memory (default 512M, or the image's)")
 	flags.Var(&f.disk, "disk", "give the VM a writable disk of `SIZE` (default 10G)")
@@ -221,6 +223,9 @@ func (f *specFlags) apply(spec *host.Spec) {
 		spec.Tools = append([]host.ToolDisk{}, f.tools...)
 	}
 	spec.Init = cmp.Or(f.init, spec.Init)
+	if f.set.Changed("containers") {
+		spec.Containers = &f.containers
+	}
 	spec.CPUs = cmp.Or(int(f.cpus), spec.CPUs)
 	spec.Memory = cmp.Or(int64(f.memory), spec.Memory)
 	spec.Disk = cmp.Or(int64(f.disk), spec.Disk)

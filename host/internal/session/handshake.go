@@ -35,6 +35,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 		Egress:          egress,
 		Harness:         bytesOf(record.Harness),
 		Init:            initOf(record),
+		Containers:      record.HasContainers(),
 		DiskSize:        s.dir.DiskSize(),
 		CallTimeout:     durationpb.New(record.CallTimeout),
 	}

@@ -22,6 +22,7 @@ func ToProto(record state.Session) *pb.Spec {
 		Image:       record.Image,
 		ImageDigest: &record.ImageDigest,
 		Init:        record.Init,
+		Containers:  record.Containers,
 		Cpus:        int32(record.CPUs),
 		Memory:      record.Memory,
 		Disk:        record.Disk,

@@ -23,7 +23,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// The defaults of a spec. An image can record its own number of CPUs, memory and init.
+// The defaults of a spec. An image can record its own number of CPUs, memory, init and need for containers.
 const (
 	defaultImage       = "base"
 	DefaultCPUs        = 1
@@ -88,6 +88,7 @@ func (r Resolver) ForImport(by Author, exported state.Session) (state.Session, e
 
 // applyFields is the part of Apply that needs no image.
 func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Spec) error {
+	requested = cmp.Or(requested, new(pb.Spec))
 	image := cmp.Or(requested.GetImage(), record.Image, defaultImage)
 	disk := cmp.Or(requested.GetDisk(), record.Disk, defaultDisk)
 	onIdle := cmp.Or(requested.GetOnIdle(), pb.State_STATE_ASLEEP)
@@ -131,6 +132,7 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	record.Image = image
 	record.Tools = tools
 	record.Init = requested.GetInit()
+	record.Containers = requested.Containers
 	record.CPUs = int(requested.GetCpus())
 	record.Memory = requested.GetMemory()
 	record.Disk = roundUp(disk, state.DiskUnit)
@@ -163,13 +165,16 @@ func (r Resolver) ApplyImageDefaults(record *state.Session) error {
 	}
 	record.CPUs = cpus
 	record.Memory = roundUp(memory, 1<<20)
+	if record.Containers == nil && image.Containers {
+		record.Containers = new(true)
+	}
 	record.Init = cmp.Or(record.Init, image.Init)
 	return checkInit(record.Init)
 }
 
 // NeedsColdBoot reports whether two records differ in a field that only a cold boot can change.
 func NeedsColdBoot(a, b state.Session) bool {
-	return a.CPUs != b.CPUs || a.Memory != b.Memory || a.Disk != b.Disk || a.Init != b.Init ||
+	return a.CPUs != b.CPUs || a.Memory != b.Memory || a.Disk != b.Disk || a.Init != b.Init || a.HasContainers() != b.HasContainers() ||
 		!slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness) ||
 		// A harness that is running has its settings already, including those that it took from the session.
 		len(a.Harness) > 0 && (!a.HarnessDefaults.Equal(b.HarnessDefaults) || !a.Defaults.Equal(b.Defaults))

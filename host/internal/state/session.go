@@ -28,6 +28,7 @@ type Session struct {
 	ImageDigest   string        `json:"image_digest"`
 	Tools         []ToolDisk    `json:"tools,omitempty"`
 	Init          string        `json:"init,omitempty"`
+	Containers    *bool         `json:"containers,omitempty"` // nil if neither the spec nor the image has a say
 	CPUs          int           `json:"cpus"`
 	Memory        int64         `json:"memory"`
 	Disk          int64         `json:"disk"`
@@ -46,6 +47,9 @@ type Session struct {
 	CreateRequest  string   `json:"create_request,omitempty"`
 	UpdateRequests []string `json:"update_requests,omitempty"`
 }
+
+// HasContainers reports whether the session's tenant can run containers.
+func (s Session) HasContainers() bool { return s.Containers != nil && *s.Containers }
 
 // A Deadline is when a session's work ends. The zero Deadline never comes.
 type Deadline struct {

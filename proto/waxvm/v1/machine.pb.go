@@ -138,7 +138,9 @@ type BootRequest struct {
 	HarnessDefaults *Defaults `protobuf:"bytes,13,opt,name=harness_defaults,json=harnessDefaults,proto3" json:"harness_defaults,omitempty"`
 	// The size of the session's disk in bytes, to which the first Boot grows its file system. Zero means the size of the device.
 	// A guest that was blank can't ask its device, since it saw a placeholder there.
-	DiskSize      int64 `protobuf:"varint,16,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
+	DiskSize int64 `protobuf:"varint,16,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
+	// Give the tenant what container engines need: netfilter, cgroups, and directories outside the overlay.
+	Containers    bool `protobuf:"varint,17,opt,name=containers,proto3" json:"containers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +278,13 @@ func (x *BootRequest) GetDiskSize() int64 {
 		return x.DiskSize
 	}
 	return 0
+}
+
+func (x *BootRequest) GetContainers() bool {
+	if x != nil {
+		return x.Containers
+	}
+	return false
 }
 
 // Init is a program in the image that runs as the tenant's PID 1.
@@ -1103,7 +1112,7 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"R\n" +
 	"\x0ePrepareRequest\x12@\n" +
 	"\x0eorphan_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\rorphanTimeout\"\x11\n" +
-	"\x0fPrepareResponse\"\x85\x05\n" +
+	"\x0fPrepareResponse\"\xa5\x05\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1d\n" +
@@ -1122,7 +1131,10 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\frecover_only\x18\v \x01(\bR\vrecoverOnly\x12=\n" +
 	"\x10session_defaults\x18\f \x01(\v2\x12.waxvm.v1.DefaultsR\x0fsessionDefaults\x12=\n" +
 	"\x10harness_defaults\x18\r \x01(\v2\x12.waxvm.v1.DefaultsR\x0fharnessDefaults\x12\x1b\n" +
-	"\tdisk_size\x18\x10 \x01(\x03R\bdiskSize\"j\n" +
+	"\tdisk_size\x18\x10 \x01(\x03R\bdiskSize\x12\x1e\n" +
+	"\n" +
+	"containers\x18\x11 \x01(\bR\n" +
+	"containers\"j\n" +
 	"\x04Init\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +

@@ -134,8 +134,10 @@ type Spec struct {
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,27,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Remove the session at its deadline instead, whether it is awake or not.
 	RemoveAtDeadline bool `protobuf:"varint,28,opt,name=remove_at_deadline,json=removeAtDeadline,proto3" json:"remove_at_deadline,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Whether the tenant can run containers. Unset means what the image records, or else false.
+	Containers    *bool `protobuf:"varint,29,opt,name=containers,proto3,oneof" json:"containers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Spec) Reset() {
@@ -360,6 +362,13 @@ func (x *Spec) GetDeadline() *timestamppb.Timestamp {
 func (x *Spec) GetRemoveAtDeadline() bool {
 	if x != nil {
 		return x.RemoveAtDeadline
+	}
+	return false
+}
+
+func (x *Spec) GetContainers() bool {
+	if x != nil && x.Containers != nil {
+		return *x.Containers
 	}
 	return false
 }
@@ -3193,7 +3202,7 @@ var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xf4\b\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xa8\t\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -3228,14 +3237,18 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\vharness_dir\x18\x1a \x01(\tR\n" +
 	"harnessDir\x126\n" +
 	"\bdeadline\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12,\n" +
-	"\x12remove_at_deadline\x18\x1c \x01(\bR\x10removeAtDeadline\x1a9\n" +
+	"\x12remove_at_deadline\x18\x1c \x01(\bR\x10removeAtDeadline\x12#\n" +
+	"\n" +
+	"containers\x18\x1d \x01(\bH\x01R\n" +
+	"containers\x88\x01\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
 	"\x0eConnectToEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
-	"\r_image_digest\"L\n" +
+	"\r_image_digestB\r\n" +
+	"\v_containers\"L\n" +
 	"\bToolDisk\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +

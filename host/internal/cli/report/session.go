@@ -26,6 +26,7 @@ type details struct {
 	From        string            `json:"from"`
 	Tools       []toolDisk        `json:"tools"`
 	Init        string            `json:"init"`
+	Containers  bool              `json:"containers"`
 	CPUs        int               `json:"cpus"`
 	MemoryBytes int64             `json:"memory_bytes"`
 	DiskBytes   int64             `json:"disk_bytes"`
@@ -117,6 +118,7 @@ func NewSession(info host.Info) Session {
 		From:        spec.From,
 		Tools:       List(spec.Tools, func(tool host.ToolDisk) toolDisk { return toolDisk(tool) }),
 		Init:        spec.Init,
+		Containers:  spec.Containers != nil && *spec.Containers,
 		CPUs:        spec.CPUs,
 		MemoryBytes: spec.Memory,
 		DiskBytes:   spec.Disk,

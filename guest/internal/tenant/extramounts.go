@@ -13,37 +13,45 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// A toolDisk is a detached mount, and the path to attach it at.
-type toolDisk struct {
+// An extraMount is a tool disk or one of the wire.ContainerDirs: a detached mount, and the path to attach it at.
+type extraMount struct {
+	noun string
 	fd   int
 	path string
 }
 
-// openTools copies the mounts of the staged tool disks. It must run before enterRoot drops the init's
-// mounts.
-func openTools(paths []string) ([]toolDisk, error) {
-	var tools []toolDisk
-	for i, path := range paths {
+// openExtraMounts copies the mounts that the init has staged. It must run before enterRoot drops the init's mounts.
+func openExtraMounts(setup wire.Setup) ([]extraMount, error) {
+	var extras []extraMount
+	if setup.Containers {
+		for _, path := range wire.ContainerDirs {
+			// The init has logged why it could not create a directory.
+			if fd, err := (mount{staged: wire.StagedContainerDir(path)}).open(); err == nil {
+				extras = append(extras, extraMount{"directory", fd, path})
+			}
+		}
+	}
+	for i, path := range setup.ToolPaths {
 		fd, err := mount{staged: wire.StagedTool(i)}.open()
 		if err != nil {
 			return nil, fmt.Errorf("make %s: %w", path, err)
 		}
-		tools = append(tools, toolDisk{fd, path})
+		extras = append(extras, extraMount{"tool disk", fd, path})
 	}
-	return tools, nil
+	return extras, nil
 }
 
-// attachTools attaches the tool disks, and returns a warning for each that it could not attach.
-func attachTools(tools []toolDisk) (warnings []string) {
-	for _, tool := range tools {
-		err := makeMountPoint(tool.path)
+// attachExtraMounts returns a warning for each mount that it could not attach.
+func attachExtraMounts(extras []extraMount) (warnings []string) {
+	for _, m := range extras {
+		err := makeMountPoint(m.path)
 		if err == nil {
-			err = unix.MoveMount(tool.fd, "", unix.AT_FDCWD, tool.path, unix.MOVE_MOUNT_F_EMPTY_PATH)
+			err = unix.MoveMount(m.fd, "", unix.AT_FDCWD, m.path, unix.MOVE_MOUNT_F_EMPTY_PATH)
 		}
 		if err != nil {
-			warnings = append(warnings, fmt.Sprintf("the tool disk for %s is left out until the next boot: %v", tool.path, err))
+			warnings = append(warnings, fmt.Sprintf("the %s for %s is left out until the next boot: %v", m.noun, m.path, err))
 		}
-		unix.Close(tool.fd)
+		unix.Close(m.fd)
 	}
 	return warnings
 }
