@@ -216,7 +216,7 @@ bin/assets/vmlinux: always
 
 bin/assets/boot.img: bin/obj/mkdisk
 	$(GUEST_BUILD) -o bin/obj/ ./guest/cmd/...
-	rootfs/stock/boot bin/obj/waxvm-{init,tenant,ssh} | $< bin/obj/boot.img /dev/stdin
+	rootfs/stock/boot bin/obj/waxvm-{init,tenant,ssh,runc} | $< bin/obj/boot.img /dev/stdin
 	$(call place,bin/obj/boot.img,$@)
 
 # A disk is cached beside its tar, named after the mkdisk that made it.
@@ -238,7 +238,7 @@ bin/test/arm64: bin/obj/mkdisk bin/assets/waxvm-vsock always
 	kernel=$$(kernel-config/build --arch arm64)
 	tar=$$(test/arm64/root)
 	GOARCH=arm64 $(GUEST_BUILD) -o bin/obj/arm64/ ./guest/cmd/...
-	rootfs/stock/boot bin/obj/arm64/waxvm-{init,tenant,ssh} | $< -platform linux/arm64 bin/obj/arm64/boot.img /dev/stdin
+	rootfs/stock/boot bin/obj/arm64/waxvm-{init,tenant,ssh,runc} | $< -platform linux/arm64 bin/obj/arm64/boot.img /dev/stdin
 	$< -platform linux/arm64 bin/obj/arm64/base.img "$$tar"
 	for asset in "$$kernel" bin/obj/arm64/{boot,base}.img bin/assets/waxvm-vsock; do
 		$(call place,$$asset,$@/$${asset##*/})

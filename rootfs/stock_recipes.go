@@ -14,7 +14,7 @@ import (
 
 const stockPrefix = "stock:"
 
-//go:embed stock/base all:stock/pip all:stock/dev all:stock/systemd all:stock/xfce all:stock/desktop all:stock/e2b-*
+//go:embed stock/base all:stock/pip all:stock/dev all:stock/systemd all:stock/xfce all:stock/desktop all:stock/docker all:stock/e2b-*
 var stockFiles embed.FS
 
 // A recipe lists what a stock image adds to the tree that stock/base makes.
@@ -62,6 +62,12 @@ var recipes = map[string]recipe{
 		directories: []string{"systemd", "xfce", "desktop"},
 		links:       map[string]string{"etc/systemd/system/graphical.target.wants/desktop.service": "../desktop.service"},
 		config:      imagefile.Config{Init: "/sbin/init", CPUs: 2, Memory: 2 << 30, Env: []string{"DISPLAY=:0", "LANG=C.UTF-8"}},
+	},
+	"docker": {
+		release:     "trixie", // the first whose Docker has the commands compose and buildx
+		packages:    slices.Concat(systemdPackages, []string{"docker.io", "docker-cli", "docker-buildx", "docker-compose"}),
+		directories: []string{"systemd", "docker"},
+		config:      imagefile.Config{Init: "/sbin/init", Containers: true, CPUs: 2, Memory: 2 << 30},
 	},
 	"e2b-base": forE2B(recipe{config: imagefile.Config{CPUs: 2, Memory: 1 << 30}}),
 	"e2b-code-interpreter": forE2B(recipe{

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/guest/internal/disks"
 	"github.com/waxvm/waxvm/guest/internal/mount"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -57,11 +58,21 @@ var deviceLinks = map[string]string{
 // The file system has no size limit, so that one report can't take the space of another. What the tenant writes there
 // counts against the tenant's memory limit.
 func stageShared() error {
-	ssh := wire.StagedShared + "/" + path.Base(protocol.SSHProgram)
 	return errors.Join(
 		mount.All(mount.Mount{Source: "tmpfs", Target: wire.StagedShared, Type: "tmpfs", Flags: restricted, Options: "mode=711,size=0"}),
-		os.WriteFile(ssh, nil, 0),
-		unix.Mount("/waxvm-ssh", ssh, "", unix.MS_BIND, ""))
+		shareProgram("/waxvm-ssh", path.Base(protocol.SSHProgram)))
+}
+
+// shareProgram puts a program of the boot image in the shared directory. The tenant sees it only if its mounts are made later.
+func shareProgram(program, name string) error {
+	shared := wire.StagedShared + "/" + name
+	return errors.Join(os.WriteFile(shared, nil, 0), unix.Mount(program, shared, "", unix.MS_BIND, ""))
+}
+
+// stageContainers prepares the directories of container engines, and waxvm-runc under the name of each runtime.
+func stageContainers() error {
+	disks.MakeContainerDirs()
+	return errors.Join(shareProgram("/waxvm-runc", "runc"), shareProgram("/waxvm-runc", "crun"))
 }
 
 // stageDevices creates the tenant's /dev.

@@ -35,7 +35,9 @@ func (m *machine) startNamespaces(request *pb.BootRequest) error {
 		Stage: func(userNS int) error {
 			defer stopwatch.Finish("mount the image")
 			if request.GetContainers() {
-				disks.MakeContainerDirs()
+				if err := stageContainers(); err != nil {
+					return err
+				}
 			}
 			return disks.Stage(request.GetToolPaths(), userNS)
 		},

@@ -36,14 +36,14 @@ const (
 	signalPowerOff = unix.Signal(34 + 4) // SIGRTMIN+4
 )
 
-// Watch starts to follow systemd, which runs as pid1 somewhere in the tenant's cgroup.
+// Watch starts to follow systemd, which runs as pid1 somewhere in the tenant's cgroup, and will listen on socket.
 // The caller must keep a child of the init running in the tenant's PID namespace.
-func Watch(pid1 *children.Child, tenant cgroup.Group) *Monitor {
+func Watch(pid1 *children.Child, tenant cgroup.Group, socket string) *Monitor {
 	m := &Monitor{pid1: pid1, tenant: tenant, listening: make(chan struct{})}
 	go func() {
 		defer close(m.listening)
 		m.poll(listenTimeout, func() bool {
-			return bytes.Contains(pid1.ReadProcFile("net/unix"), []byte(" /run/systemd/private"))
+			return bytes.Contains(pid1.ReadProcFile("net/unix"), []byte(socket+"\n"))
 		})
 	}()
 	// The final stage starts by signalling every process. At least one of them is a child of the init,
@@ -64,7 +64,7 @@ func Watch(pid1 *children.Child, tenant cgroup.Group) *Monitor {
 	return m
 }
 
-// Listening returns a channel that is closed once systemctl can reach systemd, or the wait has timed out.
+// Listening returns a channel that is closed once systemd listens on the socket given to Watch, or the wait has timed out.
 func (m *Monitor) Listening() <-chan struct{} { return m.listening }
 
 // poll waits until done returns true, systemd exits, or the limit passes. It is for conditions that the

@@ -5,7 +5,6 @@ package tenant
 import (
 	"os"
 	"path/filepath"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -26,13 +25,14 @@ func execImageInit(setup wire.Setup, control *os.File) error {
 
 	args := []string{setup.ImageInit}
 	program, _ := filepath.EvalSymlinks(setup.ImageInit)
-	isSystemd := filepath.Base(program) == "systemd"
-	if isSystemd {
+	var socket string
+	if filepath.Base(program) == "systemd" {
+		socket = firstCallSocket(setup)
 		args = append(args, "systemd.show_status=error", "systemd.getty_auto=no")
 		configureSystemd()
 		_ = writeIfEmpty("/etc/dbus-1/system.d/waxvm-no-login-sessions.conf", noLoginSessions)
 	}
-	if err := wire.WriteOK(control, strconv.FormatBool(isSystemd)); err != nil {
+	if err := wire.WriteOK(control, socket); err != nil {
 		return err
 	}
 	err := syscall.Exec(setup.ImageInit, args, []string{"container=waxvm", "PATH=" + defaultPath, "TERM=dumb"})

@@ -43,6 +43,9 @@ func pid1(control *os.File) error {
 	_ = configureResolver()
 	_ = writeIdentity(setup.Identity)
 	_ = linkMountTable()
+	if setup.Containers {
+		redirectRuntimes()
+	}
 	sendReply := func() error { return wire.WriteOK(control, warnings...) }
 	if setup.ImageInit != "" {
 		if err := sendReply(); err != nil {

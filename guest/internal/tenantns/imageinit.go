@@ -51,8 +51,8 @@ func (ns *namespaceSet) waitForImageInit() error {
 	}
 	ns.runsImageInit, ns.imageInitStarted = true, time.Now()
 	ns.pid1.MarkImageInit()
-	if isSystemd := reply[0] == "true"; isSystemd {
-		ns.systemd = systemd.Watch(ns.pid1, ns.cgroup)
+	if socket := reply[0]; socket != "" {
+		ns.systemd = systemd.Watch(ns.pid1, ns.cgroup, socket)
 	}
 	return ns.raiseOOMScore(ns.spawner)
 }

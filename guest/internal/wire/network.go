@@ -23,6 +23,9 @@ const RequestTrust = "trust"
 // TrustBundle is the tenant's file of all trusted certificates. RequestTrust adds to it.
 const TrustBundle = "/etc/ssl/certs/ca-certificates.crt"
 
+// OtherTrustBundles are where other distributions keep such a file.
+var OtherTrustBundles = []string{"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+
 // AuthorityFile is the gateway's CA certificate, relative to Shared.
 const AuthorityFile = "/ca.crt"
 

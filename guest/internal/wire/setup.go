@@ -6,8 +6,9 @@ import (
 
 // Setup tells the tenant's PID 1 how to set up the tenant's namespaces. PID 1 replies OK, with any warnings.
 //
-// If ImageInit is set, a second OK says whether that program is systemd, and PID 1 then executes it. If the
-// exec succeeds, the socket closes. Otherwise a Failure follows, and PID 1 idles.
+// If ImageInit is set, a second OK follows. If that program is systemd, the reply names the Unix socket that calls must
+// wait for. PID 1 then executes the program. If the exec succeeds, the control socket closes. Otherwise a Failure
+// follows, and PID 1 idles.
 type Setup struct {
 	Identity
 	WorkingDir string
