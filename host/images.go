@@ -6,6 +6,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/transfer"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
 // Images is a project's store of images. It comes from [Host.Images] or [OpenImages], and needs no closing.
@@ -19,6 +20,7 @@ type imageStore interface {
 	Add(ctx context.Context, name, path string) (images.Entry, error)
 	Build(ctx context.Context, name string, write func(dst string) error) (images.Entry, error)
 	Architecture(ctx context.Context) (string, error)
+	Get(ctx context.Context, nameOrDigest string) (images.Entry, error)
 	List() ([]images.Entry, error)
 	Remove(name string) error
 }
@@ -31,6 +33,8 @@ type Image struct {
 	// Users, which [Images.List] fills in, are the sessions that have it as their image or a tool disk.
 	// A snapshot's name follows "snapshot/", and the name of a throwaway host's session follows "throwaway/".
 	Users []string
+	// Config, which [Images.Get] fills in, holds the settings that are stored in the image. Otherwise it is nil.
+	Config *imagefile.Config
 }
 
 // Images returns the host's store of images. Its methods go through the host, so they need no access to [Config.Dir].
@@ -78,6 +82,12 @@ func (s *Images) AddStock(ctx context.Context, name, recipe string) (Image, erro
 func (s *Images) Platform(ctx context.Context) (string, error) {
 	cpu, err := s.store.Architecture(ctx)
 	return "linux/" + cpu, fail("list images", "", err)
+}
+
+// Get describes the image that has a name or a digest, with its settings. If there is none, the error is [fs.ErrNotExist].
+func (s *Images) Get(ctx context.Context, nameOrDigest string) (Image, error) {
+	entry, err := s.store.Get(ctx, nameOrDigest)
+	return Image(entry), fail("describe image", "", err)
 }
 
 // List returns an Image for each name, in order, and then those that have none.

@@ -10,7 +10,7 @@ import (
 )
 
 // builderVersion is part of every cache key. Raise it when a change makes the same source give a different image.
-const builderVersion = 1
+const builderVersion = 2
 
 // CacheKey is for the waxvm command, which keeps the images that it builds on demand. It is not a stable API.
 //

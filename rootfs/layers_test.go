@@ -86,7 +86,11 @@ func TestEveryFormOfAnImageGivesTheSameBytes(t *testing.T) {
 		}
 	}
 	info, err := imagefile.Verify(t.Context(), want.path)
-	if config := (imagefile.Config{Architecture: runtime.GOARCH, Env: []string{"A=1"}, User: "1000:1000", WorkingDir: "/app"}); err != nil || !reflect.DeepEqual(info.Config, config) {
+	settings := imagefile.Config{
+		Architecture: runtime.GOARCH, Env: []string{"A=1"}, User: "1000:1000", WorkingDir: "/app",
+		Entrypoint: []string{"env"}, Cmd: []string{"ls", "-l"},
+	}
+	if err != nil || !reflect.DeepEqual(info.Config, settings) {
 		t.Errorf("got %+v, %v", info, err)
 	}
 	refuseSource(t, nested.directory(t), "several images", "docker.io/library/app:1, other")

@@ -51,7 +51,7 @@ func configJSON(arch string, tars ...[]byte) []byte {
 	}
 	ids, _ := json.Marshal(diffIDs)
 	return fmt.Appendf(nil, `{"os":"linux","architecture":%q,"rootfs":{"diff_ids":%s},
-		"config":{"Env":["A=1"],"User":"1000:1000","WorkingDir":"/app"}}`, arch, ids)
+		"config":{"Env":["A=1"],"User":"1000:1000","WorkingDir":"/app","Entrypoint":"env","Cmd":["ls","-l"]}}`, arch, ids)
 }
 
 func (l layout) addManifest(config []byte, blobs ...[]byte) descriptor {

@@ -30,6 +30,9 @@ type Config struct {
 	User string `json:"user,omitempty"`
 	// WorkingDir is the directory in which calls start. It is empty if the image names none.
 	WorkingDir string `json:"working_dir,omitempty"`
+	// Entrypoint and Cmd, one after the other, are the program and arguments that `waxvm run` runs if it is given no command.
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
 	// Init is the program that sessions run as their PID 1, unless they choose otherwise.
 	Init string `json:"init,omitempty"`
 	// Containers says that sessions can run containers, unless they choose otherwise.

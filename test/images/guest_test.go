@@ -17,15 +17,15 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// addBaseWith stores the base image again, with other settings.
-func addBaseWith(t *testing.T, name string, config imagefile.Config) {
+// addBaseWith stores the base image again in a state directory, with other settings.
+func addBaseWith(t *testing.T, dir, name string, config imagefile.Config) {
 	base, err := os.Open(filepath.Join(rig.AssetsDir, "base.img"))
 	rig.Must(t, err)
 	defer base.Close()
 	info, err := base.Stat()
 	rig.Must(t, err)
 	const trailer = 4096
-	_, err = rig.OpenImages(t, rig.SharedStateDir(t)).Build(rig.Context(t), name, func(dst string) error {
+	_, err = rig.OpenImages(t, dir).Build(rig.Context(t), name, func(dst string) error {
 		return rig.WriteImage(dst, io.LimitReader(base, info.Size()-trailer), config)
 	})
 	rig.Must(t, err)
@@ -38,7 +38,7 @@ func filesThatSay(text string) fixture.Files {
 func TestImageSettingsAreTheDefaults(t *testing.T) {
 	t.Parallel()
 	ctx := rig.Context(t)
-	addBaseWith(t, "app", imagefile.Config{Env: []string{"A=1", "PATH=/opt/x/bin:/usr/bin"}, User: "1000:1000", WorkingDir: "/app"})
+	addBaseWith(t, rig.SharedStateDir(t), "app", imagefile.Config{Env: []string{"A=1", "PATH=/opt/x/bin:/usr/bin"}, User: "1000:1000", WorkingDir: "/app"})
 	rig.AddImage(t, rig.SharedStateDir(t), "on-path", filesThatSay("found"))
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "app", Tools: []host.ToolDisk{{Image: "on-path", Path: "/opt/x"}}})
 	root := s.As("root")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,10 +23,11 @@ func runCommand(log *stderrlog.Logger) *cobra.Command {
 		timings bool
 	)
 	cmd := &cobra.Command{
-		Use:   "run [flags] [--] COMMAND [ARG...]",
+		Use:   "run [flags] [--] [COMMAND [ARG...]]",
 		Short: "Run a command in a throwaway VM",
 		Long: `Run starts a VM, runs one command in it, and destroys the VM and its disk.
 No shell is implied, and nothing of the host's environment is passed on.
+With --image and no COMMAND, it runs the image's Entrypoint and Cmd.
 
 ` + exitStatusHelp,
 		Example: `  waxvm run -- python3 -c 'print(6*7)'
@@ -37,7 +39,10 @@ No shell is implied, and nothing of the host's environment is passed on.
   waxvm run --json -- uname -r`,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := call.prepare(cmd, args); err != nil {
+			if len(args) == 0 && spec.image == "" {
+				return usageError(cmd, errors.New("no command given"))
+			}
+			if err := call.prepareFlags(cmd); err != nil {
 				return err
 			}
 			if call.detach {
@@ -57,7 +62,12 @@ No shell is implied, and nothing of the host's environment is passed on.
 
 func runThrowaway(cmd *cobra.Command, log *stderrlog.Logger, flags *specFlags, call *callFlags, args []string, timings bool) error {
 	began := time.Now()
-	return withThrowaway(cmd, log, flags, func(ctx context.Context, session *host.Session) error {
+	return withThrowaway(cmd, log, flags, func(ctx context.Context, session *host.Session) (err error) {
+		if len(args) == 0 {
+			if args, err = commandOfImage(cmd, log, session); err != nil {
+				return err
+			}
+		}
 		if timings {
 			defer printTimings(ctx, log, session, began, time.Now())
 		}
@@ -66,6 +76,25 @@ func runThrowaway(cmd *cobra.Command, log *stderrlog.Logger, flags *specFlags, c
 		}
 		return call.run(cmd, log, session, args, "")
 	})
+}
+
+// commandOfImage returns the Entrypoint and Cmd of a session's image.
+func commandOfImage(cmd *cobra.Command, log *stderrlog.Logger, session *host.Session) (args []string, _ error) {
+	info, err := session.Info(cmd.Context())
+	if err != nil {
+		return nil, err
+	}
+	err = withImages(cmd, log, func(ctx context.Context, store *host.Images) error {
+		image, err := store.Get(ctx, info.ImageDigest)
+		if err == nil {
+			args = slices.Concat(image.Config.Entrypoint, image.Config.Cmd)
+		}
+		return err
+	})
+	if err == nil && len(args) == 0 {
+		err = usageError(cmd, errors.New("no command given, and the image has no Entrypoint or Cmd"))
+	}
+	return args, err
 }
 
 // withThrowaway calls use with a new session, which is deleted afterwards.

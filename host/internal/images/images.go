@@ -13,6 +13,8 @@ package images
 import (
 	"regexp"
 	"slices"
+
+	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
 // An Entry is a stored image with one of its names. Name is empty if the image has no name.
@@ -21,6 +23,7 @@ type Entry struct {
 	Digest string
 	Size   int64
 	Users  []string
+	Config *imagefile.Config // set only by Get
 }
 
 // A User is something that needs images, such as a session.

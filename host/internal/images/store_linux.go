@@ -2,6 +2,7 @@ package images
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"iter"
@@ -82,6 +83,24 @@ func (s Store) List() ([]Entry, error) {
 		return cmp.Or(cmp.Compare(cmp.Or(a.Name, afterEveryName), cmp.Or(b.Name, afterEveryName)), cmp.Compare(a.Digest, b.Digest))
 	})
 	return entries, err
+}
+
+// Get returns the entry of the image that has a name or a digest, with its settings.
+func (s Store) Get(_ context.Context, nameOrDigest string) (Entry, error) {
+	entries, err := s.List()
+	if err != nil {
+		return Entry{}, err
+	}
+	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Name == nameOrDigest || e.Digest == nameOrDigest })
+	if i < 0 || nameOrDigest == "" {
+		return Entry{}, errkind.NotFound.Errorf("no image %.80q; `waxvm image ls` lists them", nameOrDigest)
+	}
+	config, err := s.Check(entries[i].Digest)
+	if err != nil {
+		return Entry{}, errkind.Damaged.Errorf("%v; build it again", err)
+	}
+	entries[i].Config = &config
+	return entries[i], nil
 }
 
 // Names returns the names that have been given to images, in no order.

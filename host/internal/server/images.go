@@ -14,8 +14,12 @@ type imageService struct {
 	pb.UnimplementedImageServiceServer
 }
 
-func (imageService) ListImages(ctx context.Context, _ *pb.ListImagesRequest) (*pb.ListImagesResponse, error) {
+func (imageService) ListImages(ctx context.Context, request *pb.ListImagesRequest) (*pb.ListImagesResponse, error) {
 	store := projectOf(ctx).Images()
+	if request.GetOnly() != "" {
+		entry, err := store.Get(ctx, request.GetOnly())
+		return &pb.ListImagesResponse{Architecture: store.Arch, Images: []*pb.Image{imageOf(entry)}}, err
+	}
 	entries, err := store.List()
 	response := pb.ListImagesResponse{Architecture: store.Arch}
 	for _, entry := range entries {
@@ -46,5 +50,12 @@ func (imageService) RemoveImage(ctx context.Context, request *pb.RemoveImageRequ
 }
 
 func imageOf(entry images.Entry) *pb.Image {
-	return &pb.Image{Name: entry.Name, Digest: entry.Digest, Size: entry.Size, Users: entry.Users}
+	image := &pb.Image{Name: entry.Name, Digest: entry.Digest, Size: entry.Size, Users: entry.Users}
+	if c := entry.Config; c != nil {
+		image.Config = &pb.ImageConfig{
+			Architecture: c.Architecture, Env: c.Env, User: c.User, WorkingDir: c.WorkingDir, Entrypoint: c.Entrypoint, Cmd: c.Cmd,
+			Init: c.Init, Containers: c.Containers, Cpus: int64(c.CPUs), Memory: c.Memory,
+		}
+	}
+	return image
 }

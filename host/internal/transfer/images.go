@@ -3,6 +3,7 @@ package transfer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -89,6 +90,24 @@ func (i Images) List() (entries []images.Entry, _ error) {
 	return entries, err
 }
 
+// Get returns the entry of the image that has a name or a digest, with its settings.
+func (i Images) Get(ctx context.Context, nameOrDigest string) (images.Entry, error) {
+	if !images.IsDigest(nameOrDigest) {
+		if err := protocol.CheckName("image", nameOrDigest); err != nil {
+			return images.Entry{}, err
+		}
+	}
+	response, err := retry.Do(ctx, i.service().ListImages, &pb.ListImagesRequest{Only: nameOrDigest})
+	if err != nil {
+		return images.Entry{}, err
+	}
+	found := response.GetImages()
+	if len(found) != 1 || found[0].GetConfig() == nil {
+		return images.Entry{}, errors.New("the daemon is older than its client, and can't tell an image's settings; restart it")
+	}
+	return entryOf(found[0]), nil
+}
+
 // Remove removes a name.
 func (i Images) Remove(name string) error {
 	if err := protocol.CheckName("image", name); err != nil {
@@ -98,5 +117,13 @@ func (i Images) Remove(name string) error {
 }
 
 func entryOf(image *pb.Image) images.Entry {
-	return images.Entry{Name: image.GetName(), Digest: image.GetDigest(), Size: image.GetSize(), Users: image.GetUsers()}
+	entry := images.Entry{Name: image.GetName(), Digest: image.GetDigest(), Size: image.GetSize(), Users: image.GetUsers()}
+	if c := image.GetConfig(); c != nil {
+		entry.Config = &imagefile.Config{
+			Architecture: c.GetArchitecture(), Env: c.GetEnv(), User: c.GetUser(), WorkingDir: c.GetWorkingDir(),
+			Entrypoint: c.GetEntrypoint(), Cmd: c.GetCmd(),
+			Init: c.GetInit(), Containers: c.GetContainers(), CPUs: int(c.GetCpus()), Memory: c.GetMemory(),
+		}
+	}
+	return entry
 }

@@ -32,7 +32,9 @@ type Image struct {
 	Size int64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	// The sessions and snapshots that use the image, as their image or as a tool disk. A snapshot's name has the
 	// prefix "snapshot/", and a throwaway host's session has the prefix "throwaway/". Only ListImages sets this.
-	Users         []string `protobuf:"bytes,4,rep,name=users,proto3" json:"users,omitempty"`
+	Users []string `protobuf:"bytes,4,rep,name=users,proto3" json:"users,omitempty"`
+	// Set only by a ListImages that asks for one image, since each can take up to 1 MiB.
+	Config        *ImageConfig `protobuf:"bytes,5,opt,name=config,proto3" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,15 +97,145 @@ func (x *Image) GetUsers() []string {
 	return nil
 }
 
+func (x *Image) GetConfig() *ImageConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+// ImageConfig holds the settings that are stored in an image.
+type ImageConfig struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The CPU that the image's programs are for: "amd64" or "arm64".
+	Architecture string `protobuf:"bytes,1,opt,name=architecture,proto3" json:"architecture,omitempty"`
+	// The defaults of calls: NAME=value entries, USER or USER:GROUP, and a directory.
+	Env        []string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty"`
+	User       string   `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	WorkingDir string   `protobuf:"bytes,4,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
+	// One after the other, these are the program and arguments of the image's own command. The host never starts it unasked.
+	Entrypoint []string `protobuf:"bytes,5,rep,name=entrypoint,proto3" json:"entrypoint,omitempty"`
+	Cmd        []string `protobuf:"bytes,6,rep,name=cmd,proto3" json:"cmd,omitempty"`
+	// The defaults of the Spec's fields of the same names.
+	Init          string `protobuf:"bytes,7,opt,name=init,proto3" json:"init,omitempty"`
+	Containers    bool   `protobuf:"varint,8,opt,name=containers,proto3" json:"containers,omitempty"`
+	Cpus          int64  `protobuf:"varint,9,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	Memory        int64  `protobuf:"varint,10,opt,name=memory,proto3" json:"memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageConfig) Reset() {
+	*x = ImageConfig{}
+	mi := &file_waxvm_v1_image_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageConfig) ProtoMessage() {}
+
+func (x *ImageConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_image_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageConfig.ProtoReflect.Descriptor instead.
+func (*ImageConfig) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ImageConfig) GetArchitecture() string {
+	if x != nil {
+		return x.Architecture
+	}
+	return ""
+}
+
+func (x *ImageConfig) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ImageConfig) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ImageConfig) GetWorkingDir() string {
+	if x != nil {
+		return x.WorkingDir
+	}
+	return ""
+}
+
+func (x *ImageConfig) GetEntrypoint() []string {
+	if x != nil {
+		return x.Entrypoint
+	}
+	return nil
+}
+
+func (x *ImageConfig) GetCmd() []string {
+	if x != nil {
+		return x.Cmd
+	}
+	return nil
+}
+
+func (x *ImageConfig) GetInit() string {
+	if x != nil {
+		return x.Init
+	}
+	return ""
+}
+
+func (x *ImageConfig) GetContainers() bool {
+	if x != nil {
+		return x.Containers
+	}
+	return false
+}
+
+func (x *ImageConfig) GetCpus() int64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *ImageConfig) GetMemory() int64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
 type ListImagesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name or a digest. If it is set, the response has only that image, with its config, or else the error is NOT_FOUND.
+	Only          string `protobuf:"bytes,1,opt,name=only,proto3" json:"only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[1]
+	mi := &file_waxvm_v1_image_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -115,7 +247,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[1]
+	mi := &file_waxvm_v1_image_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -128,7 +260,14 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{1}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ListImagesRequest) GetOnly() string {
+	if x != nil {
+		return x.Only
+	}
+	return ""
 }
 
 type ListImagesResponse struct {
@@ -142,7 +281,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[2]
+	mi := &file_waxvm_v1_image_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -154,7 +293,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[2]
+	mi := &file_waxvm_v1_image_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -167,7 +306,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{2}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -196,7 +335,7 @@ type AddImageRequest struct {
 
 func (x *AddImageRequest) Reset() {
 	*x = AddImageRequest{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[3]
+	mi := &file_waxvm_v1_image_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +347,7 @@ func (x *AddImageRequest) String() string {
 func (*AddImageRequest) ProtoMessage() {}
 
 func (x *AddImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[3]
+	mi := &file_waxvm_v1_image_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +360,7 @@ func (x *AddImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddImageRequest.ProtoReflect.Descriptor instead.
 func (*AddImageRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{3}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AddImageRequest) GetName() string {
@@ -247,7 +386,7 @@ type AddImageResponse struct {
 
 func (x *AddImageResponse) Reset() {
 	*x = AddImageResponse{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[4]
+	mi := &file_waxvm_v1_image_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -259,7 +398,7 @@ func (x *AddImageResponse) String() string {
 func (*AddImageResponse) ProtoMessage() {}
 
 func (x *AddImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[4]
+	mi := &file_waxvm_v1_image_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -272,7 +411,7 @@ func (x *AddImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddImageResponse.ProtoReflect.Descriptor instead.
 func (*AddImageResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{4}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AddImageResponse) GetImage() *Image {
@@ -293,7 +432,7 @@ type AddStockImageRequest struct {
 
 func (x *AddStockImageRequest) Reset() {
 	*x = AddStockImageRequest{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[5]
+	mi := &file_waxvm_v1_image_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -305,7 +444,7 @@ func (x *AddStockImageRequest) String() string {
 func (*AddStockImageRequest) ProtoMessage() {}
 
 func (x *AddStockImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[5]
+	mi := &file_waxvm_v1_image_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -318,7 +457,7 @@ func (x *AddStockImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddStockImageRequest.ProtoReflect.Descriptor instead.
 func (*AddStockImageRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{5}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddStockImageRequest) GetName() string {
@@ -344,7 +483,7 @@ type AddStockImageResponse struct {
 
 func (x *AddStockImageResponse) Reset() {
 	*x = AddStockImageResponse{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[6]
+	mi := &file_waxvm_v1_image_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -356,7 +495,7 @@ func (x *AddStockImageResponse) String() string {
 func (*AddStockImageResponse) ProtoMessage() {}
 
 func (x *AddStockImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[6]
+	mi := &file_waxvm_v1_image_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -369,7 +508,7 @@ func (x *AddStockImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddStockImageResponse.ProtoReflect.Descriptor instead.
 func (*AddStockImageResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{6}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AddStockImageResponse) GetImage() *Image {
@@ -388,7 +527,7 @@ type RemoveImageRequest struct {
 
 func (x *RemoveImageRequest) Reset() {
 	*x = RemoveImageRequest{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[7]
+	mi := &file_waxvm_v1_image_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +539,7 @@ func (x *RemoveImageRequest) String() string {
 func (*RemoveImageRequest) ProtoMessage() {}
 
 func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[7]
+	mi := &file_waxvm_v1_image_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +552,7 @@ func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageRequest.ProtoReflect.Descriptor instead.
 func (*RemoveImageRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{7}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RemoveImageRequest) GetName() string {
@@ -431,7 +570,7 @@ type RemoveImageResponse struct {
 
 func (x *RemoveImageResponse) Reset() {
 	*x = RemoveImageResponse{}
-	mi := &file_waxvm_v1_image_proto_msgTypes[8]
+	mi := &file_waxvm_v1_image_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +582,7 @@ func (x *RemoveImageResponse) String() string {
 func (*RemoveImageResponse) ProtoMessage() {}
 
 func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_image_proto_msgTypes[8]
+	mi := &file_waxvm_v1_image_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,20 +595,39 @@ func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageResponse.ProtoReflect.Descriptor instead.
 func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{8}
+	return file_waxvm_v1_image_proto_rawDescGZIP(), []int{9}
 }
 
 var File_waxvm_v1_image_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_image_proto_rawDesc = "" +
 	"\n" +
-	"\x14waxvm/v1/image.proto\x12\bwaxvm.v1\"]\n" +
+	"\x14waxvm/v1/image.proto\x12\bwaxvm.v1\"\x8c\x01\n" +
 	"\x05Image\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x14\n" +
-	"\x05users\x18\x04 \x03(\tR\x05users\"\x13\n" +
-	"\x11ListImagesRequest\"a\n" +
+	"\x05users\x18\x04 \x03(\tR\x05users\x12-\n" +
+	"\x06config\x18\x05 \x01(\v2\x15.waxvm.v1.ImageConfigR\x06config\"\x8a\x02\n" +
+	"\vImageConfig\x12\"\n" +
+	"\farchitecture\x18\x01 \x01(\tR\farchitecture\x12\x10\n" +
+	"\x03env\x18\x02 \x03(\tR\x03env\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1f\n" +
+	"\vworking_dir\x18\x04 \x01(\tR\n" +
+	"workingDir\x12\x1e\n" +
+	"\n" +
+	"entrypoint\x18\x05 \x03(\tR\n" +
+	"entrypoint\x12\x10\n" +
+	"\x03cmd\x18\x06 \x03(\tR\x03cmd\x12\x12\n" +
+	"\x04init\x18\a \x01(\tR\x04init\x12\x1e\n" +
+	"\n" +
+	"containers\x18\b \x01(\bR\n" +
+	"containers\x12\x12\n" +
+	"\x04cpus\x18\t \x01(\x03R\x04cpus\x12\x16\n" +
+	"\x06memory\x18\n" +
+	" \x01(\x03R\x06memory\"'\n" +
+	"\x11ListImagesRequest\x12\x12\n" +
+	"\x04only\x18\x01 \x01(\tR\x04only\"a\n" +
 	"\x12ListImagesResponse\x12'\n" +
 	"\x06images\x18\x01 \x03(\v2\x0f.waxvm.v1.ImageR\x06images\x12\"\n" +
 	"\farchitecture\x18\x02 \x01(\tR\farchitecture\"9\n" +
@@ -505,35 +663,37 @@ func file_waxvm_v1_image_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_image_proto_rawDescData
 }
 
-var file_waxvm_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_waxvm_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_waxvm_v1_image_proto_goTypes = []any{
 	(*Image)(nil),                 // 0: waxvm.v1.Image
-	(*ListImagesRequest)(nil),     // 1: waxvm.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),    // 2: waxvm.v1.ListImagesResponse
-	(*AddImageRequest)(nil),       // 3: waxvm.v1.AddImageRequest
-	(*AddImageResponse)(nil),      // 4: waxvm.v1.AddImageResponse
-	(*AddStockImageRequest)(nil),  // 5: waxvm.v1.AddStockImageRequest
-	(*AddStockImageResponse)(nil), // 6: waxvm.v1.AddStockImageResponse
-	(*RemoveImageRequest)(nil),    // 7: waxvm.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),   // 8: waxvm.v1.RemoveImageResponse
+	(*ImageConfig)(nil),           // 1: waxvm.v1.ImageConfig
+	(*ListImagesRequest)(nil),     // 2: waxvm.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),    // 3: waxvm.v1.ListImagesResponse
+	(*AddImageRequest)(nil),       // 4: waxvm.v1.AddImageRequest
+	(*AddImageResponse)(nil),      // 5: waxvm.v1.AddImageResponse
+	(*AddStockImageRequest)(nil),  // 6: waxvm.v1.AddStockImageRequest
+	(*AddStockImageResponse)(nil), // 7: waxvm.v1.AddStockImageResponse
+	(*RemoveImageRequest)(nil),    // 8: waxvm.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),   // 9: waxvm.v1.RemoveImageResponse
 }
 var file_waxvm_v1_image_proto_depIdxs = []int32{
-	0, // 0: waxvm.v1.ListImagesResponse.images:type_name -> waxvm.v1.Image
-	0, // 1: waxvm.v1.AddImageResponse.image:type_name -> waxvm.v1.Image
-	0, // 2: waxvm.v1.AddStockImageResponse.image:type_name -> waxvm.v1.Image
-	1, // 3: waxvm.v1.ImageService.ListImages:input_type -> waxvm.v1.ListImagesRequest
-	3, // 4: waxvm.v1.ImageService.AddImage:input_type -> waxvm.v1.AddImageRequest
-	5, // 5: waxvm.v1.ImageService.AddStockImage:input_type -> waxvm.v1.AddStockImageRequest
-	7, // 6: waxvm.v1.ImageService.RemoveImage:input_type -> waxvm.v1.RemoveImageRequest
-	2, // 7: waxvm.v1.ImageService.ListImages:output_type -> waxvm.v1.ListImagesResponse
-	4, // 8: waxvm.v1.ImageService.AddImage:output_type -> waxvm.v1.AddImageResponse
-	6, // 9: waxvm.v1.ImageService.AddStockImage:output_type -> waxvm.v1.AddStockImageResponse
-	8, // 10: waxvm.v1.ImageService.RemoveImage:output_type -> waxvm.v1.RemoveImageResponse
-	7, // [7:11] is the sub-list for method output_type
-	3, // [3:7] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	1, // 0: waxvm.v1.Image.config:type_name -> waxvm.v1.ImageConfig
+	0, // 1: waxvm.v1.ListImagesResponse.images:type_name -> waxvm.v1.Image
+	0, // 2: waxvm.v1.AddImageResponse.image:type_name -> waxvm.v1.Image
+	0, // 3: waxvm.v1.AddStockImageResponse.image:type_name -> waxvm.v1.Image
+	2, // 4: waxvm.v1.ImageService.ListImages:input_type -> waxvm.v1.ListImagesRequest
+	4, // 5: waxvm.v1.ImageService.AddImage:input_type -> waxvm.v1.AddImageRequest
+	6, // 6: waxvm.v1.ImageService.AddStockImage:input_type -> waxvm.v1.AddStockImageRequest
+	8, // 7: waxvm.v1.ImageService.RemoveImage:input_type -> waxvm.v1.RemoveImageRequest
+	3, // 8: waxvm.v1.ImageService.ListImages:output_type -> waxvm.v1.ListImagesResponse
+	5, // 9: waxvm.v1.ImageService.AddImage:output_type -> waxvm.v1.AddImageResponse
+	7, // 10: waxvm.v1.ImageService.AddStockImage:output_type -> waxvm.v1.AddStockImageResponse
+	9, // 11: waxvm.v1.ImageService.RemoveImage:output_type -> waxvm.v1.RemoveImageResponse
+	8, // [8:12] is the sub-list for method output_type
+	4, // [4:8] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_image_proto_init() }
@@ -547,7 +707,7 @@ func file_waxvm_v1_image_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_image_proto_rawDesc), len(file_waxvm_v1_image_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -3,6 +3,7 @@
 package oci
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,6 +25,7 @@ const (
 
 // An Image is a container image for one platform.
 type Image struct {
+	ID     string // the digest of its configuration, which covers its layers; always known for a registry's image
 	Config imagefile.Config
 	Layers []*Layer // the lowest first
 }
@@ -100,10 +102,22 @@ type configuration struct {
 	Config struct {
 		Env              []string
 		User, WorkingDir string
+		Entrypoint, Cmd  words
 	}
 	RootFS struct {
 		DiffIDs []v1.Hash `json:"diff_ids"`
 	}
+}
+
+// words are a program's arguments. Docker also accepts a single one as a string, and some builders write that.
+type words []string
+
+func (w *words) UnmarshalJSON(text []byte) error {
+	if !bytes.HasPrefix(text, []byte(`"`)) {
+		return json.Unmarshal(text, (*[]string)(w))
+	}
+	*w = words{""}
+	return json.Unmarshal(text, &(*w)[0])
 }
 
 func assemble(ctx context.Context, config blob, layers []blob, want v1.Platform) (*Image, error) {
@@ -120,8 +134,9 @@ func assemble(ctx context.Context, config blob, layers []blob, want v1.Platform)
 	if len(c.RootFS.DiffIDs) != len(layers) {
 		return nil, fmt.Errorf("it is not a valid container image: it has %d layers and %d diff IDs", len(layers), len(c.RootFS.DiffIDs))
 	}
-	image := &Image{Config: imagefile.Config{
+	image := &Image{ID: config.digest.String(), Config: imagefile.Config{
 		Architecture: want.Architecture, Env: c.Config.Env, User: c.Config.User, WorkingDir: c.Config.WorkingDir,
+		Entrypoint: c.Config.Entrypoint, Cmd: c.Config.Cmd,
 	}}
 	for i, b := range layers {
 		image.Layers = append(image.Layers, &Layer{blob: b, diffID: c.RootFS.DiffIDs[i]})
