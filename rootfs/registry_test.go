@@ -4,6 +4,8 @@ package rootfs_test
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"path"
@@ -12,6 +14,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/waxvm/waxvm/rootfs"
 )
 
 // serve offers l's blobs as a registry does, with manifest under every tag. The handler may take over a request for one blob.
@@ -59,4 +63,40 @@ func TestPullRefusesAWrongBlob(t *testing.T) {
 		return true
 	})
 	refuseSource(t, reference, "layer 1 of 1", "its digest is "+digestOf(other))
+}
+
+func TestLoginDecidesWhoPulls(t *testing.T) {
+	requests := make(chan string, 100)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		user, password, _ := r.BasicAuth()
+		requests <- user + ":" + password
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer server.Close()
+	address := server.Listener.Addr().String()
+	t.Setenv("DOCKER_CONFIG", layout{"config.json": []byte(`{"auths":{"` + address + `":{"username":"operator","password":"own"}}}`)}.directory(t))
+
+	for _, c := range []struct {
+		login   rootfs.Login
+		refusal error
+		want    string // the credentials of the last request, or nothing if there is no request
+	}{
+		{refusal: fs.ErrPermission},
+		{want: ":"},
+		{login: rootfs.Login{Username: "key", Password: "given"}, want: "key:given"},
+		{login: rootfs.Login{FromDocker: true}, want: "operator:own"},
+	} {
+		var asked, last string
+		_, err := rootfs.FindRemote(t.Context(), address+"/app", rootfs.Options{Login: func(registry string) (rootfs.Login, error) {
+			asked = registry
+			return c.login, c.refusal
+		}})
+		for len(requests) > 0 {
+			last = <-requests
+		}
+		if asked != address || last != c.want || c.refusal != nil && !errors.Is(err, c.refusal) {
+			t.Errorf("%+v: asked about %q, sent %q, and got %v", c, asked, last, err)
+		}
+	}
 }

@@ -29,6 +29,9 @@ type Options struct {
 	Warn func(text string)
 	// Root says that a session will boot the image, rather than mount it as a tool disk. It changes nothing in the image.
 	Root bool
+	// Login, if not nil, is called before a registry is contacted, with its HOST or HOST:PORT. Docker Hub is "docker.io".
+	// An error refuses the registry, and the build's error wraps it. Nil allows every registry, with Docker's credentials.
+	Login func(registry string) (Login, error)
 }
 
 // Progress is how far one step of a build has come.
@@ -109,6 +112,22 @@ func BuildTar(ctx context.Context, dst string, archive io.Reader, opts Options) 
 		return info, fmt.Errorf("build from a tar: %w", err)
 	}
 	return info, nil
+}
+
+// BuildFiles is like [BuildTar], for a plain tar of files, and gives the image the settings in config. It never takes
+// the files for a container image, even if they look like one. The image's architecture is that of opts.Platform.
+func BuildFiles(ctx context.Context, dst string, archive io.Reader, config imagefile.Config, opts Options) (imagefile.Info, error) {
+	return run(ctx, dst, opts, func(ctx context.Context, b *build) error {
+		b.progress.start("reading the files", nil)
+		if err := b.readTar(wholeTar{archive}, b.addEntry); err != nil {
+			return err
+		}
+		if err := drain(archive); err != nil {
+			return err
+		}
+		config.Architecture = b.platform.Architecture
+		return b.finish(ctx, config)
+	})
 }
 
 func sameFile(a, b string) bool {

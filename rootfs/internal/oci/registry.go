@@ -31,15 +31,19 @@ type repository struct {
 	puller *remote.Puller
 }
 
-// Pull finds the image that a reference such as "debian:13" names, with Docker's credentials.
-func Pull(ctx context.Context, reference string, want v1.Platform) (*Image, error) {
+// Pull finds the image that a reference such as "debian:13" names. If keychain fails, Pull contacts no registry.
+func Pull(ctx context.Context, reference string, want v1.Platform, keychain authn.Keychain) (*Image, error) {
 	ref, err := name.ParseReference(reference)
 	if err != nil {
 		return nil, fmt.Errorf("it is no file or directory, nor a registry reference such as debian:13: %w", err)
 	}
 	r := repository{name: ref.Context()}
+	credentials, err := authn.Resolve(ctx, keychain, r.name)
+	if err != nil {
+		return nil, err
+	}
 	r.puller, err = remote.NewPuller(
-		remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithAuth(credentials),
 		remote.WithTransport(httpsOnly{r.name.RegistryStr()}),
 		remote.WithUserAgent("waxvm"))
 	if err != nil {
