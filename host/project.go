@@ -47,11 +47,23 @@ type Limits struct {
 	Allow []string
 	// PublicPreviews lets the project's keys use [PreviewOptions.Public].
 	PublicPreviews bool
+	// Registries are up to 64 registries from which the host pulls for a key, as it does to build a template for E2B's SDKs.
+	// By default there are none.
+	Registries []Registry
 
 	// Streams is how many requests the project's keys can have open at once, and Rate is how many they can start in a second.
 	// The defaults are 1024 and 2000, and the least is 16. A session's key can use a quarter of each.
 	// Visitors to the project's previews have the same limits, which are counted apart.
 	Streams, Rate int
+}
+
+// A Registry is a registry of container images.
+type Registry struct {
+	// Host is HOST or HOST:PORT, as in the name of an image. Docker Hub is "docker.io".
+	Host string
+	// Credentials lets a pull use the host's own credentials for Docker. The project's keys can then read
+	// every image in this registry that the host can.
+	Credentials bool
 }
 
 func (h *Host) projects() pb.ProjectServiceClient { return pb.NewProjectServiceClient(h.conn) }
@@ -119,15 +131,23 @@ func (h *Host) RemoveProject(ctx context.Context, name string) error {
 
 func (l Limits) proto() *pb.Limits {
 	count := func(n int) int32 { return int32(max(-1, min(n, math.MaxInt32))) }
+	var registries []*pb.Registry
+	for _, r := range l.Registries {
+		registries = append(registries, &pb.Registry{Host: r.Host, Credentials: r.Credentials})
+	}
 	return &pb.Limits{
-		Sessions: count(l.Sessions), Memory: l.Memory, Disk: l.Disk, Allow: l.Allow,
+		Sessions: count(l.Sessions), Memory: l.Memory, Disk: l.Disk, Allow: l.Allow, Registries: registries,
 		PublicPreviews: l.PublicPreviews, Streams: count(l.Streams), Rate: count(l.Rate),
 	}
 }
 
 func limitsOf(l *pb.Limits) Limits {
+	var registries []Registry
+	for _, r := range l.GetRegistries() {
+		registries = append(registries, Registry{Host: r.GetHost(), Credentials: r.GetCredentials()})
+	}
 	return Limits{
-		Sessions: int(l.GetSessions()), Memory: l.GetMemory(), Disk: l.GetDisk(), Allow: l.GetAllow(),
+		Sessions: int(l.GetSessions()), Memory: l.GetMemory(), Disk: l.GetDisk(), Allow: l.GetAllow(), Registries: registries,
 		PublicPreviews: l.GetPublicPreviews(), Streams: int(l.GetStreams()), Rate: int(l.GetRate()),
 	}
 }

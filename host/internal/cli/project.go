@@ -34,7 +34,7 @@ own project. The operator acts in the project that $WAXVM_PROJECT names, or else
 type limitFlags struct {
 	sessions, streams, rate flagtype.CountOrNone
 	memory, disk            flagtype.SizeOrNone
-	allow                   []string
+	allow, registries       []string
 	publicPreviews          bool
 
 	set *pflag.FlagSet
@@ -48,6 +48,8 @@ func (f *limitFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.disk, "max-disk", "let it have `SIZE` of disk, where a session counts with its whole disk and memory; or none for no limit (default 2T)")
 	flags.StringArrayVar(&f.allow, "allow", nil, "let its keys allow egress within `RULE` (repeatable), or none (default none)")
 	flags.BoolVar(&f.publicPreviews, "public-previews", false, "let its keys make previews that need no token")
+	flags.StringArrayVar(&f.registries, "registry", nil,
+		"pull images for its keys from `HOST[,credentials]` (repeatable), or none; with credentials, as the host's own Docker user (default none)")
 	flags.Var(&f.streams, "max-streams", "let its keys have `N` requests open at once, or none for no limit (default 1024)")
 	flags.Var(&f.rate, "max-rate", "let its keys start `N` requests a second, or none for no limit (default 2000)")
 }
@@ -63,6 +65,13 @@ func (f *limitFlags) apply(limits *host.Limits) {
 			limits.Allow = nil
 		} else if !slices.Contains(limits.Allow, rule) {
 			limits.Allow = append(limits.Allow, rule)
+		}
+	}
+	for _, text := range f.registries {
+		name, hasCredentials := strings.CutSuffix(text, ",credentials")
+		limits.Registries = slices.DeleteFunc(limits.Registries, func(r host.Registry) bool { return r.Host == name || text == flagtype.None })
+		if text != flagtype.None {
+			limits.Registries = append(limits.Registries, host.Registry{Host: name, Credentials: hasCredentials})
 		}
 	}
 	if f.set.Changed("public-previews") {
@@ -95,7 +104,7 @@ func projectUpdateCommand(log *stderrlog.Logger) *cobra.Command {
 		Short: "Change a project's limits",
 		Long: `Update changes what its flags name, and nothing else. A lower quota ends nothing, and only refuses
 what is new. --allow adds to the ceiling; to replace the ceiling, give --allow none first.
-Connections that the new ceiling doesn't allow are closed at once.`,
+Connections that the new ceiling doesn't allow are closed at once. --registry adds in the same way.`,
 		Example: `  waxvm project update ci --max-memory 96G
   waxvm project update ci --allow none --allow pypi.org --public-previews=false`,
 		Args:              arguments("PROJECT"),

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -28,6 +29,7 @@ const (
 const (
 	maxProjects     = 1000
 	maxCeilingRules = 1024
+	maxRegistries   = 64
 	minRequests     = 16 // the least limit on streams and on rate; the library alone uses several streams at once
 )
 
@@ -112,7 +114,21 @@ func (e *Engine) newSettings(name string, record state.Project) (*settings, erro
 	case record.Streams > 0 && record.Streams < minRequests, record.Rate > 0 && record.Rate < minRequests:
 		err = errkind.Invalid.Errorf("a project's limits on streams and on rate must be at least %d", minRequests)
 	}
-	return &settings{record: record, ceiling: ceiling}, err
+	return &settings{record: record, ceiling: ceiling}, cmp.Or(err, checkRegistries(record.Registries))
+}
+
+var registrySyntax = regexp.MustCompile(`^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?|\[[0-9a-f:]{2,39}\])(:[1-9][0-9]{0,4})?$`)
+
+func checkRegistries(registries []state.Registry) error {
+	if len(registries) > maxRegistries {
+		return errkind.Invalid.Errorf("a project can have up to %d registries", maxRegistries)
+	}
+	for _, registry := range registries {
+		if !registrySyntax.MatchString(registry.Host) {
+			return errkind.Invalid.Errorf("%.80q is no registry; give HOST or HOST:PORT in lower case, such as docker.io, with no scheme or path", registry.Host)
+		}
+	}
+	return nil
 }
 
 // CreateProject makes an empty project.

@@ -32,6 +32,14 @@ type Limits struct {
 	PublicPreviews bool     `json:"public_previews,omitempty"`
 	Streams        int      `json:"max_streams"`
 	Rate           int      `json:"max_rate"`
+
+	Registries []Registry `json:"registries,omitempty"`
+}
+
+// A Registry is one from which the host pulls for a project's keys. host.Registry documents the fields.
+type Registry struct {
+	Host        string `json:"host"`
+	Credentials bool   `json:"credentials,omitempty"`
 }
 
 func projectsIn(fsys FS, dir string) Collection {

@@ -141,8 +141,10 @@ type Limits struct {
 	// Whether a key may make a preview public.
 	PublicPreviews bool `protobuf:"varint,5,opt,name=public_previews,json=publicPreviews,proto3" json:"public_previews,omitempty"`
 	// The RPCs that the project's keys can have open at once, and can start in a second.
-	Streams       int32 `protobuf:"varint,6,opt,name=streams,proto3" json:"streams,omitempty"`
-	Rate          int32 `protobuf:"varint,7,opt,name=rate,proto3" json:"rate,omitempty"`
+	Streams int32 `protobuf:"varint,6,opt,name=streams,proto3" json:"streams,omitempty"`
+	Rate    int32 `protobuf:"varint,7,opt,name=rate,proto3" json:"rate,omitempty"`
+	// The registries from which the host pulls for a key.
+	Registries    []*Registry `protobuf:"bytes,8,rep,name=registries,proto3" json:"registries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +228,68 @@ func (x *Limits) GetRate() int32 {
 	return 0
 }
 
+func (x *Limits) GetRegistries() []*Registry {
+	if x != nil {
+		return x.Registries
+	}
+	return nil
+}
+
+// Registry is a registry of container images.
+type Registry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// HOST or HOST:PORT, as in the name of an image. Docker Hub is "docker.io".
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// Whether a pull may use the host's own credentials for this registry.
+	Credentials   bool `protobuf:"varint,2,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Registry) Reset() {
+	*x = Registry{}
+	mi := &file_waxvm_v1_project_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Registry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Registry) ProtoMessage() {}
+
+func (x *Registry) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_project_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Registry.ProtoReflect.Descriptor instead.
+func (*Registry) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Registry) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Registry) GetCredentials() bool {
+	if x != nil {
+		return x.Credentials
+	}
+	return false
+}
+
 // Key describes a key. The key itself is "waxkey_" and 40 lower-case hex digits.
 type Key struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -246,7 +310,7 @@ type Key struct {
 
 func (x *Key) Reset() {
 	*x = Key{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[2]
+	mi := &file_waxvm_v1_project_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +322,7 @@ func (x *Key) String() string {
 func (*Key) ProtoMessage() {}
 
 func (x *Key) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[2]
+	mi := &file_waxvm_v1_project_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +335,7 @@ func (x *Key) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Key.ProtoReflect.Descriptor instead.
 func (*Key) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{2}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Key) GetName() string {
@@ -324,7 +388,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[3]
+	mi := &file_waxvm_v1_project_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +400,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[3]
+	mi := &file_waxvm_v1_project_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +413,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{3}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{4}
 }
 
 type GetCallerResponse struct {
@@ -365,7 +429,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[4]
+	mi := &file_waxvm_v1_project_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +441,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[4]
+	mi := &file_waxvm_v1_project_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +454,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{4}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetCallerResponse) GetProject() string {
@@ -425,7 +489,7 @@ type CreateProjectRequest struct {
 
 func (x *CreateProjectRequest) Reset() {
 	*x = CreateProjectRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[5]
+	mi := &file_waxvm_v1_project_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +501,7 @@ func (x *CreateProjectRequest) String() string {
 func (*CreateProjectRequest) ProtoMessage() {}
 
 func (x *CreateProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[5]
+	mi := &file_waxvm_v1_project_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,7 +514,7 @@ func (x *CreateProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateProjectRequest.ProtoReflect.Descriptor instead.
 func (*CreateProjectRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{5}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateProjectRequest) GetName() string {
@@ -482,7 +546,7 @@ type CreateProjectResponse struct {
 
 func (x *CreateProjectResponse) Reset() {
 	*x = CreateProjectResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[6]
+	mi := &file_waxvm_v1_project_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +558,7 @@ func (x *CreateProjectResponse) String() string {
 func (*CreateProjectResponse) ProtoMessage() {}
 
 func (x *CreateProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[6]
+	mi := &file_waxvm_v1_project_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +571,7 @@ func (x *CreateProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateProjectResponse.ProtoReflect.Descriptor instead.
 func (*CreateProjectResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 type GetProjectRequest struct {
@@ -519,7 +583,7 @@ type GetProjectRequest struct {
 
 func (x *GetProjectRequest) Reset() {
 	*x = GetProjectRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[7]
+	mi := &file_waxvm_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +595,7 @@ func (x *GetProjectRequest) String() string {
 func (*GetProjectRequest) ProtoMessage() {}
 
 func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[7]
+	mi := &file_waxvm_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +608,7 @@ func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectRequest.ProtoReflect.Descriptor instead.
 func (*GetProjectRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetProjectRequest) GetName() string {
@@ -563,7 +627,7 @@ type GetProjectResponse struct {
 
 func (x *GetProjectResponse) Reset() {
 	*x = GetProjectResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[8]
+	mi := &file_waxvm_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +639,7 @@ func (x *GetProjectResponse) String() string {
 func (*GetProjectResponse) ProtoMessage() {}
 
 func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[8]
+	mi := &file_waxvm_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +652,7 @@ func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectResponse.ProtoReflect.Descriptor instead.
 func (*GetProjectResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetProjectResponse) GetProject() *Project {
@@ -606,7 +670,7 @@ type ListProjectsRequest struct {
 
 func (x *ListProjectsRequest) Reset() {
 	*x = ListProjectsRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[9]
+	mi := &file_waxvm_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +682,7 @@ func (x *ListProjectsRequest) String() string {
 func (*ListProjectsRequest) ProtoMessage() {}
 
 func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[9]
+	mi := &file_waxvm_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +695,7 @@ func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 type ListProjectsResponse struct {
@@ -643,7 +707,7 @@ type ListProjectsResponse struct {
 
 func (x *ListProjectsResponse) Reset() {
 	*x = ListProjectsResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[10]
+	mi := &file_waxvm_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +719,7 @@ func (x *ListProjectsResponse) String() string {
 func (*ListProjectsResponse) ProtoMessage() {}
 
 func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[10]
+	mi := &file_waxvm_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +732,7 @@ func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListProjectsResponse) GetProjects() []*Project {
@@ -690,7 +754,7 @@ type UpdateProjectRequest struct {
 
 func (x *UpdateProjectRequest) Reset() {
 	*x = UpdateProjectRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[11]
+	mi := &file_waxvm_v1_project_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +766,7 @@ func (x *UpdateProjectRequest) String() string {
 func (*UpdateProjectRequest) ProtoMessage() {}
 
 func (x *UpdateProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[11]
+	mi := &file_waxvm_v1_project_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -715,7 +779,7 @@ func (x *UpdateProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateProjectRequest.ProtoReflect.Descriptor instead.
 func (*UpdateProjectRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UpdateProjectRequest) GetName() string {
@@ -749,7 +813,7 @@ type UpdateProjectResponse struct {
 
 func (x *UpdateProjectResponse) Reset() {
 	*x = UpdateProjectResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[12]
+	mi := &file_waxvm_v1_project_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +825,7 @@ func (x *UpdateProjectResponse) String() string {
 func (*UpdateProjectResponse) ProtoMessage() {}
 
 func (x *UpdateProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[12]
+	mi := &file_waxvm_v1_project_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +838,7 @@ func (x *UpdateProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateProjectResponse.ProtoReflect.Descriptor instead.
 func (*UpdateProjectResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpdateProjectResponse) GetStale() bool {
@@ -793,7 +857,7 @@ type RemoveProjectRequest struct {
 
 func (x *RemoveProjectRequest) Reset() {
 	*x = RemoveProjectRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[13]
+	mi := &file_waxvm_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +869,7 @@ func (x *RemoveProjectRequest) String() string {
 func (*RemoveProjectRequest) ProtoMessage() {}
 
 func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[13]
+	mi := &file_waxvm_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +882,7 @@ func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectRequest.ProtoReflect.Descriptor instead.
 func (*RemoveProjectRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RemoveProjectRequest) GetName() string {
@@ -836,7 +900,7 @@ type RemoveProjectResponse struct {
 
 func (x *RemoveProjectResponse) Reset() {
 	*x = RemoveProjectResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[14]
+	mi := &file_waxvm_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +912,7 @@ func (x *RemoveProjectResponse) String() string {
 func (*RemoveProjectResponse) ProtoMessage() {}
 
 func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[14]
+	mi := &file_waxvm_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +925,7 @@ func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectResponse.ProtoReflect.Descriptor instead.
 func (*RemoveProjectResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 type CreateKeyRequest struct {
@@ -875,7 +939,7 @@ type CreateKeyRequest struct {
 
 func (x *CreateKeyRequest) Reset() {
 	*x = CreateKeyRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[15]
+	mi := &file_waxvm_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -887,7 +951,7 @@ func (x *CreateKeyRequest) String() string {
 func (*CreateKeyRequest) ProtoMessage() {}
 
 func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[15]
+	mi := &file_waxvm_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -900,7 +964,7 @@ func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateKeyRequest.ProtoReflect.Descriptor instead.
 func (*CreateKeyRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CreateKeyRequest) GetKey() *Key {
@@ -925,7 +989,7 @@ type CreateKeyResponse struct {
 
 func (x *CreateKeyResponse) Reset() {
 	*x = CreateKeyResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[16]
+	mi := &file_waxvm_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1001,7 @@ func (x *CreateKeyResponse) String() string {
 func (*CreateKeyResponse) ProtoMessage() {}
 
 func (x *CreateKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[16]
+	mi := &file_waxvm_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1014,7 @@ func (x *CreateKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateKeyResponse.ProtoReflect.Descriptor instead.
 func (*CreateKeyResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{16}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 type ListKeysRequest struct {
@@ -961,7 +1025,7 @@ type ListKeysRequest struct {
 
 func (x *ListKeysRequest) Reset() {
 	*x = ListKeysRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[17]
+	mi := &file_waxvm_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1037,7 @@ func (x *ListKeysRequest) String() string {
 func (*ListKeysRequest) ProtoMessage() {}
 
 func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[17]
+	mi := &file_waxvm_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1050,7 @@ func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysRequest.ProtoReflect.Descriptor instead.
 func (*ListKeysRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 type ListKeysResponse struct {
@@ -998,7 +1062,7 @@ type ListKeysResponse struct {
 
 func (x *ListKeysResponse) Reset() {
 	*x = ListKeysResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[18]
+	mi := &file_waxvm_v1_project_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1074,7 @@ func (x *ListKeysResponse) String() string {
 func (*ListKeysResponse) ProtoMessage() {}
 
 func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[18]
+	mi := &file_waxvm_v1_project_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1087,7 @@ func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysResponse.ProtoReflect.Descriptor instead.
 func (*ListKeysResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{18}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListKeysResponse) GetKeys() []*Key {
@@ -1042,7 +1106,7 @@ type RemoveKeyRequest struct {
 
 func (x *RemoveKeyRequest) Reset() {
 	*x = RemoveKeyRequest{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[19]
+	mi := &file_waxvm_v1_project_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1118,7 @@ func (x *RemoveKeyRequest) String() string {
 func (*RemoveKeyRequest) ProtoMessage() {}
 
 func (x *RemoveKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[19]
+	mi := &file_waxvm_v1_project_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1131,7 @@ func (x *RemoveKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveKeyRequest.ProtoReflect.Descriptor instead.
 func (*RemoveKeyRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{19}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RemoveKeyRequest) GetName() string {
@@ -1085,7 +1149,7 @@ type RemoveKeyResponse struct {
 
 func (x *RemoveKeyResponse) Reset() {
 	*x = RemoveKeyResponse{}
-	mi := &file_waxvm_v1_project_proto_msgTypes[20]
+	mi := &file_waxvm_v1_project_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1161,7 @@ func (x *RemoveKeyResponse) String() string {
 func (*RemoveKeyResponse) ProtoMessage() {}
 
 func (x *RemoveKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_project_proto_msgTypes[20]
+	mi := &file_waxvm_v1_project_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1174,7 @@ func (x *RemoveKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveKeyResponse.ProtoReflect.Descriptor instead.
 func (*RemoveKeyResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{20}
+	return file_waxvm_v1_project_proto_rawDescGZIP(), []int{21}
 }
 
 var File_waxvm_v1_project_proto protoreflect.FileDescriptor
@@ -1126,7 +1190,7 @@ const file_waxvm_v1_project_proto_rawDesc = "" +
 	"\x06memory\x18\x05 \x01(\x03R\x06memory\x12\x12\n" +
 	"\x04disk\x18\x06 \x01(\x03R\x04disk\x12%\n" +
 	"\x05usage\x18\a \x01(\v2\x0f.waxvm.v1.UsageR\x05usage\x12\x18\n" +
-	"\aproblem\x18\b \x01(\tR\aproblem\"\xbd\x01\n" +
+	"\aproblem\x18\b \x01(\tR\aproblem\"\xf1\x01\n" +
 	"\x06Limits\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\x05R\bsessions\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\x12\x12\n" +
@@ -1134,7 +1198,13 @@ const file_waxvm_v1_project_proto_rawDesc = "" +
 	"\x05allow\x18\x04 \x03(\tR\x05allow\x12'\n" +
 	"\x0fpublic_previews\x18\x05 \x01(\bR\x0epublicPreviews\x12\x18\n" +
 	"\astreams\x18\x06 \x01(\x05R\astreams\x12\x12\n" +
-	"\x04rate\x18\a \x01(\x05R\x04rate\"\xcd\x01\n" +
+	"\x04rate\x18\a \x01(\x05R\x04rate\x122\n" +
+	"\n" +
+	"registries\x18\b \x03(\v2\x12.waxvm.v1.RegistryR\n" +
+	"registries\"@\n" +
+	"\bRegistry\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12 \n" +
+	"\vcredentials\x18\x02 \x01(\bR\vcredentials\"\xcd\x01\n" +
 	"\x03Key\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x12\x18\n" +
@@ -1204,68 +1274,70 @@ func file_waxvm_v1_project_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_project_proto_rawDescData
 }
 
-var file_waxvm_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_waxvm_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_waxvm_v1_project_proto_goTypes = []any{
 	(*Project)(nil),               // 0: waxvm.v1.Project
 	(*Limits)(nil),                // 1: waxvm.v1.Limits
-	(*Key)(nil),                   // 2: waxvm.v1.Key
-	(*GetCallerRequest)(nil),      // 3: waxvm.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),     // 4: waxvm.v1.GetCallerResponse
-	(*CreateProjectRequest)(nil),  // 5: waxvm.v1.CreateProjectRequest
-	(*CreateProjectResponse)(nil), // 6: waxvm.v1.CreateProjectResponse
-	(*GetProjectRequest)(nil),     // 7: waxvm.v1.GetProjectRequest
-	(*GetProjectResponse)(nil),    // 8: waxvm.v1.GetProjectResponse
-	(*ListProjectsRequest)(nil),   // 9: waxvm.v1.ListProjectsRequest
-	(*ListProjectsResponse)(nil),  // 10: waxvm.v1.ListProjectsResponse
-	(*UpdateProjectRequest)(nil),  // 11: waxvm.v1.UpdateProjectRequest
-	(*UpdateProjectResponse)(nil), // 12: waxvm.v1.UpdateProjectResponse
-	(*RemoveProjectRequest)(nil),  // 13: waxvm.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil), // 14: waxvm.v1.RemoveProjectResponse
-	(*CreateKeyRequest)(nil),      // 15: waxvm.v1.CreateKeyRequest
-	(*CreateKeyResponse)(nil),     // 16: waxvm.v1.CreateKeyResponse
-	(*ListKeysRequest)(nil),       // 17: waxvm.v1.ListKeysRequest
-	(*ListKeysResponse)(nil),      // 18: waxvm.v1.ListKeysResponse
-	(*RemoveKeyRequest)(nil),      // 19: waxvm.v1.RemoveKeyRequest
-	(*RemoveKeyResponse)(nil),     // 20: waxvm.v1.RemoveKeyResponse
-	(*Usage)(nil),                 // 21: waxvm.v1.Usage
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*Registry)(nil),              // 2: waxvm.v1.Registry
+	(*Key)(nil),                   // 3: waxvm.v1.Key
+	(*GetCallerRequest)(nil),      // 4: waxvm.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),     // 5: waxvm.v1.GetCallerResponse
+	(*CreateProjectRequest)(nil),  // 6: waxvm.v1.CreateProjectRequest
+	(*CreateProjectResponse)(nil), // 7: waxvm.v1.CreateProjectResponse
+	(*GetProjectRequest)(nil),     // 8: waxvm.v1.GetProjectRequest
+	(*GetProjectResponse)(nil),    // 9: waxvm.v1.GetProjectResponse
+	(*ListProjectsRequest)(nil),   // 10: waxvm.v1.ListProjectsRequest
+	(*ListProjectsResponse)(nil),  // 11: waxvm.v1.ListProjectsResponse
+	(*UpdateProjectRequest)(nil),  // 12: waxvm.v1.UpdateProjectRequest
+	(*UpdateProjectResponse)(nil), // 13: waxvm.v1.UpdateProjectResponse
+	(*RemoveProjectRequest)(nil),  // 14: waxvm.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil), // 15: waxvm.v1.RemoveProjectResponse
+	(*CreateKeyRequest)(nil),      // 16: waxvm.v1.CreateKeyRequest
+	(*CreateKeyResponse)(nil),     // 17: waxvm.v1.CreateKeyResponse
+	(*ListKeysRequest)(nil),       // 18: waxvm.v1.ListKeysRequest
+	(*ListKeysResponse)(nil),      // 19: waxvm.v1.ListKeysResponse
+	(*RemoveKeyRequest)(nil),      // 20: waxvm.v1.RemoveKeyRequest
+	(*RemoveKeyResponse)(nil),     // 21: waxvm.v1.RemoveKeyResponse
+	(*Usage)(nil),                 // 22: waxvm.v1.Usage
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
 }
 var file_waxvm_v1_project_proto_depIdxs = []int32{
 	1,  // 0: waxvm.v1.Project.limits:type_name -> waxvm.v1.Limits
-	21, // 1: waxvm.v1.Project.usage:type_name -> waxvm.v1.Usage
-	22, // 2: waxvm.v1.Key.expires:type_name -> google.protobuf.Timestamp
-	22, // 3: waxvm.v1.Key.created:type_name -> google.protobuf.Timestamp
-	2,  // 4: waxvm.v1.GetCallerResponse.key:type_name -> waxvm.v1.Key
-	1,  // 5: waxvm.v1.GetCallerResponse.limits:type_name -> waxvm.v1.Limits
-	1,  // 6: waxvm.v1.CreateProjectRequest.limits:type_name -> waxvm.v1.Limits
-	0,  // 7: waxvm.v1.GetProjectResponse.project:type_name -> waxvm.v1.Project
-	0,  // 8: waxvm.v1.ListProjectsResponse.projects:type_name -> waxvm.v1.Project
-	1,  // 9: waxvm.v1.UpdateProjectRequest.limits:type_name -> waxvm.v1.Limits
-	2,  // 10: waxvm.v1.CreateKeyRequest.key:type_name -> waxvm.v1.Key
-	2,  // 11: waxvm.v1.ListKeysResponse.keys:type_name -> waxvm.v1.Key
-	3,  // 12: waxvm.v1.ProjectService.GetCaller:input_type -> waxvm.v1.GetCallerRequest
-	5,  // 13: waxvm.v1.ProjectService.CreateProject:input_type -> waxvm.v1.CreateProjectRequest
-	7,  // 14: waxvm.v1.ProjectService.GetProject:input_type -> waxvm.v1.GetProjectRequest
-	9,  // 15: waxvm.v1.ProjectService.ListProjects:input_type -> waxvm.v1.ListProjectsRequest
-	11, // 16: waxvm.v1.ProjectService.UpdateProject:input_type -> waxvm.v1.UpdateProjectRequest
-	13, // 17: waxvm.v1.ProjectService.RemoveProject:input_type -> waxvm.v1.RemoveProjectRequest
-	15, // 18: waxvm.v1.ProjectService.CreateKey:input_type -> waxvm.v1.CreateKeyRequest
-	17, // 19: waxvm.v1.ProjectService.ListKeys:input_type -> waxvm.v1.ListKeysRequest
-	19, // 20: waxvm.v1.ProjectService.RemoveKey:input_type -> waxvm.v1.RemoveKeyRequest
-	4,  // 21: waxvm.v1.ProjectService.GetCaller:output_type -> waxvm.v1.GetCallerResponse
-	6,  // 22: waxvm.v1.ProjectService.CreateProject:output_type -> waxvm.v1.CreateProjectResponse
-	8,  // 23: waxvm.v1.ProjectService.GetProject:output_type -> waxvm.v1.GetProjectResponse
-	10, // 24: waxvm.v1.ProjectService.ListProjects:output_type -> waxvm.v1.ListProjectsResponse
-	12, // 25: waxvm.v1.ProjectService.UpdateProject:output_type -> waxvm.v1.UpdateProjectResponse
-	14, // 26: waxvm.v1.ProjectService.RemoveProject:output_type -> waxvm.v1.RemoveProjectResponse
-	16, // 27: waxvm.v1.ProjectService.CreateKey:output_type -> waxvm.v1.CreateKeyResponse
-	18, // 28: waxvm.v1.ProjectService.ListKeys:output_type -> waxvm.v1.ListKeysResponse
-	20, // 29: waxvm.v1.ProjectService.RemoveKey:output_type -> waxvm.v1.RemoveKeyResponse
-	21, // [21:30] is the sub-list for method output_type
-	12, // [12:21] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	22, // 1: waxvm.v1.Project.usage:type_name -> waxvm.v1.Usage
+	2,  // 2: waxvm.v1.Limits.registries:type_name -> waxvm.v1.Registry
+	23, // 3: waxvm.v1.Key.expires:type_name -> google.protobuf.Timestamp
+	23, // 4: waxvm.v1.Key.created:type_name -> google.protobuf.Timestamp
+	3,  // 5: waxvm.v1.GetCallerResponse.key:type_name -> waxvm.v1.Key
+	1,  // 6: waxvm.v1.GetCallerResponse.limits:type_name -> waxvm.v1.Limits
+	1,  // 7: waxvm.v1.CreateProjectRequest.limits:type_name -> waxvm.v1.Limits
+	0,  // 8: waxvm.v1.GetProjectResponse.project:type_name -> waxvm.v1.Project
+	0,  // 9: waxvm.v1.ListProjectsResponse.projects:type_name -> waxvm.v1.Project
+	1,  // 10: waxvm.v1.UpdateProjectRequest.limits:type_name -> waxvm.v1.Limits
+	3,  // 11: waxvm.v1.CreateKeyRequest.key:type_name -> waxvm.v1.Key
+	3,  // 12: waxvm.v1.ListKeysResponse.keys:type_name -> waxvm.v1.Key
+	4,  // 13: waxvm.v1.ProjectService.GetCaller:input_type -> waxvm.v1.GetCallerRequest
+	6,  // 14: waxvm.v1.ProjectService.CreateProject:input_type -> waxvm.v1.CreateProjectRequest
+	8,  // 15: waxvm.v1.ProjectService.GetProject:input_type -> waxvm.v1.GetProjectRequest
+	10, // 16: waxvm.v1.ProjectService.ListProjects:input_type -> waxvm.v1.ListProjectsRequest
+	12, // 17: waxvm.v1.ProjectService.UpdateProject:input_type -> waxvm.v1.UpdateProjectRequest
+	14, // 18: waxvm.v1.ProjectService.RemoveProject:input_type -> waxvm.v1.RemoveProjectRequest
+	16, // 19: waxvm.v1.ProjectService.CreateKey:input_type -> waxvm.v1.CreateKeyRequest
+	18, // 20: waxvm.v1.ProjectService.ListKeys:input_type -> waxvm.v1.ListKeysRequest
+	20, // 21: waxvm.v1.ProjectService.RemoveKey:input_type -> waxvm.v1.RemoveKeyRequest
+	5,  // 22: waxvm.v1.ProjectService.GetCaller:output_type -> waxvm.v1.GetCallerResponse
+	7,  // 23: waxvm.v1.ProjectService.CreateProject:output_type -> waxvm.v1.CreateProjectResponse
+	9,  // 24: waxvm.v1.ProjectService.GetProject:output_type -> waxvm.v1.GetProjectResponse
+	11, // 25: waxvm.v1.ProjectService.ListProjects:output_type -> waxvm.v1.ListProjectsResponse
+	13, // 26: waxvm.v1.ProjectService.UpdateProject:output_type -> waxvm.v1.UpdateProjectResponse
+	15, // 27: waxvm.v1.ProjectService.RemoveProject:output_type -> waxvm.v1.RemoveProjectResponse
+	17, // 28: waxvm.v1.ProjectService.CreateKey:output_type -> waxvm.v1.CreateKeyResponse
+	19, // 29: waxvm.v1.ProjectService.ListKeys:output_type -> waxvm.v1.ListKeysResponse
+	21, // 30: waxvm.v1.ProjectService.RemoveKey:output_type -> waxvm.v1.RemoveKeyResponse
+	22, // [22:31] is the sub-list for method output_type
+	13, // [13:22] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_project_proto_init() }
@@ -1274,14 +1346,14 @@ func file_waxvm_v1_project_proto_init() {
 		return
 	}
 	file_waxvm_v1_session_proto_init()
-	file_waxvm_v1_project_proto_msgTypes[11].OneofWrappers = []any{}
+	file_waxvm_v1_project_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_project_proto_rawDesc), len(file_waxvm_v1_project_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,13 @@ type Project struct {
 	Allow          []string `json:"allow"`
 	PublicPreviews bool     `json:"public_previews"`
 	Usage          usage    `json:"usage"`
+
+	Registries []registry `json:"registries"`
+}
+
+type registry struct {
+	Host        string `json:"host"`
+	Credentials bool   `json:"credentials"`
 }
 
 // NewProject describes a project.
@@ -29,7 +36,10 @@ func NewProject(p host.Project) Project {
 	r := Project{
 		Name: p.Name, Sessions: p.Sessions, Memory: p.Memory, Disk: p.Disk, Usage: newUsage(p.Usage),
 		MaxSessions: limit(l.Sessions), MaxMemory: limit(l.Memory), MaxDisk: limit(l.Disk), MaxStreams: limit(l.Streams), MaxRate: limit(l.Rate),
-		Allow: nonNil(l.Allow), PublicPreviews: l.PublicPreviews,
+		Allow: nonNil(l.Allow), PublicPreviews: l.PublicPreviews, Registries: []registry{},
+	}
+	for _, listed := range l.Registries {
+		r.Registries = append(r.Registries, registry(listed))
 	}
 	if p.Err != nil {
 		r.Problem = p.Err.Error()
