@@ -1,8 +1,8 @@
 //go:build linux
 
 // Waxvm-ssh does the part of an SSH server's work that has to happen in the guest: it starts the user's shell,
-// or serves SFTP. It runs as an ordinary call, with no more rights than that call's user.
-// Package protocol describes its arguments.
+// or serves SFTP. It also reads a session's files for an image. It runs as an ordinary call,
+// with no more rights than that call's user. Package protocol describes its arguments.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/waxvm/waxvm/guest/internal/rootarchive"
 	"github.com/waxvm/waxvm/guest/internal/sftpserver"
 	"github.com/waxvm/waxvm/guest/internal/sshlogin"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -34,6 +35,8 @@ func run(args []string) error {
 		// Scp sends ~/name as a relative path, so relative paths have to start at home.
 		sshlogin.EnterHome()
 		return sftpserver.Serve(os.Stdin, os.Stdout)
+	case len(args) == 1 && args[0] == protocol.ArchiveMode:
+		return rootarchive.Write(os.Stdout, os.Stderr)
 	}
 	return errors.New("the guest's SSH program doesn't know this request; put the session to sleep, and try again")
 }

@@ -27,10 +27,14 @@ const (
 	anchorFile = "/usr/local/share/ca-certificates/waxvm-gateway.crt"
 	// hashedName is where OpenSSL looks for a certificate whose subject is "CN=waxvm gateway".
 	hashedName = "/etc/ssl/certs/4dc6c260.0"
+
+	pipFile, pipSettings = "/etc/xdg/pip/pip.conf", "[global]\ncert = " + wire.TrustBundle + "\n"
+	environmentFile      = "/etc/environment" // PAM reads it
 )
 
 // trust makes the tenant's programs trust a PEM certificate. It does nothing if authority is empty.
 // It writes a program's settings even if that program is missing, in case it is installed later.
+// [Revert] must know of every file that it changes.
 func trust(authority string) error {
 	if authority == "" {
 		return nil
@@ -42,7 +46,7 @@ func trust(authority string) error {
 	return errors.Join(
 		addToSystemStore(authority),
 		spreadVariables(),
-		writeIfEmpty("/etc/xdg/pip/pip.conf", "[global]\ncert = "+wire.TrustBundle+"\n"),
+		writeIfEmpty(pipFile, pipSettings),
 		trustInBrowsers(certificate),
 		trustInInstalledJava(certificate))
 }
@@ -110,7 +114,7 @@ func spreadVariables() error {
 	}
 	return errors.Join(err,
 		writeFile("/etc/profile.d/waxvm-gateway.sh", profile.String()),
-		editFile("/etc/environment", func(old string) string { return withDefaults(old, variables) }), // PAM reads it
+		editFile(environmentFile, func(old string) string { return withDefaults(old, variables) }),
 		setSystemdVariables(variables))
 }
 

@@ -28,6 +28,11 @@ const (
 		"parameters=configdir='sql:" + nssDir + "' dbTokenDescription='waxvm gateway' flags=readOnly,noKeyDB\n"
 )
 
+const (
+	firefoxFile     = "/etc/firefox/policies/policies.json"
+	firefoxPolicies = `{"policies": {"Certificates": {"Install": ["` + anchorFile + "\"]}}}\n"
+)
+
 func trustInBrowsers(certificate truststore.Certificate) error {
 	database, err := certificate.NSSDatabase()
 	if err != nil {
@@ -39,7 +44,7 @@ func trustInBrowsers(certificate truststore.Certificate) error {
 	}
 	// Firefox reads only one file of policies, and this one would hide any that came with it.
 	if own, _ := filepath.Glob("/usr/lib*/firefox*/distribution/policies.json"); len(own) == 0 {
-		errs = append(errs, writeIfEmpty("/etc/firefox/policies/policies.json", `{"policies": {"Certificates": {"Install": ["`+anchorFile+"\"]}}}\n"))
+		errs = append(errs, writeIfEmpty(firefoxFile, firefoxPolicies))
 	}
 	return errors.Join(errs...)
 }

@@ -34,19 +34,30 @@ func jksChecksum(store []byte) []byte {
 	return sum[:]
 }
 
+// jksTrustedEntry starts an entry that is a trusted certificate.
+const jksTrustedEntry = 2
+
+// jksEntries returns a store's entries, if its checksum is right.
+func jksEntries(store []byte) (entries []byte, ok bool) {
+	start, end := len(jksHeader)+4, len(store)-sha1.Size
+	if end < start || !bytes.Equal(jksChecksum(store[:end]), store[end:]) {
+		return nil, false
+	}
+	return store[start:end], true
+}
+
 func (c Certificate) addToJKS(store []byte) ([]byte, error) {
-	const trustedEntry, created = 2, 0
-	end := len(store) - sha1.Size
-	if end < len(jksHeader)+4 || !bytes.Equal(jksChecksum(store[:end]), store[end:]) {
+	const created = 0
+	if _, ok := jksEntries(store); !ok {
 		return nil, errors.New("it is damaged, or has a password of its own")
 	}
 	be := binary.BigEndian
 	appendText := func(to []byte, text string) []byte { return append(be.AppendUint16(to, uint16(len(text))), text...) }
 
-	store = slices.Clone(store[:end])
+	store = slices.Clone(store[:len(store)-sha1.Size])
 	count := store[len(jksHeader):]
 	be.PutUint32(count, be.Uint32(count)+1)
-	store = appendText(be.AppendUint32(store, trustedEntry), c.alias())
+	store = appendText(be.AppendUint32(store, jksTrustedEntry), c.alias())
 	store = appendText(be.AppendUint64(store, created), "X.509")
 	store = append(be.AppendUint32(store, uint32(len(c.raw))), c.raw...)
 	return append(store, jksChecksum(store)...), nil
@@ -62,21 +73,36 @@ var (
 	oidAnyUsage     = []byte("\x06\x04\x55\x1d\x25\x00")                                 // 2.5.29.37.0
 )
 
-// addToPKCS12 adds one more list of bags to the store's lists. RFC 7292 has the format.
-func (c Certificate) addToPKCS12(store []byte) ([]byte, error) {
-	top := children(store) // the version, the lists, and with a password, a MAC
-	lists, _, ok := cut(child(store, 1, 1, 0, 0))
+// pkcs12Lists takes apart a store that has no password. RFC 7292 has the format.
+func pkcs12Lists(store []byte) (version, lists []byte, ok bool) {
+	top := children(store) // the version, the lists of bags, and with a password, a MAC
+	lists, _, ok = cut(child(store, 1, 1, 0, 0))
 	if !ok || len(top) != 2 || !bytes.Equal(child(store, 1, 0), oidData) {
-		return nil, errors.New("it has a password, or an unknown format")
+		return nil, nil, false
 	}
-	typed := func(oid, contents []byte) []byte {
-		return element(tagSequence, oid, element(tagExplicit, element(tagOctets, contents)))
+	return top[0], lists, true
+}
+
+func pkcs12Store(version []byte, lists ...[]byte) []byte {
+	return element(tagSequence, version, typed(oidData, element(tagSequence, lists...)))
+}
+
+// typed encodes contents with the identifier of their type.
+func typed(oid, contents []byte) []byte {
+	return element(tagSequence, oid, element(tagExplicit, element(tagOctets, contents)))
+}
+
+// addToPKCS12 adds one more list of bags to the store's lists.
+func (c Certificate) addToPKCS12(store []byte) ([]byte, error) {
+	version, lists, ok := pkcs12Lists(store)
+	if !ok {
+		return nil, errors.New("it has a password, or an unknown format")
 	}
 	attribute := func(oid, value []byte) []byte { return element(tagSequence, oid, element(tagSet, value)) }
 	bag := element(tagSequence, oidCertBag, element(tagExplicit, typed(oidX509, c.raw)), element(tagSet,
 		attribute(oidJavaTrust, oidAnyUsage),
 		attribute(oidFriendlyName, element(tagBMP, utf16(c.alias())))))
-	return element(tagSequence, top[0], typed(oidData, element(tagSequence, lists, typed(oidData, element(tagSequence, bag))))), nil
+	return pkcs12Store(version, lists, typed(oidData, element(tagSequence, bag))), nil
 }
 
 // utf16 encodes ASCII text as big-endian UTF-16.

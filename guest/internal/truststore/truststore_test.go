@@ -8,6 +8,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"encoding/pem"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -87,6 +88,62 @@ func FuzzAddToJava(f *testing.F) {
 		again, _ := certificates[0].AddToJava(twice)
 		if err != nil || !bytes.Contains(twice, certificates[1].raw) || !bytes.Equal(again, twice) {
 			t.Errorf("%x became %x, %v", store, twice, err)
+		}
+	})
+}
+
+// gateway is the name of the CA that the tests remove.
+const gateway = "waxvm gateway"
+
+func TestRemoveFromText(t *testing.T) {
+	ours, _ := newCertificate(t, gateway)
+	older, _ := newCertificate(t, gateway)
+	other, _ := newCertificate(t, gateway+" 2")
+	for _, test := range []struct{ text, want string }{
+		{ours, ""},
+		{"# list\n" + other + ours + "-----BEGIN nothing\n" + older + other + "end", "# list\n" + other + "-----BEGIN nothing\n" + other + "end"},
+		{strings.ReplaceAll(ours, " CERTIFICATE", " TRUSTED CERTIFICATE"), ""},
+		{"a program\x00\n" + ours, "a program\x00\n" + ours},
+	} {
+		if got, err := Remove([]byte(test.text), gateway); err != nil || string(got) != test.want {
+			t.Errorf("%q became %q, %v", test.text, got, err)
+		}
+	}
+}
+
+func TestRemoveReportsAnUnknownFormat(t *testing.T) {
+	_, ours := newCertificate(t, gateway)
+	if got, err := Remove(ours.Raw, gateway); !errors.Is(err, ErrUnknownFormat) || !bytes.Equal(got, ours.Raw) {
+		t.Errorf("got %x, %v", got, err)
+	}
+}
+
+// Removing a certificate from a store undoes adding it.
+func FuzzRemove(f *testing.F) {
+	text, _ := newCertificate(f, gateway)
+	ours, _ := Parse(text)
+	text, _ = newCertificate(f, "other")
+	other, _ := Parse(text)
+	for _, empty := range [][]byte{emptyJKS, element(tagSequence, emptyPKCS12...)} {
+		store, _ := other.AddToJava(empty)
+		both, _ := ours.AddToJava(store)
+		if got, err := Remove(both, gateway); err != nil || !bytes.Equal(got, store) {
+			f.Fatalf("%x became %x, %v", both, got, err)
+		}
+		f.Add(store)
+		f.Add(both)
+	}
+	f.Add([]byte(text))
+	f.Fuzz(func(t *testing.T, contents []byte) {
+		if _, err := Remove(contents, gateway); err != nil || bytes.Contains(contents, ours.subject) {
+			return
+		}
+		added, err := ours.AddToJava(contents)
+		if err != nil {
+			return
+		}
+		if removed, err := Remove(added, gateway); err == nil && bytes.Contains(removed, ours.raw) {
+			t.Errorf("%x became %x", added, removed)
 		}
 	})
 }
