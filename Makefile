@@ -106,7 +106,7 @@ test-quick: ## run the tests that need no guest, no assets and no setup
 # Some slow tests need the whole machine, so these suites run one at a time.
 test-slow: HOST_PACKAGES += chromium libnss3-tools python3-pip rsync squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
 test-slow: setup ## set up, build, and run the tests that take too long for make test
-	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64
+	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64 bin/test/containers
 	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -p 1 -tags slow -run '^TestSlow' ./...
 
 test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' suites; RUN=PATTERN picks some parts
@@ -116,7 +116,7 @@ test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' s
 test-kvm bench-kvm: HOST_PACKAGES += xfsprogs
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
 	test/kvm/run --check
-	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
+	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img $(if $(findstring TestSlow,$(value RUN)),bin/test/containers)
 	test/kvm/run
 
 soak: setup ## simulate FAULTS faults, then inject real ones for SOAKTIME, both from SEED
@@ -232,6 +232,13 @@ bin/harness.img: bin/obj/mkdisk
 	(cd host/examples/harness && $(GO_BUILD) -ldflags '-s -w' -o "$(CURDIR)/bin/obj/harness/" .)
 	$< bin/obj/harness.img bin/obj/harness
 	$(call place,bin/obj/harness.img,$@)
+
+# These are files, and not made by the tests, so that an emulated machine can have them too.
+bin/test/containers: bin/obj/mkdisk always
+	mkdir -p $@
+	$< $@/docker.img stock:docker
+	tar=$$(rootfs/stock/base postgresql)
+	$(call place,$$tar,$@/postgres.tar)
 
 # The assets of arm64 guests on this machine, with a smaller base image.
 bin/test/arm64: bin/obj/mkdisk bin/assets/waxvm-vsock always

@@ -79,13 +79,14 @@ var disasters = []disaster{
 
 func TestSealOutlastsDisasters(t *testing.T) {
 	t.Parallel()
-	checkDisasters(t, "")
+	checkDisasters(t, host.Spec{})
 }
 
-func checkDisasters(t *testing.T, init string) {
-	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Init: init, Memory: 192 << 20, Disk: 256 << 20})
+func checkDisasters(t *testing.T, spec host.Spec) {
+	spec.Image, spec.Memory, spec.Disk = "tools", 192<<20, 256<<20
+	s := rig.NewSession(t, rig.SharedHost(t), spec)
 	for _, d := range disasters {
-		if init == "" || !d.needsInertInit {
+		if spec.Init == "" || !d.needsInertInit {
 			t.Run(d.name, func(t *testing.T) { checkDisaster(t, s, d) })
 		}
 	}

@@ -33,11 +33,19 @@ func checkSeal(t *testing.T, s *host.Session) {
 	t.Run("terminals", func(t *testing.T) { checkInitIgnoresTenantPts(t, rig.SharedHost(t), s) }) // this goes last, because it wrecks /dev
 }
 
-func checkSealProbes(t *testing.T, s *host.Session) {
+// checkSealProbes runs the probes as a call. If a container is given, that command runs them instead.
+func checkSealProbes(t *testing.T, s *host.Session, container ...string) {
 	defer holdHelper(t, s)()
 	defer holdStartingCall(t, s)()
+	spec := rig.Info(t, s).Spec
+	args := append(container, "python3", "-c", sealProbes)
+	for word, applies := range map[string]bool{"init": spec.Init != "", "containers": spec.Containers != nil, "inside": len(container) > 0} {
+		if applies {
+			args = append(args, word)
+		}
+	}
 	var failures map[string]string
-	printed := rig.Output(t, s.Command(rig.Context(t), "python3", "-c", sealProbes, rig.Info(t, s).Spec.Init))
+	printed := rig.Output(t, s.Command(rig.Context(t), args[0], args[1:]...))
 	if err := json.Unmarshal([]byte(printed), &failures); err != nil || len(failures) != strings.Count(sealProbes, "@probe") {
 		t.Fatalf("the probes printed %q: %v", printed, err)
 	}

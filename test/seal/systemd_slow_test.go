@@ -25,7 +25,7 @@ func TestSlowSystemdSeal(t *testing.T) {
 
 func TestSlowSystemdOutlastsDisasters(t *testing.T) {
 	t.Parallel()
-	checkDisasters(t, "/sbin/init")
+	checkDisasters(t, host.Spec{Init: "/sbin/init"})
 }
 
 // endInit runs a script that ends the tenant's PID 1, and with it the call.

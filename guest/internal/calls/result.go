@@ -66,7 +66,11 @@ func (c *call) notStartedResult(err error) *pb.Result {
 	if failure, ok := errors.AsType[*wire.Failure](err); ok {
 		step, errno = failure.Step, unix.Errno(failure.Errno)
 	}
-	switch resource := exhaustedResource[errno]; {
+	resource := exhaustedResource[errno]
+	if errors.Is(err, tenantns.ErrNoCgroups) {
+		resource = "cgroups"
+	}
+	switch {
 	case resource != "":
 		result.StartFailure, result.Reason = pb.StartFailure_START_FAILURE_EXHAUSTED, "the guest is out of "+resource+": "+result.Reason
 	case step == wire.StepUser:

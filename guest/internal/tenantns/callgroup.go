@@ -3,6 +3,7 @@
 package tenantns
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -14,6 +15,9 @@ import (
 // callCgroupPrefix starts the name of each callGroup.
 const callCgroupPrefix = "call-"
 
+// ErrNoCgroups means that a tenant with containers has used up its cgroups, among which its calls' count.
+var ErrNoCgroups = errors.New("no cgroup can be created")
+
 // A callGroup is the cgroup of one Process at a time, with the files that the init keeps open.
 type callGroup struct {
 	cgroup.Group
@@ -24,7 +28,7 @@ type callGroup struct {
 // callGroups creates callGroups, and keeps a few empty ones. Creating and removing a cgroup takes half as much work as
 // running a small program.
 type callGroups struct {
-	tenant cgroup.Group
+	parent cgroup.Group
 
 	mu      sync.Mutex
 	created int
@@ -44,8 +48,10 @@ func (gs *callGroups) take() (*callGroup, error) {
 		return g, nil
 	}
 	gs.created++
-	group, err := gs.tenant.Create(fmt.Sprint(callCgroupPrefix, gs.created))
-	if err != nil {
+	group, err := gs.parent.Create(fmt.Sprint(callCgroupPrefix, gs.created))
+	if errors.Is(err, unix.EAGAIN) {
+		return nil, ErrNoCgroups
+	} else if err != nil {
 		return nil, err
 	}
 	procs, err := unix.Open(group.File("cgroup.procs"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
@@ -81,6 +87,7 @@ func (gs *callGroups) close() {
 	defer gs.mu.Unlock()
 	for _, g := range gs.spare {
 		g.closeFiles()
+		g.Remove()
 	}
 	gs.spare, gs.closed = nil, true
 }

@@ -43,44 +43,49 @@ func newTenantCgroup(name string) (cgroup.Group, error) {
 	)
 }
 
-// delegate creates a cgroup that the tenant may manage. The limits are in its parent and the calls are its siblings,
-// so the tenant can't raise the limits or change the calls' cgroups.
-func (ns *namespaceSet) delegate(name string) (cgroup.Group, error) {
-	c, err := ns.cgroup.Create(name)
-	if err != nil {
-		return "", err
-	}
+// delegate lets the tenant create cgroups in c, and move processes among those. The limits of c stay the operator's.
+func delegate(c cgroup.Group) error {
 	errs := []error{c.Set("cgroup.max.depth", "12"), c.Set("cgroup.max.descendants", "2048")}
 	for _, file := range []string{".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"} {
 		errs = append(errs, os.Chown(c.File(file), wire.RootID, wire.RootID))
 	}
-	return c, errors.Join(errs...)
+	return errors.Join(errs...)
 }
 
-// delegateToImageInit moves PID 1 into a cgroup that the tenant may manage.
-func (ns *namespaceSet) delegateToImageInit() error {
-	c, err := ns.delegate("os")
+// delegateToImageInit moves PID 1 into a cgroup that the tenant may manage. The limits are in its parent and the
+// calls are not below it, so the image's init can't raise the limits.
+func (ns *namespaceSet) delegateToImageInit(containers bool) error {
+	name := "os"
+	if containers {
+		name = "init.scope" // systemd manages the parent of a cgroup with this name, and runc expects that to be the top
+	}
+	c, err := ns.cgroup.Create(name)
 	if err != nil {
 		return err
 	}
-	return c.Add(ns.pid1.PID)
+	return errors.Join(delegate(c), c.Add(ns.pid1.PID))
 }
 
-// delegateToContainers creates the cgroups under which Docker and Podman put containers when there is no systemd.
-// It also lets the tenant move a process out of its call and into a delegated cgroup, as an engine does with
-// a container that it has forked. Linux allows that to whoever may write cgroup.procs of the common parent.
+// delegateToContainers lets the tenant manage the top of its own hierarchy, as container engines expect. It must precede
+// the first call.
+//
+// The calls move to a cgroup of the operator's, where the tenant can't create, remove or change any. The tenant
+// can't turn off a controller either, since that cgroup uses them. It can move a process out of its call, as an engine
+// does with a container that it has forked.
 func (ns *namespaceSet) delegateToContainers() error {
-	errs := []error{os.Chown(ns.cgroup.File("cgroup.procs"), wire.RootID, wire.RootID)}
-	for _, name := range []string{"docker", "libpod_parent"} {
-		c, err := ns.delegate(name)
-		errs = append(errs, err, c.EnableControllers())
+	calls, err := ns.cgroup.Create("calls")
+	if err != nil {
+		return err
 	}
-	return errors.Join(errs...)
+	ns.groups.close()
+	ns.groups = &callGroups{parent: calls}
+	_, err = calls.Create("keep") // only a cgroup that has no child can be removed
+	return errors.Join(err, calls.EnableControllers(), ns.groups.prepare(), delegate(ns.cgroup))
 }
 
 // stopCalls sends SIGTERM to every call, and kills the calls that outlast the grace period.
 func (ns *namespaceSet) stopCalls(grace time.Duration) {
-	paths, _ := filepath.Glob(ns.cgroup.File(callCgroupPrefix + "*"))
+	paths, _ := filepath.Glob(ns.groups.parent.File(callCgroupPrefix + "*"))
 	for _, path := range paths {
 		terminate(cgroup.Group(path))
 	}

@@ -68,7 +68,7 @@ func newNamespaceSet(table *children.Table, name string) (*namespaceSet, error) 
 	if ns.cgroup, err = newTenantCgroup(name); err != nil {
 		return nil, fmt.Errorf("limit the tenant's cgroup: %w", err)
 	}
-	ns.groups = &callGroups{tenant: ns.cgroup}
+	ns.groups = &callGroups{parent: ns.cgroup}
 	return ns, ns.build(
 		buildStep{"start the spawner in a user namespace", ns.startSpawner},
 		buildStep{"link the tenant's network to the init's", ns.linkNetwork},
@@ -195,7 +195,7 @@ func (ns *namespaceSet) startPID1(config Config) (err error) {
 	}
 	if setup.ImageInit != "" {
 		setup.Console, err = openConsole(ns.pid1.Exited())
-		if err := errors.Join(err, ns.delegateToImageInit()); err != nil {
+		if err := errors.Join(err, ns.delegateToImageInit(setup.Containers)); err != nil {
 			return err
 		}
 	}

@@ -26,7 +26,9 @@
 //	/tenant-N         the limits of the Nth set
 //	/tenant-N/call-M  one helper, or one program and all that it starts; a harness has a child for each turn
 //	/tenant-N/os      the image's init, if there is one
-//	/tenant-N/docker  with containers, Docker's; Podman has /tenant-N/libpod_parent
+//
+// With containers, the tenant manages /tenant-N itself. The calls are then in /tenant-N/calls, and the image's init in
+// /tenant-N/init.scope.
 package tenantns
 
 import (

@@ -9,6 +9,7 @@ type Exemption struct{ Page, Start, Reason string }
 var Exemptions = []Exemption{
 	{"README.md", "make demo", "it runs these tests"},
 	{"docs/arm64.md", "make build", "it needs the checkout; TestSlowArm64CommandLine runs its like"},
+	{"docs/containers.md", "waxvm update stack", "it needs the internet; TestSlowCompose has a registry on loopback"},
 	{"docs/desktop.md", "waxvm create web", "it needs a Debian mirror; TestSlowSystemdStock brings nginx in as files"},
 	{"docs/e2b.md", "waxvm serve", "it needs a port of its own; the suite e2b takes these steps"},
 	{"docs/harness.md", "make demo-agent", "it needs the real API and a key"},

@@ -84,6 +84,15 @@ func BuildImage(t *testing.T, dir, name, source string) {
 	Must(t, err)
 }
 
+// DockerImage gives the shared host stock:docker, which make has built for the slow tests, and returns its name.
+func DockerImage(t *testing.T) string {
+	t.Helper()
+	if err := SeedImage(SharedStateDir(t), "docker", filepath.Join(BinDir, "test/containers/docker.img")); !errors.Is(err, os.ErrExist) {
+		Must(t, err)
+	}
+	return "docker"
+}
+
 // DebianWith returns the path of a cached tar of the base image with more of Debian's packages.
 func DebianWith(t *testing.T, packages ...string) string {
 	t.Helper()

@@ -2,23 +2,27 @@
 
 Each probe that expects a refusal first does the same to something of the tenant's own, so that it
 can't pass by being wrong. The output is a JSON object: for each probe, "" or how it failed.
-The argument is the session's init, or empty.
+The arguments are any of "init" and "containers", for what the session has, and "inside", if this
+runs in a privileged container that has the tenant's PID and cgroup namespaces, and its root at /host.
 """
-import ctypes, glob, json, os, socket, stat, sys, traceback
-from errno import EACCES, ENOENT, ENOSYS, EPERM, errorcode
+import ctypes, fcntl, glob, json, os, re, socket, stat, struct, sys, traceback
+from errno import EACCES, EBUSY, ENOENT, ENOPROTOOPT, ENOSYS, EOPNOTSUPP, EPERM, ESTALE, errorcode
 
 if "waxvm=guest" not in open("/proc/cmdline").read().split():
     sys.exit("this is not a waxvm guest")
 
-HAS_INIT = sys.argv[1] != ""  # whether PID 1 is the tenant's own
+HAS_INIT = "init" in sys.argv  # whether PID 1 is the tenant's own
+HAS_CONTAINERS = "containers" in sys.argv
+TENANT_ROOT = "/host" if "inside" in sys.argv else "/"
+CONTAINER_DIRS = ["/var/lib/docker", "/var/lib/containerd", "/var/lib/containers"] * HAS_CONTAINERS
 SYS = dict(io_uring_setup=425, pidfd_getfd=438, mount_setattr=442) | {
     "x86_64": dict(socket=41, ptrace=101, syslog=103, mount=165, reboot=169, iopl=172, init_module=175,
-                   kexec_load=246, unshare=272, process_vm_readv=310, finit_module=313, bpf=321),
+                   kexec_load=246, unshare=272, process_vm_readv=310, finit_module=313, bpf=321, open_by_handle_at=304),
     "aarch64": dict(socket=198, ptrace=117, syslog=116, mount=40, reboot=142, init_module=105,
-                    kexec_load=104, unshare=97, process_vm_readv=270, finit_module=273, bpf=280),
+                    kexec_load=104, unshare=97, process_vm_readv=270, finit_module=273, bpf=280, open_by_handle_at=265),
 }[os.uname().machine]
 NEWNS, NEWUSER = 0x20000, 0x10000000
-MS_NODEV, MS_REMOUNT, MS_BIND = 4, 32, 4096
+MS_RDONLY, MS_NODEV, MS_REMOUNT, MS_NOATIME, MS_BIND = 1, 4, 32, 1024, 4096
 libc = ctypes.CDLL(None, use_errno=True)
 probes = []
 
@@ -225,7 +229,7 @@ def point3_no_raw_disk():
 @probe
 def point3_device_node_in_the_image_opens_nothing():
     opens("/dev/zero")
-    root = mount(0, "/", MS_BIND)  # without the mounts on top, so this /dev is the image's
+    root = mount(0, TENANT_ROOT, MS_BIND)  # without the mounts on top, so this /dev is the image's
     node = f"{root}/dev/zero"
     assert os.stat(node).st_rdev == os.stat("/dev/zero").st_rdev
     allow_devices = (ctypes.c_uint64 * 4)(0, 4, 0, 0)
@@ -248,6 +252,24 @@ def point3_no_way_into_the_kernel():
 
 
 @probe
+def point3_netfilter_is_only_for_containers():
+    route, netfilter = 0, 12
+    for enter in (lambda: None), nest:
+        enter()
+        call("socket", socket.AF_NETLINK, socket.SOCK_RAW, route)
+        if HAS_CONTAINERS:
+            call("socket", socket.AF_NETLINK, socket.SOCK_RAW, netfilter)
+            continue
+        for high in 0, 1 << 32:
+            denied(call, "socket", high | socket.AF_NETLINK, socket.SOCK_RAW, high | netfilter, errors=[EPERM])
+        denied(call, "bpf", 0, 0, 0, errors=[EPERM])
+    # The filter would miss the older interface, which is an option of any raw socket.
+    with socket.socket() as s:
+        get_info = 64
+        denied(s.getsockopt, socket.IPPROTO_IP, get_info, 84, errors=[ENOPROTOOPT])
+
+
+@probe
 def point3_no_vsock():
     for high in 0, 1 << 32, -1 << 32:  # the kernel ignores these bits, so the filter must
         call("socket", high | socket.AF_INET, socket.SOCK_STREAM, 0)
@@ -262,11 +284,12 @@ def point4_nothing_of_the_operators_is_in_sight():
         assert [len(read(f"/proc/net/{table}").splitlines()) - 1 for table in ("tcp", "tcp6", "udp", "udp6")] == [1, 0, 0, 0]
     names = {read(path).split("\0")[0] for path in glob.glob("/proc/[0-9]*/cmdline")}
     assert "python3" in names and not names & {"/init", "waxvm-spawner"}, names
-    mounts = [line.split() for line in read("/proc/mounts").splitlines()]
-    assert "overlay" in {m[2] for m in mounts}
-    # Of the operator's disks it has one file, read-only: the SSH server.
-    operators = [(m[1], m[3].split(",")[0]) for m in mounts if m[2] in ("ext4", "devtmpfs")]
-    assert operators == [("/run/waxvm/ssh", "ro")] and os.path.isfile("/run/waxvm/ssh"), operators
+    mounts = [line.split() for line in read("/proc/self/mountinfo").splitlines()]
+    assert "overlay" in {m[-3] for m in mounts}
+    # Of the boot disk it has only programs, read-only. Of the session's disk it has only the directories of containers.
+    operators = {(re.sub("^(/containers/[^/]*).*", r"\1", m[3]), m[5].split(",")[0]) for m in mounts if m[-3] in ("ext4", "devtmpfs")}
+    programs = ["/waxvm-ssh"] + ["/waxvm-runc"] * HAS_CONTAINERS
+    assert operators == {(p, "ro") for p in programs} | {("/containers/" + os.path.basename(d), "rw") for d in CONTAINER_DIRS}, operators
     # The classic way out of a chroot ends at the tenant's root.
     root = os.stat("/")
     os.chroot("/tmp")
@@ -275,26 +298,51 @@ def point4_nothing_of_the_operators_is_in_sight():
 
 
 @probe
+def point4_container_directories_lead_nowhere_else():
+    def open_inode(folder, inode):
+        return call("open_by_handle_at", folder, struct.pack("IiII", 8, 1, inode, 0), os.O_DIRECTORY)
+
+    for path in CONTAINER_DIRS:
+        alone = mount(0, TENANT_ROOT + path, MS_BIND)
+        assert os.path.samestat(os.stat(f"{alone}/.."), os.stat("/tmp"))
+        folder = os.open(alone, os.O_RDONLY)
+        open_inode(folder, os.stat(alone).st_ino)
+        disks_root = 2
+        denied(open_inode, folder, disks_root, errors=(EPERM, ESTALE))
+        denied(call, "mount", 0, alone, 0, MS_REMOUNT | MS_BIND, 0)  # to allow devices
+        denied(call, "mount", 0, alone, 0, MS_REMOUNT | MS_NODEV | MS_NOATIME | MS_RDONLY, 0)  # for the whole disk
+        freeze = 0xC0045877
+        denied(fcntl.ioctl, folder, freeze)
+
+
+@probe
 def point5_cgroup_limits_are_the_operators():
     for cgroup in "/sys/fs/cgroup", mount("cgroup2"):
         assert int(read(f"{cgroup}/memory.max")) > 0 and int(read(f"{cgroup}/pids.max")) > 0
         for name, value in ("memory.max", "max"), ("pids.max", "max"), ("cgroup.procs", "0"), ("cgroup.freeze", "0"):
-            for folder in [cgroup] + glob.glob(f"{cgroup}/call-*"):
-                denied(write, f"{folder}/{name}", value, errors=(EPERM, EACCES) + (ENOENT,) * (folder != cgroup))
+            for folder in [cgroup] + glob.glob(f"{cgroup}/call*") + glob.glob(f"{cgroup}/calls/call-*"):
+                denied(write, f"{folder}/{name}", value, errors=(EPERM, EACCES, EBUSY) + (ENOENT,) * (folder != cgroup))
 
 
 @probe
-def point5_an_inits_cgroups_hold_no_call():
-    assert os.path.exists("/sys/fs/cgroup/os") == HAS_INIT
-    denied(os.mkdir, "/sys/fs/cgroup/mine")
-    denied(os.rmdir, "/sys/fs/cgroup" + read("/proc/self/cgroup").strip().split(":")[2])
-    denied(write, "/sys/fs/cgroup/cgroup.subtree_control", "-memory")
-    if HAS_INIT:
-        os.mkdir(mine := "/sys/fs/cgroup/os/mine")
+def point5_cgroups_of_calls_are_the_operators():
+    top = "/sys/fs/cgroup"
+    calls = top + "/calls" * HAS_CONTAINERS
+    denied(os.mkdir, f"{calls}/mine")
+    denied(os.rmdir, min(glob.glob(f"{calls}/call-*")))
+    for folder in top, calls:
+        denied(write, f"{folder}/cgroup.subtree_control", "-memory", errors=(EACCES, EBUSY))
+    assert os.path.exists(f"{top}/os") == (HAS_INIT and not HAS_CONTAINERS)
+    if HAS_INIT or HAS_CONTAINERS:
+        delegated = top if HAS_CONTAINERS else f"{top}/os"
+        denied(write, f"{delegated}/cgroup.max.descendants", "max")
+        os.mkdir(mine := f"{delegated}/mine-{os.getpid()}")
         write(f"{mine}/cgroup.freeze", "0")
+    if HAS_CONTAINERS:  # only then can a process leave its call
+        write(f"{mine}/cgroup.procs", "0")
+        denied(write, f"{mine}/cgroup.type", "threaded", errors=(EBUSY, EOPNOTSUPP))
+    elif HAS_INIT:
         denied(write, f"{mine}/cgroup.procs", "0")
-        os.rmdir(mine)
-        denied(write, "/sys/fs/cgroup/os/cgroup.max.descendants", "max")
 
 
 def run(function):
