@@ -9,7 +9,7 @@ import (
 
 var (
 	errNotTar     = errors.New("it is not a tar, either plain or compressed with gzip, zstd or xz")
-	errDockerfile = errors.New("it is a Dockerfile, which waxvm does not run; build it with Docker or Podman, and give the tar that docker save writes")
+	errDockerfile = errors.New("it is a Dockerfile, whose steps need a guest; build it from a file, with `waxvm image build` or package imagebuild")
 )
 
 var fromInstruction = regexp.MustCompile(`(?im)^[ \t]*FROM([ \t]+--\S+)*[ \t]+\S+([ \t]+AS[ \t]+\S+)?[ \t\r]*$`)

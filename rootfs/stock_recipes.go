@@ -39,7 +39,8 @@ var xfcePackages = []string{
 }
 
 var recipes = map[string]recipe{
-	"base": {},
+	"base":    {},
+	"builder": builderRecipe,
 	"dev": {
 		packages: []string{
 			"build-essential", "pkg-config", "python-is-python3", "python3-dev", "python3-pip", "python3-venv", "nodejs", "npm",

@@ -1,18 +1,23 @@
-// Package imagebuild builds images from Dockerfiles. The steps run in a throwaway guest, and nothing of them on this machine.
+// Package imagebuild builds images from Dockerfiles. Buildah runs the steps in a throwaway guest, and nothing of them
+// runs on this machine. The package is only a client of a [host.Host], so that host can be on the network.
 package imagebuild
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/rootfs"
 )
 
 // Options say what to build, and how.
 type Options struct {
 	// Context is the directory that COPY and ADD read. Empty means that there are no files.
+	// Without what its .dockerignore leaves out, it can have 2 GiB in 200,000 entries. Links are copied as links.
 	Context string
 
 	// Dockerfile is the path of the Dockerfile, which need not be in Context. Empty means the file Dockerfile in Context.
@@ -24,7 +29,10 @@ type Options struct {
 	// Target is the stage to build. Empty means the last.
 	Target string
 
-	// NoCache discards the cache of the image's name, so that every step runs.
+	// Cache names the cache to use, and has the form of an image's name. Empty means the name of the image.
+	Cache string
+
+	// NoCache discards that cache, so that every step runs.
 	NoCache bool
 
 	// RerunFrom is a line of the Dockerfile. The step on that line and all later steps run even if the cache has them.
@@ -43,25 +51,95 @@ type Options struct {
 	// If it is nil, the build may pull from any, with this user's credentials for Docker.
 	Login func(registry string) (rootfs.Login, error)
 
+	// File, if not empty, is a path to which the image file is written too.
+	File string
+
 	// Log, if not nil, gets the build's output as it comes, one line in each Write.
 	// Whatever a terminal would act on is escaped.
 	Log io.Writer
 }
 
-// A StepError is the failure of one instruction of a Dockerfile.
-type StepError struct {
-	Line         int      // where the instruction starts, counted from 1
-	Instruction  string   // as the Dockerfile has it
-	Output       string   // the last lines that it printed, with control characters escaped
-	EgressDenied []string // as in [host.Result]
-	Err          error    // the cause
+// Build builds a Dockerfile, and stores the image under a name. If an instruction is to blame for a failure, the error
+// is a [*StepError]. A build that fails changes no image's name.
+//
+// Each name has a cache of its last build's steps; see [CacheSnapshot].
+// Any number of builds can run at once, even of one name.
+func Build(ctx context.Context, h *host.Host, name string, opts Options) (host.Image, error) {
+	b, err := newBuild(ctx, h, name, opts)
+	if err != nil {
+		return host.Image{}, err
+	}
+	if opts.File == "" {
+		return h.Images().Build(ctx, name, func(dst string) error { return b.run(ctx, dst) })
+	}
+	if err := b.run(ctx, opts.File); err != nil {
+		return host.Image{}, err
+	}
+	return h.Images().Add(ctx, name, opts.File)
 }
 
-func (e *StepError) Error() string { return e.Err.Error() }
+// A build is the state of one call of Build.
+type build struct {
+	host     *host.Host
+	snapshot string // the name of the snapshot that holds the cache
+	opts     Options
+	platform string
+	plan     *plan
+	files    buildContext
+	bases    map[string]*base // by the name that the Dockerfile gives
+	log      *buildLog
+	guest    *host.Session
+}
 
-func (e *StepError) Unwrap() error { return e.Err }
+// newBuild makes every check that needs no guest.
+func newBuild(ctx context.Context, h *host.Host, name string, opts Options) (_ *build, err error) {
+	cache := cmp.Or(opts.Cache, name)
+	if err := cmp.Or(protocol.CheckName("image", name), protocol.CheckName("cache", cache)); err != nil {
+		return nil, err
+	}
+	b := &build{host: h, snapshot: CacheSnapshot(cache), opts: opts}
+	if b.platform, err = h.Images().Platform(ctx); err != nil {
+		return nil, err
+	}
+	if b.plan, b.files, err = readInputs(opts, b.platform); err != nil {
+		return nil, err
+	}
+	if err := b.files.check(ctx); err != nil {
+		return nil, err
+	}
+	b.log = newBuildLog(opts.Log, b.plan.steps)
+	return b, b.findBases(ctx)
+}
 
-// Build builds a Dockerfile, and stores the image under a name. If a step fails, the error is a [*StepError].
-func Build(context.Context, *host.Host, string, Options) (host.Image, error) {
-	return host.Image{}, errors.ErrUnsupported
+// run builds the image file at dst.
+func (b *build) run(ctx context.Context, dst string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := b.createGuest(ctx); err != nil {
+		return err
+	}
+	defer b.removeGuest(ctx)
+	if err := b.attachBases(ctx); err != nil {
+		return err
+	}
+	if err := b.sendInputs(ctx); err != nil {
+		return err
+	}
+	err := b.runSteps(ctx)
+	if err == nil {
+		err = b.export(ctx, dst)
+	}
+	if _, failedStep := errors.AsType[*StepError](err); err == nil || failedStep {
+		b.saveCache(ctx)
+	}
+	return err
+}
+
+// removeGuest doesn't wait long, and doesn't fail the build, because the host would remove the session by itself.
+func (b *build) removeGuest(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if err := b.host.Remove(ctx, b.guest.Name()); err != nil {
+		b.log.printf("%v; the host removes it within 10 minutes", err)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/imagebuild"
 	"github.com/waxvm/waxvm/host/internal/cli/bytesize"
 	"github.com/waxvm/waxvm/host/internal/cli/report"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
@@ -29,50 +30,75 @@ func imageCommand(log *stderrlog.Logger) *cobra.Command {
 
 func imageBuildCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
-		options rootfs.Options
-		file    string
+		request    buildRequest
+		dockerfile dockerfileFlags
 	)
 	cmd := &cobra.Command{
 		Use:   "build NAME SOURCE",
 		Short: "Build an image, and print its digest",
 		Long: `Build makes an image and stores it under NAME. It needs no root, Docker or mount.
 SOURCE is a directory, a tar, an OCI layout, a docker save archive, a registry reference,
-a stock recipe or an image file. If NAME was taken, existing sessions keep the old image.
+a stock recipe, an image file or a Dockerfile. If NAME was taken, existing sessions keep
+the old image.
+
+A Dockerfile's steps run in a throwaway VM, which reaches only the names that --allow
+gives. Its context is the Dockerfile's directory, or with -f, the directory SOURCE.
+The snapshot build-cache.NAME keeps the steps for the next build.
 
 For a host on the network, the image is built on this machine and then uploaded, except
-that the host builds stock recipes itself.`,
+that the host builds stock recipes, and runs a Dockerfile's steps.`,
 		Example: `  waxvm image build py python:3.13-slim
+  waxvm image build app . -f Dockerfile --allow deb.debian.org:80
   waxvm image build harness ./dist -o harness.img
   waxvm image build harness harness.img`,
 		Args:              arguments("NAME", "SOURCE"),
 		ValidArgsFunction: positional(completeImages, completeSources),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if file == "-" {
+			request.name, request.source = args[0], args[1]
+			if request.output == "-" {
 				return usageError(cmd, errors.New("an image can't be written to stdout; give -o a file"))
 			}
-			if err := protocol.CheckName("image", args[0]); err != nil {
+			if err := protocol.CheckName("image", request.name); err != nil {
 				return err
 			}
-			options.Warn = warnOfNonRootSource(log)
-			return withoutSession(withImages(cmd, log, func(ctx context.Context, store *host.Images) error {
-				digest, err := buildNamed(ctx, log, store, args[0], args[1], file, options)
-				if err == nil {
-					_, err = fmt.Fprintln(cmd.OutOrStdout(), digest)
-				}
+			build := buildSource
+			if dockerfile.file != "" || imagebuild.IsDockerfile(request.source) {
+				build = dockerfile.build
+			} else if err := dockerfile.checkUnused(cmd); err != nil {
 				return err
-			}))
+			}
+			digest, err := build(cmd, log, request)
+			if err == nil {
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), digest)
+			}
+			return withoutSession(err)
 		},
 	}
-	cmd.Flags().StringVar(&options.Platform, "platform", "", "build for `OS/CPU`, such as linux/arm64 (default the guests')")
-	cmd.Flags().StringVarP(&file, "output", "o", "", "also write the image to `FILE`")
+	cmd.Flags().SortFlags = false
+	cmd.Flags().StringVar(&request.platform, "platform", "", "build for `OS/CPU`, such as linux/arm64 (default the guests')")
+	cmd.Flags().StringVarP(&request.output, "output", "o", "", "also write the image to `FILE`")
+	dockerfile.register(cmd.Flags())
 	return cmd
+}
+
+// A buildRequest is what image build takes for every kind of source.
+type buildRequest struct{ name, source, output, platform string }
+
+// buildSource builds a source other than a Dockerfile, and returns the image's digest.
+func buildSource(cmd *cobra.Command, log *stderrlog.Logger, r buildRequest) (digest string, err error) {
+	err = withImages(cmd, log, func(ctx context.Context, store *host.Images) error {
+		digest, err = buildNamed(ctx, log, store, r.name, r.source, r.output, rootfs.Options{Platform: r.platform, Warn: warnOfNonRootSource(log)})
+		return err
+	})
+	return digest, err
 }
 
 // warnOfNonRootSource returns a function that prints a build's warning that its source is not a root file system.
 // The source is then probably a project, so the function adds how to work on one.
 func warnOfNonRootSource(log *stderrlog.Logger) func(string) {
 	return func(text string) {
-		log.Warnf("%s; to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools", text)
+		log.Warnf("%s; to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools; "+
+			"to build its Dockerfile, give that file as the source", text)
 	}
 }
 

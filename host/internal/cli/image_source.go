@@ -24,10 +24,7 @@ func resolveImage(ctx context.Context, log *stderrlog.Logger, store *host.Images
 	if err != nil {
 		return "", err
 	}
-	stored := func(name string) bool {
-		return slices.ContainsFunc(all, func(image host.Image) bool { return image.Name == name })
-	}
-	if text == "base" || stored(text) {
+	if text == "base" || hasName(all, text) {
 		return text, nil
 	}
 	if hostBuilds(text) {
@@ -43,10 +40,24 @@ func resolveImage(ctx context.Context, log *stderrlog.Logger, store *host.Images
 	} else if err != nil {
 		return "", err
 	}
-	prefix := namePrefix(text, local)
-	name := prefix + key[:12]
-	if stored(name) {
-		return name, nil
+	return buildOnce(ctx, log, store, namePrefix(text, local), key, func(name string) (host.Image, error) {
+		return buildInto(ctx, log, store, name, text, options)
+	})
+}
+
+func hasName(images []host.Image, name string) bool {
+	return slices.ContainsFunc(images, func(image host.Image) bool { return image.Name == name })
+}
+
+// buildOnce returns the name of the image of one version of a source. Unless the store has that name,
+// it calls build, and then removes the names of the source's other versions.
+func buildOnce(
+	ctx context.Context, log *stderrlog.Logger, store *host.Images, prefix, version string, build func(name string) (host.Image, error),
+) (string, error) {
+	name := prefix + version[:12]
+	all, err := store.List()
+	if err != nil || hasName(all, name) {
+		return name, err
 	}
 	var unlock func()
 	if err := log.WithStatus("waiting for another build of "+name, func() (err error) {
@@ -57,11 +68,11 @@ func resolveImage(ctx context.Context, log *stderrlog.Logger, store *host.Images
 	}
 	defer unlock()
 	all, err = store.List() // another process may have built the image during the wait
-	if err != nil || stored(name) {
+	if err != nil || hasName(all, name) {
 		return name, err
 	}
 	log.Warnf("building the image %s", name)
-	if _, err := buildInto(ctx, log, store, name, text, options); err != nil {
+	if _, err := build(name); err != nil {
 		return "", err
 	}
 	for _, older := range all {
