@@ -17,8 +17,12 @@ import (
 func run(t *testing.T, s *host.Session, script string) string {
 	t.Helper()
 	cmd := s.Command(t.Context(), "sh", "-ec", script)
-	cmd.Timeout = 8 * rig.Timeout
-	return rig.Output(t, cmd)
+	cmd.Timeout, cmd.Stderr = 8*rig.Timeout, t.Output()
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%q printed %q: %v", script, output, err)
+	}
+	return string(output)
 }
 
 func wantOutput(t *testing.T, s *host.Session, script, want string) {
@@ -60,7 +64,7 @@ func TestSlowCompose(t *testing.T) {
 	s := rig.NewSession(t, rig.SharedHost(t), spec)
 	rig.Must(t, s.Upload(rig.Context(t), "testdata/stack", "/srv", host.CopyOptions{}))
 	wantOutput(t, s, "docker info -f '{{.Driver}}'", "overlay2\n")
-	run(t, s, "docker compose up --detach --quiet-pull >&2\n"+awaitStack)
+	run(t, s, "docker compose up --detach --quiet-pull >&2 || { docker compose logs >&2; exit 1; }\n"+awaitStack)
 
 	t.Run("build", func(t *testing.T) {
 		wantFromApp(t, s, "greet", "greetings\n")

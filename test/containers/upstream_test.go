@@ -62,7 +62,7 @@ func newRegistry(t *testing.T) http.Handler {
 }
 
 // unneeded matches the larger parts of Debian that no container here uses. An emulated guest is slow to pull them.
-var unneeded = regexp.MustCompile(`libLLVM|libz3|llvm|bitcode|/gconv/|/git-core/|/perl/|^\./(dev|usr/share/(i18n|locale|man|doc)|var/(cache/debconf|lib/postgresql))/.`)
+var unneeded = regexp.MustCompile(`libLLVM|libz3|llvm|bitcode|/gconv/|/git|/scalar|libperl|/perl/|/zoneinfo/(right|posix)/|^\./(dev|usr/share/(i18n|locale|man|doc)|var/(cache/debconf|lib/postgresql))/.`)
 
 func slimLayer(t *testing.T) []byte {
 	file, err := os.Open(filepath.Join(rig.BinDir, "test/containers/postgres.tar"))

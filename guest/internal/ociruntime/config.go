@@ -59,46 +59,71 @@ type container struct {
 }
 
 type mount struct {
-	Destination string   `json:"destination"`
-	Type        string   `json:"type"`
-	Source      string   `json:"source"`
-	Options     []string `json:"options"`
+	Source, Destination string
+	Options             []string
 }
 
-// trustInContainer adds the mount and the variables to the configuration in a bundle.
-func trustInContainer(bundle, authority string) error {
+// prepareContainer edits the configuration in a bundle. The authority is a PEM certificate to trust, or is empty.
+func prepareContainer(bundle, authority string) error {
 	bundle, err := filepath.Abs(bundle)
 	if err != nil {
 		return err
 	}
-	configFile, dir := filepath.Join(bundle, "config.json"), filepath.Join(bundle, trustDir)
 	var (
+		file   = filepath.Join(bundle, "config.json")
 		c      container
 		config object
 		parts  struct {
 			Process object
-			Mounts  []json.RawMessage
+			Mounts  []object
 		}
 	)
-	if err := readJSON(configFile, &c, &config, &parts); err != nil {
+	if err := readJSON(file, &c, &config, &parts); err != nil || parts.Process == nil {
 		return err
 	}
-	if parts.Process == nil || slices.ContainsFunc(c.Mounts, func(m mount) bool { return m.Destination == mountPoint }) {
-		return nil // there is nothing to run, or the bundle has been used before
+	for i, m := range c.Mounts {
+		if slices.Contains(m.Options, "ro") && filepath.IsAbs(m.Source) {
+			parts.Mounts[i].set("options", withSourceFlags(m))
+		}
 	}
-	if !filepath.IsAbs(c.Root.Path) {
-		c.Root.Path = filepath.Join(bundle, c.Root.Path)
+	usedBefore := slices.ContainsFunc(c.Mounts, func(m mount) bool { return m.Destination == mountPoint })
+	if authority != "" && !usedBefore {
+		if !filepath.IsAbs(c.Root.Path) {
+			c.Root.Path = filepath.Join(bundle, c.Root.Path)
+		}
+		files, changes := trust(authority, c.Process.Env, c.readFile)
+		dir := filepath.Join(bundle, trustDir)
+		if err := cmp.Or(writeReadable(dir, files), writeJSON(filepath.Join(dir, changesFile), changes)); err != nil {
+			return err
+		}
+		parts.Process.set("env", apply(changes, c.Process.Env))
+		parts.Mounts = append(parts.Mounts, readOnlyBind(dir, mountPoint))
 	}
-	files, changes := trust(authority, c.Process.Env, c.readFile)
-
-	if err := writeReadable(dir, files); err != nil {
-		return err
-	}
-	added, _ := json.Marshal(mount{mountPoint, "bind", dir, []string{"bind", "ro", "nosuid", "nodev", "noexec"}})
-	parts.Process.set("env", apply(changes, c.Process.Env))
 	config.set("process", parts.Process)
-	config.set("mounts", append(parts.Mounts, added))
-	return cmp.Or(writeJSON(filepath.Join(dir, changesFile), changes), writeJSON(configFile, config))
+	config.set("mounts", parts.Mounts)
+	return writeJSON(file, config)
+}
+
+// withSourceFlags returns the options of a read-only bind mount, with the restrictions that its source has. The seal
+// locks those, and runc would try to clear them as it makes the mount read-only.
+func withSourceFlags(m mount) []string {
+	var source unix.Statfs_t
+	_ = unix.Statfs(m.Source, &source) // the runtime reports a missing source
+	for flag, option := range map[int64]string{unix.ST_NODEV: "nodev", unix.ST_NOSUID: "nosuid", unix.ST_NOEXEC: "noexec"} {
+		if source.Flags&flag != 0 && !slices.Contains(m.Options, option) {
+			m.Options = append(m.Options, option)
+		}
+	}
+	return m.Options
+}
+
+func readOnlyBind(source, destination string) object {
+	m := object{}
+	m.set("type", "bind")
+	m.set("source", source)
+	m.set("destination", destination)
+	m.set("options", []string{"bind", "ro", "nodev", "nosuid", "noexec"})
+	return m
 }
 
 // writeReadable creates a directory of files that every user of the container can read, whatever the engine's umask.

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package ociruntime makes containers trust the gateway's CA, with no change to their images.
+// Package ociruntime fits containers to a guest. Above all, it makes them trust the gateway's CA with no change to their images.
 //
 // Docker, BuildKit and Podman all start a container by writing its configuration and running runc or crun. They find
 // waxvm-runc first. That adds one mount and some variables to the configuration, and then becomes the real runtime.
@@ -33,7 +33,7 @@ func Exec(args []string) error {
 		return err
 	}
 	if err := prepare(runtime, parse(args[1:]), wire.Shared+wire.AuthorityFile); err != nil {
-		return fmt.Errorf("make the container trust the gateway: %w", err)
+		return fmt.Errorf("prepare the container: %w", err)
 	}
 	return syscall.Exec(runtime, append([]string{runtime}, args[1:]...), os.Environ())
 }
@@ -93,12 +93,10 @@ func prepare(runtime string, c command, authorityFile string) error {
 	switch {
 	case c.verb == "create" || c.verb == "run":
 		authority, err := os.ReadFile(authorityFile)
-		if errors.Is(err, fs.ErrNotExist) { // the session has no egress
-			return nil
-		} else if err != nil {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // without egress, there is no CA
 			return err
 		}
-		return trustInContainer(c.bundle, string(authority))
+		return prepareContainer(c.bundle, string(authority))
 	case c.verb == "exec" && c.process != "":
 		// The runtime itself reports what is wrong with a container whose state it can't give.
 		var state struct{ Bundle string }

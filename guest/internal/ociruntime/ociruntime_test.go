@@ -78,7 +78,7 @@ func TestContainerKeepsWhatItTrusts(t *testing.T) {
 	})
 	must(t, os.Symlink("/real.pem", bundle+"/rootfs/etc/ssl/certs/ca-certificates.crt"))
 	defer unix.Umask(unix.Umask(0o077))
-	must(t, errors.Join(trustInContainer(bundle, "CA"), trustInContainer(bundle, "CA")))
+	must(t, errors.Join(prepareContainer(bundle, "CA"), prepareContainer(bundle, "CA")))
 
 	var c container
 	must(t, readJSON(bundle+"/config.json", &c))
@@ -127,13 +127,21 @@ func TestLinksStayInTheImage(t *testing.T) {
 	}
 }
 
-func TestNothingChangesWithoutEgress(t *testing.T) {
-	bundle := newBundle(t, map[string]string{"config.json": `{"process": {}}`, "process.json": "{}"})
+func TestWithoutEgressOnlyMountsChange(t *testing.T) {
+	bundle := newBundle(t, map[string]string{"process.json": "{}", "config.json": `{"process": {},
+		"mounts": [{"source": "/proc", "options": ["bind", "ro"]}, {"source": "/proc", "options": ["bind"]}]}`})
 	must(t, prepare("runc", command{verb: "create", bundle: bundle}, bundle+"/no-authority"))
 	must(t, trustInProcess(bundle+"/process.json", bundle))
-	config, _ := os.ReadFile(bundle + "/config.json")
-	process, _ := os.ReadFile(bundle + "/process.json")
-	if string(config) != `{"process": {}}` || string(process) != "{}" {
-		t.Errorf("the files are now %s and %s", config, process)
+	var (
+		c    container
+		proc unix.Statfs_t
+	)
+	must(t, errors.Join(readJSON(bundle+"/config.json", &c), unix.Statfs("/proc", &proc)))
+	if len(c.Process.Env) > 0 || len(c.Mounts) != 2 || len(c.Mounts[1].Options) != 1 ||
+		slices.Contains(c.Mounts[0].Options, "nodev") != (proc.Flags&unix.ST_NODEV != 0) {
+		t.Errorf("the configuration is now %+v", c)
+	}
+	if process, _ := os.ReadFile(bundle + "/process.json"); string(process) != "{}" {
+		t.Errorf("the process is now %s", process)
 	}
 }
