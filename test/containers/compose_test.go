@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -92,7 +93,8 @@ func TestSlowCompose(t *testing.T) {
 	}
 	wantFromApp(t, s, query+"'select w from t'", "kept\n")
 	rig.Sleep(t, s)
-	rig.WantCleanDisk(t, rig.SessionPath(rig.SharedStateDir(t), s.Name(), "disk.img"))
+	disks, _ := filepath.Glob(rig.SessionPath(rig.SharedStateDir(t)+"/throwaway/*", s.Name(), "disk.img"))
+	rig.WantCleanDisk(t, strings.Join(disks, ""))
 }
 
 func checkEgress(t *testing.T, s *host.Session) {
