@@ -24,10 +24,11 @@ import (
 type role int
 
 const (
-	sessionDisk role = iota // the only writable disk: the tenant's changes and the call records
-	bootDisk                // the init's root file system
-	imageDisk               // the lower layer of the tenant's root
-	toolDisk                // a read-only tree that the tenant sees at a path of the operator's choice
+	sessionDisk  role = iota // the only writable disk: the tenant's changes and the call records
+	bootDisk                 // the init's root file system
+	imageDisk                // the lower layer of the tenant's root
+	toolDisk                 // a read-only tree that the tenant sees at a path of the operator's choice
+	newImageDisk             // the image that the session moves to; such a guest has no tool disks
 )
 
 const readOnly = unix.MS_RDONLY | unix.MS_NODEV
@@ -39,10 +40,11 @@ var roles = [...]struct {
 	flags    uintptr
 	options  string
 }{
-	sessionDisk: {0, unix.MS_NODEV | unix.MS_NOATIME, "noinit_itable,errors=remount-ro"},
-	bootDisk:    {position: 1}, // the kernel mounts it
-	imageDisk:   {2, readOnly, ""},
-	toolDisk:    {3, readOnly, ""},
+	sessionDisk:  {0, unix.MS_NODEV | unix.MS_NOATIME, "noinit_itable,errors=remount-ro"},
+	bootDisk:     {position: 1}, // the kernel mounts it
+	imageDisk:    {2, readOnly, ""},
+	toolDisk:     {3, readOnly, ""},
+	newImageDisk: {3, readOnly, ""},
 }
 
 // device returns the path of the nth disk that has the role, counting from 0.
@@ -55,9 +57,10 @@ func (r role) mount(n int, target string) error {
 
 // The init's mount points.
 const (
-	sessionDir = "/run/disk"
-	layersDir  = wire.StagedLayers // the session's disk again, mapped to the tenant's IDs
-	imageDir   = "/run/image"
+	sessionDir  = "/run/disk"
+	layersDir   = wire.StagedLayers // the session's disk again, mapped to the tenant's IDs
+	imageDir    = "/run/image"
+	newImageDir = "/run/new-image"
 )
 
 // RecordsDir is the directory on the session's disk that holds the call records.

@@ -32,25 +32,35 @@ func Stage(toolPaths []string, userNS int) error {
 
 // stageRoot mounts the overlay of the session's changes over the image.
 func stageRoot(userNS int) error {
-	if err := imageDisk.mount(0, imageDir); err != nil {
-		return fmt.Errorf("the image is not a whole ext4 disk: %w", err)
-	}
-	if err := errors.Join(mount.IDMapped(imageDir, imageDir, userNS), mount.IDMapped(sessionDir, layersDir, userNS)); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(wire.StagedRoot, 0o755); err != nil {
+	if err := errors.Join(mountImage(imageDisk, imageDir, userNS), mount.IDMapped(sessionDir, layersDir, userNS)); err != nil {
 		return err
 	}
 	releaseInodesIfShort()
 	defer reserveInodes()
+	return mountOverlay(wire.StagedRoot, imageDir, layersDir)
+}
+
+// mountImage mounts the image that has a role, with its owners mapped through userNS.
+func mountImage(r role, target string, userNS int) error {
+	if err := r.mount(0, target); err != nil {
+		return fmt.Errorf("the image is not a whole ext4 disk: %w", err)
+	}
+	return mount.IDMapped(target, target, userNS)
+}
+
+// mountOverlay mounts the layer whose upper and work directories are in changes over an image.
+func mountOverlay(target, image, changes string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
 	return asTenantOwner(func() error {
 		return mount.All(mount.Mount{
-			Source: "overlay", Target: wire.StagedRoot, Type: "overlay",
+			Source: "overlay", Target: target, Type: "overlay",
 			// The tenant can't clear these flags, so a device node in an image opens nothing.
 			Flags: unix.MS_NODEV | unix.MS_NOATIME,
 			// The layers are on two disks. Without xino, a directory's inode number would change whenever the kernel
 			// evicts it, which fails tar, and a file would seem to be on another device than its directory.
-			Options: "lowerdir=" + imageDir + ",upperdir=" + layersDir + "/upper,workdir=" + layersDir + "/work,redirect_dir=on,index=on,xino=on",
+			Options: "lowerdir=" + image + ",upperdir=" + changes + "/upper,workdir=" + changes + "/work,redirect_dir=on,index=on,xino=on",
 		})
 	})
 }
@@ -98,8 +108,10 @@ func asTenantOwner(do func() error) error {
 
 // ImageHasProgram reports whether path is an executable file in the image, ignoring the session's changes.
 // Stage must have succeeded.
-func ImageHasProgram(path string) bool {
-	root, err := unix.Open(imageDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+func ImageHasProgram(path string) bool { return hasProgram(imageDir, path) }
+
+func hasProgram(tree, path string) bool {
+	root, err := unix.Open(tree, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}

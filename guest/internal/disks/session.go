@@ -3,20 +3,26 @@
 package disks
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
+// maxTidying is how long a boot may spend on deleting the files that a move has left.
+const maxTidying = 15 * time.Second
+
 // MountSession mounts the session's disk, and grows its file system if the host has enlarged the disk.
-// The disk has size bytes, or the size of its device if that is zero.
-func MountSession(size int64) error {
+// The disk has size bytes, or the size of its device if that is zero. If move is not empty, it is the ID of a move
+// to another image that the host has committed to, and that a crash may have left unfinished.
+func MountSession(size int64, move string) error {
 	blocks, grown, err := prepareSuperblock(sessionDisk.device(0), size)
 	if err != nil {
 		return err
@@ -30,9 +36,14 @@ func MountSession(size int64) error {
 			if err := unix.Unmount(sessionDir, 0); err != nil {
 				return err
 			}
-			return MountSession(size)
+			return MountSession(size, move)
 		}
 		slog.Warn("can't grow the file system; after a write error, the disk needs e2fsck first", "error", err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), maxTidying)
+	defer cancel()
+	if err := settleMoves(ctx, sessionDir, move); err != nil {
+		return err
 	}
 	for _, dir := range []string{sessionDir + "/upper", sessionDir + "/work", RecordsDir} {
 		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -62,6 +62,8 @@ type machine struct {
 	bootErr      error
 	hasImageInit bool // the host asked for the image's init
 	booted       atomic.Bool
+	moving       atomic.Bool // the guest has booted for a move, and runs no tenant
+	moveStep     sync.Mutex  // is held while a move is staged or settled
 	stopping     atomic.Bool
 	stop         chan time.Duration // receives the grace period when a shutdown is requested
 }
@@ -132,7 +134,7 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	}
 	if err := runSteps([]step{
 		{"reseed its random numbers", func() error { return reseed(request.GetEntropy()) }},
-		{"mount the session's disk", func() error { return m.mountSession(request.GetDiskSize()) }},
+		{"mount the session's disk", func() error { return m.mountSession(request) }},
 		{"share the gateway's CA", func() error { return egress.ShareCA(request.GetEgress()) }},
 		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkImageInit(request.GetInit().GetPath()) }},
@@ -148,11 +150,11 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	return nil
 }
 
-func (m *machine) mountSession(size int64) error {
-	if size == 0 && m.wasBlank.Load() {
+func (m *machine) mountSession(request *pb.BootRequest) error {
+	if request.GetDiskSize() == 0 && m.wasBlank.Load() {
 		return errors.New("the host did not give its size")
 	}
-	return disks.MountSession(size)
+	return disks.MountSession(request.GetDiskSize(), request.GetMove())
 }
 
 // shutDown ends the tenant's processes, records the results of their calls, and unmounts the disk.
@@ -197,6 +199,9 @@ func (m *machine) Prepare(_ context.Context, request *pb.PrepareRequest) (*pb.Pr
 func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
 	if err := setClock(request.GetNow().AsTime()); err != nil {
 		return nil, err
+	}
+	if request.GetForMove() {
+		return &pb.BootResponse{}, m.bootForMove(request)
 	}
 	if request.GetRecoverOnly() {
 		return &pb.BootResponse{}, disks.Recover()

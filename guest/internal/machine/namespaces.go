@@ -51,11 +51,7 @@ func (m *machine) startNamespaces(request *pb.BootRequest) error {
 }
 
 func defaultsOf(from *pb.Defaults) tenantns.Defaults {
-	defaults := tenantns.Defaults{User: string(from.GetUser()), Dir: string(from.GetDir())}
-	for _, entry := range from.GetEnv() {
-		defaults.Env = append(defaults.Env, string(entry))
-	}
-	return defaults
+	return tenantns.Defaults{Env: stringsOf(from.GetEnv()), User: string(from.GetUser()), Dir: string(from.GetDir())}
 }
 
 func identityOf(request *pb.BootRequest) wire.Identity {

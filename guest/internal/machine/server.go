@@ -5,6 +5,7 @@ package machine
 import (
 	"context"
 	"net"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -45,8 +46,12 @@ func (m *machine) newServer() *grpc.Server {
 	return server
 }
 
-// requireBoot refuses every RPC but Prepare and Boot until the seal is in place.
+// requireBoot refuses every RPC but Prepare and Boot until the seal is in place. A guest that has booted for a move
+// also takes the RPCs of the move.
 func (m *machine) requireBoot(ctx context.Context, info *tap.Info) (context.Context, error) {
+	if m.moving.Load() && slices.Contains(moveMethods, info.FullMethodName) {
+		return ctx, nil
+	}
 	if !m.booted.Load() && info.FullMethodName != pb.MachineService_Boot_FullMethodName && info.FullMethodName != pb.MachineService_Prepare_FullMethodName {
 		return nil, status.Error(codes.FailedPrecondition, "the guest has not booted; call Boot first")
 	}

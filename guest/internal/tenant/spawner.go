@@ -41,7 +41,7 @@ func spawner(control *os.File) error {
 		}
 		var pid int
 		switch role := request[0]; role {
-		case wire.RoleLauncher:
+		case wire.RoleLauncher, wire.RoleMover:
 			outside(func() { pid, err = fork(wire.SealedDir, role, socket.files) })
 		case wire.RolePID1:
 			// The init has staged the tenant's mounts by now. The kernel locks their flags as it copies

@@ -13,6 +13,7 @@
 //     init.
 //   - A launcher (launcher.go) starts the programs of calls (launch.go, child.go), and edits the hosts file.
 //   - A helper (helper.go) serves one request. It serves file operations (files.go), or edits the trust stores.
+//   - A mover (mover.go) measures or copies the paths that a session keeps when it moves to another image.
 //
 // The program starts often and must stay small, so this package must not import net, protobuf or gRPC.
 package tenant
@@ -46,6 +47,8 @@ func Main(args []string) int {
 		role = launcher
 	case wire.RoleHelper:
 		role = helper
+	case wire.RoleMover:
+		role = mover
 	default:
 		_, _ = os.Stderr.WriteString("waxvm-tenant: only waxvm-init starts this program\n")
 		return 2

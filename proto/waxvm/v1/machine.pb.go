@@ -140,7 +140,12 @@ type BootRequest struct {
 	// A guest that was blank can't ask its device, since it saw a placeholder there.
 	DiskSize int64 `protobuf:"varint,16,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
 	// Give the tenant what container engines need: netfilter, cgroups, and directories outside the overlay.
-	Containers    bool `protobuf:"varint,17,opt,name=containers,proto3" json:"containers,omitempty"`
+	Containers bool `protobuf:"varint,17,opt,name=containers,proto3" json:"containers,omitempty"`
+	// The ID of a move that the host has committed to. The first Boot settles it, as SettleMove does, if it is still staged.
+	Move string `protobuf:"bytes,18,opt,name=move,proto3" json:"move,omitempty"`
+	// If set, the guest only mounts the session's files, for a move to the image that is its disk vdd. It runs no tenant.
+	// Set recover_only too, so that an older guest runs none either.
+	ForMove       bool `protobuf:"varint,19,opt,name=for_move,json=forMove,proto3" json:"for_move,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -283,6 +288,20 @@ func (x *BootRequest) GetDiskSize() int64 {
 func (x *BootRequest) GetContainers() bool {
 	if x != nil {
 		return x.Containers
+	}
+	return false
+}
+
+func (x *BootRequest) GetMove() string {
+	if x != nil {
+		return x.Move
+	}
+	return ""
+}
+
+func (x *BootRequest) GetForMove() bool {
+	if x != nil {
+		return x.ForMove
 	}
 	return false
 }
@@ -1105,6 +1124,301 @@ func (*ShutdownResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{19}
 }
 
+type MeasureMoveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The paths to keep. Each is clean and absolute, and none is repeated.
+	Keep          [][]byte `protobuf:"bytes,1,rep,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasureMoveRequest) Reset() {
+	*x = MeasureMoveRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasureMoveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasureMoveRequest) ProtoMessage() {}
+
+func (x *MeasureMoveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasureMoveRequest.ProtoReflect.Descriptor instead.
+func (*MeasureMoveRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *MeasureMoveRequest) GetKeep() [][]byte {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
+type MeasureMoveResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// About how much of the disk's space and inodes a copy of the paths takes.
+	Bytes int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Files int64 `protobuf:"varint,2,opt,name=files,proto3" json:"files,omitempty"`
+	// How much of those the tenant has left.
+	FreeBytes     int64 `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	FreeFiles     int64 `protobuf:"varint,4,opt,name=free_files,json=freeFiles,proto3" json:"free_files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MeasureMoveResponse) Reset() {
+	*x = MeasureMoveResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MeasureMoveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MeasureMoveResponse) ProtoMessage() {}
+
+func (x *MeasureMoveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MeasureMoveResponse.ProtoReflect.Descriptor instead.
+func (*MeasureMoveResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *MeasureMoveResponse) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *MeasureMoveResponse) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *MeasureMoveResponse) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *MeasureMoveResponse) GetFreeFiles() int64 {
+	if x != nil {
+		return x.FreeFiles
+	}
+	return 0
+}
+
+type StageMoveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Letters and digits that no other attempt at a move has.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in MeasureMoveRequest.
+	Keep [][]byte `protobuf:"bytes,2,rep,name=keep,proto3" json:"keep,omitempty"`
+	// If set, the move fails unless the new files have this program.
+	Init          string `protobuf:"bytes,3,opt,name=init,proto3" json:"init,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StageMoveRequest) Reset() {
+	*x = StageMoveRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StageMoveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StageMoveRequest) ProtoMessage() {}
+
+func (x *StageMoveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StageMoveRequest.ProtoReflect.Descriptor instead.
+func (*StageMoveRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *StageMoveRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *StageMoveRequest) GetKeep() [][]byte {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
+func (x *StageMoveRequest) GetInit() string {
+	if x != nil {
+		return x.Init
+	}
+	return ""
+}
+
+type StageMoveResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StageMoveResponse) Reset() {
+	*x = StageMoveResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StageMoveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StageMoveResponse) ProtoMessage() {}
+
+func (x *StageMoveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StageMoveResponse.ProtoReflect.Descriptor instead.
+func (*StageMoveResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{23}
+}
+
+type SettleMoveRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The move that the host has committed to, or empty if there is none.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleMoveRequest) Reset() {
+	*x = SettleMoveRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleMoveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleMoveRequest) ProtoMessage() {}
+
+func (x *SettleMoveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleMoveRequest.ProtoReflect.Descriptor instead.
+func (*SettleMoveRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SettleMoveRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type SettleMoveResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SettleMoveResponse) Reset() {
+	*x = SettleMoveResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SettleMoveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SettleMoveResponse) ProtoMessage() {}
+
+func (x *SettleMoveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SettleMoveResponse.ProtoReflect.Descriptor instead.
+func (*SettleMoveResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{25}
+}
+
 var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_machine_proto_rawDesc = "" +
@@ -1112,7 +1426,7 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"R\n" +
 	"\x0ePrepareRequest\x12@\n" +
 	"\x0eorphan_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\rorphanTimeout\"\x11\n" +
-	"\x0fPrepareResponse\"\xa5\x05\n" +
+	"\x0fPrepareResponse\"\xd4\x05\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1d\n" +
@@ -1134,7 +1448,9 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\tdisk_size\x18\x10 \x01(\x03R\bdiskSize\x12\x1e\n" +
 	"\n" +
 	"containers\x18\x11 \x01(\bR\n" +
-	"containers\"j\n" +
+	"containers\x12\x12\n" +
+	"\x04move\x18\x12 \x01(\tR\x04move\x12\x19\n" +
+	"\bfor_move\x18\x13 \x01(\bR\aforMove\"j\n" +
 	"\x04Init\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
@@ -1177,7 +1493,24 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x0ectimes_advance\x18\x01 \x01(\bR\rctimesAdvance\"B\n" +
 	"\x0fShutdownRequest\x12/\n" +
 	"\x05grace\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x12\n" +
-	"\x10ShutdownResponse2\xae\x04\n" +
+	"\x10ShutdownResponse\"(\n" +
+	"\x12MeasureMoveRequest\x12\x12\n" +
+	"\x04keep\x18\x01 \x03(\fR\x04keep\"\x7f\n" +
+	"\x13MeasureMoveResponse\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x14\n" +
+	"\x05files\x18\x02 \x01(\x03R\x05files\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x03 \x01(\x03R\tfreeBytes\x12\x1d\n" +
+	"\n" +
+	"free_files\x18\x04 \x01(\x03R\tfreeFiles\"J\n" +
+	"\x10StageMoveRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04keep\x18\x02 \x03(\fR\x04keep\x12\x12\n" +
+	"\x04init\x18\x03 \x01(\tR\x04init\"\x13\n" +
+	"\x11StageMoveResponse\"#\n" +
+	"\x11SettleMoveRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x14\n" +
+	"\x12SettleMoveResponse2\x89\x06\n" +
 	"\x0eMachineService\x12>\n" +
 	"\aPrepare\x12\x18.waxvm.v1.PrepareRequest\x1a\x19.waxvm.v1.PrepareResponse\x125\n" +
 	"\x04Boot\x12\x15.waxvm.v1.BootRequest\x1a\x16.waxvm.v1.BootResponse\x12A\n" +
@@ -1187,7 +1520,11 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\aSuspend\x12\x18.waxvm.v1.SuspendRequest\x1a\x19.waxvm.v1.SuspendResponse\x12K\n" +
 	"\n" +
 	"FreezeDisk\x12\x1b.waxvm.v1.FreezeDiskRequest\x1a\x1c.waxvm.v1.FreezeDiskResponse(\x010\x01\x12A\n" +
-	"\bShutdown\x12\x19.waxvm.v1.ShutdownRequest\x1a\x1a.waxvm.v1.ShutdownResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"\bShutdown\x12\x19.waxvm.v1.ShutdownRequest\x1a\x1a.waxvm.v1.ShutdownResponse\x12J\n" +
+	"\vMeasureMove\x12\x1c.waxvm.v1.MeasureMoveRequest\x1a\x1d.waxvm.v1.MeasureMoveResponse\x12D\n" +
+	"\tStageMove\x12\x1a.waxvm.v1.StageMoveRequest\x1a\x1b.waxvm.v1.StageMoveResponse\x12G\n" +
+	"\n" +
+	"SettleMove\x12\x1b.waxvm.v1.SettleMoveRequest\x1a\x1c.waxvm.v1.SettleMoveResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_machine_proto_rawDescOnce sync.Once
@@ -1201,7 +1538,7 @@ func file_waxvm_v1_machine_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_machine_proto_rawDescData
 }
 
-var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_waxvm_v1_machine_proto_goTypes = []any{
 	(*PrepareRequest)(nil),        // 0: waxvm.v1.PrepareRequest
 	(*PrepareResponse)(nil),       // 1: waxvm.v1.PrepareResponse
@@ -1223,28 +1560,34 @@ var file_waxvm_v1_machine_proto_goTypes = []any{
 	(*FreezeDiskResponse)(nil),    // 17: waxvm.v1.FreezeDiskResponse
 	(*ShutdownRequest)(nil),       // 18: waxvm.v1.ShutdownRequest
 	(*ShutdownResponse)(nil),      // 19: waxvm.v1.ShutdownResponse
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*Egress)(nil),                // 22: waxvm.v1.Egress
+	(*MeasureMoveRequest)(nil),    // 20: waxvm.v1.MeasureMoveRequest
+	(*MeasureMoveResponse)(nil),   // 21: waxvm.v1.MeasureMoveResponse
+	(*StageMoveRequest)(nil),      // 22: waxvm.v1.StageMoveRequest
+	(*StageMoveResponse)(nil),     // 23: waxvm.v1.StageMoveResponse
+	(*SettleMoveRequest)(nil),     // 24: waxvm.v1.SettleMoveRequest
+	(*SettleMoveResponse)(nil),    // 25: waxvm.v1.SettleMoveResponse
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*Egress)(nil),                // 28: waxvm.v1.Egress
 }
 var file_waxvm_v1_machine_proto_depIdxs = []int32{
-	20, // 0: waxvm.v1.PrepareRequest.orphan_timeout:type_name -> google.protobuf.Duration
-	21, // 1: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
-	20, // 2: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	26, // 0: waxvm.v1.PrepareRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	27, // 1: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
+	26, // 2: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
 	4,  // 3: waxvm.v1.BootRequest.defaults:type_name -> waxvm.v1.Defaults
-	22, // 4: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
+	28, // 4: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
 	3,  // 5: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
-	20, // 6: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
+	26, // 6: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
 	4,  // 7: waxvm.v1.BootRequest.session_defaults:type_name -> waxvm.v1.Defaults
 	4,  // 8: waxvm.v1.BootRequest.harness_defaults:type_name -> waxvm.v1.Defaults
-	20, // 9: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
+	26, // 9: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
 	6,  // 10: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
-	20, // 11: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
-	20, // 12: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
+	26, // 11: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
+	26, // 12: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
 	11, // 13: waxvm.v1.WatchReportsResponse.failures:type_name -> waxvm.v1.Failure
-	21, // 14: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	21, // 15: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
-	20, // 16: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
+	27, // 14: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	27, // 15: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
+	26, // 16: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
 	0,  // 17: waxvm.v1.MachineService.Prepare:input_type -> waxvm.v1.PrepareRequest
 	2,  // 18: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
 	7,  // 19: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
@@ -1253,16 +1596,22 @@ var file_waxvm_v1_machine_proto_depIdxs = []int32{
 	14, // 22: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
 	16, // 23: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
 	18, // 24: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
-	1,  // 25: waxvm.v1.MachineService.Prepare:output_type -> waxvm.v1.PrepareResponse
-	5,  // 26: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
-	8,  // 27: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
-	10, // 28: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
-	13, // 29: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
-	15, // 30: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
-	17, // 31: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
-	19, // 32: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
-	25, // [25:33] is the sub-list for method output_type
-	17, // [17:25] is the sub-list for method input_type
+	20, // 25: waxvm.v1.MachineService.MeasureMove:input_type -> waxvm.v1.MeasureMoveRequest
+	22, // 26: waxvm.v1.MachineService.StageMove:input_type -> waxvm.v1.StageMoveRequest
+	24, // 27: waxvm.v1.MachineService.SettleMove:input_type -> waxvm.v1.SettleMoveRequest
+	1,  // 28: waxvm.v1.MachineService.Prepare:output_type -> waxvm.v1.PrepareResponse
+	5,  // 29: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
+	8,  // 30: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
+	10, // 31: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
+	13, // 32: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
+	15, // 33: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
+	17, // 34: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
+	19, // 35: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
+	21, // 36: waxvm.v1.MachineService.MeasureMove:output_type -> waxvm.v1.MeasureMoveResponse
+	23, // 37: waxvm.v1.MachineService.StageMove:output_type -> waxvm.v1.StageMoveResponse
+	25, // 38: waxvm.v1.MachineService.SettleMove:output_type -> waxvm.v1.SettleMoveResponse
+	28, // [28:39] is the sub-list for method output_type
+	17, // [17:28] is the sub-list for method input_type
 	17, // [17:17] is the sub-list for extension type_name
 	17, // [17:17] is the sub-list for extension extendee
 	0,  // [0:17] is the sub-list for field type_name
@@ -1280,7 +1629,7 @@ func file_waxvm_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_machine_proto_rawDesc), len(file_waxvm_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

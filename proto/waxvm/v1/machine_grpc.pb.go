@@ -27,6 +27,9 @@ const (
 	MachineService_Suspend_FullMethodName      = "/waxvm.v1.MachineService/Suspend"
 	MachineService_FreezeDisk_FullMethodName   = "/waxvm.v1.MachineService/FreezeDisk"
 	MachineService_Shutdown_FullMethodName     = "/waxvm.v1.MachineService/Shutdown"
+	MachineService_MeasureMove_FullMethodName  = "/waxvm.v1.MachineService/MeasureMove"
+	MachineService_StageMove_FullMethodName    = "/waxvm.v1.MachineService/StageMove"
+	MachineService_SettleMove_FullMethodName   = "/waxvm.v1.MachineService/SettleMove"
 )
 
 // MachineServiceClient is the client API for MachineService service.
@@ -65,6 +68,14 @@ type MachineServiceClient interface {
 	// Shutdown returns at once. The guest then ends the tenant's processes, flushes its disk
 	// and makes the VMM exit.
 	Shutdown(ctx context.Context, in *ShutdownRequest, opts ...grpc.CallOption) (*ShutdownResponse, error)
+	// MeasureMove checks that some paths can be kept, and reports how much room that takes. It changes nothing,
+	// and also works in a guest that runs its tenant.
+	MeasureMove(ctx context.Context, in *MeasureMoveRequest, opts ...grpc.CallOption) (*MeasureMoveResponse, error)
+	// StageMove builds the session's new files on its disk, beside the old ones, and flushes them. It can't be repeated.
+	StageMove(ctx context.Context, in *StageMoveRequest, opts ...grpc.CallOption) (*StageMoveResponse, error)
+	// SettleMove puts a staged move's files in place of the old ones. It deletes those and every other staged move,
+	// and unmounts the disk.
+	SettleMove(ctx context.Context, in *SettleMoveRequest, opts ...grpc.CallOption) (*SettleMoveResponse, error)
 }
 
 type machineServiceClient struct {
@@ -167,6 +178,36 @@ func (c *machineServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest
 	return out, nil
 }
 
+func (c *machineServiceClient) MeasureMove(ctx context.Context, in *MeasureMoveRequest, opts ...grpc.CallOption) (*MeasureMoveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MeasureMoveResponse)
+	err := c.cc.Invoke(ctx, MachineService_MeasureMove_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) StageMove(ctx context.Context, in *StageMoveRequest, opts ...grpc.CallOption) (*StageMoveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StageMoveResponse)
+	err := c.cc.Invoke(ctx, MachineService_StageMove_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) SettleMove(ctx context.Context, in *SettleMoveRequest, opts ...grpc.CallOption) (*SettleMoveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SettleMoveResponse)
+	err := c.cc.Invoke(ctx, MachineService_SettleMove_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MachineServiceServer is the server API for MachineService service.
 // All implementations must embed UnimplementedMachineServiceServer
 // for forward compatibility.
@@ -203,6 +244,14 @@ type MachineServiceServer interface {
 	// Shutdown returns at once. The guest then ends the tenant's processes, flushes its disk
 	// and makes the VMM exit.
 	Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error)
+	// MeasureMove checks that some paths can be kept, and reports how much room that takes. It changes nothing,
+	// and also works in a guest that runs its tenant.
+	MeasureMove(context.Context, *MeasureMoveRequest) (*MeasureMoveResponse, error)
+	// StageMove builds the session's new files on its disk, beside the old ones, and flushes them. It can't be repeated.
+	StageMove(context.Context, *StageMoveRequest) (*StageMoveResponse, error)
+	// SettleMove puts a staged move's files in place of the old ones. It deletes those and every other staged move,
+	// and unmounts the disk.
+	SettleMove(context.Context, *SettleMoveRequest) (*SettleMoveResponse, error)
 	mustEmbedUnimplementedMachineServiceServer()
 }
 
@@ -236,6 +285,15 @@ func (UnimplementedMachineServiceServer) FreezeDisk(grpc.BidiStreamingServer[Fre
 }
 func (UnimplementedMachineServiceServer) Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Shutdown not implemented")
+}
+func (UnimplementedMachineServiceServer) MeasureMove(context.Context, *MeasureMoveRequest) (*MeasureMoveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MeasureMove not implemented")
+}
+func (UnimplementedMachineServiceServer) StageMove(context.Context, *StageMoveRequest) (*StageMoveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StageMove not implemented")
+}
+func (UnimplementedMachineServiceServer) SettleMove(context.Context, *SettleMoveRequest) (*SettleMoveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SettleMove not implemented")
 }
 func (UnimplementedMachineServiceServer) mustEmbedUnimplementedMachineServiceServer() {}
 func (UnimplementedMachineServiceServer) testEmbeddedByValue()                        {}
@@ -384,6 +442,60 @@ func _MachineService_Shutdown_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MachineService_MeasureMove_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MeasureMoveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).MeasureMove(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_MeasureMove_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).MeasureMove(ctx, req.(*MeasureMoveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_StageMove_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StageMoveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).StageMove(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_StageMove_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).StageMove(ctx, req.(*StageMoveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_SettleMove_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SettleMoveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).SettleMove(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_SettleMove_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).SettleMove(ctx, req.(*SettleMoveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MachineService_ServiceDesc is the grpc.ServiceDesc for MachineService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -414,6 +526,18 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Shutdown",
 			Handler:    _MachineService_Shutdown_Handler,
+		},
+		{
+			MethodName: "MeasureMove",
+			Handler:    _MachineService_MeasureMove_Handler,
+		},
+		{
+			MethodName: "StageMove",
+			Handler:    _MachineService_StageMove_Handler,
+		},
+		{
+			MethodName: "SettleMove",
+			Handler:    _MachineService_SettleMove_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

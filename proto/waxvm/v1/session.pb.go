@@ -117,7 +117,7 @@ type Spec struct {
 	WithSecrets bool `protobuf:"varint,18,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
 	// The digest of the image, which the host sets. In an update, or a create from a snapshot, the image is kept
 	// if this field is absent or unchanged. Otherwise the request asks for the image that has the name now,
-	// and fails if that is not the image that the disk was made for.
+	// and fails if that is not the session's image. See MoveSessionToImage.
 	ImageDigest *string `protobuf:"bytes,19,opt,name=image_digest,json=imageDigest,proto3,oneof" json:"image_digest,omitempty"`
 	// The client's own record of where the parts of the egress policy came from. The host only stores it.
 	EgressNote string `protobuf:"bytes,20,opt,name=egress_note,json=egressNote,proto3" json:"egress_note,omitempty"`
@@ -561,7 +561,9 @@ type Session struct {
 	// Whether the session's image sets DISPLAY. Only GetSession sets this.
 	HasDisplay bool `protobuf:"varint,14,opt,name=has_display,json=hasDisplay,proto3" json:"has_display,omitempty"`
 	// The working directory that the session's image names, if any. Only GetSession sets this.
-	ImageDir      string `protobuf:"bytes,15,opt,name=image_dir,json=imageDir,proto3" json:"image_dir,omitempty"`
+	ImageDir string `protobuf:"bytes,15,opt,name=image_dir,json=imageDir,proto3" json:"image_dir,omitempty"`
+	// Whether the name of the session's image now belongs to another image.
+	Outdated      bool `protobuf:"varint,16,opt,name=outdated,proto3" json:"outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -699,6 +701,13 @@ func (x *Session) GetImageDir() string {
 		return x.ImageDir
 	}
 	return ""
+}
+
+func (x *Session) GetOutdated() bool {
+	if x != nil {
+		return x.Outdated
+	}
+	return false
 }
 
 // Usage is what a session has cost since it was made, as the host has measured it.
@@ -1321,7 +1330,9 @@ type ListSessionsRequest struct {
 	// The previous response's next, or empty for the first page.
 	After string `protobuf:"bytes,1,opt,name=after,proto3" json:"after,omitempty"`
 	// If not empty, list only the sessions that have all of these labels, with these values.
-	Labels        map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// If set, list only the sessions that are outdated.
+	OnlyOutdated  bool `protobuf:"varint,3,opt,name=only_outdated,json=onlyOutdated,proto3" json:"only_outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1370,6 +1381,13 @@ func (x *ListSessionsRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *ListSessionsRequest) GetOnlyOutdated() bool {
+	if x != nil {
+		return x.OnlyOutdated
+	}
+	return false
+}
+
 type ListSessionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A page can be empty and yet not be the last.
@@ -1377,7 +1395,9 @@ type ListSessionsResponse struct {
 	// Empty on the last page.
 	Next string `protobuf:"bytes,2,opt,name=next,proto3" json:"next,omitempty"`
 	// Confirms that the request's labels were applied. An older host ignores them.
-	Filtered      bool `protobuf:"varint,3,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	Filtered bool `protobuf:"varint,3,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	// Confirms the request's only_outdated, which an older host ignores.
+	OnlyOutdated  bool `protobuf:"varint,4,opt,name=only_outdated,json=onlyOutdated,proto3" json:"only_outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1429,6 +1449,13 @@ func (x *ListSessionsResponse) GetNext() string {
 func (x *ListSessionsResponse) GetFiltered() bool {
 	if x != nil {
 		return x.Filtered
+	}
+	return false
+}
+
+func (x *ListSessionsResponse) GetOnlyOutdated() bool {
+	if x != nil {
+		return x.OnlyOutdated
 	}
 	return false
 }
@@ -1547,6 +1574,121 @@ func (x *UpdateSessionResponse) GetStale() bool {
 	return false
 }
 
+type MoveSessionToImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The session gets the image that has this name now.
+	Image string `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
+	// 1 to 256 absolute paths, of files or directories that the session has.
+	Keep          [][]byte `protobuf:"bytes,3,rep,name=keep,proto3" json:"keep,omitempty"`
+	RequestId     string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveSessionToImageRequest) Reset() {
+	*x = MoveSessionToImageRequest{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveSessionToImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveSessionToImageRequest) ProtoMessage() {}
+
+func (x *MoveSessionToImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveSessionToImageRequest.ProtoReflect.Descriptor instead.
+func (*MoveSessionToImageRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *MoveSessionToImageRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MoveSessionToImageRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *MoveSessionToImageRequest) GetKeep() [][]byte {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
+func (x *MoveSessionToImageRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type MoveSessionToImageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The snapshot of the session as it was before the move. Empty if the session had that image already, and so has not changed.
+	Snapshot      string `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveSessionToImageResponse) Reset() {
+	*x = MoveSessionToImageResponse{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveSessionToImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveSessionToImageResponse) ProtoMessage() {}
+
+func (x *MoveSessionToImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveSessionToImageResponse.ProtoReflect.Descriptor instead.
+func (*MoveSessionToImageResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *MoveSessionToImageResponse) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
 type WakeSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1556,7 +1698,7 @@ type WakeSessionRequest struct {
 
 func (x *WakeSessionRequest) Reset() {
 	*x = WakeSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[17]
+	mi := &file_waxvm_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1710,7 @@ func (x *WakeSessionRequest) String() string {
 func (*WakeSessionRequest) ProtoMessage() {}
 
 func (x *WakeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[17]
+	mi := &file_waxvm_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1723,7 @@ func (x *WakeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeSessionRequest.ProtoReflect.Descriptor instead.
 func (*WakeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WakeSessionRequest) GetName() string {
@@ -1603,7 +1745,7 @@ type WakeSessionResponse struct {
 
 func (x *WakeSessionResponse) Reset() {
 	*x = WakeSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[18]
+	mi := &file_waxvm_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1757,7 @@ func (x *WakeSessionResponse) String() string {
 func (*WakeSessionResponse) ProtoMessage() {}
 
 func (x *WakeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[18]
+	mi := &file_waxvm_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1770,7 @@ func (x *WakeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeSessionResponse.ProtoReflect.Descriptor instead.
 func (*WakeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WakeSessionResponse) GetBoot() string {
@@ -1654,7 +1796,7 @@ type SleepSessionRequest struct {
 
 func (x *SleepSessionRequest) Reset() {
 	*x = SleepSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	mi := &file_waxvm_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1808,7 @@ func (x *SleepSessionRequest) String() string {
 func (*SleepSessionRequest) ProtoMessage() {}
 
 func (x *SleepSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	mi := &file_waxvm_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1821,7 @@ func (x *SleepSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepSessionRequest.ProtoReflect.Descriptor instead.
 func (*SleepSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SleepSessionRequest) GetName() string {
@@ -1697,7 +1839,7 @@ type SleepSessionResponse struct {
 
 func (x *SleepSessionResponse) Reset() {
 	*x = SleepSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	mi := &file_waxvm_v1_session_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1851,7 @@ func (x *SleepSessionResponse) String() string {
 func (*SleepSessionResponse) ProtoMessage() {}
 
 func (x *SleepSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	mi := &file_waxvm_v1_session_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1864,7 @@ func (x *SleepSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepSessionResponse.ProtoReflect.Descriptor instead.
 func (*SleepSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{22}
 }
 
 type PauseSessionRequest struct {
@@ -1735,7 +1877,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[21]
+	mi := &file_waxvm_v1_session_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1889,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[21]
+	mi := &file_waxvm_v1_session_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1902,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{21}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PauseSessionRequest) GetName() string {
@@ -1785,7 +1927,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[22]
+	mi := &file_waxvm_v1_session_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +1939,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[22]
+	mi := &file_waxvm_v1_session_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +1952,7 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{22}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{24}
 }
 
 type ForkSessionRequest struct {
@@ -1826,7 +1968,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[23]
+	mi := &file_waxvm_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1838,7 +1980,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[23]
+	mi := &file_waxvm_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1851,7 +1993,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ForkSessionRequest) GetName() string {
@@ -1890,7 +2032,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[24]
+	mi := &file_waxvm_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +2044,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[24]
+	mi := &file_waxvm_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +2057,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 type RemoveSessionRequest struct {
@@ -1927,7 +2069,7 @@ type RemoveSessionRequest struct {
 
 func (x *RemoveSessionRequest) Reset() {
 	*x = RemoveSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[25]
+	mi := &file_waxvm_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2081,7 @@ func (x *RemoveSessionRequest) String() string {
 func (*RemoveSessionRequest) ProtoMessage() {}
 
 func (x *RemoveSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[25]
+	mi := &file_waxvm_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2094,7 @@ func (x *RemoveSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSessionRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RemoveSessionRequest) GetName() string {
@@ -1970,7 +2112,7 @@ type RemoveSessionResponse struct {
 
 func (x *RemoveSessionResponse) Reset() {
 	*x = RemoveSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[26]
+	mi := &file_waxvm_v1_session_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2124,7 @@ func (x *RemoveSessionResponse) String() string {
 func (*RemoveSessionResponse) ProtoMessage() {}
 
 func (x *RemoveSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[26]
+	mi := &file_waxvm_v1_session_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2137,7 @@ func (x *RemoveSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSessionResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{26}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{28}
 }
 
 type SetSecretRequest struct {
@@ -2009,7 +2151,7 @@ type SetSecretRequest struct {
 
 func (x *SetSecretRequest) Reset() {
 	*x = SetSecretRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[27]
+	mi := &file_waxvm_v1_session_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2163,7 @@ func (x *SetSecretRequest) String() string {
 func (*SetSecretRequest) ProtoMessage() {}
 
 func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[27]
+	mi := &file_waxvm_v1_session_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2176,7 @@ func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{27}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SetSecretRequest) GetSession() string {
@@ -2066,7 +2208,7 @@ type SetSecretResponse struct {
 
 func (x *SetSecretResponse) Reset() {
 	*x = SetSecretResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[28]
+	mi := &file_waxvm_v1_session_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2078,7 +2220,7 @@ func (x *SetSecretResponse) String() string {
 func (*SetSecretResponse) ProtoMessage() {}
 
 func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[28]
+	mi := &file_waxvm_v1_session_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2091,7 +2233,7 @@ func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{28}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{30}
 }
 
 type GetLogsRequest struct {
@@ -2103,7 +2245,7 @@ type GetLogsRequest struct {
 
 func (x *GetLogsRequest) Reset() {
 	*x = GetLogsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[29]
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2115,7 +2257,7 @@ func (x *GetLogsRequest) String() string {
 func (*GetLogsRequest) ProtoMessage() {}
 
 func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[29]
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2128,7 +2270,7 @@ func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
 func (*GetLogsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{29}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetLogsRequest) GetName() string {
@@ -2153,7 +2295,7 @@ type GetLogsResponse struct {
 
 func (x *GetLogsResponse) Reset() {
 	*x = GetLogsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[30]
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2307,7 @@ func (x *GetLogsResponse) String() string {
 func (*GetLogsResponse) ProtoMessage() {}
 
 func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[30]
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2320,7 @@ func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
 func (*GetLogsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{30}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetLogsResponse) GetConsole() []byte {
@@ -2211,7 +2353,7 @@ type FollowActivityRequest struct {
 
 func (x *FollowActivityRequest) Reset() {
 	*x = FollowActivityRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2365,7 @@ func (x *FollowActivityRequest) String() string {
 func (*FollowActivityRequest) ProtoMessage() {}
 
 func (x *FollowActivityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2378,7 @@ func (x *FollowActivityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowActivityRequest.ProtoReflect.Descriptor instead.
 func (*FollowActivityRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FollowActivityRequest) GetName() string {
@@ -2256,7 +2398,7 @@ type FollowActivityResponse struct {
 
 func (x *FollowActivityResponse) Reset() {
 	*x = FollowActivityResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2268,7 +2410,7 @@ func (x *FollowActivityResponse) String() string {
 func (*FollowActivityResponse) ProtoMessage() {}
 
 func (x *FollowActivityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2281,7 +2423,7 @@ func (x *FollowActivityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowActivityResponse.ProtoReflect.Descriptor instead.
 func (*FollowActivityResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FollowActivityResponse) GetLines() []byte {
@@ -2302,7 +2444,7 @@ type LogActivityRequest struct {
 
 func (x *LogActivityRequest) Reset() {
 	*x = LogActivityRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2314,7 +2456,7 @@ func (x *LogActivityRequest) String() string {
 func (*LogActivityRequest) ProtoMessage() {}
 
 func (x *LogActivityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2327,7 +2469,7 @@ func (x *LogActivityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogActivityRequest.ProtoReflect.Descriptor instead.
 func (*LogActivityRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LogActivityRequest) GetName() string {
@@ -2352,7 +2494,7 @@ type LogActivityResponse struct {
 
 func (x *LogActivityResponse) Reset() {
 	*x = LogActivityResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2364,7 +2506,7 @@ func (x *LogActivityResponse) String() string {
 func (*LogActivityResponse) ProtoMessage() {}
 
 func (x *LogActivityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2377,7 +2519,7 @@ func (x *LogActivityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogActivityResponse.ProtoReflect.Descriptor instead.
 func (*LogActivityResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
 }
 
 type CreateSnapshotRequest struct {
@@ -2392,7 +2534,7 @@ type CreateSnapshotRequest struct {
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2404,7 +2546,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2417,7 +2559,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CreateSnapshotRequest) GetSession() string {
@@ -2456,7 +2598,7 @@ type CreateSnapshotResponse struct {
 
 func (x *CreateSnapshotResponse) Reset() {
 	*x = CreateSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2610,7 @@ func (x *CreateSnapshotResponse) String() string {
 func (*CreateSnapshotResponse) ProtoMessage() {}
 
 func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2623,7 @@ func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
 }
 
 type GetSnapshotRequest struct {
@@ -2493,7 +2635,7 @@ type GetSnapshotRequest struct {
 
 func (x *GetSnapshotRequest) Reset() {
 	*x = GetSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2647,7 @@ func (x *GetSnapshotRequest) String() string {
 func (*GetSnapshotRequest) ProtoMessage() {}
 
 func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2660,7 @@ func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetSnapshotRequest) GetName() string {
@@ -2537,7 +2679,7 @@ type GetSnapshotResponse struct {
 
 func (x *GetSnapshotResponse) Reset() {
 	*x = GetSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2691,7 @@ func (x *GetSnapshotResponse) String() string {
 func (*GetSnapshotResponse) ProtoMessage() {}
 
 func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2704,7 @@ func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2582,7 +2724,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2594,7 +2736,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2607,7 +2749,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListSnapshotsRequest) GetAfter() string {
@@ -2628,7 +2770,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2640,7 +2782,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2653,7 +2795,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2681,7 +2823,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2693,7 +2835,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +2848,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RemoveSnapshotRequest) GetName() string {
@@ -2731,7 +2873,7 @@ type RemoveSnapshotResponse struct {
 
 func (x *RemoveSnapshotResponse) Reset() {
 	*x = RemoveSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2743,7 +2885,7 @@ func (x *RemoveSnapshotResponse) String() string {
 func (*RemoveSnapshotResponse) ProtoMessage() {}
 
 func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2756,7 +2898,7 @@ func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
 }
 
 // Event is a change in a session's lifecycle.
@@ -2778,7 +2920,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2790,7 +2932,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2803,7 +2945,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Event) GetSession() string {
@@ -2861,7 +3003,7 @@ type EventCursor struct {
 
 func (x *EventCursor) Reset() {
 	*x = EventCursor{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2873,7 +3015,7 @@ func (x *EventCursor) String() string {
 func (*EventCursor) ProtoMessage() {}
 
 func (x *EventCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2886,7 +3028,7 @@ func (x *EventCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventCursor.ProtoReflect.Descriptor instead.
 func (*EventCursor) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *EventCursor) GetHost() string {
@@ -2914,7 +3056,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2926,7 +3068,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2939,7 +3081,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *WatchEventsRequest) GetCursor() *EventCursor {
@@ -2960,7 +3102,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3114,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3127,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -3010,7 +3152,7 @@ type GetLoadRequest struct {
 
 func (x *GetLoadRequest) Reset() {
 	*x = GetLoadRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[47]
+	mi := &file_waxvm_v1_session_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3022,7 +3164,7 @@ func (x *GetLoadRequest) String() string {
 func (*GetLoadRequest) ProtoMessage() {}
 
 func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[47]
+	mi := &file_waxvm_v1_session_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3035,7 +3177,7 @@ func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
 func (*GetLoadRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{49}
 }
 
 type GetLoadResponse struct {
@@ -3056,7 +3198,7 @@ type GetLoadResponse struct {
 
 func (x *GetLoadResponse) Reset() {
 	*x = GetLoadResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[48]
+	mi := &file_waxvm_v1_session_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3068,7 +3210,7 @@ func (x *GetLoadResponse) String() string {
 func (*GetLoadResponse) ProtoMessage() {}
 
 func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[48]
+	mi := &file_waxvm_v1_session_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3081,7 +3223,7 @@ func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
 func (*GetLoadResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetLoadResponse) GetAwake() int32 {
@@ -3134,7 +3276,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[49]
+	mi := &file_waxvm_v1_session_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3146,7 +3288,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[49]
+	mi := &file_waxvm_v1_session_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3159,7 +3301,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{49}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{51}
 }
 
 type DrainResponse struct {
@@ -3170,7 +3312,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[50]
+	mi := &file_waxvm_v1_session_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3182,7 +3324,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[50]
+	mi := &file_waxvm_v1_session_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3195,7 +3337,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{50}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{52}
 }
 
 var File_waxvm_v1_session_proto protoreflect.FileDescriptor
@@ -3260,7 +3402,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x16\n" +
 	"\x06prefix\x18\x06 \x01(\tR\x06prefix\x12\x16\n" +
-	"\x06stable\x18\a \x01(\bR\x06stable\"\x96\x04\n" +
+	"\x06stable\x18\a \x01(\bR\x06stable\"\xb2\x04\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -3278,7 +3420,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\bfailures\x18\r \x03(\v2\x11.waxvm.v1.FailureR\bfailures\x12\x1f\n" +
 	"\vhas_display\x18\x0e \x01(\bR\n" +
 	"hasDisplay\x12\x1b\n" +
-	"\timage_dir\x18\x0f \x01(\tR\bimageDir\"\xca\x01\n" +
+	"\timage_dir\x18\x0f \x01(\tR\bimageDir\x12\x1a\n" +
+	"\boutdated\x18\x10 \x01(\bR\boutdated\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +
@@ -3329,17 +3472,19 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x11GetSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"A\n" +
 	"\x12GetSessionResponse\x12+\n" +
-	"\asession\x18\x01 \x01(\v2\x11.waxvm.v1.SessionR\asession\"\xa9\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x11.waxvm.v1.SessionR\asession\"\xce\x01\n" +
 	"\x13ListSessionsRequest\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\tR\x05after\x12A\n" +
-	"\x06labels\x18\x02 \x03(\v2).waxvm.v1.ListSessionsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x02 \x03(\v2).waxvm.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12#\n" +
+	"\ronly_outdated\x18\x03 \x01(\bR\fonlyOutdated\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x01\n" +
 	"\x14ListSessionsResponse\x12-\n" +
 	"\bsessions\x18\x01 \x03(\v2\x11.waxvm.v1.SessionR\bsessions\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\tR\x04next\x12\x1a\n" +
-	"\bfiltered\x18\x03 \x01(\bR\bfiltered\"\x89\x01\n" +
+	"\bfiltered\x18\x03 \x01(\bR\bfiltered\x12#\n" +
+	"\ronly_outdated\x18\x04 \x01(\bR\fonlyOutdated\"\x89\x01\n" +
 	"\x14UpdateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.waxvm.v1.SpecR\x04spec\x12\x1a\n" +
@@ -3347,7 +3492,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\"-\n" +
 	"\x15UpdateSessionResponse\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"(\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\"x\n" +
+	"\x19MoveSessionToImageRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05image\x18\x02 \x01(\tR\x05image\x12\x12\n" +
+	"\x04keep\x18\x03 \x03(\fR\x04keep\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"8\n" +
+	"\x1aMoveSessionToImageResponse\x12\x1a\n" +
+	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"(\n" +
 	"\x12WakeSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"H\n" +
 	"\x13WakeSessionResponse\x12\x12\n" +
@@ -3444,14 +3597,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fSTATE_ASLEEP\x10\x01\x12\x0f\n" +
 	"\vSTATE_AWAKE\x10\x02\x12\x11\n" +
 	"\rSTATE_DAMAGED\x10\x03\x12\x10\n" +
-	"\fSTATE_PAUSED\x10\x042\x83\r\n" +
+	"\fSTATE_PAUSED\x10\x042\xe4\r\n" +
 	"\x0eSessionService\x12P\n" +
 	"\rCreateSession\x12\x1e.waxvm.v1.CreateSessionRequest\x1a\x1f.waxvm.v1.CreateSessionResponse\x12t\n" +
 	"\x19CreateSessionFromSnapshot\x12*.waxvm.v1.CreateSessionFromSnapshotRequest\x1a+.waxvm.v1.CreateSessionFromSnapshotResponse\x12G\n" +
 	"\n" +
 	"GetSession\x12\x1b.waxvm.v1.GetSessionRequest\x1a\x1c.waxvm.v1.GetSessionResponse\x12M\n" +
 	"\fListSessions\x12\x1d.waxvm.v1.ListSessionsRequest\x1a\x1e.waxvm.v1.ListSessionsResponse\x12P\n" +
-	"\rUpdateSession\x12\x1e.waxvm.v1.UpdateSessionRequest\x1a\x1f.waxvm.v1.UpdateSessionResponse\x12J\n" +
+	"\rUpdateSession\x12\x1e.waxvm.v1.UpdateSessionRequest\x1a\x1f.waxvm.v1.UpdateSessionResponse\x12_\n" +
+	"\x12MoveSessionToImage\x12#.waxvm.v1.MoveSessionToImageRequest\x1a$.waxvm.v1.MoveSessionToImageResponse\x12J\n" +
 	"\vWakeSession\x12\x1c.waxvm.v1.WakeSessionRequest\x1a\x1d.waxvm.v1.WakeSessionResponse\x12M\n" +
 	"\fSleepSession\x12\x1d.waxvm.v1.SleepSessionRequest\x1a\x1e.waxvm.v1.SleepSessionResponse\x12M\n" +
 	"\fPauseSession\x12\x1d.waxvm.v1.PauseSessionRequest\x1a\x1e.waxvm.v1.PauseSessionResponse\x12J\n" +
@@ -3482,7 +3636,7 @@ func file_waxvm_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_waxvm_v1_session_proto_goTypes = []any{
 	(State)(0),                                // 0: waxvm.v1.State
 	(*Spec)(nil),                              // 1: waxvm.v1.Spec
@@ -3502,130 +3656,134 @@ var file_waxvm_v1_session_proto_goTypes = []any{
 	(*ListSessionsResponse)(nil),              // 15: waxvm.v1.ListSessionsResponse
 	(*UpdateSessionRequest)(nil),              // 16: waxvm.v1.UpdateSessionRequest
 	(*UpdateSessionResponse)(nil),             // 17: waxvm.v1.UpdateSessionResponse
-	(*WakeSessionRequest)(nil),                // 18: waxvm.v1.WakeSessionRequest
-	(*WakeSessionResponse)(nil),               // 19: waxvm.v1.WakeSessionResponse
-	(*SleepSessionRequest)(nil),               // 20: waxvm.v1.SleepSessionRequest
-	(*SleepSessionResponse)(nil),              // 21: waxvm.v1.SleepSessionResponse
-	(*PauseSessionRequest)(nil),               // 22: waxvm.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),              // 23: waxvm.v1.PauseSessionResponse
-	(*ForkSessionRequest)(nil),                // 24: waxvm.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),               // 25: waxvm.v1.ForkSessionResponse
-	(*RemoveSessionRequest)(nil),              // 26: waxvm.v1.RemoveSessionRequest
-	(*RemoveSessionResponse)(nil),             // 27: waxvm.v1.RemoveSessionResponse
-	(*SetSecretRequest)(nil),                  // 28: waxvm.v1.SetSecretRequest
-	(*SetSecretResponse)(nil),                 // 29: waxvm.v1.SetSecretResponse
-	(*GetLogsRequest)(nil),                    // 30: waxvm.v1.GetLogsRequest
-	(*GetLogsResponse)(nil),                   // 31: waxvm.v1.GetLogsResponse
-	(*FollowActivityRequest)(nil),             // 32: waxvm.v1.FollowActivityRequest
-	(*FollowActivityResponse)(nil),            // 33: waxvm.v1.FollowActivityResponse
-	(*LogActivityRequest)(nil),                // 34: waxvm.v1.LogActivityRequest
-	(*LogActivityResponse)(nil),               // 35: waxvm.v1.LogActivityResponse
-	(*CreateSnapshotRequest)(nil),             // 36: waxvm.v1.CreateSnapshotRequest
-	(*CreateSnapshotResponse)(nil),            // 37: waxvm.v1.CreateSnapshotResponse
-	(*GetSnapshotRequest)(nil),                // 38: waxvm.v1.GetSnapshotRequest
-	(*GetSnapshotResponse)(nil),               // 39: waxvm.v1.GetSnapshotResponse
-	(*ListSnapshotsRequest)(nil),              // 40: waxvm.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),             // 41: waxvm.v1.ListSnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),             // 42: waxvm.v1.RemoveSnapshotRequest
-	(*RemoveSnapshotResponse)(nil),            // 43: waxvm.v1.RemoveSnapshotResponse
-	(*Event)(nil),                             // 44: waxvm.v1.Event
-	(*EventCursor)(nil),                       // 45: waxvm.v1.EventCursor
-	(*WatchEventsRequest)(nil),                // 46: waxvm.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),               // 47: waxvm.v1.WatchEventsResponse
-	(*GetLoadRequest)(nil),                    // 48: waxvm.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),                   // 49: waxvm.v1.GetLoadResponse
-	(*DrainRequest)(nil),                      // 50: waxvm.v1.DrainRequest
-	(*DrainResponse)(nil),                     // 51: waxvm.v1.DrainResponse
-	nil,                                       // 52: waxvm.v1.Spec.LabelsEntry
-	nil,                                       // 53: waxvm.v1.Spec.ConnectToEntry
-	nil,                                       // 54: waxvm.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),               // 55: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 56: google.protobuf.Timestamp
-	(ErrorKind)(0),                            // 57: waxvm.v1.ErrorKind
-	(*Failure)(nil),                           // 58: waxvm.v1.Failure
-	(*Timing)(nil),                            // 59: waxvm.v1.Timing
+	(*MoveSessionToImageRequest)(nil),         // 18: waxvm.v1.MoveSessionToImageRequest
+	(*MoveSessionToImageResponse)(nil),        // 19: waxvm.v1.MoveSessionToImageResponse
+	(*WakeSessionRequest)(nil),                // 20: waxvm.v1.WakeSessionRequest
+	(*WakeSessionResponse)(nil),               // 21: waxvm.v1.WakeSessionResponse
+	(*SleepSessionRequest)(nil),               // 22: waxvm.v1.SleepSessionRequest
+	(*SleepSessionResponse)(nil),              // 23: waxvm.v1.SleepSessionResponse
+	(*PauseSessionRequest)(nil),               // 24: waxvm.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),              // 25: waxvm.v1.PauseSessionResponse
+	(*ForkSessionRequest)(nil),                // 26: waxvm.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),               // 27: waxvm.v1.ForkSessionResponse
+	(*RemoveSessionRequest)(nil),              // 28: waxvm.v1.RemoveSessionRequest
+	(*RemoveSessionResponse)(nil),             // 29: waxvm.v1.RemoveSessionResponse
+	(*SetSecretRequest)(nil),                  // 30: waxvm.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),                 // 31: waxvm.v1.SetSecretResponse
+	(*GetLogsRequest)(nil),                    // 32: waxvm.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),                   // 33: waxvm.v1.GetLogsResponse
+	(*FollowActivityRequest)(nil),             // 34: waxvm.v1.FollowActivityRequest
+	(*FollowActivityResponse)(nil),            // 35: waxvm.v1.FollowActivityResponse
+	(*LogActivityRequest)(nil),                // 36: waxvm.v1.LogActivityRequest
+	(*LogActivityResponse)(nil),               // 37: waxvm.v1.LogActivityResponse
+	(*CreateSnapshotRequest)(nil),             // 38: waxvm.v1.CreateSnapshotRequest
+	(*CreateSnapshotResponse)(nil),            // 39: waxvm.v1.CreateSnapshotResponse
+	(*GetSnapshotRequest)(nil),                // 40: waxvm.v1.GetSnapshotRequest
+	(*GetSnapshotResponse)(nil),               // 41: waxvm.v1.GetSnapshotResponse
+	(*ListSnapshotsRequest)(nil),              // 42: waxvm.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),             // 43: waxvm.v1.ListSnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),             // 44: waxvm.v1.RemoveSnapshotRequest
+	(*RemoveSnapshotResponse)(nil),            // 45: waxvm.v1.RemoveSnapshotResponse
+	(*Event)(nil),                             // 46: waxvm.v1.Event
+	(*EventCursor)(nil),                       // 47: waxvm.v1.EventCursor
+	(*WatchEventsRequest)(nil),                // 48: waxvm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),               // 49: waxvm.v1.WatchEventsResponse
+	(*GetLoadRequest)(nil),                    // 50: waxvm.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),                   // 51: waxvm.v1.GetLoadResponse
+	(*DrainRequest)(nil),                      // 52: waxvm.v1.DrainRequest
+	(*DrainResponse)(nil),                     // 53: waxvm.v1.DrainResponse
+	nil,                                       // 54: waxvm.v1.Spec.LabelsEntry
+	nil,                                       // 55: waxvm.v1.Spec.ConnectToEntry
+	nil,                                       // 56: waxvm.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),               // 57: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 58: google.protobuf.Timestamp
+	(ErrorKind)(0),                            // 59: waxvm.v1.ErrorKind
+	(*Failure)(nil),                           // 60: waxvm.v1.Failure
+	(*Timing)(nil),                            // 61: waxvm.v1.Timing
 }
 var file_waxvm_v1_session_proto_depIdxs = []int32{
-	55, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
-	52, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
+	57, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
+	54, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
 	2,  // 2: waxvm.v1.Spec.tools:type_name -> waxvm.v1.ToolDisk
 	3,  // 3: waxvm.v1.Spec.secrets:type_name -> waxvm.v1.Secret
-	53, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
+	55, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
 	0,  // 5: waxvm.v1.Spec.on_idle:type_name -> waxvm.v1.State
-	55, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
-	55, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
-	56, // 8: waxvm.v1.Spec.deadline:type_name -> google.protobuf.Timestamp
+	57, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
+	57, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
+	58, // 8: waxvm.v1.Spec.deadline:type_name -> google.protobuf.Timestamp
 	0,  // 9: waxvm.v1.Session.state:type_name -> waxvm.v1.State
 	1,  // 10: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
-	56, // 11: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
+	58, // 11: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
 	6,  // 12: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
-	57, // 13: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
+	59, // 13: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
 	5,  // 14: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
-	58, // 15: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
-	55, // 16: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
-	55, // 17: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
-	56, // 18: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
-	59, // 19: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
-	56, // 20: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
+	60, // 15: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
+	57, // 16: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
+	57, // 17: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	58, // 18: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
+	61, // 19: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
+	58, // 20: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
 	1,  // 21: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
-	57, // 22: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
+	59, // 22: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
 	1,  // 23: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
 	1,  // 24: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
 	4,  // 25: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
-	54, // 26: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
+	56, // 26: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
 	4,  // 27: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
 	1,  // 28: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
 	7,  // 29: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
 	7,  // 30: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	56, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
-	55, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
-	45, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
-	44, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
-	45, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	58, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	57, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	47, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	46, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	47, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
 	8,  // 36: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
 	10, // 37: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
 	12, // 38: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
 	14, // 39: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
 	16, // 40: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
-	18, // 41: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	20, // 42: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	22, // 43: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	24, // 44: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	26, // 45: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	28, // 46: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	30, // 47: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	32, // 48: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
-	34, // 49: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
-	36, // 50: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	38, // 51: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	40, // 52: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	42, // 53: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	46, // 54: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
-	48, // 55: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	50, // 56: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 57: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 58: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
-	13, // 59: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	15, // 60: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	17, // 61: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	19, // 62: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	21, // 63: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	23, // 64: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	25, // 65: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	27, // 66: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	29, // 67: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	31, // 68: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	33, // 69: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
-	35, // 70: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
-	37, // 71: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	39, // 72: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	41, // 73: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	43, // 74: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	47, // 75: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
-	49, // 76: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	51, // 77: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	57, // [57:78] is the sub-list for method output_type
-	36, // [36:57] is the sub-list for method input_type
+	18, // 41: waxvm.v1.SessionService.MoveSessionToImage:input_type -> waxvm.v1.MoveSessionToImageRequest
+	20, // 42: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	22, // 43: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	24, // 44: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	26, // 45: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	28, // 46: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	30, // 47: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	32, // 48: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	34, // 49: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
+	36, // 50: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
+	38, // 51: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	40, // 52: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	42, // 53: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	44, // 54: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	48, // 55: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	50, // 56: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	52, // 57: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 58: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 59: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 60: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 61: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 62: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 63: waxvm.v1.SessionService.MoveSessionToImage:output_type -> waxvm.v1.MoveSessionToImageResponse
+	21, // 64: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	23, // 65: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	25, // 66: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	27, // 67: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	29, // 68: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	31, // 69: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	33, // 70: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	35, // 71: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
+	37, // 72: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
+	39, // 73: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	41, // 74: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	43, // 75: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	45, // 76: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	49, // 77: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	51, // 78: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	53, // 79: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	58, // [58:80] is the sub-list for method output_type
+	36, // [36:58] is the sub-list for method input_type
 	36, // [36:36] is the sub-list for extension type_name
 	36, // [36:36] is the sub-list for extension extendee
 	0,  // [0:36] is the sub-list for field type_name
@@ -3645,7 +3803,7 @@ func file_waxvm_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_session_proto_rawDesc), len(file_waxvm_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   54,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	SessionService_GetSession_FullMethodName                = "/waxvm.v1.SessionService/GetSession"
 	SessionService_ListSessions_FullMethodName              = "/waxvm.v1.SessionService/ListSessions"
 	SessionService_UpdateSession_FullMethodName             = "/waxvm.v1.SessionService/UpdateSession"
+	SessionService_MoveSessionToImage_FullMethodName        = "/waxvm.v1.SessionService/MoveSessionToImage"
 	SessionService_WakeSession_FullMethodName               = "/waxvm.v1.SessionService/WakeSession"
 	SessionService_SleepSession_FullMethodName              = "/waxvm.v1.SessionService/SleepSession"
 	SessionService_PauseSession_FullMethodName              = "/waxvm.v1.SessionService/PauseSession"
@@ -85,6 +86,9 @@ type SessionServiceClient interface {
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// UpdateSession replaces a session's spec. Changes of policy apply at once, and the others at the next cold boot.
 	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
+	// MoveSessionToImage gives a session another image's files, except for the paths that it keeps. It ends the session's
+	// processes, makes a snapshot, and leaves the session asleep. Once it has begun, it finishes even if it is canceled.
+	MoveSessionToImage(ctx context.Context, in *MoveSessionToImageRequest, opts ...grpc.CallOption) (*MoveSessionToImageResponse, error)
 	// WakeSession returns once the session is ready for calls.
 	WakeSession(ctx context.Context, in *WakeSessionRequest, opts ...grpc.CallOption) (*WakeSessionResponse, error)
 	// SleepSession returns once the session's disk is flushed and its VMM has exited.
@@ -174,6 +178,16 @@ func (c *sessionServiceClient) UpdateSession(ctx context.Context, in *UpdateSess
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpdateSessionResponse)
 	err := c.cc.Invoke(ctx, SessionService_UpdateSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) MoveSessionToImage(ctx context.Context, in *MoveSessionToImageRequest, opts ...grpc.CallOption) (*MoveSessionToImageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MoveSessionToImageResponse)
+	err := c.cc.Invoke(ctx, SessionService_MoveSessionToImage_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -401,6 +415,9 @@ type SessionServiceServer interface {
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// UpdateSession replaces a session's spec. Changes of policy apply at once, and the others at the next cold boot.
 	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
+	// MoveSessionToImage gives a session another image's files, except for the paths that it keeps. It ends the session's
+	// processes, makes a snapshot, and leaves the session asleep. Once it has begun, it finishes even if it is canceled.
+	MoveSessionToImage(context.Context, *MoveSessionToImageRequest) (*MoveSessionToImageResponse, error)
 	// WakeSession returns once the session is ready for calls.
 	WakeSession(context.Context, *WakeSessionRequest) (*WakeSessionResponse, error)
 	// SleepSession returns once the session's disk is flushed and its VMM has exited.
@@ -460,6 +477,9 @@ func (UnimplementedSessionServiceServer) ListSessions(context.Context, *ListSess
 }
 func (UnimplementedSessionServiceServer) UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateSession not implemented")
+}
+func (UnimplementedSessionServiceServer) MoveSessionToImage(context.Context, *MoveSessionToImageRequest) (*MoveSessionToImageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MoveSessionToImage not implemented")
 }
 func (UnimplementedSessionServiceServer) WakeSession(context.Context, *WakeSessionRequest) (*WakeSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WakeSession not implemented")
@@ -616,6 +636,24 @@ func _SessionService_UpdateSession_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SessionServiceServer).UpdateSession(ctx, req.(*UpdateSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_MoveSessionToImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MoveSessionToImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).MoveSessionToImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_MoveSessionToImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).MoveSessionToImage(ctx, req.(*MoveSessionToImageRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -920,6 +958,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UpdateSession",
 			Handler:    _SessionService_UpdateSession_Handler,
+		},
+		{
+			MethodName: "MoveSessionToImage",
+			Handler:    _SessionService_MoveSessionToImage_Handler,
 		},
 		{
 			MethodName: "WakeSession",
