@@ -50,6 +50,8 @@ type Info struct {
 	Timings     []Timing // where the time of that VM's boot or restore went, unless an earlier Host started it
 	Err         error    // why it is Damaged
 
+	// Outdated says that the name of the session's image now belongs to another image; see [Session.MoveToImage].
+	Outdated bool
 	// HasDisplay says whether the session's image sets DISPLAY, as a desktop's does. Only [Session.Info] sets it.
 	HasDisplay bool
 	// ImageDir is the working directory that the session's image names, if any. Only [Session.Info] sets it.
@@ -107,7 +109,7 @@ func usageOf(u *pb.Usage) Usage {
 
 func infoOf(s *pb.Session) Info {
 	info := Info{Name: s.GetName(), ID: s.GetId(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
-	info.Usage, info.HasDisplay, info.ImageDir = usageOf(s.GetUsage()), s.GetHasDisplay(), s.GetImageDir()
+	info.Usage, info.Outdated, info.HasDisplay, info.ImageDir = usageOf(s.GetUsage()), s.GetOutdated(), s.GetHasDisplay(), s.GetImageDir()
 	if m := s.GetMachine(); m != nil {
 		info.VM = &VM{
 			VMM: m.GetVmm(), Accel: m.GetAccel(), VMMReason: m.GetVmmReason(), Jailed: m.GetJailed(), JailReason: m.GetJailReason(),

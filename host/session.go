@@ -116,12 +116,25 @@ func (h *Host) ListByLabel(ctx context.Context, labels map[string]string) ([]Inf
 	if err := (Spec{Labels: labels}).checkUTF8(); err != nil {
 		return nil, fail("list sessions", "", err)
 	}
+	return h.list(ctx, &pb.ListSessionsRequest{Labels: labels})
+}
+
+// ListOutdated is [Host.List] for the sessions whose image's name now belongs to another image.
+// [Session.MoveToImage] brings such a session up to date.
+func (h *Host) ListOutdated(ctx context.Context) ([]Info, error) {
+	return h.list(ctx, &pb.ListSessionsRequest{OnlyOutdated: true})
+}
+
+func (h *Host) list(ctx context.Context, request *pb.ListSessionsRequest) ([]Info, error) {
 	var all []Info
-	request := &pb.ListSessionsRequest{Labels: labels}
 	for {
 		page, err := retry.Do(ctx, h.sessions.ListSessions, request)
-		if err == nil && len(labels) > 0 && !page.GetFiltered() {
+		switch {
+		case err != nil:
+		case len(request.GetLabels()) > 0 && !page.GetFiltered():
 			err = errors.New("the daemon is older than its client, and can't list by label; restart it")
+		case request.GetOnlyOutdated() && !page.GetOnlyOutdated():
+			err = errors.New("the daemon is older than its client, and can't tell which sessions are outdated; restart it")
 		}
 		if err != nil {
 			return nil, fail("list sessions", "", err)
@@ -173,8 +186,8 @@ func (s *Session) get(ctx context.Context) (*pb.Session, error) {
 	return response.GetSession(), err
 }
 
-// Update changes the session's spec without waking it. The image can't change. The time limits, labels,
-// egress policy and the defaults of new calls change at once, and the rest at the next cold boot. If another update comes
+// Update changes the session's spec without waking it. Only [Session.MoveToImage] changes the image. The time limits,
+// labels, egress policy and the defaults of new calls change at once, and the rest at the next cold boot. If another update comes
 // between reading the spec and storing it, change is called again.
 func (s *Session) Update(ctx context.Context, change func(*Spec)) error {
 	for {

@@ -64,6 +64,9 @@ func printInfo(w io.Writer, info host.Info) error {
 	printFailures(t, info.Failures)
 	t.row("created", formatTime(info.Created))
 	t.row("image", fmt.Sprintf("%s (%s)", spec.Image, info.ImageDigest))
+	if info.Outdated {
+		t.row("outdated", fmt.Sprintf("%s is now another image; move with: waxvm update %s --image %[1]s --keep PATH", spec.Image, info.Name))
+	}
 	if spec.From != "" {
 		t.row("from", spec.From)
 	}

@@ -22,13 +22,19 @@ func lsCommand(log *stderrlog.Logger) *cobra.Command {
 		Short:      "List the sessions",
 		Long:       "Ls lists the sessions in order of name, and wakes none. A damaged session is shown with its problem.",
 		Example: `  waxvm ls
-  waxvm ls --label team=search --json | jq -r '.[] | select(.state == "awake") | .name'`,
+  waxvm ls --label team=search --json | jq -r '.[] | select(.state == "awake") | .name'
+  waxvm ls --outdated`,
 		Args: noArguments,
 	}
 	filters := cmd.Flags().StringArray("label", nil, "list only the sessions with the label `KEY[=VALUE]` (repeatable; all must match)")
+	outdated := cmd.Flags().Bool("outdated", false, "list only the sessions whose image's name now belongs to another image")
 	return sessionListing.bind(cmd, func([]string) (all []host.Info, err error) {
 		err = withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
-			all, err = h.ListByLabel(ctx, exactLabels(*filters))
+			if *outdated {
+				all, err = h.ListOutdated(ctx)
+			} else {
+				all, err = h.ListByLabel(ctx, exactLabels(*filters))
+			}
 			return err
 		})
 		return slices.DeleteFunc(all, func(info host.Info) bool { return !hasLabels(info, *filters) }), err

@@ -87,24 +87,42 @@ func (p *Project) removeSession(name string) error {
 
 // A Filter picks sessions. The zero Filter picks all.
 type Filter struct {
-	After  string                 // only the names that come after this one
-	Labels map[string]string      // only the sessions that have all of these
-	Name   func(name string) bool // if set, only the names for which it returns true
+	After    string                 // only the names that come after this one
+	Labels   map[string]string      // only the sessions that have all of these
+	Outdated bool                   // only the sessions whose image's name now belongs to another image
+	Name     func(name string) bool // if set, only the names for which it returns true
 }
 
 // ListSessions describes a page of sessions. It returns the name after which the next page starts, or "" for the last page.
 func (p *Project) ListSessions(ctx context.Context, filter Filter) (_ []*pb.Session, next string, _ error) {
 	skip := func(name string) bool { return name <= filter.After || filter.Name != nil && !filter.Name(name) }
+	named := map[string]string{}
 	return listPage(p.env.Store.Sessions, skip, func(name string) (*pb.Session, error) {
 		info, err := p.describeSession(ctx, name)
 		if isUnreadable(err) {
 			info, err = &pb.Session{Name: name, State: pb.State_STATE_DAMAGED, Problem: err.Error()}, nil
 		}
-		if !hasLabels(info.GetSpec().GetLabels(), filter.Labels) {
+		p.markIfOutdated(info, named)
+		if !hasLabels(info.GetSpec().GetLabels(), filter.Labels) || filter.Outdated && !info.GetOutdated() {
 			return nil, err
 		}
 		return info, err
 	})
+}
+
+// markIfOutdated marks a session whose image's name now belongs to another image. The map remembers the digest of each
+// name that has been looked up.
+func (p *Project) markIfOutdated(info *pb.Session, named map[string]string) {
+	name := info.GetSpec().GetImage()
+	if name == "" {
+		return
+	}
+	digest, known := named[name]
+	if !known {
+		digest = p.env.Specs.NamedImage(name)
+		named[name] = digest
+	}
+	info.Outdated = digest != "" && digest != info.GetImageDigest()
 }
 
 func (p *Project) describeSession(ctx context.Context, name string) (*pb.Session, error) {
@@ -121,6 +139,7 @@ func (p *Project) DescribeImage(info *pb.Session) {
 	image, _ := p.Images().Check(info.GetImageDigest())
 	info.HasDisplay = slices.ContainsFunc(image.Env, func(entry string) bool { return strings.HasPrefix(entry, "DISPLAY=") })
 	info.ImageDir = image.WorkingDir
+	p.markIfOutdated(info, map[string]string{})
 }
 
 // isUnreadable reports whether an error concerns one entry's directory, which must not hide the other entries of a list.

@@ -33,13 +33,15 @@ const (
 // ErrExited is the error of a Handshake with a VM that has exited.
 var ErrExited = errors.New("the VM exited while booting")
 
+var errOldAssets = errkind.Invalid.Errorf("the assets are from an older waxvm; run `waxvm setup`")
+
 // Prepare waits until a guest that has no session is blank, and lets it run first if it was restored.
 // The guest shuts down once it has been without a host for orphanTimeout.
 func (i *Instance) Prepare(ctx context.Context, orphanTimeout time.Duration) error {
 	return i.greet(ctx, func(ctx context.Context) error {
 		_, err := i.machine.Prepare(ctx, &pb.PrepareRequest{OrphanTimeout: durationpb.New(orphanTimeout)}, grpc.WaitForReady(false))
 		if code := status.Code(err); code == codes.FailedPrecondition || code == codes.Unimplemented {
-			return errkind.Invalid.Errorf("the assets are from an older waxvm; run `waxvm setup`")
+			return errOldAssets
 		}
 		return err
 	})

@@ -3,6 +3,7 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -89,6 +90,8 @@ func detailsOf(message any) []any {
 		return []any{"addresses", short(strings.Join(m.GetTarget().GetAddresses(), " "))}
 	case *pb.ForkSessionRequest:
 		return []any{"copies", short(strings.Join(m.GetCopies(), " "))}
+	case *pb.MoveSessionToImageRequest:
+		return []any{"image", short(m.GetImage()), "keep", short(bytes.Join(m.GetKeep(), []byte(" ")))}
 	case *pb.CreatePreviewRequest:
 		return []any{"port", m.GetPort(), "public", m.GetPublic()}
 	case *pb.RemovePreviewRequest:

@@ -43,13 +43,14 @@ func (sessionService) CreateSessionFromSnapshot(
 func (sessionService) ListSessions(ctx context.Context, request *pb.ListSessionsRequest) (*pb.ListSessionsResponse, error) {
 	r := requestOf(ctx)
 	sessions, next, err := r.project.ListSessions(ctx, engine.Filter{
-		After: request.GetAfter(), Labels: request.GetLabels(), Name: func(name string) bool { return r.checkSessionName(name) == nil },
+		After: request.GetAfter(), Labels: request.GetLabels(), Outdated: request.GetOnlyOutdated(),
+		Name: func(name string) bool { return r.checkSessionName(name) == nil },
 	})
 	sessions = slices.DeleteFunc(sessions, func(info *pb.Session) bool { return !r.seesSession(info.GetId()) })
 	for _, info := range sessions {
 		r.redact(info)
 	}
-	return &pb.ListSessionsResponse{Sessions: sessions, Next: next, Filtered: true}, err
+	return &pb.ListSessionsResponse{Sessions: sessions, Next: next, Filtered: true, OnlyOutdated: request.GetOnlyOutdated()}, err
 }
 
 func (sessionService) GetSession(ctx context.Context, _ *pb.GetSessionRequest) (*pb.GetSessionResponse, error) {
@@ -74,6 +75,15 @@ func (sessionService) UpdateSession(ctx context.Context, request *pb.UpdateSessi
 	}
 	stale, err := s.Update(ctx, requestOf(ctx).author(), request.GetSpec(), request.GetRevision(), request.GetRequestId())
 	return &pb.UpdateSessionResponse{Stale: stale}, err
+}
+
+func (sessionService) MoveSessionToImage(ctx context.Context, request *pb.MoveSessionToImageRequest) (*pb.MoveSessionToImageResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := s.MoveToImage(ctx, request.GetImage(), request.GetKeep(), request.GetRequestId())
+	return &pb.MoveSessionToImageResponse{Snapshot: snapshot}, err
 }
 
 func (sessionService) WakeSession(ctx context.Context, _ *pb.WakeSessionRequest) (*pb.WakeSessionResponse, error) {

@@ -21,9 +21,10 @@ func (s *Session) Adopt(found instance.VM) error {
 		found.Release()
 		return err
 	}
-	if s.isIn(paused) {
+	if s.isIn(paused) || found.Describe().Boot.Moving {
 		// The earlier host died between saving the memory and killing the VM, or between loading the memory
 		// and moving it away. Either way the VM has not run since, so the saved memory is the one to keep.
+		// Or that host died during a move, which the next VM settles.
 		found.Kill()
 		<-found.Done()
 		return nil

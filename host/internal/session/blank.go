@@ -23,8 +23,8 @@ func (noBlank) Error() string { return "there is no blank VM" }
 
 // startBlank starts a boot in a warm VM if there is one, and otherwise in a copy of the saved blank VM.
 // Like startBoot, it returns a VM whose guest has answered. The caller holds the lifecycle lock.
-func (s *Session) startBlank(ctx context.Context, plan startPlan, newBoot func() vmm.Boot) (*activeVM, error) {
-	vm, err := s.startWarm(ctx, plan, newBoot())
+func (s *Session) startBlank(ctx context.Context, plan startPlan, p phase, newBoot func() vmm.Boot) (*activeVM, error) {
+	vm, err := s.startWarm(ctx, plan, p, newBoot())
 	missing, ok := errors.AsType[noBlank](err)
 	if !ok || !s.env.SaveBlanks || ctx.Err() != nil {
 		return vm, err
@@ -32,16 +32,16 @@ func (s *Session) startBlank(ctx context.Context, plan startPlan, newBoot func()
 	if missing.cause != nil {
 		s.warn(fmt.Errorf("can't use a warm VM: %w", missing.cause))
 	}
-	return s.startSavedBlank(ctx, plan, newBoot())
+	return s.startSavedBlank(ctx, plan, p, newBoot())
 }
 
-func (s *Session) startWarm(ctx context.Context, plan startPlan, boot vmm.Boot) (*activeVM, error) {
+func (s *Session) startWarm(ctx context.Context, plan startPlan, p phase, boot vmm.Boot) (*activeVM, error) {
 	if s.env.Warm.Len() == 0 {
 		return nil, noBlank{}
 	}
 	began := time.Now()
 	machine := vmm.Machine{Boot: boot}
-	if err := s.claimDisk(&machine, plan, booting); err != nil {
+	if err := s.claimDisk(&machine, plan, p); err != nil {
 		return nil, err
 	}
 	defer machine.Lock.Close()
@@ -61,14 +61,14 @@ func (s *Session) startWarm(ctx context.Context, plan startPlan, boot vmm.Boot) 
 	}
 	vm := &activeVM{Instance: warm.Instance, image: plan.image, consoleStart: consoleStart}
 	vm.timings = []*pb.Timing{timing("take a warm VM", began)}
-	s.attach(vm, plan.record, booting)
-	if err := s.greetNewBoot(ctx, vm, booting, reachStep); err != nil {
+	s.attach(vm, plan.record, p)
+	if err := s.greetNewBoot(ctx, vm, p, reachStep); err != nil {
 		return nil, noBlank{cause: err}
 	}
 	return vm, nil
 }
 
-func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, boot vmm.Boot) (*activeVM, error) {
+func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, p phase, boot vmm.Boot) (*activeVM, error) {
 	size := blank.SizeOf(plan.record)
 	var steps []*pb.Timing
 	saved := s.env.Blanks.Find(size, boot.Images[0])
@@ -80,9 +80,9 @@ func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, boot vmm.
 		}
 		steps = append(steps, timing("boot and save a blank VM", began))
 	}
-	vm, err := s.launch(ctx, plan, booting, vmm.Machine{Boot: boot, Saved: saved}, steps...)
+	vm, err := s.launch(ctx, plan, p, vmm.Machine{Boot: boot, Saved: saved}, steps...)
 	if err == nil {
-		err = s.greetNewBoot(ctx, vm, booting, reachStep)
+		err = s.greetNewBoot(ctx, vm, p, reachStep)
 	} else if _, vmmFailed := errors.AsType[vmmError](err); !vmmFailed || vmm.IsShortage(err) {
 		return nil, err
 	}

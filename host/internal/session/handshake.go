@@ -36,6 +36,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 		Harness:         bytesOf(record.Harness),
 		Init:            initOf(record),
 		Containers:      record.HasContainers(),
+		Move:            record.Move,
 		DiskSize:        s.dir.DiskSize(),
 		CallTimeout:     durationpb.New(record.CallTimeout),
 	}

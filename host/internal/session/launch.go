@@ -52,7 +52,7 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 	}
 	vm := &activeVM{Instance: guest, image: plan.image, consoleStart: consoleStart}
 	step := "launch the VM"
-	if p == booting && machine.Saved != nil {
+	if p != restoring && machine.Saved != nil {
 		step = "restore a blank VM"
 	}
 	vm.timings = slices.Concat(steps, []*pb.Timing{timing(step, began)})
@@ -71,8 +71,8 @@ func (s *Session) claimDisk(machine *vmm.Machine, plan startPlan, p phase) (err 
 	if err := s.clearVMDir(); err != nil {
 		return err
 	}
-	var diskSize int64 // only a new boot grows the disk
-	if p == booting {
+	var diskSize int64 // only a new boot or a move grows the disk
+	if p == booting || p == moving {
 		diskSize = plan.record.Disk
 	}
 	machine.Lock, err = s.dir.LockDisk(diskSize)

@@ -25,6 +25,7 @@ const (
 	restoring  phase = "restoring"  // the VM is starting from saved memory
 	adopting   phase = "adopting"   // an earlier host left the VM running, and this host is contacting it
 	recovering phase = "recovering" // the VM only replays the disk's journal after a crash, so that the disk can be copied
+	moving     phase = "moving"     // the VM only gives the disk the files of another image
 	awake      phase = "awake"
 	saving     phase = "saving"   // the VM is frozen while its memory is saved, for a pause or a copy
 	stopping   phase = "stopping" // the VM is shutting down, or has been killed
@@ -35,12 +36,13 @@ const (
 // Only the holder of the lifecycle lock changes the phase, with two exceptions. Anyone can move from awake to
 // stopping, since a VM can die at any time. And only the VM's monitor moves on from stopping, once the VM has gone.
 var transitions = map[phase][]phase{
-	asleep:     {booting, adopting, recovering, paused, removing},
+	asleep:     {booting, adopting, recovering, moving, paused, removing},
 	paused:     {restoring, asleep, removing},
 	booting:    {awake, stopping},
 	restoring:  {awake, stopping},
 	adopting:   {awake, stopping},
 	recovering: {stopping},
+	moving:     {stopping},
 	awake:      {saving, stopping},
 	saving:     {awake, stopping},
 	stopping:   {asleep, paused, leftRunning},

@@ -11,6 +11,7 @@
 //	blank.go    a boot that starts in a blank VM
 //	save.go     awake to paused
 //	stop.go     to asleep, or to removed
+//	move.go     to another image
 //	idle.go     pausing or stopping a VM that is not in use
 //	limits.go   ending a VM or a session when its time is up
 //	monitor.go  the goroutine that watches a VM until it has gone
@@ -99,10 +100,8 @@ type Session struct {
 
 	lifecycle   chan struct{} // the lifecycle lock: see withLock
 	diskReaders []diskReader  // guarded by the lifecycle lock
-	lastPause   struct {      // likewise
-		requestID string
-		err       error
-	}
+	lastPause   outcome       // likewise
+	lastMove    outcome       // likewise; only a failure is kept
 
 	mu     cond.Mutex // guards the rest, and is never held while waiting for a guest or flushing a file
 	phase  phase
@@ -119,6 +118,12 @@ type Session struct {
 	lockUsers int          // the lifecycle lock's holder, and those who wait for it
 	users     int          // the callers of Acquire that have not yet released the VM, or still wait for it
 	lastUsed  time.Time
+}
+
+// An outcome is how a request ended, for a client that has lost the answer and sends the request again.
+type outcome struct {
+	requestID string
+	err       error
 }
 
 // Open returns the Session for a directory in the store. It is asleep or paused; see [Session.Adopt].

@@ -33,9 +33,19 @@ type startPlan struct {
 	image  imagefile.Config // the settings of the session's image
 	lease  *admission.Lease
 
+	newImage string // for a move, the digest of the image to move to
+
 	// These are set if the session is paused. If savedErr is set, the memory is unusable.
 	saved    state.Memory
 	savedErr error
+}
+
+// images returns the digests of the VM's read-only disks that follow the boot image.
+func (p startPlan) images() []string {
+	if p.newImage != "" {
+		return []string{p.record.ImageDigest, p.newImage}
+	}
+	return p.record.Digests()
 }
 
 // wakeUp makes the session awake, unless it is already, and reports the outcome as an event.
@@ -138,7 +148,7 @@ func (s *Session) bootCold(ctx context.Context, plan startPlan, coldReason strin
 	return s.finishStart(vm, plan.lease)
 }
 
-// startBoot returns a new VM whose guest has answered, in the phase booting or recovering.
+// startBoot returns a new VM whose guest has answered, in the phase booting, recovering or moving.
 // A boot starts in a blank VM if it can.
 func (s *Session) startBoot(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
 	// The VM gets a copy of the boot image from the store, because it may still be running after the assets are upgraded.
@@ -150,14 +160,14 @@ func (s *Session) startBoot(ctx context.Context, plan startPlan, p phase, coldRe
 	}
 	newBoot := func() vmm.Boot {
 		return vmm.Boot{
-			ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: s.env.Driver.Platform(),
-			CPUs: plan.record.CPUs, Memory: plan.record.Memory, Images: append([]string{bootImage}, plan.record.Digests()...),
+			ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: s.env.Driver.Platform(), Moving: p == moving,
+			CPUs: plan.record.CPUs, Memory: plan.record.Memory, Images: append([]string{bootImage}, plan.images()...),
 		}
 	}
 	if p == recovering {
 		return s.bootKernel(ctx, plan, p, newBoot)
 	}
-	vm, err := s.startBlank(ctx, plan, newBoot)
+	vm, err := s.startBlank(ctx, plan, p, newBoot)
 	missing, ok := errors.AsType[noBlank](err)
 	if !ok {
 		return vm, err
@@ -198,7 +208,7 @@ func (s *Session) greetNewBoot(ctx context.Context, vm *activeVM, p phase, step 
 	if crash := s.previousCrash(); crash != "" && p == booting {
 		s.warn(s.dir.MoveCrashToVM(crash))
 	}
-	return s.firstHandshake(ctx, vm, p == recovering, step)
+	return s.firstHandshake(ctx, vm, p, step)
 }
 
 // unusableMemory is the error of a restore that failed because of the saved memory itself. A cold boot may still work.
@@ -236,7 +246,7 @@ func (s *Session) restore(ctx context.Context, plan startPlan) error {
 		_ = s.killAndWait(vm, err)
 		return err
 	}
-	if err := s.firstHandshake(ctx, vm, false, reachStep); err != nil {
+	if err := s.firstHandshake(ctx, vm, restoring, reachStep); err != nil {
 		return unusableMemory{err}
 	}
 	return s.finishStart(vm, plan.lease)
@@ -267,14 +277,15 @@ func (s *Session) dropMemory(why error) error {
 
 // firstHandshake greets a VM that this host has launched. If that fails, it waits until the VM has gone.
 // In the timings, step names the wait for the guest.
-func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly bool, step string) error {
+func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, p phase, step string) error {
 	launched := time.Now()
 	var steps []*pb.Timing
 	var err error
-	if recoverOnly {
-		_, err = vm.Handshake(ctx, &pb.BootRequest{RecoverOnly: true})
-	} else {
+	runsTenant := p != recovering && p != moving
+	if runsTenant {
 		steps, err = s.handshake(ctx, vm)
+	} else {
+		_, err = vm.Handshake(ctx, &pb.BootRequest{RecoverOnly: true, ForMove: p == moving, Move: s.currentRecord().Move, DiskSize: s.dir.DiskSize()})
 	}
 	if err == nil {
 		s.mu.Lock()
@@ -283,7 +294,7 @@ func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, recoverOnly 
 		return nil
 	}
 
-	if errors.Is(context.Cause(ctx), tasks.ErrClosed) && !recoverOnly {
+	if errors.Is(context.Cause(ctx), tasks.ErrClosed) && runsTenant {
 		s.markStopping(vm, tasks.ErrClosed) // without a kill, so that the next host can adopt the VM
 		<-vm.gone
 		return tasks.ErrClosed

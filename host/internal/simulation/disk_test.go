@@ -24,6 +24,13 @@ type diskContents struct {
 	Version string            // changes with each write
 	Files   []string          // the names of its files, which are all empty
 	Calls   map[string]result // by ID; a call that is running has the zero result
+	Image   string            // the digest of the image that the files belong to, once a guest has mounted them
+	Staged  *stagedMove
+}
+
+type stagedMove struct {
+	ID, Image string
+	Files     []string
 }
 
 func writeDisk(disk *os.File, contents diskContents, mounted bool) error {

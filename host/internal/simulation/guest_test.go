@@ -221,9 +221,15 @@ func (g *fakeGuest) Boot(ctx context.Context, request *pb.BootRequest) (*pb.Boot
 		}
 		g.memory.Disk = disk
 		g.memory.LastCall = time.Now()
+		if request.GetForMove() || !request.GetRecoverOnly() {
+			g.mountFiles(request.GetMove())
+		}
+	}
+	if g.vm.describe().Boot.Moving != request.GetForMove() {
+		g.vm.world.fail("the VM of %s was started for one purpose, and booted for another", g.vm.session())
 	}
 	if request.GetRecoverOnly() {
-		g.flush(false)
+		g.flush(request.GetForMove())
 		return &pb.BootResponse{TakesDefaults: true}, nil
 	}
 	g.memory.Booted, g.memory.Suspended = true, false

@@ -101,7 +101,7 @@ func TestSessionKeepsItsImageWhenTheNameMoves(t *testing.T) {
 
 		w.addImage("app", "2")
 		wantError(t, s.Update(ctx, byName), fs.ErrInvalid, `"app" has been rebuilt`)
-		wantError(t, errorOf(w.client.Create(ctx, "other", host.Spec{From: "snap", Image: "app"})), fs.ErrInvalid, `"app" has been rebuilt`)
+		wantError(t, errorOf(w.client.Create(ctx, "other", host.Spec{From: "snap", Image: "app"})), fs.ErrInvalid, `"app" has been rebuilt`, "--keep PATH")
 
 		w.update(s, func(spec *host.Spec) { spec.CPUs = 2 })
 		w.update(s, func(spec *host.Spec) { *spec = host.Spec{CPUs: 3} })

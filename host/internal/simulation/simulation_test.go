@@ -14,6 +14,7 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -112,6 +113,7 @@ func (e *episode) run(t *testing.T) {
 	e.world = newWorld(t, e.seed, engine.Config{
 		MaxMemory: 3 * smallVM, MaxBoots: 2, BootTimeout: 5 * time.Second, SaveBlanks: e.seed%5 != 0, Warm: int(e.seed % 3),
 	})
+	e.world.addImage(otherImage, "")
 	c := e.client(1)
 	for _, name := range sessionNames {
 		s, err := e.world.client.Create(t.Context(), name, c.randomSpec())
@@ -193,6 +195,11 @@ func (c client) checkNothingLeft() {
 	for _, name := range sessionNames {
 		c.model.end(name)
 		c.remove(name)
+	}
+	for _, name := range w.snapshotNames() {
+		if strings.Contains(name, "-before-") { // a move has made it
+			must(w.t, w.client.RemoveSnapshot(context.Background(), name))
+		}
 	}
 	if load, err := w.client.Load(context.Background()); err != nil || load.Awake != 0 || load.AwakeMemory != 0 || load.Queued != 0 {
 		w.fail("with no session, the load is %+v (%v)", load, err)

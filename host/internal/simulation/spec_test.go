@@ -82,7 +82,7 @@ func TestInvalidUpdatesChangeNothing(t *testing.T) {
 		before := w.info(s)
 		for says, change := range map[string]func(*host.Spec){
 			"shrink":             func(spec *host.Spec) { spec.Disk /= 2 },
-			"for life":           func(spec *host.Spec) { spec.Image = "other" },
+			"--keep PATH":        func(spec *host.Spec) { spec.Image = "other" },
 			"new session":        func(spec *host.Spec) { spec.From = "snap" },
 			"snapshot's secrets": func(spec *host.Spec) { spec.WithSecrets = true },
 		} {

@@ -14,7 +14,10 @@ import (
 	"github.com/waxvm/waxvm/host"
 )
 
-const smallVM = 128 << 20
+const (
+	smallVM    = 128 << 20
+	otherImage = "other" // every episode has this image
+)
 
 // A client makes random requests, and holds the answers to the model.
 type client struct {
@@ -36,6 +39,7 @@ var operations = []operation{
 	{"replay", 2, client.replay},
 	{"list files", 3, client.checkFiles},
 	{"update", 3, client.update},
+	{"move", 2, client.move},
 	{"describe", 2, client.checkInfo},
 	{"sleep", 3, func(_ client, ctx context.Context, s *host.Session, _ view) error { return s.Sleep(ctx) }},
 	{"pause", 4, func(_ client, ctx context.Context, s *host.Session, _ view) error { return s.Pause(ctx) }},
@@ -167,6 +171,11 @@ func (c client) update(ctx context.Context, s *host.Session, v view) error {
 		c.model.ifCurrent(v, func(in *incarnation) { in.updatesAcked++ })
 	}
 	return err
+}
+
+// move takes the session to one of two images, with all its files. The snapshots stay until the episode ends.
+func (c client) move(ctx context.Context, s *host.Session, _ view) error {
+	return errorOf(s.MoveToImage(ctx, []string{"base", otherImage}[c.random.IntN(2)], allFiles))
 }
 
 func (c client) checkInfo(ctx context.Context, s *host.Session, v view) error {

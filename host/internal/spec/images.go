@@ -24,8 +24,8 @@ func (r Resolver) pinImages(ctx context.Context, pins *images.Pins, record *stat
 			return err
 		}
 		if record.ImageDigest != "" && digest != record.ImageDigest {
-			return errkind.Invalid.Errorf("the image %q has been rebuilt, and a disk can't move to another image; "+
-				"create a new session for the new one, or leave the image out to keep the old one", record.Image)
+			return errkind.Invalid.Errorf("the image %q has been rebuilt, and the disk was made for the old one; leave the image out to keep that; %s",
+				record.Image, moveCure)
 		}
 		record.ImageDigest = digest
 	}

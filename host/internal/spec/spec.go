@@ -80,7 +80,7 @@ func (r Resolver) ForImport(by Author, exported state.Session) (state.Session, e
 	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || invalidFrom {
 		return state.Session{}, errkind.Damaged.Errorf("the export's spec is not one that waxvm writes; export the session again")
 	}
-	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools}
+	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools, Move: exported.Move}
 	exported.Deadline = state.Deadline{}
 	err := r.applyFields(by, &record, ToProto(exported))
 	return record, err
@@ -94,7 +94,7 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	onIdle := cmp.Or(requested.GetOnIdle(), pb.State_STATE_ASLEEP)
 	switch {
 	case record.Image != "" && image != record.Image:
-		return errkind.Invalid.Errorf("a session keeps its image for life; create another session for %q", image)
+		return errkind.Invalid.Errorf("the disk was made for the image %q, and not for %q; leave the image out to keep it; %s", record.Image, image, moveCure)
 	case requested.GetFrom() != "" && requested.GetFrom() != record.From:
 		return errkind.Invalid.Errorf("only a new session can start from a snapshot; create one from %q", requested.GetFrom())
 	case onIdle != pb.State_STATE_ASLEEP && onIdle != pb.State_STATE_PAUSED:

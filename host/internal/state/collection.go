@@ -96,7 +96,7 @@ func (d Dir) Discard() { _ = d.fs.RemoveAll(d.path) }
 
 // Put turns a scratch directory that has a disk into an entry. It stores the record with a new ID and the current time.
 func (c Collection) Put(name string, scratch Dir, record Session) error {
-	record.ID = newID()
+	record.ID = NewID()
 	record.Created = time.Now().UTC()
 	if err := errors.Join(c.fs.Sync(scratch.Disk()), scratch.Save(record)); err != nil {
 		return err

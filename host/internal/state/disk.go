@@ -19,6 +19,9 @@ import (
 // DiskUnit is one ext4 block group. A disk's size is a multiple of it, so that the file system fills the whole disk.
 const DiskUnit = 128 << 20
 
+// BytesPerInode is how much of a disk's size comes with each of its inodes.
+const BytesPerInode = 16384
+
 // FormatDisk gives a scratch directory a new, sparse ext4 disk.
 func (d Dir) FormatDisk(ctx context.Context, size int64) error {
 	disk, err := d.fs.Open(d.Disk(), os.O_WRONLY|os.O_CREATE|os.O_EXCL)

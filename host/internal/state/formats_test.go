@@ -73,6 +73,24 @@ func TestEarlierFilesStillOpen(t *testing.T) {
 	}
 }
 
+func TestOnlyARecordWithAMoveNeedsFormat2(t *testing.T) {
+	stored, dir := Dir{OS, "testdata/format-2"}, Dir{OS, t.TempDir()}
+	record, err := stored.Load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantKept(t, stored.SessionFile(), record)
+	for move, want := range map[string]int{record.Move: 2, "": 1, "../upper": 0} { // the last is damaged
+		record.Move = move
+		if err := dir.Save(record); err != nil {
+			t.Fatal(err)
+		}
+		if saved, err := dir.Load(); saved.Format != want {
+			t.Errorf("with the move %q, the format is %d (%v), want %d", move, saved.Format, err, want)
+		}
+	}
+}
+
 func TestARecordWithoutAnIDGetsAStableOne(t *testing.T) {
 	first, err := Dir{OS, "testdata/format-1"}.Load()
 	if err != nil {

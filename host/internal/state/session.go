@@ -15,7 +15,12 @@ import (
 	"github.com/waxvm/waxvm/host/internal/images"
 )
 
-const sessionFormat = 1
+const (
+	sessionFormat = 1
+	// movingFormat is the format of a record that has a Move. A release that ignored that field would mount the
+	// old image's changes on the new image.
+	movingFormat = 2
+)
 
 // Session is the record of a session or a snapshot: the contents of its session.json.
 type Session struct {
@@ -42,6 +47,9 @@ type Session struct {
 	Harness         []string          `json:"harness,omitempty"`
 	HarnessDefaults Defaults          `json:"harness_defaults,omitzero"`
 	Labels          map[string]string `json:"labels,omitempty"`
+
+	// Move is the ID of the move that gave the session its image, while the guest may have yet to settle that move on the disk.
+	Move string `json:"move,omitempty"`
 
 	// The ID of the request that created the session or snapshot, and the IDs of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
@@ -132,11 +140,14 @@ func (d Dir) SessionFile() string { return d.join("session.json") }
 // Load reads session.json.
 func (d Dir) Load() (session Session, _ error) {
 	const cure = "remove the session"
-	if err := readRecord(d.fs, d.SessionFile(), sessionFormat, &session, cure); err != nil {
+	if err := readRecord(d.fs, d.SessionFile(), movingFormat, &session, cure); err != nil {
 		return Session{}, err
 	}
 	if session.Format < 1 || !images.AreDigests(session.Digests()) || session.CPUs < 1 || session.Memory < 1 || session.Disk < 1 {
 		return Session{}, errDamaged(d.SessionFile(), "it is missing, or lacks its format, image digest or a size", cure)
+	}
+	if session.Move != "" && !isID(session.Move) {
+		return Session{}, errDamaged(d.SessionFile(), "its move is not an ID", cure)
 	}
 	if session.ID == "" {
 		session.ID = derivedID(filepath.Base(d.path), session.Created)
@@ -151,7 +162,8 @@ func isID(text string) bool {
 	return len(text) == idLength && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
 }
 
-func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
+// NewID returns a random ID.
+func NewID() string { return strings.ToLower(rand.Text()[:idLength]) }
 
 // derivedID returns the ID of a record that was stored without one. No other record has the same name and time.
 func derivedID(name string, created time.Time) string {
@@ -162,5 +174,8 @@ func derivedID(name string, created time.Time) string {
 // Save replaces session.json.
 func (d Dir) Save(session Session) error {
 	session.Format = sessionFormat
+	if session.Move != "" {
+		session.Format = movingFormat
+	}
 	return writeJSON(d.fs, d.SessionFile(), session)
 }

@@ -17,8 +17,9 @@ import (
 
 // A Boot is one cold boot of a guest. It lasts through pauses and restores, so it can span many VMs.
 type Boot struct {
-	ID         string    `json:"id"`              // random
-	Blank      bool      `json:"blank,omitempty"` // no session has it yet, so it has only a size and a platform
+	ID         string    `json:"id"`               // random
+	Blank      bool      `json:"blank,omitempty"`  // no session has it yet, so it has only a size and a platform
+	Moving     bool      `json:"moving,omitempty"` // it only moves its session to another image, and is of no use to a later host
 	Time       time.Time `json:"time"`
 	Ancestors  []string  `json:"forebears,omitempty"` // the IDs of the boots from which this boot's memory was copied, and the seeds of their stable tokens
 	CPUs       int       `json:"cpus"`

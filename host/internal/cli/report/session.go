@@ -23,6 +23,7 @@ type details struct {
 	Created     time.Time         `json:"created"`
 	Image       string            `json:"image"`
 	ImageDigest string            `json:"image_digest"`
+	Outdated    bool              `json:"outdated"`
 	From        string            `json:"from"`
 	Tools       []toolDisk        `json:"tools"`
 	Init        string            `json:"init"`
@@ -115,6 +116,7 @@ func NewSession(info host.Info) Session {
 		Created:     info.Created,
 		Image:       spec.Image,
 		ImageDigest: info.ImageDigest,
+		Outdated:    info.Outdated,
 		From:        spec.From,
 		Tools:       List(spec.Tools, func(tool host.ToolDisk) toolDisk { return toolDisk(tool) }),
 		Init:        spec.Init,
