@@ -34,7 +34,10 @@ func TestStoredStateStillOpens(t *testing.T) {
 			t.Errorf("%s is %+v", name, got)
 		}
 	}
-	c.OK("snapshot", "rm", "cold")
+	today.sh(`
+		waxvm snapshot rm "$(waxvm update copy --image tools --keep /root)" cold
+		waxvm exec copy -- test -x /usr/bin/gdb
+		expect $'once\nwritten' waxvm exec copy -- cat /root/log /root/file`)
 	if images := c.OK("image", "ls"); !strings.Contains(images, "tool") {
 		t.Errorf("the images are:\n%s", images)
 	}

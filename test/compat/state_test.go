@@ -74,6 +74,7 @@ func TestCompatState(t *testing.T) {
 			waxvm create old-init --from warm
 			refused waxvm interrupt old-init turn
 			refused waxvm exec old-init --service web --restart -- sleep 1000
+			refused waxvm update old-init --image tool --keep /root
 			waxvm update old-init -u agent
 			refused waxvm exec old-init -- whoami
 			waxvm sleep old-init

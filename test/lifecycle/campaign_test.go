@@ -31,7 +31,7 @@ import (
 
 var (
 	soak = flag.Duration("soak", 0, "run TestFaultCampaign for this `long`")
-	seed = flag.Uint64("seed", 1, "the `seed` of TestFaultCampaign's choices")
+	seed = flag.Uint64("seed", 1, "the `seed` of the random choices of the campaigns")
 )
 
 // A campaign runs in rounds. In each round every session does a few random operations, and at most one fault is injected.

@@ -96,6 +96,16 @@ var pageSetups = map[string]func(c rig.CLI, page Page){
 		other := rig.NewDaemonCLI(c.T)
 		RunCommands(c, page, `waxvm create dev; ssh() { WAXVM_DIR=`+other.Dir+` "${@:2}"; }`)
 	},
+	"docs/patching.md": func(c rig.CLI, page Page) {
+		RunCommands(c, page, "ln -s "+rig.AssetsDir+"/base.img app-1.img; ln -s "+rig.BinDir+"/test/tools.img app-2.img")
+		c.WantOutput("[]\n", "ls", "--outdated", "--json")
+		c.WantOutput("draft\n", "exec", "dev", "--", "cat", "notes.txt")
+		left := rig.CLIJSON[[]struct{ Name string }](c, "snapshot", "ls", "--json")
+		if len(left) != 1 {
+			c.T.Fatalf("the snapshots are %v, want only that of the first move", left)
+		}
+		c.OK("snapshot", "rm", left[0].Name)
+	},
 	"docs/previews.md": runWithListener,
 	"docs/sharing.md":  runWithListener,
 	"docs/snapshots.md": func(c rig.CLI, page Page) {

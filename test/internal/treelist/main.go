@@ -2,10 +2,14 @@
 
 // Treelist prints a line for each file under a directory, with all that an image must keep of it.
 // Tests run it in a guest and on the host, and compare.
+//
+//	treelist [-exact] DIR
 package main
 
 import (
 	"crypto/sha256"
+	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"log"
@@ -18,8 +22,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+var exact = flag.Bool("exact", false, "also print the times of directories, and where files have holes")
+
 func main() {
-	check(os.Chdir(os.Args[1]))
+	flag.Parse()
+	check(os.Chdir(flag.Arg(0)))
 	var listing strings.Builder
 	firstNames := map[uint64]string{}
 	check(filepath.Walk(".", func(name string, info fs.FileInfo, err error) error {
@@ -31,6 +38,11 @@ func main() {
 				firstNames[stat.Ino] = name
 			}
 			fmt.Fprintf(&listing, " time=%d links=%d first=%q %q", stat.Mtim.Nano(), stat.Nlink, firstNames[stat.Ino], content(name, info))
+		}
+		if *exact && info.IsDir() {
+			fmt.Fprintf(&listing, " time=%d", stat.Mtim.Nano())
+		} else if *exact && info.Mode().IsRegular() {
+			fmt.Fprintf(&listing, " data=%d", dataBounds(name))
 		}
 		return listing.WriteByte('\n')
 	}))
@@ -49,6 +61,23 @@ func content(name string, info fs.FileInfo) string {
 		return target
 	default:
 		return ""
+	}
+}
+
+// dataBounds returns the offsets at which a file's runs of data start and end.
+func dataBounds(name string) (bounds []int64) {
+	file, err := os.Open(name)
+	check(err)
+	defer file.Close()
+	for end := int64(0); ; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return bounds
+		}
+		check(err)
+		end, err = file.Seek(start, unix.SEEK_HOLE)
+		check(err)
+		bounds = append(bounds, start, end)
 	}
 }
 
