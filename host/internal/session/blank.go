@@ -21,6 +21,13 @@ type noBlank struct {
 
 func (noBlank) Error() string { return "there is no blank VM" }
 
+// blankSize returns the size of a blank VM that suits the start. In a move, the new image has the place of one tool disk.
+func (p startPlan) blankSize() blank.Size {
+	size := blank.SizeOf(p.record)
+	size.Tools = len(p.images()) - 1
+	return size
+}
+
 // startBlank starts a boot in a warm VM if there is one, and otherwise in a copy of the saved blank VM.
 // Like startBoot, it returns a VM whose guest has answered. The caller holds the lifecycle lock.
 func (s *Session) startBlank(ctx context.Context, plan startPlan, p phase, newBoot func() vmm.Boot) (*activeVM, error) {
@@ -45,7 +52,7 @@ func (s *Session) startWarm(ctx context.Context, plan startPlan, p phase, boot v
 		return nil, err
 	}
 	defer machine.Lock.Close()
-	warm := s.env.Warm.Take(s.env.Blanks, blank.SizeOf(plan.record), boot.Images[0])
+	warm := s.env.Warm.Take(s.env.Blanks, plan.blankSize(), boot.Images[0])
 	if warm == nil {
 		return nil, noBlank{}
 	}
@@ -69,7 +76,7 @@ func (s *Session) startWarm(ctx context.Context, plan startPlan, p phase, boot v
 }
 
 func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, p phase, boot vmm.Boot) (*activeVM, error) {
-	size := blank.SizeOf(plan.record)
+	size := plan.blankSize()
 	var steps []*pb.Timing
 	saved := s.env.Blanks.Find(size, boot.Images[0])
 	if saved == nil {

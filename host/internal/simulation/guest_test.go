@@ -47,6 +47,7 @@ type fakeGuest struct {
 
 // guestMemory is what a pause saves, and a crash loses.
 type guestMemory struct {
+	Devices   int // the number of disks, which is fixed once the kernel has booted
 	Booted    bool
 	Suspended bool
 	Disk      diskContents         // with the writes that have not been flushed
@@ -73,7 +74,7 @@ type result struct {
 var interrupted = result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED}
 
 func newGuest(vm *fakeVM, machine vmm.Machine) (*fakeGuest, error) {
-	g := &fakeGuest{vm: vm, memory: guestMemory{Calls: map[string]*fakeCall{}}}
+	g := &fakeGuest{vm: vm, memory: guestMemory{Devices: len(machine.Disks), Calls: map[string]*fakeCall{}}}
 	if machine.Saved != nil {
 		text, err := os.ReadFile(machine.Saved.Path(vmm.RAMFile))
 		if err = cmp.Or(err, json.Unmarshal(text, &g.memory)); err != nil {

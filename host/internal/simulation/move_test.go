@@ -65,6 +65,7 @@ func inEachState(t *testing.T, config engine.Config, test func(t *testing.T, w *
 func TestMoveKeepsTheSessionAndMakesASnapshot(t *testing.T) {
 	config := sharedHost
 	config.MaxMemory = smallVM // a move needs no second VM
+	config.SaveBlanks = true
 	inEachState(t, config, func(t *testing.T, w *world, _ host.State, enter func(*host.Session)) {
 		ctx, old := t.Context(), w.addImage("app", "1")
 		s := w.createWith("box", host.Spec{Image: "app", Secrets: []host.Secret{{Name: "KEY", Hosts: []string{"a.test"}}}}, "workspace", "lost")

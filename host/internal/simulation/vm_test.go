@@ -123,6 +123,9 @@ func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 
 // openDisk gives the VM a session's disk and its lock.
 func (vm *fakeVM) openDisk(machine vmm.Machine) error {
+	if devices := vm.guest.memory.Devices; devices != len(machine.Disks) {
+		vm.world.fail("a guest that booted with %d disks is given %d", devices, len(machine.Disks))
+	}
 	disk, err := os.OpenFile(machine.Disks[0].Path, os.O_RDWR, 0)
 	if err != nil {
 		return err
