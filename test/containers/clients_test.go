@@ -29,7 +29,7 @@ func TestSlowClientsInAContainer(t *testing.T) {
 	s := rig.NewSession(t, rig.SharedHost(t), spec)
 	rig.Must(t, s.WriteFile(rig.Context(t), "/srv/Get.java", []byte(getInJava), 0o644))
 	run(t, s, `cd /opt/clients && tar -c --no-recursion bin lib* etc/ssl/certs/ca-certificates.crt | docker import - bare
-		docker run -d --name c --read-only --user 1000 -v /opt/clients/usr:/usr:ro -v /opt/clients/etc:/etc:ro -v /srv:/srv:ro bare sleep infinity`)
+		docker run -d --name box --read-only --user 1000 -v /opt/clients/usr:/usr:ro -v /opt/clients/etc:/etc:ro -v /srv:/srv:ro bare sleep infinity`)
 
 	const url = "https://" + rig.APIHost + "/hello"
 	for client, command := range map[string]string{
@@ -41,6 +41,6 @@ func TestSlowClientsInAContainer(t *testing.T) {
 		"node":     `node -e 'https.get("` + url + `", r => r.pipe(process.stdout))'`,
 		"java":     "java -XX:TieredStopAtLevel=1 /srv/Get.java " + url,
 	} {
-		t.Run(client, func(t *testing.T) { wantOutput(t, s, "docker exec c "+command, "hello\n") })
+		t.Run(client, func(t *testing.T) { wantOutput(t, s, "docker exec box "+command, "hello\n") })
 	}
 }

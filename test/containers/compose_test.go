@@ -62,9 +62,13 @@ const (
 func TestSlowCompose(t *testing.T) {
 	spec := newUpstream(t).Spec
 	spec.Image, spec.Dir = rig.DockerImage(t), "/srv/stack"
+	spec.CPUs = rig.UnlessShort(2, 1) // an emulated machine has one
 	s := rig.NewSession(t, rig.SharedHost(t), spec)
 	rig.Must(t, s.Upload(rig.Context(t), "testdata/stack", "/srv", host.CopyOptions{}))
 	wantOutput(t, s, "docker info -f '{{.Driver}}'", "overlay2\n")
+	if testing.Short() { // emulated twice over, Docker takes longer to read its list of CAs than it allows for its first handshake
+		run(t, s, "until docker pull "+rig.FilesHost+"/absent 2>&1 | tee /dev/stderr | grep -q 'unknown\\|not found'; do :; done")
+	}
 	run(t, s, "docker compose up --detach --quiet-pull >&2 || { docker compose logs >&2; exit 1; }\n"+awaitStack)
 
 	t.Run("build", func(t *testing.T) {
