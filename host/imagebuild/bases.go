@@ -3,12 +3,10 @@ package imagebuild
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -92,36 +90,40 @@ func (b *build) attachBases(ctx context.Context) error {
 }
 
 func (b *build) attach(ctx context.Context, found *base) error {
-	mount := func(name string) error {
-		return b.guest.Update(ctx, func(spec *host.Spec) {
-			spec.Tools = slices.DeleteFunc(spec.Tools, func(tool host.ToolDisk) bool { return tool.Path == found.path })
-			spec.Tools = append(spec.Tools, host.ToolDisk{Image: name, Path: found.path})
-		})
-	}
-	digest, err := b.digestAt(ctx, found.path)
-	switch {
-	case err != nil:
-	case isStock(found.reference):
-		err = b.withStock(ctx, found.reference, func(image host.Image) error { return mount(image.Name) })
-	case found.remote == nil:
-		err = mount(found.reference)
-	case digest == "": // otherwise the cache has kept it from the last build
-		b.log.printf("pulling %s", found.reference)
-		err = b.withBuilt(ctx, func(dst string) error {
-			_, err := found.remote.Build(ctx, dst)
-			return err
-		}, func(image host.Image) error { return mount(image.Name) })
-	}
-	if err != nil {
+	if err := b.addToolDisk(ctx, found); err != nil {
 		return err
 	}
-	if digest, err = b.digestAt(ctx, found.path); err != nil {
+	digest, err := b.digestAt(ctx, found.path)
+	if err != nil {
 		return err
 	}
 	if found.image, err = b.host.Images().Get(ctx, digest); err == nil {
 		found.standIn = newStandIn(found.image)
 	}
 	return err
+}
+
+func (b *build) addToolDisk(ctx context.Context, found *base) (err error) {
+	image := host.Image{Name: found.reference}
+	switch {
+	case found.remote != nil:
+		if kept, err := b.digestAt(ctx, found.path); err != nil || kept != "" { // the cache has it from the last build
+			return err
+		}
+		image, err = b.pull(ctx, found)
+	case isStock(found.reference):
+		image, err = b.addStock(ctx, found.reference)
+	}
+	if err != nil {
+		return err
+	}
+	if image.Name != found.reference {
+		defer b.unname(image)
+	}
+	return b.guest.Update(ctx, func(spec *host.Spec) {
+		spec.Tools = slices.DeleteFunc(spec.Tools, func(tool host.ToolDisk) bool { return tool.Path == found.path })
+		spec.Tools = append(spec.Tools, host.ToolDisk{Image: image.Name, Path: found.path})
+	})
 }
 
 // digestAt returns the digest of the guest's tool disk at a path, or "" if it has none there.
@@ -133,38 +135,4 @@ func (b *build) digestAt(ctx context.Context, path string) (string, error) {
 		}
 	}
 	return "", err
-}
-
-// temporaryName returns a name for an image that needs one only until a session uses it.
-func temporaryName() string { return "build-" + strings.ToLower(rand.Text()[:12]) }
-
-// withBuilt stores the image that write makes, and gives it a name for as long as use runs.
-func (b *build) withBuilt(ctx context.Context, write func(dst string) error, use func(host.Image) error) error {
-	image, err := b.host.Images().Build(ctx, temporaryName(), write)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(use(image), b.host.Images().Remove(image.Name))
-}
-
-// plainRecipe admits no options, since those would let a Dockerfile choose a server for this machine to install from.
-var plainRecipe = regexp.MustCompile(`^stock:[a-z][a-z0-9-]{0,31}$`)
-
-// withStock is withBuilt for a stock image. If the host builds no stock images, this machine does.
-func (b *build) withStock(ctx context.Context, recipe string, use func(host.Image) error) error {
-	if !plainRecipe.MatchString(recipe) {
-		return invalid("write stock:NAME, with no options; for other recipes, build an image under a name first, and give that name")
-	}
-	defer b.log.printIfSlow("waiting for %s, which takes some minutes the first time", recipe)()
-	image, err := b.host.Images().AddStock(ctx, temporaryName(), recipe)
-	switch {
-	case errors.Is(err, fs.ErrInvalid):
-		return b.withBuilt(ctx, func(dst string) error {
-			_, err := rootfs.Build(ctx, dst, recipe, rootfs.Options{Platform: b.platform})
-			return err
-		}, use)
-	case err != nil:
-		return err
-	}
-	return cmp.Or(use(image), b.host.Images().Remove(image.Name))
 }

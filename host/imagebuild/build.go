@@ -69,13 +69,23 @@ func Build(ctx context.Context, h *host.Host, name string, opts Options) (host.I
 	if err != nil {
 		return host.Image{}, err
 	}
-	if opts.File == "" {
-		return h.Images().Build(ctx, name, func(dst string) error { return b.run(ctx, dst) })
+	if opts.File != "" {
+		if err := b.run(ctx, opts.File); err != nil {
+			return host.Image{}, err
+		}
+		return h.Images().Add(ctx, name, opts.File)
 	}
-	if err := b.run(ctx, opts.File); err != nil {
-		return host.Image{}, err
-	}
-	return h.Images().Add(ctx, name, opts.File)
+	return storeBuilt(ctx, h.Images(), name, func(dst string) error { return b.run(ctx, dst) })
+}
+
+// storeBuilt is store.Build, but returns an error from write as it is.
+func storeBuilt(ctx context.Context, store *host.Images, name string, write func(dst string) error) (host.Image, error) {
+	var failure error
+	image, err := store.Build(ctx, name, func(dst string) error {
+		failure = write(dst)
+		return failure
+	})
+	return image, cmp.Or(failure, err)
 }
 
 // A build is the state of one call of Build.
@@ -115,6 +125,7 @@ func newBuild(ctx context.Context, h *host.Host, name string, opts Options) (_ *
 func (b *build) run(ctx context.Context, dst string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	removeStaleNames(b.host.Images())
 	if err := b.createGuest(ctx); err != nil {
 		return err
 	}

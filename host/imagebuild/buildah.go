@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,8 +14,6 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
-	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
 // The script comes from the client and not from the builder's image, so that the two can be of different versions.
@@ -38,8 +35,8 @@ func runQuietly(cmd *host.Cmd) error {
 	stderr := newBuildLog(nil, nil)
 	cmd.Stderr = stderr
 	err := cmd.Run()
-	if _, exited := errors.AsType[*host.ExitError](err); exited {
-		return fmt.Errorf("the builder failed: %v; its last output:\n%s", err, stderr.lastOutput())
+	if exit, exited := errors.AsType[*host.ExitError](err); exited {
+		return builderFailure(exit.Result, stderr.lastOutput())
 	}
 	return err
 }
@@ -119,34 +116,48 @@ func (b *build) runDockerfile(ctx context.Context, name string) error {
 		args = append(args, "--build-arg="+name+"="+b.opts.Args[name])
 	}
 	for _, secret := range b.opts.Guest.Secrets {
-		args = append(args, fmt.Sprintf("--secret=id=%s,src=/run/waxvm/secrets/%[1]s", secret.Name))
+		args = append(args, fmt.Sprintf("--secret=type=file,id=%s,src=/run/waxvm/secrets/%[1]s", secret.Name))
 	}
 	cmd := b.command(ctx, "build", args...)
 	cmd.Stdout, cmd.Stderr = b.log, b.log
 	b.log.restart()
 	err := cmd.Run()
 	b.log.flush()
-	exit, exited := errors.AsType[*host.ExitError](err)
-	if !exited || exit.Outcome == host.Interrupted {
-		if err == nil {
-			for _, rule := range cmd.Result.EgressDenied {
-				b.log.printf("a step was refused %s, and went on without it", rule)
-			}
-		}
+	if exit, exited := errors.AsType[*host.ExitError](err); exited {
+		return b.explain(exit.Result)
+	} else if err != nil {
 		return err
 	}
-	if b.log.current() == nil {
-		return fmt.Errorf("the builder failed: %v; its last output:\n%s", err, b.log.lastOutput())
+	for _, rule := range cmd.Result.EgressDenied {
+		b.log.printf("a step went on without %s, which it was refused; allow it with --allow %[1]s", rule)
 	}
-	if b.log.cause != "" {
-		err = errors.New(b.log.cause)
+	return nil
+}
+
+// explain returns the error for a run of Buildah that has failed.
+func (b *build) explain(result *host.Result) error {
+	current, output := b.log.current(), b.log.lastOutput()
+	if current == nil || result.Outcome == host.Interrupted {
+		return builderFailure(result, output)
 	}
-	if exit.OOMKills > 0 {
-		err = fmt.Errorf("%w (%w: the guest needs more memory)", err, host.ErrExhausted)
+	cause := cmp.Or(b.log.cause, result.String())
+	switch {
+	case result.OOMKills > 0:
+		cause += ", after the guest ran out of memory; give it more with --memory"
+	case strings.Contains(strings.ToLower(cause+output), "no space left on device"):
+		cause += ", perhaps because the guest's disk is full; give it more with --disk"
 	}
-	failure := b.log.current().fail(err)
-	failure.Output, failure.EgressDenied = b.log.lastOutput(), exit.EgressDenied
+	failure := current.fail(errors.New(cause))
+	failure.Output, failure.EgressDenied = output, result.EgressDenied
 	return failure
+}
+
+// builderFailure returns the error for a call that no step is to blame for. It is no [host.ExitError], since the call is not the caller's.
+func builderFailure(result *host.Result, output string) error {
+	if result.Outcome == host.Interrupted {
+		return fmt.Errorf("%w: %s", host.ErrInterrupted, result.Reason)
+	}
+	return fmt.Errorf("the builder failed: %v; its last output:\n%s", result, output)
 }
 
 // usedImages returns the arguments of the script's prune: the last image of each stage, and every image that the build has used.
@@ -166,49 +177,4 @@ func (b *build) usedImages() []string {
 		}
 	}
 	return []string{strings.Join(ends, " "), strings.Join(all, " ")}
-}
-
-// maxConfiguration is the size of the largest configuration that the guest can send. That includes the history of the steps.
-const maxConfiguration = 8 << 20
-
-// export makes an image file of what the steps have built. The guest sends one line of settings, and then a tar.
-func (b *build) export(ctx context.Context, dst string) error {
-	b.log.printf("writing the image")
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	return piped(func(w io.Writer) error {
-		cmd := b.command(ctx, "send", b.log.results[b.plan.steps[len(b.plan.steps)-1]])
-		cmd.Stdout = w
-		return runQuietly(cmd)
-	}, func(r io.Reader) error {
-		stream := bufio.NewReaderSize(r, maxConfiguration)
-		config, err := b.readSettings(stream)
-		if err == nil {
-			_, err = rootfs.BuildFiles(ctx, dst, stream, config, rootfs.Options{Platform: b.platform})
-		}
-		return err
-	})
-}
-
-// readSettings returns the settings that the steps have made, with those of the target's base that a Dockerfile can't set.
-func (b *build) readSettings(stream *bufio.Reader) (config imagefile.Config, _ error) {
-	var built struct {
-		Config struct {
-			Env, Entrypoint, Cmd []string
-			User, WorkingDir     string
-		}
-	}
-	line, err := stream.ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
-		return config, invalid("the image's configuration is over the limit of 8 MiB")
-	}
-	if err := cmp.Or(err, json.Unmarshal(line, &built)); err != nil {
-		return config, fmt.Errorf("the image's settings: %w", err)
-	}
-	if root := b.bases[b.plan.rootImage()]; root != nil {
-		config = *root.image.Config
-	}
-	config.Env, config.User, config.WorkingDir = built.Config.Env, built.Config.User, built.Config.WorkingDir
-	config.Entrypoint, config.Cmd = built.Config.Entrypoint, built.Config.Cmd
-	return config, nil
 }

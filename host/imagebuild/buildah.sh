@@ -58,8 +58,8 @@ prune() {
 
 # finish ENDS USED leaves only what the next build can use.
 finish() {
+	cd "$top" && rm -rf "$work"
 	prune "$@"
-	rm -rf "$work"
 }
 
 "$@"

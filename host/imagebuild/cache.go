@@ -38,22 +38,21 @@ func (b *build) createGuest(ctx context.Context) error {
 		Allow: asked.Allow, Secrets: asked.Secrets, ConnectTo: asked.ConnectTo, UpstreamCA: asked.UpstreamCA,
 		IdleTimeout: time.Hour, // a sleep between two calls would undo the guest's mounts
 	}
-	err := b.withStock(ctx, builderRecipe, func(builder host.Image) (err error) {
-		cache, err := b.host.Snapshot(ctx, b.snapshot)
-		if err == nil && !b.opts.NoCache && cache.Spec.ImageDigest == builder.Digest {
-			cached := spec
-			cached.From, cached.Disk = cache.Name, max(spec.Disk, cache.Spec.Disk)
-			if b.guest, err = b.host.CreateThrowaway(ctx, cached); !errors.Is(err, fs.ErrNotExist) { // another build may be replacing it
-				return err
-			}
-		}
-		spec.Image = builder.Name
-		b.guest, err = b.host.CreateThrowaway(ctx, spec)
+	builder, err := b.addStock(ctx, builderRecipe)
+	if err != nil {
 		return err
-	})
-	if err != nil && b.guest != nil {
-		b.removeGuest(ctx)
 	}
+	defer b.unname(builder)
+	cache, err := b.host.Snapshot(ctx, b.snapshot)
+	if err == nil && !b.opts.NoCache && cache.Spec.ImageDigest == builder.Digest {
+		cached := spec
+		cached.From, cached.Disk = cache.Name, max(spec.Disk, cache.Spec.Disk)
+		if b.guest, err = b.host.CreateThrowaway(ctx, cached); !errors.Is(err, fs.ErrNotExist) { // another build may be replacing it
+			return err
+		}
+	}
+	spec.Image = builder.Name
+	b.guest, err = b.host.CreateThrowaway(ctx, spec)
 	return err
 }
 

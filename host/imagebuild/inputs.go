@@ -33,7 +33,12 @@ func readInputs(opts Options, platform string) (*plan, buildContext, error) {
 	if err != nil {
 		return nil, files, err
 	}
-	text, err := readText(os.Open(dockerfile))
+	var text string
+	if opts.Dockerfile == "" {
+		text, err = readText(os.OpenInRoot(opts.Context, "Dockerfile"))
+	} else {
+		text, err = readText(os.Open(dockerfile))
+	}
 	if err != nil {
 		return nil, files, err
 	}

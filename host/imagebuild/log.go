@@ -27,6 +27,9 @@ var (
 	commitLine = regexp.MustCompile(`^(.*?)(?:\[\d+/\d+\] )?COMMIT$`)
 	errorLine  = regexp.MustCompile(`^(.*?)Error: building at STEP "(?:RUN .*": while running runtime|.*?"): (.*)$`)
 
+	// copierNoise matches what Buildah's errors about files tell of its own workings.
+	copierNoise = regexp.MustCompile(`checking on sources under "[^"]*": |error during bulk transfer for copier\.request\{.*\}: |copier: \w+: |/var/lib/containers/build/`)
+
 	colorCode = regexp.MustCompile(`\x1b\[[0-9;]*[mK]`)
 )
 
@@ -146,7 +149,7 @@ func (l *buildLog) withoutStatus(line string) string {
 		return ""
 	}
 	if match := errorLine.FindStringSubmatch(line); match != nil {
-		l.cause = fmt.Sprintf("%.1000s", match[2])
+		l.cause = fmt.Sprintf("%.1000s", copierNoise.ReplaceAllString(match[2], ""))
 		return match[1]
 	}
 	if match := commitLine.FindStringSubmatch(line); match != nil && s == s.stage.steps[len(s.stage.steps)-1] {

@@ -17,7 +17,7 @@ var (
 	// sourceFlag matches the NAME of --from=NAME and of --mount=from=NAME, with the text before it.
 	sourceFlag = regexp.MustCompile(`((?:\s--|=["']?|,)from=["']?)([^,"'\s]*)`)
 	// linkFlag only changes how BuildKit caches a COPY or an ADD, and Buildah refuses it.
-	linkFlag = regexp.MustCompile(`\s--link(=\w+)?\b`)
+	linkFlag = regexp.MustCompile(`\s--link(?:=\w+)?(\s|$)`)
 )
 
 // sourcesInFlags returns the names in an instruction's from= flags.
@@ -65,7 +65,7 @@ func (s *step) text(rename func(image string) string) string {
 		names = names[1:]
 		return sourceFlag.FindStringSubmatch(flag)[1] + name
 	})
-	head = linkFlag.ReplaceAllString(head, "")
+	head = linkFlag.ReplaceAllString(head, "$1")
 
 	var documents string
 	for _, document := range s.node.Heredocs {

@@ -25,7 +25,7 @@ func imageCommand(log *stderrlog.Logger) *cobra.Command {
 		SuggestFor: []string{"build", "pull"},
 		Short:      "Build, list and remove images",
 		Example:    "  waxvm image build py python:3.13-slim && waxvm run --image py -- python3 -V",
-	}, imageBuildCommand(log), imageLsCommand(log), imageRmCommand(log))
+	}, imageBuildCommand(log), imageCommitCommand(log), imageLsCommand(log), imageRmCommand(log))
 }
 
 func imageBuildCommand(log *stderrlog.Logger) *cobra.Command {

@@ -91,6 +91,11 @@ func (s Store) Get(_ context.Context, nameOrDigest string) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
+	if IsDigest(nameOrDigest) { // List leaves out a stock image that has no name, even if a session uses it
+		if info, err := os.Stat(s.Path(nameOrDigest)); err == nil {
+			entries = append(entries, Entry{Digest: nameOrDigest, Size: info.Size()})
+		}
+	}
 	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Name == nameOrDigest || e.Digest == nameOrDigest })
 	if i < 0 || nameOrDigest == "" {
 		return Entry{}, errkind.NotFound.Errorf("no image %.80q; `waxvm image ls` lists them", nameOrDigest)

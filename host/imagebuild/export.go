@@ -1,0 +1,65 @@
+package imagebuild
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/waxvm/waxvm/rootfs"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
+)
+
+// maxConfiguration is the size of the largest configuration that the guest can send. That includes the history of the steps.
+const maxConfiguration = 8 << 20
+
+// export makes an image file of what the steps have built. The guest sends one line of settings, and then a tar.
+func (b *build) export(ctx context.Context, dst string) error {
+	b.log.printf("writing the image")
+	return piped(func(w io.Writer) error {
+		cmd := b.command(ctx, "send", b.log.results[b.plan.steps[len(b.plan.steps)-1]])
+		cmd.Stdout = w
+		return runQuietly(cmd)
+	}, func(r io.Reader) error {
+		stream := bufio.NewReaderSize(r, maxConfiguration)
+		config, err := b.readSettings(stream)
+		if err != nil {
+			return err
+		}
+		return piped(func(w io.Writer) error {
+			return copyWithoutTokens(w, stream, func(name string) {
+				b.log.printf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, "."))
+			})
+		}, func(files io.Reader) error {
+			_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: b.platform})
+			return err
+		})
+	})
+}
+
+// readSettings returns the settings that the steps have made, with those of the target's base that a Dockerfile can't set.
+func (b *build) readSettings(stream *bufio.Reader) (config imagefile.Config, _ error) {
+	var built struct {
+		Config struct {
+			Env, Entrypoint, Cmd []string
+			User, WorkingDir     string
+		}
+	}
+	line, err := stream.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		return config, invalid("the image's configuration is over the limit of 8 MiB")
+	}
+	if err := cmp.Or(err, json.Unmarshal(line, &built)); err != nil {
+		return config, fmt.Errorf("the image's settings: %w", err)
+	}
+	if root := b.bases[b.plan.rootImage()]; root != nil {
+		config = *root.image.Config
+	}
+	config.Env, config.User, config.WorkingDir = built.Config.Env, built.Config.User, built.Config.WorkingDir
+	config.Entrypoint, config.Cmd = built.Config.Entrypoint, built.Config.Cmd
+	return config, nil
+}
