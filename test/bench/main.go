@@ -46,6 +46,7 @@ var benchmarks = []benchmark{
 	{"desktop_vs_plain desktop_restore_vs_cold", desktopBoot},
 	{"image_vs_unpack", imageBuild},
 	{"image_10x_files", imageScaling},
+	{"rebuild_vs_build", rebuild},
 	{"egress_vs_raw", egress},
 	{"aged_vs_fresh", aged},
 	{"open_10x_sessions", manySessions},
