@@ -10,6 +10,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
@@ -19,25 +20,47 @@ const maxConfiguration = 8 << 20
 
 // export makes an image file of what the steps have built. The guest sends one line of settings, and then a tar.
 func (b *build) export(ctx context.Context, dst string) error {
+	limit, err := b.guestCapacity(ctx)
+	if err != nil {
+		return err
+	}
 	b.log.printf("writing the image")
 	return piped(func(w io.Writer) error {
 		cmd := b.command(ctx, "send", b.log.results[b.plan.steps[len(b.plan.steps)-1]])
 		cmd.Stdout = w
 		return runQuietly(cmd)
 	}, func(r io.Reader) error {
-		stream := bufio.NewReaderSize(r, maxConfiguration)
-		config, err := b.readSettings(stream)
-		if err != nil {
-			return err
+		limited := &io.LimitedReader{R: r, N: limit}
+		err := b.writeImage(ctx, dst, bufio.NewReaderSize(limited, maxConfiguration))
+		if err != nil && limited.N == 0 {
+			return fmt.Errorf("%w: the image is larger than the guest's disks; give it more with --disk", host.ErrExhausted)
 		}
-		return piped(func(w io.Writer) error {
-			return copyWithoutTokens(w, stream, func(name string) {
-				b.log.printf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, "."))
-			})
-		}, func(files io.Reader) error {
-			_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: b.platform})
-			return err
+		return err
+	})
+}
+
+// guestCapacity returns the size of the guest's disk and bases. An honest guest has no more than that to send.
+func (b *build) guestCapacity(ctx context.Context) (int64, error) {
+	info, err := b.guest.Info(ctx)
+	size := info.Spec.Disk
+	for _, found := range b.bases {
+		size += found.image.Size
+	}
+	return size, err
+}
+
+func (b *build) writeImage(ctx context.Context, dst string, stream *bufio.Reader) error {
+	config, err := b.readSettings(stream)
+	if err != nil {
+		return err
+	}
+	return piped(func(w io.Writer) error {
+		return copyWithoutTokens(w, stream, func(name string) {
+			b.log.printf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, "."))
 		})
+	}, func(files io.Reader) error {
+		_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: b.platform})
+		return err
 	})
 }
 
