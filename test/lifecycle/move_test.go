@@ -73,7 +73,7 @@ func addBareImage(t *testing.T, h *host.Host, name string, version int, dirs ...
 func TestMoveToImage(t *testing.T) {
 	t.Parallel()
 	dir := rig.StateDir(t)
-	h, ctx := rig.OpenHost(t, host.Config{Dir: dir}), rig.Context(t)
+	h := rig.OpenHost(t, host.Config{Dir: dir})
 	addTreeTools(t, h)
 	addBareImage(t, h, "app", 1, "etc/apt", "opt")
 	s := rig.Create(t, h, "box", host.Spec{Tools: treeTools, Disk: 256 << 20, Containers: new(true)})
@@ -100,17 +100,17 @@ for _ in range(3000): os.mkdir("d"); os.chdir("d")'
 		"/var/lib/docker/volumes": "keep /var/lib/docker instead",
 		"/d":                      "over 1024 directories deep",
 	} {
-		rig.WantKind(t, rig.ErrOf(s.MoveToImage(ctx, "app", "/opt", path)), fs.ErrInvalid, says)
+		rig.WantKind(t, rig.ErrOf(s.MoveToImage(rig.Context(t), "app", "/opt", path)), fs.ErrInvalid, says)
 	}
 	rig.Pause(t, s)
-	rig.WantKind(t, rig.ErrOf(s.MoveToImage(ctx, "app", "/big")), host.ErrExhausted, "--disk 384M")
+	rig.WantKind(t, rig.ErrOf(s.MoveToImage(rig.Context(t), "app", "/big")), host.ErrExhausted, "--disk 384M")
 	rig.WantState(t, s, host.Paused)
 	rig.WantCount(t, s, 1)
-	if snapshots, err := h.Snapshots(ctx); err != nil || len(snapshots) > 0 {
+	if snapshots, err := h.Snapshots(rig.Context(t)); err != nil || len(snapshots) > 0 {
 		t.Errorf("refused moves have left %v (%v)", snapshots, err)
 	}
 
-	snapshot, err := s.MoveToImage(ctx, "app", "/home/agent/work", "/etc/apt", "/data/file", "/var/lib/docker")
+	snapshot, err := s.MoveToImage(rig.Context(t), "app", "/home/agent/work", "/etc/apt", "/data/file", "/var/lib/docker")
 	rig.Must(t, err)
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "box", "disk.img"))
 	if info := rig.Info(t, s); info.State != host.Asleep || info.Crash != "" || info.Usage.Disk > 40<<20 {
@@ -122,7 +122,7 @@ for _ in range(3000): os.mkdir("d"); os.chdir("d")'
 	rig.WantGuestFile(t, s, "/data/file", "alone\n")
 	rig.WantGuestFile(t, s, "/var/lib/docker/kept", "")
 	for _, path := range []string{"/usr/bin", "/d", "/data/other-name", "/home/agent/.bashrc", "/var/lib/containers/lost"} {
-		if _, err := s.Stat(ctx, path); !errors.Is(err, fs.ErrNotExist) {
+		if _, err := s.Stat(rig.Context(t), path); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%s should be gone, and gives %v", path, err)
 		}
 	}
@@ -133,10 +133,10 @@ for _ in range(3000): os.mkdir("d"); os.chdir("d")'
 	rig.WantOutput(t, rig.Create(t, h, "back", host.Spec{From: snapshot}), "cat /data/other-name /var/lib/containers/lost", "alone\n")
 
 	// Only the VM that does the move can find these two, and it then undoes its work.
-	rig.Must(t, s.MkdirAll(ctx, "/bin/own", 0o755))
-	rig.WantKind(t, rig.ErrOf(s.MoveToImage(ctx, "base", "/bin/own")), fs.ErrInvalid, `in the new image, "/bin" is a link`)
+	rig.Must(t, s.MkdirAll(rig.Context(t), "/bin/own", 0o755))
+	rig.WantKind(t, rig.ErrOf(s.MoveToImage(rig.Context(t), "base", "/bin/own")), fs.ErrInvalid, `in the new image, "/bin" is a link`)
 	rig.Update(t, s, func(spec *host.Spec) { spec.Init = "/sbin/init" })
-	rig.WantKind(t, rig.ErrOf(s.MoveToImage(ctx, "base", "/etc/apt")), fs.ErrInvalid, "lacks the session's init")
+	rig.WantKind(t, rig.ErrOf(s.MoveToImage(rig.Context(t), "base", "/etc/apt")), fs.ErrInvalid, "lacks the session's init")
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "box", "disk.img"))
 	rig.Update(t, s, func(spec *host.Spec) { spec.Init = "" })
 	wantTree(t, s, "/home/agent/work", work)
