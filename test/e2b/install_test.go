@@ -33,13 +33,19 @@ var (
 // stockBuilds has a func() error for each stock image, which builds the image's file once.
 var stockBuilds sync.Map
 
-// startWithStock starts a server whose project has a stock image.
-func startWithStock(t *testing.T, r routing, image string) *server {
+// stockFile returns the file of a stock image. Building it also fills the cache, from which an offline daemon can build it.
+func stockFile(t *testing.T, image string) string {
 	file := filepath.Join(rig.TempDir, image+".img")
 	build, _ := stockBuilds.LoadOrStore(image, sync.OnceValue(func() error {
 		return rig.ErrOf(rootfs.Build(context.Background(), file, "stock:"+image, rootfs.Options{}))
 	}))
 	rig.Must(t, build.(func() error)())
+	return file
+}
+
+// startWithStock starts a server whose project has a stock image.
+func startWithStock(t *testing.T, r routing, image string) *server {
+	file := stockFile(t, image)
 	s := startServer(t, r)
 	s.addTemplate(image, file)
 	return s

@@ -4,6 +4,7 @@ package e2b
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,6 +24,24 @@ func startUpstream(s *server, run *testRun) func() {
 	s.T.Cleanup(func() { upstream.Finish() })
 	address := strings.TrimSpace(rig.ReadUntil(s.T, upstream.Out, "\n"))
 	run.Env = append(run.Env, "UPSTREAM_ADDRESS="+address, "UPSTREAM_CA="+ca)
+	return nil
+}
+
+// startRegistry starts a registry of container images in the namespace, and names it to the run in REGISTRY.
+// It also gives the daemon's user a login for that registry.
+func startRegistry(s *server, run *testRun) func() {
+	stockFile(s.T, "builder")
+	debian := strings.TrimSpace(rig.RunOnHost(s.T, ".", "../../rootfs/stock/base"))
+	program := filepath.Join(s.Home, "registry")
+	rig.Must(s.T, fixture.Build(s.T.Context(), program, "test/e2b/internal/registry"))
+	registry := s.Start(s.command(s.T.Context(), program, debian, filepath.Join(s.Home, "layer.tar")))
+	s.T.Cleanup(func() { registry.Finish() })
+	address := strings.TrimSpace(rig.ReadUntil(s.T, registry.Out, "\n"))
+	run.Env = append(run.Env, "REGISTRY="+address)
+
+	settings := filepath.Join(s.Home, ".docker")
+	login := fmt.Sprintf(`{"auths": {%q: {"username": "reader", "password": "secret"}}}`, address)
+	rig.Must(s.T, errors.Join(os.Mkdir(settings, 0o700), os.WriteFile(filepath.Join(settings, "config.json"), []byte(login), 0o600)))
 	return nil
 }
 

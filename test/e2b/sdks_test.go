@@ -18,6 +18,7 @@ type area struct {
 }
 
 var areas = []area{
+	{name: "templates", image: "e2b-base", prepare: startRegistry},
 	{name: "interpreter", image: "e2b-code-interpreter"},
 	{name: "desktop", image: "e2b-desktop"},
 	{name: "pausing", image: "e2b-base"},

@@ -69,10 +69,11 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 			config.Logger.Info("serving metrics", "url", url)
 		}
 		if network != nil {
-			server, err := e2b.New(h, network.PreviewURL(), filepath.Join(string(d), "e2b.secret"))
+			server, err := e2b.New(h, network.PreviewURL(), string(d))
 			if err != nil {
 				return err
 			}
+			defer server.Close()
 			front.Store(server)
 			fmt.Fprintln(options.Stdout, strings.Join(network.E2BVariables(), "\n"))
 		}

@@ -40,9 +40,18 @@ func (s *Server) newAPI() http.Handler {
 		"POST /sandboxes/{id}/fork":       onSandbox(fork),
 		"POST /sandboxes/{id}/snapshots":  onSandbox(createSnapshot),
 		"GET /snapshots":                  listSnapshots,
-		"DELETE /templates/{name}":        removeSnapshot,
-		"GET /templates/aliases/{name}":   findTemplate,
-		"/":                               refuse,
+
+		"POST /v3/templates":                          withOptions(requestBuild),
+		"GET /templates/{name}/files/{hash}":          offerUpload,
+		"POST /v2/templates/{name}/builds/{build}":    withOptions(startBuild),
+		"GET /templates/{name}/builds/{build}/status": describeBuild,
+		"POST /templates/tags":                        withOptions(assignTags),
+		"DELETE /templates/tags":                      withOptions(removeTags),
+		"GET /templates/{name}/{part}":                listTags,
+		"GET /templates/aliases/{name}":               findTemplate,
+		"DELETE /templates/{name}":                    removeTemplate,
+
+		"/": refuse,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			answer, err := s.withKey(w, r, handle)
@@ -56,6 +65,11 @@ func (s *Server) newAPI() http.Handler {
 			}
 		})
 	}
+	mux.HandleFunc("PUT /uploads/{hash}", func(w http.ResponseWriter, r *http.Request) {
+		if err := s.serveUpload(w, r); err != nil {
+			wire.WriteError(w, err)
+		}
+	})
 	return mux
 }
 
@@ -117,13 +131,9 @@ func (r request) place() (*place, error) {
 	return at, err
 }
 
-// refuse answers for the rest of E2B's API, such as volumes, secrets and template builds.
+// refuse answers for the rest of E2B's API, such as volumes and secrets.
 func refuse(r request) (reply, error) {
-	what := fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath())
-	if strings.Contains(r.URL.Path, "/templates") && r.Method == http.MethodPost {
-		what += ", or template builds at all; make a template with `waxvm image build`, or as a snapshot"
-	}
-	return reply{}, wire.Unsupported(what)
+	return reply{}, wire.Unsupported(fmt.Sprintf("%.20s %.200s", r.Method, r.URL.EscapedPath()))
 }
 
 // identity is what every description of a sandbox has.

@@ -60,11 +60,7 @@ func create(r request, options createOptions) (reply, error) {
 		request, _ := json.Marshal(options) // it has just been JSON
 		name, s.Request = namePrefix+digest([]byte(key)), digest(request)
 	}
-	spec, err := r.specFor(options, s)
-	if err != nil {
-		return reply{}, err
-	}
-	session, err := r.createFromTemplate(name, spec)
+	session, err := r.createSession(name, options, s)
 	if errors.Is(err, fs.ErrExist) {
 		return r.repeatCreate(name, s)
 	} else if err != nil {
@@ -72,6 +68,23 @@ func create(r request, options createOptions) (reply, error) {
 	}
 	granted, err := r.launch(session, s.Timeout)
 	return reply{http.StatusCreated, granted}, err
+}
+
+// createSession looks the template up again if a new build has taken its name meanwhile, and its old snapshot is gone.
+func (r request) createSession(name string, options createOptions, s settings) (*host.Session, error) {
+	for tried := ""; ; {
+		spec, err := r.specFor(options, s)
+		if err != nil {
+			return nil, err
+		}
+		session, err := r.createFromTemplate(name, spec)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return session, err
+		} else if spec.From == "" || spec.From == tried {
+			return nil, errNoTemplate(s.Template)
+		}
+		tried = spec.From
+	}
 }
 
 // newName returns a name for a session or a snapshot.
@@ -98,7 +111,7 @@ func (o createOptions) settings(limits host.Limits) (s settings, err error) {
 }
 
 func (r request) specFor(options createOptions, s settings) (host.Spec, error) {
-	spec, snapshot, err := r.template(s.Template)
+	spec, snapshot, err := r.template(r.Context(), s.Template)
 	if err != nil {
 		return spec, err
 	}

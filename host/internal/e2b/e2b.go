@@ -3,13 +3,17 @@
 // The package is a client of a host. It acts for the key that a request shows, so the host applies that key's rights and limits.
 // All that lasts about a sandbox is in its session's spec (sandbox.go).
 //
-//	api.go     requests with a key, which manage sandboxes and snapshots
+//	api.go     requests with a key, which manage sandboxes, snapshots and templates
+//	builds.go  the builds of templates, each of which makes a Dockerfile (package steps), an image, and then a snapshot
 //	inside.go  requests with a sandbox's access token (token.go), for its commands and files (package envd) or its code interpreter
 //	ports.go   requests to a sandbox's other ports, which are previews
 package e2b
 
 import (
+	"cmp"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
 	"sync"
 
@@ -29,15 +33,26 @@ type Server struct {
 	api       http.Handler
 	signer    *signer
 	directory *directory
+	catalog   *catalog
+	uploads   *uploads
+	builds    *builds
 	open      sync.Map // an *admission.Throttle for each pool
 
 	wrongSignatures *rate.Limiter
 }
 
 // New returns the server of a host from [host.Open], whose previews are at previewURL.
-// It keeps the secret that signs access tokens in secretFile. The caller must report each removed session to Forget.
-func New(h *host.Host, previewURL, secretFile string) (_ *Server, err error) {
-	s := &Server{host: h, directory: newDirectory(h), wrongSignatures: newSignatureLimiter()}
+// It keeps its files in dir, as e2b.secret and in e2b/. The caller must report each removed session to Forget,
+// and must close the server before the host.
+func New(h *host.Host, previewURL, dir string) (_ *Server, err error) {
+	s := &Server{
+		host: h, directory: newDirectory(h), builds: newBuilds(), wrongSignatures: newSignatureLimiter(),
+		catalog: &catalog{dir: filepath.Join(dir, "e2b", "templates"), byProject: map[string][]tag{}},
+		uploads: &uploads{dir: filepath.Join(dir, "e2b", "uploads"), byProject: map[string][]*upload{}},
+	}
+	if err := cmp.Or(os.RemoveAll(s.uploads.dir), os.MkdirAll(s.uploads.dir, 0o700), os.MkdirAll(s.catalog.dir, 0o700)); err != nil {
+		return nil, err
+	}
 	if s.base, err = previewurl.ParseBase(previewURL); err != nil {
 		return nil, err
 	}
@@ -45,9 +60,12 @@ func New(h *host.Host, previewURL, secretFile string) (_ *Server, err error) {
 		return nil, err
 	}
 	s.api = s.newAPI()
-	s.signer, err = openSigner(secretFile)
+	s.signer, err = openSigner(filepath.Join(dir, "e2b.secret"))
 	return s, err
 }
+
+// Close fails the builds that are in progress, and returns once their sessions are gone.
+func (s *Server) Close() { s.builds.close() }
 
 // Forget drops what the server has in memory about a session that has been removed.
 func (s *Server) Forget(sessionID string) { s.directory.forget(sessionID) }

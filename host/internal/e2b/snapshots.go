@@ -3,8 +3,6 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"net/http"
 	"sync"
 	"time"
@@ -42,22 +40,22 @@ func listSnapshots(r request) (reply, error) {
 	query, found := r.URL.Query(), []snapshotInfo{}
 	for _, snapshot := range snapshots {
 		source := settingsIn(snapshot.Spec).ID
-		if snapshot.Err == nil && cmp.Or(query.Get("sandboxID"), source) == source && templateName(cmp.Or(query.Get("name"), snapshot.Name)) == snapshot.Name {
+		if snapshot.Err != nil || isOfBuilder(snapshot.Name) {
+			continue
+		}
+		if cmp.Or(query.Get("sandboxID"), source) == source && templateName(cmp.Or(query.Get("name"), snapshot.Name)) == snapshot.Name {
 			found = append(found, snapshotInfo{snapshot.Name, []string{snapshot.Name}, snapshot.Created})
 		}
 	}
 	return page(r, found, func(s snapshotInfo) string { return position(s.created, s.SnapshotID) })
 }
 
-func removeSnapshot(r request) (reply, error) {
-	name := templateName(r.PathValue("name"))
-	err := r.host.RemoveSnapshot(r.Context(), name)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid) {
-		if _, err = findTemplate(r); err == nil {
-			err = wire.Errorf(http.StatusBadRequest, "the template %s is an image, and not a snapshot; remove an image with `waxvm image rm`", name)
-		}
+// removeSnapshot also removes any image that a build has made of the snapshot's files.
+func (r request) removeSnapshot(ctx context.Context, name string) error {
+	if snapshot, err := r.host.Snapshot(ctx, name); err == nil {
+		_ = r.host.Images().Remove(filesOf(snapshot)) // most snapshots have none
 	}
-	return noContent, err
+	return r.host.RemoveSnapshot(ctx, name)
 }
 
 type forkOptions struct {

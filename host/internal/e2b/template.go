@@ -33,16 +33,20 @@ const stockWait = 30 * time.Second
 func templateName(template string) string { return strings.TrimSuffix(template, ":default") }
 
 func errNoTemplate(name string) error {
-	return wire.Errorf(http.StatusNotFound, "the template %.80q was not found; give the name of one of the project's snapshots or images, or %s, %s or %s",
+	return wire.Errorf(http.StatusNotFound, "the template %.260q was not found; give the name of one of the project's templates, snapshots or images, or %s, %s or %s",
 		name, baseTemplate, interpreterTemplate, desktopTemplate)
 }
 
-// template returns the start of a spec. That names a snapshot if one has the name, and otherwise an image.
-func (r request) template(name string) (host.Spec, host.Snapshot, error) {
+// template returns the start of a spec. That names the snapshot of a template that was built with the name,
+// or else a snapshot that has the name, or else an image.
+func (r request) template(ctx context.Context, name string) (host.Spec, host.Snapshot, error) {
+	if _, snapshot, err := r.findTag(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+		return host.Spec{From: snapshot.Name}, snapshot, err
+	}
 	if protocol.CheckName("template", name) != nil {
 		return host.Spec{}, host.Snapshot{}, errNoTemplate(name)
 	}
-	snapshot, err := r.host.Snapshot(r.Context(), name)
+	snapshot, err := r.host.Snapshot(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return host.Spec{Image: cmp.Or(stockImages[name], name)}, snapshot, nil
 	}
@@ -57,10 +61,8 @@ func isStock(image string) bool {
 func (r request) createFromTemplate(name string, spec host.Spec) (*host.Session, error) {
 	ctx := context.WithoutCancel(r.Context()) // so that the caller always learns of a session that it must remove
 	session, err := r.host.Create(ctx, name, spec)
-	if !errors.Is(err, fs.ErrNotExist) {
+	if !errors.Is(err, fs.ErrNotExist) || !isStock(spec.Image) {
 		return session, err
-	} else if !isStock(spec.Image) {
-		return nil, errNoTemplate(spec.Image + spec.From)
 	}
 	building, cancel := context.WithTimeout(r.Context(), stockWait) // the build itself goes on
 	defer cancel()
@@ -75,13 +77,33 @@ func (r request) createFromTemplate(name string, spec host.Spec) (*host.Session,
 
 func findTemplate(r request) (reply, error) {
 	name := templateName(r.PathValue("name"))
-	spec, _, err := r.template(name)
+	found := reply{http.StatusOK, map[string]any{"templateID": name, "public": false}}
+	if tags, err := r.tagsOf(r.Context(), name); err != nil || len(tags) > 0 { // it need not have the default tag
+		return found, err
+	}
+	spec, _, err := r.template(r.Context(), name)
 	if err == nil && spec.From == "" && !isStock(spec.Image) {
-		var images []host.Image
-		images, err = r.host.Images().List()
-		if err == nil && !slices.ContainsFunc(images, func(image host.Image) bool { return image.Name == name }) {
+		if _, err = r.host.Images().Get(r.Context(), name); errors.Is(err, fs.ErrNotExist) {
 			err = errNoTemplate(name)
 		}
 	}
-	return reply{http.StatusOK, map[string]any{"templateID": name, "public": false}}, err
+	return found, err
+}
+
+// removeTemplate removes all the builds of a template, or else a snapshot.
+func removeTemplate(r request) (reply, error) {
+	name := templateName(r.PathValue("name"))
+	if tags, err := r.tagsOf(r.Context(), name); err != nil {
+		return reply{}, err
+	} else if len(tags) > 0 {
+		return noContent, r.retag(r.Context(), func(t tag) bool { return t.Template == tags[0].Template })
+	}
+	r.removeLeftovers(r.Context(), name) // of builds that have failed
+	err := r.removeSnapshot(r.Context(), name)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid) {
+		if _, err = findTemplate(r); err == nil {
+			err = wire.Errorf(http.StatusBadRequest, "%s is an image or a tag; remove an image with `waxvm image rm`, and a tag with remove_tags", name)
+		}
+	}
+	return noContent, err
 }

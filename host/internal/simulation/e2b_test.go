@@ -64,8 +64,9 @@ func withFront(t *testing.T, test func(*testing.T, *front)) {
 }
 
 func (f *front) start() {
-	server, err := e2b.New(f.client, previewURL, f.path("e2b.secret"))
+	server, err := e2b.New(f.client, previewURL, f.path(""))
 	must(f.t, err)
+	f.t.Cleanup(server.Close)
 	f.handler = server
 }
 

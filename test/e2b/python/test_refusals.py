@@ -25,7 +25,7 @@ REQUESTS: list[tuple[str, Callable[[], object]]] = [
     ("mcp", lambda: Sandbox.create(mcp={"duckduckgo": {}})),
     ("volume", lambda: Sandbox.create(volume_mounts={"/data": "data"})),
     ("volume", lambda: Volume.create("data")),
-    ("template", lambda: Template.build(Template().from_base_image(), "mine")),
+    ("aws", lambda: Template.build(Template().from_aws_registry("image", "key", "secret", "region"), "mine")),
 ]
 
 

@@ -12,7 +12,7 @@ const requests: [string, () => Promise<unknown>][] = [
   ["mcp", () => Sandbox.create({ mcp: { duckduckgo: {} } })],
   ["volumeMounts", () => Sandbox.create({ volumeMounts: { "/data": "data" } })],
   ["volume", () => Volume.create("data")],
-  ["template", () => Template.build(Template().fromBaseImage(), "mine")],
+  ["aws", () => Template.build(Template().fromAWSRegistry("image", { accessKeyId: "a", secretAccessKey: "b", region: "c" }), "mine")],
 ];
 
 for (const [named, send] of requests) {
