@@ -19,11 +19,11 @@ import (
 
 // The limits of the files that clients upload for their templates' COPY steps.
 const (
-	maxUploadBytes = 2 << 30   // of one project
-	maxUploads     = 1000      // of one project
+	maxUploadBytes = 2 << 30            // of one project
+	maxUploads     = 1000               // of one project
 	uploadLifetime = 7 * 24 * time.Hour // since its last use
-	linkLifetime = time.Hour // of a link for an upload, and then of the transfer
-	minFreeDisk    = 2 << 30   // what an upload must leave of the host's disk
+	linkLifetime   = time.Hour          // of a link for an upload, and then of the transfer
+	minFreeDisk    = 2 << 30            // what an upload must leave of the host's disk
 )
 
 // An upload is a tar. The host never reads it, and takes the client's word for its hash.
