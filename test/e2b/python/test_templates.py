@@ -53,7 +53,7 @@ def app(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
         .run_cmd('echo "$(whoami) in $PWD" | tee first')
         .set_envs({"ODD": ODD_TEXT, "LONGER": "$OF_IMAGE:${OF_IMAGE}"})
         .set_user("maker")
-        .set_workdir("/app/work")
+        .set_workdir("/app/`$OF_IMAGE` $(a)")
         .copy("it's $odd.txt", "../docs/", user="root", mode=0o640)
         .run_cmd("whoami >/second", user="root")
         .set_start_cmd("whoami >started; echo serving; exec sleep infinity", wait_for_file("started"))
@@ -67,7 +67,7 @@ def test_a_sandbox_has_what_the_steps_made(app: str) -> None:
     with Sandbox.create("app", timeout=HOUR) as sandbox:
         info = sandbox.get_info()
         assert (info.template_id, info.cpu_count, info.memory_mb) == ("app", 1, 256)
-        assert output(sandbox, 'printf "%s|" "$ODD" "$LONGER" "$PWD" "$(whoami)"') == f"{ODD_TEXT}|yes:yes|/app/work|maker|"
+        assert output(sandbox, 'printf "%s|" "$ODD" "$LONGER" "$PWD" "$(whoami)"') == f"{ODD_TEXT}|yes:yes|/app/`yes` $(a)|maker|"
         assert output(sandbox, "cat /home/user/first /second started") == "user in /home/user\nroot\nmaker\n"
         assert output(sandbox, "stat -c '%U:%G %a %N' . ../docs/* /home/user/in-home/{lib/code,link}").splitlines() == [
             "maker:maker 755 '.'",
@@ -87,7 +87,7 @@ def test_each_sandbox_has_the_start_commands_process(app: str) -> None:
 def test_a_template_starts_from_another(app: str) -> None:
     log = build(Template().from_template("app").run_cmd('rm started; echo "$(whoami) $PWD $LONGER" >child'), "child")
     assert "serving" in log
-    assert output_in("child", "cat child started") == "maker /app/work yes:yes\nmaker\n"
+    assert output_in("child", "cat child started") == "maker /app/`yes` $(a) yes:yes\nmaker\n"
     assert Template.delete("child")
 
 

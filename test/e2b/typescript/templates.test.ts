@@ -4,7 +4,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
-import { BuildError, Template, waitForFile } from "e2b";
+import { BuildError, Sandbox, Template, waitForFile } from "e2b";
 import { create, output, pollUntil, waxvm } from "./support.ts";
 
 const registry = process.env.REGISTRY ?? "";
@@ -31,7 +31,7 @@ test("a Dockerfile becomes a template, whose start command is running", async (t
   assert.deepEqual(await Template.assignTags("app:v1", "stable"), { buildId, tags: ["stable"] });
   await Template.removeTags("app", "v1");
   assert.deepEqual((await Template.getTags("app")).map(({ tag }) => tag), ["stable"]);
-  assert(await Template.delete("app"));
+  assert(await Sandbox.deleteSnapshot("app"));
   assert(!(await Template.exists("app")));
   assert.equal(await output(sandbox, "cat built"), "built\n");
 });

@@ -77,12 +77,8 @@ const (
 	maxLine  = 60 << 10 // builders read lines of up to 64 KiB
 )
 
-var (
-	//go:embed adduser.sh
-	addUserScript string
-	//go:embed copy.sh
-	copyScript string
-)
+//go:embed steps.sh
+var script string
 
 // Translate returns the Dockerfile of some steps. Its error says which step is invalid, and why.
 func Translate(base Base, steps []Step) (*Dockerfile, error) {
@@ -93,7 +89,7 @@ func Translate(base Base, steps []Step) (*Dockerfile, error) {
 	d.add("FROM " + BaseName)
 	if base.User == "" {
 		d.user, d.hasUser["user"] = "user", true
-		d.runAsRoot("", addUserScript, "user", "with-sudo")
+		d.runAsRoot("", "set_up_user user")
 	}
 	if d.HasDir {
 		d.add("WORKDIR " + d.quote(base.Dir))
@@ -116,7 +112,6 @@ func Translate(base Base, steps []Step) (*Dockerfile, error) {
 		}
 	}
 	d.become(d.user)
-	d.add(`ENTRYPOINT []`) // the base's own command is not the template's
 	return d, nil
 }
 
@@ -165,10 +160,10 @@ func (d *Dockerfile) run(command, user string) error {
 
 var scriptComment = regexp.MustCompile(`(?m)^#.*\n`)
 
-// runAsRoot runs one of this package's scripts. Any flags of RUN end with a space.
-func (d *Dockerfile) runAsRoot(flags, script string, args ...string) {
+// runAsRoot runs a call of a function in steps.sh. Any flags of RUN end with a space.
+func (d *Dockerfile) runAsRoot(flags, call string, args ...string) {
 	d.become("root")
-	d.add("RUN " + flags + jsonArray(slices.Concat([]string{"/bin/sh", "-ec", scriptComment.ReplaceAllString(script, ""), "sh"}, args)))
+	d.add("RUN " + flags + jsonArray(slices.Concat([]string{"/bin/sh", "-ec", scriptComment.ReplaceAllString(script, "") + call, "sh"}, args)))
 }
 
 func jsonArray(words []string) string {
@@ -204,19 +199,22 @@ func (d *Dockerfile) setUser(user string) error {
 		return err
 	}
 	if nameSyntax.MatchString(user) && !d.hasUser[user] {
-		d.runAsRoot("", addUserScript, user)
+		d.runAsRoot("", `add_user "$1"`, user)
 	}
 	d.user, d.hasUser[user] = user, true
 	return nil
 }
 
-// setDir leaves it to the builder to create a missing directory, which then belongs to the user.
+// setDir creates a missing directory first, since the builder would give it to root.
 func (d *Dockerfile) setDir(dir string) {
 	if !d.HasDir && !strings.HasPrefix(dir, "$") {
 		dir = path.Join("/", dir)
 	}
-	d.become(d.user)
-	d.add("WORKDIR " + d.quoteWithVariables(dir))
+	word := d.quoteWithVariables(dir)
+	if d.user != "root" {
+		d.runAsRoot("", `make_dir "$1" `+strings.ReplaceAll(word, "`", "\\`"), d.user) // in all else, a shell reads the word as the builder does
+	}
+	d.add("WORKDIR " + word)
 	d.HasDir = true
 }
 
@@ -248,7 +246,7 @@ func (d *Dockerfile) copy(hash, source, destination, owner, mode string) error {
 		homeOf = ""
 	}
 	const archive = "/run/template-files"
-	d.runAsRoot("--mount=type=bind,source="+hash+",target="+archive+" ", copyScript, archive, source, cmp.Or(destination, "."), owner, mode, homeOf)
+	d.runAsRoot("--mount=type=bind,source="+hash+",target="+archive+" ", `copy "$@"`, archive, source, cmp.Or(destination, "."), owner, mode, homeOf)
 	return nil
 }
 

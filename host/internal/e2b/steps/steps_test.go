@@ -16,8 +16,9 @@ func TestTranslate(t *testing.T) {
 	d, err := Translate(Base{User: "user"}, []Step{
 		{Type: "RUN", Args: []string{"a <<b"}},
 		{Type: "ENV", Args: []string{"A", "$B/${C:-d}\n", "E", "$(f)"}},
+		{Type: "USER", Args: []string{"root"}, Force: true},
 		{Type: "WORKDIR", Args: []string{"app"}, Force: true},
-		{Type: "RUN", Args: []string{"g", "root"}, Force: true},
+		{Type: "RUN", Args: []string{"g", "other"}, Force: true},
 	})
 	const want = `FROM template-base
 USER user
@@ -25,12 +26,11 @@ RUN ["/bin/sh","-c","cd \u0026\u0026 exec \"$@\"","sh","/bin/bash","-l","-c","a 
 ARG WAXVM_LF
 ENV A="$B/${C:-d}${WAXVM_LF}" E="\$(f)"
 WORKDIR "/app"
-USER root
+USER other
 RUN ["/bin/bash","-l","-c","g"]
-USER user
-ENTRYPOINT []
+USER root
 `
-	if err != nil || d.String() != want || d.RerunFrom != 6 || d.Lines[7].Step != 4 {
+	if err != nil || d.String() != want || d.RerunFrom != 6 || d.Lines[7].Step != 5 {
 		t.Errorf("got %v, and:\n%s", err, d)
 	}
 }
