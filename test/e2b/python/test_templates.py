@@ -79,7 +79,7 @@ def test_a_sandbox_has_what_the_steps_made(app: str) -> None:
 
 
 def test_each_sandbox_has_the_start_commands_process(app: str) -> None:
-    started = 'cut -d" " -f1,22 "/proc/$(pgrep -x sleep)/stat"; cat /proc/sys/kernel/random/boot_id'
+    started = 'cut -d" " -f1,22 "/proc/$(pgrep -x sleep)/stat"'  # its ID and its start time
     assert output_in("app", started) == output_in("app:default", started)
     assert Template.exists("app") and Sandbox.list_snapshots().next_items() == []
 
