@@ -79,10 +79,11 @@ func TestCommit(t *testing.T) {
 	tools := []host.ToolDisk{{Image: "treelist", Path: "/opt/tools"}}
 	spec := rig.NewUpstream(t).Spec
 	spec.Tools, spec.Secrets[0].Stable, spec.Secrets[0].Value = tools, true, "the real value"
+	spec.Containers = new(true)
 	source := rig.NewSession(t, h, spec)
 	run := func(s *host.Session, script string) string { return rig.Output(t, rig.Script(t, s, script)) }
 
-	run(source, "set -e; "+oddFiles)
+	run(source, "set -e; touch /var/lib/docker/volume; "+oddFiles)
 	rig.Output(t, rig.ScriptWithID(t, source, "echo a-recorded-call"))
 	run(source, `echo "key = $TOKEN" >/saved && cat /etc/ssl/certs/ca-certificates.crt >/bundle.pem && update-ca-certificates 2>&1`)
 	service := rig.Script(t, source, `echo started >>/starts; while :; do echo "$((n += 1))" >>/first; echo $n >>/second; done`)
@@ -112,7 +113,7 @@ func TestCommit(t *testing.T) {
 	rig.WantOutput(t, source, `curl -sS -H "Authorization: $(cut -c7- /saved)" https://`+rig.APIHost+"/auth; cat /starts", "the real value\nstarted\n")
 
 	s := rig.NewSession(t, h, host.Spec{Image: "ready"})
-	rig.WantOutput(t, s, "cat /saved /starts; ls -A /opt/tools; ls /usr/bin/yes /etc/default /tmp/socket 2>/dev/null; cmp /bundle.pem /etc/ssl/certs/ca-certificates.crt",
+	rig.WantOutput(t, s, "cat /saved /starts; find /opt/tools /var/lib/docker -mindepth 1; ls /usr/bin/yes /etc/default /tmp/socket 2>/dev/null; cmp /bundle.pem /etc/ssl/certs/ca-certificates.crt",
 		"key = waxvm_"+strings.Repeat("0", 40)+"\nstarted\n")
 	rig.WantOutput(t, s, `case $(($(tail -n1 /first) - $(tail -n1 /second))) in 0 | 1) echo one moment ;; esac`, "one moment\n")
 	if got, want := run(s, listEtc), run(rig.NewSession(t, h, host.Spec{}), listEtc); got != want {

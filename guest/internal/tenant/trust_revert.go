@@ -3,6 +3,7 @@
 package tenant
 
 import (
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -20,6 +21,10 @@ const gatewayName = "waxvm gateway"
 // IsOwnFile reports whether the file, link or directory at an absolute path exists only for the gateway.
 // That includes the links that a distribution's tools make to the gateway's CA.
 func IsOwnFile(name string) bool {
+	if name == runcLink {
+		target, _ := os.Readlink(name) // the tenant may have a runc of its own there
+		return path.Dir(target) == wire.Shared
+	}
 	stem, _, _ := strings.Cut(path.Base(name), ".")
 	isNamedForGateway := stem == "waxvm-gateway" || stem == "waxvm_gateway" || stem+".0" == path.Base(hashedName)
 	return isNamedForGateway && strings.HasPrefix(name, "/etc/") || name == anchorFile || name == path.Dir(nssDir)
