@@ -23,7 +23,14 @@ STAMP = "cat /proc/sys/kernel/random/uuid"
 def build(template: TemplateClass, name: str, skip_cache: bool = False) -> str:
     """Builds a template, and returns its log."""
     log: list[str] = []
-    Template.build(template, name, cpu_count=1, memory_mb=256, skip_cache=skip_cache, on_build_logs=lambda entry: log.append(entry.message))
+    Template.build(
+        template,
+        name,
+        cpu_count=1,
+        memory_mb=256,
+        skip_cache=skip_cache,
+        on_build_logs=lambda entry: log.append(entry.message),
+    )
     return "\n".join(log)
 
 
@@ -67,7 +74,10 @@ def test_a_sandbox_has_what_the_steps_made(app: str) -> None:
     with Sandbox.create("app", timeout=HOUR) as sandbox:
         info = sandbox.get_info()
         assert (info.template_id, info.cpu_count, info.memory_mb) == ("app", 1, 256)
-        assert output(sandbox, 'printf "%s|" "$ODD" "$LONGER" "$PWD" "$(whoami)"') == f"{ODD_TEXT}|yes:yes|/app/`yes` $(a)|maker|"
+        assert (
+            output(sandbox, 'printf "%s|" "$ODD" "$LONGER" "$PWD" "$(whoami)"')
+            == f"{ODD_TEXT}|yes:yes|/app/`yes` $(a)|maker|"
+        )
         assert output(sandbox, "cat /home/user/first /second started") == "user in /home/user\nroot\nmaker\n"
         assert output(sandbox, "stat -c '%U:%G %a %N' . ../docs/* /home/user/in-home/{lib/code,link}").splitlines() == [
             "maker:maker 755 '.'",
@@ -75,7 +85,10 @@ def test_a_sandbox_has_what_the_steps_made(app: str) -> None:
             "user:user 644 '/home/user/in-home/lib/code'",
             "user:user 777 '/home/user/in-home/link' -> '/etc/passwd'",
         ]
-        assert sandbox.commands.run("sudo ls -d /.template* /run/template* 2>&- || sudo whoami", user="user").stdout == "root\n"
+        assert (
+            sandbox.commands.run("sudo ls -d /.template* /run/template* 2>&- || sudo whoami", user="user").stdout
+            == "root\n"
+        )
 
 
 def test_each_sandbox_has_the_start_commands_process(app: str) -> None:
@@ -124,7 +137,10 @@ def test_the_cache_and_tags(tmp_path: Path) -> None:
 
 
 def test_the_default_base_and_a_server() -> None:
-    build(Template().from_base_image().set_start_cmd("sleep 3; python3 -m http.server 8000", wait_for_port(8000)), "server")
+    build(
+        Template().from_base_image().set_start_cmd("sleep 3; python3 -m http.server 8000", wait_for_port(8000)),
+        "server",
+    )
     assert output_in("server", "whoami; curl -so /dev/null -w '%{http_code}' localhost:8000/.bashrc") == "user\n200"
     assert Template.delete("server")
 
@@ -132,7 +148,9 @@ def test_the_default_base_and_a_server() -> None:
 def test_a_failure_names_its_step_and_keeps_the_last_build(app: str) -> None:
     template = Template().from_image(DEBIAN).run_cmd("true")
     template = template.run_cmd("echo last words; curl -sS https://other.example.com")
-    with pytest.raises(BuildException, match=r"(?s)\[2/2\] RUN echo last.*last words.*other\.example\.com.*project update --allow") as caught:
+    with pytest.raises(
+        BuildException, match=r"(?s)\[2/2\] RUN echo last.*last words.*other\.example\.com.*project update --allow"
+    ) as caught:
         Template.build(template, "app")
     assert "last words" in str(caught.traceback[-1].statement)
     assert output_in("app", "cat /second") == "root\n"
@@ -149,7 +167,9 @@ def test_only_listed_registries() -> None:
         build(Template().from_image(f"{REGISTRY}/moved/debian:slim"), "pulled")
     waxvm("project", "update", "team", "--registry", "none")
     for image, registry in (DEBIAN, REGISTRY), ("ubuntu:22.04", "docker.io"), ("/etc", "docker.io"):
-        with pytest.raises(BuildException, match=f'may not pull from "{registry}".*--registry|nor a registry reference'):
+        with pytest.raises(
+            BuildException, match=f'may not pull from "{registry}".*--registry|nor a registry reference'
+        ):
             build(Template().from_image(image), "pulled")
 
 
