@@ -70,7 +70,9 @@ def app(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
 
 
 def test_a_sandbox_has_what_the_steps_made(app: str) -> None:
-    assert "[2/7] RUN echo" in app and "user in /home/user" in app and "serving" in app
+    assert "[2/7] RUN echo" in app
+    assert "user in /home/user" in app
+    assert "serving" in app
     with Sandbox.create("app", timeout=HOUR) as sandbox:
         info = sandbox.get_info()
         assert (info.template_id, info.cpu_count, info.memory_mb) == ("app", 1, 256)
@@ -94,7 +96,8 @@ def test_a_sandbox_has_what_the_steps_made(app: str) -> None:
 def test_each_sandbox_has_the_start_commands_process(app: str) -> None:
     started = 'cut -d" " -f1,22 "/proc/$(pgrep -x sleep)/stat"'  # its ID and its start time
     assert output_in("app", started) == output_in("app:default", started)
-    assert Template.exists("app") and Sandbox.list_snapshots().next_items() == []
+    assert Template.exists("app")
+    assert Sandbox.list_snapshots().next_items() == []
 
 
 def test_a_template_starts_from_another(app: str) -> None:
@@ -130,9 +133,11 @@ def test_the_cache_and_tags(tmp_path: Path) -> None:
     assert one not in stamps("cached")
     Template.remove_tags("cached", ["v1", "stable"])
     assert [tag.tag for tag in Template.get_tags("cached")] == ["default"]
-    assert builds["v1"] not in waxvm("snapshot", "ls") and builds["default"] not in waxvm("snapshot", "ls")
+    assert builds["v1"] not in waxvm("snapshot", "ls")
+    assert builds["default"] not in waxvm("snapshot", "ls")
 
-    assert Template.delete("cached") and not Template.exists("cached")
+    assert Template.delete("cached")
+    assert not Template.exists("cached")
     assert "cached" not in waxvm("snapshot", "ls") + waxvm("image", "ls")
 
 
@@ -157,7 +162,7 @@ def test_a_failure_names_its_step_and_keeps_the_last_build(app: str) -> None:
 
 
 def test_a_start_command_that_fails() -> None:
-    with pytest.raises(BuildException, match="start command failed.*status 7.*no port"):
+    with pytest.raises(BuildException, match=r"start command failed.*status 7.*no port"):
         build(Template().from_image(DEBIAN).set_start_cmd("echo no port; exit 7", wait_for_port(1)), "broken")
     assert not Template.exists("broken")
 
