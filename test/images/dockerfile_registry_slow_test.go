@@ -13,7 +13,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -55,24 +54,20 @@ func (w *workspace) prepareToBoot(recipes ...string) {
 	}
 }
 
-// waxvm runs the command as an ordinary user, with no time limit but the test's.
+// waxvm runs the command as an ordinary user.
 func (w *workspace) waxvm(args ...string) rig.CLIResult {
-	template := w.asUser("./waxvm")
-	cmd := exec.CommandContext(w.t.Context(), "./waxvm", args...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = template.Dir, template.Env, template.SysProcAttr
-	got := rig.CLI{T: w.t}.Start(cmd).Finish()
+	got := rig.CLI{T: w.t}.Start(w.asUser(append([]string{"./waxvm"}, args...)...)).Finish()
 	w.t.Logf("waxvm %q: %+v", args, got)
 	return got
 }
 
 // startDaemon runs the user's daemon until the test ends.
 func (w *workspace) startDaemon() {
-	template := w.asUser("./waxvm")
-	cmd := exec.Command("./waxvm", "serve")
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = template.Dir, template.Env, template.SysProcAttr
+	cmd := w.asUser("./waxvm", "serve")
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	log, err := cmd.StderrPipe()
 	rig.Must(w.t, errors.Join(err, cmd.Start()))
-	w.t.Cleanup(func() { rig.Must(w.t, errors.Join(cmd.Process.Signal(syscall.SIGTERM), cmd.Wait())) })
+	w.t.Cleanup(func() { _ = cmd.Wait() })
 	rig.ReadUntil(w.t, log, "msg=serving")
 }
 
@@ -99,6 +94,7 @@ func servePackages(t *testing.T, upstream *rig.Upstream) *atomic.Int64 {
 func TestSlowDockerfileAsAnOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	w, upstream := newWorkspace(t), rig.NewUpstream(t)
+	w.ctx = t.Context() // emulated builds can take longer than rig.Timeout
 	registry, private := w.pushPrivateImage()
 	requests := servePackages(t, upstream)
 	w.prepareToBoot("stock:builder", "stock:dev")
@@ -181,6 +177,7 @@ func (c recordedConn) Write(p []byte) (int, error) {
 func TestSlowDockerfileWithAKey(t *testing.T) {
 	t.Parallel()
 	ctx, w := t.Context(), newWorkspace(t)
+	w.ctx = ctx
 	_, private := w.pushPrivateImage()
 	operator := rig.Operator(newProject(t).host)
 	rig.Must(t, operator.CreateProject(ctx, "team", host.Limits{}))

@@ -5,6 +5,7 @@ package images
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 // A workspace is a directory in which real tools make container images, and an ordinary user builds from them.
 type workspace struct {
 	t   *testing.T
+	ctx context.Context // ends its commands
 	dir string
 	env []string
 }
@@ -30,7 +32,7 @@ func newWorkspace(t *testing.T) *workspace {
 	dir, err := os.MkdirTemp("", "waxvm-workshop-")
 	rig.Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	w := &workspace{t, dir, []string{"PATH=" + dir + ":/usr/sbin:/sbin:" + os.Getenv("PATH"), "HOME=" + dir, "DOCKER_CONFIG=" + dir}}
+	w := &workspace{t, rig.Context(t), dir, []string{"PATH=" + dir + ":/usr/sbin:/sbin:" + os.Getenv("PATH"), "HOME=" + dir, "DOCKER_CONFIG=" + dir}}
 	w.sh(`cp "$1" . && chmod 777 . && umoci init --layout oci && umoci new --image oci:app`, filepath.Join(rig.BinDir, "waxvm"))
 	return w
 }
@@ -38,7 +40,7 @@ func newWorkspace(t *testing.T) *workspace {
 func (w *workspace) path(name string) string { return filepath.Join(w.dir, name) }
 
 func (w *workspace) command(args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(rig.Context(w.t), args[0], args[1:]...)
+	cmd := exec.CommandContext(w.ctx, args[0], args[1:]...)
 	cmd.Dir, cmd.Env = w.dir, w.env
 	return cmd
 }
