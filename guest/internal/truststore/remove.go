@@ -33,7 +33,10 @@ func Remove(contents []byte, commonName string) ([]byte, error) {
 	}
 	store, ok := remove(contents, hasSubject)
 	if !ok {
-		return contents, ErrUnknownFormat
+		store = contents
+	}
+	if bytes.Contains(store, subject) {
+		return store, ErrUnknownFormat
 	}
 	return store, nil
 }
