@@ -17,9 +17,10 @@ test("a Dockerfile becomes a template, whose start command is running", async (t
   t.after(() => rmSync(context, { recursive: true }));
   mkdirSync(join(context, "src"));
   writeFileSync(join(context, "src/code"), "code\n");
-  const dockerfile = `FROM ${debian}\nWORKDIR /app\nENV GREETING="hello there"\nCOPY src .\nRUN echo built | tee built\n`;
+  const dockerfile = `FROM ${debian}\nWORKDIR /app\nENV GREETING="hello there"\nRUN echo built | tee built\n`;
   const template = Template({ fileContextPath: context })
     .fromDockerfile(dockerfile)
+    .copy("src", ".", { forceUpload: true, resolveSymlinks: true, gzip: false })
     .setStartCmd("echo $$ >/tmp/pid; exec sleep infinity", waitForFile("/tmp/pid"));
   const log: string[] = [];
   const { buildId } = await Template.build(template, "app", { ...size, tags: ["v1"], onBuildLogs: (entry) => log.push(entry.message) });

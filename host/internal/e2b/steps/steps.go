@@ -18,11 +18,12 @@ import (
 
 // A Step is one instruction of a template, as the SDKs send it.
 type Step struct {
-	Type        string // COPY, ENV, RUN, USER or WORKDIR
-	Args        []string
-	Force       bool   // it runs even if the cache has it, and so do all later steps
-	FilesHash   string // for COPY, the name of a tar of its files in the build's context
-	ForceUpload bool   // only for the client
+	Type      string // COPY, ENV, RUN, USER or WORKDIR
+	Args      []string
+	Force     bool   // it runs even if the cache has it, and so do all later steps
+	FilesHash string // for COPY, the name of a tar of its files in the build's context
+
+	ForceUpload, ResolveSymlinks, Gzip bool // these say how the client has made that tar
 }
 
 // String describes the step in one line.
