@@ -175,7 +175,7 @@ COPY --from=second /word /
 `
 	}
 	p.build(dockerfile("old", ""), imagebuild.Options{})
-	p.fail(dockerfile("new", "a mistake"), imagebuild.Options{})
+	wantSays(t, p.fail(dockerfile("new", "a mistake"), imagebuild.Options{}), "line 7")
 	wantCached(t, p.build(dockerfile("new", ""), imagebuild.Options{}), "2 3")
 	rig.WantOutput(t, p.inspect(), "cat /built/word", "new\n")
 
