@@ -113,7 +113,7 @@ func TestRefusesOtherFormats(t *testing.T) {
 		strings.Repeat("PK\x00", 100):                  "not a tar",
 		"from os import path\n":                        "not a tar",
 		dockerfile:                                     "is a Dockerfile",
-		dockerfile + strings.Repeat("RUN true\n", 100): "docker save",
+		dockerfile + strings.Repeat("RUN true\n", 100): "waxvm image build",
 		"from --platform=linux/amd64 go as build\r\n":  "is a Dockerfile",
 	} {
 		if err := refuse(t.Context(), t, []byte(input)); !strings.Contains(err.Error(), want) || errors.Is(err, io.ErrUnexpectedEOF) {

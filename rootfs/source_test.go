@@ -40,7 +40,7 @@ func TestKindsOfSource(t *testing.T) {
 		}
 	}
 	refuseSource(t, "ubuntu", `needs a slash or a tag, as in "ubuntu:latest"`)
-	refuseSource(t, "stock:none", "the stock recipes are: stock:base, stock:desktop, stock:dev, stock:e2b-base, stock:e2b-code-interpreter, stock:e2b-desktop, stock:systemd")
+	refuseSource(t, "stock:none", "the stock recipes are: stock:base, stock:builder, stock:desktop, stock:dev, stock:docker, stock:e2b-base, stock:e2b-code-interpreter, stock:e2b-desktop, stock:systemd")
 	refuseSource(t, "stock:desktop,suite=noble", "both or neither")
 	refuseSource(t, "stock:base,suite=a,mirror=http://a b/", "suite=CODENAME and mirror=URL")
 	refuseSource(t, "cut", "truncated")
