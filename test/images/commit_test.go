@@ -86,10 +86,11 @@ func TestCommit(t *testing.T) {
 	run(source, "set -e; touch /var/lib/docker/volume; "+oddFiles)
 	rig.Output(t, rig.ScriptWithID(t, source, "echo a-recorded-call"))
 	run(source, `echo "key = $TOKEN" >/saved && cat /etc/ssl/certs/ca-certificates.crt >/bundle.pem && update-ca-certificates 2>&1`)
-	service := rig.Script(t, source, `echo started >>/starts; while :; do echo "$((n += 1))" >>/first; echo $n >>/second; done`)
+	// An archive reads /a first and /z last, so they agree only if it is of one moment.
+	service := rig.Script(t, source, `echo started >>/starts; while :; do echo "$((n += 1))" >>/a; echo $n >>/z; sleep 0.2; done`)
 	service.Service = "busy"
 	rig.Must(t, service.Detach())
-	run(source, "until [ -s /second ]; do :; done")
+	run(source, "until [ -s /z ]; do sleep 0.1; done")
 	listing, booted := run(source, "/opt/tools/treelist /kept"), rig.VM(t, source).Booted
 	token, authority := run(source, `printf %s "$TOKEN"`), strings.Split(run(source, "cat /run/waxvm/ca.crt"), "\n")[1]
 	machineID := strings.TrimSpace(run(source, "cat /etc/machine-id"))
@@ -115,7 +116,7 @@ func TestCommit(t *testing.T) {
 	s := rig.NewSession(t, h, host.Spec{Image: "ready"})
 	rig.WantOutput(t, s, "cat /saved /starts; find /opt/tools /var/lib/docker -mindepth 1; ls /usr/bin/yes /etc/default /tmp/socket 2>/dev/null; cmp /bundle.pem /etc/ssl/certs/ca-certificates.crt",
 		"key = waxvm_"+strings.Repeat("0", 40)+"\nstarted\n")
-	rig.WantOutput(t, s, `case $(($(tail -n1 /first) - $(tail -n1 /second))) in 0 | 1) echo one moment ;; esac`, "one moment\n")
+	rig.WantOutput(t, s, `case $(($(tail -n1 /a) - $(tail -n1 /z))) in 0 | 1) echo one moment ;; esac`, "one moment\n")
 	if got, want := run(s, listEtc), run(rig.NewSession(t, h, host.Spec{}), listEtc); got != want {
 		t.Errorf("the image's settings differ from those of its base:\n%s\nwant:\n%s", got, want)
 	}
