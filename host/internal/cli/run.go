@@ -107,9 +107,6 @@ func withThrowaway(cmd *cobra.Command, log *stderrlog.Logger, flags *specFlags, 
 		flags.idle = flagtype.Never
 	}
 	create := func(h *host.Host, name string) (*host.Session, error) {
-		if err := flags.buildDockerfiles(cmd, log); err != nil {
-			return nil, err
-		}
 		if err := flags.buildImages(cmd, log); err != nil {
 			return nil, err
 		}

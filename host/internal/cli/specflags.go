@@ -195,6 +195,9 @@ func (f *specFlags) buildImages(cmd *cobra.Command, log *stderrlog.Logger) error
 	if f.image == "" && len(f.tools) == 0 {
 		return nil
 	}
+	if err := f.buildDockerfiles(cmd, log); err != nil {
+		return err
+	}
 	return withoutSession(withImages(cmd, log, func(ctx context.Context, store *host.Images) (err error) {
 		if f.image != "" {
 			if f.image, err = resolveImage(ctx, log, store, f.image, rootfs.Options{Root: true, Warn: warnOfNonRootSource(log)}); err != nil {
