@@ -67,6 +67,9 @@ type Spec struct {
 	// If it is missing, it is created, and belongs to User.
 	Dir string
 
+	// NoServices keeps a boot from starting the session's services, as for a copy whose files must stay as they are.
+	NoServices bool
+
 	// IdleTimeout is how long the session stays awake with no running call, transfer or forwarded
 	// traffic. The default is 5 minutes, and a negative value means for ever.
 	IdleTimeout time.Duration
@@ -176,7 +179,7 @@ func (s Spec) emptyFields() (names []string) {
 // needsRecentDaemon reports whether the spec sets a field that a daemon of the first release would silently drop.
 func (s Spec) needsRecentDaemon() bool {
 	return len(s.Env)+len(s.User)+len(s.Dir)+len(s.HarnessEnv)+len(s.HarnessUser)+len(s.HarnessDir) > 0 || !s.Deadline.IsZero() ||
-		s.Containers != nil || slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
+		s.Containers != nil || s.NoServices || slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
 }
 
 // checkUTF8 refuses text that gRPC can't carry. gRPC's own error would not name the field.
@@ -210,6 +213,7 @@ func (s Spec) proto() *pb.Spec {
 		Tools:       tools,
 		Init:        s.Init,
 		Containers:  s.Containers,
+		NoServices:  s.NoServices,
 		Cpus:        int32(min(max(s.CPUs, math.MinInt32), math.MaxInt32)),
 		Memory:      s.Memory,
 		Disk:        s.Disk,
@@ -259,6 +263,7 @@ func specOf(s *pb.Spec) Spec {
 		Tools:       tools,
 		Init:        s.GetInit(),
 		Containers:  containers,
+		NoServices:  s.GetNoServices(),
 		CPUs:        int(s.GetCpus()),
 		Memory:      s.GetMemory(),
 		Disk:        s.GetDisk(),

@@ -19,7 +19,7 @@ const (
 
 func (b *build) fromRegistry(ctx context.Context, reference string) error {
 	b.progress.start("asking the registry", nil)
-	image, err := oci.Pull(ctx, reference, b.platform, loginKeychain(b.opts.Login))
+	image, err := oci.Pull(ctx, reference, b.platform, b.opts.access)
 	if err != nil {
 		return err
 	}

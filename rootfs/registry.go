@@ -3,6 +3,7 @@ package rootfs
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
@@ -15,29 +16,29 @@ type Login struct {
 	Username, Password string
 	// FromDocker uses this user's credentials for Docker, instead of Username and Password.
 	FromDocker bool
+	// Transport, if not nil, carries all the pull's requests, including those to servers that the registry names.
+	Transport http.RoundTripper
 }
 
-// A loginKeychain gives the registry client the credentials that [Options.Login] chooses.
-type loginKeychain func(registry string) (Login, error)
-
-func (choose loginKeychain) Resolve(target authn.Resource) (authn.Authenticator, error) {
-	if choose == nil {
-		return authn.DefaultKeychain.Resolve(target)
+// access tells the registry client what [Options.Login] has chosen for a registry.
+func (o Options) access(target authn.Resource) (_ authn.Authenticator, _ http.RoundTripper, err error) {
+	login := Login{FromDocker: true}
+	if o.Login != nil {
+		registry := target.RegistryStr()
+		if registry == "index.docker.io" {
+			registry = "docker.io"
+		}
+		if login, err = o.Login(registry); err != nil {
+			return nil, nil, err
+		}
 	}
-	registry := target.RegistryStr()
-	if registry == "index.docker.io" {
-		registry = "docker.io"
+	credentials := authn.Anonymous
+	if login.FromDocker {
+		credentials, err = authn.DefaultKeychain.Resolve(target)
+	} else if login.Username != "" || login.Password != "" {
+		credentials = &authn.Basic{Username: login.Username, Password: login.Password}
 	}
-	switch login, err := choose(registry); {
-	case err != nil:
-		return nil, err
-	case login.FromDocker:
-		return authn.DefaultKeychain.Resolve(target)
-	case login == Login{}:
-		return authn.Anonymous, nil
-	default:
-		return &authn.Basic{Username: login.Username, Password: login.Password}, nil
-	}
+	return credentials, login.Transport, err
 }
 
 // A Remote is an image in a registry, whose layers have not been downloaded.
@@ -53,7 +54,7 @@ func FindRemote(ctx context.Context, reference string, opts Options) (*Remote, e
 	if err != nil {
 		return nil, err
 	}
-	image, err := oci.Pull(ctx, reference, platform, loginKeychain(opts.Login))
+	image, err := oci.Pull(ctx, reference, platform, opts.access)
 	if err != nil {
 		return nil, fmt.Errorf("pull %.256q: %w", reference, err)
 	}

@@ -89,7 +89,7 @@ func (l *link) resolve(ctx context.Context) (addresses []string, _ error) {
 		return nil, why
 	}
 	for _, addr := range all {
-		if isPublic(addr) && len(addresses) < maxAddresses {
+		if IsPublic(addr) && len(addresses) < maxAddresses {
 			addresses = append(addresses, netip.AddrPortFrom(addr.Unmap(), l.Port).String())
 		}
 	}

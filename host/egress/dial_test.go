@@ -99,7 +99,7 @@ func TestPrivateAddressesAreRefused(t *testing.T) {
 func TestPublicAddresses(t *testing.T) {
 	for address := range strings.FieldsSeq(`9.255.255.255 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255
 		2a00::1 ::ffff:11.22.33.44 64:ff9b::11.22.33.44 2002:b16:212c::1`) {
-		if !isPublic(netip.MustParseAddr(address)) {
+		if !IsPublic(netip.MustParseAddr(address)) {
 			t.Errorf("%s is refused", address)
 		}
 	}
@@ -110,12 +110,12 @@ func FuzzIsPublic(f *testing.F) {
 	f.Add(netip.MustParseAddr(public6).AsSlice())
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		addr, _ := netip.AddrFromSlice(raw)
-		if isPublic(addr) && (!addr.IsGlobalUnicast() || addr.IsPrivate()) {
+		if IsPublic(addr) && (!addr.IsGlobalUnicast() || addr.IsPrivate()) {
 			t.Errorf("%s passes", addr)
 		}
 		if addr.Is4() {
 			for _, prefix := range []string{"::ffff:", "64:ff9b::"} {
-				if isPublic(netip.MustParseAddr(prefix+addr.String())) != isPublic(addr) {
+				if IsPublic(netip.MustParseAddr(prefix+addr.String())) != IsPublic(addr) {
 					t.Errorf("%s is judged otherwise under %s", addr, prefix)
 				}
 			}

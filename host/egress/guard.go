@@ -33,9 +33,9 @@ var (
 	sixToFour     = netip.MustParsePrefix("2002::/16")
 )
 
-// isPublic reports whether a guest may reach an address. For an IPv6 address that embeds an IPv4 address, it
+// IsPublic reports whether a guest may reach an address. For an IPv6 address that embeds an IPv4 address, it
 // checks the IPv4 address.
-func isPublic(addr netip.Addr) bool {
+func IsPublic(addr netip.Addr) bool {
 	switch bytes := addr.As16(); {
 	case addr.Is4In6(), nat64.Contains(addr):
 		addr = netip.AddrFrom4([4]byte(bytes[12:]))

@@ -80,9 +80,8 @@ func quietCopy(ctx context.Context, h *host.Host, session string) (copied *host.
 	snapshot := "commit-" + strings.ToLower(rand.Text()[:12])
 	if err = source.Snapshot(ctx, snapshot, host.SnapshotOptions{}); err == nil {
 		copied, err = h.CreateThrowaway(ctx, host.Spec{
-			From: snapshot, CPUs: 1, Memory: 512 << 20, Init: "none", Harness: []string{}, Tools: []host.ToolDisk{},
+			From: snapshot, CPUs: 1, Memory: 512 << 20, Init: "none", NoServices: true, Harness: []string{}, Tools: []host.ToolDisk{},
 			Allow: []string{}, Secrets: []host.Secret{}, ConnectTo: map[string]string{}, UpstreamCA: []byte{}, Labels: map[string]string{},
-			User: "no user", // so a service fails to start, unless it names a user of its own
 		})
 	}
 	if removeErr := h.RemoveSnapshot(context.WithoutCancel(ctx), snapshot); !errors.Is(removeErr, fs.ErrNotExist) {
@@ -91,18 +90,7 @@ func quietCopy(ctx context.Context, h *host.Host, session string) (copied *host.
 	if err == nil {
 		err = copied.Update(ctx, func(spec *host.Spec) { spec.MaxAwake, spec.IdleTimeout, spec.CallTimeout = 0, 0, 0 })
 	}
-	if err != nil {
-		return copied, err
-	}
-	for service, err := range copied.RunningCalls(ctx) {
-		if err == nil {
-			err = copied.Kill(ctx, service.ID)
-		}
-		if err != nil {
-			return copied, err
-		}
-	}
-	return copied, nil
+	return copied, err
 }
 
 // writeImageOf makes an image file of the files of a session from quietCopy.

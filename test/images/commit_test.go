@@ -88,7 +88,7 @@ func TestCommit(t *testing.T) {
 	run(source, `echo "key = $TOKEN" >/saved && cat /etc/ssl/certs/ca-certificates.crt >/bundle.pem && update-ca-certificates 2>&1`)
 	// An archive reads /a first and /z last, so they agree only if it is of one moment.
 	service := rig.Script(t, source, `echo started >>/starts; while :; do echo "$((n += 1))" >>/a; echo $n >>/z; sleep 0.2; done`)
-	service.Service = "busy"
+	service.Service, service.User = "busy", "root"
 	rig.Must(t, service.Detach())
 	run(source, "until [ -s /z ]; do sleep 0.1; done")
 	listing, booted := run(source, "/opt/tools/treelist /kept"), rig.VM(t, source).Booted

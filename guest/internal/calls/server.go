@@ -116,8 +116,7 @@ func NewServer(trackRefusals func() (refusedSince func() []string), outbox *repo
 	return &Server{trackRefusals: trackRefusals, reports: outbox, shutdownBegan: make(chan struct{}), live: map[key]*call{}}
 }
 
-// Start opens the call records in recordsDir, and starts the session's services. The server calls
-// diskFailed if the disk ever loses a write.
+// Start opens the call records in recordsDir. The server calls diskFailed if the disk ever loses a write.
 func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskFailed func(error)) (err error) {
 	if s.records, err = records.Open(recordsDir); err != nil {
 		return err
@@ -128,7 +127,6 @@ func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskF
 		return err
 	}
 	s.lastEnded = time.Now()
-	s.startServices()
 	return nil
 }
 

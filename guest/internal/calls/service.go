@@ -21,8 +21,8 @@ const maxRestarts = 5
 // flood the list of calls, and push out the stored output of other calls.
 const keptRuns = 5
 
-// startServices launches the recorded services, and waits until each has started or failed to start.
-func (s *Server) startServices() {
+// StartServices launches the recorded services, and waits until each has started or failed to start.
+func (s *Server) StartServices() {
 	services, err := s.records.Services()
 	if err != nil {
 		slog.Error("can't start the services", "error", err)

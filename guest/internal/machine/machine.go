@@ -143,6 +143,9 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	}); err != nil {
 		return err
 	}
+	if !request.GetNoServices() {
+		m.calls.StartServices()
+	}
 	if args := request.GetHarness(); len(args) > 0 {
 		m.calls.StartHarness(args, request.GetHarnessDefaults())
 	}

@@ -115,7 +115,7 @@ func TestARegistryLeadsToNoOtherPrivateAddress(t *testing.T) {
 		address := server.Listener.Addr().String()
 		pull := func(listed registries) error {
 			visits.Store(0)
-			_, err := rootfs.FindRemote(listed.confine(t.Context()), address+"/app:1", rootfs.Options{Login: listed.login(registryLogin{})})
+			_, err := rootfs.FindRemote(t.Context(), address+"/app:1", rootfs.Options{Login: listed.login(registryLogin{})})
 			return err
 		}
 		if err := pull(registries{{Host: address}}); visits.Load() > 0 || !strings.Contains(fmt.Sprint(err), "private address") {

@@ -169,7 +169,7 @@ func (j *job) buildImage(ctx context.Context, base string, dockerfile *steps.Doc
 		return err
 	}
 	listed := registries(j.limits.Registries)
-	_, err := imagebuild.Build(listed.confine(ctx), j.host, imageOf(j.build.template), imagebuild.Options{
+	_, err := imagebuild.Build(ctx, j.host, imageOf(j.build.template), imagebuild.Options{
 		Context: j.contextDir(), Dockerfile: file, Args: dockerfile.Args, Aliases: map[string]string{steps.BaseName: base},
 		NoCache: j.Force, RerunFrom: dockerfile.RerunFrom,
 		Guest: host.Spec{Allow: j.limits.Allow, Memory: max(int64(j.options.MemoryMB)<<20, 2<<30)},

@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,8 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/egress"
@@ -32,9 +29,9 @@ func (all registries) login(given registryLogin) func(string) (rootfs.Login, err
 		case i < 0:
 			return rootfs.Login{}, fmt.Errorf("the project may not pull from %.260q; ask the operator for `waxvm project update --registry`", name)
 		case given.Username != "":
-			return rootfs.Login{Username: given.Username, Password: given.Password}, nil
+			return rootfs.Login{Username: given.Username, Password: given.Password, Transport: all}, nil
 		default:
-			return rootfs.Login{FromDocker: all[i].Credentials}, nil
+			return rootfs.Login{FromDocker: all[i].Credentials, Transport: all}, nil
 		}
 	}
 }
@@ -45,24 +42,11 @@ func (all registries) index(name string) int {
 	})
 }
 
-type registriesKey struct{}
-
-// confine returns a context in which a pull reaches no private address, other than those of these registries.
+// RoundTrip lets a pull reach no private address, other than those of these registries.
 // A registry can send its client anywhere, with a redirect, the address of its tokens, or the URL of a layer.
-func (all registries) confine(ctx context.Context) context.Context {
-	return context.WithValue(ctx, registriesKey{}, all)
-}
-
-// Every pull goes through this transport of the registry client's.
-func init() { remote.DefaultTransport = pullTransport{remote.DefaultTransport} }
-
-// A pullTransport enforces [registries.confine].
-type pullTransport struct{ unconfined http.RoundTripper }
-
-func (t pullTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	listed, isConfined := r.Context().Value(registriesKey{}).(registries)
-	if !isConfined || listed.index(r.URL.Host) >= 0 {
-		return t.unconfined.RoundTrip(r)
+func (all registries) RoundTrip(r *http.Request) (*http.Response, error) {
+	if all.index(r.URL.Host) >= 0 {
+		return http.DefaultTransport.RoundTrip(r)
 	}
 	if proxy, _ := http.ProxyFromEnvironment(r); proxy == nil {
 		return publicOnly.RoundTrip(r)
@@ -73,7 +57,7 @@ func (t pullTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	return t.unconfined.RoundTrip(r)
+	return http.DefaultTransport.RoundTrip(r)
 }
 
 // publicOnly checks each address as it dials, so a name can't change its address after the check.

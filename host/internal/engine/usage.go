@@ -59,8 +59,12 @@ func (p *Project) Describe(ctx context.Context) *pb.Project {
 func (p *Project) DescribeLimits() *pb.Limits { return limitsToProto(p.Limits()) }
 
 func limitsToProto(l state.Limits) *pb.Limits {
+	var registries []*pb.Registry
+	for _, r := range l.Registries {
+		registries = append(registries, &pb.Registry{Host: r.Host, Credentials: r.Credentials})
+	}
 	return &pb.Limits{
-		Sessions: int32(l.Sessions), Memory: l.Memory, Disk: l.Disk, Allow: l.Allow,
+		Sessions: int32(l.Sessions), Memory: l.Memory, Disk: l.Disk, Allow: l.Allow, Registries: registries,
 		PublicPreviews: l.PublicPreviews, Streams: int32(l.Streams), Rate: int32(l.Rate),
 	}
 }

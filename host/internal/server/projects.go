@@ -24,7 +24,6 @@ func (projectService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*p
 	response := &pb.GetCallerResponse{Project: r.project.Name()}
 	if r.role != sessionKey {
 		response.Limits = r.project.DescribeLimits()
-		response.Limits.Registries = registriesOf(r.project)
 	}
 	if r.key != nil {
 		response.Key = keyOf(r.key.Key)
@@ -44,14 +43,14 @@ func (svc projectService) GetProject(ctx context.Context, request *pb.GetProject
 	if err != nil {
 		return nil, err
 	}
-	return &pb.GetProjectResponse{Project: describeProject(ctx, p)}, nil
+	return &pb.GetProjectResponse{Project: p.Describe(ctx)}, nil
 }
 
 func (svc projectService) ListProjects(ctx context.Context, _ *pb.ListProjectsRequest) (*pb.ListProjectsResponse, error) {
 	var response pb.ListProjectsResponse
 	for _, p := range svc.engine.Projects() {
 		if requestOf(ctx).seesProject(p.Name()) {
-			response.Projects = append(response.Projects, describeProject(ctx, p))
+			response.Projects = append(response.Projects, p.Describe(ctx))
 		}
 	}
 	return &response, nil
@@ -85,19 +84,6 @@ func (svc projectService) ListKeys(context.Context, *pb.ListKeysRequest) (*pb.Li
 
 func (svc projectService) RemoveKey(_ context.Context, request *pb.RemoveKeyRequest) (*pb.RemoveKeyResponse, error) {
 	return &pb.RemoveKeyResponse{}, svc.engine.Keys.Remove(request.GetName())
-}
-
-func describeProject(ctx context.Context, p *engine.Project) *pb.Project {
-	project := p.Describe(ctx)
-	project.Limits.Registries = registriesOf(p)
-	return project
-}
-
-func registriesOf(p *engine.Project) (all []*pb.Registry) {
-	for _, registry := range p.Limits().Registries {
-		all = append(all, &pb.Registry{Host: registry.Host, Credentials: registry.Credentials})
-	}
-	return all
 }
 
 func limitsOf(l *pb.Limits) state.Limits {

@@ -35,6 +35,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 		Egress:          egress,
 		Harness:         bytesOf(record.Harness),
 		Init:            initOf(record),
+		NoServices:      record.NoServices,
 		Containers:      record.HasContainers(),
 		Move:            record.Move,
 		DiskSize:        s.dir.DiskSize(),

@@ -23,6 +23,7 @@ func ToProto(record state.Session) *pb.Spec {
 		ImageDigest: &record.ImageDigest,
 		Init:        record.Init,
 		Containers:  record.Containers,
+		NoServices:  record.NoServices,
 		Cpus:        int32(record.CPUs),
 		Memory:      record.Memory,
 		Disk:        record.Disk,

@@ -133,6 +133,7 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	record.Tools = tools
 	record.Init = requested.GetInit()
 	record.Containers = requested.Containers
+	record.NoServices = requested.GetNoServices()
 	record.CPUs = int(requested.GetCpus())
 	record.Memory = requested.GetMemory()
 	record.Disk = roundUp(disk, state.DiskUnit)

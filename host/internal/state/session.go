@@ -34,6 +34,7 @@ type Session struct {
 	Tools         []ToolDisk    `json:"tools,omitempty"`
 	Init          string        `json:"init,omitempty"`
 	Containers    *bool         `json:"containers,omitempty"` // nil if neither the spec nor the image has a say
+	NoServices    bool          `json:"no_services,omitempty"`
 	CPUs          int           `json:"cpus"`
 	Memory        int64         `json:"memory"`
 	Disk          int64         `json:"disk"`

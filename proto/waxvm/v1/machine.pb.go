@@ -141,6 +141,8 @@ type BootRequest struct {
 	DiskSize int64 `protobuf:"varint,16,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
 	// Give the tenant what container engines need: netfilter, cgroups, and directories outside the overlay.
 	Containers bool `protobuf:"varint,17,opt,name=containers,proto3" json:"containers,omitempty"`
+	// Start none of the session's services.
+	NoServices bool `protobuf:"varint,20,opt,name=no_services,json=noServices,proto3" json:"no_services,omitempty"`
 	// The ID of a move that the host has committed to. The first Boot settles it, as SettleMove does, if it is still staged.
 	Move string `protobuf:"bytes,18,opt,name=move,proto3" json:"move,omitempty"`
 	// If set, the guest only mounts the session's files, for a move to the image that is its disk vdd. It runs no tenant.
@@ -288,6 +290,13 @@ func (x *BootRequest) GetDiskSize() int64 {
 func (x *BootRequest) GetContainers() bool {
 	if x != nil {
 		return x.Containers
+	}
+	return false
+}
+
+func (x *BootRequest) GetNoServices() bool {
+	if x != nil {
+		return x.NoServices
 	}
 	return false
 }
@@ -1426,7 +1435,7 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"R\n" +
 	"\x0ePrepareRequest\x12@\n" +
 	"\x0eorphan_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\rorphanTimeout\"\x11\n" +
-	"\x0fPrepareResponse\"\xd4\x05\n" +
+	"\x0fPrepareResponse\"\xf5\x05\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1d\n" +
@@ -1448,7 +1457,9 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\tdisk_size\x18\x10 \x01(\x03R\bdiskSize\x12\x1e\n" +
 	"\n" +
 	"containers\x18\x11 \x01(\bR\n" +
-	"containers\x12\x12\n" +
+	"containers\x12\x1f\n" +
+	"\vno_services\x18\x14 \x01(\bR\n" +
+	"noServices\x12\x12\n" +
 	"\x04move\x18\x12 \x01(\tR\x04move\x12\x19\n" +
 	"\bfor_move\x18\x13 \x01(\bR\aforMove\"j\n" +
 	"\x04Init\x12\x12\n" +

@@ -135,7 +135,9 @@ type Spec struct {
 	// Remove the session at its deadline instead, whether it is awake or not.
 	RemoveAtDeadline bool `protobuf:"varint,28,opt,name=remove_at_deadline,json=removeAtDeadline,proto3" json:"remove_at_deadline,omitempty"`
 	// Whether the tenant can run containers. Unset means what the image records, or else false.
-	Containers    *bool `protobuf:"varint,29,opt,name=containers,proto3,oneof" json:"containers,omitempty"`
+	Containers *bool `protobuf:"varint,29,opt,name=containers,proto3,oneof" json:"containers,omitempty"`
+	// A boot starts none of the session's services.
+	NoServices    bool `protobuf:"varint,30,opt,name=no_services,json=noServices,proto3" json:"no_services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +371,13 @@ func (x *Spec) GetRemoveAtDeadline() bool {
 func (x *Spec) GetContainers() bool {
 	if x != nil && x.Containers != nil {
 		return *x.Containers
+	}
+	return false
+}
+
+func (x *Spec) GetNoServices() bool {
+	if x != nil {
+		return x.NoServices
 	}
 	return false
 }
@@ -3344,7 +3353,7 @@ var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xa8\t\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xc9\t\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -3382,7 +3391,9 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x12remove_at_deadline\x18\x1c \x01(\bR\x10removeAtDeadline\x12#\n" +
 	"\n" +
 	"containers\x18\x1d \x01(\bH\x01R\n" +
-	"containers\x88\x01\x01\x1a9\n" +
+	"containers\x88\x01\x01\x12\x1f\n" +
+	"\vno_services\x18\x1e \x01(\bR\n" +
+	"noServices\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +

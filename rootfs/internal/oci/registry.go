@@ -31,20 +31,23 @@ type repository struct {
 	puller *remote.Puller
 }
 
-// Pull finds the image that a reference such as "debian:13" names. If keychain fails, Pull contacts no registry.
-func Pull(ctx context.Context, reference string, want v1.Platform, keychain authn.Keychain) (*Image, error) {
+// An Access returns the credentials for a registry, and the transport for its requests, or nil for the usual one.
+type Access func(registry authn.Resource) (authn.Authenticator, http.RoundTripper, error)
+
+// Pull finds the image that a reference such as "debian:13" names. If access fails, Pull contacts no registry.
+func Pull(ctx context.Context, reference string, want v1.Platform, access Access) (*Image, error) {
 	ref, err := name.ParseReference(reference)
 	if err != nil {
 		return nil, fmt.Errorf("it is no file or directory, nor a registry reference such as debian:13: %w", err)
 	}
 	r := repository{name: ref.Context()}
-	credentials, err := authn.Resolve(ctx, keychain, r.name)
+	credentials, carrier, err := access(r.name)
 	if err != nil {
 		return nil, err
 	}
 	r.puller, err = remote.NewPuller(
 		remote.WithAuth(credentials),
-		remote.WithTransport(httpsOnly{r.name.RegistryStr()}),
+		remote.WithTransport(httpsOnly{r.name.RegistryStr(), cmp.Or(carrier, remote.DefaultTransport)}),
 		remote.WithUserAgent("waxvm"))
 	if err != nil {
 		return nil, err
@@ -112,13 +115,16 @@ func (r repository) explain(err error) error {
 
 // httpsOnly is a transport that enforces Docker's rule that only a registry on loopback may use plain HTTP. By
 // default, the library would send a password unencrypted to any private address.
-type httpsOnly struct{ registry string }
+type httpsOnly struct {
+	registry string
+	next     http.RoundTripper
+}
 
 func (t httpsOnly) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Scheme != "https" && req.URL.Host == t.registry && !isLoopback(req.URL.Hostname()) {
 		return nil, errors.New("plain HTTP is only for a registry on loopback")
 	}
-	return remote.DefaultTransport.RoundTrip(req)
+	return t.next.RoundTrip(req)
 }
 
 func isLoopback(host string) bool {
