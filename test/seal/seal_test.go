@@ -38,7 +38,7 @@ func checkSealProbes(t *testing.T, s *host.Session, container ...string) {
 	defer holdHelper(t, s)()
 	defer holdStartingCall(t, s)()
 	spec := rig.Info(t, s).Spec
-	args := append(container, "python3", "-c", sealProbes)
+	args := slices.Concat(container, []string{"python3", "-c", sealProbes})
 	for word, applies := range map[string]bool{"init": spec.Init != "", "containers": spec.Containers != nil, "inside": len(container) > 0} {
 		if applies {
 			args = append(args, word)
