@@ -26,6 +26,7 @@ type build struct {
 	draft *draft
 	disk  *ext4.Writer // writes to draft
 	tree  *tree
+	size  int64          // of the entries so far, as Options.MaxSize counts it
 	info  imagefile.Info // set once draft is a complete image
 }
 

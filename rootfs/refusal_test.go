@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/waxvm/waxvm/rootfs"
 )
@@ -89,6 +90,20 @@ func TestRefusesOversizeBeforeReadingIt(t *testing.T) {
 	}
 	if err := refuse(t.Context(), t, header.Bytes()); !strings.Contains(err.Error(), "limit of 64 GiB") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestRefusesWhatIsOverMaxSize(t *testing.T) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	if err := errors.Join(w.AddFS(fstest.MapFS{"a": {Data: make([]byte, 8192)}, "b": {}}), w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	for limit, fits := range map[int64]bool{3 * 4096: true, 3*4096 - 1: false} {
+		_, err := rootfs.BuildTar(t.Context(), t.TempDir()+"/image", bytes.NewReader(archive.Bytes()), rootfs.Options{MaxSize: limit})
+		if (err == nil) != fits {
+			t.Errorf("with a limit of %d: %v", limit, err)
+		}
 	}
 }
 

@@ -29,6 +29,8 @@ type Options struct {
 	Warn func(text string)
 	// Root says that a session will boot the image, rather than mount it as a tool disk. It changes nothing in the image.
 	Root bool
+	// MaxSize, if not zero, lowers the limit on the files of all layers to this many bytes. Each entry counts as at least 4 KiB.
+	MaxSize int64
 	// Login, if not nil, is called before a registry is contacted, with its HOST or HOST:PORT. Docker Hub is "docker.io".
 	// An error refuses the registry, and the build's error wraps it. Nil allows every registry, with Docker's credentials.
 	Login func(registry string) (Login, error)

@@ -108,6 +108,11 @@ func explainTruncation(err error) error {
 }
 
 func (b *build) addEntry(h *tar.Header, content io.Reader) error {
+	size := max(h.Size, 4096)
+	if limit := b.opts.MaxSize; limit != 0 && size > limit-b.size {
+		return fmt.Errorf("the image needs more than the %d MiB that there is room for; free some disk space, or make it smaller", limit>>20)
+	}
+	b.size += size
 	switch h.Typeflag {
 	case tar.TypeXGlobalHeader: // a comment, such as git archive's commit
 		return b.tree.count()

@@ -55,7 +55,7 @@ func (b *build) findBases(ctx context.Context) error {
 		}
 		_, err := findStored(ctx, b.host.Images(), found.reference)
 		if errors.Is(err, fs.ErrNotExist) {
-			found.remote, err = rootfs.FindRemote(ctx, found.reference, rootfs.Options{Platform: b.platform, Login: b.opts.Login})
+			found.remote, err = rootfs.FindRemote(ctx, found.reference, rootfs.Options{Platform: b.platform, Login: b.opts.Login, MaxSize: b.opts.Staging.MaxSize})
 		}
 		if err != nil {
 			return s.fail(err)

@@ -54,6 +54,9 @@ type Options struct {
 	// File, if not empty, is a path to which the image file is written too.
 	File string
 
+	// Staging says where the image, and each that is pulled, is written first.
+	Staging Staging
+
 	// Log, if not nil, gets the build's output as it comes, one line in each Write.
 	// Whatever a terminal would act on is escaped.
 	Log io.Writer
@@ -75,17 +78,7 @@ func Build(ctx context.Context, h *host.Host, name string, opts Options) (host.I
 		}
 		return h.Images().Add(ctx, name, opts.File)
 	}
-	return storeBuilt(ctx, h.Images(), name, func(dst string) error { return b.run(ctx, dst) })
-}
-
-// storeBuilt is store.Build, but returns an error from write as it is.
-func storeBuilt(ctx context.Context, store *host.Images, name string, write func(dst string) error) (host.Image, error) {
-	var failure error
-	image, err := store.Build(ctx, name, func(dst string) error {
-		failure = write(dst)
-		return failure
-	})
-	return image, cmp.Or(failure, err)
+	return opts.Staging.store(ctx, h.Images(), name, func(dst string) error { return b.run(ctx, dst) })
 }
 
 // A build is the state of one call of Build.

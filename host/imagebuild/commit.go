@@ -24,6 +24,9 @@ type CommitOptions struct {
 	// Warn, if not nil, is told of each file in which a token was overwritten, or which may still have the gateway's CA.
 	// It is called for up to 100 files of each kind, on the goroutine that called Commit, once the image is stored.
 	Warn func(text string)
+
+	// Staging says where the image is written first.
+	Staging Staging
 }
 
 // maxWarnings is how many files of each kind a commit reports.
@@ -58,8 +61,8 @@ func Commit(ctx context.Context, h *host.Host, session, name string, options Com
 		return image, err
 	}
 	var warnings []string
-	image, err = h.Images().Build(ctx, name, func(dst string) (err error) {
-		warnings, err = writeImageOf(ctx, copied, *base.Config, dst)
+	image, err = options.Staging.store(ctx, h.Images(), name, func(dst string) (err error) {
+		warnings, err = writeImageOf(ctx, copied, *base.Config, dst, options.Staging.MaxSize)
 		return err
 	})
 	if err == nil && options.Warn != nil {
@@ -94,7 +97,7 @@ func quietCopy(ctx context.Context, h *host.Host, session string) (copied *host.
 }
 
 // writeImageOf makes an image file of the files of a session from quietCopy.
-func writeImageOf(ctx context.Context, s *host.Session, config imagefile.Config, dst string) (warnings []string, _ error) {
+func writeImageOf(ctx context.Context, s *host.Session, config imagefile.Config, dst string, maxSize int64) (warnings []string, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var stages sync.WaitGroup
 	var stderr warningLines
@@ -113,7 +116,7 @@ func writeImageOf(ctx context.Context, s *host.Session, config imagefile.Config,
 			}
 		})
 	})
-	_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: "linux/" + config.Architecture})
+	_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: "linux/" + config.Architecture, MaxSize: maxSize})
 	cancel()
 	files.Close()
 	fromGuest.Close()

@@ -36,6 +36,7 @@ type buildContext struct {
 }
 
 // newContext reads the ignore file. As in Docker, DOCKERFILE.dockerignore takes precedence over the context's own.
+// A project of Podman's may have .containerignore instead.
 func newContext(dir, dockerfile string) (buildContext, error) {
 	c := buildContext{dir: dir}
 	if dir == "" {
@@ -47,8 +48,10 @@ func newContext(dir, dockerfile string) (buildContext, error) {
 		return c, fmt.Errorf("%w: the context %s is not a directory", fs.ErrInvalid, dir)
 	}
 	text, err := readText(os.OpenInRoot(filepath.Dir(dockerfile), filepath.Base(dockerfile)+".dockerignore"))
-	if errors.Is(err, fs.ErrNotExist) {
-		text, err = readText(os.OpenInRoot(dir, ".dockerignore"))
+	for _, name := range []string{".dockerignore", ".containerignore"} {
+		if errors.Is(err, fs.ErrNotExist) {
+			text, err = readText(os.OpenInRoot(dir, name))
+		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c, err

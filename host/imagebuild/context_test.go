@@ -78,6 +78,9 @@ func TestIgnoreFile(t *testing.T) {
 	if got, err := sent(t, directoryOf(t, map[string]string{".dockerignore": "a", "Dockerfile.dockerignore": "b", "a": "", "b": ""})); got != "a" {
 		t.Errorf("the Dockerfile's own ignore file leaves %q (%v)", got, err)
 	}
+	if got, err := sent(t, directoryOf(t, map[string]string{".containerignore": ".*", ".env": "", "a": ""})); got != "a" {
+		t.Errorf("Podman's ignore file leaves %q (%v)", got, err)
+	}
 	for _, bad := range []string{"[", "a\x00b", strings.Repeat("a\n", maxText)} {
 		if _, err := sent(t, directoryOf(t, map[string]string{".dockerignore": bad})); !errors.Is(err, fs.ErrInvalid) {
 			t.Errorf("%.10q: %v", bad, err)

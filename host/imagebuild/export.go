@@ -59,7 +59,7 @@ func (b *build) writeImage(ctx context.Context, dst string, stream *bufio.Reader
 			b.log.printf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, "."))
 		})
 	}, func(files io.Reader) error {
-		_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: b.platform})
+		_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: b.platform, MaxSize: b.opts.Staging.MaxSize})
 		return err
 	})
 }

@@ -38,7 +38,7 @@ func removeStaleNames(store *host.Images) {
 // pull stores a registry's image under a temporary name.
 func (b *build) pull(ctx context.Context, found *base) (host.Image, error) {
 	b.log.printf("pulling %s", found.reference)
-	return storeBuilt(ctx, b.host.Images(), temporaryName(), func(dst string) error {
+	return b.opts.Staging.store(ctx, b.host.Images(), temporaryName(), func(dst string) error {
 		_, err := found.remote.Build(ctx, dst)
 		return err
 	})
@@ -57,7 +57,7 @@ func (b *build) addStock(ctx context.Context, recipe string) (host.Image, error)
 	if !errors.Is(err, fs.ErrInvalid) {
 		return image, err
 	}
-	return storeBuilt(ctx, b.host.Images(), temporaryName(), func(dst string) error {
+	return b.opts.Staging.store(ctx, b.host.Images(), temporaryName(), func(dst string) error {
 		_, err := rootfs.Build(ctx, dst, recipe, rootfs.Options{Platform: b.platform})
 		return err
 	})

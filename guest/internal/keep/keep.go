@@ -19,6 +19,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // maxDepth is how many directories deep a kept tree can be. Each level takes memory and descriptors.
@@ -184,12 +186,25 @@ func (d *dir) linkedDir(e entry) string {
 	}
 	fd, err := unix.Openat2(d.fd, e.String(), &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
 	if err != nil {
-		return ""
+		return linkIntoStore(e)
 	}
 	defer unix.Close(fd)
 	root, _ := os.Readlink(procPath(d.fd))
 	target, _ := os.Readlink(procPath(fd))
 	return path.Join("/", strings.TrimPrefix(target, root))
+}
+
+// linkIntoStore returns the target of a link if that is in one of the wire.ContainerDirs, or else "".
+// Those are not mounted here, so such a link seems to lead nowhere.
+func linkIntoStore(e entry) string {
+	target, _ := os.Readlink(e.procPath())
+	if !path.IsAbs(target) {
+		target = path.Join(path.Dir(e.String()), target)
+	}
+	if target = path.Clean(target); Covers(wire.ContainerDirs, target) {
+		return target
+	}
+	return ""
 }
 
 // refuseDevice refuses a device node, since the tenant's root has no right to make one.

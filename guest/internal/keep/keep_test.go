@@ -111,7 +111,8 @@ func wantRefusal(t *testing.T, err error, says string) {
 
 func TestMeasureRefuses(t *testing.T) {
 	outside := newTree(t, "file: outside")
-	root := newTree(t, "real/file: text", "link -> /real", "up -> ../../real", "out -> "+outside, "loop -> loop", "deep"+strings.Repeat("/d", maxDepth)+"/")
+	root := newTree(t, "real/file: text", "link -> /real", "up -> ../../real", "out -> "+outside, "loop -> loop",
+		"volume -> var/lib/docker/volumes/db", "deep"+strings.Repeat("/d", maxDepth)+"/")
 	for paths, says := range map[string]string{
 		"/missing":                     `has no "/missing"`,
 		"/real /real/missing":          `has no "/real/missing"`,
@@ -122,6 +123,7 @@ func TestMeasureRefuses(t *testing.T) {
 		"/link/file":                   `keep "/real/file" instead`,
 		"/up/file":                     `keep "/real/file" instead`,
 		"/link":                        `link to the directory "/real"`,
+		"/volume":                      `link to the directory "/var/lib/docker/volumes/db"`,
 		"/deep":                        "over 1024 directories deep",
 	} {
 		_, err := Measure(root, strings.Fields(paths))

@@ -67,7 +67,7 @@ func TestUploadsMakeWayForNewOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u := &uploads{dir: t.TempDir(), byProject: map[string][]*upload{}}
 		has := func(hash string) bool {
-			found, _ := u.use("p", hash, func(string) error { return nil })
+			found, _ := u.use("p", hash, func(*upload) error { return nil })
 			return found
 		}
 		for _, hash := range []string{"a", "b", "c", "c"} {
@@ -89,6 +89,40 @@ func TestUploadsMakeWayForNewOnes(t *testing.T) {
 			t.Error("an upload in progress doesn't count against its own project alone")
 		}
 	})
+}
+
+func TestABuildsUploadsKeepTheirRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := &uploads{dir: t.TempDir(), byProject: map[string][]*upload{}}
+		receive := func() error { return u.receive("p", "a", strings.NewReader("12345"), 5) }
+		if err := receive(); err != nil {
+			t.Fatal(err)
+		}
+		release, err := u.hold("p", "a", t.TempDir()+"/link")
+		if err = errors.Join(err, receive()); err != nil { // which replaces the upload that is held
+			t.Fatal(err)
+		}
+		whole := &upload{size: maxUploadBytes}
+		if u.reserve("p", whole) == nil {
+			t.Error("a file that a build still has made way for another")
+		}
+		release()
+		if err := u.reserve("p", whole); err != nil {
+			t.Errorf("after the build: %v", err)
+		}
+	})
+}
+
+func TestACatalogStoresEachBuildsCommandsOnce(t *testing.T) {
+	open := func(dir string) *catalog { return &catalog{dir: dir, byProject: map[string][]tag{}} }
+	c, run := open(t.TempDir()), commands{StartCmd: "serve", ReadyCmd: "probe"}
+	want := []tag{{Name: "a", Build: "1", commands: run}, {Name: "b", Build: "2"}, {Name: "c", Build: "1", commands: run}}
+	_, _, changeErr := c.change("p", func([]tag) ([]tag, error) { return want, nil })
+	text, _ := os.ReadFile(c.path("p"))
+	got, err := open(c.dir).tags("p")
+	if err = errors.Join(changeErr, err); err != nil || !slices.Equal(got, want) || strings.Count(string(text), "serve") != 1 {
+		t.Errorf("read %v (%v) from %s", got, err, text)
+	}
 }
 
 func TestARegistryLeadsToNoOtherPrivateAddress(t *testing.T) {

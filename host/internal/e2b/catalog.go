@@ -23,7 +23,7 @@ type tag struct {
 	Name     string    `json:"tag"`
 	Build    string    `json:"build"` // its ID
 	Assigned time.Time `json:"assigned"`
-	commands
+	commands `json:"-"`
 }
 
 // commands are what a build has run before its snapshot. A template that starts from this one inherits them.
@@ -43,8 +43,9 @@ type catalog struct {
 const catalogFormat = 1
 
 type catalogFile struct {
-	Format int   `json:"format"`
-	Tags   []tag `json:"tags"`
+	Format   int                 `json:"format"`
+	Tags     []tag               `json:"tags"`
+	Commands map[string]commands `json:"commands"` // by build, since a build can have many tags
 }
 
 func (c *catalog) path(project string) string { return filepath.Join(c.dir, project+".json") }
@@ -72,6 +73,9 @@ func (c *catalog) load(project string) ([]tag, error) {
 	case file.Format > catalogFormat:
 		return nil, errors.New("a newer waxvm has stored the project's templates; upgrade this one")
 	}
+	for i, t := range file.Tags {
+		file.Tags[i].commands = file.Commands[t.Build]
+	}
 	c.byProject[project] = file.Tags
 	return file.Tags, nil
 }
@@ -86,7 +90,11 @@ func (c *catalog) change(project string, change func([]tag) ([]tag, error)) (bef
 	if after, err = change(slices.Clone(before)); err != nil {
 		return nil, nil, err
 	}
-	text, _ := json.Marshal(catalogFile{catalogFormat, after}) // none of its fields can fail
+	file := catalogFile{catalogFormat, after, map[string]commands{}}
+	for _, t := range after {
+		file.Commands[t.Build] = t.commands
+	}
+	text, _ := json.Marshal(file) // none of its fields can fail
 	if err := durable.Replace(c.path(project), text); err != nil {
 		return nil, nil, err
 	}

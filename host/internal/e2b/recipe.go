@@ -51,7 +51,8 @@ type job struct {
 	request
 	*build
 	recipe
-	dir string // holds its Dockerfile, and its context
+	dir      string   // holds its Dockerfile, its context, and each image until that is stored
+	releases []func() // of the uploads in its context
 }
 
 func startBuild(r request, c recipe) (reply, error) {
@@ -67,13 +68,47 @@ func startBuild(r request, c recipe) (reply, error) {
 		return reply{}, err
 	}
 	r.Request, r.response = nil, nil
-	j := &job{r, b, c, dir}
-	cleanUp := func() { _ = os.RemoveAll(dir) } // or else the next daemon does
-	if err := cmp.Or(os.Mkdir(j.contextDir(), 0o700), r.server.uploads.linkInto(j.contextDir(), r.project, c.Steps)); err != nil {
-		cleanUp()
+	j := &job{request: r, build: b, recipe: c, dir: dir}
+	if err := j.makeContext(); err != nil {
+		j.cleanUp()
 		return reply{}, err
 	}
-	return reply{status: http.StatusAccepted}, r.server.builds.start(r.project, b, j.run, cleanUp)
+	return reply{status: http.StatusAccepted}, r.server.builds.start(r.project, b, j.run, j.cleanUp)
+}
+
+// makeContext creates the build's context, with each upload that its steps need.
+func (j *job) makeContext() error {
+	if err := os.Mkdir(j.contextDir(), 0o700); err != nil {
+		return err
+	}
+	for i, step := range j.Steps {
+		if step.Type != "COPY" {
+			continue
+		}
+		release, err := j.server.uploads.hold(j.project, j.scoped(step.FilesHash), filepath.Join(j.contextDir(), step.FilesHash))
+		if release == nil {
+			return wire.Errorf(http.StatusBadRequest, "the files of step %d have not been uploaded, or made way for others; a project can have %d GiB of uploads",
+				i+1, maxUploadBytes>>30)
+		}
+		j.releases = append(j.releases, release)
+		if err != nil && !errors.Is(err, os.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) cleanUp() {
+	_ = os.RemoveAll(j.dir) // or else the next daemon does
+	for _, release := range j.releases {
+		release()
+	}
+}
+
+// staging keeps each image that the job writes on the host's state disk, and within the room that the project has now.
+func (j *job) staging(ctx context.Context) (imagebuild.Staging, error) {
+	free, err := j.freeDisk(ctx)
+	return imagebuild.Staging{Dir: j.dir, MaxSize: max(free, 1)}, err
 }
 
 func (j *job) contextDir() string { return filepath.Join(j.dir, "context") }
@@ -151,6 +186,10 @@ func (j *job) commitOnce(ctx context.Context, snapshot host.Snapshot) (image str
 		return image, err
 	}
 	j.log.printf("Making an image of the files of %s", j.FromTemplate)
+	staging, err := j.staging(ctx)
+	if err != nil {
+		return "", err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	session, err := j.host.CreateThrowaway(ctx, host.Spec{
@@ -159,7 +198,9 @@ func (j *job) commitOnce(ctx context.Context, snapshot host.Snapshot) (image str
 	if err != nil {
 		return "", err
 	}
-	_, err = imagebuild.Commit(ctx, j.host, session.Name(), image, imagebuild.CommitOptions{Warn: func(text string) { j.log.printf("%s", text) }})
+	_, err = imagebuild.Commit(ctx, j.host, session.Name(), image, imagebuild.CommitOptions{
+		Staging: staging, Warn: func(text string) { j.log.printf("%s", text) },
+	})
 	return image, cmp.Or(err, j.host.Remove(context.WithoutCancel(ctx), session.Name()))
 }
 
@@ -168,10 +209,14 @@ func (j *job) buildImage(ctx context.Context, base string, dockerfile *steps.Doc
 	if err := os.WriteFile(file, []byte(dockerfile.String()), 0o600); err != nil {
 		return err
 	}
+	staging, err := j.staging(ctx)
+	if err != nil {
+		return err
+	}
 	listed := registries(j.limits.Registries)
-	_, err := imagebuild.Build(ctx, j.host, imageOf(j.build.template), imagebuild.Options{
+	_, err = imagebuild.Build(ctx, j.host, imageOf(j.build.template), imagebuild.Options{
 		Context: j.contextDir(), Dockerfile: file, Args: dockerfile.Args, Aliases: map[string]string{steps.BaseName: base},
-		NoCache: j.Force, RerunFrom: dockerfile.RerunFrom,
+		NoCache: j.Force, RerunFrom: dockerfile.RerunFrom, Staging: staging,
 		Guest: host.Spec{Allow: j.limits.Allow, Memory: max(int64(j.options.MemoryMB)<<20, 2<<30)},
 		Login: listed.login(*cmp.Or(j.FromImageRegistry, new(registryLogin))),
 		Log:   &lineWriter{limit: maxLogLine, print: j.logAsSteps(dockerfile)},

@@ -2,12 +2,12 @@ package e2b
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -28,11 +28,15 @@ const (
 
 // An upload is a tar. The host never reads it, and takes the client's word for its hash.
 type upload struct {
-	hash   string
+	hash   string // as scoped returns it; empty once another upload has taken its place
 	size   int64
+	builds int    // how many builds have a link to its file, so that removing the file would free nothing
 	path   string // empty while it is being received
 	expiry *time.Timer
 }
+
+// scoped gives each key its own hashes. So no key can choose another's files, even after their project's name has been reused.
+func (r request) scoped(hash string) string { return r.keyHash + " " + hash }
 
 // uploads keeps each project's uploads for a while, and makes room by dropping those that were used longest ago.
 type uploads struct {
@@ -42,8 +46,8 @@ type uploads struct {
 	byProject map[string][]*upload // in order of last use
 }
 
-// use calls do with the path of an upload, and reports whether the project has it.
-func (u *uploads) use(project, hash string, do func(path string) error) (found bool, _ error) {
+// use calls do with an upload, and reports whether the project has it.
+func (u *uploads) use(project, hash string, do func(*upload) error) (found bool, _ error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	all := u.byProject[project]
@@ -54,7 +58,7 @@ func (u *uploads) use(project, hash string, do func(path string) error) (found b
 	file := all[i]
 	u.byProject[project] = append(slices.Delete(all, i, i+1), file)
 	file.expiry.Reset(uploadLifetime)
-	return true, do(file.path)
+	return true, do(file)
 }
 
 // drop removes the uploads that match. It needs u.mu.
@@ -85,14 +89,14 @@ func (u *uploads) reserve(project string, file *upload) error {
 	}
 	isFull := func() bool { return count > maxUploads || size > maxUploadBytes }
 	u.drop(project, func(other *upload) bool {
-		if !isFull() || other.path == "" {
+		if !isFull() || other.path == "" || other.builds > 0 {
 			return false
 		}
 		count, size = count-1, size-other.size
 		return true
 	})
 	if isFull() {
-		return wire.Errorf(http.StatusTooManyRequests, "the project's other uploads take all of its room for them; try again when they have ended")
+		return wire.Errorf(http.StatusTooManyRequests, "the project's other uploads and its builds take all of its room for files; try again when they have ended")
 	}
 	u.byProject[project] = append(u.byProject[project], file)
 	return nil
@@ -111,7 +115,12 @@ func (u *uploads) receive(project, hash string, body io.Reader, size int64) erro
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.drop(project, func(other *upload) bool { return other.hash == hash && other.path != "" })
+	u.drop(project, func(other *upload) bool {
+		if other.hash == hash && other.path != "" {
+			other.hash = ""
+		}
+		return other.hash == "" && other.path != "" && other.builds == 0
+	})
 	file.path, file.expiry = path, time.AfterFunc(uploadLifetime, func() { u.remove(project, file) })
 	return nil
 }
@@ -128,21 +137,19 @@ func (u *uploads) write(body io.Reader, size int64) (path string, _ error) {
 	return file.Name(), nil
 }
 
-// linkInto gives each upload that some steps need a name in a build's context, where it stays even if it is dropped meanwhile.
-func (u *uploads) linkInto(context, project string, all []steps.Step) error {
-	for i, step := range all {
-		if step.Type != "COPY" {
-			continue
+// hold gives an upload a name in a build's context. The upload keeps its room until release is called, which is nil
+// if the project has no such upload.
+func (u *uploads) hold(project, hash, link string) (release func(), _ error) {
+	_, err := u.use(project, hash, func(file *upload) error {
+		file.builds++
+		release = func() {
+			u.mu.Lock()
+			defer u.mu.Unlock()
+			file.builds--
 		}
-		found, err := u.use(project, step.FilesHash, func(path string) error { return os.Link(path, filepath.Join(context, step.FilesHash)) })
-		if !found {
-			return wire.Errorf(http.StatusBadRequest, "the files of step %d have not been uploaded, or made way for others; a project can have %d GiB of uploads",
-				i+1, maxUploadBytes>>30)
-		} else if err != nil && !errors.Is(err, os.ErrExist) {
-			return err
-		}
-	}
-	return nil
+		return os.Link(file.path, link)
+	})
+	return release, err
 }
 
 // uploadSubject is what the token in the link for an upload has signed, in place of a sandbox's ID.
@@ -160,7 +167,7 @@ func offerUpload(r request) (reply, error) {
 	if r.server.base.Secure {
 		link.Scheme = "https"
 	}
-	isPresent, err := r.server.uploads.use(r.project, hash, func(string) error { return nil })
+	isPresent, err := r.server.uploads.use(r.project, r.scoped(hash), func(*upload) error { return nil })
 	return reply{http.StatusCreated, map[string]any{"present": isPresent, "url": link.String()}}, err
 }
 
@@ -180,7 +187,7 @@ func (s *Server) serveUpload(w http.ResponseWriter, from *http.Request) error {
 		return err
 	}
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(linkLifetime)) // if this fails, so does the read
-	return s.uploads.receive(r.project, hash, r.Body, r.ContentLength)
+	return s.uploads.receive(r.project, r.scoped(hash), r.Body, r.ContentLength)
 }
 
 // checkRoom returns an error unless the limits and the disks have room for an upload.
@@ -188,10 +195,16 @@ func (r request) checkRoom(size int64) error {
 	if size < 0 || size > maxUploadBytes {
 		return wire.Errorf(http.StatusRequestEntityTooLarge, "an upload needs a Content-Length of up to %d GiB; download large files in a step instead", maxUploadBytes>>30)
 	}
-	project, projectErr := r.host.Load(r.Context())
-	machine, err := r.server.host.Load(r.Context())
-	if err = cmp.Or(projectErr, err); err == nil && (size > project.FreeDisk || size > machine.FreeDisk-minFreeDisk) {
+	free, err := r.freeDisk(r.Context())
+	if err == nil && size > free {
 		return wire.Errorf(http.StatusInsufficientStorage, "the project's quota or the host's disk has no room for an upload of %d bytes", size)
 	}
 	return err
+}
+
+// freeDisk returns how many bytes the project may write among the server's own files, which its quota doesn't count.
+func (r request) freeDisk(ctx context.Context) (int64, error) {
+	project, projectErr := r.host.Load(ctx)
+	machine, err := r.server.host.Load(ctx)
+	return min(project.FreeDisk, machine.FreeDisk-minFreeDisk), cmp.Or(projectErr, err)
 }

@@ -355,5 +355,14 @@ func TestOutdatedSessions(t *testing.T) {
 		wantOutdated("plain", "second")
 		must(t, errors.Join(w.client.Images().Remove("app"), w.client.Images().Remove("base")))
 		wantOutdated()
+
+		// The waxvm command gives each version of a source a name of its own, and removes the last.
+		const source = "dockerfile-1f3a09c2-"
+		w.addImage(source+"000000000001", "4")
+		w.create("built", host.Spec{Image: source + "000000000001"})
+		must(t, w.client.Images().Remove(source+"000000000001"))
+		wantOutdated()
+		w.addImage(source+"000000000002", "5")
+		wantOutdated("built")
 	})
 }

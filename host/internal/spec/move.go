@@ -64,8 +64,26 @@ func (r Resolver) ForMove(ctx context.Context, pins *images.Pins, record state.S
 	if m.To.Init != newImage.Init && m.To.Init != NoInit {
 		m.Init = m.To.Init
 	}
-	err = r.ApplyImageDefaults(&m.To)
-	return m, err
+	if err := r.ApplyImageDefaults(&m.To); err != nil {
+		return m, err
+	}
+	return m, m.checkKeptStayInSight()
+}
+
+// checkKeptStayInSight refuses a move that turns containers on, if their directories would hide any files that it keeps.
+func (m Move) checkKeptStayInSight() error {
+	if m.From.HasContainers() || !m.To.HasContainers() {
+		return nil
+	}
+	for _, kept := range m.Keep {
+		for _, dir := range []string{"/var/lib/docker", "/var/lib/containerd", "/var/lib/containers"} {
+			if strings.HasPrefix(kept+"/", dir+"/") || strings.HasPrefix(dir, kept+"/") {
+				return errkind.Invalid.Errorf("the new image turns containers on, and their mount at %s would hide what the move keeps there; "+
+					"keep less than %.80q, or first choose with --containers or --containers=false", dir, kept)
+			}
+		}
+	}
+	return nil
 }
 
 func checkKept(keep [][]byte, tools []state.ToolDisk) (paths []string, _ error) {
