@@ -36,6 +36,8 @@ func TestBuildsTakeTurns(t *testing.T) {
 		wantStates := func(want ...string) {
 			t.Helper()
 			synctest.Wait()
+			all.mu.Lock()
+			defer all.mu.Unlock()
 			for i, b := range started {
 				if got := fmt.Sprint(b.status, " ", b.isRunning, " ", b.failure); !strings.Contains(got, want[i]) {
 					t.Errorf("build %d is %q, want %q", i, got, want[i])

@@ -1,5 +1,5 @@
 """Mounts at /mnt a FUSE file system that takes every request after the first, and answers none."""
-import ctypes, os, struct
+import ctypes, os, signal, struct
 
 fuse = os.open("/dev/fuse", os.O_RDWR)
 options = f"fd={fuse},rootmode=40000,user_id=0,group_id=0,allow_other"
@@ -8,4 +8,7 @@ unique = struct.unpack_from("Q", os.read(fuse, 1 << 20), 8)[0]
 os.write(fuse, struct.pack("IiQII56x", 80, 0, unique, 7, 31))  # the reply to FUSE_INIT
 print("struck", flush=True)
 while True:
-    os.read(fuse, 1 << 20)
+    try:
+        os.read(fuse, 1 << 20)
+    except OSError:  # the init has aborted the connection to end a stuck call, and the test still expects to kill this one
+        signal.pause()
