@@ -15,12 +15,8 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// These are the places, besides wire.TrustBundle, where distributions keep trusted certificates.
-var (
-	otherBundles = []string{"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
-	// A distribution's tools rebuild its bundles from anchorFile's directory, or from one of these.
-	otherAnchorDirs = []string{"/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors", "/etc/ca-certificates/trust-source/anchors"}
-)
+// A distribution's tools rebuild its bundles from anchorFile's directory, or from one of these.
+var otherAnchorDirs = []string{"/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors", "/etc/ca-certificates/trust-source/anchors"}
 
 const (
 	// anchorFile holds the gateway's CA alone. Settings on the disk name it, since it outlasts the rules.
@@ -60,7 +56,7 @@ func trustSharedCA() error {
 func addToSystemStore(authority string) error {
 	errs := []error{writeFile(anchorFile, authority), writeFile(hashedName, authority)}
 	var others string // another bundle's contents, to start wire.TrustBundle from if that is missing
-	for _, bundle := range otherBundles {
+	for _, bundle := range wire.OtherTrustBundles {
 		if exists(bundle) {
 			errs = append(errs, editFile(bundle, func(old string) string {
 				others = withText(old, authority)
