@@ -1,7 +1,6 @@
 package imagebuild
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -10,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"strings"
-	"sync"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/printable"
@@ -98,58 +96,27 @@ func quietCopy(ctx context.Context, h *host.Host, session string) (copied *host.
 
 // writeImageOf makes an image file of the files of a session from quietCopy.
 func writeImageOf(ctx context.Context, s *host.Session, config imagefile.Config, dst string, maxSize int64) (warnings []string, _ error) {
-	ctx, cancel := context.WithCancel(ctx)
-	var stages sync.WaitGroup
-	var stderr warningLines
-	fromGuest := startStage(&stages, func(out io.Writer) error {
+	var ofGuest []string
+	var lastLine string
+	stderr := &printable.LineWriter{Limit: 8 << 10, Print: func(line string) {
+		if lastLine = printable.Line(line); len(ofGuest) < maxWarnings {
+			ofGuest = append(ofGuest, lastLine)
+		}
+	}}
+	err := piped(func(w io.Writer) error {
 		cmd := s.Command(ctx, protocol.SSHProgram, protocol.ArchiveMode)
-		cmd.User, cmd.Dir, cmd.Stdout, cmd.Stderr = "0:0", "/", out, &stderr
+		cmd.User, cmd.Dir, cmd.Stdout, cmd.Stderr = "0:0", "/", w, stderr
 		if err := cmd.Run(); err != nil {
-			return fmt.Errorf("read the session's files: %w %s", err, stderr.last)
+			return fmt.Errorf("read the session's files: %w %s", err, lastLine)
 		}
 		return nil
-	})
-	files := startStage(&stages, func(out io.Writer) error {
-		return copyWithoutTokens(out, fromGuest, func(name string) {
+	}, func(files io.Reader) error {
+		opts := rootfs.Options{Platform: "linux/" + config.Architecture, MaxSize: maxSize}
+		return buildWithoutTokens(ctx, dst, files, config, opts, func(text string) {
 			if len(warnings) < maxWarnings {
-				warnings = append(warnings, fmt.Sprintf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, ".")))
+				warnings = append(warnings, text)
 			}
 		})
 	})
-	_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: "linux/" + config.Architecture, MaxSize: maxSize})
-	cancel()
-	files.Close()
-	fromGuest.Close()
-	stages.Wait()
-	return append(warnings, stderr.first...), err
-}
-
-// startStage starts a stage of a pipeline. The result reads what the stage writes, and then the stage's error.
-func startStage(stages *sync.WaitGroup, write func(io.Writer) error) io.ReadCloser {
-	r, w := io.Pipe()
-	stages.Go(func() { w.CloseWithError(write(w)) })
-	return r
-}
-
-// warningLines is a writer that keeps the first lines and the last, made printable.
-type warningLines struct {
-	first      []string
-	last       string
-	unfinished []byte
-}
-
-func (w *warningLines) Write(p []byte) (int, error) {
-	const maxLine = 8 << 10
-	for line := range bytes.Lines(p) {
-		text, isWhole := bytes.CutSuffix(line, []byte("\n"))
-		w.unfinished = append(w.unfinished, text[:min(len(text), maxLine-len(w.unfinished))]...)
-		if !isWhole {
-			break
-		}
-		w.last, w.unfinished = printable.Line(string(w.unfinished)), nil
-		if len(w.first) < maxWarnings {
-			w.first = append(w.first, w.last)
-		}
-	}
-	return len(p), nil
+	return append(warnings, ofGuest...), err
 }

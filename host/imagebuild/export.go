@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/rootfs"
@@ -54,14 +53,8 @@ func (b *build) writeImage(ctx context.Context, dst string, stream *bufio.Reader
 	if err != nil {
 		return err
 	}
-	return piped(func(w io.Writer) error {
-		return copyWithoutTokens(w, stream, func(name string) {
-			b.log.printf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, "."))
-		})
-	}, func(files io.Reader) error {
-		_, err := rootfs.BuildFiles(ctx, dst, files, config, rootfs.Options{Platform: b.platform, MaxSize: b.opts.Staging.MaxSize})
-		return err
-	})
+	opts := rootfs.Options{Platform: b.platform, MaxSize: b.opts.Staging.MaxSize}
+	return buildWithoutTokens(ctx, dst, stream, config, opts, func(text string) { b.log.printf("%s", text) })
 }
 
 // readSettings returns the settings that the steps have made, with those of the target's base that a Dockerfile can't set.

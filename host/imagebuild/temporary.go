@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/rootfs"
 )
 
@@ -44,12 +45,9 @@ func (b *build) pull(ctx context.Context, found *base) (host.Image, error) {
 	})
 }
 
-// plainRecipe admits no options, since those would let a Dockerfile choose a server for this machine to install from.
-var plainRecipe = regexp.MustCompile(`^stock:[a-z][a-z0-9-]{0,31}$`)
-
 // addStock gives a stock image a temporary name. If the host builds no stock images, this machine does.
 func (b *build) addStock(ctx context.Context, recipe string) (host.Image, error) {
-	if !plainRecipe.MatchString(recipe) {
+	if !images.IsPlainRecipe(recipe) {
 		return host.Image{}, invalid("write stock:NAME, with no options; for other recipes, build an image under a name first, and give that name")
 	}
 	defer b.log.printIfSlow("waiting for %s, which takes some minutes the first time", recipe)()

@@ -176,6 +176,8 @@ func TestCommitRefusals(t *testing.T) {
 	}
 	rig.WantKind(t, try(rig.Context(t), "missing", "copy"), fs.ErrNotExist, "missing")
 	rig.WantWords(t, try(rig.Context(t), source.Name(), "No Name"), "No Name")
+	cramped := imagebuild.CommitOptions{Staging: imagebuild.Staging{MaxSize: 1 << 20}} // it fails while the guest is still sending
+	rig.WantWords(t, rig.ErrOf(imagebuild.Commit(rig.Context(t), h, source.Name(), "copy", cramped)), "more than the 1 MiB")
 
 	rig.Output(t, source.Command(rig.Context(t), "python3", "-Sc", "import os\nos.chdir('/boot')\nfor _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)"))
 	rig.WantWords(t, try(rig.Context(t), source.Name(), "copy"), "/boot/ddd", "name too long")

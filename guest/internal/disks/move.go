@@ -102,7 +102,7 @@ func renamesOfMove(disk, staged string) (steps []rename) {
 	}
 	for _, dir := range wire.ContainerDirs {
 		empty := staged + "/" + path.Base(dir)
-		steps = append(steps, rename{disk + wire.ContainerStore + "/" + path.Base(dir), empty, empty})
+		steps = append(steps, rename{disk + wire.StoredContainerDir(dir), empty, empty})
 	}
 	return append(steps, rename{staged, staged + ".done", staged})
 }
@@ -122,7 +122,7 @@ func exists(path string) bool { return !errors.Is(unix.Access(path, unix.F_OK), 
 
 // HasContainerDir reports whether the session's disk holds one of the wire.ContainerDirs.
 func HasContainerDir(dir string) bool {
-	return exists(sessionDir + wire.ContainerStore + "/" + path.Base(dir))
+	return exists(sessionDir + wire.StoredContainerDir(dir))
 }
 
 // Free returns the bytes and the inodes that the tenant can still use on the session's disk.

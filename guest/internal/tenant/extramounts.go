@@ -26,7 +26,7 @@ func openExtraMounts(setup wire.Setup) ([]extraMount, error) {
 	if setup.Containers {
 		for _, path := range wire.ContainerDirs {
 			// The init has logged why it could not create a directory.
-			if fd, err := (mount{staged: wire.StagedContainerDir(path)}).open(); err == nil {
+			if fd, err := (mount{staged: wire.StagedLayers + wire.StoredContainerDir(path)}).open(); err == nil {
 				extras = append(extras, extraMount{"directory", fd, path})
 			}
 		}

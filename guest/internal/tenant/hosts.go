@@ -13,6 +13,7 @@ import (
 
 const (
 	hostsFile  = "/etc/hosts"
+	localMark  = " # waxvm"
 	egressMark = " # waxvm egress"
 )
 
@@ -38,7 +39,7 @@ func pinHosts(packed string) error {
 }
 
 func withLocalNames(hosts, hostname string) string {
-	return withLines(hosts, " # waxvm", "127.0.0.1 localhost", "::1 localhost", "127.0.1.1 "+hostname)
+	return withLines(hosts, localMark, "127.0.0.1 localhost", "::1 localhost", "127.0.1.1 "+hostname)
 }
 
 // withLines removes from text every line that ends in mark, and appends the given lines with that mark. The

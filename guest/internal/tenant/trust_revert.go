@@ -38,7 +38,7 @@ func Revert(name string, contents []byte) (_ []byte, keep bool, err error) {
 	case slices.Contains([]string{"/etc/hostname", "/etc/resolv.conf", "/etc/machine-id", "/var/lib/dbus/machine-id"}, name):
 		return nil, true, nil
 	case name == hostsFile:
-		return []byte(withLines(withLines(string(contents), egressMark), " # waxvm")), true, nil
+		return []byte(withLines(withLines(string(contents), egressMark), localMark)), true, nil
 	case name == pipFile && string(contents) == pipSettings, name == firefoxFile && string(contents) == firefoxPolicies:
 		return nil, false, nil
 	case name == environmentFile:

@@ -46,13 +46,8 @@ func StagedTool(index int) string { return "/run/stage/tool-" + strconv.Itoa(ind
 // such as the tenant's root, so a session with containers has a directory of its disk mounted at each.
 var ContainerDirs = []string{"/var/lib/docker", "/var/lib/containerd", "/var/lib/containers"}
 
-// ContainerStore is the directory of the session's disk that holds those, each under its last name.
-const ContainerStore = "/containers"
-
-// StagedContainerDir returns where the init has one of the ContainerDirs.
-func StagedContainerDir(dir string) string {
-	return StagedLayers + ContainerStore + "/" + path.Base(dir)
-}
+// StoredContainerDir returns the path of one of those from the top of the session's disk.
+func StoredContainerDir(dir string) string { return "/containers/" + path.Base(dir) }
 
 // RootID is the user and group ID of the tenant's root, as the init sees it. The tenant's other IDs follow it.
 // Everything of the operator's belongs to ID 0, which the tenant doesn't have.

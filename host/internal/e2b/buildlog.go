@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"bytes"
 	"fmt"
 	"sync"
 	"time"
@@ -50,30 +49,4 @@ func (l *buildLog) from(offset int) []logEntry {
 	defer l.mu.Unlock()
 	rest := l.entries[min(offset, len(l.entries)):]
 	return append([]logEntry{}, rest[:min(len(rest), maxLogPage)]...)
-}
-
-// A lineWriter calls a function with each line that is written to it, or with the start of a line that is over its limit.
-type lineWriter struct {
-	limit      int
-	print      func(line string)
-	unfinished []byte
-}
-
-func (w *lineWriter) Write(p []byte) (int, error) {
-	for line := range bytes.Lines(p) {
-		text, isWhole := bytes.CutSuffix(line, []byte("\n"))
-		w.unfinished = append(w.unfinished, text[:min(len(text), w.limit-len(w.unfinished))]...)
-		if isWhole {
-			w.flush()
-		}
-	}
-	return len(p), nil
-}
-
-// flush ends the current line, unless it is empty.
-func (w *lineWriter) flush() {
-	if len(w.unfinished) > 0 {
-		w.print(string(w.unfinished))
-	}
-	w.unfinished = w.unfinished[:0]
 }

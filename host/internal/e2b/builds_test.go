@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/rootfs"
 )
 
@@ -54,7 +55,7 @@ func TestBuildsTakeTurns(t *testing.T) {
 
 func TestABuildsLogHasLimits(t *testing.T) {
 	var log buildLog
-	w := &lineWriter{limit: maxLogLine, print: func(line string) { log.printf("%s", line) }}
+	w := &printable.LineWriter{Limit: maxLogLine, Print: func(line string) { log.printf("%s", line) }}
 	fmt.Fprint(w, "one \x1b", "[2J\n\n", strings.Repeat(strings.Repeat("a", 3000)+"\n", 1000))
 	first, last := log.from(0), log.from(len(log.entries)-1)
 	if len(first) != maxLogPage || first[0].Message != `one \x1b[2J` || len(first[1].Message) != maxLogLine {

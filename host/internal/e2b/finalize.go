@@ -129,13 +129,13 @@ func (j *job) awaitReady(ctx context.Context, session *host.Session) error {
 // captureOutput gives each line of a command's output to a function. The result adds the last line to the command's error.
 func captureOutput(cmd *host.Cmd, print func(line string)) (explain func(error) error) {
 	var last string
-	output := &lineWriter{limit: maxLogLine, print: func(line string) {
+	output := &printable.LineWriter{Limit: maxLogLine, Print: func(line string) {
 		last = line
 		print(line)
 	}}
 	cmd.Stdout, cmd.Stderr = output, output
 	return func(err error) error {
-		output.flush()
+		output.Flush()
 		if err == nil || last == "" {
 			return err
 		}

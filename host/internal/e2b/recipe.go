@@ -17,6 +17,7 @@ import (
 	"github.com/waxvm/waxvm/host/imagebuild"
 	"github.com/waxvm/waxvm/host/internal/e2b/steps"
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
+	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
 // A recipe is what a client starts a build with.
@@ -219,7 +220,7 @@ func (j *job) buildImage(ctx context.Context, base string, dockerfile *steps.Doc
 		NoCache: j.Force, RerunFrom: dockerfile.RerunFrom, Staging: staging,
 		Guest: host.Spec{Allow: j.limits.Allow, Memory: max(int64(j.options.MemoryMB)<<20, 2<<30)},
 		Login: listed.login(*cmp.Or(j.FromImageRegistry, new(registryLogin))),
-		Log:   &lineWriter{limit: maxLogLine, print: j.logAsSteps(dockerfile)},
+		Log:   &printable.LineWriter{Limit: maxLogLine, Print: j.logAsSteps(dockerfile)},
 	})
 	failed, isStep := errors.AsType[*imagebuild.StepError](err)
 	if !isStep || failed.Line < 1 || failed.Line > len(dockerfile.Lines) {

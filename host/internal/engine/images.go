@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"regexp"
 	"slices"
 
 	"github.com/waxvm/waxvm/host/internal/assets"
@@ -67,15 +66,12 @@ func (p *Project) copyWithinLimits(w io.Writer, r io.Reader, claim *quota.Claim)
 	return errkind.Invalid.Errorf("an image file can have up to %s", printable.Size(images.MaxSize))
 }
 
-// stockRecipe admits no options, since those would let a key choose a server for the host to install from.
-var stockRecipe = regexp.MustCompile(`^stock:[a-z][a-z0-9-]{0,31}$`)
-
 // AddStockImage gives a name to a stock image, which the host builds once for each version of waxvm.
 // A build takes minutes and serves every project, so once it has begun it goes on even if ctx ends.
 func (p *Project) AddStockImage(ctx context.Context, name, recipe string) (images.Entry, error) {
 	e := p.engine
 	switch {
-	case !stockRecipe.MatchString(recipe):
+	case !images.IsPlainRecipe(recipe):
 		return images.Entry{}, errkind.Invalid.Errorf("%.80q is not a stock recipe without options, such as stock:dev; build it yourself, and add the file", recipe)
 	case e.config.BuildStock == nil:
 		return images.Entry{}, errkind.Invalid.Errorf("this host builds no stock images, since it has no Config.BuildStock; build it yourself, and add the file")

@@ -50,3 +50,9 @@ func AreDigests(texts []string) bool {
 
 // BootAsset is the asset name of the boot image, which the store keeps for the guests that run its init. List leaves it out.
 const BootAsset = ".boot"
+
+var plainRecipe = regexp.MustCompile(`^stock:[a-z][a-z0-9-]{0,31}$`)
+
+// IsPlainRecipe reports whether text names a stock recipe with no options. Options would let a key or a Dockerfile
+// choose a server to install from.
+func IsPlainRecipe(text string) bool { return plainRecipe.MatchString(text) }

@@ -4,13 +4,30 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/rootfs"
+	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
 
 const tokenLength = len(outbound.TokenPrefix) + outbound.TokenDigits
+
+// buildWithoutTokens makes an image file of a tar from a guest. It calls warn, on another goroutine, for each file that had a token.
+func buildWithoutTokens(ctx context.Context, dst string, files io.Reader, config imagefile.Config, opts rootfs.Options, warn func(text string)) error {
+	return piped(func(w io.Writer) error {
+		return copyWithoutTokens(w, files, func(name string) {
+			warn(fmt.Sprintf("%.4096q had a token, which the image has as zeros", strings.TrimPrefix(name, ".")))
+		})
+	}, func(blanked io.Reader) error {
+		_, err := rootfs.BuildFiles(ctx, dst, blanked, config, opts)
+		return err
+	})
+}
 
 // copyWithoutTokens copies a tar, and reads it to its end. It overwrites the digits of each secret's token with zeros,
 // in contents, names and attributes, so no size changes. It calls found with the name of each entry that had a token.
