@@ -19,7 +19,7 @@ TEST_IMAGE_PACKAGES := dbus fuse3 gdb iproute2 libcap2-bin nodejs python3-fusepy
 ON_ARM64 := $(filter aarch64,$(shell uname -m))
 RUN_PACKAGES := ca-certificates e2fsprogs $(if $(ON_ARM64),qemu-system-arm,qemu-system-x86)
 BUILD_PACKAGES := gcc libc6-dev bc bison flex libelf-dev xz-utils $(if $(WAXVM_KERNEL_SOURCE),,linux-source-6.12) \
-	debian-archive-keyring fakechroot fakeroot mmdebstrap uidmap
+	btrfs-progs debian-archive-keyring fakechroot fakeroot mmdebstrap uidmap
 HOST_PACKAGES := $(RUN_PACKAGES) $(BUILD_PACKAGES) \
 	git bash-completion docker-registry iproute2 jq lz4 openssh-client python3-venv skopeo umoci zstd $(if $(shell command -v npm),,nodejs npm)
 
@@ -219,7 +219,7 @@ bin/assets/vmlinux: always
 
 bin/assets/boot.img: bin/obj/mkdisk
 	$(GUEST_BUILD) -o bin/obj/ ./guest/cmd/...
-	rootfs/stock/boot bin/obj/waxvm-{init,tenant,ssh,runc} | $< bin/obj/boot.img /dev/stdin
+	rootfs/stock/boot bin/obj/waxvm-{init,tenant,ssh,runc,layers} | $< bin/obj/boot.img /dev/stdin
 	$(call place,bin/obj/boot.img,$@)
 
 # A disk is cached beside its tar, named after the mkdisk that made it.

@@ -69,6 +69,9 @@ type Spec struct {
 
 	// NoServices keeps a boot from starting the session's services, as for a copy whose files must stay as they are.
 	NoServices bool
+	// Checkpoints is for how many of the latest calls with an ID that changed any files the session keeps those files
+	// as they were, for Diff and Undo. It can be up to 1000. Zero means none.
+	Checkpoints int
 
 	// IdleTimeout is how long the session stays awake with no running call, transfer or forwarded
 	// traffic. The default is 5 minutes, and a negative value means for ever.
@@ -179,7 +182,7 @@ func (s Spec) emptyFields() (names []string) {
 // needsRecentDaemon reports whether the spec sets a field that a daemon of the first release would silently drop.
 func (s Spec) needsRecentDaemon() bool {
 	return len(s.Env)+len(s.User)+len(s.Dir)+len(s.HarnessEnv)+len(s.HarnessUser)+len(s.HarnessDir) > 0 || !s.Deadline.IsZero() ||
-		s.Containers != nil || s.NoServices || slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
+		s.Containers != nil || s.NoServices || s.Checkpoints != 0 || slices.ContainsFunc(s.Secrets, func(secret Secret) bool { return secret.Prefix != "" || secret.Stable })
 }
 
 // checkUTF8 refuses text that gRPC can't carry. gRPC's own error would not name the field.
@@ -214,7 +217,8 @@ func (s Spec) proto() *pb.Spec {
 		Init:        s.Init,
 		Containers:  s.Containers,
 		NoServices:  s.NoServices,
-		Cpus:        int32(min(max(s.CPUs, math.MinInt32), math.MaxInt32)),
+		Checkpoints: clampToInt32(s.Checkpoints),
+		Cpus:        clampToInt32(s.CPUs),
 		Memory:      s.Memory,
 		Disk:        s.Disk,
 		IdleTimeout: durationpb.New(s.IdleTimeout),
@@ -264,6 +268,7 @@ func specOf(s *pb.Spec) Spec {
 		Init:        s.GetInit(),
 		Containers:  containers,
 		NoServices:  s.GetNoServices(),
+		Checkpoints: int(s.GetCheckpoints()),
 		CPUs:        int(s.GetCpus()),
 		Memory:      s.GetMemory(),
 		Disk:        s.GetDisk(),
@@ -288,3 +293,6 @@ func specOf(s *pb.Spec) Spec {
 		RemoveAtDeadline: s.GetRemoveAtDeadline(),
 	}
 }
+
+// clampToInt32 keeps a number that is out of range from wrapping around to one that the host would accept.
+func clampToInt32(n int) int32 { return int32(min(max(n, math.MinInt32), math.MaxInt32)) }

@@ -81,6 +81,12 @@ const ThrowawayLifetime = 10 * time.Minute
 // MaxEgressDenied is the greatest number of rules in a Result's egress_denied.
 const MaxEgressDenied = 8
 
+// MaxCheckpoints is the greatest number of calls for which a session can keep checkpoints.
+const MaxCheckpoints = 1000
+
+// MaxDifferences is the greatest number of differences in one message of a diff.
+const MaxDifferences = 512
+
 // MaxFailures is the greatest number of failures that a guest reports.
 const MaxFailures = 16
 

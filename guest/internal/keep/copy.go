@@ -16,6 +16,22 @@ import (
 // Copy makes some paths under newRoot exactly what they are under oldRoot. A parent that newRoot lacks is made like the
 // old one, and is otherwise empty. Nothing else may change either tree meanwhile.
 func Copy(oldRoot, newRoot string, paths []string) error {
+	return withCopier(oldRoot, newRoot, func(from *dir, c *copier) error { return from.eachKept(paths, c.replace) })
+}
+
+// CopyLayers copies some entries of one directory to another that lacks them. They may hold an overlay's layers, whose
+// whiteouts and attributes only the guest's own root can copy.
+func CopyLayers(oldDir, newDir string, names []string) error {
+	return withCopier(oldDir, newDir, func(from *dir, c *copier) (err error) {
+		c.devices = true
+		for i := 0; i < len(names) && err == nil; i++ {
+			err = c.copy(entry{from, names[i]}, entry{c.root, names[i]})
+		}
+		return err
+	})
+}
+
+func withCopier(oldRoot, newRoot string, do func(from *dir, c *copier) error) error {
 	from, err := openRoot(oldRoot)
 	if err != nil {
 		return err
@@ -30,16 +46,16 @@ func Copy(oldRoot, newRoot string, paths []string) error {
 	if err != nil {
 		return err
 	}
-	c := copier{root: to, links: links, buffer: make([]byte, 256<<10)}
-	return cmp.Or(from.eachKept(paths, c.replace), os.RemoveAll(links))
+	return cmp.Or(do(from, &copier{root: to, links: links, buffer: make([]byte, 256<<10)}), os.RemoveAll(links))
 }
 
 type copier struct {
 	root *dir // the new one
 	// links is a directory in which each copy of a file with several names has one more name: its source's inode number.
 	// So remembering those files takes no memory.
-	links  string
-	buffer []byte
+	links   string
+	buffer  []byte
+	devices bool // device nodes are copied, and not refused
 }
 
 // replace copies an entry in place of whatever the new root has at its path.
@@ -95,7 +111,10 @@ func (c *copier) copyEmptyDir(source, target entry) error {
 // copy copies a file of any type, and all that is in it, to a name that is free.
 func (c *copier) copy(source, target entry) error {
 	stat, err := source.stat()
-	if err = cmp.Or(err, refuseDevice(source, &stat)); err != nil {
+	if err == nil && !c.devices {
+		err = refuseDevice(source, &stat)
+	}
+	if err != nil {
 		return err
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR || stat.Nlink < 2 {
@@ -123,8 +142,8 @@ func (c *copier) create(source, target entry, stat *unix.Stat_t) (err error) {
 			err = unix.Symlinkat(string(c.buffer[:size]), target.dir.fd, target.name)
 		}
 		err = source.fail("copy", err)
-	default: // a FIFO or a socket
-		err = target.fail("create", unix.Mknodat(target.dir.fd, target.name, kind|0o600, 0))
+	default: // a FIFO, a socket or a device node
+		err = target.fail("create", unix.Mknodat(target.dir.fd, target.name, kind|0o600, int(stat.Rdev)))
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package keep measures and copies the paths that a session keeps when it moves to another image.
+// Package keep measures and copies the paths that a session keeps when it moves to another image. It also copies
+// all of a session's files when the session gets checkpoints.
 //
 // The files are the tenant's, and may change while they are measured. So each is reached by its name in a directory that
 // is already open, and no link is followed. The paths themselves must be clean and absolute.

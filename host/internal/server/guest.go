@@ -26,6 +26,9 @@ type (
 	fileService struct {
 		pb.UnimplementedFileServiceServer
 	}
+	checkpointService struct {
+		pb.UnimplementedCheckpointServiceServer
+	}
 	portService struct {
 		pb.UnimplementedPortServiceServer
 	}
@@ -145,6 +148,17 @@ func (fileService) LookupUser(ctx context.Context, request *pb.LookupUserRequest
 	response, err := pb.NewFileServiceClient(guestConn{}).LookupUser(ctx, request)
 	return response, ifOlder(err, "describe a user; put the session to sleep")
 }
+
+func (checkpointService) Diff(request *pb.DiffRequest, client pb.CheckpointService_DiffServer) error {
+	return ifOlder(forwardServerStream(pb.NewCheckpointServiceClient(guestConn{}).Diff, request, client), noCheckpoints)
+}
+
+func (checkpointService) Undo(ctx context.Context, request *pb.UndoRequest) (*pb.UndoResponse, error) {
+	response, err := pb.NewCheckpointServiceClient(guestConn{}).Undo(ctx, request)
+	return response, ifOlder(err, noCheckpoints)
+}
+
+const noCheckpoints = "keep checkpoints; give the session some with `waxvm update --checkpoints`, and put it to sleep"
 
 func (portService) Dial(client pb.PortService_DialServer) error {
 	return forwardBidiStream(pb.NewPortServiceClient(guestConn{}).Dial, client)

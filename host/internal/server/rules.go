@@ -75,6 +75,9 @@ var rules = map[string]rule{
 	pb.FileService_WriteBatch_FullMethodName: {who: sessionKey, toGuest: true, change: true},
 	pb.PortService_Dial_FullMethodName:       {who: sessionKey, toGuest: true, change: true, passive: true},
 
+	pb.CheckpointService_Diff_FullMethodName: {who: sessionKey, toGuest: true},
+	pb.CheckpointService_Undo_FullMethodName: {who: sessionKey, toGuest: true, change: true},
+
 	pb.SessionService_CreateSession_FullMethodName:             {who: projectKey, session: nameField, change: true, holdsDrain: true},
 	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {who: projectKey, session: nameField, change: true, holdsDrain: true},
 	pb.SessionService_UpdateSession_FullMethodName:             {who: projectKey, session: nameField, change: true},

@@ -70,6 +70,7 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 	pb.RegisterPreviewServiceServer(server, previewService{engine: e})
 	pb.RegisterCallServiceServer(server, callService{})
 	pb.RegisterFileServiceServer(server, fileService{})
+	pb.RegisterCheckpointServiceServer(server, checkpointService{})
 	pb.RegisterPortServiceServer(server, portService{})
 	reflection.Register(server)
 

@@ -37,6 +37,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 		Init:            initOf(record),
 		NoServices:      record.NoServices,
 		Containers:      record.HasContainers(),
+		Checkpoints:     int32(record.Checkpoints),
 		Move:            record.Move,
 		DiskSize:        s.dir.DiskSize(),
 		CallTimeout:     durationpb.New(record.CallTimeout),

@@ -24,6 +24,7 @@ func ToProto(record state.Session) *pb.Spec {
 		Init:        record.Init,
 		Containers:  record.Containers,
 		NoServices:  record.NoServices,
+		Checkpoints: int32(record.Checkpoints),
 		Cpus:        int32(record.CPUs),
 		Memory:      record.Memory,
 		Disk:        record.Disk,

@@ -80,7 +80,7 @@ func (r Resolver) ForImport(by Author, exported state.Session) (state.Session, e
 	if len(exported.Secrets) > maxSecrets || len(exported.Tools) > maxTools || invalidFrom {
 		return state.Session{}, errkind.Damaged.Errorf("the export's spec is not one that waxvm writes; export the session again")
 	}
-	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools, Move: exported.Move}
+	record := state.Session{From: exported.From, ImageDigest: exported.ImageDigest, Tools: exported.Tools, Move: exported.Move, Volume: exported.Volume}
 	exported.Deadline = state.Deadline{}
 	err := r.applyFields(by, &record, ToProto(exported))
 	return record, err
@@ -101,6 +101,8 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 		return errkind.Invalid.Errorf("an idle session can only be asleep or paused")
 	case requested.GetDeadline() != nil && !requested.GetDeadline().IsValid():
 		return errkind.Invalid.Errorf("a deadline must be in the years 1 to 9999")
+	case requested.GetCheckpoints() < 0 || requested.GetCheckpoints() > protocol.MaxCheckpoints:
+		return errkind.Invalid.Errorf("%d checkpoints is outside the limits: ask for 0 to %d", requested.GetCheckpoints(), protocol.MaxCheckpoints)
 	case disk < minDisk || disk > maxDisk:
 		return errkind.Invalid.Errorf("a disk of %s is outside the limits: ask for 256M to 4T", printable.Size(disk))
 	case roundUp(disk, state.DiskUnit) < record.Disk:
@@ -134,6 +136,8 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	record.Init = requested.GetInit()
 	record.Containers = requested.Containers
 	record.NoServices = requested.GetNoServices()
+	record.Checkpoints = int(requested.GetCheckpoints())
+	record.Volume = record.Volume || record.Checkpoints > 0
 	record.CPUs = int(requested.GetCpus())
 	record.Memory = requested.GetMemory()
 	record.Disk = roundUp(disk, state.DiskUnit)
@@ -176,7 +180,7 @@ func (r Resolver) ApplyImageDefaults(record *state.Session) error {
 // NeedsColdBoot reports whether two records differ in a field that only a cold boot can change.
 func NeedsColdBoot(a, b state.Session) bool {
 	return a.CPUs != b.CPUs || a.Memory != b.Memory || a.Disk != b.Disk || a.Init != b.Init || a.HasContainers() != b.HasContainers() ||
-		!slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness) ||
+		a.Checkpoints != b.Checkpoints || !slices.Equal(a.Tools, b.Tools) || !slices.Equal(a.Harness, b.Harness) ||
 		// A harness that is running has its settings already, including those that it took from the session.
 		len(a.Harness) > 0 && (!a.HarnessDefaults.Equal(b.HarnessDefaults) || !a.Defaults.Equal(b.Defaults))
 }

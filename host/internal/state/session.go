@@ -20,6 +20,8 @@ const (
 	// movingFormat is the format of a record that has a Move. A release that ignored that field would mount the
 	// old image's changes on the new image.
 	movingFormat = 2
+	// volumeFormat is the format of a record that has a Volume. An older release would not find the session's files.
+	volumeFormat = 3
 )
 
 // Session is the record of a session or a snapshot: the contents of its session.json.
@@ -35,6 +37,7 @@ type Session struct {
 	Init          string        `json:"init,omitempty"`
 	Containers    *bool         `json:"containers,omitempty"` // nil if neither the spec nor the image has a say
 	NoServices    bool          `json:"no_services,omitempty"`
+	Checkpoints   int           `json:"checkpoints,omitempty"`
 	CPUs          int           `json:"cpus"`
 	Memory        int64         `json:"memory"`
 	Disk          int64         `json:"disk"`
@@ -51,6 +54,9 @@ type Session struct {
 
 	// Move is the ID of the move that gave the session its image, while the guest may have yet to settle that move on the disk.
 	Move string `json:"move,omitempty"`
+
+	// Volume is set once the session has asked for checkpoints. From then on, its disk may keep its files in a btrfs volume.
+	Volume bool `json:"volume,omitempty"`
 
 	// The ID of the request that created the session or snapshot, and the IDs of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
@@ -141,7 +147,7 @@ func (d Dir) SessionFile() string { return d.join("session.json") }
 // Load reads session.json.
 func (d Dir) Load() (session Session, _ error) {
 	const cure = "remove the session"
-	if err := readRecord(d.fs, d.SessionFile(), movingFormat, &session, cure); err != nil {
+	if err := readRecord(d.fs, d.SessionFile(), volumeFormat, &session, cure); err != nil {
 		return Session{}, err
 	}
 	if session.Format < 1 || !images.AreDigests(session.Digests()) || session.CPUs < 1 || session.Memory < 1 || session.Disk < 1 {
@@ -174,9 +180,13 @@ func derivedID(name string, created time.Time) string {
 
 // Save replaces session.json.
 func (d Dir) Save(session Session) error {
-	session.Format = sessionFormat
-	if session.Move != "" {
+	switch {
+	case session.Volume:
+		session.Format = volumeFormat
+	case session.Move != "":
 		session.Format = movingFormat
+	default:
+		session.Format = sessionFormat
 	}
 	return writeJSON(d.fs, d.SessionFile(), session)
 }

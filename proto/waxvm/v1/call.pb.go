@@ -970,7 +970,15 @@ type Result struct {
 	// Up to 8 egress rules that would have allowed the connections that were denied to the session during the call.
 	EgressDenied []string `protobuf:"bytes,12,rep,name=egress_denied,json=egressDenied,proto3" json:"egress_denied,omitempty"`
 	// Set if the call's shell could not save all that the script changed. It says what is missing and why, for people.
-	ShellWarning  string `protobuf:"bytes,13,opt,name=shell_warning,json=shellWarning,proto3" json:"shell_warning,omitempty"`
+	ShellWarning string `protobuf:"bytes,13,opt,name=shell_warning,json=shellWarning,proto3" json:"shell_warning,omitempty"`
+	// These three are set only for a call or turn with an ID, in a session that keeps checkpoints. The first says that a
+	// file or one of its times changed while the call ran, and the second that another call ran meanwhile. Services don't count.
+	ChangedFiles bool `protobuf:"varint,14,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
+	Overlapped   bool `protobuf:"varint,15,opt,name=overlapped,proto3" json:"overlapped,omitempty"`
+	// Says, for people, that the call has no checkpoint, or that a full disk has cost older calls theirs.
+	CheckpointWarning string `protobuf:"bytes,16,opt,name=checkpoint_warning,json=checkpointWarning,proto3" json:"checkpoint_warning,omitempty"`
+	// The session's files have since gone back to before the call ended, by an undo or a restore.
+	Undone        bool `protobuf:"varint,17,opt,name=undone,proto3" json:"undone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1094,6 +1102,34 @@ func (x *Result) GetShellWarning() string {
 		return x.ShellWarning
 	}
 	return ""
+}
+
+func (x *Result) GetChangedFiles() bool {
+	if x != nil {
+		return x.ChangedFiles
+	}
+	return false
+}
+
+func (x *Result) GetOverlapped() bool {
+	if x != nil {
+		return x.Overlapped
+	}
+	return false
+}
+
+func (x *Result) GetCheckpointWarning() string {
+	if x != nil {
+		return x.CheckpointWarning
+	}
+	return ""
+}
+
+func (x *Result) GetUndone() bool {
+	if x != nil {
+		return x.Undone
+	}
+	return false
 }
 
 type FollowRequest struct {
@@ -1811,9 +1847,15 @@ type Call struct {
 	Pid int32 `protobuf:"varint,8,opt,name=pid,proto3" json:"pid,omitempty"`
 	// These are as in Command, and are never stored. They are set only for a running call in a filtered list,
 	// whose args are then not truncated.
-	Env           [][]byte `protobuf:"bytes,9,rep,name=env,proto3" json:"env,omitempty"`
-	Dir           []byte   `protobuf:"bytes,10,opt,name=dir,proto3" json:"dir,omitempty"`
-	Terminal      bool     `protobuf:"varint,11,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Env      [][]byte `protobuf:"bytes,9,rep,name=env,proto3" json:"env,omitempty"`
+	Dir      []byte   `protobuf:"bytes,10,opt,name=dir,proto3" json:"dir,omitempty"`
+	Terminal bool     `protobuf:"varint,11,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// If set, the record is that of an undo, which went back to before the call with this ID.
+	Undoes []byte `protobuf:"bytes,12,opt,name=undoes,proto3" json:"undoes,omitempty"`
+	// Whether CheckpointService can still name the call. It is never stored.
+	HasCheckpoint bool `protobuf:"varint,13,opt,name=has_checkpoint,json=hasCheckpoint,proto3" json:"has_checkpoint,omitempty"`
+	// It is only stored, and never sent.
+	Checkpoint    *Checkpoint `protobuf:"bytes,14,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1925,6 +1967,108 @@ func (x *Call) GetTerminal() bool {
 	return false
 }
 
+func (x *Call) GetUndoes() []byte {
+	if x != nil {
+		return x.Undoes
+	}
+	return nil
+}
+
+func (x *Call) GetHasCheckpoint() bool {
+	if x != nil {
+		return x.HasCheckpoint
+	}
+	return false
+}
+
+func (x *Call) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+// Checkpoint is how a session's records store what an undo of a call needs.
+type Checkpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The numbers of the snapshots of the files before and after the call. They are the same if it changed none.
+	// The second is zero until the call has ended.
+	Before uint64 `protobuf:"varint,1,opt,name=before,proto3" json:"before,omitempty"`
+	After  uint64 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
+	// At the first of those moments: the serial of the next call to be recorded, and the serials of the calls that had no result.
+	NextSerial uint64   `protobuf:"varint,3,opt,name=next_serial,json=nextSerial,proto3" json:"next_serial,omitempty"`
+	Unfinished []uint64 `protobuf:"varint,4,rep,packed,name=unfinished,proto3" json:"unfinished,omitempty"`
+	// Whether the harness had been sent a message by then.
+	HarnessMessaged bool `protobuf:"varint,5,opt,name=harness_messaged,json=harnessMessaged,proto3" json:"harness_messaged,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_waxvm_v1_call_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_call_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Checkpoint) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetNextSerial() uint64 {
+	if x != nil {
+		return x.NextSerial
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetUnfinished() []uint64 {
+	if x != nil {
+		return x.Unfinished
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetHarnessMessaged() bool {
+	if x != nil {
+		return x.HarnessMessaged
+	}
+	return false
+}
+
 type InputDigest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Size  int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -1938,7 +2082,7 @@ type InputDigest struct {
 
 func (x *InputDigest) Reset() {
 	*x = InputDigest{}
-	mi := &file_waxvm_v1_call_proto_msgTypes[22]
+	mi := &file_waxvm_v1_call_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1950,7 +2094,7 @@ func (x *InputDigest) String() string {
 func (*InputDigest) ProtoMessage() {}
 
 func (x *InputDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_call_proto_msgTypes[22]
+	mi := &file_waxvm_v1_call_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1963,7 +2107,7 @@ func (x *InputDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputDigest.ProtoReflect.Descriptor instead.
 func (*InputDigest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{22}
+	return file_waxvm_v1_call_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *InputDigest) GetSize() int64 {
@@ -2053,7 +2197,7 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\bR\x06stderr\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x12\n" +
-	"\x04lost\x18\x04 \x01(\x03R\x04lost\"\xfb\x03\n" +
+	"\x04lost\x18\x04 \x01(\x03R\x04lost\"\x87\x05\n" +
 	"\x06Result\x12+\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x11.waxvm.v1.OutcomeR\aoutcome\x12\x1b\n" +
 	"\texit_code\x18\x02 \x01(\x05R\bexitCode\x12\x16\n" +
@@ -2069,7 +2213,13 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	" \x01(\x03R\vstdoutBytes\x12!\n" +
 	"\fstderr_bytes\x18\v \x01(\x03R\vstderrBytes\x12#\n" +
 	"\regress_denied\x18\f \x03(\tR\fegressDenied\x12#\n" +
-	"\rshell_warning\x18\r \x01(\tR\fshellWarning\"O\n" +
+	"\rshell_warning\x18\r \x01(\tR\fshellWarning\x12#\n" +
+	"\rchanged_files\x18\x0e \x01(\bR\fchangedFiles\x12\x1e\n" +
+	"\n" +
+	"overlapped\x18\x0f \x01(\bR\n" +
+	"overlapped\x12-\n" +
+	"\x12checkpoint_warning\x18\x10 \x01(\tR\x11checkpointWarning\x12\x16\n" +
+	"\x06undone\x18\x11 \x01(\bR\x06undone\"O\n" +
 	"\rFollowRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
@@ -2111,7 +2261,7 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x11ListCallsResponse\x12$\n" +
 	"\x05calls\x18\x01 \x03(\v2\x0e.waxvm.v1.CallR\x05calls\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x1a\n" +
-	"\bfiltered\x18\x03 \x01(\bR\bfiltered\"\xb7\x02\n" +
+	"\bfiltered\x18\x03 \x01(\bR\bfiltered\"\xac\x03\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04args\x18\x02 \x03(\fR\x04args\x12\x18\n" +
@@ -2124,7 +2274,22 @@ const file_waxvm_v1_call_proto_rawDesc = "" +
 	"\x03env\x18\t \x03(\fR\x03env\x12\x10\n" +
 	"\x03dir\x18\n" +
 	" \x01(\fR\x03dir\x12\x1a\n" +
-	"\bterminal\x18\v \x01(\bR\bterminal\"O\n" +
+	"\bterminal\x18\v \x01(\bR\bterminal\x12\x16\n" +
+	"\x06undoes\x18\f \x01(\fR\x06undoes\x12%\n" +
+	"\x0ehas_checkpoint\x18\r \x01(\bR\rhasCheckpoint\x124\n" +
+	"\n" +
+	"checkpoint\x18\x0e \x01(\v2\x14.waxvm.v1.CheckpointR\n" +
+	"checkpoint\"\xa6\x01\n" +
+	"\n" +
+	"Checkpoint\x12\x16\n" +
+	"\x06before\x18\x01 \x01(\x04R\x06before\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1f\n" +
+	"\vnext_serial\x18\x03 \x01(\x04R\n" +
+	"nextSerial\x12\x1e\n" +
+	"\n" +
+	"unfinished\x18\x04 \x03(\x04R\n" +
+	"unfinished\x12)\n" +
+	"\x10harness_messaged\x18\x05 \x01(\bR\x0fharnessMessaged\"O\n" +
 	"\vInputDigest\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\x12\x14\n" +
@@ -2166,7 +2331,7 @@ func file_waxvm_v1_call_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_waxvm_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_waxvm_v1_call_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: waxvm.v1.Outcome
 	(StartFailure)(0),             // 1: waxvm.v1.StartFailure
@@ -2192,13 +2357,14 @@ var file_waxvm_v1_call_proto_goTypes = []any{
 	(*ListCallsRequest)(nil),      // 21: waxvm.v1.ListCallsRequest
 	(*ListCallsResponse)(nil),     // 22: waxvm.v1.ListCallsResponse
 	(*Call)(nil),                  // 23: waxvm.v1.Call
-	(*InputDigest)(nil),           // 24: waxvm.v1.InputDigest
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Bypass)(nil),                // 26: waxvm.v1.Bypass
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*Checkpoint)(nil),            // 24: waxvm.v1.Checkpoint
+	(*InputDigest)(nil),           // 25: waxvm.v1.InputDigest
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*Bypass)(nil),                // 27: waxvm.v1.Bypass
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 }
 var file_waxvm_v1_call_proto_depIdxs = []int32{
-	25, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
+	26, // 0: waxvm.v1.Command.timeout:type_name -> google.protobuf.Duration
 	3,  // 1: waxvm.v1.Command.terminal:type_name -> waxvm.v1.TerminalSize
 	5,  // 2: waxvm.v1.RunRequest.start:type_name -> waxvm.v1.Start
 	6,  // 3: waxvm.v1.RunRequest.input:type_name -> waxvm.v1.Input
@@ -2207,38 +2373,39 @@ var file_waxvm_v1_call_proto_depIdxs = []int32{
 	8,  // 6: waxvm.v1.RunResponse.started:type_name -> waxvm.v1.Started
 	9,  // 7: waxvm.v1.RunResponse.output:type_name -> waxvm.v1.Output
 	10, // 8: waxvm.v1.RunResponse.result:type_name -> waxvm.v1.Result
-	26, // 9: waxvm.v1.RunResponse.bypass:type_name -> waxvm.v1.Bypass
+	27, // 9: waxvm.v1.RunResponse.bypass:type_name -> waxvm.v1.Bypass
 	0,  // 10: waxvm.v1.Result.outcome:type_name -> waxvm.v1.Outcome
 	1,  // 11: waxvm.v1.Result.start_failure:type_name -> waxvm.v1.StartFailure
-	25, // 12: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
-	25, // 13: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
+	26, // 12: waxvm.v1.Result.wall_time:type_name -> google.protobuf.Duration
+	26, // 13: waxvm.v1.Result.cpu_time:type_name -> google.protobuf.Duration
 	9,  // 14: waxvm.v1.FollowResponse.output:type_name -> waxvm.v1.Output
 	10, // 15: waxvm.v1.FollowResponse.result:type_name -> waxvm.v1.Result
-	25, // 16: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
+	26, // 16: waxvm.v1.InterruptRequest.grace:type_name -> google.protobuf.Duration
 	3,  // 17: waxvm.v1.ResizeRequest.size:type_name -> waxvm.v1.TerminalSize
 	23, // 18: waxvm.v1.ListCallsResponse.calls:type_name -> waxvm.v1.Call
-	27, // 19: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
+	28, // 19: waxvm.v1.Call.started:type_name -> google.protobuf.Timestamp
 	10, // 20: waxvm.v1.Call.result:type_name -> waxvm.v1.Result
-	24, // 21: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
-	4,  // 22: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
-	11, // 23: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
-	13, // 24: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
-	15, // 25: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
-	17, // 26: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
-	19, // 27: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
-	21, // 28: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
-	7,  // 29: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
-	12, // 30: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
-	14, // 31: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
-	16, // 32: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
-	18, // 33: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
-	20, // 34: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
-	22, // 35: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
-	29, // [29:36] is the sub-list for method output_type
-	22, // [22:29] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	25, // 21: waxvm.v1.Call.input:type_name -> waxvm.v1.InputDigest
+	24, // 22: waxvm.v1.Call.checkpoint:type_name -> waxvm.v1.Checkpoint
+	4,  // 23: waxvm.v1.CallService.Run:input_type -> waxvm.v1.RunRequest
+	11, // 24: waxvm.v1.CallService.Follow:input_type -> waxvm.v1.FollowRequest
+	13, // 25: waxvm.v1.CallService.Signal:input_type -> waxvm.v1.SignalRequest
+	15, // 26: waxvm.v1.CallService.Interrupt:input_type -> waxvm.v1.InterruptRequest
+	17, // 27: waxvm.v1.CallService.SendInput:input_type -> waxvm.v1.SendInputRequest
+	19, // 28: waxvm.v1.CallService.Resize:input_type -> waxvm.v1.ResizeRequest
+	21, // 29: waxvm.v1.CallService.ListCalls:input_type -> waxvm.v1.ListCallsRequest
+	7,  // 30: waxvm.v1.CallService.Run:output_type -> waxvm.v1.RunResponse
+	12, // 31: waxvm.v1.CallService.Follow:output_type -> waxvm.v1.FollowResponse
+	14, // 32: waxvm.v1.CallService.Signal:output_type -> waxvm.v1.SignalResponse
+	16, // 33: waxvm.v1.CallService.Interrupt:output_type -> waxvm.v1.InterruptResponse
+	18, // 34: waxvm.v1.CallService.SendInput:output_type -> waxvm.v1.SendInputResponse
+	20, // 35: waxvm.v1.CallService.Resize:output_type -> waxvm.v1.ResizeResponse
+	22, // 36: waxvm.v1.CallService.ListCalls:output_type -> waxvm.v1.ListCallsResponse
+	30, // [30:37] is the sub-list for method output_type
+	23, // [23:30] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_call_proto_init() }
@@ -2270,7 +2437,7 @@ func file_waxvm_v1_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_call_proto_rawDesc), len(file_waxvm_v1_call_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

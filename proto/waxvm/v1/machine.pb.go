@@ -147,7 +147,9 @@ type BootRequest struct {
 	Move string `protobuf:"bytes,18,opt,name=move,proto3" json:"move,omitempty"`
 	// If set, the guest only mounts the session's files, for a move to the image that is its disk vdd. It runs no tenant.
 	// Set recover_only too, so that an older guest runs none either.
-	ForMove       bool `protobuf:"varint,19,opt,name=for_move,json=forMove,proto3" json:"for_move,omitempty"`
+	ForMove bool `protobuf:"varint,19,opt,name=for_move,json=forMove,proto3" json:"for_move,omitempty"`
+	// As in Spec. The first Boot that asks for checkpoints converts the disk, which takes as long as a copy of its files.
+	Checkpoints   int32 `protobuf:"varint,21,opt,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +317,13 @@ func (x *BootRequest) GetForMove() bool {
 	return false
 }
 
+func (x *BootRequest) GetCheckpoints() int32 {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return 0
+}
+
 // Init is a program in the image that runs as the tenant's PID 1.
 type Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -450,8 +459,10 @@ type BootResponse struct {
 	HasInit bool `protobuf:"varint,2,opt,name=has_init,json=hasInit,proto3" json:"has_init,omitempty"`
 	// Confirms session_defaults, which an older guest ignores.
 	TakesDefaults bool `protobuf:"varint,3,opt,name=takes_defaults,json=takesDefaults,proto3" json:"takes_defaults,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Confirms checkpoints, which an older guest ignores.
+	TakesCheckpoints bool `protobuf:"varint,4,opt,name=takes_checkpoints,json=takesCheckpoints,proto3" json:"takes_checkpoints,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *BootResponse) Reset() {
@@ -501,6 +512,13 @@ func (x *BootResponse) GetHasInit() bool {
 func (x *BootResponse) GetTakesDefaults() bool {
 	if x != nil {
 		return x.TakesDefaults
+	}
+	return false
+}
+
+func (x *BootResponse) GetTakesCheckpoints() bool {
+	if x != nil {
+		return x.TakesCheckpoints
 	}
 	return false
 }
@@ -1428,6 +1446,184 @@ func (*SettleMoveResponse) Descriptor() ([]byte, []int) {
 	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{25}
 }
 
+type DropCheckpointsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in BootRequest, for a guest that has not booted.
+	DiskSize      int64                  `protobuf:"varint,1,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
+	Now           *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropCheckpointsRequest) Reset() {
+	*x = DropCheckpointsRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropCheckpointsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropCheckpointsRequest) ProtoMessage() {}
+
+func (x *DropCheckpointsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropCheckpointsRequest.ProtoReflect.Descriptor instead.
+func (*DropCheckpointsRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *DropCheckpointsRequest) GetDiskSize() int64 {
+	if x != nil {
+		return x.DiskSize
+	}
+	return 0
+}
+
+func (x *DropCheckpointsRequest) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+type DropCheckpointsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropCheckpointsResponse) Reset() {
+	*x = DropCheckpointsResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropCheckpointsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropCheckpointsResponse) ProtoMessage() {}
+
+func (x *DropCheckpointsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropCheckpointsResponse.ProtoReflect.Descriptor instead.
+func (*DropCheckpointsResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{27}
+}
+
+type TakeRecordsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in BootRequest.
+	DiskSize      int64                  `protobuf:"varint,1,opt,name=disk_size,json=diskSize,proto3" json:"disk_size,omitempty"`
+	Now           *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeRecordsRequest) Reset() {
+	*x = TakeRecordsRequest{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeRecordsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeRecordsRequest) ProtoMessage() {}
+
+func (x *TakeRecordsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeRecordsRequest.ProtoReflect.Descriptor instead.
+func (*TakeRecordsRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *TakeRecordsRequest) GetDiskSize() int64 {
+	if x != nil {
+		return x.DiskSize
+	}
+	return 0
+}
+
+func (x *TakeRecordsRequest) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+type TakeRecordsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeRecordsResponse) Reset() {
+	*x = TakeRecordsResponse{}
+	mi := &file_waxvm_v1_machine_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeRecordsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeRecordsResponse) ProtoMessage() {}
+
+func (x *TakeRecordsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_machine_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeRecordsResponse.ProtoReflect.Descriptor instead.
+func (*TakeRecordsResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_machine_proto_rawDescGZIP(), []int{29}
+}
+
 var File_waxvm_v1_machine_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_machine_proto_rawDesc = "" +
@@ -1435,7 +1631,7 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x16waxvm/v1/machine.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15waxvm/v1/egress.proto\"R\n" +
 	"\x0ePrepareRequest\x12@\n" +
 	"\x0eorphan_timeout\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\rorphanTimeout\"\x11\n" +
-	"\x0fPrepareResponse\"\xf5\x05\n" +
+	"\x0fPrepareResponse\"\x97\x06\n" +
 	"\vBootRequest\x12,\n" +
 	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1d\n" +
@@ -1461,7 +1657,8 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\vno_services\x18\x14 \x01(\bR\n" +
 	"noServices\x12\x12\n" +
 	"\x04move\x18\x12 \x01(\tR\x04move\x12\x19\n" +
-	"\bfor_move\x18\x13 \x01(\bR\aforMove\"j\n" +
+	"\bfor_move\x18\x13 \x01(\bR\aforMove\x12 \n" +
+	"\vcheckpoints\x18\x15 \x01(\x05R\vcheckpoints\"j\n" +
 	"\x04Init\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
 	"\n" +
@@ -1470,11 +1667,12 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\bDefaults\x12\x10\n" +
 	"\x03env\x18\x01 \x03(\fR\x03env\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\fR\x04user\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\"|\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xa9\x01\n" +
 	"\fBootResponse\x12*\n" +
 	"\atimings\x18\x01 \x03(\v2\x10.waxvm.v1.TimingR\atimings\x12\x19\n" +
 	"\bhas_init\x18\x02 \x01(\bR\ahasInit\x12%\n" +
-	"\x0etakes_defaults\x18\x03 \x01(\bR\rtakesDefaults\"K\n" +
+	"\x0etakes_defaults\x18\x03 \x01(\bR\rtakesDefaults\x12+\n" +
+	"\x11takes_checkpoints\x18\x04 \x01(\bR\x10takesCheckpoints\"K\n" +
 	"\x06Timing\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12-\n" +
 	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\"\x11\n" +
@@ -1521,7 +1719,15 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\x11StageMoveResponse\"#\n" +
 	"\x11SettleMoveRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x14\n" +
-	"\x12SettleMoveResponse2\x89\x06\n" +
+	"\x12SettleMoveResponse\"c\n" +
+	"\x16DropCheckpointsRequest\x12\x1b\n" +
+	"\tdisk_size\x18\x01 \x01(\x03R\bdiskSize\x12,\n" +
+	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\x19\n" +
+	"\x17DropCheckpointsResponse\"_\n" +
+	"\x12TakeRecordsRequest\x12\x1b\n" +
+	"\tdisk_size\x18\x01 \x01(\x03R\bdiskSize\x12,\n" +
+	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\x15\n" +
+	"\x13TakeRecordsResponse2\xad\a\n" +
 	"\x0eMachineService\x12>\n" +
 	"\aPrepare\x12\x18.waxvm.v1.PrepareRequest\x1a\x19.waxvm.v1.PrepareResponse\x125\n" +
 	"\x04Boot\x12\x15.waxvm.v1.BootRequest\x1a\x16.waxvm.v1.BootResponse\x12A\n" +
@@ -1535,7 +1741,9 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\vMeasureMove\x12\x1c.waxvm.v1.MeasureMoveRequest\x1a\x1d.waxvm.v1.MeasureMoveResponse\x12D\n" +
 	"\tStageMove\x12\x1a.waxvm.v1.StageMoveRequest\x1a\x1b.waxvm.v1.StageMoveResponse\x12G\n" +
 	"\n" +
-	"SettleMove\x12\x1b.waxvm.v1.SettleMoveRequest\x1a\x1c.waxvm.v1.SettleMoveResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"SettleMove\x12\x1b.waxvm.v1.SettleMoveRequest\x1a\x1c.waxvm.v1.SettleMoveResponse\x12V\n" +
+	"\x0fDropCheckpoints\x12 .waxvm.v1.DropCheckpointsRequest\x1a!.waxvm.v1.DropCheckpointsResponse\x12J\n" +
+	"\vTakeRecords\x12\x1c.waxvm.v1.TakeRecordsRequest\x1a\x1d.waxvm.v1.TakeRecordsResponseB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_machine_proto_rawDescOnce sync.Once
@@ -1549,83 +1757,93 @@ func file_waxvm_v1_machine_proto_rawDescGZIP() []byte {
 	return file_waxvm_v1_machine_proto_rawDescData
 }
 
-var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_waxvm_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_waxvm_v1_machine_proto_goTypes = []any{
-	(*PrepareRequest)(nil),        // 0: waxvm.v1.PrepareRequest
-	(*PrepareResponse)(nil),       // 1: waxvm.v1.PrepareResponse
-	(*BootRequest)(nil),           // 2: waxvm.v1.BootRequest
-	(*Init)(nil),                  // 3: waxvm.v1.Init
-	(*Defaults)(nil),              // 4: waxvm.v1.Defaults
-	(*BootResponse)(nil),          // 5: waxvm.v1.BootResponse
-	(*Timing)(nil),                // 6: waxvm.v1.Timing
-	(*ActivityRequest)(nil),       // 7: waxvm.v1.ActivityRequest
-	(*ActivityResponse)(nil),      // 8: waxvm.v1.ActivityResponse
-	(*WatchReportsRequest)(nil),   // 9: waxvm.v1.WatchReportsRequest
-	(*WatchReportsResponse)(nil),  // 10: waxvm.v1.WatchReportsResponse
-	(*Failure)(nil),               // 11: waxvm.v1.Failure
-	(*SetClockRequest)(nil),       // 12: waxvm.v1.SetClockRequest
-	(*SetClockResponse)(nil),      // 13: waxvm.v1.SetClockResponse
-	(*SuspendRequest)(nil),        // 14: waxvm.v1.SuspendRequest
-	(*SuspendResponse)(nil),       // 15: waxvm.v1.SuspendResponse
-	(*FreezeDiskRequest)(nil),     // 16: waxvm.v1.FreezeDiskRequest
-	(*FreezeDiskResponse)(nil),    // 17: waxvm.v1.FreezeDiskResponse
-	(*ShutdownRequest)(nil),       // 18: waxvm.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),      // 19: waxvm.v1.ShutdownResponse
-	(*MeasureMoveRequest)(nil),    // 20: waxvm.v1.MeasureMoveRequest
-	(*MeasureMoveResponse)(nil),   // 21: waxvm.v1.MeasureMoveResponse
-	(*StageMoveRequest)(nil),      // 22: waxvm.v1.StageMoveRequest
-	(*StageMoveResponse)(nil),     // 23: waxvm.v1.StageMoveResponse
-	(*SettleMoveRequest)(nil),     // 24: waxvm.v1.SettleMoveRequest
-	(*SettleMoveResponse)(nil),    // 25: waxvm.v1.SettleMoveResponse
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*Egress)(nil),                // 28: waxvm.v1.Egress
+	(*PrepareRequest)(nil),          // 0: waxvm.v1.PrepareRequest
+	(*PrepareResponse)(nil),         // 1: waxvm.v1.PrepareResponse
+	(*BootRequest)(nil),             // 2: waxvm.v1.BootRequest
+	(*Init)(nil),                    // 3: waxvm.v1.Init
+	(*Defaults)(nil),                // 4: waxvm.v1.Defaults
+	(*BootResponse)(nil),            // 5: waxvm.v1.BootResponse
+	(*Timing)(nil),                  // 6: waxvm.v1.Timing
+	(*ActivityRequest)(nil),         // 7: waxvm.v1.ActivityRequest
+	(*ActivityResponse)(nil),        // 8: waxvm.v1.ActivityResponse
+	(*WatchReportsRequest)(nil),     // 9: waxvm.v1.WatchReportsRequest
+	(*WatchReportsResponse)(nil),    // 10: waxvm.v1.WatchReportsResponse
+	(*Failure)(nil),                 // 11: waxvm.v1.Failure
+	(*SetClockRequest)(nil),         // 12: waxvm.v1.SetClockRequest
+	(*SetClockResponse)(nil),        // 13: waxvm.v1.SetClockResponse
+	(*SuspendRequest)(nil),          // 14: waxvm.v1.SuspendRequest
+	(*SuspendResponse)(nil),         // 15: waxvm.v1.SuspendResponse
+	(*FreezeDiskRequest)(nil),       // 16: waxvm.v1.FreezeDiskRequest
+	(*FreezeDiskResponse)(nil),      // 17: waxvm.v1.FreezeDiskResponse
+	(*ShutdownRequest)(nil),         // 18: waxvm.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),        // 19: waxvm.v1.ShutdownResponse
+	(*MeasureMoveRequest)(nil),      // 20: waxvm.v1.MeasureMoveRequest
+	(*MeasureMoveResponse)(nil),     // 21: waxvm.v1.MeasureMoveResponse
+	(*StageMoveRequest)(nil),        // 22: waxvm.v1.StageMoveRequest
+	(*StageMoveResponse)(nil),       // 23: waxvm.v1.StageMoveResponse
+	(*SettleMoveRequest)(nil),       // 24: waxvm.v1.SettleMoveRequest
+	(*SettleMoveResponse)(nil),      // 25: waxvm.v1.SettleMoveResponse
+	(*DropCheckpointsRequest)(nil),  // 26: waxvm.v1.DropCheckpointsRequest
+	(*DropCheckpointsResponse)(nil), // 27: waxvm.v1.DropCheckpointsResponse
+	(*TakeRecordsRequest)(nil),      // 28: waxvm.v1.TakeRecordsRequest
+	(*TakeRecordsResponse)(nil),     // 29: waxvm.v1.TakeRecordsResponse
+	(*durationpb.Duration)(nil),     // 30: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 31: google.protobuf.Timestamp
+	(*Egress)(nil),                  // 32: waxvm.v1.Egress
 }
 var file_waxvm_v1_machine_proto_depIdxs = []int32{
-	26, // 0: waxvm.v1.PrepareRequest.orphan_timeout:type_name -> google.protobuf.Duration
-	27, // 1: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
-	26, // 2: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	30, // 0: waxvm.v1.PrepareRequest.orphan_timeout:type_name -> google.protobuf.Duration
+	31, // 1: waxvm.v1.BootRequest.now:type_name -> google.protobuf.Timestamp
+	30, // 2: waxvm.v1.BootRequest.orphan_timeout:type_name -> google.protobuf.Duration
 	4,  // 3: waxvm.v1.BootRequest.defaults:type_name -> waxvm.v1.Defaults
-	28, // 4: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
+	32, // 4: waxvm.v1.BootRequest.egress:type_name -> waxvm.v1.Egress
 	3,  // 5: waxvm.v1.BootRequest.init:type_name -> waxvm.v1.Init
-	26, // 6: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
+	30, // 6: waxvm.v1.BootRequest.call_timeout:type_name -> google.protobuf.Duration
 	4,  // 7: waxvm.v1.BootRequest.session_defaults:type_name -> waxvm.v1.Defaults
 	4,  // 8: waxvm.v1.BootRequest.harness_defaults:type_name -> waxvm.v1.Defaults
-	26, // 9: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
+	30, // 9: waxvm.v1.Init.grace:type_name -> google.protobuf.Duration
 	6,  // 10: waxvm.v1.BootResponse.timings:type_name -> waxvm.v1.Timing
-	26, // 11: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
-	26, // 12: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
+	30, // 11: waxvm.v1.Timing.took:type_name -> google.protobuf.Duration
+	30, // 12: waxvm.v1.ActivityResponse.idle:type_name -> google.protobuf.Duration
 	11, // 13: waxvm.v1.WatchReportsResponse.failures:type_name -> waxvm.v1.Failure
-	27, // 14: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
-	27, // 15: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
-	26, // 16: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
-	0,  // 17: waxvm.v1.MachineService.Prepare:input_type -> waxvm.v1.PrepareRequest
-	2,  // 18: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
-	7,  // 19: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
-	9,  // 20: waxvm.v1.MachineService.WatchReports:input_type -> waxvm.v1.WatchReportsRequest
-	12, // 21: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
-	14, // 22: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
-	16, // 23: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
-	18, // 24: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
-	20, // 25: waxvm.v1.MachineService.MeasureMove:input_type -> waxvm.v1.MeasureMoveRequest
-	22, // 26: waxvm.v1.MachineService.StageMove:input_type -> waxvm.v1.StageMoveRequest
-	24, // 27: waxvm.v1.MachineService.SettleMove:input_type -> waxvm.v1.SettleMoveRequest
-	1,  // 28: waxvm.v1.MachineService.Prepare:output_type -> waxvm.v1.PrepareResponse
-	5,  // 29: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
-	8,  // 30: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
-	10, // 31: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
-	13, // 32: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
-	15, // 33: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
-	17, // 34: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
-	19, // 35: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
-	21, // 36: waxvm.v1.MachineService.MeasureMove:output_type -> waxvm.v1.MeasureMoveResponse
-	23, // 37: waxvm.v1.MachineService.StageMove:output_type -> waxvm.v1.StageMoveResponse
-	25, // 38: waxvm.v1.MachineService.SettleMove:output_type -> waxvm.v1.SettleMoveResponse
-	28, // [28:39] is the sub-list for method output_type
-	17, // [17:28] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	31, // 14: waxvm.v1.Failure.time:type_name -> google.protobuf.Timestamp
+	31, // 15: waxvm.v1.SetClockRequest.now:type_name -> google.protobuf.Timestamp
+	30, // 16: waxvm.v1.ShutdownRequest.grace:type_name -> google.protobuf.Duration
+	31, // 17: waxvm.v1.DropCheckpointsRequest.now:type_name -> google.protobuf.Timestamp
+	31, // 18: waxvm.v1.TakeRecordsRequest.now:type_name -> google.protobuf.Timestamp
+	0,  // 19: waxvm.v1.MachineService.Prepare:input_type -> waxvm.v1.PrepareRequest
+	2,  // 20: waxvm.v1.MachineService.Boot:input_type -> waxvm.v1.BootRequest
+	7,  // 21: waxvm.v1.MachineService.Activity:input_type -> waxvm.v1.ActivityRequest
+	9,  // 22: waxvm.v1.MachineService.WatchReports:input_type -> waxvm.v1.WatchReportsRequest
+	12, // 23: waxvm.v1.MachineService.SetClock:input_type -> waxvm.v1.SetClockRequest
+	14, // 24: waxvm.v1.MachineService.Suspend:input_type -> waxvm.v1.SuspendRequest
+	16, // 25: waxvm.v1.MachineService.FreezeDisk:input_type -> waxvm.v1.FreezeDiskRequest
+	18, // 26: waxvm.v1.MachineService.Shutdown:input_type -> waxvm.v1.ShutdownRequest
+	20, // 27: waxvm.v1.MachineService.MeasureMove:input_type -> waxvm.v1.MeasureMoveRequest
+	22, // 28: waxvm.v1.MachineService.StageMove:input_type -> waxvm.v1.StageMoveRequest
+	24, // 29: waxvm.v1.MachineService.SettleMove:input_type -> waxvm.v1.SettleMoveRequest
+	26, // 30: waxvm.v1.MachineService.DropCheckpoints:input_type -> waxvm.v1.DropCheckpointsRequest
+	28, // 31: waxvm.v1.MachineService.TakeRecords:input_type -> waxvm.v1.TakeRecordsRequest
+	1,  // 32: waxvm.v1.MachineService.Prepare:output_type -> waxvm.v1.PrepareResponse
+	5,  // 33: waxvm.v1.MachineService.Boot:output_type -> waxvm.v1.BootResponse
+	8,  // 34: waxvm.v1.MachineService.Activity:output_type -> waxvm.v1.ActivityResponse
+	10, // 35: waxvm.v1.MachineService.WatchReports:output_type -> waxvm.v1.WatchReportsResponse
+	13, // 36: waxvm.v1.MachineService.SetClock:output_type -> waxvm.v1.SetClockResponse
+	15, // 37: waxvm.v1.MachineService.Suspend:output_type -> waxvm.v1.SuspendResponse
+	17, // 38: waxvm.v1.MachineService.FreezeDisk:output_type -> waxvm.v1.FreezeDiskResponse
+	19, // 39: waxvm.v1.MachineService.Shutdown:output_type -> waxvm.v1.ShutdownResponse
+	21, // 40: waxvm.v1.MachineService.MeasureMove:output_type -> waxvm.v1.MeasureMoveResponse
+	23, // 41: waxvm.v1.MachineService.StageMove:output_type -> waxvm.v1.StageMoveResponse
+	25, // 42: waxvm.v1.MachineService.SettleMove:output_type -> waxvm.v1.SettleMoveResponse
+	27, // 43: waxvm.v1.MachineService.DropCheckpoints:output_type -> waxvm.v1.DropCheckpointsResponse
+	29, // 44: waxvm.v1.MachineService.TakeRecords:output_type -> waxvm.v1.TakeRecordsResponse
+	32, // [32:45] is the sub-list for method output_type
+	19, // [19:32] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_waxvm_v1_machine_proto_init() }
@@ -1640,7 +1858,7 @@ func file_waxvm_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_machine_proto_rawDesc), len(file_waxvm_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,17 +19,19 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MachineService_Prepare_FullMethodName      = "/waxvm.v1.MachineService/Prepare"
-	MachineService_Boot_FullMethodName         = "/waxvm.v1.MachineService/Boot"
-	MachineService_Activity_FullMethodName     = "/waxvm.v1.MachineService/Activity"
-	MachineService_WatchReports_FullMethodName = "/waxvm.v1.MachineService/WatchReports"
-	MachineService_SetClock_FullMethodName     = "/waxvm.v1.MachineService/SetClock"
-	MachineService_Suspend_FullMethodName      = "/waxvm.v1.MachineService/Suspend"
-	MachineService_FreezeDisk_FullMethodName   = "/waxvm.v1.MachineService/FreezeDisk"
-	MachineService_Shutdown_FullMethodName     = "/waxvm.v1.MachineService/Shutdown"
-	MachineService_MeasureMove_FullMethodName  = "/waxvm.v1.MachineService/MeasureMove"
-	MachineService_StageMove_FullMethodName    = "/waxvm.v1.MachineService/StageMove"
-	MachineService_SettleMove_FullMethodName   = "/waxvm.v1.MachineService/SettleMove"
+	MachineService_Prepare_FullMethodName         = "/waxvm.v1.MachineService/Prepare"
+	MachineService_Boot_FullMethodName            = "/waxvm.v1.MachineService/Boot"
+	MachineService_Activity_FullMethodName        = "/waxvm.v1.MachineService/Activity"
+	MachineService_WatchReports_FullMethodName    = "/waxvm.v1.MachineService/WatchReports"
+	MachineService_SetClock_FullMethodName        = "/waxvm.v1.MachineService/SetClock"
+	MachineService_Suspend_FullMethodName         = "/waxvm.v1.MachineService/Suspend"
+	MachineService_FreezeDisk_FullMethodName      = "/waxvm.v1.MachineService/FreezeDisk"
+	MachineService_Shutdown_FullMethodName        = "/waxvm.v1.MachineService/Shutdown"
+	MachineService_MeasureMove_FullMethodName     = "/waxvm.v1.MachineService/MeasureMove"
+	MachineService_StageMove_FullMethodName       = "/waxvm.v1.MachineService/StageMove"
+	MachineService_SettleMove_FullMethodName      = "/waxvm.v1.MachineService/SettleMove"
+	MachineService_DropCheckpoints_FullMethodName = "/waxvm.v1.MachineService/DropCheckpoints"
+	MachineService_TakeRecords_FullMethodName     = "/waxvm.v1.MachineService/TakeRecords"
 )
 
 // MachineServiceClient is the client API for MachineService service.
@@ -43,7 +45,7 @@ type MachineServiceClient interface {
 	// disk but the boot image. The host may then save its memory, restore that any number of times, and replace the
 	// other disks. Prepare can be repeated until the first Boot.
 	Prepare(ctx context.Context, in *PrepareRequest, opts ...grpc.CallOption) (*PrepareResponse, error)
-	// Until a Boot has succeeded, every other RPC but Prepare fails with FailedPrecondition and no Error.
+	// Until a Boot has succeeded, every RPC that needs one fails with FailedPrecondition and no Error.
 	//
 	// The first Boot applies the entropy, mounts the disks and applies the seal. If it fails, the error names the step that failed.
 	//
@@ -76,6 +78,13 @@ type MachineServiceClient interface {
 	// SettleMove puts a staged move's files in place of the old ones. It deletes those and every other staged move,
 	// and unmounts the disk.
 	SettleMove(ctx context.Context, in *SettleMoveRequest, opts ...grpc.CallOption) (*SettleMoveResponse, error)
+	// DropCheckpoints deletes the disk's checkpoints, and frees every block that holds data of theirs. A guest that has not
+	// booted leaves the disk unmounted. A guest that is suspended stays so, and the host can save its memory again.
+	DropCheckpoints(ctx context.Context, in *DropCheckpointsRequest, opts ...grpc.CallOption) (*DropCheckpointsResponse, error)
+	// TakeRecords is for a restore, in a guest that has not booted. Its disk vda is a copy of the snapshot's, and vdc is the
+	// session's, read-only and clean. The guest gives vda the records of vdc, and marks as undone each call whose result the
+	// snapshot lacks. It deletes the checkpoints of vda, and leaves that disk unmounted.
+	TakeRecords(ctx context.Context, in *TakeRecordsRequest, opts ...grpc.CallOption) (*TakeRecordsResponse, error)
 }
 
 type machineServiceClient struct {
@@ -208,6 +217,26 @@ func (c *machineServiceClient) SettleMove(ctx context.Context, in *SettleMoveReq
 	return out, nil
 }
 
+func (c *machineServiceClient) DropCheckpoints(ctx context.Context, in *DropCheckpointsRequest, opts ...grpc.CallOption) (*DropCheckpointsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DropCheckpointsResponse)
+	err := c.cc.Invoke(ctx, MachineService_DropCheckpoints_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineServiceClient) TakeRecords(ctx context.Context, in *TakeRecordsRequest, opts ...grpc.CallOption) (*TakeRecordsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TakeRecordsResponse)
+	err := c.cc.Invoke(ctx, MachineService_TakeRecords_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MachineServiceServer is the server API for MachineService service.
 // All implementations must embed UnimplementedMachineServiceServer
 // for forward compatibility.
@@ -219,7 +248,7 @@ type MachineServiceServer interface {
 	// disk but the boot image. The host may then save its memory, restore that any number of times, and replace the
 	// other disks. Prepare can be repeated until the first Boot.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
-	// Until a Boot has succeeded, every other RPC but Prepare fails with FailedPrecondition and no Error.
+	// Until a Boot has succeeded, every RPC that needs one fails with FailedPrecondition and no Error.
 	//
 	// The first Boot applies the entropy, mounts the disks and applies the seal. If it fails, the error names the step that failed.
 	//
@@ -252,6 +281,13 @@ type MachineServiceServer interface {
 	// SettleMove puts a staged move's files in place of the old ones. It deletes those and every other staged move,
 	// and unmounts the disk.
 	SettleMove(context.Context, *SettleMoveRequest) (*SettleMoveResponse, error)
+	// DropCheckpoints deletes the disk's checkpoints, and frees every block that holds data of theirs. A guest that has not
+	// booted leaves the disk unmounted. A guest that is suspended stays so, and the host can save its memory again.
+	DropCheckpoints(context.Context, *DropCheckpointsRequest) (*DropCheckpointsResponse, error)
+	// TakeRecords is for a restore, in a guest that has not booted. Its disk vda is a copy of the snapshot's, and vdc is the
+	// session's, read-only and clean. The guest gives vda the records of vdc, and marks as undone each call whose result the
+	// snapshot lacks. It deletes the checkpoints of vda, and leaves that disk unmounted.
+	TakeRecords(context.Context, *TakeRecordsRequest) (*TakeRecordsResponse, error)
 	mustEmbedUnimplementedMachineServiceServer()
 }
 
@@ -294,6 +330,12 @@ func (UnimplementedMachineServiceServer) StageMove(context.Context, *StageMoveRe
 }
 func (UnimplementedMachineServiceServer) SettleMove(context.Context, *SettleMoveRequest) (*SettleMoveResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SettleMove not implemented")
+}
+func (UnimplementedMachineServiceServer) DropCheckpoints(context.Context, *DropCheckpointsRequest) (*DropCheckpointsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DropCheckpoints not implemented")
+}
+func (UnimplementedMachineServiceServer) TakeRecords(context.Context, *TakeRecordsRequest) (*TakeRecordsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TakeRecords not implemented")
 }
 func (UnimplementedMachineServiceServer) mustEmbedUnimplementedMachineServiceServer() {}
 func (UnimplementedMachineServiceServer) testEmbeddedByValue()                        {}
@@ -496,6 +538,42 @@ func _MachineService_SettleMove_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MachineService_DropCheckpoints_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DropCheckpointsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).DropCheckpoints(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_DropCheckpoints_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).DropCheckpoints(ctx, req.(*DropCheckpointsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MachineService_TakeRecords_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TakeRecordsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServiceServer).TakeRecords(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineService_TakeRecords_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServiceServer).TakeRecords(ctx, req.(*TakeRecordsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MachineService_ServiceDesc is the grpc.ServiceDesc for MachineService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -538,6 +616,14 @@ var MachineService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SettleMove",
 			Handler:    _MachineService_SettleMove_Handler,
+		},
+		{
+			MethodName: "DropCheckpoints",
+			Handler:    _MachineService_DropCheckpoints_Handler,
+		},
+		{
+			MethodName: "TakeRecords",
+			Handler:    _MachineService_TakeRecords_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

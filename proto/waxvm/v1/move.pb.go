@@ -26,8 +26,10 @@ type ExportRequest struct {
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Leave the session's images out of the stream, and give only their digests. The importing host must have the images.
 	WithoutImages bool `protobuf:"varint,2,opt,name=without_images,json=withoutImages,proto3" json:"without_images,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Copy the session's checkpoints too. They hold what the tenant has deleted.
+	WithCheckpoints bool `protobuf:"varint,3,opt,name=with_checkpoints,json=withCheckpoints,proto3" json:"with_checkpoints,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ExportRequest) Reset() {
@@ -70,6 +72,13 @@ func (x *ExportRequest) GetName() string {
 func (x *ExportRequest) GetWithoutImages() bool {
 	if x != nil {
 		return x.WithoutImages
+	}
+	return false
+}
+
+func (x *ExportRequest) GetWithCheckpoints() bool {
+	if x != nil {
+		return x.WithCheckpoints
 	}
 	return false
 }
@@ -221,10 +230,11 @@ var File_waxvm_v1_move_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_move_proto_rawDesc = "" +
 	"\n" +
-	"\x13waxvm/v1/move.proto\x12\bwaxvm.v1\"J\n" +
+	"\x13waxvm/v1/move.proto\x12\bwaxvm.v1\"u\n" +
 	"\rExportRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
-	"\x0ewithout_images\x18\x02 \x01(\bR\rwithoutImages\"$\n" +
+	"\x0ewithout_images\x18\x02 \x01(\bR\rwithoutImages\x12)\n" +
+	"\x10with_checkpoints\x18\x03 \x01(\bR\x0fwithCheckpoints\"$\n" +
 	"\x0eExportResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"V\n" +
 	"\rImportRequest\x12\x12\n" +

@@ -137,7 +137,9 @@ type Spec struct {
 	// Whether the tenant can run containers. Unset means what the image records, or else false.
 	Containers *bool `protobuf:"varint,29,opt,name=containers,proto3,oneof" json:"containers,omitempty"`
 	// A boot starts none of the session's services.
-	NoServices    bool `protobuf:"varint,30,opt,name=no_services,json=noServices,proto3" json:"no_services,omitempty"`
+	NoServices bool `protobuf:"varint,30,opt,name=no_services,json=noServices,proto3" json:"no_services,omitempty"`
+	// For how many of the latest calls that changed files the session keeps a checkpoint: 0 to 1000. See CheckpointService.
+	Checkpoints   int32 `protobuf:"varint,31,opt,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +382,13 @@ func (x *Spec) GetNoServices() bool {
 		return x.NoServices
 	}
 	return false
+}
+
+func (x *Spec) GetCheckpoints() int32 {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return 0
 }
 
 // ToolDisk is an image that is mounted, read-only, at a path.
@@ -1698,6 +1707,102 @@ func (x *MoveSessionToImageResponse) GetSnapshot() string {
 	return ""
 }
 
+type RestoreSessionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Snapshot      string                 `protobuf:"bytes,2,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreSessionRequest) Reset() {
+	*x = RestoreSessionRequest{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreSessionRequest) ProtoMessage() {}
+
+func (x *RestoreSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreSessionRequest.ProtoReflect.Descriptor instead.
+func (*RestoreSessionRequest) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RestoreSessionRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RestoreSessionRequest) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
+func (x *RestoreSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type RestoreSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreSessionResponse) Reset() {
+	*x = RestoreSessionResponse{}
+	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreSessionResponse) ProtoMessage() {}
+
+func (x *RestoreSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreSessionResponse.ProtoReflect.Descriptor instead.
+func (*RestoreSessionResponse) Descriptor() ([]byte, []int) {
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{20}
+}
+
 type WakeSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1707,7 +1812,7 @@ type WakeSessionRequest struct {
 
 func (x *WakeSessionRequest) Reset() {
 	*x = WakeSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	mi := &file_waxvm_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1719,7 +1824,7 @@ func (x *WakeSessionRequest) String() string {
 func (*WakeSessionRequest) ProtoMessage() {}
 
 func (x *WakeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[19]
+	mi := &file_waxvm_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1732,7 +1837,7 @@ func (x *WakeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeSessionRequest.ProtoReflect.Descriptor instead.
 func (*WakeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WakeSessionRequest) GetName() string {
@@ -1754,7 +1859,7 @@ type WakeSessionResponse struct {
 
 func (x *WakeSessionResponse) Reset() {
 	*x = WakeSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	mi := &file_waxvm_v1_session_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +1871,7 @@ func (x *WakeSessionResponse) String() string {
 func (*WakeSessionResponse) ProtoMessage() {}
 
 func (x *WakeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[20]
+	mi := &file_waxvm_v1_session_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +1884,7 @@ func (x *WakeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WakeSessionResponse.ProtoReflect.Descriptor instead.
 func (*WakeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WakeSessionResponse) GetBoot() string {
@@ -1805,7 +1910,7 @@ type SleepSessionRequest struct {
 
 func (x *SleepSessionRequest) Reset() {
 	*x = SleepSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[21]
+	mi := &file_waxvm_v1_session_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1922,7 @@ func (x *SleepSessionRequest) String() string {
 func (*SleepSessionRequest) ProtoMessage() {}
 
 func (x *SleepSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[21]
+	mi := &file_waxvm_v1_session_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1935,7 @@ func (x *SleepSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepSessionRequest.ProtoReflect.Descriptor instead.
 func (*SleepSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{21}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SleepSessionRequest) GetName() string {
@@ -1848,7 +1953,7 @@ type SleepSessionResponse struct {
 
 func (x *SleepSessionResponse) Reset() {
 	*x = SleepSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[22]
+	mi := &file_waxvm_v1_session_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +1965,7 @@ func (x *SleepSessionResponse) String() string {
 func (*SleepSessionResponse) ProtoMessage() {}
 
 func (x *SleepSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[22]
+	mi := &file_waxvm_v1_session_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +1978,7 @@ func (x *SleepSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SleepSessionResponse.ProtoReflect.Descriptor instead.
 func (*SleepSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{22}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{24}
 }
 
 type PauseSessionRequest struct {
@@ -1886,7 +1991,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[23]
+	mi := &file_waxvm_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2003,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[23]
+	mi := &file_waxvm_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2016,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PauseSessionRequest) GetName() string {
@@ -1936,7 +2041,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[24]
+	mi := &file_waxvm_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +2053,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[24]
+	mi := &file_waxvm_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,23 +2066,25 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 type ForkSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The names of 1 to 64 new sessions.
-	Copies        []string `protobuf:"bytes,2,rep,name=copies,proto3" json:"copies,omitempty"`
-	WithMemory    bool     `protobuf:"varint,3,opt,name=with_memory,json=withMemory,proto3" json:"with_memory,omitempty"`
-	RequestId     string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Copies     []string `protobuf:"bytes,2,rep,name=copies,proto3" json:"copies,omitempty"`
+	WithMemory bool     `protobuf:"varint,3,opt,name=with_memory,json=withMemory,proto3" json:"with_memory,omitempty"`
+	RequestId  string   `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Copy the session's checkpoints too. They hold what the tenant has deleted.
+	WithCheckpoints bool `protobuf:"varint,5,opt,name=with_checkpoints,json=withCheckpoints,proto3" json:"with_checkpoints,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[25]
+	mi := &file_waxvm_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2096,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[25]
+	mi := &file_waxvm_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2109,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ForkSessionRequest) GetName() string {
@@ -2033,6 +2140,13 @@ func (x *ForkSessionRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *ForkSessionRequest) GetWithCheckpoints() bool {
+	if x != nil {
+		return x.WithCheckpoints
+	}
+	return false
+}
+
 type ForkSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2041,7 +2155,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[26]
+	mi := &file_waxvm_v1_session_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2167,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[26]
+	mi := &file_waxvm_v1_session_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2180,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{26}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{28}
 }
 
 type RemoveSessionRequest struct {
@@ -2078,7 +2192,7 @@ type RemoveSessionRequest struct {
 
 func (x *RemoveSessionRequest) Reset() {
 	*x = RemoveSessionRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[27]
+	mi := &file_waxvm_v1_session_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2204,7 @@ func (x *RemoveSessionRequest) String() string {
 func (*RemoveSessionRequest) ProtoMessage() {}
 
 func (x *RemoveSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[27]
+	mi := &file_waxvm_v1_session_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2217,7 @@ func (x *RemoveSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSessionRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSessionRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{27}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RemoveSessionRequest) GetName() string {
@@ -2121,7 +2235,7 @@ type RemoveSessionResponse struct {
 
 func (x *RemoveSessionResponse) Reset() {
 	*x = RemoveSessionResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[28]
+	mi := &file_waxvm_v1_session_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2133,7 +2247,7 @@ func (x *RemoveSessionResponse) String() string {
 func (*RemoveSessionResponse) ProtoMessage() {}
 
 func (x *RemoveSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[28]
+	mi := &file_waxvm_v1_session_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2260,7 @@ func (x *RemoveSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSessionResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSessionResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{28}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{30}
 }
 
 type SetSecretRequest struct {
@@ -2160,7 +2274,7 @@ type SetSecretRequest struct {
 
 func (x *SetSecretRequest) Reset() {
 	*x = SetSecretRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[29]
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2172,7 +2286,7 @@ func (x *SetSecretRequest) String() string {
 func (*SetSecretRequest) ProtoMessage() {}
 
 func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[29]
+	mi := &file_waxvm_v1_session_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2185,7 +2299,7 @@ func (x *SetSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{29}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SetSecretRequest) GetSession() string {
@@ -2217,7 +2331,7 @@ type SetSecretResponse struct {
 
 func (x *SetSecretResponse) Reset() {
 	*x = SetSecretResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[30]
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2343,7 @@ func (x *SetSecretResponse) String() string {
 func (*SetSecretResponse) ProtoMessage() {}
 
 func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[30]
+	mi := &file_waxvm_v1_session_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2356,7 @@ func (x *SetSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{30}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
 }
 
 type GetLogsRequest struct {
@@ -2254,7 +2368,7 @@ type GetLogsRequest struct {
 
 func (x *GetLogsRequest) Reset() {
 	*x = GetLogsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2380,7 @@ func (x *GetLogsRequest) String() string {
 func (*GetLogsRequest) ProtoMessage() {}
 
 func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[31]
+	mi := &file_waxvm_v1_session_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2393,7 @@ func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
 func (*GetLogsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{31}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetLogsRequest) GetName() string {
@@ -2304,7 +2418,7 @@ type GetLogsResponse struct {
 
 func (x *GetLogsResponse) Reset() {
 	*x = GetLogsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2316,7 +2430,7 @@ func (x *GetLogsResponse) String() string {
 func (*GetLogsResponse) ProtoMessage() {}
 
 func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[32]
+	mi := &file_waxvm_v1_session_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2329,7 +2443,7 @@ func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
 func (*GetLogsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{32}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetLogsResponse) GetConsole() []byte {
@@ -2362,7 +2476,7 @@ type FollowActivityRequest struct {
 
 func (x *FollowActivityRequest) Reset() {
 	*x = FollowActivityRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2488,7 @@ func (x *FollowActivityRequest) String() string {
 func (*FollowActivityRequest) ProtoMessage() {}
 
 func (x *FollowActivityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[33]
+	mi := &file_waxvm_v1_session_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2501,7 @@ func (x *FollowActivityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowActivityRequest.ProtoReflect.Descriptor instead.
 func (*FollowActivityRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{33}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FollowActivityRequest) GetName() string {
@@ -2407,7 +2521,7 @@ type FollowActivityResponse struct {
 
 func (x *FollowActivityResponse) Reset() {
 	*x = FollowActivityResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2533,7 @@ func (x *FollowActivityResponse) String() string {
 func (*FollowActivityResponse) ProtoMessage() {}
 
 func (x *FollowActivityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[34]
+	mi := &file_waxvm_v1_session_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2546,7 @@ func (x *FollowActivityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowActivityResponse.ProtoReflect.Descriptor instead.
 func (*FollowActivityResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{34}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FollowActivityResponse) GetLines() []byte {
@@ -2453,7 +2567,7 @@ type LogActivityRequest struct {
 
 func (x *LogActivityRequest) Reset() {
 	*x = LogActivityRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2465,7 +2579,7 @@ func (x *LogActivityRequest) String() string {
 func (*LogActivityRequest) ProtoMessage() {}
 
 func (x *LogActivityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[35]
+	mi := &file_waxvm_v1_session_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2478,7 +2592,7 @@ func (x *LogActivityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogActivityRequest.ProtoReflect.Descriptor instead.
 func (*LogActivityRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{35}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LogActivityRequest) GetName() string {
@@ -2503,7 +2617,7 @@ type LogActivityResponse struct {
 
 func (x *LogActivityResponse) Reset() {
 	*x = LogActivityResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2629,7 @@ func (x *LogActivityResponse) String() string {
 func (*LogActivityResponse) ProtoMessage() {}
 
 func (x *LogActivityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[36]
+	mi := &file_waxvm_v1_session_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,22 +2642,24 @@ func (x *LogActivityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogActivityResponse.ProtoReflect.Descriptor instead.
 func (*LogActivityResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{36}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
 }
 
 type CreateSnapshotRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	WithMemory    bool                   `protobuf:"varint,3,opt,name=with_memory,json=withMemory,proto3" json:"with_memory,omitempty"`
-	RequestId     string                 `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Session    string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Name       string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	WithMemory bool                   `protobuf:"varint,3,opt,name=with_memory,json=withMemory,proto3" json:"with_memory,omitempty"`
+	RequestId  string                 `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Copy the session's checkpoints too. They hold what the tenant has deleted.
+	WithCheckpoints bool `protobuf:"varint,5,opt,name=with_checkpoints,json=withCheckpoints,proto3" json:"with_checkpoints,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CreateSnapshotRequest) Reset() {
 	*x = CreateSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2555,7 +2671,7 @@ func (x *CreateSnapshotRequest) String() string {
 func (*CreateSnapshotRequest) ProtoMessage() {}
 
 func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[37]
+	mi := &file_waxvm_v1_session_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2568,7 +2684,7 @@ func (x *CreateSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{37}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CreateSnapshotRequest) GetSession() string {
@@ -2599,6 +2715,13 @@ func (x *CreateSnapshotRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *CreateSnapshotRequest) GetWithCheckpoints() bool {
+	if x != nil {
+		return x.WithCheckpoints
+	}
+	return false
+}
+
 type CreateSnapshotResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2607,7 +2730,7 @@ type CreateSnapshotResponse struct {
 
 func (x *CreateSnapshotResponse) Reset() {
 	*x = CreateSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2619,7 +2742,7 @@ func (x *CreateSnapshotResponse) String() string {
 func (*CreateSnapshotResponse) ProtoMessage() {}
 
 func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[38]
+	mi := &file_waxvm_v1_session_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2632,7 +2755,7 @@ func (x *CreateSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*CreateSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{38}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
 }
 
 type GetSnapshotRequest struct {
@@ -2644,7 +2767,7 @@ type GetSnapshotRequest struct {
 
 func (x *GetSnapshotRequest) Reset() {
 	*x = GetSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +2779,7 @@ func (x *GetSnapshotRequest) String() string {
 func (*GetSnapshotRequest) ProtoMessage() {}
 
 func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[39]
+	mi := &file_waxvm_v1_session_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +2792,7 @@ func (x *GetSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*GetSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{39}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetSnapshotRequest) GetName() string {
@@ -2688,7 +2811,7 @@ type GetSnapshotResponse struct {
 
 func (x *GetSnapshotResponse) Reset() {
 	*x = GetSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2700,7 +2823,7 @@ func (x *GetSnapshotResponse) String() string {
 func (*GetSnapshotResponse) ProtoMessage() {}
 
 func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[40]
+	mi := &file_waxvm_v1_session_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2713,7 +2836,7 @@ func (x *GetSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*GetSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{40}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetSnapshotResponse) GetSnapshot() *Snapshot {
@@ -2733,7 +2856,7 @@ type ListSnapshotsRequest struct {
 
 func (x *ListSnapshotsRequest) Reset() {
 	*x = ListSnapshotsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2868,7 @@ func (x *ListSnapshotsRequest) String() string {
 func (*ListSnapshotsRequest) ProtoMessage() {}
 
 func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[41]
+	mi := &file_waxvm_v1_session_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2881,7 @@ func (x *ListSnapshotsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsRequest.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{41}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListSnapshotsRequest) GetAfter() string {
@@ -2779,7 +2902,7 @@ type ListSnapshotsResponse struct {
 
 func (x *ListSnapshotsResponse) Reset() {
 	*x = ListSnapshotsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2791,7 +2914,7 @@ func (x *ListSnapshotsResponse) String() string {
 func (*ListSnapshotsResponse) ProtoMessage() {}
 
 func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[42]
+	mi := &file_waxvm_v1_session_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2804,7 +2927,7 @@ func (x *ListSnapshotsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSnapshotsResponse.ProtoReflect.Descriptor instead.
 func (*ListSnapshotsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{42}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListSnapshotsResponse) GetSnapshots() []*Snapshot {
@@ -2832,7 +2955,7 @@ type RemoveSnapshotRequest struct {
 
 func (x *RemoveSnapshotRequest) Reset() {
 	*x = RemoveSnapshotRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2844,7 +2967,7 @@ func (x *RemoveSnapshotRequest) String() string {
 func (*RemoveSnapshotRequest) ProtoMessage() {}
 
 func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[43]
+	mi := &file_waxvm_v1_session_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2857,7 +2980,7 @@ func (x *RemoveSnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{43}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RemoveSnapshotRequest) GetName() string {
@@ -2882,7 +3005,7 @@ type RemoveSnapshotResponse struct {
 
 func (x *RemoveSnapshotResponse) Reset() {
 	*x = RemoveSnapshotResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +3017,7 @@ func (x *RemoveSnapshotResponse) String() string {
 func (*RemoveSnapshotResponse) ProtoMessage() {}
 
 func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[44]
+	mi := &file_waxvm_v1_session_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +3030,7 @@ func (x *RemoveSnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSnapshotResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{44}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
 }
 
 // Event is a change in a session's lifecycle.
@@ -2929,7 +3052,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3064,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[45]
+	mi := &file_waxvm_v1_session_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3077,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{45}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Event) GetSession() string {
@@ -3012,7 +3135,7 @@ type EventCursor struct {
 
 func (x *EventCursor) Reset() {
 	*x = EventCursor{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3024,7 +3147,7 @@ func (x *EventCursor) String() string {
 func (*EventCursor) ProtoMessage() {}
 
 func (x *EventCursor) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[46]
+	mi := &file_waxvm_v1_session_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3037,7 +3160,7 @@ func (x *EventCursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventCursor.ProtoReflect.Descriptor instead.
 func (*EventCursor) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{46}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *EventCursor) GetHost() string {
@@ -3065,7 +3188,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[47]
+	mi := &file_waxvm_v1_session_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3077,7 +3200,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[47]
+	mi := &file_waxvm_v1_session_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3090,7 +3213,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{47}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *WatchEventsRequest) GetCursor() *EventCursor {
@@ -3111,7 +3234,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[48]
+	mi := &file_waxvm_v1_session_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3123,7 +3246,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[48]
+	mi := &file_waxvm_v1_session_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3136,7 +3259,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{48}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -3161,7 +3284,7 @@ type GetLoadRequest struct {
 
 func (x *GetLoadRequest) Reset() {
 	*x = GetLoadRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[49]
+	mi := &file_waxvm_v1_session_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3173,7 +3296,7 @@ func (x *GetLoadRequest) String() string {
 func (*GetLoadRequest) ProtoMessage() {}
 
 func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[49]
+	mi := &file_waxvm_v1_session_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3186,7 +3309,7 @@ func (x *GetLoadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadRequest.ProtoReflect.Descriptor instead.
 func (*GetLoadRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{49}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{51}
 }
 
 type GetLoadResponse struct {
@@ -3207,7 +3330,7 @@ type GetLoadResponse struct {
 
 func (x *GetLoadResponse) Reset() {
 	*x = GetLoadResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[50]
+	mi := &file_waxvm_v1_session_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3219,7 +3342,7 @@ func (x *GetLoadResponse) String() string {
 func (*GetLoadResponse) ProtoMessage() {}
 
 func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[50]
+	mi := &file_waxvm_v1_session_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3232,7 +3355,7 @@ func (x *GetLoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLoadResponse.ProtoReflect.Descriptor instead.
 func (*GetLoadResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{50}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetLoadResponse) GetAwake() int32 {
@@ -3285,7 +3408,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[51]
+	mi := &file_waxvm_v1_session_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3297,7 +3420,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[51]
+	mi := &file_waxvm_v1_session_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3310,7 +3433,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{51}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{53}
 }
 
 type DrainResponse struct {
@@ -3321,7 +3444,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_waxvm_v1_session_proto_msgTypes[52]
+	mi := &file_waxvm_v1_session_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3333,7 +3456,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waxvm_v1_session_proto_msgTypes[52]
+	mi := &file_waxvm_v1_session_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3346,14 +3469,14 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{52}
+	return file_waxvm_v1_session_proto_rawDescGZIP(), []int{54}
 }
 
 var File_waxvm_v1_session_proto protoreflect.FileDescriptor
 
 const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xc9\t\n" +
+	"\x16waxvm/v1/session.proto\x12\bwaxvm.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14waxvm/v1/error.proto\x1a\x16waxvm/v1/machine.proto\"\xeb\t\n" +
 	"\x04Spec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x16\n" +
@@ -3393,7 +3516,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"containers\x18\x1d \x01(\bH\x01R\n" +
 	"containers\x88\x01\x01\x12\x1f\n" +
 	"\vno_services\x18\x1e \x01(\bR\n" +
-	"noServices\x1a9\n" +
+	"noServices\x12 \n" +
+	"\vcheckpoints\x18\x1f \x01(\x05R\vcheckpoints\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -3511,7 +3635,13 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\"8\n" +
 	"\x1aMoveSessionToImageResponse\x12\x1a\n" +
-	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"(\n" +
+	"\bsnapshot\x18\x01 \x01(\tR\bsnapshot\"f\n" +
+	"\x15RestoreSessionRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x18\n" +
+	"\x16RestoreSessionResponse\"(\n" +
 	"\x12WakeSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"H\n" +
 	"\x13WakeSessionResponse\x12\x12\n" +
@@ -3525,14 +3655,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"\x16\n" +
-	"\x14PauseSessionResponse\"\x80\x01\n" +
+	"\x14PauseSessionResponse\"\xab\x01\n" +
 	"\x12ForkSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06copies\x18\x02 \x03(\tR\x06copies\x12\x1f\n" +
 	"\vwith_memory\x18\x03 \x01(\bR\n" +
 	"withMemory\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"\x15\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12)\n" +
+	"\x10with_checkpoints\x18\x05 \x01(\bR\x0fwithCheckpoints\"\x15\n" +
 	"\x13ForkSessionResponse\"0\n" +
 	"\x14RemoveSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04nameJ\x04\b\x02\x10\x03\"\x17\n" +
@@ -3555,14 +3686,15 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\x12LogActivityRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04line\x18\x02 \x01(\fR\x04line\"\x15\n" +
-	"\x13LogActivityResponse\"\x85\x01\n" +
+	"\x13LogActivityResponse\"\xb0\x01\n" +
 	"\x15CreateSnapshotRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vwith_memory\x18\x03 \x01(\bR\n" +
 	"withMemory\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"\x18\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12)\n" +
+	"\x10with_checkpoints\x18\x05 \x01(\bR\x0fwithCheckpoints\"\x18\n" +
 	"\x16CreateSnapshotResponse\"(\n" +
 	"\x12GetSnapshotRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"E\n" +
@@ -3608,7 +3740,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\fSTATE_ASLEEP\x10\x01\x12\x0f\n" +
 	"\vSTATE_AWAKE\x10\x02\x12\x11\n" +
 	"\rSTATE_DAMAGED\x10\x03\x12\x10\n" +
-	"\fSTATE_PAUSED\x10\x042\xe4\r\n" +
+	"\fSTATE_PAUSED\x10\x042\xb9\x0e\n" +
 	"\x0eSessionService\x12P\n" +
 	"\rCreateSession\x12\x1e.waxvm.v1.CreateSessionRequest\x1a\x1f.waxvm.v1.CreateSessionResponse\x12t\n" +
 	"\x19CreateSessionFromSnapshot\x12*.waxvm.v1.CreateSessionFromSnapshotRequest\x1a+.waxvm.v1.CreateSessionFromSnapshotResponse\x12G\n" +
@@ -3616,7 +3748,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"GetSession\x12\x1b.waxvm.v1.GetSessionRequest\x1a\x1c.waxvm.v1.GetSessionResponse\x12M\n" +
 	"\fListSessions\x12\x1d.waxvm.v1.ListSessionsRequest\x1a\x1e.waxvm.v1.ListSessionsResponse\x12P\n" +
 	"\rUpdateSession\x12\x1e.waxvm.v1.UpdateSessionRequest\x1a\x1f.waxvm.v1.UpdateSessionResponse\x12_\n" +
-	"\x12MoveSessionToImage\x12#.waxvm.v1.MoveSessionToImageRequest\x1a$.waxvm.v1.MoveSessionToImageResponse\x12J\n" +
+	"\x12MoveSessionToImage\x12#.waxvm.v1.MoveSessionToImageRequest\x1a$.waxvm.v1.MoveSessionToImageResponse\x12S\n" +
+	"\x0eRestoreSession\x12\x1f.waxvm.v1.RestoreSessionRequest\x1a .waxvm.v1.RestoreSessionResponse\x12J\n" +
 	"\vWakeSession\x12\x1c.waxvm.v1.WakeSessionRequest\x1a\x1d.waxvm.v1.WakeSessionResponse\x12M\n" +
 	"\fSleepSession\x12\x1d.waxvm.v1.SleepSessionRequest\x1a\x1e.waxvm.v1.SleepSessionResponse\x12M\n" +
 	"\fPauseSession\x12\x1d.waxvm.v1.PauseSessionRequest\x1a\x1e.waxvm.v1.PauseSessionResponse\x12J\n" +
@@ -3647,7 +3780,7 @@ func file_waxvm_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_waxvm_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_waxvm_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_waxvm_v1_session_proto_goTypes = []any{
 	(State)(0),                                // 0: waxvm.v1.State
 	(*Spec)(nil),                              // 1: waxvm.v1.Spec
@@ -3669,132 +3802,136 @@ var file_waxvm_v1_session_proto_goTypes = []any{
 	(*UpdateSessionResponse)(nil),             // 17: waxvm.v1.UpdateSessionResponse
 	(*MoveSessionToImageRequest)(nil),         // 18: waxvm.v1.MoveSessionToImageRequest
 	(*MoveSessionToImageResponse)(nil),        // 19: waxvm.v1.MoveSessionToImageResponse
-	(*WakeSessionRequest)(nil),                // 20: waxvm.v1.WakeSessionRequest
-	(*WakeSessionResponse)(nil),               // 21: waxvm.v1.WakeSessionResponse
-	(*SleepSessionRequest)(nil),               // 22: waxvm.v1.SleepSessionRequest
-	(*SleepSessionResponse)(nil),              // 23: waxvm.v1.SleepSessionResponse
-	(*PauseSessionRequest)(nil),               // 24: waxvm.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),              // 25: waxvm.v1.PauseSessionResponse
-	(*ForkSessionRequest)(nil),                // 26: waxvm.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),               // 27: waxvm.v1.ForkSessionResponse
-	(*RemoveSessionRequest)(nil),              // 28: waxvm.v1.RemoveSessionRequest
-	(*RemoveSessionResponse)(nil),             // 29: waxvm.v1.RemoveSessionResponse
-	(*SetSecretRequest)(nil),                  // 30: waxvm.v1.SetSecretRequest
-	(*SetSecretResponse)(nil),                 // 31: waxvm.v1.SetSecretResponse
-	(*GetLogsRequest)(nil),                    // 32: waxvm.v1.GetLogsRequest
-	(*GetLogsResponse)(nil),                   // 33: waxvm.v1.GetLogsResponse
-	(*FollowActivityRequest)(nil),             // 34: waxvm.v1.FollowActivityRequest
-	(*FollowActivityResponse)(nil),            // 35: waxvm.v1.FollowActivityResponse
-	(*LogActivityRequest)(nil),                // 36: waxvm.v1.LogActivityRequest
-	(*LogActivityResponse)(nil),               // 37: waxvm.v1.LogActivityResponse
-	(*CreateSnapshotRequest)(nil),             // 38: waxvm.v1.CreateSnapshotRequest
-	(*CreateSnapshotResponse)(nil),            // 39: waxvm.v1.CreateSnapshotResponse
-	(*GetSnapshotRequest)(nil),                // 40: waxvm.v1.GetSnapshotRequest
-	(*GetSnapshotResponse)(nil),               // 41: waxvm.v1.GetSnapshotResponse
-	(*ListSnapshotsRequest)(nil),              // 42: waxvm.v1.ListSnapshotsRequest
-	(*ListSnapshotsResponse)(nil),             // 43: waxvm.v1.ListSnapshotsResponse
-	(*RemoveSnapshotRequest)(nil),             // 44: waxvm.v1.RemoveSnapshotRequest
-	(*RemoveSnapshotResponse)(nil),            // 45: waxvm.v1.RemoveSnapshotResponse
-	(*Event)(nil),                             // 46: waxvm.v1.Event
-	(*EventCursor)(nil),                       // 47: waxvm.v1.EventCursor
-	(*WatchEventsRequest)(nil),                // 48: waxvm.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),               // 49: waxvm.v1.WatchEventsResponse
-	(*GetLoadRequest)(nil),                    // 50: waxvm.v1.GetLoadRequest
-	(*GetLoadResponse)(nil),                   // 51: waxvm.v1.GetLoadResponse
-	(*DrainRequest)(nil),                      // 52: waxvm.v1.DrainRequest
-	(*DrainResponse)(nil),                     // 53: waxvm.v1.DrainResponse
-	nil,                                       // 54: waxvm.v1.Spec.LabelsEntry
-	nil,                                       // 55: waxvm.v1.Spec.ConnectToEntry
-	nil,                                       // 56: waxvm.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),               // 57: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 58: google.protobuf.Timestamp
-	(ErrorKind)(0),                            // 59: waxvm.v1.ErrorKind
-	(*Failure)(nil),                           // 60: waxvm.v1.Failure
-	(*Timing)(nil),                            // 61: waxvm.v1.Timing
+	(*RestoreSessionRequest)(nil),             // 20: waxvm.v1.RestoreSessionRequest
+	(*RestoreSessionResponse)(nil),            // 21: waxvm.v1.RestoreSessionResponse
+	(*WakeSessionRequest)(nil),                // 22: waxvm.v1.WakeSessionRequest
+	(*WakeSessionResponse)(nil),               // 23: waxvm.v1.WakeSessionResponse
+	(*SleepSessionRequest)(nil),               // 24: waxvm.v1.SleepSessionRequest
+	(*SleepSessionResponse)(nil),              // 25: waxvm.v1.SleepSessionResponse
+	(*PauseSessionRequest)(nil),               // 26: waxvm.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),              // 27: waxvm.v1.PauseSessionResponse
+	(*ForkSessionRequest)(nil),                // 28: waxvm.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),               // 29: waxvm.v1.ForkSessionResponse
+	(*RemoveSessionRequest)(nil),              // 30: waxvm.v1.RemoveSessionRequest
+	(*RemoveSessionResponse)(nil),             // 31: waxvm.v1.RemoveSessionResponse
+	(*SetSecretRequest)(nil),                  // 32: waxvm.v1.SetSecretRequest
+	(*SetSecretResponse)(nil),                 // 33: waxvm.v1.SetSecretResponse
+	(*GetLogsRequest)(nil),                    // 34: waxvm.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),                   // 35: waxvm.v1.GetLogsResponse
+	(*FollowActivityRequest)(nil),             // 36: waxvm.v1.FollowActivityRequest
+	(*FollowActivityResponse)(nil),            // 37: waxvm.v1.FollowActivityResponse
+	(*LogActivityRequest)(nil),                // 38: waxvm.v1.LogActivityRequest
+	(*LogActivityResponse)(nil),               // 39: waxvm.v1.LogActivityResponse
+	(*CreateSnapshotRequest)(nil),             // 40: waxvm.v1.CreateSnapshotRequest
+	(*CreateSnapshotResponse)(nil),            // 41: waxvm.v1.CreateSnapshotResponse
+	(*GetSnapshotRequest)(nil),                // 42: waxvm.v1.GetSnapshotRequest
+	(*GetSnapshotResponse)(nil),               // 43: waxvm.v1.GetSnapshotResponse
+	(*ListSnapshotsRequest)(nil),              // 44: waxvm.v1.ListSnapshotsRequest
+	(*ListSnapshotsResponse)(nil),             // 45: waxvm.v1.ListSnapshotsResponse
+	(*RemoveSnapshotRequest)(nil),             // 46: waxvm.v1.RemoveSnapshotRequest
+	(*RemoveSnapshotResponse)(nil),            // 47: waxvm.v1.RemoveSnapshotResponse
+	(*Event)(nil),                             // 48: waxvm.v1.Event
+	(*EventCursor)(nil),                       // 49: waxvm.v1.EventCursor
+	(*WatchEventsRequest)(nil),                // 50: waxvm.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),               // 51: waxvm.v1.WatchEventsResponse
+	(*GetLoadRequest)(nil),                    // 52: waxvm.v1.GetLoadRequest
+	(*GetLoadResponse)(nil),                   // 53: waxvm.v1.GetLoadResponse
+	(*DrainRequest)(nil),                      // 54: waxvm.v1.DrainRequest
+	(*DrainResponse)(nil),                     // 55: waxvm.v1.DrainResponse
+	nil,                                       // 56: waxvm.v1.Spec.LabelsEntry
+	nil,                                       // 57: waxvm.v1.Spec.ConnectToEntry
+	nil,                                       // 58: waxvm.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),               // 59: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 60: google.protobuf.Timestamp
+	(ErrorKind)(0),                            // 61: waxvm.v1.ErrorKind
+	(*Failure)(nil),                           // 62: waxvm.v1.Failure
+	(*Timing)(nil),                            // 63: waxvm.v1.Timing
 }
 var file_waxvm_v1_session_proto_depIdxs = []int32{
-	57, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
-	54, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
+	59, // 0: waxvm.v1.Spec.idle_timeout:type_name -> google.protobuf.Duration
+	56, // 1: waxvm.v1.Spec.labels:type_name -> waxvm.v1.Spec.LabelsEntry
 	2,  // 2: waxvm.v1.Spec.tools:type_name -> waxvm.v1.ToolDisk
 	3,  // 3: waxvm.v1.Spec.secrets:type_name -> waxvm.v1.Secret
-	55, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
+	57, // 4: waxvm.v1.Spec.connect_to:type_name -> waxvm.v1.Spec.ConnectToEntry
 	0,  // 5: waxvm.v1.Spec.on_idle:type_name -> waxvm.v1.State
-	57, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
-	57, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
-	58, // 8: waxvm.v1.Spec.deadline:type_name -> google.protobuf.Timestamp
+	59, // 6: waxvm.v1.Spec.call_timeout:type_name -> google.protobuf.Duration
+	59, // 7: waxvm.v1.Spec.max_awake:type_name -> google.protobuf.Duration
+	60, // 8: waxvm.v1.Spec.deadline:type_name -> google.protobuf.Timestamp
 	0,  // 9: waxvm.v1.Session.state:type_name -> waxvm.v1.State
 	1,  // 10: waxvm.v1.Session.spec:type_name -> waxvm.v1.Spec
-	58, // 11: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
+	60, // 11: waxvm.v1.Session.created:type_name -> google.protobuf.Timestamp
 	6,  // 12: waxvm.v1.Session.machine:type_name -> waxvm.v1.Machine
-	59, // 13: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
+	61, // 13: waxvm.v1.Session.problem_kind:type_name -> waxvm.v1.ErrorKind
 	5,  // 14: waxvm.v1.Session.usage:type_name -> waxvm.v1.Usage
-	60, // 15: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
-	57, // 16: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
-	57, // 17: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
-	58, // 18: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
-	61, // 19: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
-	58, // 20: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
+	62, // 15: waxvm.v1.Session.failures:type_name -> waxvm.v1.Failure
+	59, // 16: waxvm.v1.Usage.awake:type_name -> google.protobuf.Duration
+	59, // 17: waxvm.v1.Usage.cpu:type_name -> google.protobuf.Duration
+	60, // 18: waxvm.v1.Machine.booted:type_name -> google.protobuf.Timestamp
+	63, // 19: waxvm.v1.Machine.timings:type_name -> waxvm.v1.Timing
+	60, // 20: waxvm.v1.Snapshot.created:type_name -> google.protobuf.Timestamp
 	1,  // 21: waxvm.v1.Snapshot.spec:type_name -> waxvm.v1.Spec
-	59, // 22: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
+	61, // 22: waxvm.v1.Snapshot.problem_kind:type_name -> waxvm.v1.ErrorKind
 	1,  // 23: waxvm.v1.CreateSessionRequest.spec:type_name -> waxvm.v1.Spec
 	1,  // 24: waxvm.v1.CreateSessionFromSnapshotRequest.spec:type_name -> waxvm.v1.Spec
 	4,  // 25: waxvm.v1.GetSessionResponse.session:type_name -> waxvm.v1.Session
-	56, // 26: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
+	58, // 26: waxvm.v1.ListSessionsRequest.labels:type_name -> waxvm.v1.ListSessionsRequest.LabelsEntry
 	4,  // 27: waxvm.v1.ListSessionsResponse.sessions:type_name -> waxvm.v1.Session
 	1,  // 28: waxvm.v1.UpdateSessionRequest.spec:type_name -> waxvm.v1.Spec
 	7,  // 29: waxvm.v1.GetSnapshotResponse.snapshot:type_name -> waxvm.v1.Snapshot
 	7,  // 30: waxvm.v1.ListSnapshotsResponse.snapshots:type_name -> waxvm.v1.Snapshot
-	58, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
-	57, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
-	47, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
-	46, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
-	47, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
+	60, // 31: waxvm.v1.Event.time:type_name -> google.protobuf.Timestamp
+	59, // 32: waxvm.v1.Event.took:type_name -> google.protobuf.Duration
+	49, // 33: waxvm.v1.WatchEventsRequest.cursor:type_name -> waxvm.v1.EventCursor
+	48, // 34: waxvm.v1.WatchEventsResponse.event:type_name -> waxvm.v1.Event
+	49, // 35: waxvm.v1.WatchEventsResponse.cursor:type_name -> waxvm.v1.EventCursor
 	8,  // 36: waxvm.v1.SessionService.CreateSession:input_type -> waxvm.v1.CreateSessionRequest
 	10, // 37: waxvm.v1.SessionService.CreateSessionFromSnapshot:input_type -> waxvm.v1.CreateSessionFromSnapshotRequest
 	12, // 38: waxvm.v1.SessionService.GetSession:input_type -> waxvm.v1.GetSessionRequest
 	14, // 39: waxvm.v1.SessionService.ListSessions:input_type -> waxvm.v1.ListSessionsRequest
 	16, // 40: waxvm.v1.SessionService.UpdateSession:input_type -> waxvm.v1.UpdateSessionRequest
 	18, // 41: waxvm.v1.SessionService.MoveSessionToImage:input_type -> waxvm.v1.MoveSessionToImageRequest
-	20, // 42: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
-	22, // 43: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
-	24, // 44: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
-	26, // 45: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
-	28, // 46: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
-	30, // 47: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
-	32, // 48: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
-	34, // 49: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
-	36, // 50: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
-	38, // 51: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
-	40, // 52: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
-	42, // 53: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
-	44, // 54: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
-	48, // 55: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
-	50, // 56: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
-	52, // 57: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
-	9,  // 58: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
-	11, // 59: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
-	13, // 60: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
-	15, // 61: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
-	17, // 62: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
-	19, // 63: waxvm.v1.SessionService.MoveSessionToImage:output_type -> waxvm.v1.MoveSessionToImageResponse
-	21, // 64: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
-	23, // 65: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
-	25, // 66: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
-	27, // 67: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
-	29, // 68: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
-	31, // 69: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
-	33, // 70: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
-	35, // 71: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
-	37, // 72: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
-	39, // 73: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
-	41, // 74: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
-	43, // 75: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
-	45, // 76: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
-	49, // 77: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
-	51, // 78: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
-	53, // 79: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
-	58, // [58:80] is the sub-list for method output_type
-	36, // [36:58] is the sub-list for method input_type
+	20, // 42: waxvm.v1.SessionService.RestoreSession:input_type -> waxvm.v1.RestoreSessionRequest
+	22, // 43: waxvm.v1.SessionService.WakeSession:input_type -> waxvm.v1.WakeSessionRequest
+	24, // 44: waxvm.v1.SessionService.SleepSession:input_type -> waxvm.v1.SleepSessionRequest
+	26, // 45: waxvm.v1.SessionService.PauseSession:input_type -> waxvm.v1.PauseSessionRequest
+	28, // 46: waxvm.v1.SessionService.ForkSession:input_type -> waxvm.v1.ForkSessionRequest
+	30, // 47: waxvm.v1.SessionService.RemoveSession:input_type -> waxvm.v1.RemoveSessionRequest
+	32, // 48: waxvm.v1.SessionService.SetSecret:input_type -> waxvm.v1.SetSecretRequest
+	34, // 49: waxvm.v1.SessionService.GetLogs:input_type -> waxvm.v1.GetLogsRequest
+	36, // 50: waxvm.v1.SessionService.FollowActivity:input_type -> waxvm.v1.FollowActivityRequest
+	38, // 51: waxvm.v1.SessionService.LogActivity:input_type -> waxvm.v1.LogActivityRequest
+	40, // 52: waxvm.v1.SessionService.CreateSnapshot:input_type -> waxvm.v1.CreateSnapshotRequest
+	42, // 53: waxvm.v1.SessionService.GetSnapshot:input_type -> waxvm.v1.GetSnapshotRequest
+	44, // 54: waxvm.v1.SessionService.ListSnapshots:input_type -> waxvm.v1.ListSnapshotsRequest
+	46, // 55: waxvm.v1.SessionService.RemoveSnapshot:input_type -> waxvm.v1.RemoveSnapshotRequest
+	50, // 56: waxvm.v1.SessionService.WatchEvents:input_type -> waxvm.v1.WatchEventsRequest
+	52, // 57: waxvm.v1.SessionService.GetLoad:input_type -> waxvm.v1.GetLoadRequest
+	54, // 58: waxvm.v1.SessionService.Drain:input_type -> waxvm.v1.DrainRequest
+	9,  // 59: waxvm.v1.SessionService.CreateSession:output_type -> waxvm.v1.CreateSessionResponse
+	11, // 60: waxvm.v1.SessionService.CreateSessionFromSnapshot:output_type -> waxvm.v1.CreateSessionFromSnapshotResponse
+	13, // 61: waxvm.v1.SessionService.GetSession:output_type -> waxvm.v1.GetSessionResponse
+	15, // 62: waxvm.v1.SessionService.ListSessions:output_type -> waxvm.v1.ListSessionsResponse
+	17, // 63: waxvm.v1.SessionService.UpdateSession:output_type -> waxvm.v1.UpdateSessionResponse
+	19, // 64: waxvm.v1.SessionService.MoveSessionToImage:output_type -> waxvm.v1.MoveSessionToImageResponse
+	21, // 65: waxvm.v1.SessionService.RestoreSession:output_type -> waxvm.v1.RestoreSessionResponse
+	23, // 66: waxvm.v1.SessionService.WakeSession:output_type -> waxvm.v1.WakeSessionResponse
+	25, // 67: waxvm.v1.SessionService.SleepSession:output_type -> waxvm.v1.SleepSessionResponse
+	27, // 68: waxvm.v1.SessionService.PauseSession:output_type -> waxvm.v1.PauseSessionResponse
+	29, // 69: waxvm.v1.SessionService.ForkSession:output_type -> waxvm.v1.ForkSessionResponse
+	31, // 70: waxvm.v1.SessionService.RemoveSession:output_type -> waxvm.v1.RemoveSessionResponse
+	33, // 71: waxvm.v1.SessionService.SetSecret:output_type -> waxvm.v1.SetSecretResponse
+	35, // 72: waxvm.v1.SessionService.GetLogs:output_type -> waxvm.v1.GetLogsResponse
+	37, // 73: waxvm.v1.SessionService.FollowActivity:output_type -> waxvm.v1.FollowActivityResponse
+	39, // 74: waxvm.v1.SessionService.LogActivity:output_type -> waxvm.v1.LogActivityResponse
+	41, // 75: waxvm.v1.SessionService.CreateSnapshot:output_type -> waxvm.v1.CreateSnapshotResponse
+	43, // 76: waxvm.v1.SessionService.GetSnapshot:output_type -> waxvm.v1.GetSnapshotResponse
+	45, // 77: waxvm.v1.SessionService.ListSnapshots:output_type -> waxvm.v1.ListSnapshotsResponse
+	47, // 78: waxvm.v1.SessionService.RemoveSnapshot:output_type -> waxvm.v1.RemoveSnapshotResponse
+	51, // 79: waxvm.v1.SessionService.WatchEvents:output_type -> waxvm.v1.WatchEventsResponse
+	53, // 80: waxvm.v1.SessionService.GetLoad:output_type -> waxvm.v1.GetLoadResponse
+	55, // 81: waxvm.v1.SessionService.Drain:output_type -> waxvm.v1.DrainResponse
+	59, // [59:82] is the sub-list for method output_type
+	36, // [36:59] is the sub-list for method input_type
 	36, // [36:36] is the sub-list for extension type_name
 	36, // [36:36] is the sub-list for extension extendee
 	0,  // [0:36] is the sub-list for field type_name
@@ -3814,7 +3951,7 @@ func file_waxvm_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waxvm_v1_session_proto_rawDesc), len(file_waxvm_v1_session_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	SessionService_ListSessions_FullMethodName              = "/waxvm.v1.SessionService/ListSessions"
 	SessionService_UpdateSession_FullMethodName             = "/waxvm.v1.SessionService/UpdateSession"
 	SessionService_MoveSessionToImage_FullMethodName        = "/waxvm.v1.SessionService/MoveSessionToImage"
+	SessionService_RestoreSession_FullMethodName            = "/waxvm.v1.SessionService/RestoreSession"
 	SessionService_WakeSession_FullMethodName               = "/waxvm.v1.SessionService/WakeSession"
 	SessionService_SleepSession_FullMethodName              = "/waxvm.v1.SessionService/SleepSession"
 	SessionService_PauseSession_FullMethodName              = "/waxvm.v1.SessionService/PauseSession"
@@ -89,6 +90,9 @@ type SessionServiceClient interface {
 	// MoveSessionToImage gives a session another image's files, except for the paths that it keeps. It ends the session's
 	// processes, makes a snapshot, and leaves the session asleep. Once it has begun, it finishes even if it is canceled.
 	MoveSessionToImage(ctx context.Context, in *MoveSessionToImageRequest, opts ...grpc.CallOption) (*MoveSessionToImageResponse, error)
+	// RestoreSession gives a session a snapshot's files and image, in one step. It ends the session's processes, drops its
+	// checkpoints, and keeps its record of calls. Once it has begun, it finishes even if it is canceled.
+	RestoreSession(ctx context.Context, in *RestoreSessionRequest, opts ...grpc.CallOption) (*RestoreSessionResponse, error)
 	// WakeSession returns once the session is ready for calls.
 	WakeSession(ctx context.Context, in *WakeSessionRequest, opts ...grpc.CallOption) (*WakeSessionResponse, error)
 	// SleepSession returns once the session's disk is flushed and its VMM has exited.
@@ -188,6 +192,16 @@ func (c *sessionServiceClient) MoveSessionToImage(ctx context.Context, in *MoveS
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(MoveSessionToImageResponse)
 	err := c.cc.Invoke(ctx, SessionService_MoveSessionToImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) RestoreSession(ctx context.Context, in *RestoreSessionRequest, opts ...grpc.CallOption) (*RestoreSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestoreSessionResponse)
+	err := c.cc.Invoke(ctx, SessionService_RestoreSession_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -418,6 +432,9 @@ type SessionServiceServer interface {
 	// MoveSessionToImage gives a session another image's files, except for the paths that it keeps. It ends the session's
 	// processes, makes a snapshot, and leaves the session asleep. Once it has begun, it finishes even if it is canceled.
 	MoveSessionToImage(context.Context, *MoveSessionToImageRequest) (*MoveSessionToImageResponse, error)
+	// RestoreSession gives a session a snapshot's files and image, in one step. It ends the session's processes, drops its
+	// checkpoints, and keeps its record of calls. Once it has begun, it finishes even if it is canceled.
+	RestoreSession(context.Context, *RestoreSessionRequest) (*RestoreSessionResponse, error)
 	// WakeSession returns once the session is ready for calls.
 	WakeSession(context.Context, *WakeSessionRequest) (*WakeSessionResponse, error)
 	// SleepSession returns once the session's disk is flushed and its VMM has exited.
@@ -480,6 +497,9 @@ func (UnimplementedSessionServiceServer) UpdateSession(context.Context, *UpdateS
 }
 func (UnimplementedSessionServiceServer) MoveSessionToImage(context.Context, *MoveSessionToImageRequest) (*MoveSessionToImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method MoveSessionToImage not implemented")
+}
+func (UnimplementedSessionServiceServer) RestoreSession(context.Context, *RestoreSessionRequest) (*RestoreSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RestoreSession not implemented")
 }
 func (UnimplementedSessionServiceServer) WakeSession(context.Context, *WakeSessionRequest) (*WakeSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WakeSession not implemented")
@@ -654,6 +674,24 @@ func _SessionService_MoveSessionToImage_Handler(srv interface{}, ctx context.Con
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SessionServiceServer).MoveSessionToImage(ctx, req.(*MoveSessionToImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_RestoreSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestoreSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).RestoreSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_RestoreSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).RestoreSession(ctx, req.(*RestoreSessionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -962,6 +1000,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "MoveSessionToImage",
 			Handler:    _SessionService_MoveSessionToImage_Handler,
+		},
+		{
+			MethodName: "RestoreSession",
+			Handler:    _SessionService_RestoreSession_Handler,
 		},
 		{
 			MethodName: "WakeSession",
