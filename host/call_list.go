@@ -11,7 +11,7 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// A Call is the record of a call with an ID, or of one run of a service.
+// A Call is the record of a call with an ID, of one run of a service, or of an undo.
 type Call struct {
 	ID      string
 	Args    []string // truncated to 256 bytes in all, or to 4 KiB for a shell's script; but see Env
@@ -19,6 +19,11 @@ type Call struct {
 	Turn    bool // whether it is a turn of the harness; its only argument is then the message
 	Started time.Time
 	Result  *Result // nil while the call runs
+
+	// Undoes is set if the record is that of a [Session.Undo]. It is the ID of the call that the undo went back to before.
+	Undoes string
+	// HasCheckpoint reports whether [Session.Diff] and [Session.Undo] can still name the call.
+	HasCheckpoint bool
 
 	// PID is the ID of the main process, as the session's own processes see it. Each boot uses the same PIDs again.
 	// It is zero for a turn, for a call that did not start or whose VM died, and if an older waxvm ran the call.
@@ -43,6 +48,9 @@ func callOf(c *pb.Call) Call {
 		Env:      stringsOf(c.GetEnv()),
 		Dir:      string(c.GetDir()),
 		Terminal: c.GetTerminal(),
+
+		Undoes:        string(c.GetUndoes()),
+		HasCheckpoint: c.GetHasCheckpoint(),
 	}
 }
 

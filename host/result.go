@@ -82,6 +82,15 @@ type Result struct {
 	// ShellWarning is empty unless the call's [Cmd.Shell] could not save all that the script changed.
 	// It then says what is missing and why. Show it to whoever writes the next script.
 	ShellWarning string
+
+	// These three are set only for a call or turn with an ID, in a session with [Spec.Checkpoints].
+	ChangedFiles      bool   // a file, or one of its times, changed while the call ran
+	Overlapped        bool   // another call ran meanwhile, so the two share their changes; services don't count
+	CheckpointWarning string // says that the call has no checkpoint, or that a full disk has cost older calls theirs
+
+	// Undone reports that an undo or a restore has since taken the session's files back to before the call ended.
+	// The call's ID still never runs again.
+	Undone bool
 }
 
 // resultOf converts a result from a guest, and sanitizes every field that the guest could abuse.
@@ -101,7 +110,12 @@ func resultOf(r *pb.Result) *Result {
 		PeakMemory:   r.GetPeakMemory(),
 		StdoutBytes:  r.GetStdoutBytes(),
 		StderrBytes:  r.GetStderrBytes(),
-		ShellWarning: fmt.Sprintf("%.4096s", printable.Line(r.GetShellWarning())),
+		ShellWarning: warningOf(r.GetShellWarning()),
+
+		ChangedFiles:      r.GetChangedFiles(),
+		Overlapped:        r.GetOverlapped(),
+		CheckpointWarning: warningOf(r.GetCheckpointWarning()),
+		Undone:            r.GetUndone(),
 	}
 	for _, text := range r.GetEgressDenied() {
 		if len(result.EgressDenied) < protocol.MaxEgressDenied && isCanonicalRule(text) {
@@ -113,6 +127,9 @@ func resultOf(r *pb.Result) *Result {
 	}
 	return result
 }
+
+// warningOf makes a guest's warning one printable line of bounded length.
+func warningOf(text string) string { return fmt.Sprintf("%.4096s", printable.Line(text)) }
 
 // isCanonicalRule reports whether text is a valid egress rule, in the form that an honest guest reports.
 func isCanonicalRule(text string) bool {

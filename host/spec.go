@@ -69,8 +69,8 @@ type Spec struct {
 
 	// NoServices keeps a boot from starting the session's services, as for a copy whose files must stay as they are.
 	NoServices bool
-	// Checkpoints is for how many of the latest calls with an ID that changed any files the session keeps those files
-	// as they were, for Diff and Undo. It can be up to 1000. Zero means none.
+	// Checkpoints is how far back [Session.Diff] and [Session.Undo] can reach. It counts the calls with an ID that
+	// changed files, and can be up to 1000. Zero means that the session keeps no checkpoints.
 	Checkpoints int
 
 	// IdleTimeout is how long the session stays awake with no running call, transfer or forwarded

@@ -90,7 +90,7 @@ func checkResult(step Step, answer *pb.BatchResult) Result {
 	}
 	result := Result{Done: true, Data: answer.GetData()}
 	if mode := answer.GetExistingMode(); mode != 0 {
-		result.Existing = fileMode(mode)
+		result.Existing = FileMode(mode)
 	}
 	for _, entry := range answer.GetEntries() {
 		if !validName(string(entry.GetName())) || len(result.Entries) == maxDirEntries {

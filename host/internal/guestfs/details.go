@@ -57,7 +57,7 @@ func newDetails(entry *pb.FileEntry) (Details, error) {
 	if info.mode.Type() == fs.ModeSymlink {
 		details.Target, details.TargetMode = string(sent.GetTarget()), fs.ModeSymlink
 		if sent.GetTargetMode() != 0 {
-			details.TargetMode = fileMode(sent.GetTargetMode())
+			details.TargetMode = FileMode(sent.GetTargetMode())
 		}
 	}
 	for _, xattr := range sent.GetXattrs() {

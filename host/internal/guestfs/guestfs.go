@@ -97,7 +97,7 @@ func (c Client) readAll(ctx context.Context, name string) ([]byte, error) {
 		switch {
 		case errors.Is(err, io.EOF):
 			return data, nil
-		case errors.Is(err, errNoResume) && fileMode(reader.info.GetMode()).IsRegular():
+		case errors.Is(err, errNoResume) && FileMode(reader.info.GetMode()).IsRegular():
 			return nil, errFileChanged
 		case err != nil:
 			return nil, err

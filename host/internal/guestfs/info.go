@@ -23,7 +23,7 @@ type fileInfo struct {
 func newFileInfo(name string, info *pb.FileInfo) *fileInfo {
 	return &fileInfo{
 		name:     name,
-		mode:     fileMode(info.GetMode()),
+		mode:     FileMode(info.GetMode()),
 		size:     max(info.GetSize(), 0),
 		modified: info.GetModified().AsTime().Local(),
 		owner:    Owner{UID: int(info.GetUid()), GID: int(info.GetGid())},
@@ -78,7 +78,8 @@ var (
 	specialBits = map[uint32]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky}
 )
 
-func fileMode(linux uint32) fs.FileMode {
+// FileMode converts the st_mode of Linux. A type that Linux does not have becomes [fs.ModeIrregular].
+func FileMode(linux uint32) fs.FileMode {
 	mode, known := fileTypes[linux&0o170000]
 	if !known {
 		mode = fs.ModeIrregular

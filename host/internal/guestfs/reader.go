@@ -33,7 +33,7 @@ func (v *fileVersion) matches(now *pb.FileInfo) bool {
 
 // hasStoredContents is false for a file whose contents are produced as it is read, such as a FIFO or a file in /proc.
 func hasStoredContents(info *pb.FileInfo) bool {
-	return fileMode(info.GetMode()).IsRegular() && info.GetSize() > 0
+	return FileMode(info.GetMode()).IsRegular() && info.GetSize() > 0
 }
 
 // A rangeReader reads a range of a file. When a stream breaks or is closed, it opens another at the same offset.
