@@ -42,19 +42,46 @@ type Query struct {
 	After uint64
 }
 
+// A Tree is a subvolume that is open for many searches. It is not safe for concurrent use, but searches may nest.
+type Tree struct {
+	dir   *os.File
+	spare []*searchArgs
+}
+
+// OpenTree opens a subvolume. The caller must close it.
+func OpenTree(subvolume string) (*Tree, error) {
+	dir, err := os.Open(subvolume)
+	if err != nil {
+		return nil, err
+	}
+	return &Tree{dir: dir}, nil
+}
+
+// Close releases the subvolume.
+func (t *Tree) Close() error { return t.dir.Close() }
+
 // Search calls visit with each item that a query selects, in order, and stops at the first error.
 // The item is in the format of linux/btrfs_tree.h, and is valid only until visit returns.
 func Search(subvolume string, q Query, visit func(key Key, item []byte) error) error {
-	dir, err := os.Open(subvolume)
+	t, err := OpenTree(subvolume)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	args := new(searchArgs)
+	defer t.Close()
+	return t.search(q, visit)
+}
+
+func (t *Tree) search(q Query, visit func(key Key, item []byte) error) error {
+	if len(t.spare) == 0 {
+		t.spare = append(t.spare, new(searchArgs))
+	}
+	args := t.spare[len(t.spare)-1]
+	t.spare = t.spare[:len(t.spare)-1]
+	defer func() { t.spare = append(t.spare, args) }()
 	for key := q.First; ; key = key.next() {
 		args.ask(q, key)
-		if err := ioctl(int(dir.Fd()), iocTreeSearchV2, unsafe.Pointer(args)); err != nil {
-			return &fs.PathError{Op: "search", Path: subvolume, Err: err}
+		if err := ioctl(int(t.dir.Fd()), iocTreeSearchV2, unsafe.Pointer(args)); err != nil {
+			return &fs.PathError{Op: "search", Path: t.dir.Name(), Err: err}
 		}
 		rest := args.found[:]
 		for range args.count {
