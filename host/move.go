@@ -15,9 +15,9 @@ import (
 // session has. The paths to keep stay exactly as they are, and every other file becomes the new image's. The session
 // keeps its ID, spec, record of calls, usage, logs and secrets. Its processes end, and it is left asleep.
 //
-// MoveToImage first makes a snapshot of the session, and returns that snapshot's name. If the session has that very
-// image already, nothing changes and the name is empty. If the host or the VM is killed, the session has either moved in
-// full or not at all. Once the move has begun, it finishes even if ctx ends.
+// MoveToImage first makes a snapshot of the session, and returns that snapshot's name, for [Session.Restore].
+// If the session has that very image already, nothing changes and the name is empty. If the host or the VM is
+// killed, the session has either moved in full or not at all. Once the move has begun, it finishes even if ctx ends.
 //
 // Give 1 to 256 absolute paths of files or directories. If one can't be kept, the error is [fs.ErrInvalid]. If the
 // session's disk has no room for a second copy of them, the error is [ErrExhausted]. Neither changes the session.

@@ -32,6 +32,9 @@ type SnapshotOptions struct {
 	// while it is copied, and the connections to and from its guest break. Its calls and their readers then continue.
 	// Without WithMemory, only the source's writes wait, and the copy records its running calls as interrupted.
 	WithMemory bool
+	// WithCheckpoints copies the session's checkpoints too, and with them the files that its calls have deleted or overwritten.
+	// Without it, the host takes them out of the copy in a VM, which waits for capacity as any other does.
+	WithCheckpoints bool
 }
 
 // Snapshot freezes a copy of the session under a name, which has the form of a session's. The copy has its
@@ -40,8 +43,9 @@ type SnapshotOptions struct {
 func (s *Session) Snapshot(ctx context.Context, name string, options SnapshotOptions) error {
 	err := protocol.CheckName("snapshot", name)
 	if err == nil {
-		_, err = retry.Do(ctx, s.host.sessions.CreateSnapshot,
-			&pb.CreateSnapshotRequest{Session: s.name, Name: name, WithMemory: options.WithMemory, RequestId: rand.Text()})
+		_, err = retry.Do(ctx, s.host.sessions.CreateSnapshot, &pb.CreateSnapshotRequest{
+			Session: s.name, Name: name, WithMemory: options.WithMemory, WithCheckpoints: options.WithCheckpoints, RequestId: rand.Text(),
+		})
 	}
 	return fail("snapshot", s.name, err)
 }
@@ -56,7 +60,9 @@ func (s *Session) Fork(ctx context.Context, options SnapshotOptions, names ...st
 		}
 		copies = append(copies, &Session{host: s.host, name: name})
 	}
-	request := &pb.ForkSessionRequest{Name: s.name, Copies: names, WithMemory: options.WithMemory, RequestId: rand.Text()}
+	request := &pb.ForkSessionRequest{
+		Name: s.name, Copies: names, WithMemory: options.WithMemory, WithCheckpoints: options.WithCheckpoints, RequestId: rand.Text(),
+	}
 	if _, err := retry.Do(ctx, s.host.sessions.ForkSession, request); err != nil {
 		return nil, fail("fork", s.name, err)
 	}
@@ -117,10 +123,12 @@ func snapshotOf(s *pb.Snapshot) Snapshot {
 	return snapshot
 }
 
-// ExportOptions say what an export leaves out.
+// ExportOptions say how much of a session an export takes.
 type ExportOptions struct {
 	// WithoutImages only names the session's image and tool disks by digest, for a host that has them.
 	WithoutImages bool
+	// WithCheckpoints is as in [SnapshotOptions].
+	WithCheckpoints bool
 }
 
 // Export writes the session's spec, disk and images as one stream, for [Host.Import]. The stream has checksums,
@@ -128,9 +136,10 @@ type ExportOptions struct {
 //
 // The session must be asleep, or else the error is [ErrLocked]. It can be used meanwhile, and the export
 // still shows it as it was at the start. If the daemon restarts, the export continues, unless the session
-// has changed since: then the error is [ErrInterrupted].
+// has changed since or its checkpoints are being left out: then the error is [ErrInterrupted].
 func (s *Session) Export(ctx context.Context, w io.Writer, options ExportOptions) error {
-	return fail("export", s.name, transfer.Export(ctx, s.host.conn, &pb.ExportRequest{Name: s.name, WithoutImages: options.WithoutImages}, w))
+	request := &pb.ExportRequest{Name: s.name, WithoutImages: options.WithoutImages, WithCheckpoints: options.WithCheckpoints}
+	return fail("export", s.name, transfer.Export(ctx, s.host.conn, request, w))
 }
 
 // Import makes a sleeping session of what [Session.Export] wrote. If the export is damaged or truncated, the error

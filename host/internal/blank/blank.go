@@ -129,20 +129,41 @@ func (s *Source) save(ctx context.Context, size Size, origin state.Origin) error
 	if err != nil {
 		return err
 	}
-	defer vm.discard()
+	defer vm.Discard()
 	ctx, cancel := s.Timeout.ForCopy(size.Memory).Apply(ctx, "the guest's memory was not saved")
 	defer cancel()
 	return s.Store.Blanks.Save(size.name(), origin, func(dir string) (vmm.Saved, error) { return vm.Save(ctx, dir) })
 }
 
-// A VM is a running blank VM.
+// A VM is a running VM that is no session's.
 type VM struct {
 	*instance.Instance
 	dir state.Dir // has the VM's own directory, and its console
 }
 
 // start boots a VM until it is blank. If it is toSave, it dies with this process.
-func (s *Source) start(ctx context.Context, size Size, origin state.Origin, toSave bool) (_ *VM, err error) {
+func (s *Source) start(ctx context.Context, size Size, origin state.Origin, toSave bool) (*VM, error) {
+	vm, err := s.Launch(ctx, vmm.Machine{
+		Boot: vmm.Boot{Blank: true, CPUs: size.CPUs, Memory: size.Memory, Platform: origin.Platform}, ToSave: toSave,
+		Disks: append([]vmm.Disk{{Writable: true}, {Path: s.Store.Images.Path(origin.BootImage)}}, make([]vmm.Disk, 1+size.Tools)...),
+	})
+	if err != nil {
+		return nil, err
+	}
+	orphanTimeout := warmOrphanTimeout
+	if toSave {
+		orphanTimeout = savedOrphanTimeout
+	}
+	if err := vm.Prepare(ctx, orphanTimeout); err != nil {
+		vm.Discard()
+		return nil, err
+	}
+	return vm, nil
+}
+
+// Launch gives a machine a directory and a console of its own, and starts it. The caller must have reserved its memory,
+// and must Discard it. Unless the VM can be assigned to a session, it dies with this process.
+func (s *Source) Launch(ctx context.Context, machine vmm.Machine) (_ *VM, err error) {
 	dir, err := s.Store.Blanks.NewDir()
 	if err != nil {
 		return nil, err
@@ -160,35 +181,36 @@ func (s *Source) start(ctx context.Context, size Size, origin state.Origin, toSa
 	if err := dir.CreateVMDir(); err != nil {
 		return nil, err
 	}
-	machine := vmm.Machine{
-		Boot: vmm.Boot{Blank: true, CPUs: size.CPUs, Memory: size.Memory, Platform: origin.Platform},
-		Dir:  dir.VM(), Console: console, ToSave: toSave, ThrowawayDir: s.Store.ThrowawayDir(),
-		Disks: append([]vmm.Disk{{Writable: true}, {Path: s.Store.Images.Path(origin.BootImage)}}, make([]vmm.Disk, 1+size.Tools)...),
-	}
-	orphanTimeout := warmOrphanTimeout
-	if toSave {
+	machine.Dir, machine.Console, machine.ThrowawayDir = dir.VM(), console, s.Store.ThrowawayDir()
+	if !machine.Blank || machine.ToSave {
 		machine.ThrowawayDir = cmp.Or(machine.ThrowawayDir, dir.Path())
-		orphanTimeout = savedOrphanTimeout
 	}
-	startCtx, cancel := s.Timeout.Apply(ctx, "the VMM did not answer")
+	timeout := s.Timeout
+	if machine.Saved != nil {
+		timeout = timeout.ForCopy(machine.Memory)
+	}
+	ctx, cancel := timeout.Apply(ctx, "the VMM did not answer")
 	defer cancel()
-	started, err := s.Driver.Start(startCtx, machine)
+	started, err := s.Driver.Start(ctx, machine)
 	if err != nil {
-		return nil, err
+		output, _ := dir.Console(0)
+		return nil, instance.VMMError{Err: instance.WithConsole(err, output)}
 	}
 	guest, err := instance.New(started, s.Timeout)
 	if err != nil {
 		return nil, err
 	}
-	vm := &VM{guest, dir}
-	if err := guest.Prepare(ctx, orphanTimeout); err != nil {
-		vm.discard()
-		return nil, err
-	}
-	return vm, nil
+	return &VM{guest, dir}, nil
 }
 
-func (vm *VM) discard() {
+// Explain adds the last lines of the VM's console to an error.
+func (vm *VM) Explain(err error) error {
+	console, _ := vm.dir.Console(0)
+	return instance.WithConsole(err, console)
+}
+
+// Discard kills the VM, waits until it has gone, and deletes its directory. Calling it again does nothing.
+func (vm *VM) Discard() {
 	vm.Kill()
 	<-vm.Done()
 	vm.dir.Discard()
@@ -203,14 +225,15 @@ func (vm *VM) AssignTo(ctx context.Context, session state.Dir, m vmm.Machine) (c
 		err = vm.Assign(ctx, m)
 	}
 	if err != nil {
-		vm.discard()
+		vm.Discard()
 		return 0, errors.Join(context.Cause(ctx), err)
 	}
 	vm.dir.Discard()
 	return consoleStart, nil
 }
 
-// KillLeftovers ends the blank VMs of an earlier host. One of them may hold the lock of a session's disk.
+// KillLeftovers ends the VMs that an earlier host started with Launch, and did not give to a session.
+// One of them may hold the lock of a session's disk.
 func KillLeftovers(store *state.Store, driver instance.Driver) error {
 	dirs, err := store.Blanks.Leftovers()
 	for _, dir := range dirs {

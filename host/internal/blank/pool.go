@@ -86,7 +86,7 @@ func (p *Pool) discardAll(matches func(*warmVM) bool) {
 }
 
 func (w *warmVM) discard() {
-	w.VM.discard()
+	w.Discard()
 	w.release()
 }
 

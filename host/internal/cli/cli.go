@@ -71,7 +71,7 @@ and the operator's control process still can't be touched.`,
 		cpCommand(log), forwardCommand(log), previewCommand(log), sshCommand(log), sshConfigCommand(), sshProxyCommand(log),
 		screenshotCommand(log), mcpCommand(log))
 	addGroup(root, "Build and copy",
-		imageCommand(log), snapshotCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
+		imageCommand(log), snapshotCommand(log), restoreCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
 	addGroup(root, "Run the host",
 		setupCommand(log), doctorCommand(), serveCommand(log), projectCommand(log), keyCommand(log), versionCommand())
 	addHelp(root)

@@ -35,5 +35,6 @@ The values of its secrets are not exported. A FILE of - is stdout.`,
 		},
 	}
 	cmd.Flags().BoolVar(&options.WithoutImages, "without-images", false, "leave out the images, for a host that already has them")
+	addWithCheckpoints(cmd, &options.WithCheckpoints)
 	return cmd
 }

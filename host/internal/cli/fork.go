@@ -11,7 +11,7 @@ import (
 
 func forkCommand(log *stderrlog.Logger) *cobra.Command {
 	var options host.SnapshotOptions
-	return withMemoryFlag(&cobra.Command{
+	return withCopyFlags(&cobra.Command{
 		Use:        "fork NAME NEW...",
 		SuggestFor: []string{"clone"},
 		Short:      "Make new sessions that are copies of one",

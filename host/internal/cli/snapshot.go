@@ -30,15 +30,20 @@ func snapshotRmCommand(log *stderrlog.Logger) *cobra.Command {
 	}, func(ctx context.Context, h *host.Host, name string) error { return h.RemoveSnapshot(ctx, name) })
 }
 
-// withMemoryFlag adds --with-memory to cmd, and returns cmd.
-func withMemoryFlag(cmd *cobra.Command, options *host.SnapshotOptions) *cobra.Command {
+// withCopyFlags adds the flags of a snapshot or a fork to cmd, and returns cmd.
+func withCopyFlags(cmd *cobra.Command, options *host.SnapshotOptions) *cobra.Command {
 	cmd.Flags().BoolVar(&options.WithMemory, "with-memory", false, "copy the running processes too")
+	addWithCheckpoints(cmd, &options.WithCheckpoints)
 	return cmd
+}
+
+func addWithCheckpoints(cmd *cobra.Command, value *bool) {
+	cmd.Flags().BoolVar(value, "with-checkpoints", false, "copy the checkpoints too, which hold deleted files")
 }
 
 func snapshotCreateCommand(log *stderrlog.Logger) *cobra.Command {
 	var options host.SnapshotOptions
-	return withMemoryFlag(&cobra.Command{
+	return withCopyFlags(&cobra.Command{
 		Use:   "create NAME SNAP",
 		Short: "Freeze a copy of a session",
 		Long: `Create saves a session's spec, disk and secrets as they are now, under the name SNAP.

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"path/filepath"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/quota"
+	"github.com/waxvm/waxvm/host/internal/scratchvm"
 	"github.com/waxvm/waxvm/host/internal/session"
 	"github.com/waxvm/waxvm/host/internal/snapshot"
 	"github.com/waxvm/waxvm/host/internal/spec"
@@ -86,8 +88,11 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 		OrphanTimeout:   cmp.Or(e.config.OrphanTimeout, time.Hour),
 	}
 	p.env.Blanks = &blank.Source{Store: store, Driver: p.env.Driver, BootImage: p.env.BootImage, Disk: e.disk, Timeout: p.env.Timeout}
+	p.env.ScratchVMs = scratchvm.Runner{Blanks: p.env.Blanks, SaveBlanks: p.env.SaveBlanks, Admit: p.admitScratchVM}
 	p.registry = newRegistry(p.env)
-	p.Snapshots = &snapshot.Service{Store: store, Specs: p.env.Specs, Disk: e.disk, Quota: p.env.Quota, RemoveSession: p.removeSession}
+	p.Snapshots = &snapshot.Service{
+		Store: store, Specs: p.env.Specs, Disk: e.disk, Quota: p.env.Quota, ScratchVMs: p.env.ScratchVMs, RemoveSession: p.removeSession,
+	}
 
 	s, err := e.newSettings(name, record)
 	s.problem = cmp.Or(problem, err)
@@ -96,6 +101,10 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 	}
 	p.setSettings(s)
 	return p, nil
+}
+
+func (p *Project) admitScratchVM(ctx context.Context, memory int64) (*admission.Lease, error) {
+	return p.env.MemoryBudget.Reserve(ctx, memory, func() {}) // such a VM is never idle, and so is never evicted
 }
 
 func (p *Project) setSettings(s *settings) {

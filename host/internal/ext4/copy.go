@@ -99,17 +99,24 @@ func (c *Copy) Scrub(ctx context.Context) error {
 	if c.scrubbed {
 		return nil
 	}
-	data, live, err := liveBlocks(ctx, c.dst)
+	return scrub(ctx, c.dst, c.punch)
+}
+
+// Scrub is [Copy.Scrub] for a disk that a guest has used since it was copied. Nothing else may write to the disk meanwhile.
+func Scrub(ctx context.Context, disk *os.File) error { return scrub(ctx, disk, punch) }
+
+func scrub(ctx context.Context, disk *os.File, punch func(*os.File, blockSet) error) error {
+	data, live, err := liveBlocks(ctx, disk)
 	if err != nil {
 		return err
 	}
 	dead := data.without(live)
-	if err := c.punch(c.dst, dead); !errors.Is(err, errors.ErrUnsupported) {
+	if err := punch(disk, dead); !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
-	return sparse.Walk(ctx, c.dst, dead.extents, func(offset int64, data []byte) error {
+	return sparse.Walk(ctx, disk, dead.extents, func(offset int64, data []byte) error {
 		clear(data)
-		_, err := c.dst.WriteAt(data, offset)
+		_, err := disk.WriteAt(data, offset)
 		return err
 	})
 }

@@ -33,15 +33,16 @@ const (
 // ErrExited is the error of a Handshake with a VM that has exited.
 var ErrExited = errors.New("the VM exited while booting")
 
-var errOldAssets = errkind.Invalid.Errorf("the assets are from an older waxvm; run `waxvm setup`")
+// ErrOldAssets is the error for a guest that has just booted, and is too old for what the host needs of it.
+var ErrOldAssets = errkind.Invalid.Errorf("the assets are from an older waxvm; run `waxvm setup`")
 
 // Prepare waits until a guest that has no session is blank, and lets it run first if it was restored.
 // The guest shuts down once it has been without a host for orphanTimeout.
 func (i *Instance) Prepare(ctx context.Context, orphanTimeout time.Duration) error {
-	return i.greet(ctx, func(ctx context.Context) error {
+	return i.greet(ctx, i.timeout, func(ctx context.Context) error {
 		_, err := i.machine.Prepare(ctx, &pb.PrepareRequest{OrphanTimeout: durationpb.New(orphanTimeout)}, grpc.WaitForReady(false))
 		if code := status.Code(err); code == codes.FailedPrecondition || code == codes.Unimplemented {
-			return errOldAssets
+			return ErrOldAssets
 		}
 		return err
 	})
@@ -51,11 +52,12 @@ func (i *Instance) Prepare(ctx context.Context, orphanTimeout time.Duration) err
 // itself. A guest that was saved continues. A guest that is running already takes the request's settings.
 //
 // Handshake sets the request's time and entropy. It returns the steps of the boot that it caused, if any.
-func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) (steps []*pb.Timing, _ error) {
+// The guest gets more time if it may first have to convert files that take toConvert bytes.
+func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest, toConvert int64) (steps []*pb.Timing, _ error) {
 	if request.GetInit() != nil { // an older guest doesn't report this
 		i.hasInit.Store(true)
 	}
-	err := i.greet(ctx, func(ctx context.Context) error {
+	err := i.greet(ctx, i.timeout.ForFiles(toConvert), func(ctx context.Context) error {
 		request.Now = timestamppb.Now()
 		request.Entropy = []byte(rand.Text() + rand.Text())
 		i.bootSent.Store(true)
@@ -68,6 +70,7 @@ func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) (step
 			i.hasInit.Store(true)
 		}
 		i.takesDefaults.Store(response.GetTakesDefaults())
+		i.takesCheckpoints.Store(response.GetTakesCheckpoints())
 		steps = response.GetTimings()
 		return nil
 	})
@@ -76,8 +79,8 @@ func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest) (step
 
 // greet lets a frozen VM run, and calls send until the guest accepts or refuses its RPC.
 // Each call comes when the connection is up, so that a request can carry the current time.
-func (i *Instance) greet(ctx context.Context, send func(context.Context) error) error {
-	ctx, cancel := i.timeout.forAnswer(ctx)
+func (i *Instance) greet(ctx context.Context, timeout Timeout, send func(context.Context) error) error {
+	ctx, cancel := timeout.forAnswer(ctx)
 	defer cancel()
 	if err := i.Continue(ctx); err != nil {
 		return errors.Join(context.Cause(ctx), err)
@@ -104,6 +107,9 @@ func (i *Instance) MayHaveMounted() bool { return i.bootSent.Load() }
 
 // TakesDefaults reports whether the guest's init is new enough to apply the session's defaults.
 func (i *Instance) TakesDefaults() bool { return i.takesDefaults.Load() }
+
+// TakesCheckpoints reports whether the guest's init is new enough to keep checkpoints, and to read a disk that has had them.
+func (i *Instance) TakesCheckpoints() bool { return i.takesCheckpoints.Load() }
 
 // IdleTime returns how long the guest has had no call running, other than services. If the connection
 // drops, it returns zero, since the guest may be busy. It returns false if the guest did not answer in time.

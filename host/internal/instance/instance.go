@@ -70,7 +70,8 @@ type Instance struct {
 	bootSent  atomic.Bool              // the init has been sent Boot, so it may have mounted its disk
 	hasInit   atomic.Bool              // the tenant's PID 1 is the image's own init
 
-	takesDefaults atomic.Bool
+	takesDefaults    atomic.Bool
+	takesCheckpoints atomic.Bool
 }
 
 // New takes control of a VM, and gives its guest timeout to answer each request. If New fails, it kills the VM.

@@ -60,7 +60,7 @@ func (i *Instance) moveStep(ctx context.Context, diskSize int64, send func(conte
 	case code == codes.Unimplemented:
 		return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't check a move; put the session to sleep, and try again")
 	case code == codes.FailedPrecondition:
-		return errOldAssets
+		return ErrOldAssets
 	}
 	return errkind.Interrupted.Errorf("the session's VM was lost during the move (%v); try again", guestError(err))
 }

@@ -20,6 +20,13 @@ func (t Timeout) ForCopy(size int64) Timeout {
 	return t + Timeout(time.Duration(size/slowestCopy)*time.Second)
 }
 
+// ForFiles returns a longer timeout, for work that goes through files that take so many bytes of a disk.
+// It allows for files that are all tiny, in a guest that is emulated.
+func (t Timeout) ForFiles(size int64) Timeout {
+	const slowdown = 64
+	return t.ForCopy(size * slowdown)
+}
+
 // Apply returns a context that ends after the timeout. Its cause is then the failure, followed by "within" and the timeout.
 func (t Timeout) Apply(ctx context.Context, failure string) (context.Context, context.CancelFunc) {
 	if t < 0 {

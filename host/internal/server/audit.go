@@ -92,6 +92,8 @@ func detailsOf(message any) []any {
 		return []any{"copies", short(strings.Join(m.GetCopies(), " "))}
 	case *pb.MoveSessionToImageRequest:
 		return []any{"image", short(m.GetImage()), "keep", short(bytes.Join(m.GetKeep(), []byte(" ")))}
+	case *pb.RestoreSessionRequest:
+		return []any{"snapshot", short(m.GetSnapshot())}
 	case *pb.CreatePreviewRequest:
 		return []any{"port", m.GetPort(), "public", m.GetPublic()}
 	case *pb.RemovePreviewRequest:

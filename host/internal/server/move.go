@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"io"
 
+	"github.com/waxvm/waxvm/host/internal/snapshot"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -22,7 +23,8 @@ func (moveService) Export(request *pb.ExportRequest, stream pb.MoveService_Expor
 		return err
 	}
 	w := bufio.NewWriterSize(exportWriter{stream}, protocol.MaxChunk)
-	if err := projectOf(ctx).Snapshots.Export(ctx, s, w, !request.GetWithoutImages()); err != nil {
+	with := snapshot.ExportContents{Images: !request.GetWithoutImages(), Checkpoints: request.GetWithCheckpoints()}
+	if err := projectOf(ctx).Snapshots.Export(ctx, s, w, with); err != nil {
 		return err
 	}
 	return w.Flush()

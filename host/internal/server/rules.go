@@ -82,6 +82,7 @@ var rules = map[string]rule{
 	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {who: projectKey, session: nameField, change: true, holdsDrain: true},
 	pb.SessionService_UpdateSession_FullMethodName:             {who: projectKey, session: nameField, change: true},
 	pb.SessionService_MoveSessionToImage_FullMethodName:        {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.SessionService_RestoreSession_FullMethodName:            {who: projectKey, session: nameField, change: true, holdsDrain: true},
 	pb.SessionService_ForkSession_FullMethodName:               {who: projectKey, session: nameField, change: true, holdsDrain: true},
 	pb.SessionService_RemoveSession_FullMethodName:             {who: projectKey, session: nameField, change: true},
 	pb.SessionService_SetSecret_FullMethodName:                 {who: projectKey, session: sessionField, change: true},

@@ -60,7 +60,7 @@ func TestWhoMayCallWhat(t *testing.T) {
 			"LogActivity LookupUser PauseSession Read ReadBatch ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
 			"StatFS VisitPreview WakeSession Watch WatchDir Write WriteBatch",
 		projectKey: "AddImage AddStockImage CreateSession CreateSessionFromSnapshot CreateSnapshot ForkSession GetLoad GetProject GetSnapshot " +
-			"Import ListImages ListProjects ListSnapshots MoveSessionToImage RemoveImage RemoveSession RemoveSnapshot SetSecret UpdateSession WatchEvents",
+			"Import ListImages ListProjects ListSnapshots MoveSessionToImage RemoveImage RemoveSession RemoveSnapshot RestoreSession SetSecret UpdateSession WatchEvents",
 		operator: "CreateKey CreateProject Drain ListKeys RemoveKey RemoveProject UpdateProject",
 	}
 	got := map[role][]string{}

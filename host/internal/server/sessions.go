@@ -86,6 +86,14 @@ func (sessionService) MoveSessionToImage(ctx context.Context, request *pb.MoveSe
 	return &pb.MoveSessionToImageResponse{Snapshot: snapshot}, err
 }
 
+func (sessionService) RestoreSession(ctx context.Context, request *pb.RestoreSessionRequest) (*pb.RestoreSessionResponse, error) {
+	s, err := sessionOf(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RestoreSessionResponse{}, s.RestoreSnapshot(ctx, request.GetSnapshot(), request.GetRequestId())
+}
+
 func (sessionService) WakeSession(ctx context.Context, _ *pb.WakeSessionRequest) (*pb.WakeSessionResponse, error) {
 	s, err := sessionOf(ctx)
 	if err != nil {
@@ -157,12 +165,14 @@ func (sessionService) LogActivity(ctx context.Context, request *pb.LogActivityRe
 }
 
 func (sessionService) ForkSession(ctx context.Context, request *pb.ForkSessionRequest) (*pb.ForkSessionResponse, error) {
-	err := projectOf(ctx).Snapshots.Fork(ctx, requestOf(ctx).author(), sourceOf(ctx), request.GetCopies(), request.GetWithMemory(), request.GetRequestId())
+	with := snapshot.Contents{Memory: request.GetWithMemory(), Checkpoints: request.GetWithCheckpoints()}
+	err := projectOf(ctx).Snapshots.Fork(ctx, requestOf(ctx).author(), sourceOf(ctx), request.GetCopies(), with, request.GetRequestId())
 	return &pb.ForkSessionResponse{}, err
 }
 
 func (sessionService) CreateSnapshot(ctx context.Context, request *pb.CreateSnapshotRequest) (*pb.CreateSnapshotResponse, error) {
-	err := projectOf(ctx).Snapshots.Create(ctx, sourceOf(ctx), request.GetName(), request.GetWithMemory(), request.GetRequestId())
+	with := snapshot.Contents{Memory: request.GetWithMemory(), Checkpoints: request.GetWithCheckpoints()}
+	err := projectOf(ctx).Snapshots.Create(ctx, sourceOf(ctx), request.GetName(), with, request.GetRequestId())
 	return &pb.CreateSnapshotResponse{}, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/blank"
+	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -90,7 +91,7 @@ func (s *Session) startSavedBlank(ctx context.Context, plan startPlan, p phase, 
 	vm, err := s.launch(ctx, plan, p, vmm.Machine{Boot: boot, Saved: saved}, steps...)
 	if err == nil {
 		err = s.greetNewBoot(ctx, vm, p, reachStep)
-	} else if _, vmmFailed := errors.AsType[vmmError](err); !vmmFailed || vmm.IsShortage(err) {
+	} else if _, vmmFailed := errors.AsType[instance.VMMError](err); !vmmFailed || vmm.IsShortage(err) {
 		return nil, err
 	}
 	if err == nil {

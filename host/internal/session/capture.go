@@ -25,7 +25,7 @@ var errNeedsWake = errors.New("the session must be woken first")
 // A capture with memory wakes a session that is asleep. Otherwise the session ends in the phase in which it began.
 func (s *Session) Capture(ctx context.Context, scratch state.Dir, withMemory bool, pins *images.Pins) (record state.Session, _ error) {
 	capture := func() (err error) {
-		if record, err = s.load(); err != nil {
+		if record, err = s.loadSettled(); err != nil {
 			return err
 		}
 		if err := s.copyState(ctx, scratch, withMemory); err != nil {

@@ -25,7 +25,7 @@ type diskReader struct {
 func (s *Session) OpenForExport(ctx context.Context, open func(state.Dir, state.Session) error) (_ context.Context, done func(), _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	err := s.withLock(ctx, func() error {
-		record, err := s.load()
+		record, err := s.loadSettled()
 		if err != nil {
 			return err
 		}

@@ -48,11 +48,21 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 	if s.env.OrphanTimeout > 0 {
 		request.OrphanTimeout = durationpb.New(s.env.OrphanTimeout)
 	}
-	steps, err := vm.Handshake(ctx, request)
-	if err == nil {
-		vm.callTimeout, vm.defaults = record.CallTimeout, record.Defaults
+	// A guest that has booted already keeps the checkpoints that it booted with, or none.
+	isNew := s.isIn(booting)
+	var toConvert int64
+	if isNew && record.Checkpoints > 0 {
+		toConvert = s.DiskUsed()
 	}
-	return steps, err
+	steps, err := vm.Handshake(ctx, request, toConvert)
+	if err != nil {
+		return nil, err
+	}
+	if isNew && record.Volume && !vm.TakesCheckpoints() {
+		return nil, instance.ErrOldAssets
+	}
+	vm.callTimeout, vm.defaults = record.CallTimeout, record.Defaults
+	return steps, nil
 }
 
 // enforceEgress gives the VM's relay the record's policy, and returns the part of it that the guest needs.

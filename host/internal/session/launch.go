@@ -44,7 +44,7 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 	if err != nil {
 		s.dir.RemoveVMDir()
 		output, _ := s.dir.Console(consoleStart)
-		return nil, vmmError{withConsole(err, output)}
+		return nil, instance.VMMError{Err: instance.WithConsole(err, output)}
 	}
 	guest, err := instance.New(started, s.env.Timeout)
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 func (s *Session) claimDisk(machine *vmm.Machine, plan startPlan, p phase) (err error) {
 	machine.Dir = s.dir.VM()
 	machine.ThrowawayDir = s.env.Store.ThrowawayDir()
-	if machine.Disks, err = s.disks(machine.Images); err != nil {
+	if machine.Disks, err = s.env.Store.Disks(s.dir, machine.Images); err != nil {
 		return err
 	}
 	if err := s.clearVMDir(); err != nil {
@@ -83,23 +83,6 @@ func noteColdReason(console io.Writer, boot vmm.Boot) {
 	if boot.ColdReason != "" {
 		fmt.Fprintln(console, "waxvm: booting without the saved memory:", boot.ColdReason)
 	}
-}
-
-// A vmmError is the VMM's own failure to start, as opposed to a failure to prepare for it.
-type vmmError struct{ error }
-
-func (e vmmError) Unwrap() error { return e.error }
-
-// disks returns the session's disk, and then the images with these digests. The init expects that order.
-func (s *Session) disks(digests []string) ([]vmm.Disk, error) {
-	disks := []vmm.Disk{{Path: s.dir.Disk(), Writable: true}}
-	for _, digest := range digests {
-		if _, err := s.env.Store.CheckImage(digest); err != nil {
-			return nil, err
-		}
-		disks = append(disks, vmm.Disk{Path: s.env.Store.Images.Path(digest)})
-	}
-	return disks, nil
 }
 
 // clearVMDir deletes what the session's last VM left in its directory. It fails if a VM is still running there,

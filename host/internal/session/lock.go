@@ -7,6 +7,8 @@ import (
 	"errors"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/scratchvm"
+	"github.com/waxvm/waxvm/host/internal/state"
 )
 
 // withLock calls do while holding the lifecycle lock. The lock lets one operation at a time start or stop
@@ -35,6 +37,28 @@ func (s *Session) withLock(ctx context.Context, do func() error) error {
 		return ErrNotFound
 	}
 	return do()
+}
+
+// changeOnce holds the lifecycle lock for a change that, once it has begun, finishes even if ctx ends.
+// The change must note the request's ID in the record that it commits. A repeat of the last request gets that request's answer.
+func (s *Session) changeOnce(ctx context.Context, requestID string, change func(context.Context, state.Session) error) error {
+	if err := state.CheckRequestID(requestID); err != nil {
+		return err
+	}
+	return s.withLock(ctx, func() error {
+		record, err := s.loadSettled()
+		switch {
+		case err != nil || record.UpdatedBy(requestID):
+			return err
+		case s.lastChange.requestID == requestID:
+			return s.lastChange.err
+		}
+		err = change(s.env.Tasks.Context(), record)
+		if err != nil && !errors.Is(err, context.Canceled) {
+			s.lastChange = outcome{requestID, err}
+		}
+		return err
+	})
 }
 
 func (s *Session) countLockUser(change int) {
@@ -69,6 +93,16 @@ func (s *Session) admit(ctx context.Context, memory int64, yields bool) (*admiss
 	s.setQueued(&queuedStart{cancel, yields})
 	defer s.setQueued(nil)
 	return s.env.MemoryBudget.Reserve(ctx, memory, s.evict)
+}
+
+// scratchVMs returns a runner for the holder of the lifecycle lock. Its VMs wait for admission until queueCtx ends,
+// or the session is removed.
+func (s *Session) scratchVMs(queueCtx context.Context) scratchvm.Runner {
+	runner := s.env.ScratchVMs
+	runner.Admit = func(_ context.Context, memory int64) (*admission.Lease, error) {
+		return s.admit(queueCtx, memory, false)
+	}
+	return runner
 }
 
 func (s *Session) setQueued(start *queuedStart) {

@@ -153,7 +153,7 @@ func (s *Session) reasonForOwnExit(vm *activeVM) error {
 		return plannedStop{events.Slept, "its guest shut down by itself"}
 	}
 	console, _ := s.dir.Console(vm.consoleStart)
-	return withConsole(errVMDied, console)
+	return instance.WithConsole(errVMDied, console)
 }
 
 // exitEvent returns the event for a VM's exit, or an empty kind if the exit has no event of its own.

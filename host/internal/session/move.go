@@ -37,25 +37,9 @@ type move struct {
 // The session ends up asleep, unless the move is refused. Once MoveToImage has the lifecycle lock, it finishes even if
 // ctx ends, unless it has to wait for admission. A repeat of the last request gets that request's answer.
 func (s *Session) MoveToImage(ctx context.Context, image string, keep [][]byte, requestID string) (snapshot string, _ error) {
-	if err := state.CheckRequestID(requestID); err != nil {
-		return "", err
-	}
 	m := &move{Session: s, requestID: cmp.Or(requestID, rand.Text()), queueCtx: ctx}
 	m.snapshot = snapshotName(s.name, m.requestID)
-	err := s.withLock(ctx, func() error {
-		record, err := s.load()
-		switch {
-		case err != nil || record.UpdatedBy(m.requestID):
-			return err
-		case s.lastMove.requestID == m.requestID:
-			return s.lastMove.err
-		}
-		err = m.run(s.env.Tasks.Context(), record, image, keep)
-		if err != nil && !errors.Is(err, context.Canceled) {
-			s.lastMove = outcome{m.requestID, err}
-		}
-		return err
-	})
+	err := s.changeOnce(ctx, m.requestID, func(ctx context.Context, record state.Session) error { return m.run(ctx, record, image, keep) })
 	if err != nil {
 		return "", err
 	}

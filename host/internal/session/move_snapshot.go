@@ -61,6 +61,9 @@ func (p *pendingSnapshot) capture(ctx context.Context) error {
 	if err := m.copyState(ctx, p.scratch, false); err != nil {
 		return err
 	}
+	if err := m.scratchVMs(m.queueCtx).DropCheckpoints(ctx, p.scratch, m.From); err != nil {
+		return err
+	}
 	disk, _ := p.scratch.Size()
 	return cmp.Or(p.claim.Resize(disk), p.scratch.CopySecrets(m.dir, m.From.Egress))
 }

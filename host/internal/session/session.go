@@ -12,6 +12,7 @@
 //	save.go     awake to paused
 //	stop.go     to asleep, or to removed
 //	move.go     to another image
+//	restore.go  to a snapshot's files
 //	idle.go     pausing or stopping a VM that is not in use
 //	limits.go   ending a VM or a session when its time is up
 //	monitor.go  the goroutine that watches a VM until it has gone
@@ -36,6 +37,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/outbound"
 	"github.com/waxvm/waxvm/host/internal/quota"
+	"github.com/waxvm/waxvm/host/internal/scratchvm"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
@@ -57,6 +59,7 @@ type Env struct {
 	Blanks       *blank.Source
 	SaveBlanks   bool // boots start from saved blank VMs
 	Warm         *blank.Pool
+	ScratchVMs   scratchvm.Runner
 	MemoryBudget *admission.Memory
 	DiskBudget   *admission.Disk
 	Gateway      outbound.Gateway
@@ -101,7 +104,7 @@ type Session struct {
 	lifecycle   chan struct{} // the lifecycle lock: see withLock
 	diskReaders []diskReader  // guarded by the lifecycle lock
 	lastPause   outcome       // likewise
-	lastMove    outcome       // likewise; only a failure is kept
+	lastChange  outcome       // likewise; see changeOnce
 
 	mu     cond.Mutex // guards the rest, and is never held while waiting for a guest or flushing a file
 	phase  phase
@@ -180,6 +183,16 @@ func (s *Session) load() (state.Session, error) {
 		s.id = record.ID
 	}
 	return record, err
+}
+
+// loadSettled is load for a caller that is about to use the disk. It completes a restore that was cut short after its commit.
+// The caller holds the lifecycle lock.
+func (s *Session) loadSettled() (state.Session, error) {
+	record, err := s.load()
+	if err != nil {
+		return record, err
+	}
+	return s.dir.SettleDisk(record)
 }
 
 // Name returns the session's name.

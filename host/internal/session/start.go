@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
@@ -19,7 +18,6 @@ import (
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
 	"github.com/waxvm/waxvm/host/internal/vmm"
-	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
@@ -126,7 +124,7 @@ func (s *Session) planWake(ctx context.Context) (startPlan, error) {
 
 // planStart checks that a VM can start on the session's disk, and makes sure that no export still reads that disk.
 func (s *Session) planStart(ctx context.Context) (plan startPlan, err error) {
-	if plan.record, err = s.load(); err != nil {
+	if plan.record, err = s.loadSettled(); err != nil {
 		return plan, err
 	}
 	if err := cmp.Or(s.dir.CheckDisk(), s.env.Driver.Check()); err != nil {
@@ -232,7 +230,7 @@ func (s *Session) restore(ctx context.Context, plan startPlan) error {
 
 	memory.Boot.ColdReason = ""
 	vm, err := s.launch(ctx, plan, restoring, vmm.Machine{Boot: memory.Boot, Saved: &memory.Saved})
-	if blamesMemory(err) {
+	if instance.BlamesMemory(err) {
 		return unusableMemory{err}
 	} else if err != nil {
 		return err
@@ -250,14 +248,6 @@ func (s *Session) restore(ctx context.Context, plan startPlan) error {
 		return unusableMemory{err}
 	}
 	return s.finishStart(vm, plan.lease)
-}
-
-// blamesMemory reports whether a launch from saved memory failed for a reason that a cold boot avoids.
-// Either the VMM refused the memory, or an image that only the saved boot uses is damaged.
-func blamesMemory(err error) bool {
-	_, vmmFailed := errors.AsType[vmmError](err)
-	hostIsShort := vmm.IsShortage(err) || errors.Is(err, syscall.ENOSPC)
-	return vmmFailed && !hostIsShort || errkind.Damaged.Matches(err)
 }
 
 // dropMemory deletes the saved memory of a paused session, which ends its boot. In any other phase it does nothing.
@@ -285,7 +275,7 @@ func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, p phase, ste
 	if runsTenant {
 		steps, err = s.handshake(ctx, vm)
 	} else {
-		_, err = vm.Handshake(ctx, &pb.BootRequest{RecoverOnly: true, ForMove: p == moving, Move: s.currentRecord().Move, DiskSize: s.dir.DiskSize()})
+		_, err = vm.Handshake(ctx, &pb.BootRequest{RecoverOnly: true, ForMove: p == moving, Move: s.currentRecord().Move, DiskSize: s.dir.DiskSize()}, 0)
 	}
 	if err == nil {
 		s.mu.Lock()
@@ -303,10 +293,10 @@ func (s *Session) firstHandshake(ctx context.Context, vm *activeVM, p phase, ste
 		err = firstReason // this host may have killed it
 	}
 	console, _ := s.dir.Console(vm.consoleStart)
-	if errors.Is(err, instance.ErrExited) && !vm.MayHaveMounted() && hasPanic(console) {
+	if errors.Is(err, instance.ErrExited) && !vm.MayHaveMounted() && instance.HasPanic(console) {
 		err = errEarlyPanic
 	}
-	return withConsole(err, console)
+	return instance.WithConsole(err, console)
 }
 
 // finishStart makes a VM that has answered awake. The VM takes over the lease, if there is one.

@@ -29,12 +29,22 @@ type exportFile struct {
 	extents sparse.ExtentFunc
 }
 
+// ExportContents say what an export takes, beside the session's record and files.
+type ExportContents struct{ Images, Checkpoints bool }
+
 // Export writes a sleeping session to w, as the session is now. A writer that stalls does not hold up the session.
-func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writer, withImages bool) error {
-	var files []exportFile
+func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writer, with ExportContents) error {
+	var (
+		files   []exportFile
+		record  state.Session
+		scratch *state.Dir // if set, has the copy of the disk to export
+	)
 	defer func() {
 		for _, f := range files {
 			f.file.Close()
+		}
+		if scratch != nil {
+			scratch.Discard()
 		}
 	}()
 	// The claim and the pins make the open files count against the quota until the end.
@@ -42,7 +52,8 @@ func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writ
 	defer s.Store.SweepImages()
 	defer pins.Release()
 	defer func() { releaseClaim() }()
-	ctx, done, err := source.OpenForExport(ctx, func(dir state.Dir, record state.Session) error {
+	reading, done, err := source.OpenForExport(ctx, func(dir state.Dir, stored state.Session) error {
+		record = stored
 		claim, err := s.Quota.ClaimExport(record, source.Name())
 		if err != nil {
 			return err
@@ -51,13 +62,40 @@ func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writ
 		if err := pins.Digests(record.Digests()); err != nil {
 			return err
 		}
-		files, err = s.openFiles(dir, record, withImages)
+		disk := dir.Disk()
+		if record.Volume && !with.Checkpoints {
+			if scratch, err = s.copyDisk(ctx, dir); err != nil {
+				return err
+			}
+			disk = scratch.Disk()
+		}
+		files, err = s.openFiles(dir, record, disk, with.Images)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	defer done()
+	if scratch == nil {
+		return writeArchive(reading, w, files)
+	}
+	done() // the session's own disk is no longer needed
+	if err := s.ScratchVMs.DropCheckpoints(ctx, *scratch, record); err != nil {
+		return err
+	}
+	return writeArchive(ctx, w, files)
+}
+
+// copyDisk returns a scratch directory that has a copy of a disk. The caller must discard it, even after an error, unless it is nil.
+func (s *Service) copyDisk(ctx context.Context, from state.Dir) (*state.Dir, error) {
+	scratch, err := s.Store.Sessions.Scratch()
+	if err != nil {
+		return nil, err
+	}
+	return &scratch, scratch.CopyDisk(ctx, from, s.Disk.Reserve)
+}
+
+func writeArchive(ctx context.Context, w io.Writer, files []exportFile) error {
 	writer := archive.NewWriter(w)
 	for _, f := range files {
 		writer.Add(ctx, f.name, f.file, f.extents)
@@ -70,7 +108,7 @@ func (s *Service) Export(ctx context.Context, source *session.Session, w io.Writ
 }
 
 // openFiles returns the files of an export, in order. The caller closes them, even after an error.
-func (s *Service) openFiles(dir state.Dir, record state.Session, withImages bool) (files []exportFile, err error) {
+func (s *Service) openFiles(dir state.Dir, record state.Session, disk string, withImages bool) (files []exportFile, err error) {
 	open := func(name, path string, extents sparse.ExtentFunc) {
 		file, openErr := os.Open(path)
 		files = append(files, exportFile{name, file, extents})
@@ -85,6 +123,6 @@ func (s *Service) openFiles(dir state.Dir, record state.Session, withImages bool
 			open(digest, s.Store.Images.Path(digest), sparse.Extents)
 		}
 	}
-	open(diskEntry, dir.Disk(), ext4.UsedExtents)
+	open(diskEntry, disk, ext4.UsedExtents)
 	return files, err
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // Fork makes new sessions from one moment of a session: all of them, or none.
-func (s *Service) Fork(ctx context.Context, by spec.Author, source Source, names []string, withMemory bool, requestID string) error {
+func (s *Service) Fork(ctx context.Context, by spec.Author, source Source, names []string, with Contents, requestID string) error {
 	distinct := slices.Compact(slices.Sorted(slices.Values(names)))
 	if len(names) < 1 || len(names) > maxForks || len(distinct) < len(names) {
 		return errkind.Invalid.Errorf("name 1 to %d new sessions, each of them once", maxForks)
@@ -39,7 +39,7 @@ func (s *Service) Fork(ctx context.Context, by spec.Author, source Source, names
 			return err
 		}
 		defer claim.Release()
-		return s.withCapture(ctx, original, withMemory, func(c capture) (err error) {
+		return s.withCapture(ctx, original, with, func(c capture) (err error) {
 			if c.record.Egress, err = s.Specs.AuthorizeCopy(by, c.record.Egress); err != nil {
 				return err
 			}

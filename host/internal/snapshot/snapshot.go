@@ -13,6 +13,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/quota"
+	"github.com/waxvm/waxvm/host/internal/scratchvm"
 	"github.com/waxvm/waxvm/host/internal/session"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
@@ -32,6 +33,8 @@ type Service struct {
 	Specs spec.Resolver
 	Disk  *admission.Disk
 	Quota *quota.Quota
+	// ScratchVMs takes the checkpoints out of copies.
+	ScratchVMs scratchvm.Runner
 	// RemoveSession removes a copy that a failed fork has made.
 	RemoveSession func(name string) error
 }
@@ -40,6 +43,9 @@ type Service struct {
 // so such a retry succeeds even if the session has been removed since.
 type Source func() (*session.Session, error)
 
+// Contents say what a snapshot or a fork takes, beside the session's files.
+type Contents struct{ Memory, Checkpoints bool }
+
 // A capture is a session as it was at one moment. It becomes a snapshot or a session when it is given a name.
 type capture struct {
 	dir    state.Dir // a scratch directory, or a snapshot's own
@@ -47,7 +53,7 @@ type capture struct {
 }
 
 // withCapture captures a session, and calls use with the result. It deletes the capture unless use has named it.
-func (s *Service) withCapture(ctx context.Context, source *session.Session, withMemory bool, use func(capture) error) error {
+func (s *Service) withCapture(ctx context.Context, source *session.Session, with Contents, use func(capture) error) error {
 	if err := s.Disk.Check(0); err != nil {
 		return err
 	}
@@ -58,7 +64,10 @@ func (s *Service) withCapture(ctx context.Context, source *session.Session, with
 	defer scratch.Discard()
 	pins := s.Store.Images.NewPins()
 	defer pins.Release()
-	record, err := source.Capture(ctx, scratch, withMemory, pins)
+	record, err := source.Capture(ctx, scratch, with.Memory, pins)
+	if err == nil && !with.Checkpoints {
+		err = s.ScratchVMs.DropCheckpoints(ctx, scratch, record)
+	}
 	if err != nil {
 		return err
 	}
@@ -67,7 +76,7 @@ func (s *Service) withCapture(ctx context.Context, source *session.Session, with
 }
 
 // Create stores a snapshot of a session.
-func (s *Service) Create(ctx context.Context, source Source, name string, withMemory bool, requestID string) error {
+func (s *Service) Create(ctx context.Context, source Source, name string, with Contents, requestID string) error {
 	snapshots := s.Store.Snapshots
 	return snapshots.CreateOnce(ctx, name, requestID, func() error {
 		original, err := source()
@@ -79,7 +88,7 @@ func (s *Service) Create(ctx context.Context, source Source, name string, withMe
 			return err
 		}
 		size := original.DiskUsed()
-		if withMemory {
+		if with.Memory {
 			size += record.Memory
 		}
 		claim, err := s.Quota.ClaimSnapshot(name, size)
@@ -87,7 +96,7 @@ func (s *Service) Create(ctx context.Context, source Source, name string, withMe
 			return err
 		}
 		defer claim.Release()
-		return s.withCapture(ctx, original, withMemory, func(c capture) error {
+		return s.withCapture(ctx, original, with, func(c capture) error {
 			disk, memory := c.dir.Size() // the guest may have written more since the claim
 			if err := claim.Resize(disk + memory); err != nil {
 				return err

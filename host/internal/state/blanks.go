@@ -20,7 +20,7 @@ const blankFormat = 1
 // maxSavedBlanks is how many saved blank VMs a project keeps.
 const maxSavedBlanks = 8
 
-// Blanks holds a project's saved blank VMs, and the directories of the host's running ones.
+// Blanks holds a project's saved blank VMs, and the directories of the host's running VMs that are no session's.
 //
 // The saved ones are a cache, which the host and any number of throwaway hosts share without a lock.
 // Each appears and disappears in one rename, and its files have checksums.
@@ -110,7 +110,7 @@ func (b Blanks) Drop(name string) {
 	}
 }
 
-// NewDir makes an empty directory for a running blank VM. The caller must Discard it.
+// NewDir makes an empty directory for a running VM that is no session's. The caller must Discard it.
 func (b Blanks) NewDir() (Dir, error) {
 	dir := b.running.Dir(strings.ToLower(rand.Text()))
 	if err := ensureDir(dir.fs, b.running.path); err != nil {

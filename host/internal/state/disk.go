@@ -128,6 +128,15 @@ func (d Dir) TrimDisk() error {
 	return nil
 }
 
+// ScrubDisk is a TrimDisk that leaves no deleted data, on any file system. Its time grows with the number of the guest's files.
+func (d Dir) ScrubDisk(ctx context.Context) error {
+	disk, err := d.fs.Open(d.Disk(), os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	return errors.Join(ext4.Scrub(ctx, disk), disk.Close())
+}
+
 // LockDisk takes the lock that a VMM must hold to write to the disk, and grows the disk to size.
 func (d Dir) LockDisk(size int64) (*os.File, error) {
 	lock, err := d.OpenDisk()

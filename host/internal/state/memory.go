@@ -116,7 +116,7 @@ func (d Dir) ShareMemory(from Dir) error {
 	if IsTransient(unusable) {
 		return unusable
 	} else if unusable != nil {
-		return errors.Join(d.fs.Mkdir(d.memoryDir()), writeJSON(d.fs, d.memoryFile(), Memory{Problem: unusable.Error()}))
+		return d.NoteUnusableMemory(unusable)
 	}
 	return d.SaveMemory(d, m.Boot, func(dir string) (vmm.Saved, error) {
 		for _, name := range []string{vmm.RAMFile, vmm.DevicesFile} {
@@ -126,6 +126,11 @@ func (d Dir) ShareMemory(from Dir) error {
 		}
 		return m.Saved, nil
 	})
+}
+
+// NoteUnusableMemory gives a scratch directory that has no saved memory the reason for that, for the copy to report when it boots.
+func (d Dir) NoteUnusableMemory(why error) error {
+	return errors.Join(d.fs.Mkdir(d.memoryDir()), writeJSON(d.fs, d.memoryFile(), Memory{Problem: why.Error()}))
 }
 
 // SetBoot assigns the memory in a scratch directory to another boot.

@@ -20,7 +20,7 @@ const (
 	// movingFormat is the format of a record that has a Move. A release that ignored that field would mount the
 	// old image's changes on the new image.
 	movingFormat = 2
-	// volumeFormat is the format of a record that has a Volume. An older release would not find the session's files.
+	// volumeFormat is the format of a record that has a Volume or a NewDisk. An older release would not find the session's files.
 	volumeFormat = 3
 )
 
@@ -57,6 +57,9 @@ type Session struct {
 
 	// Volume is set once the session has asked for checkpoints. From then on, its disk may keep its files in a btrfs volume.
 	Volume bool `json:"volume,omitempty"`
+
+	// NewDisk is set while the disk that belongs to this record may have yet to take the old one's name. See [Dir.CommitDisk].
+	NewDisk bool `json:"new_disk,omitempty"`
 
 	// The ID of the request that created the session or snapshot, and the IDs of its latest updates.
 	CreateRequest  string   `json:"create_request,omitempty"`
@@ -181,7 +184,7 @@ func derivedID(name string, created time.Time) string {
 // Save replaces session.json.
 func (d Dir) Save(session Session) error {
 	switch {
-	case session.Volume:
+	case session.Volume || session.NewDisk:
 		session.Format = volumeFormat
 	case session.Move != "":
 		session.Format = movingFormat

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/images"
+	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
@@ -117,6 +118,18 @@ func (s *Store) CheckImage(digest string) (imagefile.Config, error) {
 		err = errkind.Damaged.Errorf("%v; restore it or build it again, or remove the session", err)
 	}
 	return image, err
+}
+
+// Disks returns a directory's own disk, and then the images with these digests. The init expects that order.
+func (s *Store) Disks(dir Dir, digests []string) ([]vmm.Disk, error) {
+	disks := []vmm.Disk{{Path: dir.Disk(), Writable: true}}
+	for _, digest := range digests {
+		if _, err := s.CheckImage(digest); err != nil {
+			return nil, err
+		}
+		disks = append(disks, vmm.Disk{Path: s.Images.Path(digest)})
+	}
+	return disks, nil
 }
 
 // SweepImages deletes the images that have lost their last name and user.

@@ -68,7 +68,7 @@ type resumingWriter struct {
 	err     error     // w's own failure
 }
 
-var errExportChanged = errkind.Interrupted.Errorf("the connection to the host was lost, and the session has changed since; export it again")
+var errExportChanged = errkind.Interrupted.Errorf("the connection to the host was lost, and the session has changed since, or has checkpoints to leave out; export it again")
 
 func (r *resumingWriter) restart() { r.skip, r.skipped = r.size, sha256.New() }
 

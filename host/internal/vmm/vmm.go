@@ -62,6 +62,7 @@ type Machine struct {
 type Disk struct {
 	Path     string // empty for a placeholder, which a blank VM has until it is given a session's disk
 	Writable bool
+	Private  bool // it is read-only here, but is a session's own disk, which other users can't read
 }
 
 // PlaceholderSize is the size in bytes that a placeholder claims to have. No disk is larger.

@@ -120,12 +120,15 @@ func mountInJail(pid int, root, name string, file vmm.Disk) error {
 
 // grant lets a jail's user and group open a file. It returns what to mount on the file target, and with which flags.
 //
-// A read-only file keeps its owner and mode. If it is not world-readable, the jail gets a copy.
-// A writable disk keeps its owner, and belongs to the jail's group until reclaimDisks is called.
+// A session's disk keeps its owner, and belongs to the jail's group until reclaimDisks is called.
+// Any other file keeps its owner and mode. If it is not world-readable, the jail gets a copy.
 func grant(file vmm.Disk, target string, id int) (source string, flags uintptr, _ error) {
 	const restricted = unix.MS_NODEV | unix.MS_NOEXEC
 	if file.Writable {
 		return file.Path, restricted, errors.Join(os.Chown(file.Path, -1, id), os.Chmod(file.Path, 0o660))
+	}
+	if file.Private {
+		return file.Path, restricted | unix.MS_RDONLY, errors.Join(os.Chown(file.Path, -1, id), os.Chmod(file.Path, 0o640))
 	}
 	info, err := os.Stat(file.Path)
 	if err != nil || info.Mode()&0o004 != 0 {
@@ -139,7 +142,7 @@ func grant(file vmm.Disk, target string, id int) (source string, flags uintptr, 
 // next jailed start restores the mode.
 func reclaimDisks(m vmm.Machine) {
 	for _, disk := range m.Disks {
-		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && disk.Writable && disk.Path != "" {
+		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && (disk.Writable || disk.Private) && disk.Path != "" {
 			_ = os.Chmod(disk.Path, 0o600)
 			_ = os.Chown(disk.Path, -1, int(directory.Sys().(*syscall.Stat_t).Gid))
 		}

@@ -1,6 +1,6 @@
 //go:build linux
 
-package session
+package instance
 
 import (
 	"bytes"
@@ -18,10 +18,11 @@ const panicMark = "Kernel panic"
 // oopsStart matches the line with which Linux starts to report a fault of its own. Registers and a stack follow it.
 var oopsStart = regexp.MustCompile(`\b(BUG: |kernel BUG at |Oops: |PANIC: |Unable to handle kernel |Internal error: )`)
 
-func hasPanic(console []byte) bool { return bytes.Contains(console, []byte(panicMark)) }
+// HasPanic reports whether a console shows a panic of the guest's kernel.
+func HasPanic(console []byte) bool { return bytes.Contains(console, []byte(panicMark)) }
 
-// withConsole adds the console's last lines to an error, unless the error has a kind and so explains itself.
-func withConsole(err error, console []byte) error {
+// WithConsole adds the console's last lines to an error, unless the error has a kind and so explains itself.
+func WithConsole(err error, console []byte) error {
 	if _, hasKind := errkind.Of(err); hasKind {
 		return err
 	}
