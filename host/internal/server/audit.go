@@ -80,6 +80,8 @@ func detailsOf(message any) []any {
 		return []any{"id", short(m.GetId()), "signal", m.GetSignal()}
 	case *pb.InterruptRequest:
 		return []any{"id", short(m.GetId())}
+	case *pb.UndoRequest:
+		return []any{"id", short(m.GetUndoId()), "undoes", short(m.GetId())}
 	case *pb.WriteRequest:
 		return []any{"path", short(m.GetTarget().GetFile().GetPath())}
 	case *pb.ChangeRequest:

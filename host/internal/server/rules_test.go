@@ -40,7 +40,7 @@ func TestEveryMethodHasARuleOrIsOnlyForTheHost(t *testing.T) {
 			if !errkind.Permission.Matches(err) {
 				t.Errorf("%s gave %v, want it refused", name, err)
 			}
-		case "CallService", "FileService", "PortService":
+		case "CallService", "CheckpointService", "FileService", "PortService":
 			if err != nil || !rule.toGuest {
 				t.Errorf("%s needs a rule that forwards it to the guest (%v)", name, err)
 			}
@@ -56,9 +56,9 @@ func TestEveryMethodHasARuleOrIsOnlyForTheHost(t *testing.T) {
 func TestWhoMayCallWhat(t *testing.T) {
 	want := map[role]string{
 		anyone: "Check List",
-		sessionKey: "Change CreatePreview Dial Export Follow FollowActivity GetCaller GetLogs GetSession Interrupt List ListCalls ListSessions " +
+		sessionKey: "Change CreatePreview Dial Diff Export Follow FollowActivity GetCaller GetLogs GetSession Interrupt List ListCalls ListSessions " +
 			"LogActivity LookupUser PauseSession Read ReadBatch ReadLink RemovePreview Resize Run SendInput ServerReflectionInfo ServerReflectionInfo Signal SleepSession Stat " +
-			"StatFS VisitPreview WakeSession Watch WatchDir Write WriteBatch",
+			"StatFS Undo VisitPreview WakeSession Watch WatchDir Write WriteBatch",
 		projectKey: "AddImage AddStockImage CreateSession CreateSessionFromSnapshot CreateSnapshot ForkSession GetLoad GetProject GetSnapshot " +
 			"Import ListImages ListProjects ListSnapshots MoveSessionToImage RemoveImage RemoveSession RemoveSnapshot RestoreSession SetSecret UpdateSession WatchEvents",
 		operator: "CreateKey CreateProject Drain ListKeys RemoveKey RemoveProject UpdateProject",
@@ -75,7 +75,7 @@ func TestWhoMayCallWhat(t *testing.T) {
 }
 
 func TestEveryMethodIsLoggedOrOnlyReads(t *testing.T) {
-	reads := regexp.MustCompile(`/(Get|List|Follow|Watch|Read|Stat$|StatFS$|Lookup|Check$|Visit|Wake|ServerReflection)\w*$`)
+	reads := regexp.MustCompile(`/(Get|List|Follow|Watch|Read|Stat$|StatFS$|Diff$|Lookup|Check$|Visit|Wake|ServerReflection)\w*$`)
 	perKeystroke := regexp.MustCompile(`/(SendInput|Resize)$`) // these would flood the log
 	for method, rule := range rules {
 		if rule.change == (reads.MatchString(method) || perKeystroke.MatchString(method)) {

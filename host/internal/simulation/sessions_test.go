@@ -82,7 +82,7 @@ func TestDamagedSessionHidesNoOther(t *testing.T) {
 			"":                                    host.ErrDamaged,
 			"{}":                                  host.ErrDamaged,
 			`{"format": 1, "ima`:                  host.ErrDamaged,
-			`{"format": 3, "cpus": {"count": 1}}`: host.ErrNewerFormat,
+			`{"format": 4, "cpus": {"count": 1}}`: host.ErrNewerFormat,
 		} {
 			must(t, os.WriteFile(path, []byte(text), 0o600))
 			wantError(t, errorOf(h.Session(ctx, "bad")), kind, path)
