@@ -26,6 +26,10 @@ type diskContents struct {
 	Calls   map[string]result // by ID; a call that is running has the zero result
 	Image   string            // the digest of the image that the files belong to, once a guest has mounted them
 	Staged  *stagedMove
+
+	Volume      bool            // a guest has booted on it with checkpoints
+	Checkpoints []checkpoint    // oldest first
+	Undone      map[string]bool // by the ID of a call
 }
 
 type stagedMove struct {
@@ -48,7 +52,8 @@ func writeDisk(disk *os.File, contents diskContents, mounted bool) error {
 	if err != nil {
 		return err
 	}
-	_, err = disk.WriteAt(slices.Concat(super, make([]byte, contentsAt-2048), text), 1024)
+	padding := make([]byte, 4096) // so that a shorter text leaves nothing of a recent one
+	_, err = disk.WriteAt(slices.Concat(super, make([]byte, contentsAt-2048), text, padding), 1024)
 	return err
 }
 
@@ -56,6 +61,9 @@ func readDisk(disk *os.File) (contents diskContents, _ error) {
 	err := json.NewDecoder(io.NewSectionReader(disk, contentsAt, 1<<20)).Decode(&contents)
 	if contents.Calls == nil {
 		contents.Calls = map[string]result{}
+	}
+	if contents.Undone == nil {
+		contents.Undone = map[string]bool{}
 	}
 	return contents, err
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +48,7 @@ func (g *fakeGuest) Run(stream pb.CallService_RunServer) error {
 	if rest := ended.Output[start.GetOffset():]; rest != "" {
 		_ = stream.Send(&pb.RunResponse{Response: &pb.RunResponse_Output{Output: &pb.Output{Offset: start.GetOffset(), Data: []byte(rest)}}})
 	}
-	return stream.Send(&pb.RunResponse{Response: &pb.RunResponse_Result{Result: &pb.Result{Outcome: ended.Outcome}}})
+	return stream.Send(&pb.RunResponse{Response: &pb.RunResponse_Result{Result: &pb.Result{Outcome: ended.Outcome, Undone: g.isUndone(call.ID)}}})
 }
 
 // Follow sends a call's result once it has ended, and none of its output.
@@ -108,6 +109,7 @@ func (g *fakeGuest) startOrJoin(ctx context.Context, start *pb.Start) (*fakeCall
 	}
 	g.memory.Calls[key] = call
 	if id != "" { // it is on record before it runs
+		g.takeCheckpoint(id)
 		g.memory.Disk.Calls[id] = result{}
 		g.flush(true)
 	}
@@ -138,7 +140,13 @@ func (g *fakeGuest) finishLater(call *fakeCall) {
 	if call.Args[0] == "work" {
 		g.memory.Disk.Files = append(g.memory.Disk.Files, call.Args[1])
 	} else {
-		ended.Output = strings.Join(g.memory.Disk.Files, "\n")
+		lines := slices.Clone(g.memory.Disk.Files)
+		for id := range g.memory.Disk.Undone {
+			if len(call.Args) > 1 {
+				lines = append(lines, undoneMark+id)
+			}
+		}
+		ended.Output = strings.Join(lines, "\n")
 	}
 	g.finish(call, ended)
 }

@@ -29,7 +29,7 @@ func (g *fakeGuest) mountFiles(move string) {
 
 func (d *diskContents) settle(move string) {
 	if d.Staged != nil && d.Staged.ID == move {
-		d.Image, d.Files = d.Staged.Image, d.Staged.Files
+		d.Image, d.Files, d.Checkpoints = d.Staged.Image, d.Staged.Files, nil
 	}
 	d.Staged = nil
 }

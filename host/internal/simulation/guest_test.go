@@ -27,32 +27,38 @@ import (
 //
 //	work NAME DURATION   sleeps, and then creates the file NAME
 //	ls                   prints the names of the files, each on a line
+//	ls undone            prints the IDs of the calls that have been undone too, each after "undone:"
 //
 // The world counts each start of a command under the command's first environment entry, if it has one.
 type fakeGuest struct {
 	pb.UnimplementedMachineServiceServer
 	pb.UnimplementedCallServiceServer
+	pb.UnimplementedCheckpointServiceServer
 	pb.UnimplementedEgressServiceServer
-	vm   *fakeVM
-	disk *os.File // nil while the VM is blank
+	vm    *fakeVM
+	disk  *os.File // nil while the VM is blank
+	third string   // the path of its third disk
 
-	mu       cond.Mutex
-	memory   guestMemory
-	stopped  bool   // the VMM has stopped the VM
-	hung     bool   // the guest answers nothing
-	frozen   bool   // FreezeDisk is in progress
-	stopping bool   // Shutdown has been called
-	onFreeze func() // if set, FreezeDisk calls it before it answers
+	mu          cond.Mutex
+	memory      guestMemory
+	stopped     bool   // the VMM has stopped the VM
+	hung        bool   // the guest answers nothing
+	frozen      bool   // FreezeDisk is in progress
+	stopping    bool   // Shutdown has been called
+	tookRecords bool   // TakeRecords has been called
+	onFreeze    func() // if set, FreezeDisk calls it before it answers
 }
 
 // guestMemory is what a pause saves, and a crash loses.
 type guestMemory struct {
-	Devices   int // the number of disks, which is fixed once the kernel has booted
-	Booted    bool
-	Suspended bool
-	Disk      diskContents         // with the writes that have not been flushed
-	Calls     map[string]*fakeCall // by ID, or else by token
-	LastCall  time.Time
+	Devices     int // the number of disks, which is fixed once the kernel has booted
+	Booted      bool
+	Suspended   bool
+	Old         bool                 // its init knows nothing of checkpoints
+	Checkpoints int                  // how many this boot keeps
+	Disk        diskContents         // with the writes that have not been flushed
+	Calls       map[string]*fakeCall // by ID, or else by token
+	LastCall    time.Time
 
 	CallTimeout time.Duration // as the host last said
 	Rules       int           // the number of egress rules
@@ -75,6 +81,7 @@ var interrupted = result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED}
 
 func newGuest(vm *fakeVM, machine vmm.Machine) (*fakeGuest, error) {
 	g := &fakeGuest{vm: vm, memory: guestMemory{Devices: len(machine.Disks), Calls: map[string]*fakeCall{}}}
+	g.memory.Old = vm.world.hasOldAssets()
 	if machine.Saved != nil {
 		text, err := os.ReadFile(machine.Saved.Path(vmm.RAMFile))
 		if err = cmp.Or(err, json.Unmarshal(text, &g.memory)); err != nil {
@@ -88,6 +95,7 @@ func newGuest(vm *fakeVM, machine vmm.Machine) (*fakeGuest, error) {
 func (g *fakeGuest) register(server *grpc.Server) {
 	pb.RegisterMachineServiceServer(server, g)
 	pb.RegisterCallServiceServer(server, g)
+	pb.RegisterCheckpointServiceServer(server, g)
 	pb.RegisterEgressServiceServer(server, g)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -208,10 +216,16 @@ func (g *fakeGuest) Prepare(ctx context.Context, _ *pb.PrepareRequest) (*pb.Prep
 
 func (g *fakeGuest) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootResponse, error) {
 	g.vm.world.delay(20 * time.Millisecond)
+	if err := g.convert(ctx, request); err != nil {
+		return nil, err
+	}
 	if err := g.lock(ctx, func() bool { return !g.frozen }); err != nil {
 		return nil, err
 	}
 	defer g.unlock()
+	if g.vm.isScratch() {
+		g.vm.world.fail("a scratch VM was sent Boot")
+	}
 	if !g.memory.Booted {
 		disk, err := readDisk(g.disk)
 		if err != nil {
@@ -225,6 +239,9 @@ func (g *fakeGuest) Boot(ctx context.Context, request *pb.BootRequest) (*pb.Boot
 		if request.GetForMove() || !request.GetRecoverOnly() {
 			g.mountFiles(request.GetMove())
 		}
+		if !request.GetRecoverOnly() && !g.memory.Old {
+			g.startCheckpoints(int(request.GetCheckpoints()))
+		}
 	}
 	if g.vm.describe().Boot.Moving != request.GetForMove() {
 		g.vm.world.fail("the VM of %s was started for one purpose, and booted for another", g.vm.session())
@@ -237,7 +254,7 @@ func (g *fakeGuest) Boot(ctx context.Context, request *pb.BootRequest) (*pb.Boot
 	g.memory.CallTimeout = request.GetCallTimeout().AsDuration()
 	g.memory.Rules = len(request.GetEgress().GetRules())
 	g.flush(true)
-	return &pb.BootResponse{TakesDefaults: true}, nil
+	return &pb.BootResponse{TakesDefaults: true, TakesCheckpoints: !g.memory.Old}, nil
 }
 
 func (g *fakeGuest) Activity(ctx context.Context, _ *pb.ActivityRequest) (*pb.ActivityResponse, error) {

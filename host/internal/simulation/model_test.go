@@ -10,10 +10,11 @@ import (
 
 // A model is what the clients have been told, and so what the host must keep true.
 type model struct {
-	mu       sync.Mutex
-	current  map[string]*incarnation // by name
-	commands [][]string              // each lists the attempts to run one command, which must start at most once in all
-	serial   int
+	mu        sync.Mutex
+	current   map[string]*incarnation // by name
+	commands  [][]string              // each lists the attempts to run one command, which must start at most once in all
+	rollbacks map[string]int          // how many undos and restores are in progress, by name
+	serial    int
 }
 
 // An incarnation is one session, from when its creation is acknowledged until its removal is first requested.
@@ -24,6 +25,7 @@ type incarnation struct {
 	ended bool
 
 	written        []string // the calls with an ID that have succeeded; each has made a file of that name
+	mayHaveUndone  bool     // an undo or a restore has been requested of it, or of a session that it was copied from
 	updatesAcked   int
 	updatesStarted int
 }
@@ -36,11 +38,11 @@ func (m *model) unique(prefix string) string {
 	return fmt.Sprint(prefix, m.serial)
 }
 
-// begin notes that a session exists, with the files that it has inherited.
-func (m *model) begin(name, id string, inherited []string) {
+// begin notes that a session exists, with what it has inherited from the session that it is a copy of, if any.
+func (m *model) begin(name, id string, from incarnation) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.current[name] = &incarnation{name: name, id: id, written: inherited}
+	m.current[name] = &incarnation{name: name, id: id, written: from.written, mayHaveUndone: from.mayHaveUndone || m.rollbacks[name] > 0}
 }
 
 // end notes that a session's removal is about to be requested.
@@ -49,6 +51,20 @@ func (m *model) end(name string) {
 	defer m.mu.Unlock()
 	if in := m.current[name]; in != nil {
 		in.ended = true
+	}
+}
+
+// beginRollback notes that an undo or a restore is about to be requested of a name. Until end is called, that request
+// can also reach a later session of the name.
+func (m *model) beginRollback(name string) (end func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.current[name].mayHaveUndone = true
+	m.rollbacks[name]++
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.rollbacks[name]--
 	}
 }
 

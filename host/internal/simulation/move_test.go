@@ -192,12 +192,15 @@ func TestMoveTakesTheNewImagesInit(t *testing.T) {
 	})
 }
 
-// A moveFault returns the error, if any, of the file operation at which it comes.
-type moveFault func(w *world, killClient func()) error
+// A cutFault returns the error, if any, of the file operation at which it comes.
+type cutFault func(w *world, killClient func()) error
 
 // Each fault comes at each file operation of a move in turn.
-func TestMoveIsWholeWhereverItIsCut(t *testing.T) {
-	for name, inject := range map[string]moveFault{
+func TestMoveIsWholeWhereverItIsCut(t *testing.T) { atEachCut(t, (*world).cutMove) }
+
+// atEachCut calls cut in a new world for each fault and each n, until the operation ends before its nth change to a file.
+func atEachCut(t *testing.T, cut func(w *world, n int32, inject cutFault) (tookEffect, wasCut bool)) {
+	for name, inject := range map[string]cutFault{
 		"the host is killed": func(w *world, _ func()) error {
 			w.host().kill()
 			return nil
@@ -222,20 +225,20 @@ func TestMoveIsWholeWhereverItIsCut(t *testing.T) {
 			outcomes := map[bool]int{}
 			for cutAt, wasCut := int32(1), true; wasCut && !t.Failed(); cutAt++ {
 				scenario(t, engine.Config{}, func(_ *testing.T, w *world) {
-					var moved bool
-					moved, wasCut = w.cutMove(cutAt, inject)
-					outcomes[moved]++
+					var tookEffect bool
+					tookEffect, wasCut = cut(w, cutAt, inject)
+					outcomes[tookEffect]++
 				})
 			}
 			if outcomes[true] == 0 || outcomes[false] == 0 && name != "the host is killed" {
-				t.Errorf("the session moved %d times, and stayed %d times", outcomes[true], outcomes[false])
+				t.Errorf("the operation took effect %d times, and had none %d times", outcomes[true], outcomes[false])
 			}
 		})
 	}
 }
 
 // cutMove injects a fault at the nth change to a file, and checks that the session is then the old one or the new.
-func (w *world) cutMove(n int32, inject moveFault) (moved, wasCut bool) {
+func (w *world) cutMove(n int32, inject cutFault) (moved, wasCut bool) {
 	t, newImage := w.t, w.addImage("app", "new")
 	s := w.createWith("box", host.Spec{}, "kept", "lost")
 	must(t, s.Pause(t.Context()))

@@ -55,7 +55,7 @@ var errNotAsleep = errors.New("another client has woken the session")
 func (c client) create(name string) bool {
 	ctx, h := context.Background(), c.world.client
 	from := c.model.view(c.anyName())
-	source, options := c.sessions[from.name], host.SnapshotOptions{WithMemory: c.oneIn(2)}
+	source, options := c.sessions[from.name], host.SnapshotOptions{WithMemory: c.oneIn(2), WithCheckpoints: c.oneIn(3)}
 	var err error
 	switch way := c.random.IntN(4); {
 	case way == 0 || from.name == name || from.ended:
@@ -69,20 +69,20 @@ func (c client) create(name string) bool {
 	case way == 2:
 		err = c.copyThroughSnapshot(source, from, options, name)
 	default:
-		err = c.copyThroughExport(source, from, name)
+		err = c.copyThroughExport(source, from, options.WithCheckpoints, name)
 	}
 	if err != nil {
 		return false
 	}
-	if from.live != nil && !c.model.ifCurrent(from, nil) {
+	if from.live != nil && !c.model.ifCurrent(from, func(now *incarnation) { from.mayHaveUndone = now.mayHaveUndone }) {
 		from.written = nil // it may be a copy of a later session
 	}
-	c.noteCreated(name, from.written)
+	c.noteCreated(name, from.incarnation)
 	return true
 }
 
 // noteCreated adds a session to the model. Its ID must be new.
-func (c client) noteCreated(name string, inherited []string) {
+func (c client) noteCreated(name string, from incarnation) {
 	var info host.Info
 	c.persist("describe the new "+name, func() error {
 		s, err := c.world.client.Session(context.Background(), name)
@@ -97,7 +97,7 @@ func (c client) noteCreated(name string, inherited []string) {
 	if _, seen := c.ids.LoadOrStore(info.ID, true); seen {
 		c.world.fail("the ID %q of %s is not new", info.ID, name)
 	}
-	c.model.begin(name, info.ID, inherited)
+	c.model.begin(name, info.ID, from)
 }
 
 // fork makes two copies, and removes the second.
@@ -108,7 +108,8 @@ func (c client) fork(source *host.Session, from view, options host.SnapshotOptio
 		return err
 	})
 	if err == nil {
-		c.noteCreated(second, nil)
+		c.checkLeftOut("sessions/"+second, options.WithCheckpoints)
+		c.noteCreated(second, incarnation{})
 	}
 	c.remove(second)
 	return err
@@ -121,25 +122,36 @@ func (c client) copyThroughSnapshot(source *host.Session, from view, options hos
 		if err := source.Snapshot(ctx, snapshot, options); err != nil {
 			return err
 		}
+		c.checkLeftOut("snapshots/"+snapshot, options.WithCheckpoints)
 		_, err := h.Create(ctx, name, host.Spec{From: snapshot})
 		return err
 	})
 }
 
-func (c client) copyThroughExport(source *host.Session, from view, name string) error {
+func (c client) copyThroughExport(source *host.Session, from view, withCheckpoints bool, name string) error {
 	ctx := context.Background()
 	return c.try(fmt.Sprintf("copy %s to %s through an export", from.name, name), from, func() error {
 		if err := source.Sleep(ctx); err != nil {
 			return err
 		}
 		var export bytes.Buffer
-		err := source.Export(ctx, &export, host.ExportOptions{WithoutImages: true})
+		err := source.Export(ctx, &export, host.ExportOptions{WithoutImages: true, WithCheckpoints: withCheckpoints})
 		if errors.Is(err, host.ErrLocked) {
 			return errNotAsleep
 		} else if err != nil {
 			return err
 		}
+		if !withCheckpoints && bytes.Contains(export.Bytes(), []byte(`"Checkpoints":[`)) {
+			c.world.fail("the export of %s has checkpoints", from.name)
+		}
 		_, err = c.world.client.Import(ctx, name, bytes.NewReader(export.Bytes()))
 		return err
 	})
+}
+
+// checkLeftOut checks that a copy that nothing has used has no checkpoints, unless they were asked for.
+func (c client) checkLeftOut(dir string, withCheckpoints bool) {
+	if !withCheckpoints && c.world.hasCheckpoints(dir) {
+		c.world.fail("%s has checkpoints", dir)
+	}
 }

@@ -83,7 +83,7 @@ type episode struct {
 func runEpisode(t *testing.T, seed uint64) (injected map[string]int) {
 	e := &episode{
 		seed: seed, hasFaults: seed%8 != 0, injected: map[string]int{},
-		model: &model{current: map[string]*incarnation{}}, sessions: map[string]*host.Session{},
+		model: &model{current: map[string]*incarnation{}, rollbacks: map[string]int{}}, sessions: map[string]*host.Session{},
 	}
 	t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 		defer func() {
@@ -119,7 +119,7 @@ func (e *episode) run(t *testing.T) {
 		s, err := e.world.client.Create(t.Context(), name, c.randomSpec())
 		must(t, err)
 		e.sessions[name] = s
-		c.noteCreated(name, nil)
+		c.noteCreated(name, incarnation{})
 	}
 
 	e.ends = time.Now().Add(episodeLength)
@@ -197,7 +197,7 @@ func (c client) checkNothingLeft() {
 		c.remove(name)
 	}
 	for _, name := range w.snapshotNames() {
-		if strings.Contains(name, "-before-") { // a move has made it
+		if strings.Contains(name, "-before-") { // it was made by a move, or for a restore
 			must(w.t, w.client.RemoveSnapshot(context.Background(), name))
 		}
 	}

@@ -141,7 +141,7 @@ func (vm *fakeVM) openDisk(machine vmm.Machine) error {
 	shared := slices.ContainsFunc(slices.Collect(maps.Values(w.vms)), func(other *fakeVM) bool {
 		return other.dir == machine.Dir || os.SameFile(other.diskInfo, info)
 	})
-	vm.guest.disk, vm.diskInfo, vm.lock = disk, info, lock
+	vm.guest.disk, vm.guest.third, vm.diskInfo, vm.lock = disk, machine.Disks[2].Path, info, lock
 	w.mu.Unlock()
 	if shared {
 		w.fail("two VMs share the disk %s", disk.Name())
@@ -165,6 +165,13 @@ func (vm *fakeVM) session() string {
 	vm.world.mu.Lock()
 	defer vm.world.mu.Unlock()
 	return filepath.Base(filepath.Dir(vm.dir))
+}
+
+// isScratch reports whether the VM works on a copy that no session has yet.
+func (vm *fakeVM) isScratch() bool {
+	vm.world.mu.Lock()
+	defer vm.world.mu.Unlock()
+	return !vm.record.Boot.Blank && filepath.Base(filepath.Dir(filepath.Dir(vm.dir))) == "blank-vms"
 }
 
 func (vm *fakeVM) run() {

@@ -40,6 +40,8 @@ var operations = []operation{
 	{"list files", 3, client.checkFiles},
 	{"update", 3, client.update},
 	{"move", 2, client.move},
+	{"restore", 2, client.restore},
+	{"undo", 3, client.undo},
 	{"describe", 2, client.checkInfo},
 	{"sleep", 3, func(_ client, ctx context.Context, s *host.Session, _ view) error { return s.Sleep(ctx) }},
 	{"pause", 4, func(_ client, ctx context.Context, s *host.Session, _ view) error { return s.Pause(ctx) }},
@@ -143,14 +145,14 @@ func (c client) replay(ctx context.Context, s *host.Session, v view) error {
 }
 
 func (c client) checkFiles(ctx context.Context, s *host.Session, v view) error {
-	output, err := s.Command(ctx, "ls").Output()
-	if err != nil || !c.model.ifCurrent(v, nil) {
+	output, err := s.Command(ctx, "ls", "undone").Output()
+	if err != nil || !c.model.ifCurrent(v, func(now *incarnation) { v.mayHaveUndone = now.mayHaveUndone }) {
 		return err
 	}
 	files := strings.Fields(string(output))
 	for _, file := range v.written {
-		if !slices.Contains(files, file) {
-			c.world.fail("%s has lost the file %s, whose write was acknowledged", v.name, file)
+		if exists, undone := slices.Contains(files, file), slices.Contains(files, undoneMark+file); exists == undone || undone && !v.mayHaveUndone {
+			c.world.fail("in %s, the write of %s was acknowledged; the file exists: %t; its call is undone: %t", v.name, file, exists, undone)
 		}
 	}
 	return nil
@@ -165,7 +167,7 @@ func (c client) update(ctx context.Context, s *host.Session, v view) error {
 	err := s.Update(ctx, func(spec *host.Spec) {
 		spec.Labels[v.id] += "I"
 		spec.Memory, spec.OnIdle, spec.IdleTimeout = settings.Memory, settings.OnIdle, settings.IdleTimeout
-		spec.CallTimeout, spec.MaxAwake = settings.CallTimeout, settings.MaxAwake
+		spec.CallTimeout, spec.MaxAwake, spec.Checkpoints = settings.CallTimeout, settings.MaxAwake, settings.Checkpoints
 	})
 	if err == nil {
 		c.model.ifCurrent(v, func(in *incarnation) { in.updatesAcked++ })
@@ -176,6 +178,35 @@ func (c client) update(ctx context.Context, s *host.Session, v view) error {
 // move takes the session to one of two images, with all its files. The snapshots stay until the episode ends.
 func (c client) move(ctx context.Context, s *host.Session, _ view) error {
 	return errorOf(s.MoveToImage(ctx, []string{"base", otherImage}[c.random.IntN(2)], allFiles))
+}
+
+// restore makes a snapshot, lets the other clients work, and goes back to that snapshot. It stays until the episode ends.
+func (c client) restore(ctx context.Context, s *host.Session, v view) error {
+	snapshot := c.model.unique(v.name + "-before-")
+	if err := s.Snapshot(ctx, snapshot, host.SnapshotOptions{WithMemory: c.oneIn(4), WithCheckpoints: c.oneIn(2)}); err != nil {
+		return err
+	}
+	time.Sleep(c.upTo(2 * time.Second))
+	if c.oneIn(8) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer time.AfterFunc(c.upTo(200*time.Millisecond), cancel).Stop()
+	}
+	defer c.model.beginRollback(v.name)()
+	return s.Restore(ctx, snapshot)
+}
+
+// undo goes back to before the last call that succeeded, if the session still has that checkpoint.
+func (c client) undo(ctx context.Context, s *host.Session, v view) error {
+	if len(v.written) == 0 {
+		return nil
+	}
+	defer c.model.beginRollback(v.name)()
+	_, err := s.Undo(ctx, v.written[len(v.written)-1], host.UndoOptions{})
+	if err != nil && strings.Contains(err.Error(), noCheckpoint) {
+		return nil
+	}
+	return err
 }
 
 func (c client) checkInfo(ctx context.Context, s *host.Session, v view) error {
@@ -201,6 +232,9 @@ func (c client) randomSpec() host.Spec {
 	}
 	if c.oneIn(4) {
 		spec.CallTimeout = time.Hour
+	}
+	if c.oneIn(2) {
+		spec.Checkpoints = 1 + c.random.IntN(5)
 	}
 	if c.oneIn(8) {
 		spec.MaxAwake = 2*time.Second + c.upTo(5*time.Second)

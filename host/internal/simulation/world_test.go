@@ -39,16 +39,17 @@ type world struct {
 
 	client *host.Host // a remote client, which reconnects to whichever host is running
 
-	mu      cond.Mutex
-	random  *rand.Rand // for the fakes' delays
-	process *hostProcess
-	vms     map[string]*fakeVM // by their directories, until they have exited
-	runs    map[string]int     // how often each command has started, by its name
-	boots   int                // how many VMs have started
-	events  []events.Event     // of all the hosts
-	log     bytes.Buffer       // is printed if the test fails
-	storage storageFaults
-	onBoot  func(*fakeVM) // if set, is called with each new VM before it runs
+	mu        cond.Mutex
+	random    *rand.Rand // for the fakes' delays
+	process   *hostProcess
+	vms       map[string]*fakeVM // by their directories, until they have exited
+	runs      map[string]int     // how often each command has started, by its name
+	boots     int                // how many VMs have started
+	events    []events.Event     // of all the hosts
+	log       bytes.Buffer       // is printed if the test fails
+	storage   storageFaults
+	oldAssets bool          // a guest that boots now knows nothing of checkpoints
+	onBoot    func(*fakeVM) // if set, is called with each new VM before it runs
 }
 
 // A hostProcess is one run of the host. Once it is dead, nothing that it does has any effect.
@@ -187,6 +188,18 @@ func (w *world) setOnBoot(onBoot func(*fakeVM)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.onBoot = onBoot
+}
+
+func (w *world) setOldAssets(old bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.oldAssets = old
+}
+
+func (w *world) hasOldAssets() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.oldAssets
 }
 
 // timesRun returns how often any guest has started the command with this name.
