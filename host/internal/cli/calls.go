@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,8 @@ func callsCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "calls NAME",
 		Short: "List a session's calls that have an ID, and its services",
-		Long:  "Calls lists them oldest first, with each run of a service. It wakes the session, since the records are on its disk.",
+		Long: `Calls lists them oldest first, with each run of a service. It wakes the session, since the records are on its disk.
+In a session with checkpoints, the column FILES says which calls changed files, and which were undone.`,
 		Example: `  waxvm calls dev
   waxvm calls dev --json | jq -r '.[] | select(.result == null) | .id'`,
 		Args:              arguments("NAME"),
@@ -41,12 +43,12 @@ func collectCalls(calls iter.Seq2[host.Call, error]) (all []host.Call, _ error) 
 		if err != nil {
 			return nil, err
 		}
-		bytes += len(call.ID) + len(call.Dir)
+		bytes += len(call.ID) + len(call.Dir) + len(call.Undoes)
 		for _, arg := range slices.Concat(call.Args, call.Env) {
 			bytes += overheadPerArg + len(arg)
 		}
 		if call.Result != nil {
-			bytes += len(call.Result.Reason)
+			bytes += len(call.Result.Reason) + len(call.Result.ShellWarning) + len(call.Result.CheckpointWarning)
 		}
 		all = append(all, call)
 		if len(all) > maxCalls || bytes > maxBytes {
@@ -57,13 +59,34 @@ func collectCalls(calls iter.Seq2[host.Call, error]) (all []host.Call, _ error) 
 }
 
 var callListing = listing[host.Call, report.Call]{
-	headers: []string{"ID", "KIND", "STARTED", "RESULT", "COMMAND"},
+	headers:  []string{"ID", "KIND", "STARTED", "RESULT", "FILES", "COMMAND"},
+	optional: "FILES",
 	row: func(call host.Call) []string {
-		result := "running"
+		result, command := "running", shellJoin(call.Args)
 		if call.Result != nil {
 			result = fmt.Sprintf("%.40s", call.Result)
 		}
-		return []string{call.ID, report.CallKind(call), formatTime(call.Started), result, fmt.Sprintf("%.300s", shellJoin(call.Args))}
+		if call.Undoes != "" {
+			command = "undo " + shellQuote(call.Undoes)
+		}
+		return []string{call.ID, report.CallKind(call), formatTime(call.Started), result, describeFiles(call), fmt.Sprintf("%.300s", command)}
 	},
 	report: report.NewCall,
+}
+
+// describeFiles says what a call did to the session's files, as far as checkpoints tell.
+func describeFiles(call host.Call) string {
+	var words []string
+	if r := call.Result; r != nil {
+		add := func(word string, applies bool) {
+			if applies {
+				words = append(words, word)
+			}
+		}
+		add("changed", r.ChangedFiles)
+		add("overlapped", r.Overlapped)
+		add("undone", r.Undone)
+		add("dropped", r.ChangedFiles && !call.HasCheckpoint)
+	}
+	return strings.Join(words, ",")
 }

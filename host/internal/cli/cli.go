@@ -63,7 +63,8 @@ and the operator's control process still can't be touched.`,
 	root.Flags().Bool("version", false, "print waxvm's version") // cobra's own flag would also claim -v
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Run commands",
-		runCommand(log), execCommand(log), sendCommand(log), attachCommand(log), interruptCommand(log), killCommand(log), callsCommand(log))
+		runCommand(log), execCommand(log), sendCommand(log), attachCommand(log), interruptCommand(log), killCommand(log), callsCommand(log),
+		diffCommand(log), undoCommand(log))
 	addGroup(root, "Manage sessions",
 		createCommand(log), updateCommand(log), lsCommand(log), infoCommand(log), logsCommand(log),
 		sleepCommand(log), pauseCommand(log), wakeCommand(log), rmCommand(log))

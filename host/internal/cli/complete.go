@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/waxvm/waxvm/host"
 )
 
 // These complete one argument. None of them starts a daemon or wakes a session.
@@ -29,6 +31,7 @@ var flagCompletions = map[string]cobra.CompletionFunc{
 	"image":       orFiles(func() []string { return slices.Concat(imageNames(), []string{"base"}, stockImages) }, ""),
 	"tools":       orFiles(imageNames, ":"),
 	"from":        completeSnapshots,
+	"since":       completeCheckpoints,
 	"on-idle":     words("sleep", "pause"),
 	"signal":      words("HUP", "INT", "QUIT", "KILL", "USR1", "USR2", "TERM", "CONT", "STOP"),
 	"platform":    words("linux/amd64", "linux/arm64"),
@@ -104,5 +107,13 @@ func orFiles(list func() []string, suffix string) cobra.CompletionFunc {
 
 // completeIDs offers the IDs of the calls of the session that the first argument names, if that session is awake.
 func completeIDs(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return words(callIDs(args[0])...)(cmd, nil, typed)
+	return words(callIDs(args[0], func(host.Call) bool { return true })...)(cmd, nil, typed)
+}
+
+// completeCheckpoints is like completeIDs, but offers only the calls that have a checkpoint.
+func completeCheckpoints(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	if len(args) == 0 { // a flag can come before the session's name
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return words(callIDs(args[0], func(call host.Call) bool { return call.HasCheckpoint })...)(cmd, nil, typed)
 }

@@ -48,8 +48,8 @@ func keyNames() []string {
 	return namesOnHost((*host.Host).Keys, func(k host.Key) string { return k.Name })
 }
 
-// callIDs returns the IDs of a session's newest calls.
-func callIDs(name string) []string {
+// callIDs returns the IDs of the newest of a session's calls that are wanted.
+func callIDs(name string, wanted func(host.Call) bool) []string {
 	const maxIDs = 1000
 	return namesOnHost(func(h *host.Host, ctx context.Context) (ids []string, _ error) {
 		s, err := h.Session(ctx, name)
@@ -60,7 +60,7 @@ func callIDs(name string) []string {
 			return nil, err
 		}
 		for call, err := range s.Calls(ctx) {
-			if err == nil {
+			if err == nil && wanted(call) {
 				ids = append(ids[max(0, len(ids)+1-maxIDs):], call.ID)
 			}
 		}

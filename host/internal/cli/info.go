@@ -79,6 +79,9 @@ func printInfo(w io.Writer, info host.Info) error {
 	if spec.Containers != nil && *spec.Containers {
 		t.row("containers", "on")
 	}
+	if spec.Checkpoints > 0 {
+		t.row("checkpoints", strconv.Itoa(spec.Checkpoints))
+	}
 	t.row("cpus", strconv.Itoa(spec.CPUs))
 	t.row("memory", bytesize.Exact(spec.Memory))
 	t.row("disk", bytesize.Exact(spec.Disk))

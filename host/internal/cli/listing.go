@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -18,6 +19,8 @@ type listing[T, R any] struct {
 	headers []string
 	row     func(T) []string
 	report  func(T) R
+
+	optional string // the header of a column that is left out if all its cells are empty
 }
 
 // bind adds --json to cmd, and makes cmd print what list returns.
@@ -31,14 +34,26 @@ func (l listing[T, R]) bind(cmd *cobra.Command, list func(args []string) ([]T, e
 		if *asJSON {
 			return report.Print(cmd.OutOrStdout(), report.List(all, l.report))
 		}
-		t := newTable(cmd.OutOrStdout())
-		t.row(l.headers...)
-		for _, item := range all {
-			t.row(l.row(item)...)
-		}
-		return t.Flush()
+		return l.printTable(cmd.OutOrStdout(), all)
 	}
 	return cmd
+}
+
+func (l listing[T, R]) printTable(w io.Writer, all []T) error {
+	column := slices.Index(l.headers, l.optional)
+	omit := l.optional != "" && !slices.ContainsFunc(all, func(item T) bool { return l.row(item)[column] != "" })
+	t := newTable(w)
+	add := func(cells []string) {
+		if omit {
+			cells = slices.Concat(cells[:column], cells[column+1:])
+		}
+		t.row(cells...)
+	}
+	add(l.headers)
+	for _, item := range all {
+		add(l.row(item))
+	}
+	return t.Flush()
 }
 
 // A table aligns text in columns. It escapes each cell, so that a cell can't act on the terminal or fake another cell or row.

@@ -29,7 +29,8 @@ func mcpCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:   "mcp [NAME]",
 		Short: "Serve a session to an agent, over the Model Context Protocol",
 		Long: `Mcp gives an agent tools to run bash, to read, write and edit files, and on a desktop image
-to see and drive the screen. The agent starts it, and speaks to it on stdin and stdout.
+to see and drive the screen. With --checkpoints, the agent can also diff and undo its changes.
+The agent starts mcp, and speaks to it on stdin and stdout.
 
 If the session NAME does not exist, mcp creates it. Otherwise mcp applies the flags as update
 does, and the session keeps its image. Access that --allow, --secret, --connect-to and --upstream-ca

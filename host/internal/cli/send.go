@@ -40,6 +40,7 @@ func printTurn(cmd *cobra.Command, log *stderrlog.Logger, s *host.Session, id, t
 	for event, err := range s.Send(cmd.Context(), id, text) {
 		switch {
 		case event.Result != nil:
+			warnOfCheckpoints(log, event.Result)
 			warnOfDeniedEgress(log, s.Name(), event.Result)
 		case err != nil && cmd.Context().Err() != nil:
 			log.Warnf("%s", detachHint(s.Name(), id, "stop the turn with: waxvm interrupt"))

@@ -27,6 +27,7 @@ type specFlags struct {
 	tools                     flagtype.ToolDisks
 	init                      string
 	containers                bool
+	checkpoints               int
 	cpus                      flagtype.Count
 	memory, disk              flagtype.Size
 	idle                      flagtype.Duration
@@ -61,6 +62,7 @@ func (f *specFlags) registerExceptDefaults(flags *pflag.FlagSet) {
 	flags.Var(&f.tools, "tools", "mount `IMAGE:PATH` read-only (repeatable), or none")
 	flags.StringVar(&f.init, "init", "", "run the image's `PATH` as PID 1, such as /sbin/init; or none (default the image's own choice)")
 	flags.BoolVar(&f.containers, "containers", false, "let Docker and Podman run in the guest (default the image's own choice)")
+	flags.IntVar(&f.checkpoints, "checkpoints", 0, "keep the files from before the last `N` calls with an ID that changed any, for diff and undo (default 0)")
 	flags.Var(&f.cpus, "cpus", "give the VM `N` CPUs (default 1, or the image's)")
 	flags.Var(&f.memory, "memory", "give the VM `SIZE` of memory (default 512M, or the image's)")
 	flags.Var(&f.disk, "disk", "give the VM a writable disk of `SIZE` (default 10G)")
@@ -114,6 +116,10 @@ func (f *specFlags) create(ctx context.Context, log *stderrlog.Logger, h *host.H
 	info, err := session.Info(ctx)
 	if err == nil {
 		err = f.checkDaemon(info.Spec)
+	}
+	// In a new session's spec, zero means the snapshot's number.
+	if err == nil && f.set.Changed("checkpoints") && info.Spec.Checkpoints != f.checkpoints {
+		err = session.Update(ctx, func(spec *host.Spec) { spec.Checkpoints = f.checkpoints })
 	}
 	if err != nil {
 		return nil, errors.Join(err, h.Remove(context.WithoutCancel(ctx), session.Name()))
@@ -171,6 +177,9 @@ func (f *specFlags) update(ctx context.Context, log *stderrlog.Logger, s *host.S
 		return err
 	}
 	f.warnOfBlockedSecrets(log, updated)
+	if info.State == host.Awake && updated.Checkpoints != info.Spec.Checkpoints {
+		log.Warnf("--checkpoints takes effect at the next cold boot; to get one, run: waxvm sleep %s", s.Name())
+	}
 	return nil
 }
 
@@ -228,6 +237,9 @@ func (f *specFlags) apply(spec *host.Spec) {
 	spec.Init = cmp.Or(f.init, spec.Init)
 	if f.set.Changed("containers") {
 		spec.Containers = &f.containers
+	}
+	if f.set.Changed("checkpoints") {
+		spec.Checkpoints = f.checkpoints
 	}
 	spec.CPUs = cmp.Or(int(f.cpus), spec.CPUs)
 	spec.Memory = cmp.Or(int64(f.memory), spec.Memory)

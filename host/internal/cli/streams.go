@@ -103,6 +103,7 @@ func (f foregroundCall) printHints(log *stderrlog.Logger) {
 	if result.ShellWarning != "" {
 		log.Print(result.ShellWarning)
 	}
+	warnOfCheckpoints(log, result)
 	warnOfDeniedEgress(log, f.session, result)
 	looksLikeScript := len(args) == 1 && f.call.Shell == "" && strings.Contains(args[0], " ")
 	if result.StartFailure == host.ProgramNotFound && looksLikeScript {

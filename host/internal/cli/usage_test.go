@@ -95,6 +95,7 @@ func TestManualHasEveryName(t *testing.T) {
 	expectFields(reflect.TypeFor[struct {
 		Output   report.Output
 		Call     report.Call
+		Diff     report.Diff
 		Session  report.Session
 		Snapshot report.Snapshot
 		Image    report.Image

@@ -68,7 +68,7 @@ func (s *server) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, 
 	if killed && cmd.Result.Outcome == host.Signaled {
 		outcome = fmt.Sprintf("timed out after %d s, and was killed; raise timeout_seconds, or run it in the background", seconds)
 	}
-	result := textResult("%s%s[%s]", s.truncate(ctx, output.text()), resultNotes(cmd.Result), outcome)
+	result := textResult("%s%s%s[%s]", s.truncate(ctx, output.text()), resultNotes(cmd.Result), s.checkpointNotes(cmd), outcome)
 	result.IsError = !cmd.Result.Success()
 	return result, nil
 }
@@ -91,9 +91,7 @@ func resultNotes(r *host.Result) (notes string) {
 	if r.OOMKills > 0 && r.Outcome != host.OutOfMemory {
 		notes += fmt.Sprintf("[%d of its processes were killed for lack of memory]\n", r.OOMKills)
 	}
-	if r.ShellWarning != "" {
-		notes += "[" + r.ShellWarning + "]\n"
-	}
+	notes += note(r.ShellWarning)
 	if len(r.EgressDenied) > 0 {
 		notes += fmt.Sprintf("[network access was refused; only the user can grant it, with --allow %s]\n", strings.Join(r.EgressDenied, " --allow "))
 	}

@@ -44,10 +44,11 @@ func (s *server) edit(ctx context.Context, args editArgs) (*mcp.CallToolResult, 
 	if err != nil {
 		return nil, fmt.Errorf("%s is unchanged: %w", args.Path, err)
 	}
-	if err := s.session.WriteFile(ctx, args.Path, []byte(after), 0o644); err != nil {
+	notes, err := s.withCheckpoint(ctx, editTool.Name, args.Path, func() error { return s.session.WriteFile(ctx, args.Path, []byte(after), 0o644) })
+	if err != nil {
 		return nil, err
 	}
-	return textResult("Edited %s %s.", args.Path, where), nil
+	return textResult("%sEdited %s %s.", notes, args.Path, where), nil
 }
 
 // apply returns the edited file, and a phrase that says where it changed. It searches the file as the read tool

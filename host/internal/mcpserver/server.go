@@ -31,6 +31,8 @@ type server struct {
 	writing  semaphore       // serializes writes, because an edit reads and then writes, and agents send several at once
 	decoding semaphore       // serializes decoding, because a small file can hold a very large image
 	restarts restartDetector
+
+	checkpoints bool // whether the session's spec had checkpoints when the server started
 }
 
 // Serve speaks the protocol on stdin and stdout until stdin or ctx ends. It then kills any commands that are still running.
@@ -45,6 +47,8 @@ func Serve(ctx context.Context, session *host.Session, options Options) error {
 		running:  make(semaphore, maxConcurrent),
 		writing:  make(semaphore, 1),
 		decoding: make(semaphore, 1),
+
+		checkpoints: info.Spec.Checkpoints > 0,
 	}
 	s.mcp = mcp.NewServer(&mcp.Implementation{Name: "waxvm", Version: options.Version}, &mcp.ServerOptions{
 		Instructions: instructions(options, info.Spec),
@@ -54,6 +58,10 @@ func Serve(ctx context.Context, session *host.Session, options Options) error {
 	addTool(s, readTool, s.read)
 	addTool(s, writeTool, s.write)
 	addTool(s, editTool, s.edit)
+	if s.checkpoints {
+		addTool(s, diffTool, s.diff)
+		addTool(s, undoTool, s.undo)
+	}
 	if options.Desktop {
 		s.addDesktopTools()
 	}

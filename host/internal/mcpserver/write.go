@@ -26,16 +26,19 @@ func (s *server) write(ctx context.Context, args writeArgs) (*mcp.CallToolResult
 	}
 	defer s.writing.release()
 	verb := "Replaced"
-	err := s.checkFile(ctx, args.Path)
-	if errors.Is(err, fs.ErrNotExist) {
-		verb = "Created"
-		err = s.session.MkdirAll(ctx, path.Dir(args.Path), 0o755)
-	}
+	notes, err := s.withCheckpoint(ctx, writeTool.Name, args.Path, func() error {
+		err := s.checkFile(ctx, args.Path)
+		if errors.Is(err, fs.ErrNotExist) {
+			verb = "Created"
+			err = s.session.MkdirAll(ctx, path.Dir(args.Path), 0o755)
+		}
+		if err != nil {
+			return err
+		}
+		return s.session.WriteFile(ctx, args.Path, []byte(args.Content), 0o644)
+	})
 	if err != nil {
 		return nil, err
 	}
-	if err := s.session.WriteFile(ctx, args.Path, []byte(args.Content), 0o644); err != nil {
-		return nil, err
-	}
-	return textResult("%s %s, with %d bytes.", verb, args.Path, len(args.Content)), nil
+	return textResult("%s%s %s, with %d bytes.", notes, verb, args.Path, len(args.Content)), nil
 }

@@ -37,6 +37,11 @@ type result struct {
 	EgressDenied []string          `json:"egress_denied,omitempty"`
 	ShellWarning string            `json:"shell_warning,omitempty"`
 
+	ChangedFiles      bool   `json:"changed_files,omitempty"`
+	Overlapped        bool   `json:"overlapped,omitempty"`
+	Undone            bool   `json:"undone,omitempty"`
+	CheckpointWarning string `json:"checkpoint_warning,omitempty"`
+
 	WallSeconds     float64 `json:"wall_seconds"`
 	CPUSeconds      float64 `json:"cpu_seconds"`
 	PeakMemoryBytes int64   `json:"peak_memory_bytes"`
@@ -59,12 +64,7 @@ func NewOutput(call *host.Cmd, stdout, stderr *Capture) Output {
 }
 
 // NewCallID describes an ID.
-func NewCallID(id string) CallID {
-	if utf8.ValidString(id) {
-		return CallID{ID: id}
-	}
-	return CallID{ID: id, IDBase64: []byte(id)}
-}
+func NewCallID(id string) CallID { return CallID{ID: id, IDBase64: unlessUTF8(id)} }
 
 func newResult(from *host.Result) result {
 	r := result{
@@ -79,6 +79,11 @@ func newResult(from *host.Result) result {
 		PeakMemoryBytes: from.PeakMemory,
 		StdoutBytes:     from.StdoutBytes,
 		StderrBytes:     from.StderrBytes,
+
+		ChangedFiles:      from.ChangedFiles,
+		Overlapped:        from.Overlapped,
+		Undone:            from.Undone,
+		CheckpointWarning: from.CheckpointWarning,
 	}
 	if from.Outcome == host.Exited {
 		r.ExitCode = &from.ExitCode
@@ -105,24 +110,31 @@ type Call struct {
 	Args    []string  `json:"args"`
 	Started time.Time `json:"started"`
 	Result  *result   `json:"result"`
+
+	HasCheckpoint bool   `json:"has_checkpoint,omitempty"`
+	Undoes        string `json:"undoes,omitempty"`
+	UndoesBase64  []byte `json:"undoes_base64,omitempty"`
 }
 
 // NewCall describes a call, which may still be running.
 func NewCall(call host.Call) Call {
 	r := Call{CallID: NewCallID(call.ID), Kind: CallKind(call), Args: nonNil(call.Args), Started: call.Started}
+	r.HasCheckpoint, r.Undoes, r.UndoesBase64 = call.HasCheckpoint, call.Undoes, unlessUTF8(call.Undoes)
 	if call.Result != nil {
 		r.Result = new(newResult(call.Result))
 	}
 	return r
 }
 
-// CallKind returns "service", "turn" or "call".
+// CallKind returns "service", "turn", "undo" or "call".
 func CallKind(call host.Call) string {
 	switch {
 	case call.Service:
 		return "service"
 	case call.Turn:
 		return "turn"
+	case call.Undoes != "":
+		return "undo"
 	}
 	return "call"
 }

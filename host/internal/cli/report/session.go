@@ -28,6 +28,7 @@ type details struct {
 	Tools       []toolDisk        `json:"tools"`
 	Init        string            `json:"init"`
 	Containers  bool              `json:"containers"`
+	Checkpoints int               `json:"checkpoints"`
 	CPUs        int               `json:"cpus"`
 	MemoryBytes int64             `json:"memory_bytes"`
 	DiskBytes   int64             `json:"disk_bytes"`
@@ -121,6 +122,7 @@ func NewSession(info host.Info) Session {
 		Tools:       List(spec.Tools, func(tool host.ToolDisk) toolDisk { return toolDisk(tool) }),
 		Init:        spec.Init,
 		Containers:  spec.Containers != nil && *spec.Containers,
+		Checkpoints: spec.Checkpoints,
 		CPUs:        spec.CPUs,
 		MemoryBytes: spec.Memory,
 		DiskBytes:   spec.Disk,

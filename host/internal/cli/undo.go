@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+)
+
+func undoCommand(log *stderrlog.Logger) *cobra.Command {
+	var options host.UndoOptions
+	cmd := &cobra.Command{
+		Use:   "undo NAME ID",
+		Short: "Put a session's files back as they were before a call",
+		Long: `Undo takes back the changes of the call ID, and all later changes. It ends the session's
+processes, and starts its services again. The session needs --checkpoints.
+
+The undo is recorded as a call, and its own ID is printed. Undo that ID to get the files back.
+A call that was undone keeps its record, so its ID never runs again.`,
+		Example: `  waxvm undo dev build-7
+  waxvm undo dev build-7 --id back-1 && waxvm undo dev back-1`,
+		Args:              arguments("NAME", "ID"),
+		ValidArgsFunction: positional(completeSessions, completeCheckpoints),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withAwakeSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
+				undo, err := s.Undo(ctx, args[1], options)
+				if err != nil {
+					if ctx.Err() != nil || errors.Is(err, host.ErrUnreachable) {
+						log.Warnf("the undo may have been done; to be sure, repeat it with --id=%s", quoteID(undo.ID))
+					}
+					return err
+				}
+				if _, err := fmt.Fprintln(cmd.OutOrStdout(), undo.ID); err != nil {
+					return err
+				}
+				if undo.CheckpointWarning != "" {
+					log.Print(undo.CheckpointWarning)
+				}
+				session := s.Name()
+				if strings.HasPrefix(undo.ID, "-") {
+					session += " --"
+				}
+				log.Warnf("the files are as they were before %s; take this back with: waxvm undo %s %s", quoteID(args[1]), session, quoteID(undo.ID))
+				return nil
+			})
+		},
+	}
+	cmd.Flags().StringVar(&options.ID, "id", "", "undo at most once under `UNDO-ID` (default a random ID)")
+	return cmd
+}
+
+// warnOfCheckpoints says if a call has been undone, or if checkpoints were lost.
+func warnOfCheckpoints(log *stderrlog.Logger, result *host.Result) {
+	if result.CheckpointWarning != "" {
+		log.Print(result.CheckpointWarning)
+	}
+	if result.Undone {
+		log.Warnf("this call was undone, so the session's files no longer have its changes; to run it again, give it a new ID")
+	}
+}
