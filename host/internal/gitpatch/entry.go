@@ -81,7 +81,8 @@ func quote(name string) string {
 			escaped.WriteByte(c)
 		}
 	}
-	if escaped.Len() == len(name) {
+	// Git itself doesn't quote a directory that ends in a space, but some of its releases then can't parse the header.
+	if escaped.Len() == len(name) && !strings.Contains(name, " /") {
 		return name
 	}
 	return `"` + escaped.String() + `"`
