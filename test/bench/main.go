@@ -38,6 +38,8 @@ var benchmarks = []benchmark{
 	{"restore_vs_cold", restore},
 	{"paused_bytes_vs_used", pausedBytes},
 	{"fork_1g_vs_100m fork_stall_1g_vs_100m", forks},
+	{"checkpoint_10x_files checkpoint_vs_git", checkpointCost},
+	{"undo_vs_cold", undo},
 	{"idle_copy_mib", idleCopies},
 	{"stream_vs_piped stream_vs_raw", stream},
 	{"upload_vs_raw", upload},
