@@ -45,7 +45,7 @@ func Example() {
 // Input and output stream while a call runs, and its result says how it ended.
 func ExampleCmd() {
 	ctx := context.Background()
-	s, closeHost := exampleSession(ctx)
+	s, closeHost := exampleSession(ctx, host.Spec{})
 	defer closeHost()
 
 	cmd := s.Command(ctx, "sh", "-c", "sort; exit 3")
@@ -67,8 +67,47 @@ func ExampleCmd() {
 	// could not start: program "/bin/nope": no such file or directory
 }
 
+// A session with checkpoints can tell what a call changed, and take it back.
+func ExampleSession_Undo() {
+	ctx := context.Background()
+	s, closeHost := exampleSession(ctx, host.Spec{Checkpoints: 10})
+	defer closeHost()
+
+	cmd := s.Command(ctx, "rm", "/etc/passwd")
+	cmd.ID = "tool-use-1"
+	if err := cmd.Run(); err != nil {
+		log.Panic(err)
+	}
+
+	undoIfHarmful := func() error {
+		for change, err := range s.Diff(ctx, host.DiffOptions{ID: "tool-use-1", Dir: "/etc"}) {
+			if err != nil {
+				return err
+			}
+			if change.Kind == host.Removed {
+				_, err := s.Undo(ctx, "tool-use-1", host.UndoOptions{ID: "undo-tool-use-1"}) // with its own ID, it is safe to retry
+				return err
+			}
+		}
+		return nil
+	}
+	if err := undoIfHarmful(); err != nil {
+		log.Panic(err)
+	}
+
+	var patch strings.Builder
+	if err := s.WritePatch(ctx, &patch, host.DiffOptions{ID: "undo-tool-use-1", Dir: "/etc"}); err != nil {
+		log.Panic(err)
+	}
+	header, _, _ := strings.Cut(patch.String(), "index")
+	fmt.Print(header)
+	// Output:
+	// diff --git a/passwd b/passwd
+	// new file mode 100644
+}
+
 // exampleSession returns a session on a throwaway host, and a function that removes both.
-func exampleSession(ctx context.Context) (*host.Session, func()) {
+func exampleSession(ctx context.Context, spec host.Spec) (*host.Session, func()) {
 	dir, err := os.MkdirTemp("", "waxvm-example-")
 	if err != nil {
 		log.Panic(err)
@@ -77,7 +116,7 @@ func exampleSession(ctx context.Context) (*host.Session, func()) {
 	if err != nil {
 		log.Panic(err)
 	}
-	s, err := h.Create(ctx, "example", host.Spec{})
+	s, err := h.Create(ctx, "example", spec)
 	if err != nil {
 		log.Panic(err)
 	}
