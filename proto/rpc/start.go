@@ -49,6 +49,16 @@ func CheckStart(s *pb.Start) error {
 	return checkCommand(s.GetCommand())
 }
 
+// CheckUndo returns an error if an UndoRequest is invalid.
+func CheckUndo(r *pb.UndoRequest) error {
+	for _, id := range [][]byte{r.GetId(), r.GetUndoId()} {
+		if len(id) == 0 || len(id) > maxID {
+			return errkind.Invalid.Errorf("an undo needs the ID of a call and an ID of its own, each of 1 to %d bytes", maxID)
+		}
+	}
+	return nil
+}
+
 func checkTurn(id []byte, message string) error {
 	if len(id) == 0 || !utf8.Valid(id) || !utf8.ValidString(message) {
 		return errkind.Invalid.Errorf("a message needs an ID, and both must be UTF-8, since the harness gets them as JSON")

@@ -40,6 +40,11 @@ func LoadIndexedByte(offset uint32) Instruction {
 	return Instruction{code: unix.BPF_LD | unix.BPF_B | unix.BPF_IND, operand: offset}
 }
 
+// And keeps those bits of the loaded value that are set in mask.
+func And(mask uint32) Instruction {
+	return Instruction{code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, operand: mask}
+}
+
 // IfEqual jumps to then if the loaded value equals value, and to otherwise if it does not.
 func IfEqual(value uint32, then, otherwise string) Instruction {
 	return Instruction{code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, operand: value, ifTrue: then, ifFalse: otherwise}

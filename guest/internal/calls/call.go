@@ -5,6 +5,7 @@ package calls
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"math"
 	"os"
 	"runtime"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/waxvm/waxvm/guest/internal/checkpoints"
 	"github.com/waxvm/waxvm/guest/internal/pty"
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/shell"
@@ -49,8 +51,9 @@ type call struct {
 	restartable         bool          // the service is started again whenever it exits
 	port                uint16        // where the service listens, or zero
 
-	turn    *turn       // nil unless the call is a turn of this boot
-	harness *harnessRun // nil unless the call is a run of the harness
+	changes *checkpoints.Call // nil for a service, and until the call is about to run
+	turn    *turn             // nil unless the call is a turn of this boot
+	harness *harnessRun       // nil unless the call is a run of the harness
 
 	shell        *shell.Call     // nil unless the call runs in a named shell
 	egressDenied func() []string // lists the egress that has been refused since the call started
@@ -197,6 +200,9 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 	if err := c.recordStart(command); err != nil {
 		return nil, err
 	}
+	if !c.service {
+		c.changes = c.server.checkpoints.Begin(c.record)
+	}
 	exec := wire.Exec{
 		Args:        toStrings(command.GetArgs()),
 		Env:         toStrings(command.GetEnv()),
@@ -276,7 +282,10 @@ func (c *call) supervise(process *tenantns.Process) *pb.Result {
 func (c *call) finish(result *pb.Result) {
 	result.EgressDenied = c.egressDenied()
 	c.update(func() { c.exited = true })
-	result = c.recordResult(result)
+	if err := c.changes.End(result, func() error { return c.recordResult(result) }); err != nil {
+		slog.Error("can't record a result", "error", err)
+		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, "the call ended, but its writes could not be flushed: "+err.Error()
+	}
 	c.reportEnd(result)
 	c.update(func() { c.result, c.command = result, nil })
 	c.server.callEnded(c)

@@ -56,6 +56,8 @@ func (s *Server) StartHarness(program [][]byte, settings *pb.Defaults) {
 
 // launchHarness starts a run of the harness. It returns false if a shutdown has begun.
 func (s *Server) launchHarness(program [][]byte, settings *pb.Defaults) (*harnessRun, bool) {
+	s.undoing.RLock()
+	defer s.undoing.RUnlock()
 	// If the records can't be read, resuming is safer. A new start would discard what the harness has saved.
 	messaged, err := s.records.HarnessHasMessages()
 	resume := messaged || err != nil

@@ -30,11 +30,26 @@ func (s *Server) ListCalls(_ context.Context, request *pb.ListCallsRequest) (*pb
 	case request.GetRunning():
 		return s.listRunning(request.GetAfter())
 	}
-	return s.listRecords(request.GetAfter())
+	page, err := s.listRecords(request.GetAfter())
+	response := new(pb.ListCallsResponse)
+	for _, record := range page {
+		response.Calls = append(response.Calls, s.forClient(record))
+	}
+	if len(page) == listPage {
+		response.Next = page[listPage-1].Serial
+	}
+	return response, err
+}
+
+// forClient returns a record's call, without what is only stored.
+func (s *Server) forClient(record *records.Record) *pb.Call {
+	record.HasCheckpoint = s.checkpoints.Has(record)
+	record.Checkpoint = nil
+	return record.Call
 }
 
 // listRecords returns a page of all calls.
-func (s *Server) listRecords(after uint64) (*pb.ListCallsResponse, error) {
+func (s *Server) listRecords(after uint64) ([]*records.Record, error) {
 	// While s.mu is held, no call can leave s.live. So a record without a result is either live or
 	// interrupted.
 	s.mu.Lock()
@@ -43,23 +58,16 @@ func (s *Server) listRecords(after uint64) (*pb.ListCallsResponse, error) {
 		return nil, s.shutdownErr
 	}
 	page, err := s.records.List(after, listPage)
-	var response pb.ListCallsResponse
 	for _, record := range page {
-		switch c := s.liveCallOf(record); {
-		case record.Result != nil:
-		case c == nil:
-			record.Result = vmDiedResult()
-		default:
+		if c := s.liveCallOf(record); c != nil && record.Result == nil {
 			c.mu.Lock()
 			record.Pid = c.pid
 			c.mu.Unlock()
+		} else {
+			record.Result = resultOf(record)
 		}
-		response.Calls = append(response.Calls, record.Call)
 	}
-	if len(page) == listPage {
-		response.Next = page[listPage-1].Serial
-	}
-	return &response, err
+	return page, err
 }
 
 // liveCallOf returns the live call to which a record belongs, or nil. A call that is just being recorded does not
@@ -109,7 +117,7 @@ func (s *Server) listByPID(pid int32) (*pb.ListCallsResponse, error) {
 	}
 	response := &pb.ListCallsResponse{Filtered: true}
 	if record != nil {
-		response.Calls = []*pb.Call{record.Call}
+		response.Calls = []*pb.Call{s.forClient(record)}
 	}
 	return response, nil
 }

@@ -6,15 +6,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 
+	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
-// vmDiedResult returns the result for a call that was recorded as started, but never as ended.
-func vmDiedResult() *pb.Result {
-	return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: "the VM died before the call had a result, and its output is lost"}
+// resultOf returns the result of a recorded call that is not running.
+func resultOf(record *records.Record) *pb.Result {
+	result := cmp.Or(record.GetResult(), records.VMDied())
+	result.Undone = record.Undone
+	return result
 }
 
 // find returns the call that has a key, or nil. If the call is not live, find rebuilds it from its record.
@@ -39,7 +41,7 @@ func (s *Server) find(k key, serial uint64) (*call, error) {
 	c.fingerprint = record.Fingerprint
 	c.service, c.pid = record.GetService(), record.GetPid()
 	c.exited, c.processesGone = true, true
-	c.result = cmp.Or(record.GetResult(), vmDiedResult())
+	c.result = resultOf(record)
 	c.in.originalDigest = record.GetInput()
 	c.out.log = record.Log
 	c.out.end = c.result.GetStdoutBytes() + c.result.GetStderrBytes()
@@ -87,11 +89,10 @@ func (c *call) recordStart(command *pb.Command) error {
 	return nil
 }
 
-// recordResult flushes the disk, records the result, and returns the result to report. It does nothing for a call
-// without a record.
-func (c *call) recordResult(result *pb.Result) *pb.Result {
+// recordResult flushes the disk, and records the result. It does nothing for a call without a record.
+func (c *call) recordResult(result *pb.Result) error {
 	if c.record == nil {
-		return result
+		return nil
 	}
 	c.mu.Lock()
 	c.record.Pid = c.pid // stored with the result, which saves a write at the start
@@ -100,9 +101,5 @@ func (c *call) recordResult(result *pb.Result) *pb.Result {
 		input = nil // a retry can't be expected to type the same keys
 	}
 	c.mu.Unlock()
-	if err := c.server.records.End(c.record, result, input); err != nil {
-		slog.Error("can't record a result", "error", err)
-		result.Outcome, result.Reason = pb.Outcome_OUTCOME_INTERRUPTED, "the call ended, but its writes could not be flushed: "+err.Error()
-	}
-	return result
+	return c.server.records.End(c.record, result, input)
 }

@@ -25,11 +25,11 @@
 // known by its client's token, and is killed if that client detaches. A service (service.go) is a call that
 // starts again at each boot. A turn (turn.go) has no process of its own: it sends one message to the
 // session's harness, and its output is the harness's answer. Each of these is reported to the host
-// (report.go).
+// (report.go). An undo (undo.go) ends all other calls, and leaves only a record.
 //
 // # Locks
 //
-// Server.mu is taken before call.mu, and a turn's before the harness's.
+// Server.undoing is taken first. Server.mu is taken before call.mu, and a turn's before the harness's.
 // Goroutines that share a call change it with call.update, and wait for
 // changes with call.wait.
 package calls
@@ -43,6 +43,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/waxvm/waxvm/guest/internal/checkpoints"
 	"github.com/waxvm/waxvm/guest/internal/harness"
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/reports"
@@ -86,6 +87,7 @@ type Server struct {
 	pb.UnimplementedCallServiceServer
 	namespaces    *tenantns.Namespaces
 	records       *records.Store
+	checkpoints   *checkpoints.Keeper
 	shells        *shell.Shells
 	trackRefusals func() (refusedSince func() []string)
 	reports       *reports.Outbox
@@ -100,6 +102,8 @@ type Server struct {
 
 	recentSends  recentSends
 	waitingInput atomic.Int64 // the memory that SendInput's requests hold, in bytes
+
+	undoing sync.RWMutex // is locked during an undo, and read-locked to launch a call or the harness
 
 	mu          sync.Mutex
 	live        map[key]*call // the calls that still have a process or a client
@@ -116,13 +120,9 @@ func NewServer(trackRefusals func() (refusedSince func() []string), outbox *repo
 	return &Server{trackRefusals: trackRefusals, reports: outbox, shutdownBegan: make(chan struct{}), live: map[key]*call{}}
 }
 
-// Start opens the call records in recordsDir. The server calls diskFailed if the disk ever loses a write.
-func (s *Server) Start(namespaces *tenantns.Namespaces, recordsDir string, diskFailed func(error)) (err error) {
-	if s.records, err = records.Open(recordsDir); err != nil {
-		return err
-	}
-	s.records.OnFailure = diskFailed
-	s.namespaces = namespaces
+// Start readies the server for calls. Close will close the records and the checkpoints.
+func (s *Server) Start(namespaces *tenantns.Namespaces, store *records.Store, keeper *checkpoints.Keeper) (err error) {
+	s.namespaces, s.records, s.checkpoints = namespaces, store, keeper
 	if s.shells, err = shell.New(s.records, namespaces); err != nil {
 		return err
 	}
@@ -178,11 +178,14 @@ func (s *Server) Close() {
 	for _, c := range live {
 		c.wait(ctx, func() bool { return c.streams == 0 })
 	}
+	s.checkpoints.Close()
 	s.records.Close()
 }
 
 // attachOrStart attaches a client to the call that start names. If there is no such call, it launches one.
 func (s *Server) attachOrStart(start *pb.Start) (*call, *client, error) {
+	s.undoing.RLock()
+	defer s.undoing.RUnlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	k, command := keyOf(start.GetId(), start.GetToken()), start.GetCommand()

@@ -52,6 +52,9 @@ func (t *turn) resultOf(command *pb.Command, ready <-chan struct{}) *pb.Result {
 		return t.notStartedResult(err)
 	}
 	t.waitInQueue(ready)
+	if t.stopping.Err() == nil {
+		t.changes = t.server.checkpoints.Begin(t.record)
+	}
 	began := time.Now()
 	var result *pb.Result
 	for result == nil {

@@ -13,7 +13,7 @@ import (
 // since a session with a full disk must still boot. MountSession must have succeeded.
 func MakeContainerDirs() {
 	for _, dir := range wire.ContainerDirs {
-		if err := os.MkdirAll(sessionDir+wire.StoredContainerDir(dir), 0o711); err != nil {
+		if err := os.MkdirAll(filesDir()+wire.StoredContainerDir(dir), 0o711); err != nil {
 			slog.Warn("containers can't use the overlay driver until the next boot", "directory", dir, "error", err)
 		}
 	}

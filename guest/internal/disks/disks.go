@@ -8,7 +8,7 @@
 // The tenant's root is an overlay, with the image as its lower layer and a directory on the session's
 // disk as its upper layer. [Stage] mounts that overlay and the tool disks in the init's mount namespace,
 // and the tenant's PID 1 later moves them into place. The rest of the session's disk, such as
-// [RecordsDir], is out of the tenant's reach.
+// [RecordsDir], is out of the tenant's reach. A session with checkpoints has that upper layer in a volume (volume.go).
 package disks
 
 import (
@@ -29,6 +29,7 @@ const (
 	imageDisk                // the lower layer of the tenant's root
 	toolDisk                 // a read-only tree that the tenant sees at a path of the operator's choice
 	newImageDisk             // the image that the session moves to; such a guest has no tool disks
+	replacedDisk             // the session's disk, while a restore prepares a copy of a snapshot's; such a guest has no image
 )
 
 const readOnly = unix.MS_RDONLY | unix.MS_NODEV
@@ -45,6 +46,7 @@ var roles = [...]struct {
 	imageDisk:    {2, readOnly, ""},
 	toolDisk:     {3, readOnly, ""},
 	newImageDisk: {3, readOnly, ""},
+	replacedDisk: {2, readOnly, ""},
 }
 
 // device returns the path of the nth disk that has the role, counting from 0.
@@ -58,10 +60,15 @@ func (r role) mount(n int, target string) error {
 // The init's mount points.
 const (
 	sessionDir  = "/run/disk"
-	layersDir   = wire.StagedLayers // the session's disk again, mapped to the tenant's IDs
+	layersDir   = wire.StagedLayers // the session's disk or volume again, mapped to the tenant's IDs
 	imageDir    = "/run/image"
 	newImageDir = "/run/new-image"
 )
 
 // RecordsDir is the directory on the session's disk that holds the call records.
-const RecordsDir = sessionDir + "/records"
+const RecordsDir = sessionDir + recordsName
+
+const recordsName = "/records"
+
+// PlainImageDir has the image with its own IDs, as the snapshots have theirs. Only a session with a volume mounts it.
+const PlainImageDir = "/run/plain-image"

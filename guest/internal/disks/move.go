@@ -8,19 +8,22 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"path"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/guest/internal/btrfs"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
 // An overlay's upper layer belongs to one image, so a move to another image needs a new layer. A move is staged in
-// moves/ID on the session's disk, and nothing outside of that changes until the host has committed to the ID.
+// moves/ID on the session's disk or volume, and nothing outside of that changes until the host has committed to the ID.
 // The staged directory has these:
 //
-//	upper, work   the new layer
+//	upper, work   the new layer; in a volume, these are in a subvolume named live
 //	docker, ...   an empty directory for each of the wire.ContainerDirs that is not kept
 const movesDir = "/moves"
 
@@ -33,34 +36,43 @@ func NewRootHasProgram(path string) bool { return hasProgram(wire.StagedNewRoot,
 // StageMove mounts a new, empty layer over the new image at wire.StagedNewRoot, and calls fill. It returns once the
 // layer is safely on the disk. The move will empty the given wire.ContainerDirs. Stage and StageNewImage must have succeeded.
 func StageMove(id string, emptied []string, fill func() error) error {
-	disk, err := os.Open(sessionDir) // before any write, so that the flush reports each one that has failed
+	disk, err := os.Open(filesDir()) // before any write, so that the flush reports each one that has failed
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
 	staged := movesDir + "/" + id
-	for _, dir := range append([]string{"upper", "work"}, emptied...) {
-		if err := os.MkdirAll(sessionDir+staged+"/"+path.Base(dir), 0o755); err != nil {
-			return err
-		}
+	if err := makeStagedDirs(filesDir()+staged, emptied); err != nil {
+		return err
 	}
-	if err := mountOverlay(wire.StagedNewRoot, newImageDir, layersDir+staged); err != nil {
+	if err := mountOverlay(wire.StagedNewRoot, newImageDir, layersDir+staged+layerName()); err != nil {
 		return err
 	}
 	return cmp.Or(fill(), unix.Unmount(wire.StagedNewRoot, 0), flushOrFail(disk))
 }
 
+func makeStagedDirs(staged string, emptied []string) error {
+	err := os.MkdirAll(staged, 0o755)
+	if err == nil && HasVolume() {
+		err = btrfs.Create(staged + liveName)
+	}
+	for _, dir := range emptied {
+		err = cmp.Or(err, makeDirs(staged+"/"+path.Base(dir)))
+	}
+	return cmp.Or(err, makeDirs(staged+layerName()+"/upper", staged+layerName()+"/work"))
+}
+
 // SettleMove completes the staged move with that ID, deletes any other, and unmounts the disk. Stage must have succeeded.
 func SettleMove(ctx context.Context, id string) error {
-	disk, err := os.Open(sessionDir)
+	disk, err := os.Open(filesDir())
 	if err != nil {
 		return err
 	}
-	if err = cmp.Or(unix.Unmount(wire.StagedRoot, 0), unix.Unmount(layersDir, 0)); err == nil {
-		err = cmp.Or(settleMoves(ctx, sessionDir, id), flushOrFail(disk))
+	if err = unmountRoot(); err == nil {
+		err = cmp.Or(settleMoves(ctx, filesDir(), id), flushOrFail(disk))
 	}
 	disk.Close()
-	return cmp.Or(err, unix.Unmount(sessionDir, 0))
+	return cmp.Or(err, UnmountSession())
 }
 
 func flushOrFail(disk *os.File) error {
@@ -78,11 +90,18 @@ func settleMoves(ctx context.Context, disk, id string) error {
 		return nil
 	}
 	if staged := disk + movesDir + "/" + id; id != "" && exists(staged) {
+		if err := DropSnapshots(); err != nil { // they belong to the old image
+			return err
+		}
 		for _, step := range renamesOfMove(disk, staged) {
 			if err := step.do(); err != nil {
 				return fmt.Errorf("complete the move to a new image: %w", err)
 			}
 		}
+	}
+	subvolumes, _ := filepath.Glob(disk + movesDir + "/*" + liveName + "*")
+	for _, subvolume := range subvolumes {
+		_ = btrfs.Delete(subvolume) // this is only quicker than removeTree
 	}
 	if err := removeTree(ctx, disk+movesDir); err != nil {
 		slog.Warn("the next boot will delete the rest of the files that a move has left", "error", err)
@@ -96,7 +115,7 @@ type rename struct{ from, to, onlyIf string }
 // renamesOfMove returns the steps that complete a move. The disk's journal keeps them in order, and wherever
 // they were cut short, they can start again from the first.
 func renamesOfMove(disk, staged string) (steps []rename) {
-	for _, name := range []string{"upper", "work"} {
+	for _, name := range []string{"upper", "work", liveName[1:]} {
 		current, next := disk+"/"+name, staged+"/"+name
 		steps = append(steps, rename{current, next + ".old", next}, rename{next, current, next})
 	}
@@ -122,12 +141,15 @@ func exists(path string) bool { return !errors.Is(unix.Access(path, unix.F_OK), 
 
 // HasContainerDir reports whether the session's disk holds one of the wire.ContainerDirs.
 func HasContainerDir(dir string) bool {
-	return exists(sessionDir + wire.StoredContainerDir(dir))
+	return exists(filesDir() + wire.StoredContainerDir(dir))
 }
 
 // Free returns the bytes and the inodes that the tenant can still use on the session's disk.
 func Free() (bytes, files int64, _ error) {
 	var disk unix.Statfs_t
-	err := unix.Statfs(sessionDir, &disk)
+	err := unix.Statfs(filesDir(), &disk)
+	if HasVolume() { // which makes inodes as it needs them
+		disk.Ffree = math.MaxInt64
+	}
 	return int64(disk.Bavail) * blockSize, int64(disk.Ffree), err
 }

@@ -32,12 +32,26 @@ func Stage(toolPaths []string, userNS int) error {
 
 // stageRoot mounts the overlay of the session's changes over the image.
 func stageRoot(userNS int) error {
-	if err := errors.Join(mountImage(imageDisk, imageDir, userNS), mount.IDMapped(sessionDir, layersDir, userNS)); err != nil {
+	if err := errors.Join(mountImage(imageDisk, imageDir, userNS), mount.IDMapped(filesDir(), layersDir, userNS)); err != nil {
 		return err
+	}
+	if HasVolume() {
+		if err := imageDisk.mount(0, PlainImageDir); err != nil {
+			return err
+		}
+	}
+	return mountRoot()
+}
+
+// mountRoot mounts that overlay, even if the tenant has filled its disk.
+func mountRoot() error {
+	overlay := func() error { return mountOverlay(wire.StagedRoot, imageDir, layersDir+layerName()) }
+	if HasVolume() {
+		return withSpare(overlay)
 	}
 	releaseInodesIfShort()
 	defer reserveInodes()
-	return mountOverlay(wire.StagedRoot, imageDir, layersDir)
+	return overlay()
 }
 
 // mountImage mounts the image that has a role, with its owners mapped through userNS.

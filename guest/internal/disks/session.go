@@ -3,6 +3,7 @@
 package disks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,13 +17,9 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
 
-// maxTidying is how long a boot may spend on deleting the files that a move has left.
-const maxTidying = 15 * time.Second
-
-// MountSession mounts the session's disk, and grows its file system if the host has enlarged the disk.
-// The disk has size bytes, or the size of its device if that is zero. If move is not empty, it is the ID of a move
-// to another image that the host has committed to, and that a crash may have left unfinished.
-func MountSession(size int64, move string) error {
+// MountSession mounts the session's disk, and its volume if it has one. It grows them if the host has enlarged the disk.
+// The disk has size bytes, or the size of its device if that is zero.
+func MountSession(size int64) error {
 	blocks, grown, err := prepareSuperblock(sessionDisk.device(0), size)
 	if err != nil {
 		return err
@@ -36,16 +33,35 @@ func MountSession(size int64, move string) error {
 			if err := unix.Unmount(sessionDir, 0); err != nil {
 				return err
 			}
-			return MountSession(size, move)
+			return MountSession(size)
 		}
 		slog.Warn("can't grow the file system; after a write error, the disk needs e2fsck first", "error", err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), maxTidying)
-	defer cancel()
-	if err := settleMoves(ctx, sessionDir, move); err != nil {
+	if err := makeDirs(RecordsDir); err != nil || !exists(volumeFile) {
 		return err
 	}
-	for _, dir := range []string{sessionDir + "/upper", sessionDir + "/work", RecordsDir} {
+	if err := mountVolume(volumeFile); err != nil {
+		return err
+	}
+	return finishConversion()
+}
+
+// maxTidying is how long a boot may spend on deleting the files that a move has left.
+const maxTidying = 15 * time.Second
+
+// PrepareLayer readies the tenant's files for Stage or Convert. If move is not empty, it is the ID of a move to another
+// image that the host has committed to, and that a crash may have left unfinished. MountSession must have succeeded.
+func PrepareLayer(move string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), maxTidying)
+	defer cancel()
+	if err := settleMoves(ctx, filesDir(), move); err != nil || HasVolume() {
+		return err
+	}
+	return makeDirs(sessionDir+"/upper", sessionDir+"/work")
+}
+
+func makeDirs(dirs ...string) error {
+	for _, dir := range dirs {
 		if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -60,6 +76,14 @@ func mountSession() error {
 	return nil
 }
 
+// FileSystems returns a directory of each file system on the session's disk, in the order in which to flush them.
+func FileSystems() []string {
+	if HasVolume() {
+		return []string{volumeDir, sessionDir}
+	}
+	return []string{sessionDir}
+}
+
 // Recover replays the journal of the session's disk after a crash, by mounting and unmounting the disk.
 func Recover() error {
 	if err := mountSession(); err != nil {
@@ -68,42 +92,32 @@ func Recover() error {
 	return unix.Unmount(sessionDir, 0)
 }
 
-// Unmount flushes and unmounts the session's disk. If a stuck process keeps the disk busy,
-// Unmount fails, but the disk has still been flushed.
+// Unmount undoes Stage and MountSession. If a stuck process keeps the disk busy, Unmount fails, but the disk has still been flushed.
 func Unmount() error {
 	unix.Sync()
-	return errors.Join(unix.Unmount(wire.StagedRoot, 0), unix.Unmount(layersDir, 0), unix.Unmount(sessionDir, 0))
+	return errors.Join(unmountRoot(), UnmountSession())
 }
 
-// Flush writes out what the session's disk has cached. Unlike sync, it can't be held up by a file system of the tenant's.
-func Flush() {
-	if dir, err := unix.Open(sessionDir, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
-		_ = unix.Syncfs(dir) // a failed write is reported to whoever syncs its file
-		unix.Close(dir)
-	}
+func unmountRoot() error { return cmp.Or(unix.Unmount(wire.StagedRoot, 0), unix.Unmount(layersDir, 0)) }
+
+// UnmountSession undoes MountSession.
+func UnmountSession() error { return cmp.Or(unmountVolume(), unix.Unmount(sessionDir, 0)) }
+
+// MountReplaced mounts, read-only, the disk that a restore is about to replace. It returns the path of that disk's RecordsDir.
+func MountReplaced() (records string, _ error) {
+	const dir = "/run/replaced"
+	return dir + recordsName, replacedDisk.mount(0, dir)
 }
 
-// Freeze leaves the session's disk as clean as an unmount would, and blocks all writes until Thaw.
-// It fails with EBUSY if the disk is already frozen.
-func Freeze() error {
-	const freeze = 0xc0045877 // FIFREEZE
-	if err := sessionIoctl(freeze); err != nil {
-		return fmt.Errorf("freeze the disk: %w", err)
-	}
-	return nil
-}
-
-// Thaw undoes Freeze. It does nothing if the disk is not frozen.
-func Thaw() {
-	const thaw = 0xc0045878 // FITHAW
-	_ = sessionIoctl(thaw)
-}
-
-func sessionIoctl(request uint) error {
-	dir, err := unix.Open(sessionDir, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
+// ReplaceRecords puts a copy of another RecordsDir in place of this disk's.
+func ReplaceRecords(other string, copyEntries CopyFunc) error {
+	releaseInodesIfShort()
+	defer reserveInodes()
+	if err := cmp.Or(removeTree(context.Background(), RecordsDir), syncFS(sessionDir)); err != nil {
 		return err
 	}
-	defer unix.Close(dir)
-	return unix.IoctlSetInt(dir, request, 0)
+	if !exists(other) { // its session has never booted
+		return makeDirs(RecordsDir)
+	}
+	return copyEntries(other+"/..", sessionDir, recordsName[1:])
 }

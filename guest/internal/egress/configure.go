@@ -30,12 +30,27 @@ func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*
 	if proto.Equal(egress, s.applied) {
 		return &pb.ConfigureResponse{}, nil
 	}
+	return &pb.ConfigureResponse{}, s.apply(ctx, egress)
+}
+
+// Renew applies the policy again, after the tenant's root has been mounted with other files.
+func (s *Server) Renew(ctx context.Context) error {
+	s.configuring.Lock()
+	defer s.configuring.Unlock()
+	s.java.renew()
+	if proto.Size(s.applied) == 0 {
+		return nil
+	}
+	return s.apply(ctx, s.applied)
+}
+
+func (s *Server) apply(ctx context.Context, egress *pb.Egress) error {
 	rules := policy(egress.GetRules())
 	s.applied = nil // if this fails halfway, the next policy must not be skipped as unchanged
 	pins := s.setRules(rules)
 	env, tokenErr := shareTokens(egress.GetTokens())
 	if err := errors.Join(s.listen(rules), ShareCA(egress), tokenErr); err != nil {
-		return nil, err
+		return err
 	}
 	s.namespaces.SetTokens(egress.GetTokens())
 	if authority := string(egress.GetAuthority()); authority != "" {
@@ -48,12 +63,12 @@ func (s *Server) Configure(ctx context.Context, request *pb.ConfigureRequest) (*
 	limited, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	if err := s.namespaces.PinAndTrust(limited, pins, string(egress.GetAuthority())); ctx.Err() != nil {
-		return nil, ctx.Err()
+		return ctx.Err()
 	} else if err != nil {
 		slog.Warn("can't update the tenant's hosts file and trust store", "error", err)
 	}
 	s.applied = egress
-	return &pb.ConfigureResponse{}, nil
+	return nil
 }
 
 // setRules replaces the rules. It returns a line of /etc/hosts for each rule that has no wildcard.

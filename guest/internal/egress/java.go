@@ -28,9 +28,11 @@ type javaWatcher struct {
 	start     sync.Once
 	authority atomic.Pointer[string]
 
-	inotify int
-	tmp     int32            // the watch on /tmp
-	users   map[string]int32 // the watch on each directory in /tmp that has one
+	inotify int // zero before the start
+
+	mu    sync.Mutex       // guards the rest
+	tmp   int32            // the watch on /tmp
+	users map[string]int32 // the watch on each directory in /tmp that has one
 }
 
 const (
@@ -48,14 +50,25 @@ func (w *javaWatcher) watch(namespaces *tenantns.Namespaces, authority string) {
 			slog.Warn("can't watch for Java", "error", err)
 			return
 		}
-		var names []string
-		w.users = map[string]int32{}
-		w.tmp, names = w.watchDir("tmp")
-		for _, name := range names {
-			w.created(w.tmp, name)
-		}
+		w.renew()
 		go w.serve(namespaces)
 	})
+}
+
+// renew watches /tmp in the tenant's root as that is mounted now, if the watcher has started. The kernel ends the watches
+// on an earlier root.
+func (w *javaWatcher) renew() {
+	if w.inotify <= 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var names []string
+	w.users = map[string]int32{}
+	w.tmp, names = w.watchDir("tmp")
+	for _, name := range names {
+		w.created(w.tmp, name)
+	}
 }
 
 // watchDir watches one of the tenant's directories for new files, and returns the watch and the first names in the
@@ -97,11 +110,13 @@ func (w *javaWatcher) serve(namespaces *tenantns.Namespaces) {
 			return
 		}
 		var pids []string
+		w.mu.Lock()
 		for events := buffer[:n]; len(events) > 0; {
 			watch, end := int32(binary.NativeEndian.Uint32(events)), unix.SizeofInotifyEvent+binary.NativeEndian.Uint32(events[12:])
 			pids = append(pids, w.created(watch, unix.ByteSliceToString(events[unix.SizeofInotifyEvent:end]))...)
 			events = events[end:]
 		}
+		w.mu.Unlock()
 		if len(pids) == 0 {
 			continue
 		}

@@ -17,7 +17,7 @@ import (
 func (m *machine) FreezeDisk(stream pb.MachineService_FreezeDiskServer) error {
 	m.suspension.Lock()
 	defer m.suspension.Unlock()
-	disks.Flush() // so that little is left to flush while the tenant waits
+	_ = disks.Flush() // so that little is left to flush while the tenant waits; the records notice a failure too
 	// The tenant is frozen first, because a process blocked in splice counts as a writer, and would block
 	// the disk's freeze forever.
 	if err := m.namespaces.WhileFrozen(disks.Freeze); err != nil {

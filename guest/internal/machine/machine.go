@@ -7,7 +7,7 @@
 // then blank, and the host may save it for later sessions. The RPC Boot gives it a session: it mounts the disks
 // (package disks) and completes the tenant's namespaces (package tenantns). Only then are the other RPCs accepted.
 //
-// This package implements MachineService, and packages calls, files, ports and
+// This package implements MachineService and CheckpointService, and packages calls, files, ports and
 // egress implement one service each.
 //
 // A host sends Boot again whenever it connects. That resumes a guest that Suspend has frozen for a pause or
@@ -29,10 +29,12 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/guest/internal/calls"
+	"github.com/waxvm/waxvm/guest/internal/checkpoints"
 	"github.com/waxvm/waxvm/guest/internal/disks"
 	"github.com/waxvm/waxvm/guest/internal/egress"
 	"github.com/waxvm/waxvm/guest/internal/mount"
 	"github.com/waxvm/waxvm/guest/internal/ports"
+	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/reports"
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
@@ -54,13 +56,19 @@ type machine struct {
 	namespaces *tenantns.Namespaces
 	reports    reports.Outbox
 
+	records     *records.Store
+	checkpoints *checkpoints.Keeper
+	noServices  bool
+
 	suspension suspension
+	undoing    sync.Mutex // is held during an undo; the suspension's mutex is taken first
 
 	prepareErr   error
 	wasBlank     atomic.Bool // the host has sent Prepare, so this may be one of many copies
 	bootOnce     sync.Once
 	bootErr      error
-	hasImageInit bool // the host asked for the image's init
+	copyErr      error // of the work on a copy of a disk, which takes the place of a boot
+	hasImageInit bool  // the host asked for the image's init
 	booted       atomic.Bool
 	moving       atomic.Bool // the guest has booted for a move, and runs no tenant
 	moveStep     sync.Mutex  // is held while a move is staged or settled
@@ -135,17 +143,17 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	if err := runSteps([]step{
 		{"reseed its random numbers", func() error { return reseed(request.GetEntropy()) }},
 		{"mount the session's disk", func() error { return m.mountSession(request) }},
+		{"open the records", func() error { return m.openRecords(int(request.GetCheckpoints())) }},
 		{"share the gateway's CA", func() error { return egress.ShareCA(request.GetEgress()) }},
 		{"seal the tenant's namespaces", func() error { return m.startNamespaces(request) }},
 		{"start the tenant's init", func() error { return m.checkImageInit(request.GetInit().GetPath()) }},
 		{"start the egress relay", func() error { return m.egress.Start(context.Background(), m.namespaces, request.GetEgress()) }},
-		{"start the call server", func() error { return m.calls.Start(m.namespaces, disks.RecordsDir, m.diskFailed) }},
+		{"start the call server", func() error { return m.calls.Start(m.namespaces, m.records, m.checkpoints) }},
 	}); err != nil {
 		return err
 	}
-	if !request.GetNoServices() {
-		m.calls.StartServices()
-	}
+	m.noServices = request.GetNoServices()
+	m.startServices()
 	if args := request.GetHarness(); len(args) > 0 {
 		m.calls.StartHarness(args, request.GetHarnessDefaults())
 	}
@@ -153,11 +161,28 @@ func (m *machine) boot(request *pb.BootRequest) error {
 	return nil
 }
 
+func (m *machine) startServices() {
+	if !m.noServices {
+		m.calls.StartServices()
+	}
+}
+
+// mountSession mounts the session's disk, and finishes the undo or the move that a crash has cut short.
 func (m *machine) mountSession(request *pb.BootRequest) error {
-	if request.GetDiskSize() == 0 && m.wasBlank.Load() {
+	if err := m.mountDisk(request.GetDiskSize()); err != nil {
+		return err
+	}
+	return disks.PrepareLayer(request.GetMove())
+}
+
+func (m *machine) mountDisk(size int64) error {
+	if size == 0 && m.wasBlank.Load() {
 		return errors.New("the host did not give its size")
 	}
-	return disks.MountSession(request.GetDiskSize(), request.GetMove())
+	if err := disks.MountSession(size); err != nil {
+		return err
+	}
+	return settleUndo()
 }
 
 // shutDown ends the tenant's processes, records the results of their calls, and unmounts the disk.
@@ -168,6 +193,8 @@ func (m *machine) shutDown(grace time.Duration) {
 		return
 	}
 	disks.Thaw() // a host may have died while it was saving the VM
+	m.undoing.Lock()
+	defer m.undoing.Unlock()
 	m.calls.BeginShutdown(tenantns.ErrStopped)
 	m.namespaces.Stop(grace)
 	m.calls.Close()
@@ -230,7 +257,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	if _, err := m.egress.Configure(ctx, &pb.ConfigureRequest{Egress: request.GetEgress()}); err != nil {
 		slog.Error("can't apply the new host's egress policy", "error", err) // the host enforces it regardless
 	}
-	response := &pb.BootResponse{HasInit: m.hasImageInit, TakesDefaults: true}
+	response := &pb.BootResponse{HasInit: m.hasImageInit, TakesDefaults: true, TakesCheckpoints: true}
 	for _, lap := range stopwatch.Take() {
 		response.Timings = append(response.Timings, &pb.Timing{Step: lap.Name, Took: durationpb.New(lap.Took)})
 	}

@@ -40,19 +40,26 @@ func (m *machine) newServer() *grpc.Server {
 	)...)
 	pb.RegisterMachineServiceServer(server, m)
 	pb.RegisterCallServiceServer(server, m.calls)
+	pb.RegisterCheckpointServiceServer(server, checkpointService{m: m})
 	pb.RegisterFileServiceServer(server, files.NewServer(func() *tenantns.Namespaces { return m.namespaces }))
 	pb.RegisterPortServiceServer(server, &m.ports)
 	pb.RegisterEgressServiceServer(server, &m.egress)
 	return server
 }
 
-// requireBoot refuses every RPC but Prepare and Boot until the seal is in place. A guest that has booted for a move
-// also takes the RPCs of the move.
+// earlyMethods are the RPCs that need no boot.
+var earlyMethods = []string{
+	pb.MachineService_Prepare_FullMethodName, pb.MachineService_Boot_FullMethodName,
+	pb.MachineService_DropCheckpoints_FullMethodName, pb.MachineService_TakeRecords_FullMethodName,
+}
+
+// requireBoot refuses all other RPCs until the seal is in place. A guest that has booted for a move also takes the
+// RPCs of the move.
 func (m *machine) requireBoot(ctx context.Context, info *tap.Info) (context.Context, error) {
 	if m.moving.Load() && slices.Contains(moveMethods, info.FullMethodName) {
 		return ctx, nil
 	}
-	if !m.booted.Load() && info.FullMethodName != pb.MachineService_Boot_FullMethodName && info.FullMethodName != pb.MachineService_Prepare_FullMethodName {
+	if !m.booted.Load() && !slices.Contains(earlyMethods, info.FullMethodName) {
 		return nil, status.Error(codes.FailedPrecondition, "the guest has not booted; call Boot first")
 	}
 	return ctx, nil

@@ -64,6 +64,12 @@ type Record struct {
 	Serial      uint64
 	Fingerprint Fingerprint
 	Log         *Log
+	Undone      bool // Find and List set this, as for a Result
+}
+
+// VMDied returns the result for a call that was recorded as started, but never as ended.
+func VMDied() *pb.Result {
+	return &pb.Result{Outcome: pb.Outcome_OUTCOME_INTERRUPTED, Reason: "the VM died before the call had a result, and its output is lost"}
 }
 
 // Find returns the latest call that has an ID, or nil. A serial other than zero selects one run of a
@@ -83,6 +89,7 @@ func (s *Store) Find(id []byte, serial uint64) (r *Record, err error) {
 		if err == nil && bytes.Equal(found.GetId(), id) {
 			r = found
 			r.Log = &Log{store: s, serial: r.Serial, end: int64(decodeNumber(tx.Bucket(outputsBucket).Get(key))), finished: true}
+			markUndone(tx, r)
 		}
 		return err
 	})
@@ -121,6 +128,7 @@ func (s *Store) List(after uint64, limit int) (page []*Record, err error) {
 			}
 			page = append(page, r)
 		}
+		markUndone(tx, page...)
 		return nil
 	})
 	return page, err
@@ -153,7 +161,7 @@ func (s *Store) Begin(id []byte, command *pb.Command) (*Record, error) {
 // End flushes the whole disk, so that the call's writes are durable. Only then does it record the call's
 // result and the digest of its input.
 func (s *Store) End(r *Record, result *pb.Result, input *pb.InputDigest) error {
-	if err := s.flush(); err != nil {
+	if err := s.Flush(); err != nil {
 		return err
 	}
 	s.expiry.Lock()
@@ -181,7 +189,7 @@ func (r *Record) put(tx *bolt.Tx) error {
 	}
 	calls := tx.Bucket(callsBucket)
 	calls.FillPercent = 0.9 // new keys are only added at the end
-	return calls.Put(encodeNumber(r.Serial), value)
+	return errors.Join(calls.Put(encodeNumber(r.Serial), value), indexCheckpoint(tx, r))
 }
 
 func (s *Store) decode(key, value []byte) (*Record, error) {

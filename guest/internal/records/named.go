@@ -76,7 +76,15 @@ func (s *Store) MarkHarnessMessaged() error {
 	if messaged, err := s.HarnessHasMessages(); messaged || err != nil {
 		return err
 	}
-	return s.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(messagedKey, encodeNumber(1)) })
+	return s.update(func(tx *bolt.Tx) error { return setMessaged(tx, true) })
+}
+
+// setMessaged also lets an undo or a restore take that back, since the harness has saved nothing in the older files.
+func setMessaged(tx *bolt.Tx, messaged bool) error {
+	if !messaged {
+		return tx.Bucket(metaBucket).Delete(messagedKey)
+	}
+	return tx.Bucket(metaBucket).Put(messagedKey, encodeNumber(1))
 }
 
 func putCommand(bucket *bolt.Bucket, name []byte, command *pb.Command) error {

@@ -32,7 +32,7 @@ const format = 1
 // These are the database's buckets, each with its keys and values. A serial is a call's number, counted
 // from 1. Numbers are 8 bytes, big-endian.
 var (
-	metaBucket     = []byte("meta")     // the three keys below
+	metaBucket     = []byte("meta")     // the keys below
 	callsBucket    = []byte("calls")    // serial: a fingerprint of 32 bytes, then a waxvm.v1.Call
 	idsBucket      = []byte("ids")      // ID: serial
 	runningBucket  = []byte("running")  // serial: nothing, for calls that have no result
@@ -40,9 +40,14 @@ var (
 	shellsBucket   = []byte("shells")   // name: a waxvm.v1.Command with dir, env and args, as package shell describes
 	servicesBucket = []byte("services") // name: a waxvm.v1.Command
 
+	checkpointsBucket = []byte("checkpoints") // serial: nothing, for calls with a checkpoint that changed files or have not ended
+	rewindsBucket     = []byte("rewinds")     // serial: the numbers of an undo or a restore, in the order of the type rewind
+
 	formatKey   = []byte("format")   // the version of this format
 	keptKey     = []byte("kept")     // the total diskCost of the calls in outputsBucket
 	messagedKey = []byte("messaged") // present once the harness has been sent a message
+
+	lastNumberKey = []byte("last number") // see Checkpoints.LastNumber
 )
 
 // A Store holds a session's records. It is safe for concurrent use. Each change to the database is on disk
@@ -54,6 +59,7 @@ type Store struct {
 	path   string
 	fresh  bool // the database was empty at Open
 	output *os.File
+	disks  []*os.File // a directory of each file system that Flush flushes
 
 	opening sync.Mutex
 	db      *bolt.DB // nil until it has been opened
@@ -68,23 +74,36 @@ type Store struct {
 }
 
 // Open returns the store in dir. The database itself is opened on first use, since many boots never need
-// it.
-func Open(dir string) (*Store, error) {
-	const smallestDB = 4 * 4096
-	s := &Store{path: filepath.Join(dir, "calls.db")}
-	info, err := os.Stat(s.path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+// it. Flush will flush the file system of each of the other directories, in order.
+func Open(dir string, fileSystems ...string) (_ *Store, err error) {
+	s := &Store{path: filepath.Join(dir, dbName)}
+	if s.fresh, err = isEmptyDB(s.path); s.fresh {
+		err = os.WriteFile(s.path, nil, 0o600)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err != nil || info.Size() < smallestDB {
-		// The database is missing, or a crash interrupted its creation.
-		if err := os.WriteFile(s.path, nil, 0o600); err != nil {
+	for _, dir := range fileSystems {
+		disk, err := os.Open(dir)
+		if err != nil {
 			return nil, err
 		}
-		s.fresh = true
+		s.disks = append(s.disks, disk)
 	}
 	s.output, err = os.OpenFile(filepath.Join(dir, "output"), os.O_RDWR|os.O_CREATE, 0o600)
 	return s, err
+}
+
+const dbName = "calls.db"
+
+// isEmptyDB reports whether a database is missing, or a crash has interrupted its creation.
+func isEmptyDB(path string) (bool, error) {
+	const smallestDB = 4 * 4096
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return err == nil && info.Size() < smallestDB, err
 }
 
 // Close closes the store's files.
@@ -94,6 +113,9 @@ func (s *Store) Close() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
 	s.closed = true
+	for _, disk := range s.disks {
+		disk.Close()
+	}
 	if s.db == nil {
 		return s.output.Close()
 	}
@@ -156,7 +178,7 @@ func (s *Store) initialize(db *bolt.DB) error {
 				"the call records have format %d, and this waxvm reads up to %d; upgrade waxvm", found, format)
 		}
 		first, _ := tx.Bucket(runningBucket).Cursor().First()
-		clean = first == nil
+		clean = first == nil && tx.Bucket(rewindsBucket) != nil // an earlier release made fewer buckets
 		s.freeAfterCrash(tx)
 		return nil
 	})
@@ -167,13 +189,19 @@ func (s *Store) initialize(db *bolt.DB) error {
 	// interrupted.
 	return db.Update(func(tx *bolt.Tx) error {
 		_ = tx.DeleteBucket(runningBucket) // a new database has none
-		for _, name := range [][]byte{metaBucket, callsBucket, idsBucket, runningBucket, outputsBucket, shellsBucket, servicesBucket} {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
-		}
-		return tx.Bucket(metaBucket).Put(formatKey, encodeNumber(format))
+		return createBuckets(tx)
 	})
+}
+
+func createBuckets(tx *bolt.Tx) error {
+	for _, name := range [][]byte{
+		metaBucket, callsBucket, idsBucket, runningBucket, outputsBucket, shellsBucket, servicesBucket, checkpointsBucket, rewindsBucket,
+	} {
+		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket(metaBucket).Put(formatKey, encodeNumber(format))
 }
 
 func (s *Store) view(read func(*bolt.Tx) error) error {
@@ -200,14 +228,14 @@ func (s *Store) FlushSoon() {
 			last := s.lastFlush
 			s.flushing.Unlock()
 			time.Sleep(interval - time.Since(last))
-			_ = s.flush() // a failure goes to OnFailure
+			_ = s.Flush() // a failure goes to OnFailure
 		}()
 	}
 }
 
-// flush writes out the whole disk. The kernel reports a lost write only once, and does not say whose write
+// Flush writes out the whole disk. The kernel reports a lost write only once, and does not say whose write
 // it was. So flushes run one at a time, and after one has failed, all later flushes fail.
-func (s *Store) flush() error {
+func (s *Store) Flush() error {
 	s.flushing.Lock()
 	defer s.flushing.Unlock()
 	if s.closed {
@@ -215,8 +243,10 @@ func (s *Store) flush() error {
 	}
 	s.flushDue.Store(false)
 	s.lastFlush = time.Now()
-	if err := unix.Syncfs(int(s.output.Fd())); err != nil {
-		s.fail(err)
+	for _, disk := range s.disks {
+		if err := unix.Syncfs(int(disk.Fd())); err != nil {
+			s.fail(err)
+		}
 	}
 	return s.failure
 }

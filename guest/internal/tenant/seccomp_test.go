@@ -40,6 +40,22 @@ func TestSeccompFilter(t *testing.T) {
 	}
 }
 
+func TestSeccompFilterHidesBtrfs(t *testing.T) {
+	filter, err := seccompFilter()
+	if err != nil {
+		t.Fatal(err)
+	}
+	const snapshot, sync = 0x50009417, 0x9408
+	for request, want := range map[uint64]uint32{
+		snapshot: noSuchIoctl, sync: noSuchIoctl, 1<<32 | snapshot: noSuchIoctl,
+		unix.FICLONE: allow, unix.FICLONERANGE: allow, unix.FIDEDUPERANGE: allow, unix.TCGETS: allow, 0x940000: allow,
+	} {
+		if got := verdict(t, filter, nativeArch(), unix.SYS_IOCTL, 3, request); got != want {
+			t.Errorf("ioctl %#x: the verdict is %#x, want %#x", request, got, want)
+		}
+	}
+}
+
 func TestNetfilterFilter(t *testing.T) {
 	filter, err := netfilterFilter()
 	if err != nil {

@@ -119,6 +119,12 @@ func (n *Namespaces) disableImageInit(cause error) {
 	n.config.ImageInit.Path = ""
 }
 
+// enableImageInit undoes disableImageInit.
+func (n *Namespaces) enableImageInit() {
+	_ = os.Remove(imageInitFailureFile) // there is usually none
+	n.config.ImageInit.Path, n.imageInitErr, n.earlyExits = n.imageInit, nil, 0
+}
+
 // ImageInitError returns why Config.ImageInit is not running, or nil.
 func (n *Namespaces) ImageInitError() error {
 	n.mu.Lock()
@@ -129,7 +135,7 @@ func (n *Namespaces) ImageInitError() error {
 // waitForSystemd waits until systemd accepts commands, which is long before it has finished booting. It
 // returns at once if the tenant's PID 1 is not systemd.
 func (n *Namespaces) waitForSystemd(ctx context.Context) {
-	if !n.hasImageInit {
+	if n.imageInit == "" {
 		return
 	}
 	// An error is ignored here, since the caller's next step returns it too.

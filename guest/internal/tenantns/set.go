@@ -11,6 +11,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,6 +31,8 @@ type namespaceSet struct {
 	cgroup   cgroup.Group // holds the tenant's limits
 	oom      *oom.Killer
 	destroy  func() // calls teardown once
+
+	restarted atomic.Bool // Restart has ended it
 
 	spawner       *children.Child
 	spawnerSocket *os.File

@@ -65,10 +65,10 @@ type Config struct {
 
 // Namespaces is where the tenant's processes run. It is safe for concurrent use.
 type Namespaces struct {
-	config       Config
-	children     *children.Table
-	hasImageInit bool                     // the image's init was asked for
-	env          atomic.Pointer[[]string] // set by SetEnv
+	config    Config
+	children  *children.Table
+	imageInit string                   // the path of the image's init, if that was asked for
+	env       atomic.Pointer[[]string] // set by SetEnv
 
 	sessionDefaults atomic.Pointer[Defaults]          // set by SetDefaults
 	tokens          atomic.Pointer[map[string]string] // set by SetTokens
@@ -94,7 +94,7 @@ func Prepare() (n *Namespaces, err error) {
 
 // Start completes the namespaces. It must precede any other method.
 func (n *Namespaces) Start(config Config) error {
-	n.config, n.hasImageInit = config, config.ImageInit.Path != ""
+	n.config, n.imageInit = config, config.ImageInit.Path
 	_, err := n.liveSet()
 	return err
 }
@@ -149,11 +149,37 @@ func (n *Namespaces) rebuildOnDeath(ns *namespaceSet) {
 	}
 	ns.destroy()
 	switch _, err := n.liveSet(); {
+	case ns.restarted.Load():
 	case err == nil:
 		slog.Warn("the tenant's namespaces died and were rebuilt")
 	case !errors.Is(err, ErrStopped):
 		slog.Error("the tenant's namespaces died and can't be rebuilt", "error", err)
 	}
+}
+
+// Restart kills every process of the tenant, calls change, and builds new namespaces. Meanwhile, whatever needs the
+// namespaces waits. If change fails, they stay down as after Stop.
+func (n *Namespaces) Restart(change func() error) error {
+	if err := n.killAndChange(change); err != nil {
+		return err
+	}
+	_, err := n.liveSet()
+	return err
+}
+
+func (n *Namespaces) killAndChange(change func() error) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.stopped {
+		return ErrStopped
+	}
+	n.current.restarted.Store(true)
+	n.current.imageInitStarted = time.Time{} // its exit is no crash
+	n.current.destroy()
+	n.enableImageInit() // the change may repair it
+	err := change()
+	n.stopped = err != nil
+	return err
 }
 
 // Stop ends every process of the tenant, first with SIGTERM and after the grace period with SIGKILL.

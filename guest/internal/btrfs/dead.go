@@ -1,0 +1,127 @@
+//go:build linux
+
+package btrfs
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+)
+
+// DeadRanges calls visit with each range of the device that is allocated, and yet can't be read through any file.
+// The file system must be frozen, and have one device with no RAID profile.
+//
+// Such ranges may hold old data, which [Trim] leaves. Btrfs keeps all of an extent for as long as a file uses any part of
+// it, and does not clear the extents that fallocate gives out. The parts of a compressed extent can't be told apart.
+func DeadRanges(top string, visit func(offset, length int64) error) error {
+	chunks, err := readChunks(top)
+	if err != nil {
+		return err
+	}
+	trees, err := subvolumeTrees(top)
+	if err != nil {
+		return err
+	}
+	uses := extentUses{partial: map[uint64]*extent{}}
+	for _, tree := range trees {
+		if err := Search(top, Query{Tree: tree, Last: LastKey}, uses.add); err != nil {
+			return err
+		}
+	}
+	return uses.eachUnused(func(unused span) error {
+		i, _ := slices.BinarySearchFunc(chunks, unused.start, func(c chunk, start uint64) int { return cmp.Compare(c.end-1, start) })
+		if i == len(chunks) || unused.start < chunks[i].start || unused.end > chunks[i].end {
+			return errors.New("an extent lies outside the file system's chunks")
+		}
+		return visit(int64(chunks[i].onDevice+unused.start-chunks[i].start), int64(unused.end-unused.start))
+	})
+}
+
+// A span is a range of the file system's own addresses.
+type span struct{ start, end uint64 }
+
+// A chunk is a span that lies in one piece on the device.
+type chunk struct {
+	span
+	onDevice uint64
+}
+
+func readChunks(top string) (chunks []chunk, _ error) {
+	const chunkTree, chunkItem, stripeOffsetAt = 3, 228, 56
+	err := Search(top, Query{Tree: chunkTree, Last: LastKey}, func(key Key, item []byte) error {
+		if key.Type == chunkItem {
+			chunks = append(chunks, chunk{span{key.Offset, key.Offset + le.Uint64(item)}, le.Uint64(item[stripeOffsetAt:])})
+		}
+		return nil
+	})
+	return chunks, err
+}
+
+func subvolumeTrees(top string) ([]uint64, error) {
+	const topTree, firstTree, lastTree, rootItem = 5, 256, math.MaxUint64 - 255, 132
+	trees := []uint64{topTree}
+	err := Search(top, Query{Tree: rootTree, First: Key{ID: firstTree}, Last: Key{ID: lastTree}}, func(key Key, _ []byte) error {
+		if key.Type == rootItem {
+			trees = append(trees, key.ID)
+		}
+		return nil
+	})
+	return trees, err
+}
+
+// extentUses collects which parts of the extents the files use. An extent is known by its first address.
+type extentUses struct {
+	whole   []uint64
+	partial map[uint64]*extent
+}
+
+type extent struct {
+	size uint64
+	used []span // from its start
+}
+
+// add takes one item of a subvolume's tree.
+func (u *extentUses) add(key Key, item []byte) error {
+	const (
+		extentItem                                             = 108
+		compressionAt, kindAt, startAt, sizeAt, fromAt, usedAt = 16, 20, 21, 29, 37, 45 // in struct btrfs_file_extent_item
+		inline, written                                        = 0, 1
+	)
+	if key.Type != extentItem || item[kindAt] == inline {
+		return nil
+	}
+	start, size, from, used := le.Uint64(item[startAt:]), le.Uint64(item[sizeAt:]), le.Uint64(item[fromAt:]), le.Uint64(item[usedAt:])
+	switch {
+	case start == 0: // a hole
+	case item[compressionAt] != 0, item[kindAt] == written && used == size:
+		u.whole = append(u.whole, start)
+	default:
+		if u.partial[start] == nil {
+			u.partial[start] = &extent{size: size}
+		}
+		if e := u.partial[start]; item[kindAt] == written {
+			e.used = append(e.used, span{from, from + used})
+		}
+	}
+	return nil
+}
+
+func (u *extentUses) eachUnused(visit func(span) error) error {
+	for _, start := range u.whole {
+		delete(u.partial, start)
+	}
+	for start, e := range u.partial {
+		slices.SortFunc(e.used, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+		var usedUpTo uint64
+		for _, used := range append(e.used, span{e.size, e.size}) {
+			if used.start > usedUpTo {
+				if err := visit(span{start + usedUpTo, start + used.start}); err != nil {
+					return err
+				}
+			}
+			usedUpTo = max(usedUpTo, used.end)
+		}
+	}
+	return nil
+}
