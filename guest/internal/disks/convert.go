@@ -25,13 +25,14 @@ const volumeTemplate = "/volume.gz"
 type CopyFunc func(from, to string, names ...string) error
 
 var errNoRoom = errors.New("the disk has no room for the second copy of its files that turning them on takes; " +
-	"grow it to over twice their size with `waxvm update --disk`, and put the session to sleep")
+	"grow it to twice their size and 512M more with `waxvm update --disk`, and put the session to sleep")
 
 // Convert moves the tenant's files into a new volume. The volume is staged as a move is, and one rename commits to it.
 // If Convert fails and HasVolume is false, nothing has changed. MountSession must have succeeded, and Stage must come later.
 func Convert(copyEntries CopyFunc) error {
 	var disk unix.Statfs_t
-	if unix.Statfs(sessionDir, &disk) == nil && disk.Bavail < disk.Blocks-disk.Bfree {
+	const smallest = (256 + 32) << 20 / blockSize // btrfs can't grow to under 256 MiB
+	if unix.Statfs(sessionDir, &disk) == nil && disk.Bavail < max(disk.Blocks-disk.Bfree, smallest+disk.Blocks/64) {
 		return errNoRoom
 	}
 	const staged = sessionDir + movesDir + "/volume"

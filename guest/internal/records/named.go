@@ -40,7 +40,7 @@ func (s *Store) UpdateShell(name string, change func(state *pb.Command)) error {
 // Services returns the commands to run at boot, by name.
 func (s *Store) Services() (map[string]*pb.Command, error) {
 	services := map[string]*pb.Command{}
-	if s.fresh {
+	if s.isUnused() {
 		return services, nil
 	}
 	return services, s.view(func(tx *bolt.Tx) error {

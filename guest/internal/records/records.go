@@ -122,6 +122,13 @@ func (s *Store) Close() error {
 	return errors.Join(s.db.Close(), s.output.Close())
 }
 
+// isUnused reports whether the database was empty at Open, and has not been used since.
+func (s *Store) isUnused() bool {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	return s.fresh && s.db == nil
+}
+
 // open opens the database, unless it is already open. A failure may be temporary, so the next use tries
 // again.
 func (s *Store) open() error {

@@ -37,6 +37,7 @@ const (
 	maxCPUs              = 32
 	minMemory, maxMemory = 128 << 20, 1 << 40
 	minDisk, maxDisk     = 256 << 20, 4 << 40
+	minCheckpointDisk    = 512 << 20
 	maxLabels            = 64
 	maxLabelSize         = 1024
 	maxInitPath          = 255
@@ -105,6 +106,8 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 		return errkind.Invalid.Errorf("%d checkpoints is outside the limits: ask for 0 to %d", requested.GetCheckpoints(), protocol.MaxCheckpoints)
 	case disk < minDisk || disk > maxDisk:
 		return errkind.Invalid.Errorf("a disk of %s is outside the limits: ask for 256M to 4T", printable.Size(disk))
+	case requested.GetCheckpoints() > 0 && roundUp(disk, state.DiskUnit) < minCheckpointDisk:
+		return errkind.Invalid.Errorf("a disk of %s is too small for checkpoints: ask for at least 512M", printable.Size(disk))
 	case roundUp(disk, state.DiskUnit) < record.Disk:
 		return errkind.Invalid.Errorf("a disk can't shrink: ask for at least its %s", printable.Size(record.Disk))
 	}
