@@ -17,7 +17,7 @@ var compressors = sync.Pool{New: func() any { return zlib.NewWriter(nil) }}
 func writeBinary(w *bufio.Writer, before, after []byte) {
 	compressor := compressors.Get().(*zlib.Writer)
 	defer compressors.Put(compressor)
-	w.WriteString("GIT binary patch\n")
+	_, _ = w.WriteString("GIT binary patch\n")
 	for _, data := range [][]byte{after, before} {
 		var compressed bytes.Buffer
 		compressor.Reset(&compressed)
@@ -28,7 +28,7 @@ func writeBinary(w *bufio.Writer, before, after []byte) {
 		for line := range slices.Chunk(compressed.Bytes(), len(lineLengths)) {
 			writeBase85(w, line)
 		}
-		w.WriteByte('\n')
+		_ = w.WriteByte('\n')
 	}
 }
 
@@ -48,5 +48,5 @@ func writeBase85(w *bufio.Writer, line []byte) {
 			text = append(text, base85Digits[n/unit%85])
 		}
 	}
-	w.Write(append(text, '\n'))
+	_, _ = w.Write(append(text, '\n'))
 }

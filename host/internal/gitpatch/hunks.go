@@ -58,10 +58,10 @@ func hunkRange(start, end int) string {
 
 func writeLines(w *bufio.Writer, sign byte, lines [][]byte) {
 	for _, line := range lines {
-		w.WriteByte(sign)
-		w.Write(line)
+		_ = w.WriteByte(sign)
+		_, _ = w.Write(line)
 		if line[len(line)-1] != '\n' {
-			w.WriteString("\n\\ No newline at end of file\n")
+			_, _ = w.WriteString("\n\\ No newline at end of file\n")
 		}
 	}
 }

@@ -28,7 +28,7 @@ func Write(w io.Writer, stream *diffstream.Stream) error {
 	p := &patch{out: bufio.NewWriter(w), stream: stream}
 	err := p.addAll()
 	if err != nil && p.started {
-		p.out.WriteString(cutShort)
+		_, _ = p.out.WriteString(cutShort)
 	}
 	if flushed := p.out.Flush(); err == nil {
 		err = flushed
@@ -37,7 +37,7 @@ func Write(w io.Writer, stream *diffstream.Stream) error {
 }
 
 type patch struct {
-	out     *bufio.Writer // keeps its first error
+	out     *bufio.Writer // keeps its first error, so only addAll and Write check for one
 	stream  *diffstream.Stream
 	paths   pathSet
 	started bool
