@@ -55,6 +55,13 @@ func (p Process) Kill() {
 	PollUntil(p.t, "a killed process exits", p.Exited)
 }
 
+// KillIfRunning is like Kill, for a process that may have ended by itself.
+func (p Process) KillIfRunning() {
+	p.t.Helper()
+	_ = unix.PidfdSendSignal(p.fd, unix.SIGKILL, nil, 0)
+	PollUntil(p.t, "a killed process exits", p.Exited)
+}
+
 // pidsIn returns the processes that work under dir. All of a VM's processes work under its state directory.
 func pidsIn(dir string) (pids []int) {
 	entries, _ := os.ReadDir("/proc")

@@ -3,11 +3,12 @@
 // Treelist prints a line for each file under a directory, with all that an image must keep of it.
 // Tests run it in a guest and on the host, and compare.
 //
-//	treelist [-exact] DIR
+//	treelist [-exact | -gob] DIR
 package main
 
 import (
 	"crypto/sha256"
+	"encoding/gob"
 	"errors"
 	"flag"
 	"fmt"
@@ -22,11 +23,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var exact = flag.Bool("exact", false, "also print the times of directories, and where files have holes")
+var (
+	exact = flag.Bool("exact", false, "also print the times of directories, and where files have holes")
+	asGob = flag.Bool("gob", false, "print a listing.Tree, which has the contents of files too")
+)
 
 func main() {
 	flag.Parse()
 	check(os.Chdir(flag.Arg(0)))
+	if *asGob {
+		check(gob.NewEncoder(os.Stdout).Encode(describeTree()))
+		return
+	}
 	var listing strings.Builder
 	firstNames := map[uint64]string{}
 	check(filepath.Walk(".", func(name string, info fs.FileInfo, err error) error {

@@ -2,14 +2,16 @@
 
 // Treemix makes random changes of every kind under some directories. It prints a line that differs at each run.
 //
-//	treemix SEED COUNT DIR...
+//	treemix [-rework] SEED COUNT DIR...
 //
 // It makes COUNT changes in each directory, and no hard link or rename between two of them.
+// With -rework, most changes rename, replace or edit what is there already, and a process stays behind to keep files mapped.
 package main
 
 import (
 	"encoding/binary"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"log"
@@ -23,11 +25,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+var (
+	rework = flag.Bool("rework", false, "mostly change what is there already")
+	mapper = flag.Bool("mapper", false, "be the process that keeps files mapped")
+)
+
 func main() {
-	seed, _ := strconv.ParseUint(os.Args[1], 10, 64)
-	count, _ := strconv.Atoi(os.Args[2])
+	flag.Parse()
+	if *mapper {
+		log.Fatal(serveMappings())
+	}
+	seed, _ := strconv.ParseUint(flag.Arg(0), 10, 64)
+	count, _ := strconv.Atoi(flag.Arg(1))
 	random := rand.New(rand.NewPCG(seed, 0))
-	for _, root := range os.Args[3:] {
+	for _, root := range flag.Args()[2:] {
 		t := tree{Rand: random, root: root}
 		t.scan()
 		for range count {
@@ -84,6 +95,10 @@ func (t *tree) change() error {
 	if len(t.files) == 0 {
 		return t.add(0, t.write)
 	}
+	if *rework && t.IntN(3) > 0 {
+		defer t.scan()
+		return t.rework()
+	}
 	file, fileOrDir, anything := t.pick(t.files), t.pick(t.files, t.dirs), t.pick(t.files, t.dirs[1:], t.others)
 	switch t.IntN(20) {
 	case 0, 1:
@@ -104,7 +119,7 @@ func (t *tree) change() error {
 		return nil
 	case 6:
 		defer t.scan()
-		return ignore(unix.EINVAL, t.add(0, func(path string) error { return unix.Rename(anything, path) })) // a directory can't go into itself
+		return t.add(0, func(path string) error { return rename(anything, path, 0) })
 	case 7:
 		defer t.scan()
 		return os.RemoveAll(anything)
@@ -166,8 +181,15 @@ func encode(value any) []byte {
 	return data
 }
 
-func ignore(errno unix.Errno, err error) error {
-	if errors.Is(err, errno) {
+// rename does nothing if the paths don't suit each other, as when a directory would go into itself.
+// An overlay also refuses to move one of the image's directories that has a long path.
+func rename(from, to string, flags uint) error {
+	err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, flags)
+	return ignore(err, unix.EINVAL, unix.EEXIST, unix.ENOTEMPTY, unix.EISDIR, unix.ENOTDIR, unix.EXDEV)
+}
+
+func ignore(err error, errnos ...unix.Errno) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok && slices.Contains(errnos, errno) {
 		return nil
 	}
 	return err
