@@ -9,10 +9,10 @@ import (
 
 // These are the types of the items that describe an inode.
 const (
-	inodeItem       = 1
-	inodeRef        = 12 // its names in one directory
-	inodeExtendsRef = 13 // the names that don't fit there
-	extentData      = 108
+	inodeItem     = 1
+	inodeRef      = 12 // its names in one directory
+	inodeExtraRef = 13 // the names that don't fit there
+	extentData    = 108
 )
 
 // TopInode is the number of a subvolume's own directory.
@@ -62,7 +62,7 @@ func (t *Tree) Changed(after uint64, visit func(Inode) error) error {
 // Names calls visit with each name of an inode, and the number of the directory that has that name.
 // It may leave out the names that the inode already had in the generation after.
 func (t *Tree) Names(number, after uint64, visit func(dir uint64, name string) error) error {
-	q := Query{First: Key{number, inodeRef, 0}, Last: Key{number, inodeExtendsRef, math.MaxUint64}, After: after}
+	q := Query{First: Key{number, inodeRef, 0}, Last: Key{number, inodeExtraRef, math.MaxUint64}, After: after}
 	return t.search(q, func(key Key, item []byte) error { return parseNames(key, item, visit) })
 }
 
@@ -70,7 +70,7 @@ func (t *Tree) Names(number, after uint64, visit func(dir uint64, name string) e
 func parseNames(key Key, item []byte, visit func(dir uint64, name string) error) error {
 	for len(item) > 0 {
 		dir := key.Offset
-		if key.Type == inodeExtendsRef && len(item) >= 8 {
+		if key.Type == inodeExtraRef && len(item) >= 8 {
 			dir, item = le.Uint64(item), item[8:]
 		}
 		const headerSize = 10

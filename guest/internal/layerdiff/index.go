@@ -42,9 +42,11 @@ func parseIndexName(name string) (handle, bool) {
 	return parseHandle(data)
 }
 
-func (h handle) indexName() string {
-	return hex.EncodeToString(binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(h.header[:], h.inode), h.generation))
+func (h handle) bytes() []byte {
+	return binary.NativeEndian.AppendUint32(binary.NativeEndian.AppendUint32(h.header[:], h.inode), h.generation)
 }
+
+func (h handle) indexName() string { return hex.EncodeToString(h.bytes()) }
 
 // copyOf returns the copy of one of the image's inodes, or nil.
 func (x *index) copyOf(inode uint32, buffer []byte) (*entry, error) {
