@@ -78,8 +78,6 @@ type Span struct {
 	// Old and New are the paths of two read-only snapshots, each with upper and work. They may be the same, and after an
 	// undo, New may be the older.
 	Old, New string
-	// Image is the path of a plain mount of the image. The caller of Span sets it.
-	Image string
 	// Each inode that differs between the two has been written, in at least one of them, after the generation Shared.
 	Shared uint64
 }

@@ -3,14 +3,17 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
+	"path"
 
 	"github.com/waxvm/waxvm/guest/internal/checkpoints"
 	"github.com/waxvm/waxvm/guest/internal/disks"
 	"github.com/waxvm/waxvm/guest/internal/records"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
+	"github.com/waxvm/waxvm/guest/internal/wire"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -77,8 +80,13 @@ func (s checkpointService) Diff(request *pb.DiffRequest, stream pb.CheckpointSer
 		return err
 	}
 	defer release()
-	span.Image = disks.PlainImageDir
-	return s.UnimplementedCheckpointServiceServer.Diff(request, stream)
+	dir := cmp.Or(string(request.GetDir()), "/")
+	if !path.IsAbs(dir) {
+		dir = s.m.namespaces.Defaults().Dir + "/" + dir // not cleaned, since ".." may follow a link
+	}
+	return withKind("compare the files", s.m.diffs.Diff(stream.Context(), s.m.namespaces.RunLayers,
+		wire.DiffRequest{Old: span.Old, New: span.New, Image: disks.PlainImageDir, Shared: span.Shared, Dir: dir, Contents: request.GetContents()},
+		&pb.DiffSpan{Id: span.ID, Overlapped: span.Overlapped}, stream.Send))
 }
 
 func (s checkpointService) Undo(_ context.Context, request *pb.UndoRequest) (*pb.UndoResponse, error) {

@@ -30,6 +30,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/calls"
 	"github.com/waxvm/waxvm/guest/internal/checkpoints"
+	"github.com/waxvm/waxvm/guest/internal/diffrelay"
 	"github.com/waxvm/waxvm/guest/internal/disks"
 	"github.com/waxvm/waxvm/guest/internal/egress"
 	"github.com/waxvm/waxvm/guest/internal/mount"
@@ -58,6 +59,7 @@ type machine struct {
 
 	records     *records.Store
 	checkpoints *checkpoints.Keeper
+	diffs       diffrelay.Relay
 	noServices  bool
 
 	suspension suspension
