@@ -1,0 +1,315 @@
+//go:build linux
+
+package checkpoints
+
+import (
+	"bufio"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+	"github.com/waxvm/waxvm/test/internal/treelist/listing"
+)
+
+var seed = flag.Uint64("seed", 1, "the `seed` of the random histories")
+
+// A history makes random changes to a session's files, and undoes them. It holds each diff, patch and undo against full listings.
+type history struct {
+	t       *testing.T
+	random  *rand.Rand
+	dir     string
+	daemon  *exec.Cmd
+	host    *host.Host
+	session *host.Session
+
+	tree     listing.Tree // as it is now
+	steps    []*step
+	oldest   int                      // the first step whose checkpoint no restore has dropped
+	saved    listing.Tree             // what the snapshot "saved" has
+	took     map[string]time.Duration // by the latest call and the latest undo that met no kill
+	compared map[host.ChangeKind]int
+}
+
+// A step is a call or an undo that has been recorded.
+type step struct {
+	id            string
+	before, after listing.Tree
+	target        *step // what an undo went back to before; nil for a call
+
+	args        []string
+	printed     string // differs each time that the call runs
+	interrupted bool
+}
+
+func TestRandomHistory(t *testing.T) {
+	t.Parallel()
+	h := newHistory(t, *seed)
+	h.play("call call call save undo call redo call killed-call call killed-undo call undo restore call")
+	h.finish()
+}
+
+func newHistory(t *testing.T, seed uint64) *history {
+	t.Logf("the seed is %d", seed)
+	h := &history{
+		t: t, random: rand.New(rand.NewPCG(seed, 0)), dir: rig.StateDir(t),
+		took: map[string]time.Duration{}, compared: map[host.ChangeKind]int{},
+	}
+	h.startDaemon()
+	t.Cleanup(h.killDaemon)
+	var err error
+	h.host, err = host.Connect(filepath.Join(h.dir, "waxvm.sock"))
+	rig.Must(t, err)
+	t.Cleanup(func() { rig.Must(t, h.host.Close()) })
+	addTreeImage(t, h.host)
+	h.session = rig.Create(t, h.host, "box", host.Spec{Image: "tree", Memory: rig.MinMemory, Checkpoints: 1000})
+	h.tree = listWork(t, h.session)
+	return h
+}
+
+func (h *history) startDaemon() {
+	h.daemon = exec.Command(filepath.Join(rig.BinDir, "waxvm"), "serve")
+	h.daemon.Env = append(os.Environ(), "WAXVM_DIR="+h.dir, "WAXVM_JAIL=off")
+	logs, err := h.daemon.StderrPipe()
+	rig.Must(h.t, err)
+	rig.Must(h.t, h.daemon.Start())
+	lines := bufio.NewReader(logs)
+	rig.ReadUntil(h.t, lines, "msg=serving")
+	go func() { _, _ = io.Copy(io.Discard, lines) }()
+}
+
+func (h *history) killDaemon() {
+	_ = h.daemon.Process.Kill()
+	if err := h.daemon.Wait(); h.daemon.ProcessState.Exited() {
+		h.t.Errorf("the daemon had ended by itself: %v", err)
+	}
+}
+
+// play makes some moves, and checks the diffs after each.
+func (h *history) play(moves string) {
+	for move := range strings.FieldsSeq(moves) {
+		h.t.Logf("step %d: %s", len(h.steps), move)
+		switch what, kill := strings.CutPrefix(move, "killed-"); what {
+		case "call":
+			h.call(kill)
+		case "undo":
+			h.undo(h.pick(func(*step) bool { return true }), kill)
+		case "redo":
+			h.undo(h.pick(func(s *step) bool { return s.target != nil }), kill)
+		case "save":
+			h.save()
+		case "restore":
+			h.restore(kill)
+		default:
+			h.t.Fatalf("there is no move %q", move)
+		}
+		if h.oldest < len(h.steps) {
+			h.checkDiffs()
+		}
+	}
+}
+
+func (h *history) finish() {
+	h.replayAll()
+	h.t.Logf("compared these changes: %v", h.compared)
+	if len(h.compared) < 4 {
+		h.t.Error("some kind of change has never come up")
+	}
+}
+
+// pick returns a random step that has a checkpoint, or nil. Half of the time it is the latest that suits.
+func (h *history) pick(suits func(*step) bool) *step {
+	steps := slices.DeleteFunc(slices.Clone(h.steps[h.oldest:]), func(s *step) bool { return !s.changedFiles() || !suits(s) })
+	if len(steps) == 0 {
+		return nil
+	}
+	return steps[max(h.random.IntN(len(steps)), h.random.IntN(2)*(len(steps)-1))]
+}
+
+func (s *step) changedFiles() bool { return treeDifference(s.before, s.after) != "" }
+
+func (h *history) record(s *step) {
+	s.before, s.after = h.tree, listWork(h.t, h.session)
+	h.tree, h.steps = s.after, append(h.steps, s)
+}
+
+func (h *history) call(kill bool) {
+	count := 1 + h.random.IntN([]int{3, 12, 40}[h.random.IntN(3)])
+	s := &step{id: fmt.Sprint("call-", len(h.steps)), args: []string{"-rework", fmt.Sprint(h.random.Uint64()), fmt.Sprint(count), "/work"}}
+	if err := h.perform("call", kill, func() error { return h.run(s) }); err != nil || s.interrupted {
+		rig.Must(h.t, h.run(s)) // it runs now, if it had not been recorded
+	}
+	if s.interrupted && !kill {
+		h.t.Fatalf("%s was interrupted without a kill", s.id)
+	}
+	h.record(s)
+}
+
+// run runs a call, or gets its replay.
+func (h *history) run(s *step) error {
+	cmd := h.session.Command(rig.Context(h.t), "/mix", s.args...)
+	cmd.ID = s.id
+	printed, err := cmd.Output()
+	exit, ended := errors.AsType[*host.ExitError](err)
+	s.printed, s.interrupted = string(printed), ended && exit.Outcome == host.Interrupted
+	if s.interrupted {
+		return nil
+	} else if ended {
+		h.t.Errorf("%s has failed: %v: %s", s.id, err, exit.Stderr)
+	}
+	return err
+}
+
+func (h *history) undo(target *step, kill bool) {
+	if target == nil {
+		return
+	}
+	s := &step{id: fmt.Sprint("undo-", len(h.steps)), target: target}
+	h.t.Logf("%s goes back to before %s", s.id, target.id)
+	if err := h.perform("undo", kill, func() error { return h.sendUndo(s) }); err != nil {
+		h.wantOldOr(target.before)
+		rig.Must(h.t, h.sendUndo(s))
+	}
+	h.record(s)
+	h.wantTree("after "+s.id, target.before, s.after)
+}
+
+func (h *history) sendUndo(s *step) error {
+	return rig.ErrOf(h.session.Undo(rig.Context(h.t), s.target.id, host.UndoOptions{ID: s.id}))
+}
+
+func (h *history) save() {
+	if h.saved != nil {
+		rig.Must(h.t, h.host.RemoveSnapshot(rig.Context(h.t), "saved"))
+	}
+	rig.Must(h.t, h.session.Snapshot(rig.Context(h.t), "saved", host.SnapshotOptions{}))
+	h.saved = h.tree
+}
+
+func (h *history) restore(kill bool) {
+	restore := func() error { return h.session.Restore(rig.Context(h.t), "saved") }
+	if err := h.perform("restore", kill, restore); err != nil {
+		h.wantOldOr(h.saved)
+		rig.Must(h.t, restore())
+	}
+	h.tree = listWork(h.t, h.session)
+	h.wantTree("after the restore", h.saved, h.tree)
+	if dropped := h.pick(func(*step) bool { return true }); dropped != nil {
+		rig.WantKind(h.t, h.session.WritePatch(rig.Context(h.t), io.Discard, host.DiffOptions{ID: dropped.id}), fs.ErrNotExist)
+	}
+	h.oldest = len(h.steps)
+	h.replayAll()
+}
+
+func (h *history) wantTree(when string, want, got listing.Tree) {
+	h.t.Helper()
+	if diff := treeDifference(want, got); diff != "" {
+		h.t.Fatalf("the tree %s (-want +got):\n%.6000s", when, diff)
+	}
+}
+
+// wantOldOr checks that an operation that has failed has done all of its work or none.
+func (h *history) wantOldOr(wanted listing.Tree) {
+	h.t.Helper()
+	if got := listWork(h.t, h.session); treeDifference(h.tree, got) != "" {
+		h.wantTree("after a kill is not the old one, nor the new one", wanted, got)
+		h.t.Log("the kill has left the new tree")
+	}
+}
+
+// perform runs an operation, and may kill the daemon or the VMM at a random moment of it. Only a kill may make it fail.
+func (h *history) perform(name string, kill bool, operation func() error) error {
+	if !kill {
+		began := time.Now()
+		rig.Must(h.t, operation())
+		h.took[name] = time.Since(began)
+		return nil
+	}
+	vmm := rig.VMMProcess(h.t, h.session)
+	victims := []string{"VMM", "VMM", "daemon", "daemon and VMM"}[h.random.IntN(4)]
+	delay := time.Duration(h.random.Float64() * float64(h.took[name]))
+	done := make(chan error, 1)
+	go func() { done <- operation() }()
+	time.Sleep(delay) // the kill comes at a random point in the work
+	if strings.HasSuffix(victims, "VMM") {
+		vmm.KillIfRunning()
+	}
+	if victims != "VMM" {
+		h.killDaemon()
+		h.startDaemon()
+	}
+	err := <-done
+	h.t.Logf("killed the %s after %v of about %v; the error is %v", victims, delay, h.took[name], err)
+	if victims == "daemon" { // the library sends the request again
+		rig.Must(h.t, err)
+	}
+	// The host may learn only from its next request that the VM has gone.
+	rig.PollUntil(h.t, "the session runs a call", func() bool { return h.session.Command(rig.Context(h.t), "/mix", "0", "0").Run() == nil })
+	return err
+}
+
+// replayAll repeats each call and each undo, none of which may run again.
+func (h *history) replayAll() {
+	for _, s := range h.steps {
+		if s.target != nil {
+			rig.Must(h.t, h.sendUndo(s))
+			continue
+		}
+		replay := *s
+		rig.Must(h.t, h.run(&replay))
+		if replay.printed != s.printed || replay.interrupted != s.interrupted {
+			h.t.Errorf("%s has run again: it printed %q, and now prints %q", s.id, s.printed, replay.printed)
+		}
+	}
+	h.wantTree("after the replays", h.tree, listWork(h.t, h.session))
+}
+
+// checkDiffs compares the latest step, some earlier step, and all that has happened since some step.
+func (h *history) checkDiffs() {
+	if latest := h.steps[len(h.steps)-1]; latest.changedFiles() {
+		h.check(host.DiffOptions{ID: latest.id}, latest.before, latest.after, ".")
+	}
+	all := func(*step) bool { return true }
+	if s := h.pick(all); s != nil {
+		h.check(host.DiffOptions{ID: s.id}, s.before, s.after, h.pickDir(s.before, s.after))
+		s = h.pick(all)
+		h.check(host.DiffOptions{ID: s.id, Since: true}, s.before, h.tree, ".")
+		wantChanges(h.t, h.session, host.DiffOptions{ID: s.id, Since: true}, belowWork(s.before), belowWork(h.tree))
+	}
+}
+
+// pickDir returns a directory of the old tree or the new. No link leads to it in the new tree.
+func (h *history) pickDir(old, current listing.Tree) string {
+	tree := []listing.Tree{old, current}[h.random.IntN(2)]
+	dirs := slices.DeleteFunc(slices.Sorted(maps.Keys(tree)), func(name string) bool {
+		for above := name; above != "."; above = path.Dir(above) {
+			if current[above].Mode.Type() == fs.ModeSymlink {
+				return true
+			}
+		}
+		return !tree[name].Mode.IsDir()
+	})
+	return dirs[h.random.IntN(len(dirs))]
+}
+
+func (h *history) check(options host.DiffOptions, old, current listing.Tree, dir string) {
+	h.t.Helper()
+	options.Dir, old, current = path.Join("/work", dir), subtree(old, dir), subtree(current, dir)
+	for _, change := range wantChanges(h.t, h.session, options, old, current) {
+		h.compared[change.Kind]++
+	}
+	wantPatch(h.t, h.session, options, old, current)
+}
