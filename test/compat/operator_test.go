@@ -65,3 +65,10 @@ func (o installation) wantPopulated(name string) {
 		o.T.Errorf("in %s, the failed call and the turn replay as %q", name, got)
 	}
 }
+
+// wantCheckpoints checks that a populated session has all that it had, and can undo a call.
+func (o installation) wantCheckpoints(name string) {
+	o.T.Helper()
+	o.sh("waxvm exec $1 --id careless -- rm /root/log /root/file; waxvm undo $1 careless", name)
+	o.wantPopulated(name)
+}

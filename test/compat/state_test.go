@@ -93,7 +93,33 @@ func TestCompatState(t *testing.T) {
 			today.sh("waxvm sleep $1", name)
 		})
 	}
+	step("an older init runs on, and its disk then gets checkpoints", func(_, today installation) {
+		today.sh(`
+			waxvm create converted --from warm --with-secrets
+			waxvm update converted --checkpoints 3
+			waxvm fork converted converted-copy --with-memory`)
+		today.wantProcesses("converted", processes["paused"])
+		today.wantProcesses("converted-copy", processes["paused"])
+		today.sh("waxvm rm converted-copy; waxvm sleep converted")
+		today.wantCheckpoints("converted")
+		today.sh("waxvm sleep converted; waxvm export converted converted.export")
+	})
+	step("the release's snapshot is restored", func(_, today installation) {
+		today.sh("waxvm exec sleeping --id gone -- rm /root/file; waxvm restore sleeping cold")
+		today.wantPopulated("sleeping")
+		today.sh("waxvm sleep sleeping")
+	})
 	today.sh("waxvm snapshot rm cold warm")
+	c.StopDaemon(unix.SIGTERM)
+	step("the release refuses a session that has checkpoints", func(release, _ installation) {
+		release.sh(`
+			refused() { ! "$@" 2>error && grep -q 'has format 3.*upgrade waxvm' error; }
+			refused waxvm exec converted -- true
+			grep -q sessions/converted error
+			refused waxvm import newer converted.export
+			expect written waxvm exec sleeping -- cat /root/file
+			waxvm rm converted`)
+	})
 }
 
 // writeState fills the state directory. It returns the processes of the sessions that keep their memory.

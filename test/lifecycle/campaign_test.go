@@ -65,9 +65,9 @@ func TestFaultCampaign(t *testing.T) {
 	rig.Load(t, c.host)
 	c.idleDescriptors = len(c.descriptors())
 	release()
-	for range minSessions {
+	for i := range minSessions { // the first has no checkpoints
 		name := fmt.Sprint("s", rig.UniqueNumber())
-		c.sessions = append(c.sessions, &model{rig.Create(t, c.host, name, host.Spec{Memory: rig.MinMemory, Disk: 1 << 30}), map[string]string{}, nil, map[string]bool{}})
+		c.sessions = append(c.sessions, newModel(rig.Create(t, c.host, name, host.Spec{Memory: rig.MinMemory, Disk: 1 << 30, Checkpoints: 4 * i}), i > 0))
 		rig.Must(t, c.sessions[len(c.sessions)-1].call(rig.Context(t), name))
 	}
 
@@ -162,7 +162,7 @@ func (c *campaign) count(what string) {
 }
 
 func (c *campaign) randomOperation(ctx context.Context, m *model, random *rand.Rand, fault, name string) (what string, _ error) {
-	switch choice := random.IntN(14); {
+	switch choice := random.IntN(17); {
 	case choice < 2:
 		return "copy", m.writeFile(ctx, name)
 	case choice < 4:
@@ -179,13 +179,17 @@ func (c *campaign) randomOperation(ctx context.Context, m *model, random *rand.R
 		}
 		return "sleep", err
 	case choice == 7 && c.addSession(nil):
-		copies, err := m.Fork(ctx, host.SnapshotOptions{WithMemory: random.IntN(2) == 0}, "s-"+name)
+		copies, err := m.Fork(ctx, host.SnapshotOptions{WithMemory: random.IntN(2) == 0, WithCheckpoints: random.IntN(2) == 0}, "s-"+name)
 		if err == nil && !c.addSession(m.copyAs(copies[0])) {
 			err = c.host.Remove(ctx, "s-"+name)
 		}
 		return "fork", err
 	case choice == 8 && c.dropSession(m):
 		return "remove", errors.Join(m.verify(ctx), c.host.Remove(ctx, m.Name()))
+	case choice == 9:
+		return "restore", m.restore(ctx, name)
+	case choice >= 10 && choice <= 13 && m.hasCheckpoints:
+		return "undo", m.undo(ctx, name)
 	}
 	return "call", m.call(ctx, name)
 }
@@ -201,11 +205,12 @@ func (c *campaign) addSession(m *model) bool {
 	return fits
 }
 
-// dropSession takes a session out of the campaign, unless that would leave too few. It reports whether it did.
+// dropSession takes a session out of the campaign, unless it is the last with checkpoints, or the last without. It reports whether it did.
 func (c *campaign) dropSession(m *model) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	enough := len(c.sessions) > minSessions
+	isAlike := func(other *model) bool { return other != m && other.hasCheckpoints == m.hasCheckpoints }
+	enough := slices.ContainsFunc(c.sessions, isAlike)
 	c.sessions = slices.DeleteFunc(c.sessions, func(other *model) bool { return enough && other == m })
 	return enough
 }
@@ -227,6 +232,8 @@ func (c *campaign) injectFault(fault string, random *rand.Rand) {
 // On Firecracker, the VMM is the vsock process too.
 func (c *campaign) killProcess(which string, random *rand.Rand) bool {
 	records, _ := filepath.Glob(rig.SessionPath(c.disk.dir, "*", "vm/vm.json"))
+	scratch, _ := filepath.Glob(c.disk.dir + "/blank-vms/*/vm/vm.json")
+	records = append(records, scratch...)
 	if len(records) == 0 {
 		return false
 	}
@@ -247,8 +254,14 @@ func (c *campaign) killProcess(which string, random *rand.Rand) bool {
 	return rig.WorksIn(fmt.Sprint("/proc/", pid), c.disk.dir) && unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) == nil
 }
 
-// recoverSessions removes any session that a failed operation has left behind. It checks that each awake guest runs a call again.
+// recoverSessions removes any session that a failed operation has left behind, and every snapshot.
+// It checks that each awake guest runs a call again.
 func (c *campaign) recoverSessions(ctx context.Context) {
+	snapshots, err := c.host.Snapshots(ctx)
+	rig.Must(c.t, err)
+	for _, snapshot := range snapshots {
+		rig.Must(c.t, c.host.RemoveSnapshot(ctx, snapshot.Name))
+	}
 	all, err := c.host.List(ctx)
 	rig.Must(c.t, err)
 	for _, info := range all {

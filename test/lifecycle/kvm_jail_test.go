@@ -114,6 +114,27 @@ func TestJailHoldsEachVM(t *testing.T) {
 	}
 }
 
+// A restore's VM reads the session's own disk, which is private and may be far too large to copy.
+func TestJailReadsADiskInPlaceForARestore(t *testing.T) {
+	dir := rig.StateDir(t)
+	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir, Jail: "required"}), "box", host.Spec{Memory: 128 << 20, Disk: 256 << 30})
+	rig.Must(t, s.Snapshot(rig.Context(t), "empty", host.SnapshotOptions{}))
+	const script = "touch /file"
+	rig.Output(t, rig.ScriptWithID(t, s, script))
+	rig.Sleep(t, s)
+	old, err := os.Open(rig.SessionPath(dir, "box", "disk.img"))
+	rig.Must(t, err)
+	defer old.Close()
+	rig.Must(t, s.Restore(rig.Context(t), "empty"))
+	for _, path := range []string{old.Name(), fmt.Sprint("/proc/self/fd/", old.Fd())} {
+		if got := ownerAndMode(t, path); got != "0:0 600" {
+			t.Errorf("%s is %s", path, got)
+		}
+	}
+	wantReplay(t, rig.ScriptWithID(t, s, script), "", true)
+	rig.WantOutput(t, s, "test ! -e /file", "")
+}
+
 func TestJailGoesWithItsVM(t *testing.T) {
 	process := startHostProcess(t)
 	s := rig.Create(t, process.connect(), "held", host.Spec{Memory: 128 << 20})
