@@ -38,7 +38,7 @@ func TestStoredStateStillOpens(t *testing.T) {
 		waxvm snapshot rm "$(waxvm update copy --image tools --keep /root)" cold
 		waxvm exec copy -- test -x /usr/bin/gdb
 		expect $'once\nwritten' waxvm exec copy -- cat /root/log /root/file`)
-	today.sh("waxvm update sleeping --checkpoints 3; waxvm sleep sleeping")
+	today.sh("waxvm update sleeping --checkpoints 3 --disk 512M; waxvm sleep sleeping")
 	today.wantCheckpoints("sleeping")
 	if images := c.OK("image", "ls"); !strings.Contains(images, "tool") {
 		t.Errorf("the images are:\n%s", images)

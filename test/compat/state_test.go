@@ -96,7 +96,7 @@ func TestCompatState(t *testing.T) {
 	step("an older init runs on, and its disk then gets checkpoints", func(_, today installation) {
 		today.sh(`
 			waxvm create converted --from warm --with-secrets
-			waxvm update converted --checkpoints 3
+			waxvm update converted --checkpoints 3 --disk 512M
 			waxvm fork converted converted-copy --with-memory`)
 		today.wantProcesses("converted", processes["paused"])
 		today.wantProcesses("converted-copy", processes["paused"])

@@ -20,7 +20,7 @@ import (
 const (
 	undoneMark   = "undone:"
 	noCheckpoint = "has no checkpoint"
-	// A disk with this file takes so long to get checkpoints. The host sees its size only if the test pads it.
+	// A disk with this file takes so long to get checkpoints. The host sees no more data on it unless the test pads it.
 	manyFiles, manyFilesTake = "many", 3 * time.Minute
 )
 

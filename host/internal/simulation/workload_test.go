@@ -223,7 +223,7 @@ func (c client) checkInfo(ctx context.Context, s *host.Session, v view) error {
 }
 
 func (c client) randomSpec() host.Spec {
-	spec := host.Spec{Memory: smallVM, Disk: 256 << 20, IdleTimeout: time.Millisecond + c.upTo(3*time.Second)}
+	spec := host.Spec{Memory: smallVM, Disk: 512 << 20, IdleTimeout: time.Millisecond + c.upTo(3*time.Second)}
 	if c.oneIn(2) {
 		spec.OnIdle = host.Paused
 	}
