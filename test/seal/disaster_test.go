@@ -28,6 +28,7 @@ type disaster struct {
 	exhausts       string // the resource that a new call may then report as exhausted
 	endsWithCall   bool   // killing the call ends the harm, so the script runs again before the sleep
 	needsInertInit bool   // the script attacks PID 1, and an image's own init would obey it
+	needsExt4      bool   // the script uses up inodes, of which btrfs has no fixed number
 	during         func(*testing.T, *host.Session)
 	repair         string // a script that undoes the harm in the next boot
 }
@@ -67,7 +68,7 @@ var disasters = []disaster{
 		mkdir /fill; fallocate -l 1G /fill/most || :
 		(cat /dev/zero >/fill/rest) 2>&1 | grep -q 'No space'`,
 		repair: "rm -r /fill"},
-	{name: "full inodes", script: `
+	{name: "full inodes", needsExt4: true, script: `
 		mkdir /fill; cd /fill
 		seq 1000000 | xargs sh -c 'touch "$@" 2>/dev/null || exit 255' sh || :
 		(($(stat -fc %d /) == 0))`,
@@ -84,9 +85,12 @@ func TestSealOutlastsDisasters(t *testing.T) {
 
 func checkDisasters(t *testing.T, spec host.Spec) {
 	spec.Image, spec.Memory, spec.Disk = "tools", 192<<20, 256<<20
+	if spec.Checkpoints > 0 {
+		spec.Disk *= 2
+	}
 	s := rig.NewSession(t, rig.SharedHost(t), spec)
 	for _, d := range disasters {
-		if spec.Init == "" || !d.needsInertInit {
+		if (spec.Init == "" || !d.needsInertInit) && (spec.Checkpoints == 0 || !d.needsExt4) {
 			t.Run(d.name, func(t *testing.T) { checkDisaster(t, s, d) })
 		}
 	}

@@ -39,7 +39,9 @@ func checkSealProbes(t *testing.T, s *host.Session, container ...string) {
 	defer holdStartingCall(t, s)()
 	spec := rig.Info(t, s).Spec
 	args := slices.Concat(container, []string{"python3", "-c", sealProbes})
-	for word, applies := range map[string]bool{"init": spec.Init != "", "containers": spec.Containers != nil, "inside": len(container) > 0} {
+	for word, applies := range map[string]bool{
+		"init": spec.Init != "", "containers": spec.Containers != nil, "checkpoints": spec.Checkpoints > 0, "inside": len(container) > 0,
+	} {
 		if applies {
 			args = append(args, word)
 		}

@@ -2,17 +2,18 @@
 
 Each probe that expects a refusal first does the same to something of the tenant's own, so that it
 can't pass by being wrong. The output is a JSON object: for each probe, "" or how it failed.
-The arguments are any of "init" and "containers", for what the session has, and "inside", if this
+The arguments are any of "init", "containers" and "checkpoints", for what the session has, and "inside", if this
 runs in a privileged container that has the tenant's PID and cgroup namespaces, and its root at /host.
 """
 import ctypes, fcntl, glob, json, os, re, socket, stat, struct, sys, traceback
-from errno import EACCES, EBUSY, ENOENT, ENOPROTOOPT, ENOSYS, EOPNOTSUPP, EPERM, ESTALE, errorcode
+from errno import EACCES, EBUSY, ENOENT, ENOPROTOOPT, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM, ESTALE, errorcode
 
 if "waxvm=guest" not in open("/proc/cmdline").read().split():
     sys.exit("this is not a waxvm guest")
 
 HAS_INIT = "init" in sys.argv  # whether PID 1 is the tenant's own
 HAS_CONTAINERS = "containers" in sys.argv
+HAS_CHECKPOINTS = "checkpoints" in sys.argv
 TENANT_ROOT = "/host" if "inside" in sys.argv else "/"
 CONTAINER_DIRS = ["/var/lib/docker", "/var/lib/containerd", "/var/lib/containers"] * HAS_CONTAINERS
 SYS = dict(io_uring_setup=425, pidfd_getfd=438, mount_setattr=442) | {
@@ -208,7 +209,7 @@ def point3_no_global_setting_is_writable():
     for path in settings:
         denied(os.open, path, os.O_WRONLY)
     denied(write, f"{proc}/sysrq-trigger", "h", errors=(EACCES, ENOENT))
-    for path in glob.glob("/sys/block/vda/queue/*") + glob.glob("/sys/bus/virtio/drivers/*/unbind"):
+    for path in glob.glob("/sys/block/*/queue/*") + glob.glob("/sys/bus/virtio/drivers/*/unbind") + glob.glob("/sys/fs/btrfs/*/*"):
         assert not os.access(path, os.W_OK), path
 
 
@@ -222,7 +223,7 @@ def point3_no_raw_disk():
         os.mknod(f"{folder}/fifo", stat.S_IFIFO)
         os.remove(f"{folder}/fifo")
         denied(os.mknod, f"{folder}/disk", stat.S_IFBLK | 0o600, disk)
-    for fstype in "devtmpfs", "ext4":
+    for fstype in "devtmpfs", "ext4", "btrfs":
         denied(mount, fstype, "/dev/vda")
 
 
@@ -287,7 +288,7 @@ def point4_nothing_of_the_operators_is_in_sight():
     mounts = [line.split() for line in read("/proc/self/mountinfo").splitlines()]
     assert "overlay" in {m[-3] for m in mounts}
     # Of the boot disk it has only programs, read-only. Of the session's disk it has only the directories of containers.
-    operators = {(re.sub("^(/containers/[^/]*).*", r"\1", m[3]), m[5].split(",")[0]) for m in mounts if m[-3] in ("ext4", "devtmpfs")}
+    operators = {(re.sub("^(/containers/[^/]*).*", r"\1", m[3]), m[5].split(",")[0]) for m in mounts if m[-3] in ("ext4", "btrfs", "devtmpfs")}
     programs = ["/waxvm-ssh"] + ["/waxvm-runc"] * HAS_CONTAINERS
     assert operators == {(p, "ro") for p in programs} | {("/containers/" + os.path.basename(d), "rw") for d in CONTAINER_DIRS}, operators
     # The classic way out of a chroot ends at the tenant's root.
@@ -299,20 +300,37 @@ def point4_nothing_of_the_operators_is_in_sight():
 
 @probe
 def point4_container_directories_lead_nowhere_else():
-    def open_inode(folder, inode):
-        return call("open_by_handle_at", folder, struct.pack("IiII", 8, 1, inode, 0), os.O_DIRECTORY)
+    top_subvolume = 5
+
+    def open_inode(folder, inode, subvolume=top_subvolume):
+        handle = struct.pack("=IiQQI", 20, 0x4d, inode, subvolume, 0) if HAS_CHECKPOINTS else struct.pack("IiII", 8, 1, inode, 0)
+        return call("open_by_handle_at", folder, handle, os.O_DIRECTORY)
 
     for path in CONTAINER_DIRS:
         alone = mount(0, TENANT_ROOT + path, MS_BIND)
         assert os.path.samestat(os.stat(f"{alone}/.."), os.stat("/tmp"))
         folder = os.open(alone, os.O_RDONLY)
         open_inode(folder, os.stat(alone).st_ino)
-        disks_root = 2
+        disks_root = 256 if HAS_CHECKPOINTS else 2
         denied(open_inode, folder, disks_root, errors=(EPERM, ESTALE))
+        for subvolume in range(256, 300) if HAS_CHECKPOINTS else []:  # the live files and the checkpoints
+            for inode in disks_root, disks_root + 1:
+                denied(open_inode, folder, inode, subvolume, errors=(EPERM, ESTALE))
         denied(call, "mount", 0, alone, 0, MS_REMOUNT | MS_BIND, 0)  # to allow devices
         denied(call, "mount", 0, alone, 0, MS_REMOUNT | MS_NODEV | MS_NOATIME | MS_RDONLY, 0)  # for the whole disk
         freeze = 0xC0045877
         denied(fcntl.ioctl, folder, freeze)
+
+
+@probe
+def point4_btrfs_takes_no_requests():
+    create, snapshot, destroy, search, describe, sync = 0x5000940e, 0x50009417, 0x5000940f, 0xd0009411, 0x81f8943c, 0x9408
+    for path in ["/tmp"] + [TENANT_ROOT + path for path in CONTAINER_DIRS]:
+        folder = os.open(path, os.O_RDONLY)
+        get_flags = 0x80086601
+        fcntl.ioctl(folder, get_flags, bytearray(8))
+        for request in create, snapshot, destroy, search, describe, sync:
+            denied(fcntl.ioctl, folder, request, bytearray(struct.pack("q4088s", folder, b"mine")), errors=[ENOTTY])
 
 
 @probe

@@ -1,0 +1,62 @@
+//go:build linux && slow
+
+package seal
+
+import (
+	"cmp"
+	"strings"
+	"testing"
+
+	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/rig"
+)
+
+func TestSlowSealWithCheckpoints(t *testing.T) {
+	t.Parallel()
+	checkSeal(t, rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Checkpoints: 10}))
+}
+
+func TestSlowSealOutlastsDisastersWithCheckpoints(t *testing.T) {
+	t.Parallel()
+	checkDisasters(t, host.Spec{Checkpoints: 10})
+}
+
+// No disaster but a full disk costs a checkpoint, and an undo ends each while it is under way.
+func TestSlowUndoEndsDisasters(t *testing.T) {
+	t.Parallel()
+	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Memory: 192 << 20, Checkpoints: 100})
+	addCheckpoint(t, s, "well")
+	vm := rig.VM(t, s)
+	for _, d := range disasters {
+		if strings.HasPrefix(d.name, "full") {
+			continue
+		}
+		t.Run(d.name, func(t *testing.T) {
+			addCheckpoint(t, s, d.name)
+			culprit := s.Command(rig.Context(t), "bash", "-ec", d.script+"\necho struck; exec sleep 1000")
+			culprit.Env = []string{"HUNG_FUSE=" + hungFUSE}
+			startUntil(t, culprit, cmp.Or(d.marker, "struck"))
+			undo(t, s, d.name)
+			_ = culprit.Wait()
+			rig.WantOutput(t, s, "/bin/cat /note; ls -d /proc/self", "well\n/proc/self\n")
+		})
+	}
+	if now := rig.VM(t, s); now != vm {
+		t.Errorf("the VM is now %v, want %v still", now, vm)
+	}
+}
+
+func TestSlowUndoRepairsTheImagesInit(t *testing.T) {
+	t.Parallel()
+	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Init: "/sbin/init", Checkpoints: 10})
+	startLoggingUnit(t, s)
+	addCheckpoint(t, s, "well")
+	rig.WantOutput(t, s, "rm /lib/systemd/systemd", "")
+	rig.Sleep(t, s)
+	rig.WantOutput(t, s, "grep -o 'is not running' /run/waxvm/init-failure", "is not running\n")
+	for range 4 { // which would be too many, if they counted as the init's crashes
+		undo(t, s, "well")
+		rig.WantOutput(t, s, "systemctl is-system-running --wait; cat /starts-and-stops", "running\nstart\nstart\n")
+	}
+	checkSealProbes(t, s)
+}
