@@ -3,6 +3,8 @@
 package lifecycle
 
 import (
+	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -80,13 +82,53 @@ func TestFreedBlocksGoBackToTheHost(t *testing.T) {
 		before := rig.Info(t, s).Usage.Disk
 		rig.WantOutput(t, s, "rm /?/freed", "")
 		rig.Must(t, rest())
-		var stat unix.Stat_t
 		path := rig.SessionPath(dir, "trimmed", "disk.img")
-		rig.Must(t, unix.Stat(path, &stat))
-		if stat.Blocks*512 > before-22<<20 {
-			t.Errorf("the disk took %d bytes, and %d once 24 MiB were freed", before, stat.Blocks*512)
-		}
+		wantFreed(t, path, before)
 		rig.WantCleanDisk(t, path)
 		rig.WantOutput(t, s, "for f in /?/kept; do dd if=$f iflag=direct bs=1M status=none; done | cksum", sum)
 	}
+}
+
+// wantFreed checks that a disk's file takes about 24 MiB less than before.
+func wantFreed(t *testing.T, path string, before int64) {
+	t.Helper()
+	var stat unix.Stat_t
+	rig.Must(t, unix.Stat(path, &stat))
+	if stat.Blocks*512 > before-22<<20 {
+		t.Errorf("the disk took %d bytes, and %d once 24 MiB were freed", before, stat.Blocks*512)
+	}
+}
+
+func TestHostDiskUnderCheckpoints(t *testing.T) {
+	t.Parallel()
+	disk, ctx := newSmallDisk(t, 512<<20), rig.Context(t)
+	h := rig.OpenHost(t, host.Config{Dir: disk.dir, MinFreeDisk: 16 << 20, Jail: "off"})
+	s := rig.Create(t, h, "busy", host.Spec{Memory: rig.MinMemory, Checkpoints: 1})
+	withID := func(id, script string) *host.Cmd {
+		cmd := rig.Script(t, s, script)
+		cmd.ID = id
+		return cmd
+	}
+
+	// The host gets a deleted file's blocks back once no checkpoint has the file.
+	for i, rest := range []func(context.Context) error{s.Pause, s.Sleep} {
+		rig.WantOutput(t, s, "head -c 24M /dev/zero >/big; sync", "")
+		before := rig.Info(t, s).Usage.Disk
+		rig.Output(t, withID(fmt.Sprint("delete-", i), "rm /big"))
+		rig.Output(t, withID(fmt.Sprint("write-", i), "seq 1 1000 >/root/f"))
+		rig.Must(t, rest(ctx))
+		wantFreed(t, rig.SessionPath(disk.dir, "busy", "disk.img"), before)
+	}
+
+	// A write that the host's disk can't take is never acknowledged.
+	lost := withID("lost", "echo ready; read -r _; rm /root/f; head -c 4M /dev/urandom >/root/lost; sync; sync")
+	input, _ := lost.StdinPipe()
+	rig.WantNext(t, rig.StartReading(t, lost), "ready\n")
+	disk.fill(0)
+	input.Close()
+	rig.WantEnding(t, lost, lost.Wait(), rig.Interrupted)
+	rig.AwaitAsleep(t, s)
+	disk.unfill()
+	rig.Must(t, rig.ErrOf(s.Undo(ctx, lost.ID, host.UndoOptions{})))
+	rig.WantOutput(t, s, "cksum </root/f", seqChecksum)
 }

@@ -32,6 +32,12 @@ func TestSealWithCheckpoints(t *testing.T) {
 	}
 	undo(t, s, "third")
 	checkSealProbes(t, s)
+	// Names with one hash can overflow a directory of btrfs, which older kernels took for a failure of the whole volume.
+	// Adding the polynomial of the hash to a name leaves its hash as it is.
+	rig.WantOutput(t, s, `perl -e 'for (0 .. 20) {
+		$name = "/tmp/" . ("a" x 255 ^ "\0" x (5 * $_) . "\xf1\x76\xec\x05\x01");
+		open F, ">$name" or mkdir $name or link "/note", $name or rename "/note", $name or $error = $!; } print $error'`,
+		"Value too large for defined data type")
 	undo(t, s, "second")
 	rig.WantGuestFile(t, s, "/note", "first\n")
 }

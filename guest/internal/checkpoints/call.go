@@ -77,7 +77,7 @@ func (c *Call) End(result *pb.Result, store func() error) error {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	defer k.pruneSoon()
+	defer k.prune()
 	now, _ := k.version() // if this fails, so does store
 	result.ChangedFiles = now != c.version
 	k.makeRoom()
@@ -103,7 +103,6 @@ func (c *Call) End(result *pb.Result, store func() error) error {
 func (k *Keeper) keep(r *records.Record) {
 	if r.GetCheckpoint().GetBefore() != r.GetCheckpoint().GetAfter() {
 		k.kept = append(k.kept, r)
-		k.forgetOldest(len(k.kept) - k.limit)
 	}
 }
 

@@ -48,11 +48,6 @@ func (k *Keeper) drop(number uint64) bool {
 	return err == nil
 }
 
-// pruneSoon prunes once the result of a call has gone out.
-func (k *Keeper) pruneSoon() {
-	time.AfterFunc(10*time.Millisecond, func() { k.unlessClosed(k.prune) })
-}
-
 func (k *Keeper) unlessClosed(do func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -155,6 +155,6 @@ func (k *Keeper) pin(numbers ...uint64) (unpin func()) {
 				delete(k.pins, number)
 			}
 		}
-		k.pruneSoon()
+		k.prune()
 	}
 }

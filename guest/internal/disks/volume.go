@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -61,7 +62,7 @@ func mountVolume(file string) error {
 		return fmt.Errorf("attach the session's volume: %w; the guest's kernel needs loop devices", err)
 	}
 	defer device.Close()
-	// As on ext4, data has no checksums. Freed blocks are discarded all at once, when the volume is unmounted.
+	// As on ext4, data has no checksums. Freed blocks are discarded all at once, by Trim.
 	err = mount.All(mount.Mount{
 		Source: device.Name(), Target: volumeDir, Type: "btrfs", Flags: unix.MS_NODEV | unix.MS_NOATIME, Options: "nodatasum,nodiscard",
 	})
@@ -99,15 +100,25 @@ func attachLoop(file string) (*os.File, error) {
 	return device, nil
 }
 
-// unmountVolume does nothing unless a volume is mounted. It first frees the larger unused parts of the volume's file,
-// so that the host can take those back.
+// Trim frees the larger unused parts of the volume's file, if there is one, so that the host can take those back.
+// The disk must not be frozen.
+func Trim() {
+	if !HasVolume() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	_ = btrfs.Reclaim(ctx, volumeDir) // a later Trim gets the rest
+	if err := btrfs.Trim(volumeDir, 64<<10); err != nil {
+		slog.Warn("can't give back the volume's free space", "error", err)
+	}
+}
+
 func unmountVolume() error {
 	if !HasVolume() {
 		return nil
 	}
-	if err := cmp.Or(syncFS(volumeDir), btrfs.Trim(volumeDir, 64<<10)); err != nil {
-		slog.Warn("can't give back the volume's free space", "error", err)
-	}
+	Trim()
 	if err := unix.Unmount(volumeDir, 0); err != nil {
 		return err
 	}

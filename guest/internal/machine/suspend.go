@@ -30,6 +30,9 @@ func (m *machine) Suspend(ctx context.Context, request *pb.SuspendRequest) (*pb.
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
+	if !m.suspension.suspended {
+		disks.Trim()
+	}
 	m.suspension.suspended = true
 	m.calls.Suspend()
 	if err := m.namespaces.Freeze(); err != nil {

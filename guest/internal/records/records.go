@@ -9,6 +9,7 @@
 package records
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -251,11 +252,20 @@ func (s *Store) Flush() error {
 	s.flushDue.Store(false)
 	s.lastFlush = time.Now()
 	for _, disk := range s.disks {
-		if err := unix.Syncfs(int(disk.Fd())); err != nil {
+		if err := syncFS(int(disk.Fd())); err != nil {
 			s.fail(err)
 		}
 	}
 	return s.failure
+}
+
+// syncFS also fails if an error has made the file system read-only. Its last writes are lost then, though syncfs succeeds.
+func syncFS(fd int) error {
+	var disk unix.Statfs_t
+	if err := cmp.Or(unix.Syncfs(fd), unix.Fstatfs(fd, &disk)); err != nil || disk.Flags&unix.ST_RDONLY == 0 {
+		return err
+	}
+	return unix.EROFS
 }
 
 // fail records that the disk has lost a write. The caller holds s.flushing.
