@@ -4,6 +4,7 @@ package checkpoints
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -41,6 +42,7 @@ type history struct {
 	oldest   int                      // the first step whose checkpoint no restore has dropped
 	saved    listing.Tree             // what the snapshot "saved" has
 	took     map[string]time.Duration // by the latest call and the latest undo that met no kill
+	kills    int
 	compared map[host.ChangeKind]int
 }
 
@@ -149,8 +151,8 @@ func (h *history) record(s *step) {
 func (h *history) call(kill bool) {
 	count := 1 + h.random.IntN([]int{3, 12, 40}[h.random.IntN(3)])
 	s := &step{id: fmt.Sprint("call-", len(h.steps)), args: []string{"-rework", fmt.Sprint(h.random.Uint64()), fmt.Sprint(count), "/work"}}
-	if err := h.perform("call", kill, func() error { return h.run(s) }); err != nil || s.interrupted {
-		rig.Must(h.t, h.run(s)) // it runs now, if it had not been recorded
+	if err := h.perform("call", kill, func(ctx context.Context) error { return h.run(ctx, s) }); err != nil || s.interrupted {
+		rig.Must(h.t, h.run(rig.Context(h.t), s)) // it runs now, if it had not been recorded
 	}
 	if s.interrupted && !kill {
 		h.t.Fatalf("%s was interrupted without a kill", s.id)
@@ -159,8 +161,8 @@ func (h *history) call(kill bool) {
 }
 
 // run runs a call, or gets its replay.
-func (h *history) run(s *step) error {
-	cmd := h.session.Command(rig.Context(h.t), "/mix", s.args...)
+func (h *history) run(ctx context.Context, s *step) error {
+	cmd := h.session.Command(ctx, "/mix", s.args...)
 	cmd.ID = s.id
 	printed, err := cmd.Output()
 	exit, ended := errors.AsType[*host.ExitError](err)
@@ -179,16 +181,16 @@ func (h *history) undo(target *step, kill bool) {
 	}
 	s := &step{id: fmt.Sprint("undo-", len(h.steps)), target: target}
 	h.t.Logf("%s goes back to before %s", s.id, target.id)
-	if err := h.perform("undo", kill, func() error { return h.sendUndo(s) }); err != nil {
+	if err := h.perform("undo", kill, func(ctx context.Context) error { return h.sendUndo(ctx, s) }); err != nil {
 		h.wantOldOr(target.before)
-		rig.Must(h.t, h.sendUndo(s))
+		rig.Must(h.t, h.sendUndo(rig.Context(h.t), s))
 	}
 	h.record(s)
 	h.wantTree("after "+s.id, target.before, s.after)
 }
 
-func (h *history) sendUndo(s *step) error {
-	return rig.ErrOf(h.session.Undo(rig.Context(h.t), s.target.id, host.UndoOptions{ID: s.id}))
+func (h *history) sendUndo(ctx context.Context, s *step) error {
+	return rig.ErrOf(h.session.Undo(ctx, s.target.id, host.UndoOptions{ID: s.id}))
 }
 
 func (h *history) save() {
@@ -200,10 +202,10 @@ func (h *history) save() {
 }
 
 func (h *history) restore(kill bool) {
-	restore := func() error { return h.session.Restore(rig.Context(h.t), "saved") }
+	restore := func(ctx context.Context) error { return h.session.Restore(ctx, "saved") }
 	if err := h.perform("restore", kill, restore); err != nil {
 		h.wantOldOr(h.saved)
-		rig.Must(h.t, restore())
+		rig.Must(h.t, restore(rig.Context(h.t)))
 	}
 	h.tree = listWork(h.t, h.session)
 	h.wantTree("after the restore", h.saved, h.tree)
@@ -230,30 +232,46 @@ func (h *history) wantOldOr(wanted listing.Tree) {
 	}
 }
 
-// perform runs an operation, and may kill the daemon or the VMM at a random moment of it. Only a kill may make it fail.
-func (h *history) perform(name string, kill bool, operation func() error) error {
+// perform runs an operation, and may kill the daemon, the VMM or both at a random moment of it. Only a kill may make it fail.
+func (h *history) perform(name string, kill bool, operation func(context.Context) error) error {
+	ctx, giveUp := context.WithCancel(rig.Context(h.t))
+	defer giveUp()
 	if !kill {
 		began := time.Now()
-		rig.Must(h.t, operation())
+		rig.Must(h.t, operation(ctx))
 		h.took[name] = time.Since(began)
 		return nil
 	}
 	vmm := rig.VMMProcess(h.t, h.session)
-	victims := []string{"VMM", "VMM", "daemon", "daemon and VMM"}[h.random.IntN(4)]
-	delay := time.Duration(h.random.Float64() * float64(h.took[name]))
-	done := make(chan error, 1)
-	go func() { done <- operation() }()
-	time.Sleep(delay) // the kill comes at a random point in the work
-	if strings.HasSuffix(victims, "VMM") {
-		vmm.KillIfRunning()
+	victims := []string{"VMM", "daemon", "daemon and VMM"}[h.random.IntN(3)]
+	// The library would send an undo or a restore again, and so hide what the kill has left.
+	if h.kills++; name != "call" && h.kills%2 == 0 {
+		victims = "client, daemon and VMM"
 	}
+	delay := time.Duration(h.random.Float64() * float64(h.took[name]))
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = operation(ctx)
+	}()
+	time.Sleep(delay) // the kill comes at a random point in the work
 	if victims != "VMM" {
 		h.killDaemon()
+	}
+	if victims != "daemon" {
+		vmm.KillIfRunning()
+	}
+	if strings.HasPrefix(victims, "client") {
+		giveUp()
+		<-done
+	}
+	if victims != "VMM" {
 		h.startDaemon()
 	}
-	err := <-done
+	<-done
 	h.t.Logf("killed the %s after %v of about %v; the error is %v", victims, delay, h.took[name], err)
-	if victims == "daemon" { // the library sends the request again
+	if victims == "daemon" {
 		rig.Must(h.t, err)
 	}
 	// The host may learn only from its next request that the VM has gone.
@@ -265,11 +283,11 @@ func (h *history) perform(name string, kill bool, operation func() error) error 
 func (h *history) replayAll() {
 	for _, s := range h.steps {
 		if s.target != nil {
-			rig.Must(h.t, h.sendUndo(s))
+			rig.Must(h.t, h.sendUndo(rig.Context(h.t), s))
 			continue
 		}
 		replay := *s
-		rig.Must(h.t, h.run(&replay))
+		rig.Must(h.t, h.run(rig.Context(h.t), &replay))
 		if replay.printed != s.printed || replay.interrupted != s.interrupted {
 			h.t.Errorf("%s has run again: it printed %q, and now prints %q", s.id, s.printed, replay.printed)
 		}
