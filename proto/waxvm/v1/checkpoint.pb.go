@@ -30,6 +30,7 @@ type DiffRequest struct {
 	Since bool `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
 	// If set, only what is below this directory is compared. A relative path starts from the session's directory.
 	// Links are followed as the tenant would follow them. The directory must exist at one of the two moments.
+	// If the path leads to a directory at the second moment, that is the directory whose path is compared at both.
 	Dir []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	// Send the contents of regular files too, and leave out all that is named .git.
 	Contents      bool `protobuf:"varint,4,opt,name=contents,proto3" json:"contents,omitempty"`
@@ -313,6 +314,7 @@ type Difference struct {
 	Old *FileVersion `protobuf:"bytes,1,opt,name=old,proto3" json:"old,omitempty"`
 	// Unset if the path was removed. If the two paths differ, the file was renamed: it is the same file, nothing is left
 	// at its old path, and nothing was at its new path. A rename has its place in the order by its new path.
+	// If tens of thousands of paths have gone, the later renames each come as a removal and an addition.
 	New *FileVersion `protobuf:"bytes,2,opt,name=new,proto3" json:"new,omitempty"`
 	// Whether the bytes differ, if both sides are regular files.
 	ContentsDiffer bool `protobuf:"varint,3,opt,name=contents_differ,json=contentsDiffer,proto3" json:"contents_differ,omitempty"`

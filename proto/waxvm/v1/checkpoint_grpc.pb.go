@@ -34,6 +34,7 @@ const (
 type CheckpointServiceClient interface {
 	// Diff compares the session's files at two moments. The first response has a DiffSpan. Then each path that differs has
 	// one Difference. A directory comes before what is in it, and the entries of one directory come in order of name.
+	// It fails with ERROR_KIND_EXHAUSTED if four diffs are running already, or if it meets a path of over 4095 bytes.
 	Diff(ctx context.Context, in *DiffRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffResponse], error)
 	// Undo ends the tenant's processes, gives the session the files that it had before a call, and starts its services
 	// again. A crash leaves the old files or the new. The undo is recorded as a call, which can be undone in its turn.
@@ -88,6 +89,7 @@ func (c *checkpointServiceClient) Undo(ctx context.Context, in *UndoRequest, opt
 type CheckpointServiceServer interface {
 	// Diff compares the session's files at two moments. The first response has a DiffSpan. Then each path that differs has
 	// one Difference. A directory comes before what is in it, and the entries of one directory come in order of name.
+	// It fails with ERROR_KIND_EXHAUSTED if four diffs are running already, or if it meets a path of over 4095 bytes.
 	Diff(*DiffRequest, grpc.ServerStreamingServer[DiffResponse]) error
 	// Undo ends the tenant's processes, gives the session the files that it had before a call, and starts its services
 	// again. A crash leaves the old files or the new. The undo is recorded as a call, which can be undone in its turn.
