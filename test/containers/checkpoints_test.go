@@ -13,7 +13,7 @@ import (
 func TestSlowDockerWithCheckpoints(t *testing.T) {
 	h, spec := rig.SharedHost(t), host.Spec{Image: rig.DockerImage(t), CPUs: rig.UnlessShort(2, 1)}
 	s := rig.NewSession(t, h, spec)
-	run(t, s, `tar -cC / bin/sh bin/cat lib64 $(ldd /bin/sh | grep -o '/[^ ]*') -h 2>/dev/null | docker import - tiny; mkdir /work`)
+	run(t, s, `tar -ch /bin/sh /bin/cat $(ldd /bin/sh | grep -o '/[^ ]*') | docker import - tiny; mkdir /work`)
 	rig.Update(t, s, func(spec *host.Spec) { spec.Checkpoints = 5 })
 	rig.Sleep(t, s)
 
