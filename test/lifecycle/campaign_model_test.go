@@ -97,7 +97,7 @@ func (m *model) callAndTakeBack(ctx context.Context, id string, takeBack func() 
 		return errors.Join(failure, err)
 	}
 	if replay.Undone != isGone || failure == nil && !isGone {
-		return violation{fmt.Errorf("taking %s back gave %v; its replay is undone: %t; its file is gone: %t", id, failure, replay.Undone, isGone)}
+		return violation{errors.Join(failure, fmt.Errorf("the replay of %s is undone: %t; its file is gone: %t", id, replay.Undone, isGone))}
 	}
 	return errors.Join(failure, m.verify(ctx))
 }

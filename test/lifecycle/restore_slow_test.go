@@ -73,3 +73,28 @@ func TestSlowRestoreOfAnotherSessionsSnapshot(t *testing.T) {
 	}
 	wantNewCallUndone(t, checkpointed)
 }
+
+// The first snapshot is of a session that has never booted, and so has no records.
+func TestSlowRestoreOfAnEmptyAndAFullDisk(t *testing.T) {
+	for name, checkpoints := range map[string]int{"plain": 0, "with checkpoints": 5} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := rig.Create(t, rig.OpenHost(t, host.Config{}), "box", host.Spec{Memory: rig.MinMemory, Disk: 512 << 20, Checkpoints: checkpoints})
+			rig.Must(t, s.Snapshot(rig.Context(t), "empty", host.SnapshotOptions{}))
+			rig.Must(t, s.Restore(rig.Context(t), "empty"))
+			const fill, late = "! cat /dev/zero >/full 2>/dev/null", "rm /full; seq 200000"
+			printedFill := rig.Output(t, scriptAs(t, s, "fill", fill))
+			rig.Must(t, s.Snapshot(rig.Context(t), "full", host.SnapshotOptions{}))
+			printedLate := rig.Output(t, scriptAs(t, s, "late", late))
+
+			rig.Must(t, s.Restore(rig.Context(t), "full"))
+			if replay := scriptAs(t, s, "late", late); rig.Output(t, replay) != printedLate || !replay.Result.Undone {
+				t.Errorf("the replay has other output, or is not undone: %+v", replay.Result)
+			}
+			rig.WantOutput(t, s, "test -s /full", "")
+			rig.Must(t, s.Restore(rig.Context(t), "empty"))
+			wantReplay(t, scriptAs(t, s, "fill", fill), printedFill, true)
+			rig.WantOutput(t, s, "test ! -e /full", "")
+		})
+	}
+}

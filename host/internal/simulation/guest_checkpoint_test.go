@@ -78,8 +78,8 @@ func (g *fakeGuest) startCheckpoints(count int) {
 
 func (g *fakeGuest) takeCheckpoint(id string) {
 	if disk := &g.memory.Disk; g.memory.Checkpoints > 0 {
-		all := append(disk.Checkpoints, checkpoint{id, slices.Clone(disk.Files), disk.done()})
-		disk.Checkpoints = all[max(0, len(all)-g.memory.Checkpoints):]
+		disk.Checkpoints = append(disk.Checkpoints, checkpoint{id, slices.Clone(disk.Files), disk.done()})
+		disk.Checkpoints = disk.Checkpoints[max(0, len(disk.Checkpoints)-g.memory.Checkpoints):]
 	}
 }
 

@@ -273,7 +273,7 @@ func (w *world) cutRestore(n int32, inject cutFault) (restored, wasCut bool) {
 	case 0:
 		forks, err := s.Fork(t.Context(), diskOnly, "fork")
 		must(t, err)
-		sessions = append(forks, s)
+		sessions = []*host.Session{forks[0], s}
 	case 1:
 		must(t, s.Sleep(t.Context()))
 		imported, err := w.client.Import(t.Context(), "imported", bytes.NewReader(w.export(s, host.ExportOptions{WithoutImages: true})))
