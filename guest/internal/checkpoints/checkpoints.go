@@ -28,21 +28,15 @@ import (
 // live is the number that stands for the files as they are now. Snapshots count from 1.
 const live = 0
 
-// Snapshots are the numbered snapshots of the tenant's files.
+// Snapshots are the numbered snapshots of the tenant's files. The type disks.Snapshots documents the methods.
 type Snapshots interface {
-	// List returns their numbers, in order.
 	List() ([]uint64, error)
 	Take(number uint64) error
 	Drop(number uint64) error
-	// Path returns the directory of a snapshot, or of the live files.
 	Path(number uint64) string
-	// Generations describes a snapshot, or the live files as they were at the last flush.
 	Generations(number uint64) (btrfs.Generations, error)
-	// Space returns sizes in bytes. Writes that have not been flushed may take up to promised of what is free.
 	Space() (free, promised, total int64)
-	// Reclaim flushes the files, and returns once the space of the dropped snapshots is free.
 	Reclaim() error
-	// StageUndo makes the copy of a snapshot that replaces the live files once the records have an undo with that number.
 	StageUndo(number, snapshot uint64) error
 }
 

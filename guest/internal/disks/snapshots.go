@@ -24,9 +24,10 @@ const (
 )
 
 // Snapshots are the numbered, read-only snapshots of the tenant's files in the session's volume.
-// The type implements checkpoints.Snapshots, which documents its methods.
+// The type implements checkpoints.Snapshots.
 type Snapshots struct{}
 
+// Path returns the directory of a snapshot, or for zero, of the live files.
 func (Snapshots) Path(number uint64) string {
 	if number == 0 {
 		return liveDir
@@ -34,6 +35,7 @@ func (Snapshots) Path(number uint64) string {
 	return snapshotsDir + "/" + strconv.FormatUint(number, 10)
 }
 
+// List returns the numbers of the snapshots, in order.
 func (Snapshots) List() ([]uint64, error) { return numbered(snapshotsDir + "/") }
 
 // numbered returns, in order, each number that completes the path of a file.
@@ -51,16 +53,21 @@ func numbered(prefix string) (numbers []uint64, _ error) {
 	return numbers, err
 }
 
+// Take makes a snapshot of the live files.
 func (s Snapshots) Take(number uint64) error { return btrfs.Snapshot(liveDir, s.Path(number), true) }
 
+// Drop deletes a snapshot.
 func (s Snapshots) Drop(number uint64) error { return btrfs.Delete(s.Path(number)) }
 
+// Generations describes a snapshot, or the live files as they were at the last flush.
 func (s Snapshots) Generations(number uint64) (btrfs.Generations, error) {
 	return btrfs.GenerationsOf(s.Path(number))
 }
 
+// Reclaim flushes the volume, and returns once the space of the dropped snapshots is free.
 func (Snapshots) Reclaim() error { return btrfs.Reclaim(context.Background(), volumeDir) }
 
+// Space returns sizes in bytes. Writes that have not been flushed may take up to promised of what is free.
 func (Snapshots) Space() (free, promised, total int64) {
 	var volume unix.Statfs_t
 	_ = unix.Statfs(volumeDir, &volume) // can't fail while the volume is mounted
@@ -69,7 +76,7 @@ func (Snapshots) Space() (free, promised, total int64) {
 	return int64(volume.Bavail) * blockSize, promised, int64(volume.Blocks) * blockSize
 }
 
-// volumeUUID is that of the template, and so of every volume.
+// volumeUUID is what rootfs/stock/boot gives the template, and so that of every volume.
 const volumeUUID = "7761786d-766d-4000-8000-766f6c756d65"
 
 // DropSnapshots deletes all of the volume's snapshots, if there is a volume.
@@ -84,9 +91,8 @@ func DropSnapshots() error {
 	return err
 }
 
-// An undo is staged as a writable copy of a snapshot. Its number in the records commits to it, and the copy then replaces
-// the live files. Whichever boot next mounts the volume completes a staged undo that has been committed, and deletes any other.
-
+// StageUndo makes a writable copy of a snapshot. The undo's number in the records commits to that copy, and SettleUndo then
+// puts it in place of the live files. After a crash, the next boot calls SettleUndo.
 func (s Snapshots) StageUndo(number, snapshot uint64) error {
 	return withSpare(func() error { return btrfs.Snapshot(s.Path(snapshot), undoDir(number), false) })
 }
