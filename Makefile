@@ -33,8 +33,11 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags grpcnotrace
 # Nearly all of a guest's programs stay in its memory. So their functions get less padding than Go's default,
 # and the packages that a call hardly uses are built without inlining.
 COLD_PACKAGES := compress/... crypto/... encoding/asn1 encoding/json fmt log/... math/big reflect regexp/... text/... vendor/... \
-	golang.org/x/net/idna golang.org/x/text/... $(addprefix google.golang.org/protobuf/,encoding/protojson encoding/prototext internal/filedesc)
-GUEST_BUILD := $(GO_BUILD) -ldflags '-s -w -funcalign=16' $(COLD_PACKAGES:%=-gcflags=%=-l)
+	net/... golang.org/x/net/idna golang.org/x/text/... google.golang.org/genproto/... \
+	$(addprefix google.golang.org/grpc/,balancer/... resolver/... internal/binarylog internal/channelz internal/resolver/...) \
+	$(addprefix google.golang.org/protobuf/,encoding/protojson encoding/prototext internal/encoding/... internal/filedesc internal/impl reflect/protoregistry) \
+	$(addprefix ./guest/internal/,btrfs checkpoints diffrelay disks egress keep machine systemd truststore) ./proto/waxvm/v1
+GUEST_BUILD := $(GO_BUILD) -ldflags '-s -w -funcalign=8' $(COLD_PACKAGES:%=-gcflags=%=-l)
 # The build tags that our files ask for, other than Go's own, so that lint sees those files too.
 OWN_TAGS = $(shell grep -rh --include='*.go' '^//go:build ' . | cut -d' ' -f2- | grep -oP '(?<![!\w])\w+' | \
 	grep -vxF "$$(go tool dist list | tr / '\n')" | grep -vxE 'cgo|ignore|race|unix' | sort -u | paste -sd,)

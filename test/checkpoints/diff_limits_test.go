@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"testing"
 
@@ -77,6 +78,15 @@ func TestDiffOfAwkwardTrees(t *testing.T) {
 		rig.Must(t, s.WritePatch(rig.Context(t), io.Discard, host.DiffOptions{ID: id, Dir: "/bin/../../work/inside/", Span: &span}))
 		if span.Dir != "/work/links" {
 			t.Errorf("the directory is %q", span.Dir)
+		}
+		moved := inPython(t, s, "os.rename('links', 'moved'); os.symlink('moved', 'links'); os.mknod('links/new')")
+		var paths []string
+		for change, err := range s.Diff(rig.Context(t), host.DiffOptions{ID: moved, Dir: "/work/links"}) {
+			rig.Must(t, err)
+			paths = append(paths, change.Path)
+		}
+		if !slices.Equal(paths, []string{"new"}) {
+			t.Errorf("a directory that has moved behind a link has the changes %q", paths)
 		}
 		rig.WantKind(t, patch(id, "/work/outside"), fs.ErrNotExist, "is not a directory")
 		rig.WantKind(t, patch(id, "/work/loop"), fs.ErrInvalid, "over 40 links")

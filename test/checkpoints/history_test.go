@@ -309,12 +309,12 @@ func (h *history) checkDiffs() {
 	}
 }
 
-// pickDir returns a directory of the old tree or the new. No link leads to it in the new tree.
+// pickDir returns a directory of the old tree or the new. No link leads to it in either.
 func (h *history) pickDir(old, current listing.Tree) string {
 	tree := []listing.Tree{old, current}[h.random.IntN(2)]
 	dirs := slices.DeleteFunc(slices.Sorted(maps.Keys(tree)), func(name string) bool {
 		for above := name; above != "."; above = path.Dir(above) {
-			if current[above].Mode.Type() == fs.ModeSymlink {
+			if old[above].Mode.Type() == fs.ModeSymlink || current[above].Mode.Type() == fs.ModeSymlink {
 				return true
 			}
 		}

@@ -5,6 +5,7 @@ package checkpoints
 import (
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"testing"
 
@@ -114,4 +115,12 @@ func TestTurnsHaveCheckpoints(t *testing.T) {
 	undoAs(t, s, "undo-one", "one")
 	wantMode("four", "new")
 	rig.WantGuestFile(t, s, "/modes", "new\n")
+
+	// A harness that could not start is tried again at once.
+	runAs(t, s, "break", "rm /bin/sh; kill -9 -1")
+	rig.PollUntil(t, "the harness keeps failing", func() bool {
+		return slices.ContainsFunc(rig.Info(t, s).Failures, func(f host.Failure) bool { return f.Count > 4 })
+	})
+	undoAs(t, s, "mend", "break")
+	wantMode("five", "resume")
 }

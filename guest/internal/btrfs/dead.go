@@ -83,28 +83,23 @@ type extent struct {
 
 // add takes one item of a subvolume's tree.
 func (u *extentUses) add(key Key, item []byte) error {
-	const (
-		extentItem                                             = 108
-		compressionAt, kindAt, startAt, sizeAt, fromAt, usedAt = 16, 20, 21, 29, 37, 45 // in struct btrfs_file_extent_item
-		inline, written                                        = 0, 1
-	)
-	if key.Type != extentItem || item[kindAt] == inline {
+	if key.Type != extentData {
 		return nil
 	}
-	start, size, from, used := le.Uint64(item[startAt:]), le.Uint64(item[sizeAt:]), le.Uint64(item[fromAt:]), le.Uint64(item[usedAt:])
+	use, err := parseExtentItem(item)
 	switch {
-	case start == 0: // a hole
-	case item[compressionAt] != 0, item[kindAt] == written && used == size:
-		u.whole = append(u.whole, start)
+	case use.address == 0: // a hole, or data in the tree itself
+	case use.compressed, use.written && use.length == use.size:
+		u.whole = append(u.whole, use.address)
 	default:
-		if u.partial[start] == nil {
-			u.partial[start] = &extent{size: size}
+		if u.partial[use.address] == nil {
+			u.partial[use.address] = &extent{size: use.size}
 		}
-		if e := u.partial[start]; item[kindAt] == written {
-			e.used = append(e.used, span{from, from + used})
+		if e := u.partial[use.address]; use.written {
+			e.used = append(e.used, span{use.offset, use.offset + use.length})
 		}
 	}
-	return nil
+	return err
 }
 
 func (u *extentUses) eachUnused(visit func(span) error) error {

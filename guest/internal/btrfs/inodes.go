@@ -110,18 +110,32 @@ func (t *Tree) Extents(number uint64, visit func(Extent) error) error {
 	})
 }
 
-// parseExtent reads a struct btrfs_file_extent_item. It returns the zero Extent for a hole, or for space that is only reserved.
+// parseExtent returns the zero Extent for a hole, or for space that is only reserved.
 func parseExtent(key Key, item []byte) (Extent, error) {
-	const kindAt, inline, written = 20, 0, 1
-	start := int64(key.Offset)
+	e, err := parseExtentItem(item)
+	if err != nil || !e.inline && (!e.written || e.address == 0) {
+		return Extent{}, err
+	}
+	end := min(key.Offset+e.length, math.MaxInt64)
+	return Extent{Start: int64(key.Offset), End: int64(end), Address: e.address, Offset: int64(e.offset)}, nil
+}
+
+// An extentItem is a struct btrfs_file_extent_item: length bytes of a file, which are at an offset in a run of blocks.
+type extentItem struct {
+	inline, written, compressed   bool
+	address, size, offset, length uint64
+}
+
+func parseExtentItem(item []byte) (extentItem, error) {
+	const compressionAt, kindAt, inline, written = 16, 20, 0, 1
 	switch {
 	case len(item) > kindAt && item[kindAt] == inline:
-		return Extent{Start: start, End: start + int64(le.Uint64(item[8:]))}, nil
+		return extentItem{inline: true, length: le.Uint64(item[8:])}, nil
 	case len(item) < 53:
-		return Extent{}, errMalformed
-	case item[kindAt] != written || le.Uint64(item[21:]) == 0:
-		return Extent{}, nil
+		return extentItem{}, errMalformed
 	}
-	end := min(key.Offset+le.Uint64(item[45:]), math.MaxInt64)
-	return Extent{Start: start, End: int64(end), Address: le.Uint64(item[21:]), Offset: int64(le.Uint64(item[37:]))}, nil
+	return extentItem{
+		written: item[kindAt] == written, compressed: item[compressionAt] != 0,
+		address: le.Uint64(item[21:]), size: le.Uint64(item[29:]), offset: le.Uint64(item[37:]), length: le.Uint64(item[45:]),
+	}, nil
 }

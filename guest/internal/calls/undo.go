@@ -31,6 +31,9 @@ func (s *Server) Undo(request *pb.UndoRequest, apply func(*checkpoints.Undo) (*p
 	defer undo.Release()
 	ended := s.endAll()
 	defer s.refreshResults(ended)
+	if s.harness != nil {
+		s.harness.Reset()
+	}
 	return apply(undo)
 }
 

@@ -119,13 +119,13 @@ func (k *Keeper) endCrashed(r *records.Record) error {
 		k.logf("the call %q has lost its checkpoint: %v", r.GetId(), err)
 		return nil
 	}
-	followed, err := k.records.HasCallsAfter(r.GetCheckpoint())
+	overlapped, err := k.records.Overlapped(r)
 	if err != nil {
 		return err
 	}
 	r.Checkpoint.After = after
 	r.Result = cmp.Or(r.GetResult(), records.VMDied())
-	r.Result.ChangedFiles, r.Result.Overlapped = true, followed || len(r.GetCheckpoint().GetUnfinished()) > 1
+	r.Result.ChangedFiles, r.Result.Overlapped = true, overlapped
 	return k.records.Save(r)
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/proto/errkind"
+	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 // TestRandomHistories has each call write a file with its own ID as the name. So a call is undone exactly if its file is missing.
@@ -133,6 +134,24 @@ func TestCallsThatOverlap(t *testing.T) {
 	for id, want := range map[string]bool{"long": true, "b": false, "c": true, "alone": true, "undo": false} {
 		if g.record(id).Undone != want {
 			t.Errorf("%s is undone: %v", id, !want)
+		}
+	}
+}
+
+func TestCallsThatOverlapInACrash(t *testing.T) {
+	g := newGuest(t, 5)
+	g.start("alone")
+	must(g.records.Begin([]byte("queued"), &pb.Command{Message: new("hello")}))
+	must(g.records.Begin([]byte("service"), &pb.Command{Service: true}))
+	g.crash()
+	g.boot(5)
+	g.start("first")
+	g.start("second")
+	g.crash()
+	g.boot(5)
+	for id, want := range map[string]bool{"alone": false, "first": true, "second": true} {
+		if result := g.record(id).GetResult(); result.GetOverlapped() != want || !result.GetChangedFiles() {
+			t.Errorf("the result of %s is %v", id, result)
 		}
 	}
 }

@@ -27,11 +27,11 @@ func Flush() (err error) {
 // It fails with EBUSY if the disk is already frozen.
 func Freeze() error {
 	if HasVolume() { // first, since it writes to the disk
-		if err := ioctlAt(volumeDir, freeze); err != nil && !errors.Is(err, unix.EBUSY) {
+		if err := sendRequest(volumeDir, freeze); err != nil && !errors.Is(err, unix.EBUSY) {
 			return fmt.Errorf("freeze the volume: %w", err)
 		}
 	}
-	err := ioctlAt(sessionDir, freeze)
+	err := sendRequest(sessionDir, freeze)
 	if err == nil {
 		return nil
 	}
@@ -43,13 +43,13 @@ func Freeze() error {
 
 // Thaw undoes Freeze. It does nothing if the disk is not frozen.
 func Thaw() {
-	_ = ioctlAt(sessionDir, thaw)
+	_ = sendRequest(sessionDir, thaw)
 	if HasVolume() {
-		_ = ioctlAt(volumeDir, thaw)
+		_ = sendRequest(volumeDir, thaw)
 	}
 }
 
-func ioctlAt(dir string, request uint) error {
+func sendRequest(dir string, request uint) error {
 	return withDir(dir, func(fd int) error { return unix.IoctlSetInt(fd, request, 0) })
 }
 

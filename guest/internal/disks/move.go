@@ -146,10 +146,11 @@ func HasContainerDir(dir string) bool {
 
 // Free returns the bytes and the inodes that the tenant can still use on the session's disk.
 func Free() (bytes, files int64, _ error) {
-	var disk unix.Statfs_t
-	err := unix.Statfs(filesDir(), &disk)
 	if HasVolume() { // which makes inodes as it needs them
-		disk.Ffree = math.MaxInt64
+		bytes, _ = volumeSpace()
+		return bytes, math.MaxInt64, nil
 	}
+	var disk unix.Statfs_t
+	err := unix.Statfs(sessionDir, &disk)
 	return int64(disk.Bavail) * blockSize, int64(disk.Ffree), err
 }

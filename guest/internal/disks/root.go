@@ -5,6 +5,7 @@ package disks
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"runtime"
 
@@ -46,12 +47,16 @@ func stageRoot(userNS int) error {
 // mountRoot mounts that overlay, even if the tenant has filled its disk.
 func mountRoot() error {
 	overlay := func() error { return mountOverlay(wire.StagedRoot, imageDir, layersDir+layerName()) }
-	if HasVolume() {
-		return withSpare(overlay)
+	if !HasVolume() {
+		releaseInodesIfShort()
+		defer reserveInodes()
+		return overlay()
 	}
-	releaseInodesIfShort()
-	defer reserveInodes()
-	return overlay()
+	err := withSpare(overlay)
+	if root := new(unix.Statfs_t); err == nil && unix.Statfs(wire.StagedRoot, root) == nil && root.Flags&unix.ST_RDONLY != 0 {
+		slog.Error("the disk is so full that the session's files are read-only; grow it with `waxvm update --disk`")
+	}
+	return err
 }
 
 // mountImage mounts the image that has a role, with its owners mapped through userNS.

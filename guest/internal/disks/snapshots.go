@@ -69,11 +69,10 @@ func (Snapshots) Reclaim() error { return btrfs.Reclaim(context.Background(), vo
 
 // Space returns sizes in bytes. Writes that have not been flushed may take up to promised of what is free.
 func (Snapshots) Space() (free, promised, total int64) {
-	var volume unix.Statfs_t
-	_ = unix.Statfs(volumeDir, &volume) // can't fail while the volume is mounted
+	free, total = volumeSpace()
 	text, _ := sysfile.Read("/sys/fs/btrfs/" + volumeUUID + "/allocation/mixed/bytes_may_use")
 	promised, _ = strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	return int64(volume.Bavail) * blockSize, promised, int64(volume.Blocks) * blockSize
+	return free, promised, total
 }
 
 // volumeUUID is what rootfs/stock/boot gives the template, and so that of every volume.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"time"
@@ -150,23 +151,37 @@ func growVolume(file string) error {
 	return cmp.Or(unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_CAPACITY, 0), btrfs.Grow(volumeDir))
 }
 
+// volumeSpace returns how many bytes of the volume can still be used, and its size.
+func volumeSpace() (free, total int64) {
+	var volume unix.Statfs_t
+	_ = unix.Statfs(volumeDir, &volume) // can't fail while the volume is mounted
+	// Of these two, only Bfree leaves out what btrfs keeps for itself, which grows with the number of files.
+	return int64(min(volume.Bavail, volume.Bfree)) * blockSize, int64(volume.Blocks) * blockSize
+}
+
 // withSpare calls do with the volume's spare space free, if the volume is nearly full. Otherwise an overlay would mount
 // read-only there, and the tenant could delete nothing. No process of the tenant's may be running.
 func withSpare(do func() error) error {
-	const spareSize = 8 << 20
-	var volume unix.Statfs_t
-	if unix.Statfs(volumeDir, &volume) == nil && volume.Bavail*blockSize < spareSize && unix.Unlink(spareFile) == nil {
+	free, total := volumeSpace()
+	size := min(max(total/256, 8<<20), 64<<20)
+	if free < size && unix.Unlink(spareFile) == nil {
 		_ = syncFS(volumeDir) // if this fails, so does do
 	}
-	defer func() {
-		if spare, err := os.OpenFile(spareFile, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-			for size := int64(1 << 20); size <= spareSize && err == nil; size += 1 << 20 { // as much as there is room for
-				err = unix.Fallocate(int(spare.Fd()), 0, 0, size)
-			}
-			spare.Close()
-		}
-	}()
+	defer fillSpare(size)
 	return do()
+}
+
+// fillSpare grows the spare file towards a size, as far as there is room.
+func fillSpare(size int64) {
+	const step = 1 << 20
+	spare, err := os.OpenFile(spareFile, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return
+	}
+	defer spare.Close()
+	for end, err := spare.Seek(0, io.SeekEnd); end < size && err == nil; end += step {
+		err = unix.Fallocate(int(spare.Fd()), 0, end, step)
+	}
 }
 
 // Scrub frees each block of the volume's file that no file of the volume needs, so that a copy of the disk has no deleted
@@ -184,7 +199,7 @@ func Scrub(ctx context.Context) error {
 	if err := cmp.Or(btrfs.Reclaim(ctx, volumeDir), btrfs.Trim(volumeDir, 0)); err != nil {
 		return err
 	}
-	if err := ioctlAt(volumeDir, freeze); err != nil {
+	if err := sendRequest(volumeDir, freeze); err != nil {
 		return err
 	}
 	return btrfs.DeadRanges(volumeDir, func(offset, length int64) error {

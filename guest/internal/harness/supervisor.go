@@ -22,9 +22,11 @@ type Run interface {
 
 // A Supervisor starts the harness again whenever it exits.
 type Supervisor[R Run] struct {
+	reset chan struct{} // holds a value once Reset has been called
+
 	mu      sync.Mutex
 	run     R
-	hasRun  bool          // false before the first run
+	hasRun  bool          // false before the first run, and after Reset
 	over    bool          // there will be no more runs
 	changed chan struct{} // closed and replaced when the fields above change
 }
@@ -32,7 +34,7 @@ type Supervisor[R Run] struct {
 // Supervise calls start for each run of the harness, until start returns false.
 // Closing stopped cuts short the delay before the next call of start.
 func Supervise[R Run](start func() (R, bool), stopped <-chan struct{}) *Supervisor[R] {
-	s := &Supervisor[R]{changed: make(chan struct{})}
+	s := &Supervisor[R]{reset: make(chan struct{}, 1), changed: make(chan struct{})}
 	go s.loop(start, stopped)
 	return s
 }
@@ -51,8 +53,22 @@ func (s *Supervisor[R]) loop(start func() (R, bool), stopped <-chan struct{}) {
 		delay = backoff.Next(delay, time.Since(began))
 		select {
 		case <-time.After(delay):
+		case <-s.reset:
+			delay = 0
 		case <-stopped:
 		}
+	}
+}
+
+// Reset gives up the current run, which must have ended, and starts the next without a delay.
+// It is for a change that may have mended the harness's program.
+func (s *Supervisor[R]) Reset() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hasRun = false
+	select {
+	case s.reset <- struct{}{}:
+	default:
 	}
 }
 

@@ -15,8 +15,6 @@ import (
 	"errors"
 	"io"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/waxvm/waxvm/guest/internal/btrfs"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 )
@@ -100,9 +98,9 @@ func (c *comparison) run(before, after store) error {
 	defer current.close()
 	snapshots := [2]*snapshot{old, current}
 
-	top, err := resolveInEither(snapshots, c.request.Dir)
+	tops, err := resolveInEach(snapshots, c.request.Dir)
 	if err == nil {
-		err = wire.WriteOK(c.output, wire.DiffDir, top)
+		err = wire.WriteOK(c.output, wire.DiffDir, cmp.Or(tops[1], tops[0]))
 	}
 	if err != nil || c.request.Old == c.request.New {
 		return err
@@ -111,13 +109,13 @@ func (c *comparison) run(before, after store) error {
 		if s.marks, err = findMarks(s.store, c.request.Shared, c.limits.marks); err != nil {
 			return err
 		}
+		if tops[i] == "" {
+			continue
+		}
 		above := finder{top: s.root}
 		defer above.close()
-		if c.tops[i], err = above.find(top[1:]); err != nil {
+		if c.tops[i], err = above.find(tops[i][1:]); err != nil {
 			return err
-		}
-		if !c.tops[i].is(unix.S_IFDIR) {
-			c.tops[i] = nil
 		}
 	}
 	if err := c.findRelinked(snapshots); err != nil {

@@ -207,11 +207,12 @@ func TestCompare(t *testing.T) {
 		},
 		{
 			name: "links in the directory", dir: "/l/../e/./m/",
-			layers: "symlink image/l /../../d/e; symlink new/d/e/m n; file new/d/e/n/f; dir old/d/e/n; file new/elsewhere",
+			layers: "symlink image/l /../../d/e; symlink image/d/e/m n; file new/d/e/n/f; dir old/d/e/n; file new/elsewhere",
 			want:   "/d/e/n >f",
 		},
 		{name: "a directory that has become a file", dir: "/d", layers: "file image/d/f; file new/d", want: "/d .> f>"},
-		{name: "a directory that was a link", dir: "/d/e", layers: "file image/x/e/f; symlink old/d x; file new/d/e/f", want: "/d/e >. >f"},
+		{name: "a directory that was a link", dir: "/d/e", layers: "file image/x/e/f; symlink old/d x; file new/d/e/g", want: "/d/e f> >g"},
+		{name: "a link that has changed", dir: "/l", layers: "file image/x/f 1; file image/y/f 2; symlink old/l x; symlink new/l y", want: "/y f>f(contents)"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			top := makeLayers(t, test.layers)

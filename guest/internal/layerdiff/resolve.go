@@ -58,16 +58,19 @@ func (d *dir) enter(name string) (*dir, error) {
 	return f.openDir()
 }
 
-// resolveInEither returns the clean path, with no link in it, of the directory that an absolute path leads to.
-// The new snapshot decides, if it has one.
-func resolveInEither(snapshots [2]*snapshot, path string) (string, error) {
-	for _, s := range []*snapshot{snapshots[1], snapshots[0]} {
-		if resolved, err := s.resolve(path); err != nil || resolved != "" {
+// resolveInEach returns, for each snapshot, the clean path with no link in it of the directory that an absolute path leads to.
+// One of the two may be empty.
+func resolveInEach(snapshots [2]*snapshot, path string) (resolved [2]string, err error) {
+	for i, s := range snapshots {
+		if resolved[i], err = s.resolve(path); err != nil {
 			return resolved, err
 		}
 	}
-	return "", &wire.Failure{Step: wire.StepDirectory, Message: fmt.Sprintf(
-		"%.200q is not a directory of the session's root disk, before the changes or after them; name one that is", path)}
+	if resolved == [2]string{} {
+		err = &wire.Failure{Step: wire.StepDirectory, Message: fmt.Sprintf(
+			"%.200q is not a directory of the session's root disk, before the changes or after them; name one that is", path)}
+	}
+	return resolved, err
 }
 
 // resolve follows links as Linux would, within the tenant's root. It returns "" if the path leads to no directory.

@@ -259,7 +259,7 @@ func (m *machine) Boot(ctx context.Context, request *pb.BootRequest) (*pb.BootRe
 	if _, err := m.egress.Configure(ctx, &pb.ConfigureRequest{Egress: request.GetEgress()}); err != nil {
 		slog.Error("can't apply the new host's egress policy", "error", err) // the host enforces it regardless
 	}
-	response := &pb.BootResponse{HasInit: m.hasImageInit, TakesDefaults: true, TakesCheckpoints: true}
+	response := &pb.BootResponse{HasInit: m.hasImageInit, TakesDefaults: true, TakesCheckpoints: true, Converted: disks.HasVolume()}
 	for _, lap := range stopwatch.Take() {
 		response.Timings = append(response.Timings, &pb.Timing{Step: lap.Name, Took: durationpb.New(lap.Took)})
 	}

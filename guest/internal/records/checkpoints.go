@@ -86,13 +86,24 @@ func noteNumber(tx *bolt.Tx, number uint64) error {
 // Save stores the result and the checkpoint of a call that an earlier boot left running.
 func (s *Store) Save(r *Record) error { return s.update(r.put) }
 
-// HasCallsAfter reports whether any call has been recorded since a checkpoint was made.
-func (s *Store) HasCallsAfter(checkpoint *pb.Checkpoint) (has bool, _ error) {
+// Overlapped reports whether another call with a checkpoint ran during a call that never ended.
+func (s *Store) Overlapped(crashed *Record) (overlapped bool, _ error) {
 	err := s.view(func(tx *bolt.Tx) error {
-		has = tx.Bucket(callsBucket).Sequence() >= checkpoint.GetNextSerial()
+		calls := tx.Bucket(callsBucket)
+		ran := func(key, value []byte) bool {
+			other, err := s.decode(key, value)
+			return err == nil && other.Serial != crashed.Serial && other.GetCheckpoint() != nil
+		}
+		for _, serial := range crashed.GetCheckpoint().GetUnfinished() {
+			overlapped = overlapped || ran(encodeNumber(serial), calls.Get(encodeNumber(serial)))
+		}
+		cursor := calls.Cursor()
+		for key, value := cursor.Seek(encodeNumber(crashed.GetCheckpoint().GetNextSerial())); key != nil && !overlapped; key, value = cursor.Next() {
+			overlapped = ran(key, value)
+		}
 		return nil
 	})
-	return has, err
+	return overlapped, err
 }
 
 // An Undo is a return to the files from before a call.

@@ -19,18 +19,24 @@ func Restore(dir, sessionDir string, replace func() error) error {
 	var r rewind
 	var messaged bool
 	store := new(Store)
-	compareErr := store.viewFile(sessionDir, func(session *bolt.Tx) error {
+	sessionErr := store.viewFile(sessionDir, func(session *bolt.Tx) error {
 		r.undone = serials{{1, session.Bucket(callsBucket).Sequence() + 1}} // if the snapshot's records are empty or damaged
-		err := store.viewFile(dir, func(snapshot *bolt.Tx) error {
+		return nil
+	})
+	snapshotErr := store.viewFile(dir, func(snapshot *bolt.Tx) error {
+		messaged = snapshot.Bucket(metaBucket).Get(messagedKey) != nil
+		return store.viewFile(sessionDir, func(session *bolt.Tx) error {
 			undone, err := store.missingFrom(snapshot, session)
 			if err == nil {
-				r.undone, messaged = undone, snapshot.Bucket(metaBucket).Get(messagedKey) != nil
+				r.undone = undone
 			}
 			return err
 		})
-		return unlessDamaged(err)
 	})
-	if err := errors.Join(unlessDamaged(compareErr), replace()); err != nil {
+	if err := errors.Join(unlessDamaged(sessionErr), unlessDamaged(snapshotErr)); err != nil {
+		return err
+	}
+	if err := replace(); err != nil {
 		return err
 	}
 	store, err := Open(dir)
@@ -79,7 +85,7 @@ func (s *Store) viewFile(dir string, read func(*bolt.Tx) error) error {
 	})
 }
 
-// missingFrom returns the serials of a session's calls that a snapshot doesn't have as ended, or has as undone.
+// missingFrom returns the serials of a session's calls that a snapshot lacks, or has as running or undone.
 func (s *Store) missingFrom(snapshot, session *bolt.Tx) (missing serials, _ error) {
 	undoneThere := undoneSerials(snapshot, 0)
 	previousIsMissing := false
@@ -95,7 +101,8 @@ func (s *Store) missingFrom(snapshot, session *bolt.Tx) (missing serials, _ erro
 			if err != nil {
 				return err
 			}
-			isMissing = !proto.Equal(theirs.GetStarted(), ours.GetStarted()) || theirs.GetResult() == nil || undoneThere.has(ours.Serial)
+			wasRunning := snapshot.Bucket(runningBucket).Get(key) != nil
+			isMissing = !proto.Equal(theirs.GetStarted(), ours.GetStarted()) || wasRunning || undoneThere.has(ours.Serial)
 		}
 		switch {
 		case isMissing && previousIsMissing:

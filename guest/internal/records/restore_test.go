@@ -79,6 +79,15 @@ func (d disk) wantUndone(want ...string) {
 	}
 }
 
+func (d disk) wantMessaged(want bool) {
+	d.t.Helper()
+	d.with(func(s *Store) {
+		if got, err := s.HarnessHasMessages(); got != want || err != nil {
+			d.t.Errorf("the harness has messages: %v, %v", got, err)
+		}
+	})
+}
+
 func TestRestoreUndoesWhatTheSnapshotLacks(t *testing.T) {
 	session := disk{t, t.TempDir()}
 	session.run("a", "running...")
@@ -91,21 +100,17 @@ func TestRestoreUndoesWhatTheSnapshotLacks(t *testing.T) {
 
 	session = session.restore(old)
 	session.wantUndone("running...", "b", "c")
-	session.with(func(s *Store) {
-		if messaged, err := s.HarnessHasMessages(); messaged || err != nil {
-			t.Errorf("the harness has messages: %v, %v", messaged, err)
-		}
-	})
+	session.wantMessaged(false)
 	session.run("d")
 	session.wantUndone("running...", "b", "c")
 	afterRestore := session.copy()
 
 	session = session.restore(recent)
-	session.wantUndone("running...", "d")
+	session.wantUndone("d") // the other call's VM had died by then, so the snapshot has all that it did
 	session.restore(afterRestore).wantUndone("running...", "b", "c")
-	session.restore(sibling).wantUndone("running...", "b", "c", "d")
+	session.restore(sibling).wantUndone("b", "c", "d")
 	session.restore(disk{t, t.TempDir()}).wantUndone("a", "running...", "b", "c", "d")
-	disk{t, t.TempDir()}.restore(recent).wantUndone()
+	disk{t, t.TempDir()}.restore(recent).wantMessaged(true)
 
 	damaged := recent.copy()
 	damaged.check(os.WriteFile(filepath.Join(damaged.dir, dbName), make([]byte, 1<<20), 0o600))

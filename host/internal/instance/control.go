@@ -71,6 +71,7 @@ func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest, toCon
 		}
 		i.takesDefaults.Store(response.GetTakesDefaults())
 		i.takesCheckpoints.Store(response.GetTakesCheckpoints())
+		i.converted.Store(response.GetConverted())
 		steps = response.GetTimings()
 		return nil
 	})
@@ -110,6 +111,9 @@ func (i *Instance) TakesDefaults() bool { return i.takesDefaults.Load() }
 
 // TakesCheckpoints reports whether the guest's init is new enough to keep checkpoints, and to read a disk that has had them.
 func (i *Instance) TakesCheckpoints() bool { return i.takesCheckpoints.Load() }
+
+// Converted reports whether the guest's disk has been converted for checkpoints.
+func (i *Instance) Converted() bool { return i.converted.Load() }
 
 // IdleTime returns how long the guest has had no call running, other than services. If the connection
 // drops, it returns zero, since the guest may be busy. It returns false if the guest did not answer in time.

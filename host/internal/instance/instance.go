@@ -72,6 +72,7 @@ type Instance struct {
 
 	takesDefaults    atomic.Bool
 	takesCheckpoints atomic.Bool
+	converted        atomic.Bool
 }
 
 // New takes control of a VM, and gives its guest timeout to answer each request. If New fails, it kills the VM.

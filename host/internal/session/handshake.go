@@ -51,7 +51,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 	// A guest that has booted already keeps the checkpoints that it booted with, or none.
 	isNew := s.isIn(booting)
 	var toConvert int64
-	if isNew && record.Checkpoints > 0 {
+	if isNew && record.Checkpoints > 0 && !record.Converted {
 		toConvert = s.DiskUsed()
 	}
 	steps, err := vm.Handshake(ctx, request, toConvert)
@@ -60,6 +60,10 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 	}
 	if isNew && record.Volume && !vm.TakesCheckpoints() {
 		return nil, instance.ErrOldAssets
+	}
+	if isNew && record.Volume && !record.Converted && vm.Converted() {
+		record.Converted = true
+		s.warn(s.dir.Save(record))
 	}
 	vm.callTimeout, vm.defaults = record.CallTimeout, record.Defaults
 	return steps, nil

@@ -35,7 +35,7 @@ func (r Resolver) ForRestore(record, snapshot state.Session) (state.Session, err
 	}
 	record.Revision++
 	record.Image, record.ImageDigest, record.Move = snapshot.Image, snapshot.ImageDigest, snapshot.Move
-	record.Volume = snapshot.Volume || record.Checkpoints > 0
+	record.Volume, record.Converted = snapshot.Volume || record.Checkpoints > 0, snapshot.Converted
 	record.Disk = max(record.Disk, snapshot.Disk)
 	return record, r.ApplyImageDefaults(&record)
 }

@@ -57,6 +57,8 @@ type Session struct {
 
 	// Volume is set once the session has asked for checkpoints. From then on, its disk may keep its files in a btrfs volume.
 	Volume bool `json:"volume,omitempty"`
+	// Converted is set once a guest has said that the disk has that volume. Until then, a boot may take long to make it.
+	Converted bool `json:"converted,omitempty"`
 
 	// NewDisk is set while the disk that belongs to this record may have yet to take the old one's name. See [Dir.CommitDisk].
 	NewDisk bool `json:"new_disk,omitempty"`

@@ -29,8 +29,7 @@ type DiffRequest struct {
 	// A call that is still running is always compared in this way.
 	Since bool `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
 	// If set, only what is below this directory is compared. A relative path starts from the session's directory.
-	// Links are followed as the tenant would follow them. The directory must exist at one of the two moments.
-	// If the path leads to a directory at the second moment, that is the directory whose path is compared at both.
+	// Links are followed as the tenant would have at each moment. The directory must exist at one of the two moments.
 	Dir []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	// Send the contents of regular files too, and leave out all that is named .git.
 	Contents      bool `protobuf:"varint,4,opt,name=contents,proto3" json:"contents,omitempty"`
@@ -205,7 +204,8 @@ type DiffSpan struct {
 	// Whether another call ran between the two moments, so that some differences may be its work. It is false for a
 	// request with since.
 	Overlapped bool `protobuf:"varint,2,opt,name=overlapped,proto3" json:"overlapped,omitempty"`
-	// The request's directory, clean and absolute, with its links followed. It is "/" if the request has none.
+	// The request's directory, clean and absolute, with its links followed at the later moment that has it.
+	// It is "/" if the request has none.
 	Dir           []byte `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -461,8 +461,10 @@ type BootResponse struct {
 	TakesDefaults bool `protobuf:"varint,3,opt,name=takes_defaults,json=takesDefaults,proto3" json:"takes_defaults,omitempty"`
 	// Confirms checkpoints, which an older guest ignores.
 	TakesCheckpoints bool `protobuf:"varint,4,opt,name=takes_checkpoints,json=takesCheckpoints,proto3" json:"takes_checkpoints,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The disk has been converted for checkpoints, so no later Boot will take the time for that.
+	Converted     bool `protobuf:"varint,5,opt,name=converted,proto3" json:"converted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BootResponse) Reset() {
@@ -519,6 +521,13 @@ func (x *BootResponse) GetTakesDefaults() bool {
 func (x *BootResponse) GetTakesCheckpoints() bool {
 	if x != nil {
 		return x.TakesCheckpoints
+	}
+	return false
+}
+
+func (x *BootResponse) GetConverted() bool {
+	if x != nil {
+		return x.Converted
 	}
 	return false
 }
@@ -1667,12 +1676,13 @@ const file_waxvm_v1_machine_proto_rawDesc = "" +
 	"\bDefaults\x12\x10\n" +
 	"\x03env\x18\x01 \x03(\fR\x03env\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\fR\x04user\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xa9\x01\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xc7\x01\n" +
 	"\fBootResponse\x12*\n" +
 	"\atimings\x18\x01 \x03(\v2\x10.waxvm.v1.TimingR\atimings\x12\x19\n" +
 	"\bhas_init\x18\x02 \x01(\bR\ahasInit\x12%\n" +
 	"\x0etakes_defaults\x18\x03 \x01(\bR\rtakesDefaults\x12+\n" +
-	"\x11takes_checkpoints\x18\x04 \x01(\bR\x10takesCheckpoints\"K\n" +
+	"\x11takes_checkpoints\x18\x04 \x01(\bR\x10takesCheckpoints\x12\x1c\n" +
+	"\tconverted\x18\x05 \x01(\bR\tconverted\"K\n" +
 	"\x06Timing\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12-\n" +
 	"\x04took\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04took\"\x11\n" +
