@@ -12,13 +12,11 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// takeMost starts a command that makes a file of all the free space but 4 MB.
-const takeMost = `fallocate -l $(($(stat -fc '%a*%S' /) - 4000000))`
-
 // fillers use up all that is left of a disk, in the directory /full. Small files and attributes are stored as metadata.
 var fillers = map[string]string{
 	"data": `cat /dev/zero >/full/big; for i in 1 2 3; do sync; cat /dev/zero >>/full/big; done`,
-	"metadata": takeMost + ` /full/big; python3 -Sc '
+	"metadata": `for size in 32M 2M; do while fallocate -l $size /full/big-$((n += 1)); do :; done; rm /full/big-$n; done 2>/dev/null
+	sync; python3 -Sc '
 import itertools, os
 for i in itertools.count():
     try:
@@ -35,7 +33,7 @@ func TestFullDisk(t *testing.T) {
 	runAs(t, s, "make", "mkdir /full; fallocate -l 250M /old")
 	runAs(t, s, "delete", "rm /old")
 	runAs(t, s, "small", "echo kept >/small")
-	if warning := runAs(t, s, "need", takeMost+" /new").CheckpointWarning; !strings.Contains(warning, "2 oldest checkpoints were dropped") {
+	if warning := runAs(t, s, "need", `fallocate -l $(($(stat -fc '%f*%S' /) - 12000000)) /new`).CheckpointWarning; !strings.Contains(warning, "2 oldest checkpoints were dropped") {
 		t.Errorf("the warning is %q", warning)
 	}
 	wantCalls(t, s, "make:c delete:c small:ck need:ck")

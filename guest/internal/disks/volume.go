@@ -164,7 +164,7 @@ func volumeSpace() (free, total int64) {
 func withSpare(do func() error) error {
 	free, total := volumeSpace()
 	size := min(max(total/256, 8<<20), 64<<20)
-	if free < size && unix.Unlink(spareFile) == nil {
+	if free < 4*size && unix.Unlink(spareFile) == nil { // a full volume still reports a few MiB as free
 		_ = syncFS(volumeDir) // if this fails, so does do
 	}
 	defer fillSpare(size)
