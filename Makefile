@@ -31,12 +31,12 @@ PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags grpcnotrace
 # Nearly all of a guest's programs stay in its memory. So their functions get less padding than Go's default,
-# and the packages that a call hardly uses are built without inlining.
+# and the packages in which a call spends little time are built without inlining.
 COLD_PACKAGES := compress/... crypto/... encoding/asn1 encoding/json fmt log/... math/big reflect regexp/... text/... vendor/... \
-	net/... golang.org/x/net/idna golang.org/x/text/... google.golang.org/genproto/... \
+	net/... time golang.org/x/net/idna golang.org/x/text/... google.golang.org/genproto/... google.golang.org/protobuf/... \
 	$(addprefix google.golang.org/grpc/,balancer/... resolver/... internal/binarylog internal/channelz internal/resolver/...) \
-	$(addprefix google.golang.org/protobuf/,encoding/protojson encoding/prototext internal/encoding/... internal/filedesc internal/impl reflect/protoregistry) \
-	$(addprefix ./guest/internal/,btrfs checkpoints diffrelay disks egress keep machine systemd truststore) ./proto/waxvm/v1
+	$(addprefix ./guest/internal/,btrfs checkpoints diffrelay disks egress keep machine ports records shell systemd tenantns truststore) \
+	./proto/waxvm/v1
 GUEST_BUILD := $(GO_BUILD) -ldflags '-s -w -funcalign=8' $(COLD_PACKAGES:%=-gcflags=%=-l)
 # The build tags that our files ask for, other than Go's own, so that lint sees those files too.
 OWN_TAGS = $(shell grep -rh --include='*.go' '^//go:build ' . | cut -d' ' -f2- | grep -oP '(?<![!\w])\w+' | \
