@@ -48,3 +48,8 @@ func TestSlowCopiesHaveCheckpointsOnlyIfAsked(t *testing.T) {
 	}
 	s.wantCopy(t, s.Session, true)
 }
+
+func TestSlowSnapshotOfAVolumeIsExactWhileItsSourceWrites(t *testing.T) {
+	t.Parallel()
+	checkSnapshotsWhileWriting(t, host.Spec{Memory: rig.SmallMemory, Checkpoints: 5})
+}

@@ -61,9 +61,13 @@ func wantExactCopy(t *testing.T, s *host.Session, sum string) {
 
 func TestSnapshotOfTheDiskIsExactWhileItsSourceWrites(t *testing.T) {
 	t.Parallel()
+	checkSnapshotsWhileWriting(t, host.Spec{Memory: rig.SmallMemory})
+}
+
+func checkSnapshotsWhileWriting(t *testing.T, spec host.Spec) {
 	dir := rig.StateDir(t)
 	h := rig.OpenHost(t, host.Config{Dir: dir})
-	s := rig.Create(t, h, "source", host.Spec{Memory: rig.SmallMemory})
+	s := rig.Create(t, h, "source", spec)
 	sum := startCounting(t, s)
 	snapshots := map[string]host.SnapshotOptions{"disk": {}, "memory": rig.WithMemory}
 	for name, options := range snapshots {

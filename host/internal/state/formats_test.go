@@ -91,6 +91,24 @@ func TestOnlyARecordWithAMoveNeedsFormat2(t *testing.T) {
 	}
 }
 
+func TestOnlyARecordWithAVolumeOrANewDiskNeedsFormat3(t *testing.T) {
+	stored, dir := Dir{OS, "testdata/format-3"}, Dir{OS, t.TempDir()}
+	record, err := stored.Load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantKept(t, stored.SessionFile(), record)
+	for has, want := range map[[2]bool]int{{true, false}: 3, {false, true}: 3, {false, false}: 1} {
+		record.Volume, record.NewDisk = has[0], has[1]
+		if err := dir.Save(record); err != nil {
+			t.Fatal(err)
+		}
+		if saved, err := dir.Load(); saved.Format != want {
+			t.Errorf("with a volume and a new disk %v, the format is %d (%v), want %d", has, saved.Format, err, want)
+		}
+	}
+}
+
 func TestARecordWithoutAnIDGetsAStableOne(t *testing.T) {
 	first, err := Dir{OS, "testdata/format-1"}.Load()
 	if err != nil {
