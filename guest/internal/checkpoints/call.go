@@ -78,8 +78,6 @@ func (c *Call) End(result *pb.Result, store func() error) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	defer k.prune()
-	now, _ := k.version() // if this fails, so does store
-	result.ChangedFiles = now != c.version
 	k.makeRoom()
 	if c.lost == nil {
 		c.record.Checkpoint.After, c.lost = k.snapshot()
@@ -87,8 +85,12 @@ func (c *Call) End(result *pb.Result, store func() error) error {
 	k.running = slices.DeleteFunc(k.running, func(other *Call) bool { return other == c })
 	if checkpoint := c.record.GetCheckpoint(); c.lost == nil {
 		result.ChangedFiles = checkpoint.GetAfter() != checkpoint.GetBefore()
-	} else if checkpoint != nil {
-		c.record.Checkpoint, k.forgotten = nil, append(k.forgotten, c.record.Serial)
+	} else {
+		now, _ := k.version() // if this fails, so does store
+		result.ChangedFiles = now != c.version
+		if checkpoint != nil {
+			c.record.Checkpoint, k.forgotten = nil, append(k.forgotten, c.record.Serial)
+		}
 	}
 	result.Overlapped = c.interval.overlapped()
 	result.CheckpointWarning = k.warning("call", c.lost)
