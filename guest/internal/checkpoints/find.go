@@ -104,20 +104,18 @@ func (k *Keeper) Span(id []byte, since bool) (_ Span, release func(), _ error) {
 		}
 	}
 	span.Old, span.New = k.snapshots.Path(before), k.snapshots.Path(after)
-	span.Shared, err = k.sharedGeneration(before, after)
 	unpin := k.pin(before, after)
-	release = func() {
-		k.unlessClosed(func() {
-			unpin()
-			if dropAfter {
-				k.drop(after)
-			}
-		})
+	end := func() {
+		unpin()
+		if dropAfter {
+			k.drop(after)
+		}
 	}
-	if err != nil {
-		go release()
+	if span.Shared, err = k.sharedGeneration(before, after); err != nil {
+		end()
+		return Span{}, nil, err
 	}
-	return span, release, err
+	return span, func() { k.unlessClosed(end) }, nil
 }
 
 // snapshotForDiff is snapshot, but a new snapshot is the caller's to drop. So diffs don't push out the snapshots of calls.

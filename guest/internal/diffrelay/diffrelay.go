@@ -13,13 +13,13 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	waxvmv1 "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
 const (
-	maxRunning     = 4 // each is a process, which takes from 2 to 16 MiB
-	maxDifferences = 512
-	maxBatchSize   = 64 << 10 // a batch is sent once it has this many bytes
+	maxRunning   = 4        // each is a process, which takes from 2 to 16 MiB
+	maxBatchSize = 64 << 10 // a batch is sent once it has this many bytes
 )
 
 // A Relay limits how many diffs run at once. The zero Relay is ready for use.
@@ -102,7 +102,7 @@ func (s *stream) add(packed string) error {
 		ContentsDiffer: d.ContentsDiffer, AttributesDiffer: d.AttributesDiffer, ContentsFollow: d.ContentsFollow,
 	})
 	s.batchSize += len(packed)
-	if d.ContentsFollow || len(s.batch) == maxDifferences || s.batchSize >= maxBatchSize {
+	if d.ContentsFollow || len(s.batch) == protocol.MaxDifferences || s.batchSize >= maxBatchSize {
 		return s.flush()
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	waxvmv1 "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -30,7 +31,7 @@ func TestBatches(t *testing.T) {
 		}
 	}
 	_ = wire.WriteOK(&output, wire.DiffDir, "/work")
-	add(maxDifferences+2, "a", false)
+	add(protocol.MaxDifferences+2, "a", false)
 	add(1, "b", true)
 	_ = wire.WriteOK(&output, wire.DiffData, "bytes")
 	add(20, strings.Repeat("c", wire.MaxDiffPath), false)

@@ -119,7 +119,7 @@ func moveError(err error) error {
 	case errors.Is(err, unix.ENOSPC), isFailure && failure.Errno == int(unix.ENOSPC):
 		return errkind.Exhausted.Errorf("the session's disk has no room for a second copy of what it keeps; grow it with `waxvm update --disk`, or keep less")
 	}
-	return errkind.Other.Errorf("the guest could not move the session's files: %v", err)
+	return withKind("move the session's files", err)
 }
 
 func stringsOf(all [][]byte) (texts []string) {
