@@ -65,7 +65,7 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-e2b test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
+.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-e2b test-fleet test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
 
 build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
 	for asset in $(notdir $(ASSETS)); do
@@ -118,6 +118,11 @@ test-slow: setup ## set up, build, and run the tests that take too long for make
 test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' suites; RUN=PATTERN picks some parts
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	$(WITH_ASSETS) go test ./test/e2b -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags e2b -run '^TestSDKs$$/($(value RUN))'
+
+test-fleet: setup ## set up, build, and test the chart and a fleet, with a real Kubernetes API server; RUN=PATTERN picks some
+	tools=$$(test/fleet/tools)
+	$(MAKE) --no-print-directory build bin/test/tools.img
+	PATH="$$tools:$$PATH" $(WITH_ASSETS) go test ./test/fleet -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags fleet -run '$(value RUN)'
 
 test-kvm bench-kvm: HOST_PACKAGES += xfsprogs
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
