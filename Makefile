@@ -83,7 +83,7 @@ install: stage ## set up, build, and copy waxvm and its assets to PREFIX, with s
 uninstall: ## remove waxvm from PREFIX; sessions and the cache stay
 	host/packaging/install "$(ROOT)"
 
-dist: stage ## set up, build, and make a tarball and a Debian package in bin/dist
+dist: stage ## set up, build, and make a tarball, a Debian package, a container image and a Helm chart in bin/dist
 	host/packaging/dist bin/stage bin/dist
 
 stage: HOST_PACKAGES := $(RUN_PACKAGES) $(BUILD_PACKAGES)

@@ -22,7 +22,7 @@ func TestSlowInstall(t *testing.T) {
 	r := newRelease(t)
 	packager := r.newBuilder(t)
 	packager.ok(`git clone -q "file://$RELEASE/repo" waxvm && cd waxvm && umask 077 && make install dist 'PREFIX=~/my prefix'`)
-	packager.ok(`mv waxvm/bin/dist . && chmod a+rX . -R && rm -rf waxvm .cache && cd dist && sha256sum -c SHA256SUMS`, ".tar.gz: OK", ".deb: OK")
+	packager.ok(`mv waxvm/bin/dist . && chmod a+rX . -R && rm -rf waxvm .cache && cd dist && sha256sum -c SHA256SUMS`, ".tar.gz: OK", ".deb: OK", ".tar: OK", ".tgz: OK")
 	tarball := filepath.Join(packager.home, "dist/waxvm-"+releaseVersion+"-linux-"+runtime.GOARCH+".tar.gz")
 	deb := filepath.Join(packager.home, "dist/waxvm_"+releaseVersion[1:]+"_"+runtime.GOARCH+".deb")
 
@@ -49,6 +49,10 @@ func TestSlowInstall(t *testing.T) {
 	})
 
 	t.Run("package under systemd", func(t *testing.T) { installInAGuest(t, deb) })
+
+	t.Run("container image", func(t *testing.T) { checkImage(t, r, filepath.Join(packager.home, "dist")) })
+
+	t.Run("chart", func(t *testing.T) { checkChart(t, r, filepath.Join(packager.home, "dist")) })
 
 	t.Run("library and tarball", func(t *testing.T) {
 		s := newEmbedder(r.newUser(t, append(r.env, "TARBALL="+tarball)...))

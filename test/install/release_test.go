@@ -36,7 +36,7 @@ const releaseScript = `
 
 	mkdir "$1/cache"
 	share() { cp -Rl "$@" 2>/dev/null || cp -Rn "$@"; }
-	for built in "$(kernel-config/build)" "$(dirname "$(kernel-config/build)")/config" "$(rootfs/stock/base)"; do
+	for built in "$(kernel-config/build)" "$(dirname "$(kernel-config/build)")/config" "$(rootfs/stock/base)" "$(host/packaging/image-root)"; do
 		copy=$1/cache/$(grep -o '[^/]*/[^/]*/[^/]*$' <<<"$built")
 		mkdir -p "${copy%/*}" && share "$built" "$copy"
 	done
@@ -101,7 +101,7 @@ func (r release) newUser(t *testing.T, env ...string) user {
 	}, env...)}
 }
 
-// newBuilder returns a user who has Go, and a cache with the kernel and the base image's tar, but no assets.
+// newBuilder returns a user who has Go, and a cache with the kernel and the images' tars, but no assets.
 func (r release) newBuilder(t *testing.T) user {
 	s := r.newUser(t, r.env...)
 	s.ok(`mkdir .cache && cp -r "$RELEASE/cache" .cache/waxvm`)
