@@ -90,6 +90,9 @@ type Config struct {
 	// and usually calls rootfs.Build. If nil, AddStock fails.
 	BuildStock func(ctx context.Context, recipe, dst string) error
 
+	// Fleet is for `waxvm serve --fleet`, which alone can make one. Leave it nil.
+	Fleet fleet
+
 	// Logger gets warnings of failures that no caller sees, such as a crash. It gets each change that a key makes
 	// at the info level, and other events at the debug level. If nil, it is [slog.Default].
 	Logger *slog.Logger

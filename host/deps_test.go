@@ -36,6 +36,7 @@ func TestUnwantedImports(t *testing.T) {
 		{"a command line", "host", `cobra|pflag|urfave/cli|/mpb|^golang.org/x/term$`},
 		{"a registry client", "host", `containerregistry|containerd|docker|oras`},
 		{"MCP", "host", `modelcontextprotocol|\bmcp\b`},
+		{"a fleet", "host", `k8s\.io|/internal/fleet`},
 		{"SSH", "host", `/ssh$|sftp`},
 		{"telemetry", "host", `opentelemetry|opencensus|prometheus`},
 		{"the guest", "host/...", "^" + module + "/guest"},

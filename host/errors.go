@@ -24,7 +24,7 @@ var (
 	ErrUnknownUser = hosterr.ErrUnknownUser // a file operation's user or group is not in the guest; also [io/fs.ErrInvalid]
 
 	ErrUnauthenticated = hosterr.ErrUnauthenticated // the key is missing, wrong, expired or removed
-	ErrUnreachable     = hosterr.ErrUnreachable     // the host is down, or the link to it is
+	ErrUnreachable     = hosterr.ErrUnreachable     // the host is down, or the link to it is, or a part of its fleet
 )
 
 // An Error is a failure of waxvm itself, as opposed to a failure of the command that it was asked to run.

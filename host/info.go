@@ -50,6 +50,8 @@ type Info struct {
 	Timings     []Timing // where the time of that VM's boot or restore went, unless an earlier Host started it
 	Err         error    // why it is Damaged
 
+	// Node is the node of a fleet that has the session. It is empty if none has, and outside a fleet.
+	Node string
 	// Outdated says that the name of the session's image now belongs to another image; see [Session.MoveToImage].
 	Outdated bool
 	// HasDisplay says whether the session's image sets DISPLAY, as a desktop's does. Only [Session.Info] sets it.
@@ -110,6 +112,7 @@ func usageOf(u *pb.Usage) Usage {
 func infoOf(s *pb.Session) Info {
 	info := Info{Name: s.GetName(), ID: s.GetId(), State: states[s.GetState()], Spec: specOf(s.GetSpec()), ImageDigest: s.GetImageDigest(), Crash: s.GetCrash()}
 	info.Usage, info.Outdated, info.HasDisplay, info.ImageDir = usageOf(s.GetUsage()), s.GetOutdated(), s.GetHasDisplay(), s.GetImageDir()
+	info.Node = s.GetNode()
 	if m := s.GetMachine(); m != nil {
 		info.VM = &VM{
 			VMM: m.GetVmm(), Accel: m.GetAccel(), VMMReason: m.GetVmmReason(), Jailed: m.GetJailed(), JailReason: m.GetJailReason(),

@@ -15,6 +15,8 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
+type fleet = server.Fleet
+
 const maxWarm = 1024
 
 // startLocalServer is the only place where a host's settings are completed from the environment and from this machine.
@@ -31,7 +33,7 @@ func startLocalServer(c Config) (localServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings := drivers.Settings{VMM: c.VMM, Accel: c.Accel, Jail: c.Jail, Firecracker: c.Firecracker, QEMU: c.QEMU, Cgroup: c.Cgroup}
+	settings := drivers.Settings{VMM: c.VMM, Accel: c.Accel, Jail: c.Jail, Firecracker: c.Firecracker, QEMU: c.QEMU, Cgroup: c.Cgroup, Shared: c.Fleet != nil}
 	driver, err := drivers.Open(settings.WithEnv(), assetsDir, logger)
 	if err != nil {
 		return nil, err
@@ -54,11 +56,14 @@ func startLocalServer(c Config) (localServer, error) {
 			})
 		}
 	}
+	if c.Fleet != nil {
+		return c.Fleet.Open(config)
+	}
 	e, err := engine.Open(config)
 	if err != nil {
 		return nil, err
 	}
-	return server.NewLocal(e), nil
+	return server.NewLocal(e, nil), nil
 }
 
 func openImageStore(dir string) (imageStore, error) {

@@ -29,6 +29,7 @@ const (
 	LowDisk                     // the host's disk is below its minimum of free space
 	Draining                    // the host takes no new work
 	Unauthenticated             // the caller has no key that works
+	Unreachable                 // a node of the fleet, its volume or Kubernetes does not answer
 )
 
 // An Error is a failure that waxvm itself reports, as opposed to one of the transport.

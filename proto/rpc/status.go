@@ -33,6 +33,7 @@ var codeOf = map[errkind.Kind]codes.Code{
 	errkind.LowDisk:         codes.ResourceExhausted,
 	errkind.Draining:        codes.Unavailable,
 	errkind.Unauthenticated: codes.Unauthenticated,
+	errkind.Unreachable:     codes.Unavailable,
 }
 
 // ToStatus converts a handler's error to what a server sends. A gRPC status or a context's error stays

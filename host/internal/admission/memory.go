@@ -190,6 +190,18 @@ func (m *Memory) Load() (used int64, waiting int) {
 	return used, m.waiting
 }
 
+// Idle returns the bytes of the VMs that could be evicted now, other than those that are merely borrowed.
+func (m *Memory) Idle() (idle int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, lease := range m.reclaimable(time.Now()).idleLeases {
+		if !lease.borrowed {
+			idle += lease.size
+		}
+	}
+	return idle
+}
+
 func (m *Memory) grant(lease *Lease) {
 	m.granted[lease] = true
 	m.used += lease.size
@@ -293,4 +305,15 @@ func (m *Memory) scheduleDispatch(now time.Time) {
 			m.dispatch()
 		})
 	}
+}
+
+// ShortlyBeforeDeadline returns a context that ends a little before ctx does. That leaves the time to tell
+// a caller that the host is full, which is more useful than a missed deadline.
+func ShortlyBeforeDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return ctx, func() {}
+	}
+	margin := min(time.Until(deadline)/4, time.Second)
+	return context.WithDeadline(ctx, deadline.Add(-margin))
 }

@@ -143,6 +143,15 @@ func IsFresh(leaf *tls.Certificate) bool {
 
 // Issue returns a certificate for a server with one or more names or IP addresses. It lasts for 30 days.
 func (a *Authority) Issue(names ...string) (*tls.Certificate, error) {
+	return a.issue(names, x509.ExtKeyUsageServerAuth)
+}
+
+// IssueMutual is Issue for a server that shows the same certificate as a client.
+func (a *Authority) IssueMutual(name string) (*tls.Certificate, error) {
+	return a.issue([]string{name}, x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth)
+}
+
+func (a *Authority) issue(names []string, usages ...x509.ExtKeyUsage) (*tls.Certificate, error) {
 	point, err := a.leafKey.PublicKey.Bytes()
 	if err != nil {
 		return nil, err
@@ -153,7 +162,7 @@ func (a *Authority) Issue(names ...string) (*tls.Certificate, error) {
 		NotBefore:             time.Now().Add(-clockSlack),
 		NotAfter:              time.Now().Add(leafLifetime),
 		KeyUsage:              x509.KeyUsageDigitalSignature,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		ExtKeyUsage:           usages,
 		BasicConstraintsValid: true,
 		SubjectKeyId:          keyID[:20],
 	}

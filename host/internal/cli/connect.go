@@ -18,11 +18,11 @@ import (
 // gives an error: a variable that a script has failed to set must not send its work to this machine.
 func isRemote() bool { return os.Getenv("WAXVM_HOST") != "" || os.Getenv("WAXVM_KEY") != "" }
 
-// usesStateDir reports whether commands act in the default project of this machine.
+// usesStateDir reports whether commands act in the default project of a single host on this machine.
 // Only then can they work on the state directory themselves, without a daemon.
 func usesStateDir() bool {
 	project := os.Getenv("WAXVM_PROJECT")
-	return !isRemote() && (project == "" || project == protocol.DefaultProject)
+	return !isRemote() && (project == "" || project == protocol.DefaultProject) && !daemon.IsNode()
 }
 
 // withHost calls use with the host that $WAXVM_HOST names, or else with the daemon's, which it starts if need be.

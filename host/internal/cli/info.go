@@ -58,6 +58,9 @@ func printInfo(w io.Writer, info host.Info) error {
 	t.row("name", info.Name)
 	t.row("id", info.ID)
 	t.row("state", string(info.State))
+	if info.Node != "" {
+		t.row("node", info.Node)
+	}
 	if info.Crash != "" {
 		t.row("crashed", withoutConsole(info.Crash))
 	}

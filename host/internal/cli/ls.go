@@ -63,13 +63,14 @@ func hasLabels(info host.Info, filters []string) bool {
 }
 
 var sessionListing = listing[host.Info, report.Session]{
-	headers: []string{"NAME", "STATE", "IMAGE", "CPUS", "MEMORY", "DISK", "LABELS"},
+	optional: "NODE",
+	headers:  []string{"NAME", "STATE", "NODE", "IMAGE", "CPUS", "MEMORY", "DISK", "LABELS"},
 	row: func(info host.Info) []string {
 		if info.Err != nil {
-			return []string{info.Name, string(info.State), "-", "-", "-", "-", withoutSession(info.Err).Error()}
+			return []string{info.Name, string(info.State), info.Node, "-", "-", "-", "-", withoutSession(info.Err).Error()}
 		}
 		spec := info.Spec
-		return []string{info.Name, string(info.State), spec.Image, strconv.Itoa(spec.CPUs), bytesize.Exact(spec.Memory), bytesize.Exact(spec.Disk), flagtype.Labels(spec.Labels).String()}
+		return []string{info.Name, string(info.State), info.Node, spec.Image, strconv.Itoa(spec.CPUs), bytesize.Exact(spec.Memory), bytesize.Exact(spec.Disk), flagtype.Labels(spec.Labels).String()}
 	},
 	report: sessionReport,
 }

@@ -27,6 +27,8 @@ func serveCommand(log *stderrlog.Logger) *cobra.Command {
 		metrics             string
 		onDemand            bool
 		network             listen.Options
+		inFleet             bool
+		fleet               daemon.Fleet
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -40,15 +42,25 @@ With --listen, it also serves previews, and the clients that have a key. Those c
 and it prints the variables that they need. Unless you give it a certificate, it makes a CA of its
 own, and clients need a copy of tls/ca.pem in the state directory.
 
+With --fleet, it is one node of many. The sessions are then on a volume that all the nodes share,
+and $WAXVM_DIR is the node's own. The nodes find each other through Leases in Kubernetes, as kubectl
+would reach it. A node that is stopped pauses its sessions, and the other nodes resume them.
+
 For one user you rarely need this command. Commands on sessions start a daemon when there is none,
 and that daemon exits once no session is awake.`,
 		Example: `  waxvm serve
   WAXVM_DIR=/var/lib/waxvm waxvm serve --max-memory 96G --min-free-disk 20G --metrics 127.0.0.1:9464
-  waxvm serve --listen https://0.0.0.0:7443 --domain waxvm.example.com`,
+  waxvm serve --listen https://0.0.0.0:7443 --domain waxvm.example.com
+  waxvm serve --fleet --volume /mnt/waxvm --peer-listen 10.0.0.5:7444 --listen https://0.0.0.0:7443`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if network.URL == "" && network != (listen.Options{}) {
 				return usageError(cmd, errors.New("--domain, --tls-cert and --tls-key need --listen URL beside them"))
+			}
+			if inFleet && (fleet.Volume == "" || fleet.Listen == "") {
+				return usageError(cmd, errors.New("--fleet needs --volume DIR and --peer-listen ADDRESS:PORT beside it"))
+			} else if !inFleet && fleet != (daemon.Fleet{}) {
+				return usageError(cmd, errors.New("--volume, --node, --peer-listen and --peer-address need --fleet beside them"))
 			}
 			config := host.Config{
 				BuildStock:    buildStock,
@@ -68,19 +80,26 @@ and that daemon exits once no session is awake.`,
 				options.Level = slog.LevelError
 			}
 			config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &options))
-			return daemon.Serve(cmd.Context(), config, daemon.Options{Metrics: metrics, Drain: time.Duration(drain), Network: network, Stdout: cmd.OutOrStdout()})
+			return daemon.Serve(cmd.Context(), config, daemon.Options{
+				Metrics: metrics, Drain: time.Duration(drain), Network: network, Stdout: cmd.OutOrStdout(), Fleet: fleet,
+			})
 		},
 	}
 	cmd.Flags().StringVar(&network.URL, "listen", "", "also serve keys, previews and E2B's API at `URL`: https://ADDRESS:PORT, or http:// on loopback")
 	cmd.Flags().StringVar(&network.Domain, "domain", "", "serve previews on the names under `NAME[:PORT]` (default "+listen.DefaultDomain+")")
 	cmd.Flags().StringVar(&network.CertFile, "tls-cert", "", "serve the PEM certificate chain in `FILE`, and follow its renewals")
 	cmd.Flags().StringVar(&network.KeyFile, "tls-key", "", "read that certificate's key from `FILE`")
+	cmd.Flags().BoolVar(&inFleet, "fleet", false, "be one node of a fleet")
+	cmd.Flags().StringVar(&fleet.Volume, "volume", "", "keep the fleet's sessions in `DIR`, which every node shares")
+	cmd.Flags().StringVar(&fleet.Node, "node", "", "call this node `NAME` (default the machine's name)")
+	cmd.Flags().StringVar(&fleet.Listen, "peer-listen", "", "serve the other nodes at `ADDRESS:PORT`")
+	cmd.Flags().StringVar(&fleet.Address, "peer-address", "", "have them reach that port at `ADDRESS:PORT` (default the same)")
 	cmd.Flags().Var(&maxMemory, "max-memory", "let the awake sessions have `SIZE` of memory in all, or none (default the machine's, or its cgroup's)")
 	cmd.Flags().Var(&maxBoots, "max-boots", "start at most `N` VMs at once (default the number of CPUs, and at least 4)")
 	cmd.Flags().IntVar(&warm, "warm", 0, "keep `N` blank VMs running, for sessions to start faster")
 	cmd.Flags().Var(&minFree, "min-free-disk", "create, wake and copy only while `SIZE` of the disk stays free, or none (default 512M)")
-	cmd.Flags().StringVar(&metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS:PORT`/metrics")
-	cmd.Flags().Var(&drain, "drain", "when stopped, give work in progress `DURATION` to finish (default 0s)")
+	cmd.Flags().StringVar(&metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS:PORT`/metrics, and probes beside them")
+	cmd.Flags().Var(&drain, "drain", "when stopped, give work in progress `DURATION` to finish (default 0s, or in a fleet no limit)")
 	cmd.Flags().Var(&orphan, "orphan-timeout", "have a VM put itself to sleep after `DURATION` with no daemon (default 1h)")
 	cmd.Flags().Var(&boot, "boot-timeout", "kill a guest that does not answer within `DURATION` (default 1m)")
 	cmd.Flags().BoolVar(&onDemand, daemon.OnDemandFlag, false, "")

@@ -25,3 +25,6 @@ func Serve(_ context.Context, config host.Config, _ Options) error {
 func ServeOnDemand(ctx context.Context, config host.Config) error {
 	return Serve(ctx, config, Options{})
 }
+
+// IsNode reports false.
+func IsNode() bool { return false }

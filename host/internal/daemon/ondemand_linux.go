@@ -19,6 +19,9 @@ func ServeOnDemand(ctx context.Context, config host.Config) error {
 	if err != nil {
 		return err
 	}
+	if err := d.checkNoNode(); err != nil {
+		return err
+	}
 	log, err := openLog(d.logPath())
 	if err != nil {
 		return err

@@ -43,64 +43,94 @@ func Serve(ctx context.Context, config host.Config, options Options) error {
 		}
 		defer lock.Close()
 	}
+	s := &service{dir: d, stateDir: string(d), config: config, options: options, passed: passed, monitor: newMonitor()}
+	if options.Metrics != "" {
+		url, stop, err := s.monitor.serve(options.Metrics)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = stop() }()
+		config.Logger.Info("serving metrics", "url", url)
+	}
+	if options.Fleet.Volume != "" {
+		return s.serveInFleet(ctx)
+	}
+	if err := d.checkNoNode(); err != nil {
+		return err
+	}
+	return s.serve(ctx, config, nil)
+}
+
+// A service is a daemon that has its directory's lock.
+type service struct {
+	dir      directory
+	stateDir string // the same directory, or a fleet's volume
+	config   host.Config
+	options  Options
+	passed   net.Listener // from systemd; may be nil
+	monitor  *monitor
+}
+
+// serve opens a host, and serves it until ctx ends or the host closes. Outside a fleet, node is nil.
+func (s *service) serve(ctx context.Context, config host.Config, node *member) (err error) {
 	var network *listen.Listener
-	if options.Network.URL != "" {
-		if network, err = listen.Open(options.Network, filepath.Join(string(d), "tls")); err != nil {
+	if s.options.Network.URL != "" {
+		if network, err = listen.Open(s.options.Network, filepath.Join(s.stateDir, "tls")); err != nil {
 			return err
 		}
 		defer network.Close()
 		config.PreviewURL = network.PreviewURL()
 	}
-	metrics := newMetrics()
 	var front atomic.Pointer[e2b.Server]
 	config.OnEvent = func(event host.SessionEvent) {
-		metrics.count(event)
+		s.monitor.count(event)
 		if server := front.Load(); server != nil && event.Kind == host.SessionRemoved {
 			server.Forget(event.SessionID)
 		}
 	}
-	return d.serve(config, passed, func(h *host.Host, listener net.Listener) error {
-		if options.Metrics != "" {
-			url, stop, err := metrics.serve(h, options.Metrics)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = stop() }()
-			config.Logger.Info("serving metrics", "url", url)
-		}
+	passed := s.passed
+	s.passed = nil // serving closes it
+	return s.dir.serve(config, passed, func(h *host.Host, listener net.Listener) error {
+		servers := []func(context.Context) error{func(ctx context.Context) error { return h.Serve(ctx, listener) }}
 		if network != nil {
-			server, err := e2b.New(h, network.PreviewURL(), string(d))
+			server, err := e2b.New(h, network.PreviewURL(), s.stateDir)
 			if err != nil {
 				return err
 			}
 			defer server.Close()
 			front.Store(server)
-			fmt.Fprintln(options.Stdout, strings.Join(network.E2BVariables(), "\n"))
+			fmt.Fprintln(s.options.Stdout, strings.Join(network.E2BVariables(), "\n"))
+			servers = append(servers, func(ctx context.Context) error { return network.Serve(ctx, h, server, config.Logger) })
 		}
-		serving, stop := context.WithCancel(context.WithoutCancel(ctx))
-		defer stop()
-		defer context.AfterFunc(ctx, func() {
-			defer stop()
-			drain(serving, h, options.Drain, config.Logger)
-		})()
-		var servers errgroup.Group
-		servers.Go(func() error {
-			defer stop()
-			return h.Serve(serving, listener)
-		})
-		if network != nil {
-			servers.Go(func() error {
-				defer stop()
-				return network.Serve(serving, h, front.Load(), config.Logger)
-			})
+		if node != nil {
+			servers = append(servers, func(ctx context.Context) error { return node.ServePeers(ctx, node.peers) })
 		}
-		err := servers.Wait()
-		if machineIsStopping() {
+		defer s.monitor.watch(h, node)()
+		err := runUntilDrained(ctx, servers, func(ctx context.Context) { drain(ctx, h, s.options.Drain, config.Logger) })
+		if node == nil && machineIsStopping() {
 			config.Logger.Info("the machine is shutting down, so its sessions go to sleep")
 			err = errors.Join(err, sleepAll(h))
 		}
 		return err
 	})
+}
+
+// runUntilDrained runs servers until one of them returns. If ctx ends, it calls drain, and then stops them.
+func runUntilDrained(ctx context.Context, servers []func(context.Context) error, drain func(context.Context)) error {
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() {
+		defer stop()
+		drain(serving)
+	})()
+	var running errgroup.Group
+	for _, serve := range servers {
+		running.Go(func() error {
+			defer stop()
+			return serve(serving)
+		})
+	}
+	return running.Wait()
 }
 
 // lockOrRefuse takes the daemon's lock. If another daemon serves the directory, it returns an error that names the process.

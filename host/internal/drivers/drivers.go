@@ -27,6 +27,8 @@ type Settings struct {
 	Firecracker string
 	QEMU        string
 	Cgroup      string
+
+	Shared bool // the disks are on a fleet's volume
 }
 
 // WithEnv returns the settings with each empty one taken from its environment variable.
@@ -38,6 +40,7 @@ func (s Settings) WithEnv() Settings {
 		Firecracker: cmp.Or(s.Firecracker, os.Getenv("WAXVM_FIRECRACKER")),
 		QEMU:        cmp.Or(s.QEMU, os.Getenv("WAXVM_QEMU")),
 		Cgroup:      cmp.Or(s.Cgroup, os.Getenv("WAXVM_CGROUP")),
+		Shared:      s.Shared,
 	}
 }
 
@@ -47,6 +50,7 @@ type Driver struct {
 	info   vmm.Info
 	assets assets.Dir
 	cgroup string // VMs without a jail get their cgroups below this one, if it is set
+	shared bool
 }
 
 var _ instance.Driver = (*Driver)(nil)
@@ -57,7 +61,7 @@ func Open(settings Settings, dir assets.Dir, logger *slog.Logger) (*Driver, erro
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{assets: dir, cgroup: cgroup}
+	d := &Driver{assets: dir, cgroup: cgroup, shared: settings.Shared}
 	if err := d.Check(); err != nil {
 		return nil, err
 	}
@@ -126,27 +130,56 @@ func (d *Driver) KernelID() string {
 func (d *Driver) Start(ctx context.Context, machine vmm.Machine) (instance.VM, error) {
 	machine.Kernel = d.assets.Path(assets.Kernel)
 	machine.Cgroup = d.cgroup
-	return withMonitor(d.vmm.Start(ctx, machine))
+	machine.Shared = d.shared
+	vm, err := d.vmm.Start(ctx, machine)
+	if err != nil {
+		return nil, err
+	}
+	if err := fence(vm, machine); err != nil {
+		vm.Kill()
+		<-vm.Done()
+		return nil, err
+	}
+	return d.withMonitor(vm), nil
+}
+
+// fence has a fleet's volume stop the VMM's writes if this machine loses its locks. A blank VM has no disk to write to.
+func fence(vm *vmm.VM, machine vmm.Machine) error {
+	if !machine.Shared || machine.Lock == nil {
+		return nil
+	}
+	return vm.FenceDisk(machine.Disks[0].Path)
 }
 
 // Adopt implements [instance.Driver]. The VM may run on another VMM than the driver's.
-func (d *Driver) Adopt(dir string) (instance.VM, error) { return withMonitor(vmm.Adopt(dir)) }
+func (d *Driver) Adopt(dir string) (instance.VM, error) {
+	vm, err := vmm.Adopt(dir)
+	if vm == nil {
+		return nil, err
+	}
+	return d.withMonitor(vm), nil
+}
 
 // realVM is a VM's processes, and the monitor for its VMM.
 type realVM struct {
 	*vmm.VM
 	vmm.Monitor
+	shared bool
 }
 
 func (vm realVM) Describe() vmm.Record { return vm.Record }
 
-func withMonitor(vm *vmm.VM, err error) (instance.VM, error) {
-	switch {
-	case vm == nil:
-		return nil, err
-	case vm.VMM == firecracker.Name:
-		return realVM{vm, firecracker.Monitor(vm)}, nil
-	default:
-		return realVM{vm, qemu.Monitor(vm)}, nil
+func (vm realVM) Assign(ctx context.Context, machine vmm.Machine) error {
+	machine.Shared = vm.shared
+	if err := vm.Monitor.Assign(ctx, machine); err != nil {
+		return err
 	}
+	return fence(vm.VM, machine)
+}
+
+func (d *Driver) withMonitor(vm *vmm.VM) realVM {
+	if vm.VMM == firecracker.Name {
+		return realVM{vm, firecracker.Monitor(vm), d.shared}
+	}
+	return realVM{vm, qemu.Monitor(vm), d.shared}
 }

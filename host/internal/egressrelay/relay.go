@@ -31,7 +31,8 @@ type Config struct {
 	Dir        state.Dir        // has the values of the session's secrets
 	Boot       vmm.Boot
 	Audit      *AuditLog
-	Count      func(sent, received int) // is told of the bytes that the guest sends and receives
+	Count      func(sent, received int)    // is told of the bytes that the guest sends and receives
+	Permit     func(context.Context) error // if set, must return nil before any bytes of the guest's go out
 }
 
 // A Relay serves the connections of one VM.
@@ -134,7 +135,7 @@ func (r *Relay) relay(ctx context.Context, guest *instance.Instance, conn *outbo
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Abort)()
-	conn.Stream = countedStream{stream, r.config.Count}
+	conn.Stream = countedStream{stream, ctx, &r.config}
 	r.config.Gateway.Serve(ctx, conn)
 }
 
@@ -176,17 +177,23 @@ func notAllowed(conn *outbound.Conn) string {
 // A countedStream is a guest's outgoing connection. What the host reads from it, the guest has sent.
 type countedStream struct {
 	*streamconn.Conn
-	count func(sent, received int)
+	ctx    context.Context
+	config *Config
 }
 
 func (s countedStream) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
-	s.count(n, 0)
+	if n > 0 && s.config.Permit != nil {
+		if err := s.config.Permit(s.ctx); err != nil {
+			return 0, err
+		}
+	}
+	s.config.Count(n, 0)
 	return n, err
 }
 
 func (s countedStream) Write(p []byte) (int, error) {
 	n, err := s.Conn.Write(p)
-	s.count(0, n)
+	s.config.Count(0, n)
 	return n, err
 }

@@ -19,11 +19,7 @@ func (e *Engine) HoldDrain() (end func()) {
 
 // Drain makes the host refuse new uses of its guests, and waits until the work in progress has ended.
 func (e *Engine) Drain(ctx context.Context) error {
-	e.startDrain()
-	e.memory.Drain()
-	for _, p := range e.Projects() {
-		p.env.MemoryBudget.Drain()
-	}
+	e.beginDrain()
 	// Work can move from one session to another, as a fork does. So repeat until a whole pass finds none.
 	for waited := true; waited; {
 		var err error
@@ -41,6 +37,14 @@ func (e *Engine) Drain(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (e *Engine) beginDrain() {
+	e.startDrain()
+	e.memory.Drain()
+	for _, p := range e.Projects() {
+		p.env.MemoryBudget.Drain()
+	}
 }
 
 // A counter is a number that can be awaited.

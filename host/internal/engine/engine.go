@@ -50,6 +50,9 @@ type Config struct {
 	OnEvent       func(events.Event)
 	PreviewURL    string
 	BuildStock    func(ctx context.Context, recipe, dst string) error
+
+	// Announce has the other nodes of a fleet call Refresh. It is needed if FS is a [state.SharedFS].
+	Announce func()
 }
 
 // An Engine is an open state directory, with its projects, their sessions and their VMs. It is safe for concurrent use.
@@ -71,7 +74,10 @@ type Engine struct {
 	reporters   sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
 	close       func() error
 
-	changingProjects sync.Mutex // is held while a project is created, updated or removed, or gets a key
+	owned ownedTotals
+
+	changingSettings cond.SlowLock // see changeSettings
+	refreshing       cond.SlowLock
 	mu               sync.Mutex
 	projects         map[string]*Project
 }

@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -24,7 +25,11 @@ func (p *Project) expireIfThrowaway(name string) {
 	if !dir.IsThrowaway() {
 		return
 	}
-	p.throwaways.set(name, protocol.ThrowawayLifetime, func() {
+	p.throwaways.set(name, p.throwawayLifeLeft(dir), func() {
+		if p.env.Store.IsShared() && p.throwawayLifeLeft(dir) > 0 { // a request has named it on another node
+			p.expireIfThrowaway(name)
+			return
+		}
 		_ = p.expire(name, func(s *session.Session) error {
 			if !dir.IsThrowaway() { // the throwaway is gone, and a lasting session has its name
 				return nil
@@ -34,8 +39,26 @@ func (p *Project) expireIfThrowaway(name string) {
 	})
 }
 
+// touchInterval is how often, at most, a node of a fleet notes on the volume that a request has named a session.
+const touchInterval = time.Minute
+
+// throwawayLifeLeft returns how long a throwaway session has if no request names it.
+func (p *Project) throwawayLifeLeft(dir state.Dir) time.Duration {
+	if used, err := dir.ThrowawayUsed(); p.env.Store.IsShared() && err == nil {
+		return protocol.ThrowawayLifetime + touchInterval - time.Since(used)
+	}
+	return protocol.ThrowawayLifetime
+}
+
 // Touch notes that a request has named a session.
-func (p *Project) Touch(name string) { p.throwaways.restart(name, protocol.ThrowawayLifetime) }
+func (p *Project) Touch(name string) {
+	if !p.env.Store.IsShared() {
+		p.throwaways.restart(name, protocol.ThrowawayLifetime)
+	} else if !p.touched.has(name) {
+		p.touched.set(name, touchInterval, func() {})
+		p.Dir(name).SetThrowawayUsed(time.Now())
+	}
+}
 
 // expireIfDeadline has a session removed at its deadline, if its spec asks for that.
 func (p *Project) expireIfDeadline(name string) {
@@ -61,6 +84,7 @@ func (p *Project) scheduleRemoval(name string, at time.Time) {
 }
 
 // expire calls remove with a session, and logs any failure. It is no failure if the session is gone, or the host is closed.
+// Nor is it one if another node of the fleet has the session, since that node has timers of its own.
 func (p *Project) expire(name string, remove func(*session.Session) error) error {
 	end, err := p.engine.Begin()
 	if err != nil {
@@ -72,7 +96,7 @@ func (p *Project) expire(name string, remove func(*session.Session) error) error
 		defer release()
 		err = remove(s)
 	}
-	if err == nil || errkind.NotFound.Matches(err) || p.engine.Context().Err() != nil {
+	if err == nil || errkind.NotFound.Matches(err) || errors.Is(err, state.ErrOwned) || p.engine.Context().Err() != nil {
 		return nil
 	}
 	p.env.Logger.Warn("can't remove a session whose time is up", "session", name, "error", err)
@@ -114,6 +138,12 @@ func (t *timers) restart(name string, after time.Duration) {
 	if timer := t.byName[name]; timer != nil {
 		timer.Reset(after)
 	}
+}
+
+func (t *timers) has(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byName[name] != nil
 }
 
 func (t *timers) cancel(name string) {

@@ -42,6 +42,7 @@ type Project struct {
 	settings   atomic.Pointer[settings]
 	throwaways timers
 	deadlines  timers
+	touched    timers        // in a fleet, the sessions whose use has lately been noted on the volume
 	addingUp   cond.SlowLock // is held while a removed session's usage is added to the totals
 }
 
@@ -89,18 +90,22 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 	}
 	p.env.Blanks = &blank.Source{Store: store, Driver: p.env.Driver, BootImage: p.env.BootImage, Disk: e.disk, Timeout: p.env.Timeout}
 	p.env.ScratchVMs = scratchvm.Runner{Blanks: p.env.Blanks, SaveBlanks: p.env.SaveBlanks, Admit: p.admitScratchVM}
-	p.registry = newRegistry(p.env)
+	p.registry = newRegistry(p.env, &e.owned)
 	p.Snapshots = &snapshot.Service{
 		Store: store, Specs: p.env.Specs, Disk: e.disk, Quota: p.env.Quota, ScratchVMs: p.env.ScratchVMs, RemoveSession: p.removeSession,
 	}
+	p.useRecord(record, problem)
+	return p, nil
+}
 
-	s, err := e.newSettings(name, record)
+// useRecord takes the project's settings from what has been read of its record.
+func (p *Project) useRecord(record state.Project, problem error) {
+	s, err := p.engine.newSettings(p.Name(), record)
 	s.problem = cmp.Or(problem, err)
 	if s.problem != nil {
 		p.env.Logger.Warn("the project's limits can't be used, so its keys don't work", "error", s.problem)
 	}
 	p.setSettings(s)
-	return p, nil
 }
 
 func (p *Project) admitScratchVM(ctx context.Context, memory int64) (*admission.Lease, error) {
@@ -125,6 +130,9 @@ func (p *Project) ceiling() outbound.Rules { return p.settings.Load().ceiling }
 
 // resume carries on from an earlier host. It fails if an error that may pass keeps it from adopting a VM, since that VM would run unwatched.
 func (p *Project) resume() error {
+	if p.env.Store.IsShared() { // a node's VMs have died with it, and Tidy sets the timers
+		return nil
+	}
 	names, err := p.env.Store.Sessions.Names()
 	for _, name := range names {
 		if err := p.adopt(name); err != nil {
@@ -145,7 +153,7 @@ func (p *Project) adopt(name string) error {
 	if vm == nil {
 		return err
 	}
-	s, release, err := p.registry.open(name)
+	s, release, err := p.registry.open(p.engine.Context(), name)
 	if err != nil {
 		vm.Release()
 		return err
@@ -159,8 +167,7 @@ func (p *Project) adopt(name string) error {
 func (p *Project) onSessionRemoved(id string, totals state.Usage) {
 	err := p.keepUsage(totals)
 	if id != "" {
-		_, keysErr := p.engine.Keys.RemoveFunc(func(key state.Key) bool { return key.SessionID == id })
-		err = cmp.Or(err, keysErr, p.engine.Previews.Forget(id))
+		err = cmp.Or(err, p.engine.removeKeysOfSession(id), p.engine.Previews.Forget(id))
 	}
 	if err != nil {
 		p.env.Logger.Warn("can't tidy up after a removed session", "error", err)
@@ -171,5 +178,6 @@ func (p *Project) close() {
 	p.env.Warm.Forget(p.env.Blanks)
 	p.throwaways.stop()
 	p.deadlines.stop()
+	p.touched.stop()
 	p.events.Close()
 }

@@ -4,7 +4,6 @@ package engine
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"regexp"
@@ -61,12 +60,8 @@ func (e *Engine) allowsPublicPreviews(project string) bool {
 }
 
 func (e *Engine) openProjects() error {
-	names, err := e.store.ProjectNames()
+	names, err := e.projectNames()
 	if err != nil {
-		return err
-	}
-	names = slices.DeleteFunc(names, func(name string) bool { return name == protocol.DefaultProject })
-	if err := e.openProject(protocol.DefaultProject); err != nil {
 		return err
 	}
 	for _, name := range names {
@@ -133,77 +128,84 @@ func checkRegistries(registries []state.Registry) error {
 
 // CreateProject makes an empty project.
 func (e *Engine) CreateProject(name string, limits state.Limits, requestID string) error {
-	s, err := e.newSettings(name, state.Project{Revision: 1, CreateRequest: requestID, Limits: limits})
+	s, err := e.newSettings(name, state.Project{ID: state.NewID(), Revision: 1, CreateRequest: requestID, Limits: limits})
 	if err = cmp.Or(protocol.CheckName("project", name), state.CheckRequestID(requestID), err); err != nil {
 		return err
 	}
-	e.changingProjects.Lock()
-	defer e.changingProjects.Unlock()
-	if p, err := e.Project(name); err == nil {
-		if requestID != "" && p.settings.Load().record.CreateRequest == requestID {
-			return nil
+	return e.changeSettings(func() error {
+		if p, err := e.Project(name); err == nil {
+			if requestID != "" && p.settings.Load().record.CreateRequest == requestID {
+				return nil
+			}
+			return errkind.Exists.Errorf("the project %s exists; update it, or remove it first", name)
 		}
-		return errkind.Exists.Errorf("the project %s exists; update it, or remove it first", name)
-	}
-	if len(e.Projects()) >= maxProjects {
-		return errkind.Exhausted.Errorf("the host has %d projects, which is the limit", maxProjects)
-	}
-	if err := e.removeKeysOf(name); err != nil { // those of an earlier project, whose directory was deleted by hand
-		return err
-	}
-	if err := e.store.CreateProject(name, s.record); err != nil {
-		return err
-	}
-	return e.openProject(name)
+		if len(e.Projects()) >= maxProjects {
+			return errkind.Exhausted.Errorf("the host has %d projects, which is the limit", maxProjects)
+		}
+		if err := e.removeKeysOf(name); err != nil { // those of an earlier project, whose directory was deleted by hand
+			return err
+		}
+		if err := e.store.CreateProject(name, s.record); err != nil {
+			return err
+		}
+		return e.openProject(name)
+	})
 }
 
 // UpdateProject replaces a project's limits, and returns once its awake sessions follow the new ceiling.
 // If revision is not nil and the project has another, UpdateProject changes nothing and reports that the request is stale.
 func (e *Engine) UpdateProject(name string, limits state.Limits, revision *uint64) (stale bool, _ error) {
-	p, stale, err := e.storeLimits(name, limits, revision)
+	var p *Project
+	err := e.changeSettings(func() (err error) {
+		if p, err = e.Project(name); err == nil {
+			stale, err = p.storeLimits(limits, revision)
+		}
+		return err
+	})
 	if stale || err != nil {
 		return stale, err
 	}
-	if !limits.PublicPreviews {
-		e.Previews.EndPublicVisits(name)
-	}
-	var applying errgroup.Group
-	for _, s := range p.registry.sessions() {
-		applying.Go(func() error {
-			if err := s.ApplyCeiling(e.Context()); err != nil && !errkind.NotFound.Matches(err) {
-				return fmt.Errorf("the session %s: %w", s.Name(), err)
-			}
-			return nil
-		})
-	}
-	return false, applying.Wait()
+	return false, e.applyLimits(p)
 }
 
-func (e *Engine) storeLimits(name string, limits state.Limits, revision *uint64) (_ *Project, stale bool, _ error) {
-	e.changingProjects.Lock()
-	defer e.changingProjects.Unlock()
-	p, err := e.Project(name)
-	if err != nil {
-		return nil, false, err
+// applyLimits makes the visits and the awake sessions of projects follow limits that have changed.
+func (e *Engine) applyLimits(projects ...*Project) error {
+	var applying errgroup.Group
+	for _, p := range projects {
+		if !p.Limits().PublicPreviews {
+			e.Previews.EndPublicVisits(p.Name())
+		}
+		for _, s := range p.registry.sessions() {
+			applying.Go(func() error {
+				if err := s.ApplyCeiling(e.Context()); err != nil && !errkind.NotFound.Matches(err) {
+					return fmt.Errorf("the session %s: %w", s.Name(), err)
+				}
+				return nil
+			})
+		}
 	}
+	return applying.Wait()
+}
+
+func (p *Project) storeLimits(limits state.Limits, revision *uint64) (stale bool, _ error) {
 	old := p.settings.Load()
 	record := old.record
 	switch {
 	case errkind.NewerFormat.Matches(old.problem):
-		return nil, false, old.problem
+		return false, old.problem
 	case revision != nil && *revision != record.Revision:
-		return nil, true, nil
+		return true, nil
 	}
 	record.Revision++
 	record.Limits = limits
-	s, err := e.newSettings(name, record)
+	s, err := p.engine.newSettings(p.Name(), record)
 	if err == nil {
 		err = p.env.Store.SaveProject(s.record)
 	}
 	if err == nil {
 		p.setSettings(s)
 	}
-	return p, false, err
+	return false, err
 }
 
 // RemoveProject deletes a project that has no session or snapshot, with its keys and images.
@@ -211,51 +213,27 @@ func (e *Engine) RemoveProject(name string) error {
 	if name == protocol.DefaultProject {
 		return errkind.Invalid.Errorf("every host has the project %s, so it can't be removed; remove its keys instead", name)
 	}
-	e.changingProjects.Lock()
-	defer e.changingProjects.Unlock()
-	p, err := e.Project(name)
-	if err != nil {
-		return err
-	}
-	return p.env.Quota.CloseIfEmpty(func() (gone bool, _ error) {
-		if err := e.removeKeysOf(name); err != nil {
-			return false, err
+	return e.changeSettings(func() error {
+		p, err := e.Project(name)
+		if err != nil {
+			return err
 		}
-		gone, err := e.store.RemoveProject(name)
-		if gone {
-			e.mu.Lock()
-			defer e.mu.Unlock()
-			delete(e.projects, name)
-			p.close()
-		}
-		return gone, err
+		return p.env.Quota.CloseIfEmpty(func() (gone bool, _ error) {
+			if err := e.removeKeysOf(name); err != nil {
+				return false, err
+			}
+			gone, err := e.store.RemoveProject(name)
+			if gone {
+				e.forgetProject(p)
+			}
+			return gone, err
+		})
 	})
 }
 
-func (e *Engine) removeKeysOf(project string) error {
-	_, err := e.Keys.RemoveFunc(func(key state.Key) bool { return key.Project == project })
-	return err
-}
-
-// CreateKey stores a key for a project that exists. A key for a session is bound to the session that has the name now.
-func (e *Engine) CreateKey(ctx context.Context, key state.Key) error {
-	e.changingProjects.Lock()
-	defer e.changingProjects.Unlock()
-	p, err := e.Project(key.Project)
-	if err != nil {
-		return err
-	}
-	if key.Session != "" {
-		s, release, err := p.Session(ctx, key.Session)
-		if err != nil {
-			return err
-		}
-		defer release()
-		record, err := s.Record()
-		if err != nil {
-			return err
-		}
-		key.SessionID = record.ID
-	}
-	return e.Keys.Add(key)
+func (e *Engine) forgetProject(p *Project) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.projects, p.Name())
+	p.close()
 }

@@ -3,9 +3,15 @@
 package engine
 
 import (
+	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/session"
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // A registry has the one Session for each name that is in use. It forgets a session once nothing retains it,
@@ -13,38 +19,91 @@ import (
 //
 // A session is retained by each request, by its lifecycle lock, and by its VM until a minute after that has gone.
 // It is retained for good if its usage totals are not on disk, which is always so on a throwaway host.
+//
+// In a fleet, the node owns a session for exactly as long as the session is in its registry.
 type registry struct {
-	env *session.Env
+	env     *session.Env
+	totals  *ownedTotals
+	opening cond.KeyedLock // by name
 
 	mu      sync.Mutex // a session may call its entry while it holds its own mutex, so never lock a session under this one
 	entries map[string]*entry
+}
+
+// ownedTotals add up the sessions in all of a host's registries.
+type ownedTotals struct {
+	sessions counter
+	memory   atomic.Int64 // what their VMs need, running or not
 }
 
 type entry struct {
 	registry *registry
 	name     string
 	session  *session.Session
+	memory   int64 // its part of the totals
+	disown   func()
 	retained int // guarded by registry.mu
 }
 
-func newRegistry(env *session.Env) *registry {
-	return &registry{env: env, entries: map[string]*entry{}}
+func newRegistry(env *session.Env, totals *ownedTotals) *registry {
+	return &registry{env: env, totals: totals, entries: map[string]*entry{}}
 }
 
-// open returns the session that has a name, and retains it until release is called.
-func (r *registry) open(name string) (_ *session.Session, release func(), err error) {
+// find is open for a session that is in the registry already. For any other, it returns nil.
+func (r *registry) find(name string) (_ *session.Session, release func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e := r.entries[name]
 	if e == nil {
-		e = &entry{registry: r, name: name}
-		if e.session, err = session.Open(r.env, name, e); err != nil {
-			return nil, nil, err
-		}
-		r.entries[name] = e
+		return nil, nil
 	}
 	e.retained++
+	return e.session, e.release
+}
+
+// open returns the session that has a name, and retains it until release is called.
+func (r *registry) open(ctx context.Context, name string) (_ *session.Session, release func(), _ error) {
+	if s, release := r.find(name); s != nil {
+		return s, release, nil
+	}
+	unlock, err := r.opening.Lock(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer unlock()
+	if s, release := r.find(name); s != nil {
+		return s, release, nil
+	}
+	e := &entry{registry: r, name: name, retained: 1}
+	if e.disown, err = r.own(ctx, name); err != nil {
+		return nil, nil, err
+	}
+	if e.session, err = session.Open(r.env, name, e); err != nil {
+		e.disown()
+		return nil, nil, err
+	}
+	if r.env.Store.IsShared() {
+		e.memory = r.env.Store.Sessions.Dir(name).NeededMemory()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries[name] = e
+	e.count(+1)
 	return e.session, e.release, nil
+}
+
+// own makes this node the owner of a session. It works on a full volume too, where the session must still be removable.
+func (r *registry) own(ctx context.Context, name string) (disown func(), _ error) {
+	dir := r.env.Store.Sessions.Dir(name)
+	disown, err := dir.Own(ctx)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		defer r.env.DiskBudget.BorrowBallast()()
+		disown, err = dir.Own(ctx)
+	}
+	if errkind.NotFound.Matches(err) {
+		return nil, session.ErrNotFound
+	}
+	return disown, err
 }
 
 // sessions returns all the sessions that are in use now.
@@ -84,5 +143,12 @@ func (e *entry) Delete() {
 func (e *entry) forget() {
 	if e.registry.entries[e.name] == e { // after a removal, a new session may have the name
 		delete(e.registry.entries, e.name)
+		e.disown()
+		e.count(-1)
 	}
+}
+
+func (e *entry) count(sign int) {
+	e.registry.totals.memory.Add(int64(sign) * e.memory)
+	e.registry.totals.sessions.add(sign)
 }

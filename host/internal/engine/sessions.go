@@ -7,7 +7,10 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/waxvm/waxvm/host/internal/session"
@@ -26,7 +29,7 @@ func (p *Project) Session(ctx context.Context, name string) (_ *session.Session,
 		return nil, nil, err
 	}
 	for {
-		s, release, err := p.registry.open(name)
+		s, release, err := p.registry.open(ctx, name)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -42,6 +45,21 @@ func (p *Project) Session(ctx context.Context, name string) (_ *session.Session,
 	}
 }
 
+// View is Session for a caller that only describes the session or reads its logs. In a fleet, it leaves the session to any node.
+func (p *Project) View(ctx context.Context, name string) (_ *session.Session, release func(), _ error) {
+	if !p.env.Store.IsShared() {
+		return p.Session(ctx, name)
+	}
+	if err := protocol.CheckName("session", name); err != nil {
+		return nil, nil, err
+	}
+	if s, release := p.registry.find(name); s != nil {
+		return s, release, nil
+	}
+	s, err := session.Open(p.env, name, nil)
+	return s, func() {}, err
+}
+
 // Create makes a session, with a new disk or from a snapshot.
 func (p *Project) Create(ctx context.Context, request snapshot.NewSession) error {
 	sessions := p.env.Store.Sessions
@@ -55,6 +73,7 @@ func (p *Project) Create(ctx context.Context, request snapshot.NewSession) error
 		}
 		if request.Throwaway { // even a create that fails can leave a session
 			defer p.expireIfThrowaway(request.Name)
+			defer func() { p.Dir(request.Name).SetThrowawayUsed(time.Now()) }()
 		}
 		if request.Spec.GetRemoveAtDeadline() {
 			defer p.expireIfDeadline(request.Name)
@@ -96,13 +115,13 @@ type Filter struct {
 // ListSessions describes a page of sessions. It returns the name after which the next page starts, or "" for the last page.
 func (p *Project) ListSessions(ctx context.Context, filter Filter) (_ []*pb.Session, next string, _ error) {
 	skip := func(name string) bool { return name <= filter.After || filter.Name != nil && !filter.Name(name) }
-	named := map[string]string{}
-	return listPage(p.env.Store.Sessions, skip, func(name string) (*pb.Session, error) {
+	var named sync.Map
+	return listPage(p.env.Store, p.env.Store.Sessions, skip, func(name string) (*pb.Session, error) {
 		info, err := p.describeSession(ctx, name)
 		if isUnreadable(err) {
 			info, err = &pb.Session{Name: name, State: pb.State_STATE_DAMAGED, Problem: err.Error()}, nil
 		}
-		p.markIfOutdated(info, named)
+		p.markIfOutdated(info, &named)
 		if !hasLabels(info.GetSpec().GetLabels(), filter.Labels) || filter.Outdated && !info.GetOutdated() {
 			return nil, err
 		}
@@ -112,21 +131,21 @@ func (p *Project) ListSessions(ctx context.Context, filter Filter) (_ []*pb.Sess
 
 // markIfOutdated marks a session whose image's name now belongs to another image. The map remembers the digest of each
 // name that has been looked up.
-func (p *Project) markIfOutdated(info *pb.Session, named map[string]string) {
+func (p *Project) markIfOutdated(info *pb.Session, named *sync.Map) {
 	name := info.GetSpec().GetImage()
 	if name == "" {
 		return
 	}
-	digest, known := named[name]
+	digest, known := named.Load(name)
 	if !known {
 		digest = p.env.Specs.NamedImage(name)
-		named[name] = digest
+		named.Store(name, digest)
 	}
 	info.Outdated = digest != "" && digest != info.GetImageDigest()
 }
 
 func (p *Project) describeSession(ctx context.Context, name string) (*pb.Session, error) {
-	s, release, err := p.Session(ctx, name)
+	s, release, err := p.View(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +158,7 @@ func (p *Project) DescribeImage(info *pb.Session) {
 	image, _ := p.Images().Check(info.GetImageDigest())
 	info.HasDisplay = slices.ContainsFunc(image.Env, func(entry string) bool { return strings.HasPrefix(entry, "DISPLAY=") })
 	info.ImageDir = image.WorkingDir
-	p.markIfOutdated(info, map[string]string{})
+	p.markIfOutdated(info, new(sync.Map))
 }
 
 // isUnreadable reports whether an error concerns one entry's directory, which must not hide the other entries of a list.
@@ -156,7 +175,7 @@ func hasLabels(labels, wanted map[string]string) bool {
 
 // ListSnapshots is ListSessions for snapshots.
 func (p *Project) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ error) {
-	return listPage(p.env.Store.Snapshots, func(name string) bool { return name <= after }, func(name string) (*pb.Snapshot, error) {
+	return listPage(p.env.Store, p.env.Store.Snapshots, func(name string) bool { return name <= after }, func(name string) (*pb.Snapshot, error) {
 		info, err := p.Snapshots.Describe(name)
 		if isUnreadable(err) {
 			return &pb.Snapshot{Name: name, Problem: err.Error()}, nil
@@ -170,25 +189,39 @@ func (p *Project) ListSnapshots(after string) (_ []*pb.Snapshot, next string, _ 
 func listPage[T any, P interface {
 	*T
 	proto.Message
-}](collection state.Collection, skip func(name string) bool, describe func(name string) (P, error)) (page []P, next string, _ error) {
+}](store *state.Store, collection state.Collection, skip func(name string) bool, describe func(name string) (P, error)) (page []P, next string, _ error) {
 	const maxEntries, maxBytes = 500, 1 << 20
 	names, err := collection.Names()
 	if err != nil {
 		return nil, "", err
 	}
 	names = slices.DeleteFunc(names, skip)
-	size := 0
-	for i, name := range names {
-		if i == maxEntries || size >= maxBytes {
+	atOnce := 1
+	if store.IsShared() {
+		atOnce = 20 // each look at a file waits for the volume's server
+	}
+	for i, size := 0, 0; i < len(names); i += atOnce {
+		if i >= maxEntries || size >= maxBytes {
 			return page, names[i-1], nil
 		}
-		described, err := describe(name)
-		if err != nil && !errkind.NotFound.Matches(err) {
+		batch := make([]P, min(atOnce, len(names)-i))
+		var describing errgroup.Group
+		for j := range batch {
+			describing.Go(func() (err error) {
+				if batch[j], err = describe(names[i+j]); errkind.NotFound.Matches(err) {
+					return nil
+				}
+				return err
+			})
+		}
+		if err := describing.Wait(); err != nil {
 			return nil, "", err
 		}
-		if described != nil {
-			page = append(page, described)
-			size += proto.Size(described)
+		for _, described := range batch {
+			if described != nil {
+				page = append(page, described)
+				size += proto.Size(described)
+			}
 		}
 	}
 	return page, "", nil

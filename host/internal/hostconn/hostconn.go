@@ -43,7 +43,18 @@ var (
 
 // New starts to connect, and does not wait.
 func New(dial DialFunc, options ...grpc.DialOption) (*Conn, error) {
-	conn, err := grpc.NewClient("passthrough:///waxvm", append(slices.Concat(rpc.DialOptions(), options),
+	conn, err := NewClient(dial, options...)
+	if err != nil {
+		return nil, err
+	}
+	conn.Connect()
+	open, cancel := context.WithCancel(context.Background())
+	return &Conn{conn: conn, dial: dial, open: open, cancel: cancel}, nil
+}
+
+// NewClient returns a plain gRPC client with the settings that suit a host's server.
+func NewClient(dial DialFunc, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	settings := append(rpc.DialOptions(),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -59,13 +70,8 @@ func New(dial DialFunc, options ...grpc.DialOption) (*Conn, error) {
 			grpc.MaxCallSendMsgSize(protocol.MaxRequest),
 			grpc.MaxCallRecvMsgSize(64<<20), // a page of sessions, with all their labels
 		),
-	)...)
-	if err != nil {
-		return nil, err
-	}
-	conn.Connect()
-	open, cancel := context.WithCancel(context.Background())
-	return &Conn{conn: conn, dial: dial, open: open, cancel: cancel}, nil
+	)
+	return grpc.NewClient("passthrough:///waxvm", append(settings, options...)...)
 }
 
 // With returns the same connection, with one more header on each RPC.

@@ -49,6 +49,7 @@ var sentinels = map[errkind.Kind]error{
 	errkind.Draining:    ErrDraining,
 
 	errkind.Unauthenticated: ErrUnauthenticated,
+	errkind.Unreachable:     ErrUnreachable,
 }
 
 // FromRPC converts a gRPC status or an [errkind.Error] to an error that wraps the sentinel of its kind.

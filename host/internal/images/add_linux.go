@@ -40,7 +40,7 @@ func (s Store) put(ctx context.Context, link string, write func(dst string) erro
 	var unlock func()
 	if err := s.locked(func() error {
 		if scratch, err = os.MkdirTemp(s.Dir, scratchPrefix); err == nil {
-			unlock, err = lock(scratch, unix.LOCK_EX)
+			unlock, err = s.lock(scratch, unix.LOCK_EX)
 		}
 		return err
 	}); err != nil {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/proto/errkind"
 )
 
 // LockBuild waits for the lock on building an image name, which must be valid. Processes that need the same
@@ -22,7 +24,7 @@ func (s Store) LockBuild(ctx context.Context, name string) (unlock func(), _ err
 			if err := os.MkdirAll(path, 0o700); err != nil {
 				return err
 			}
-			unlockDir, err = lock(path, unix.LOCK_EX|unix.LOCK_NB)
+			unlockDir, err = s.lock(path, unix.LOCK_EX|unix.LOCK_NB)
 			return err
 		})
 		if err == nil {
@@ -34,7 +36,7 @@ func (s Store) LockBuild(ctx context.Context, name string) (unlock func(), _ err
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return nil, err
 		}
-		if err := waitUnlocked(ctx, path); err != nil {
+		if err := s.waitUnlocked(ctx, path); err != nil {
 			return nil, err
 		}
 	}
@@ -42,10 +44,10 @@ func (s Store) LockBuild(ctx context.Context, name string) (unlock func(), _ err
 
 // waitUnlocked waits until path is unlocked or gone. A flock can't be canceled, so if ctx ends first,
 // a goroutine stays behind until the lock's holder releases it.
-func waitUnlocked(ctx context.Context, path string) error {
+func (s Store) waitUnlocked(ctx context.Context, path string) error {
 	done := make(chan error, 1)
 	go func() {
-		unlock, err := lock(path, unix.LOCK_EX)
+		unlock, err := s.lock(path, unix.LOCK_EX)
 		if err == nil {
 			unlock()
 		}
@@ -55,7 +57,7 @@ func waitUnlocked(ctx context.Context, path string) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case err := <-done:
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) || errkind.Unreachable.Matches(err) { // a build outlasts the wait for a fleet's lock
 			return nil
 		}
 		return err

@@ -30,7 +30,7 @@ func (p *Pins) Release() {
 
 // Name pins the image that has a name now, and returns its digest. If no image has the name, the error is of the kind NotFound.
 func (p *Pins) Name(name string) (digest string, err error) {
-	err = p.store.locked(func() error {
+	err = p.store.unchanging(func() error {
 		digest, err = p.store.follow(namePrefix + name)
 		if errors.Is(err, fs.ErrNotExist) {
 			return errkind.NotFound.Errorf("no image %q; make it with `waxvm image build`", name)
@@ -47,7 +47,7 @@ func (p *Pins) Name(name string) (digest string, err error) {
 
 // Digests pins the images with these digests. It skips any that is not in the store.
 func (p *Pins) Digests(digests []string) error {
-	return p.store.locked(func() error {
+	return p.store.unchanging(func() error {
 		for _, digest := range digests {
 			if err := p.pin(digest); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
@@ -85,6 +85,15 @@ func (p *Pins) Asset(ctx context.Context, name, path string) (string, error) {
 		}
 		return p.pin(info.Digest)
 	}
+	pinIfLinked := func() error { // the usual case, which changes nothing
+		if linked, _ := s.follow(link); linked != info.Digest {
+			return nil
+		}
+		return pinIfStored()
+	}
+	if err := s.unchanging(pinIfLinked); err != nil || pinned {
+		return info.Digest, err
+	}
 	if err := s.locked(pinIfStored); err != nil || pinned {
 		return info.Digest, err
 	}
@@ -92,7 +101,7 @@ func (p *Pins) Asset(ctx context.Context, name, path string) (string, error) {
 		return p.stockAsset(ctx, name, path)
 	}
 	// Locking the asset's file makes concurrent first uses wait for one copy, instead of each making its own.
-	unlock, err := lock(path, unix.LOCK_EX)
+	unlock, err := flock(path, unix.LOCK_EX)
 	if err == nil {
 		defer unlock()
 	}
@@ -103,9 +112,9 @@ func (p *Pins) Asset(ctx context.Context, name, path string) (string, error) {
 	return info.Digest, err
 }
 
-// pin pins one image. The caller holds the store's lock.
+// pin pins one image. The caller holds or shares the store's lock.
 func (p *Pins) pin(digest string) error {
-	unlock, err := lock(p.store.Path(digest), unix.LOCK_SH)
+	unlock, err := p.store.lock(p.store.Path(digest), unix.LOCK_SH)
 	if err == nil {
 		p.unlocks = append(p.unlocks, unlock)
 	}

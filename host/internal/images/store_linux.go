@@ -31,6 +31,9 @@ type Store struct {
 	Arch  string         // the architecture that every image must be for
 	Users iter.Seq[User] // yields every user of an image; it must not take a lock
 	Stock *Store         // the store that has the host's stock images and assets; nil if that is this store
+
+	// Lock, if set, replaces flock(2) on the store's files. It is for a directory that several machines share.
+	Lock func(path string, how int) (unlock func(), _ error)
 }
 
 // Path returns where the image with that digest is, or would be.
@@ -43,11 +46,11 @@ func digestOf(file string) string { return digestPrefix + strings.TrimSuffix(fil
 
 // List returns an entry for each name, in order, and then an entry for each image that has no name.
 func (s Store) List() ([]Entry, error) {
+	if err := s.Sweep(); err != nil {
+		return nil, err
+	}
 	var entries []Entry
-	err := s.locked(func() error {
-		if err := s.sweep(); err != nil {
-			return err
-		}
+	err := s.unchanging(func() error {
 		found, err := s.scan()
 		for link, digest := range found.links {
 			if strings.HasPrefix(link, hiddenPrefix) {
@@ -161,8 +164,13 @@ func (s Store) follow(link string) (string, error) {
 }
 
 // locked calls do while holding the store's lock, which every change to the store needs.
-func (s Store) locked(do func() error) error {
-	unlock, err := lock(s.Dir, unix.LOCK_EX)
+func (s Store) locked(do func() error) error { return s.withLock(unix.LOCK_EX, do) }
+
+// unchanging calls do while sharing the store's lock, which is enough to read the store or to pin an image.
+func (s Store) unchanging(do func() error) error { return s.withLock(unix.LOCK_SH, do) }
+
+func (s Store) withLock(how int, do func() error) error {
+	unlock, err := s.lock(s.Dir, how)
 	if err != nil {
 		return err
 	}
@@ -170,8 +178,16 @@ func (s Store) locked(do func() error) error {
 	return do()
 }
 
-// lock opens a file or directory and calls flock(2) on it, with the operation how.
-func lock(path string, how int) (unlock func(), _ error) {
+// lock locks the store's directory or something in it.
+func (s Store) lock(path string, how int) (unlock func(), _ error) {
+	if s.Lock != nil {
+		return s.Lock(path, how)
+	}
+	return flock(path, how)
+}
+
+// flock opens a file or directory and calls flock(2) on it, with the operation how.
+func flock(path string, how int) (unlock func(), _ error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err

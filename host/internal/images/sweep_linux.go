@@ -47,7 +47,13 @@ func (c contents) unnamed() []string {
 }
 
 // Sweep removes the images that no name, pin or user needs, and the scratch directories of builds that were killed.
-func (s Store) Sweep() error { return s.locked(s.sweep) }
+func (s Store) Sweep() error {
+	// Finding the users can take long, and usually shows that there is nothing to remove. So the first look takes no lock.
+	if found, err := s.scan(); err == nil && len(found.scratches) == 0 && len(s.withoutUsers(found.unnamed())) == 0 {
+		return nil
+	}
+	return s.locked(s.sweep)
+}
 
 // sweep is Sweep for a caller that holds the store's lock.
 func (s Store) sweep() error {
@@ -55,29 +61,34 @@ func (s Store) sweep() error {
 	if err != nil {
 		return err
 	}
-	for _, scratch := range slices.DeleteFunc(found.scratches, isLocked) {
+	for _, scratch := range slices.DeleteFunc(found.scratches, s.isLocked) {
 		err = errors.Join(err, os.RemoveAll(scratch))
 	}
 	// A user is recorded before its pin is released. Checking the pins first and the users second thus misses neither.
-	unused := slices.DeleteFunc(found.unnamed(), func(digest string) bool { return isLocked(s.Path(digest)) })
-	if len(unused) == 0 {
-		return err
-	}
-	for user := range s.Users {
-		unused = slices.DeleteFunc(unused, func(digest string) bool { return user.Unknown || slices.Contains(user.Digests, digest) })
-		if len(unused) == 0 {
-			break
-		}
-	}
-	for _, digest := range unused {
+	unpinned := slices.DeleteFunc(found.unnamed(), func(digest string) bool { return s.isLocked(s.Path(digest)) })
+	for _, digest := range s.withoutUsers(unpinned) {
 		err = errors.Join(err, os.Remove(s.Path(digest)))
 	}
 	return err
 }
 
+// withoutUsers returns those of the digests that no user has. It overwrites the slice.
+func (s Store) withoutUsers(digests []string) []string {
+	if len(digests) == 0 {
+		return nil
+	}
+	for user := range s.Users {
+		digests = slices.DeleteFunc(digests, func(digest string) bool { return user.Unknown || slices.Contains(user.Digests, digest) })
+		if len(digests) == 0 {
+			break
+		}
+	}
+	return digests
+}
+
 // isLocked reports whether a build or a pin has locked path. No build or pin can begin while the store is locked.
-func isLocked(path string) bool {
-	unlock, err := lock(path, unix.LOCK_EX|unix.LOCK_NB)
+func (s Store) isLocked(path string) bool {
+	unlock, err := s.lock(path, unix.LOCK_EX|unix.LOCK_NB)
 	if err == nil {
 		unlock()
 	}

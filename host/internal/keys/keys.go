@@ -69,30 +69,49 @@ var (
 
 // A Ring is all the keys of a host. Looking a key up never waits for a change to be stored.
 type Ring struct {
-	store   *state.Store
-	problem error // why the stored keys can't be read; no key works then, and the file is left alone
+	store *state.Store
 
 	changing sync.Mutex
 	byID     atomic.Pointer[map[string]*Key] // each map is replaced, and never changed
+	problem  atomic.Pointer[error]           // see Problem
 }
 
 // Open reads a host's keys. It fails only for an error that may pass; see [Ring.Problem].
 func Open(store *state.Store) (*Ring, error) {
-	records, err := store.Keys()
-	if state.IsTransient(err) {
-		return nil, err
-	}
-	r := &Ring{store: store, problem: err}
-	byID := map[string]*Key{}
-	for _, record := range records {
-		byID[idOf(record.Hash)] = newKey(record)
-	}
-	r.byID.Store(&byID)
-	return r, nil
+	r := &Ring{store: store}
+	r.byID.Store(&map[string]*Key{})
+	return r, r.Reload()
 }
 
-// Problem returns why the stored keys can't be read, or nil.
-func (r *Ring) Problem() error { return r.problem }
+// Reload reads the stored keys, which another node may have changed. Those that are no longer stored stop working.
+func (r *Ring) Reload() error {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	records, err := r.store.Keys()
+	if state.IsTransient(err) {
+		return err
+	}
+	old, byID := *r.byID.Load(), map[string]*Key{}
+	for _, record := range records {
+		id := idOf(record.Hash)
+		if key := old[id]; key != nil && key.Hash == record.Hash && key.Created.Equal(record.Created) {
+			byID[id] = key
+		} else {
+			byID[id] = newKey(record)
+		}
+	}
+	r.problem.Store(&err)
+	r.byID.Store(&byID)
+	for id, key := range old {
+		if byID[id] != key {
+			key.end(errRemoved)
+		}
+	}
+	return nil
+}
+
+// Problem returns why the stored keys can't be read, or nil. No key works then, and the file is left alone.
+func (r *Ring) Problem() error { return *r.problem.Load() }
 
 // Authenticate returns the key that a client has shown, if that key works now.
 func (r *Ring) Authenticate(shown string) (*Key, error) {
@@ -115,8 +134,18 @@ func (r *Ring) ByHash(hash string) (*Key, error) {
 // ByID returns the key with an ID, or nil.
 func (r *Ring) ByID(id string) *Key { return (*r.byID.Load())[id] }
 
+// Any reports whether a key matches.
+func (r *Ring) Any(matches func(state.Key) bool) bool {
+	for _, key := range *r.byID.Load() {
+		if matches(key.Key) {
+			return true
+		}
+	}
+	return false
+}
+
 // List returns the keys in order of name.
-func (r *Ring) List() ([]state.Key, error) { return recordsOf(*r.byID.Load()), r.problem }
+func (r *Ring) List() ([]state.Key, error) { return recordsOf(*r.byID.Load()), r.Problem() }
 
 func recordsOf(keys map[string]*Key) (records []state.Key) {
 	for _, key := range keys {
@@ -130,7 +159,7 @@ var hashSyntax = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // Add stores a key. Adding the same name and hash again does nothing.
 func (r *Ring) Add(record state.Key) error {
-	if err := cmp.Or(r.problem, protocol.CheckName("key", record.Name)); err != nil {
+	if err := cmp.Or(r.Problem(), protocol.CheckName("key", record.Name)); err != nil {
 		return err
 	}
 	r.changing.Lock()
@@ -159,7 +188,7 @@ func (r *Ring) Add(record state.Key) error {
 // Remove deletes the key with a name.
 func (r *Ring) Remove(name string) error {
 	count, err := r.RemoveFunc(func(key state.Key) bool { return key.Name == name })
-	if err = cmp.Or(r.problem, err); err == nil && count == 0 {
+	if err = cmp.Or(r.Problem(), err); err == nil && count == 0 {
 		return errkind.NotFound.Errorf("there is no key %.80q; `waxvm key ls` lists their names", name)
 	}
 	return err

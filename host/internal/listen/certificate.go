@@ -1,9 +1,11 @@
 package listen
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -41,8 +43,8 @@ func fromFiles(certFile, keyFile string) (source, error) {
 		defer mu.Unlock()
 		if time.Since(read) >= rereadAfter {
 			read = time.Now()
-			if renewed, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil {
-				current = &renewed
+			if latest, err := tls.LoadX509KeyPair(certFile, keyFile); err == nil {
+				current = &latest
 			}
 		}
 		return current, nil
@@ -58,19 +60,28 @@ func fromOwnCA(dir string, names []string) (_ source, caFile string, _ error) {
 		return nil, "", err
 	}
 	caFile = filepath.Join(dir, "ca.pem")
-	if err := errors.Join(durable.Replace(caFile, ca.CertificatePEM()), os.Chmod(caFile, 0o644)); err != nil {
+	write := func(w io.Writer) error {
+		_, err := w.Write(ca.CertificatePEM())
+		return err
+	}
+	if err := cmp.Or(durable.WriteFile(caFile, 0o644, write), os.Chmod(caFile, 0o644)); err != nil { // a fleet's nodes may all write it at once
 		return nil, "", err
 	}
+	return renewed(func() (*tls.Certificate, error) { return ca.Issue(names...) }), caFile, nil
+}
+
+// renewed serves the certificate that issue makes, and calls issue again before that expires.
+func renewed(issue func() (*tls.Certificate, error)) source {
 	var mu sync.Mutex
 	var current *tls.Certificate
 	return func(*tls.ClientHelloInfo) (_ *tls.Certificate, err error) {
 		mu.Lock()
 		defer mu.Unlock()
 		if !authority.IsFresh(current) {
-			current, err = ca.Issue(names...)
+			current, err = issue()
 		}
 		return current, err
-	}, caFile, nil
+	}
 }
 
 // namesOf returns the names and addresses by which clients may know the listener.

@@ -23,6 +23,7 @@ const revocationGrace = time.Second
 // A gate admits or refuses each RPC as soon as its headers arrive. A refused RPC costs no goroutine and no buffer.
 type gate struct {
 	engine    *engine.Engine
+	router    Router // nil outside a fleet
 	clients   clientKind
 	log       *auditLog
 	anonymous *anonymousRequests
@@ -41,6 +42,9 @@ func (g gate) admit(ctx context.Context, info *tap.Info) (context.Context, error
 	if err != nil {
 		g.log.refused(ctx, r, err)
 		return ctx, g.toStatus(err)
+	}
+	if g.router != nil {
+		ctx, r.cut = context.WithCancel(ctx)
 	}
 	return context.WithValue(ctx, requestKey{}, r), nil
 }
@@ -73,7 +77,7 @@ func (g gate) limit(ctx context.Context, r *request) (context.Context, error) {
 
 func (g gate) toStatus(err error) error {
 	goingAway := errkind.Draining.Matches(err) || errkind.Closed.Matches(err)
-	if goingAway && g.clients != inProcess {
+	if goingAway && (g.clients != inProcess || g.router != nil) {
 		return status.Error(codes.Unavailable, "the daemon is draining or stopping")
 	}
 	return rpc.ToStatus(err)

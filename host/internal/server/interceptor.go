@@ -53,6 +53,9 @@ func (g gate) interceptStream(service any, stream grpc.ServerStream, _ *grpc.Str
 	}
 	return g.intercept(stream.Context(), func(ctx context.Context, r *request) error {
 		s.ctx, s.onFirst = ctx, func(message any) { g.readFirstMessage(ctx, r, message) }
+		if g.router != nil {
+			return g.route(ctx, r, s, func() error { return handle(service, s) })
+		}
 		return handle(service, s)
 	})
 }
@@ -140,7 +143,8 @@ type requestStream struct {
 	ctx      context.Context
 	onFirst  func(message any)
 	received bool
-	backlog  *backlog // nil unless the RPC is from the network
+	unread   proto.Message // if set, the first message, which the router has taken from the stream
+	backlog  *backlog      // nil unless the RPC is from the network
 }
 
 func (s *requestStream) Context() context.Context { return s.ctx }
@@ -153,8 +157,13 @@ func (s *requestStream) SendMsg(message any) error {
 	return s.ServerStream.SendMsg(message)
 }
 
-func (s *requestStream) RecvMsg(message any) error {
-	err := s.ServerStream.RecvMsg(message)
+func (s *requestStream) RecvMsg(message any) (err error) {
+	if s.unread != nil {
+		proto.Merge(message.(proto.Message), s.unread)
+		s.unread = nil
+	} else {
+		err = s.ServerStream.RecvMsg(message)
+	}
 	if err == nil && !s.received {
 		s.received = true
 		s.onFirst(message)

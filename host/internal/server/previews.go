@@ -69,16 +69,7 @@ func targetOf(ctx context.Context, port uint32) (previews.Target, error) {
 }
 
 func (svc previewService) VisitPreview(request *pb.VisitPreviewRequest, stream pb.PreviewService_VisitPreviewServer) error {
-	r := requestOf(stream.Context())
-	if request.GetPort() > math.MaxUint16 || len(request.GetTokens()) > previewurl.MaxTokens || !r.seesSession(request.GetSessionId()) {
-		return previews.ErrRefused
-	}
-	target := previews.Target{SessionID: request.GetSessionId(), Port: uint16(request.GetPort())}
-	return svc.engine.Previews.Visit(stream.Context(), target, request.GetTokens(), func(ctx context.Context, visit *previews.Visit) error {
-		project, err := svc.engine.Project(visit.Project)
-		if err != nil || !r.seesPreviewsOf(visit.Project) {
-			return previews.ErrRefused
-		}
+	return svc.admitVisit(stream.Context(), request, func(ctx context.Context, project *engine.Project, visit *previews.Visit) error {
 		limits := project.Limits()
 		delay, release, err := project.Visits.Admit("the project of this preview", limits.Streams, limits.Rate)
 		if err != nil {
@@ -92,7 +83,7 @@ func (svc previewService) VisitPreview(request *pb.VisitPreviewRequest, stream p
 			return err
 		}
 		defer closeSession()
-		if s.ID() != target.SessionID {
+		if s.ID() != request.GetSessionId() {
 			return previews.ErrRefused
 		}
 		if sleep(ctx, delay) == nil {
@@ -103,4 +94,29 @@ func (svc previewService) VisitPreview(request *pb.VisitPreviewRequest, stream p
 		<-ctx.Done()
 		return context.Cause(ctx)
 	})
+}
+
+// admitVisit calls serve if the visitor may enter, and the caller may serve that preview.
+func (svc previewService) admitVisit(ctx context.Context, request *pb.VisitPreviewRequest, serve func(context.Context, *engine.Project, *previews.Visit) error) error {
+	r := requestOf(ctx)
+	if request.GetPort() > math.MaxUint16 || len(request.GetTokens()) > previewurl.MaxTokens || !r.seesSession(request.GetSessionId()) {
+		return previews.ErrRefused
+	}
+	target := previews.Target{SessionID: request.GetSessionId(), Port: uint16(request.GetPort())}
+	return svc.engine.Previews.Visit(ctx, target, request.GetTokens(), func(ctx context.Context, visit *previews.Visit) error {
+		project, err := svc.engine.Project(visit.Project)
+		if err != nil || !r.seesPreviewsOf(visit.Project) {
+			return previews.ErrRefused
+		}
+		return serve(ctx, project, visit)
+	})
+}
+
+// sessionToVisit returns the session of a visit that would be admitted. Otherwise the name is empty.
+func (svc previewService) sessionToVisit(ctx context.Context, request *pb.VisitPreviewRequest) (project *engine.Project, name string) {
+	_ = svc.admitVisit(ctx, request, func(_ context.Context, p *engine.Project, visit *previews.Visit) error {
+		project, name = p, visit.Session
+		return nil
+	})
+	return project, name
 }

@@ -83,7 +83,7 @@ func (svc projectService) ListKeys(context.Context, *pb.ListKeysRequest) (*pb.Li
 }
 
 func (svc projectService) RemoveKey(_ context.Context, request *pb.RemoveKeyRequest) (*pb.RemoveKeyResponse, error) {
-	return &pb.RemoveKeyResponse{}, svc.engine.Keys.Remove(request.GetName())
+	return &pb.RemoveKeyResponse{}, svc.engine.RemoveKey(request.GetName())
 }
 
 func limitsOf(l *pb.Limits) state.Limits {

@@ -29,6 +29,7 @@ type request struct {
 	id      string        // if set, the ID that the session must have
 	options session.AcquireOptions
 
+	cut      func() // breaks the RPC's stream; nil outside a fleet
 	opened   *session.Session
 	release  func()
 	accepted bool // the host has passed the RPC to a guest, or has begun to answer it
@@ -84,7 +85,11 @@ func sessionOf(ctx context.Context) (*session.Session, error) {
 		if err := r.checkSessionName(r.name); err != nil {
 			return nil, err
 		}
-		s, release, err := r.project.Session(ctx, r.name)
+		open := r.project.Session
+		if r.rule.needs == PrefersOwner {
+			open = r.project.View
+		}
+		s, release, err := open(ctx, r.name)
 		if err != nil {
 			return nil, err
 		}

@@ -27,6 +27,9 @@ type rule struct {
 	// It is nil for a method that is about the whole host, and for a method that goes to a guest.
 	session func(request any) string
 
+	// needs is what the method asks of the node that has its session, in a fleet. For a method that goes to a guest, the metadata decides.
+	needs Need
+
 	// toGuest marks a method that is forwarded to a guest. Its metadata names the session.
 	toGuest bool
 	// passive marks a stream that keeps its session awake only by its traffic, and not merely by being open.
@@ -41,17 +44,17 @@ type rule struct {
 // rules is the allow-list of RPC methods. A guest also serves MachineService and EgressService, which are
 // deliberately missing: only the host may call those.
 var rules = map[string]rule{
-	pb.SessionService_GetSession_FullMethodName:     {who: sessionKey, session: nameField},
-	pb.SessionService_WakeSession_FullMethodName:    {who: sessionKey, session: nameField},
+	pb.SessionService_GetSession_FullMethodName:     {who: sessionKey, session: nameField, needs: PrefersOwner},
+	pb.SessionService_WakeSession_FullMethodName:    {who: sessionKey, session: nameField, needs: NeedsMemory},
 	pb.SessionService_SleepSession_FullMethodName:   {who: sessionKey, session: nameField, change: true},
 	pb.SessionService_PauseSession_FullMethodName:   {who: sessionKey, session: nameField, change: true},
-	pb.SessionService_GetLogs_FullMethodName:        {who: sessionKey, session: nameField},
+	pb.SessionService_GetLogs_FullMethodName:        {who: sessionKey, session: nameField, needs: PrefersOwner},
 	pb.SessionService_FollowActivity_FullMethodName: {who: sessionKey, session: nameField},
 	pb.SessionService_LogActivity_FullMethodName:    {who: sessionKey, session: nameField, change: true},
 	pb.MoveService_Export_FullMethodName:            {who: sessionKey, session: nameField, change: true, holdsDrain: true},
 	pb.PreviewService_CreatePreview_FullMethodName:  {who: sessionKey, session: sessionField, change: true},
 	pb.PreviewService_RemovePreview_FullMethodName:  {who: sessionKey, session: sessionField, change: true},
-	pb.PreviewService_VisitPreview_FullMethodName:   {who: sessionKey},
+	pb.PreviewService_VisitPreview_FullMethodName:   {who: sessionKey, needs: NeedsMemory},
 	pb.SessionService_ListSessions_FullMethodName:   {who: sessionKey},
 	pb.ProjectService_GetCaller_FullMethodName:      {who: sessionKey},
 
@@ -78,8 +81,8 @@ var rules = map[string]rule{
 	pb.CheckpointService_Diff_FullMethodName: {who: sessionKey, toGuest: true},
 	pb.CheckpointService_Undo_FullMethodName: {who: sessionKey, toGuest: true, change: true},
 
-	pb.SessionService_CreateSession_FullMethodName:             {who: projectKey, session: nameField, change: true, holdsDrain: true},
-	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.SessionService_CreateSession_FullMethodName:             {who: projectKey, session: nameField, needs: needsNothing, change: true, holdsDrain: true},
+	pb.SessionService_CreateSessionFromSnapshot_FullMethodName: {who: projectKey, session: nameField, needs: needsNothing, change: true, holdsDrain: true},
 	pb.SessionService_UpdateSession_FullMethodName:             {who: projectKey, session: nameField, change: true},
 	pb.SessionService_MoveSessionToImage_FullMethodName:        {who: projectKey, session: nameField, change: true, holdsDrain: true},
 	pb.SessionService_RestoreSession_FullMethodName:            {who: projectKey, session: nameField, change: true, holdsDrain: true},
@@ -87,7 +90,7 @@ var rules = map[string]rule{
 	pb.SessionService_RemoveSession_FullMethodName:             {who: projectKey, session: nameField, change: true},
 	pb.SessionService_SetSecret_FullMethodName:                 {who: projectKey, session: sessionField, change: true},
 	pb.SessionService_CreateSnapshot_FullMethodName:            {who: projectKey, session: sessionField, change: true, holdsDrain: true},
-	pb.MoveService_Import_FullMethodName:                       {who: projectKey, session: nameField, change: true, holdsDrain: true},
+	pb.MoveService_Import_FullMethodName:                       {who: projectKey, session: nameField, needs: needsNothing, change: true, holdsDrain: true},
 	pb.SessionService_GetSnapshot_FullMethodName:               {who: projectKey},
 	pb.SessionService_ListSnapshots_FullMethodName:             {who: projectKey},
 	pb.SessionService_RemoveSnapshot_FullMethodName:            {who: projectKey, change: true},

@@ -7,6 +7,8 @@
 // the request is about, logs a change (audit.go), and converts the handler's error to a status.
 // A handler opens that session with sessionOf (request.go), unless it is creating it. The handlers only translate:
 // guest.go and run.go forward to a session's guest, and the others call the caller's project.
+//
+// In a fleet, a router comes between the interceptor and the handler, and may have another node serve the RPC (route.go).
 package server
 
 import (
@@ -20,7 +22,6 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/proto/protocol"
 	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -38,12 +39,15 @@ const (
 	// inProcess clients are the operator, and end with this host. They get the errors Draining and Closed. A request that is
 	// in progress at Close only loses its connection, and the client's own side reports that as Closed.
 	inProcess
+	// peers are the other nodes of a fleet. They are like socket clients, and relay their own clients' requests.
+	peers
 )
 
 // serve serves an engine's API until ctx ends or the engine closes. It then closes the listener and returns nil.
 // Requests in progress are canceled, and closing the engine waits for them.
-func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients clientKind) error {
-	g := gate{engine: e, clients: clients, log: newAuditLog(e.Logger()), anonymous: new(anonymousRequests)}
+func (l *Local) serve(ctx context.Context, listener net.Listener, clients clientKind) error {
+	e := l.engine
+	g := gate{engine: e, router: l.router, clients: clients, log: newAuditLog(e.Logger()), anonymous: new(anonymousRequests)}
 	options := []grpc.ServerOption{
 		grpc.InTapHandle(g.admit),
 		grpc.StreamInterceptor(g.interceptStream),
@@ -54,7 +58,7 @@ func serve(ctx context.Context, e *engine.Engine, listener net.Listener, clients
 		grpc.StaticConnWindowSize(16 * protocol.Window),
 		grpc.WriteBufferSize(256 << 10),
 	}
-	if clients == network {
+	if clients == network || clients == peers {
 		options = append(options,
 			grpc.MaxHeaderListSize(16<<10),
 			// A link can break without a word. Pings notice that, and free what the connection's RPCs hold.

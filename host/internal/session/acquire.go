@@ -105,7 +105,7 @@ var errNoCapacity = errkind.NoCapacity.Errorf("the host is full, or the project 
 func (s *Session) waitUntilAwake(ctx context.Context, options AcquireOptions) error {
 	var joined *wakeAttempt
 	defer func() { joined.leave() }()
-	waitCtx, cancel := shortlyBeforeDeadline(ctx)
+	waitCtx, cancel := admission.ShortlyBeforeDeadline(ctx)
 	defer cancel()
 	for {
 		switch { // the first case that matches decides
@@ -139,17 +139,6 @@ func (s *Session) waitUntilAwake(ctx context.Context, options AcquireOptions) er
 		}
 		waitCtx = ctx // the session is not queued, so wait until the real deadline
 	}
-}
-
-// shortlyBeforeDeadline returns a context that ends a little before ctx does. That leaves the time to tell
-// a caller that the host is full, which is more useful than a missed deadline.
-func shortlyBeforeDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return ctx, func() {}
-	}
-	margin := min(time.Until(deadline)/4, time.Second)
-	return context.WithDeadline(ctx, deadline.Add(-margin))
 }
 
 // A wakeAttempt is one attempt to boot or restore a session. All the requests that need it share it, and its error.

@@ -63,6 +63,9 @@ func (s *Session) startWarm(ctx context.Context, plan startPlan, p phase, boot v
 	if err != nil {
 		return nil, noBlank{cause: err}
 	}
+	if err := s.publish(warm.VM); err != nil {
+		return nil, err
+	}
 	if console, _, err := s.dir.OpenConsole(); err == nil {
 		noteColdReason(console, boot)
 		console.Close()

@@ -29,6 +29,9 @@ func (s *Session) Describe() (*pb.Session, error) {
 	usage := s.usage.read(vm)
 	s.mu.Unlock()
 
+	if err := s.describeOwner(info); vmm.IsShortage(err) {
+		return nil, err
+	}
 	disk, memory := s.dir.Size()
 	info.Usage = &pb.Usage{
 		Awake: durationpb.New(usage.Awake), Cpu: durationpb.New(usage.CPU),
@@ -39,7 +42,7 @@ func (s *Session) Describe() (*pb.Session, error) {
 			&pb.Failure{Service: f.Service, Count: int32(f.Count), Time: timestamppb.New(f.Time), Reason: f.Reason, LastWords: f.LastWords})
 	}
 	record, err := s.load()
-	if err == nil && vm == nil {
+	if err == nil && info.Machine == nil {
 		err = s.dir.CheckDisk()
 	}
 	switch {
@@ -60,12 +63,36 @@ func (s *Session) Describe() (*pb.Session, error) {
 	return info, nil
 }
 
+// describeOwner adds the node of a fleet that has the session, and that node's VM.
+func (s *Session) describeOwner(info *pb.Session) error {
+	owner, err := s.dir.Owner()
+	if owner != nil {
+		info.Node = owner.Node.Name
+	}
+	if s.entry != nil { // this host has the session, and knows best
+		return err
+	}
+	if owner != nil && owner.VM != nil {
+		vm := owner.VM
+		info.State, info.Machine, info.Crash = pb.State_STATE_AWAKE, describeMachine(vm.Info, vm.Boot, vm.PID), vm.Crash
+	} else if info.Crash != "" { // the disk may have been mounted only because a VM still ran when the view was made
+		info.Crash = s.dir.Crash()
+	}
+	return err
+}
+
 // describe needs the session's mutex.
 func (vm *activeVM) describe() *pb.Machine {
 	started := vm.Describe()
+	machine := describeMachine(started.Info, started.Boot, vm.PID())
+	machine.Timings = vm.timings
+	return machine
+}
+
+func describeMachine(info vmm.Info, boot vmm.Boot, pid int) *pb.Machine {
 	return &pb.Machine{
-		Vmm: started.VMM, Accel: started.Accel, VmmReason: started.VMMReason, Jailed: started.Jailed, JailReason: started.JailReason,
-		Pid: int32(vm.PID()), Booted: timestamppb.New(started.Boot.Time), ColdReason: started.Boot.ColdReason, Timings: vm.timings,
+		Vmm: info.VMM, Accel: info.Accel, VmmReason: info.VMMReason, Jailed: info.Jailed, JailReason: info.JailReason,
+		Pid: int32(pid), Booted: timestamppb.New(boot.Time), ColdReason: boot.ColdReason,
 	}
 }
 

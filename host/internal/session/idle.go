@@ -82,16 +82,15 @@ func (s *Session) reclaimIfIdle(timeoutCap time.Duration, reason string) {
 			s.mu.Unlock()
 			return nil
 		}
-		s.reclaimAndUnlock(vm, reason)
+		s.reclaimAndUnlock(vm, s.record.PauseWhenIdle, reason)
 		return nil
 	})
 }
 
-// reclaimAndUnlock pauses an awake session or puts it to sleep, as its spec says, and waits for that.
+// reclaimAndUnlock pauses an awake session or puts it to sleep, and waits for that.
 // The caller holds the lifecycle lock and s.mu. It unlocks s.mu once the session is no longer awake.
-func (s *Session) reclaimAndUnlock(vm *activeVM, reason string) {
+func (s *Session) reclaimAndUnlock(vm *activeVM, shouldPause bool, reason string) {
 	why := plannedStop{events.Slept, reason}
-	shouldPause := s.record.PauseWhenIdle
 	if shouldPause {
 		s.enter(saving)
 	} else {

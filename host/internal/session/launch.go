@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/instance"
+	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -46,6 +47,9 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 		output, _ := s.dir.Console(consoleStart)
 		return nil, instance.VMMError{Err: instance.WithConsole(err, output)}
 	}
+	if err := s.publish(started); err != nil {
+		return nil, err
+	}
 	guest, err := instance.New(started, s.env.Timeout)
 	if err != nil {
 		return nil, err
@@ -58,6 +62,19 @@ func (s *Session) launch(ctx context.Context, plan startPlan, p phase, machine v
 	vm.timings = slices.Concat(steps, []*pb.Timing{timing(step, began)})
 	s.attach(vm, plan.record, p)
 	return vm, nil
+}
+
+// publish tells a fleet's other nodes of a VM whose guest has yet to touch the disk. If that fails, it kills the VM.
+// Success shows that the VMM locked the disk while this node was still the owner, so the VM can't write after any other node has.
+func (s *Session) publish(vm instance.VM) error {
+	record := vm.Describe()
+	record.Boot.Ancestors = nil // tokens derive from them
+	err := s.dir.Publish(&state.OwnersVM{Info: record.Info, Boot: record.Boot, PID: vm.PID(), Crash: s.previousCrash()})
+	if err != nil {
+		vm.Kill()
+		<-vm.Done()
+	}
+	return err
 }
 
 // claimDisk gives a machine the session's directory, its disks, and the lock on the writable one.

@@ -45,7 +45,7 @@ func (s *Session) enforceDeadline(vm *activeVM, deadline time.Time) {
 			s.mu.Unlock()
 			return nil
 		}
-		s.reclaimAndUnlock(vm, pastDeadline)
+		s.reclaimAndUnlock(vm, s.record.PauseWhenIdle, pastDeadline)
 		return nil
 	})
 }

@@ -54,6 +54,7 @@ func (s *Session) attach(vm *activeVM, record state.Session, p phase) {
 	vm.relay = egressrelay.New(egressrelay.Config{
 		Gateway: s.env.Gateway, GatewayDir: s.env.GatewayDir,
 		Session: protocol.FullName(s.env.Project, s.name), Dir: s.dir, Boot: boot, Audit: s.audit, Count: s.usage.countEgress,
+		Permit: s.env.Store.WaitUntilSafe,
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -67,7 +68,9 @@ func (s *Session) attach(vm *activeVM, record state.Session, p phase) {
 	s.env.Tasks.Go(func() {
 		defer close(vm.gone)
 		s.monitor(vm)
-		if s.usage.isStored() { // otherwise the totals exist only in this Session, which must stay
+		if s.env.Store.IsShared() { // any node must be free to wake the session
+			release()
+		} else if s.usage.isStored() { // otherwise the totals exist only in this Session, which must stay
 			time.AfterFunc(rememberExit, release)
 		}
 	})
@@ -99,6 +102,7 @@ func (s *Session) monitor(vm *activeVM) {
 			s.dir.TrimConsole()
 		case <-saveUsage.C:
 			s.saveUsage(vm)
+			s.warn(s.dir.StoreConsole())
 		case <-vm.Done():
 			s.onExit(vm)
 			return
@@ -121,6 +125,7 @@ func (s *Session) onExit(vm *activeVM) {
 	s.mu.Unlock()
 
 	s.saveUsage(vm)
+	s.warn(errors.Join(s.dir.StoreConsole(), s.dir.Publish(nil)))
 	var crash string
 	switch {
 	case kind == events.Crashed:
@@ -170,13 +175,13 @@ func exitEvent(vm *activeVM) (_ events.Kind, reason string) {
 }
 
 // onHostClose leaves a VM running for the next host. It waits instead for the exit of a VM that has been killed,
-// and it kills the VMs of a throwaway host.
+// and it kills the VMs of a throwaway host or of a fleet's node.
 func (s *Session) onHostClose(vm *activeVM) {
 	s.mu.Lock()
 	s.waitUntilAwakeOrStopping()
 	vm.stopReason = cmp.Or(vm.stopReason, tasks.ErrClosed)
 	s.enterStopping(vm)
-	if s.env.Throwaway {
+	if s.env.Store.ThrowawayDir() != "" {
 		s.kill(vm, tasks.ErrClosed)
 	}
 	killed := vm.killed

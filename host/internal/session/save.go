@@ -47,6 +47,22 @@ func (s *Session) Pause(ctx context.Context, requestID string) error {
 	})
 }
 
+// Evacuate frees the session of its VM, so that another node can have it. It pauses the session, or failing that puts it to sleep.
+// It reports whether it has paused a VM.
+func (s *Session) Evacuate(ctx context.Context) (hasPaused bool, _ error) {
+	err := s.withLock(ctx, func() error {
+		s.mu.Lock()
+		if s.phase != awake {
+			s.mu.Unlock()
+			return nil
+		}
+		s.reclaimAndUnlock(s.vm, true, "its node was drained")
+		hasPaused = s.isIn(paused)
+		return nil
+	})
+	return hasPaused, err
+}
+
 // beginSave moves an awake session to saving, and returns its VM. In any other phase it returns nil.
 // The caller holds the lifecycle lock.
 func (s *Session) beginSave() *activeVM {

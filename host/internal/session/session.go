@@ -93,7 +93,7 @@ type Entry interface {
 // A Session manages one stored session, and its VM if it has one. It is safe for concurrent use.
 type Session struct {
 	env      *Env
-	entry    Entry
+	entry    Entry // nil for a view; see Open
 	name     string
 	dir      state.Dir
 	logger   *slog.Logger
@@ -131,6 +131,8 @@ type outcome struct {
 
 // Open returns the Session for a directory in the store. It is asleep or paused; see [Session.Adopt].
 // A damaged session opens too, so that it can be described and removed.
+//
+// Without an entry, the Session is only a view of the directory. It can be described and its logs can be read, whichever node has it.
 func Open(env *Env, name string, entry Entry) (*Session, error) {
 	s := &Session{
 		env: env, entry: entry, name: name, dir: env.Store.Sessions.Dir(name), logger: env.Logger.With("session", name),

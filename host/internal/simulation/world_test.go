@@ -99,7 +99,7 @@ func (w *world) startHost() error {
 		p.die()
 		return err
 	}
-	p.server = server.NewLocal(e)
+	p.server = server.NewLocal(e, nil)
 	go func() { _ = p.server.Serve(p.life, p.listener) }()
 	go func() { _ = p.server.ServeNetwork(p.life, p.network) }()
 	w.mu.Lock()

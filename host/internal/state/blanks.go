@@ -27,11 +27,11 @@ const maxSavedBlanks = 8
 type Blanks struct{ saved, running Collection }
 
 func savedBlanksIn(fsys FS, dir string) Collection {
-	return Collection{fs: fsys, path: filepath.Join(dir, "blanks"), noun: "blank VM"}
+	return Collection{fs: fsys, path: localPath(fsys, filepath.Join(dir, "blanks")), noun: "blank VM"}
 }
 
 func runningBlanksIn(fsys FS, dir string) Collection {
-	return Collection{fs: fsys, path: filepath.Join(dir, "blank-vms"), noun: "blank VM"}
+	return Collection{fs: fsys, path: localPath(fsys, filepath.Join(dir, "blank-vms")), noun: "blank VM"}
 }
 
 // Blank is the contents of blank.json.

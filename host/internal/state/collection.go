@@ -3,6 +3,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -48,7 +49,7 @@ func (c Collection) recover() error {
 		case strings.HasPrefix(name, scratchPrefix):
 			c.Dir(name).Discard()
 		case strings.HasPrefix(name, batchPrefix):
-			err = errors.Join(err, c.recoverBatch(filepath.Join(c.path, name)))
+			err = errors.Join(err, c.recoverIfAbandoned(filepath.Join(c.path, name)))
 		}
 	}
 	return err
@@ -87,8 +88,16 @@ func (c Collection) errTaken(name string) error {
 
 // Scratch makes an empty directory in which to assemble an entry. The caller must Discard it, even after Put.
 func (c Collection) Scratch() (Dir, error) {
-	scratch := c.Dir(scratchPrefix + rand.Text())
+	scratch := Dir{c.fs, c.scratchPath()}
 	return scratch, c.fs.Mkdir(scratch.path)
+}
+
+func (c Collection) scratchPath() string {
+	parent := c.path
+	if shared, ok := c.fs.(SharedFS); ok {
+		parent = shared.WorkDir()
+	}
+	return filepath.Join(parent, scratchPrefix+rand.Text())
 }
 
 // Discard deletes a scratch directory. If that fails, the next Open deletes it.
@@ -121,11 +130,14 @@ func (c Collection) lock(name string, how int) (release func(), _ error) {
 	if err := protocol.CheckName(c.noun, name); err != nil {
 		return nil, err
 	}
+	if shared, ok := c.fs.(SharedFS); ok {
+		return c.lockShared(shared, name, how)
+	}
 	path := c.Dir(name).path
 	for {
 		lock, err := lockFile(c.fs, path, os.O_RDONLY|unix.O_DIRECTORY, how)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, errkind.NotFound.Errorf("there is no %s %s; check the name, or create it", c.noun, name)
+			return nil, c.errMissing(name)
 		} else if err != nil {
 			return nil, err
 		}
@@ -135,6 +147,23 @@ func (c Collection) lock(name string, how int) (release func(), _ error) {
 		}
 		_ = unlock(lock) // the entry was removed while we waited
 	}
+}
+
+// lockShared is lock on a fleet's volume, where a lock on a directory would hold only on one machine.
+func (c Collection) lockShared(shared SharedFS, name string, how int) (release func(), _ error) {
+	release, err := lockBriefly(shared, c.Dir(name).path, how)
+	if err != nil {
+		return nil, err
+	}
+	if exists, err := c.Dir(name).Exists(); !exists {
+		release()
+		return nil, cmp.Or(err, c.errMissing(name))
+	}
+	return release, nil
+}
+
+func (c Collection) errMissing(name string) error {
+	return errkind.NotFound.Errorf("there is no %s %s; check the name, or create it", c.noun, name)
 }
 
 // Remove deletes an entry, and needs no free space to do so. If id is not empty, the entry must have that ID.
@@ -154,7 +183,7 @@ func (c Collection) Remove(name, id string) (gone bool, _ error) {
 			return false, errkind.NotFound.Errorf("the %s %s has been removed, and another has its name now", c.noun, name)
 		}
 	}
-	scratch := c.Dir(scratchPrefix + rand.Text()).path
+	scratch := c.scratchPath()
 	if err := c.fs.Rename(c.Dir(name).path, scratch); err != nil {
 		return false, err
 	}

@@ -12,7 +12,23 @@ import (
 // maxConsole is how much of the console log a reader gets, and how much trimming keeps.
 const maxConsole = 1 << 20
 
-func (d Dir) consoleFile() string { return d.join("console.log") }
+// In a fleet, a VMM writes to a log on its own machine, so that a silent volume can't hold the VM up.
+// That log starts as a copy of the stored one. Outside a fleet, the two are one file.
+
+func (d Dir) storedConsole() string { return d.join("console.log") }
+func (d Dir) consoleFile() string   { return localPath(d.fs, d.storedConsole()) }
+
+// StoreConsole lets the other nodes of a fleet read what the VMM has written so far.
+func (d Dir) StoreConsole() error {
+	if d.consoleFile() == d.storedConsole() {
+		return nil
+	}
+	log, err := d.Console(0)
+	if err != nil {
+		return err
+	}
+	return d.fs.WriteFile(d.storedConsole(), log)
+}
 
 // OpenConsole opens the log for a new boot, and returns the offset at which that boot's lines start.
 func (d Dir) OpenConsole() (*os.File, int64, error) {
@@ -22,6 +38,11 @@ func (d Dir) OpenConsole() (*os.File, int64, error) {
 		return nil, 0, err
 	}
 	end, _ := file.Seek(0, io.SeekEnd)
+	if end == 0 && d.consoleFile() != d.storedConsole() {
+		earlier, _ := d.fs.ReadFile(d.storedConsole()) // a VM can start without the earlier lines
+		written, _ := file.Write(earlier)
+		end = int64(written)
+	}
 	return file, end, nil
 }
 
@@ -49,6 +70,9 @@ func (d Dir) TrimConsole() {
 // Console returns the log from an offset to its end, but no more than its last MiB.
 func (d Dir) Console(from int64) ([]byte, error) {
 	file, err := d.fs.Open(d.consoleFile(), os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		file, err = d.fs.Open(d.storedConsole(), os.O_RDONLY)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -38,8 +38,10 @@ func (d Dir) FormatDisk(ctx context.Context, size int64) error {
 func (d Dir) Disk() string { return d.join("disk.img") }
 
 // OpenDisk opens the disk for reading. If the disk is missing or truncated, the error is of the kind Damaged.
-func (d Dir) OpenDisk() (*os.File, error) {
-	disk, err := d.fs.Open(d.Disk(), os.O_RDONLY)
+func (d Dir) OpenDisk() (*os.File, error) { return d.openDisk(os.O_RDONLY) }
+
+func (d Dir) openDisk(flags int) (*os.File, error) {
+	disk, err := d.fs.Open(d.Disk(), flags)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errkind.Damaged.Errorf("%s is missing; restore it, or remove the session", d.Disk())
 	} else if err != nil {
@@ -117,7 +119,7 @@ func (d Dir) DiskIsMounted() (bool, error) {
 
 // TrimDisk gives the blocks that the guest has freed back to the host. No VM may be running on the disk.
 func (d Dir) TrimDisk() error {
-	disk, err := d.fs.Open(d.Disk(), os.O_RDWR)
+	disk, err := d.openFenced()
 	if err != nil {
 		return err
 	}
@@ -139,7 +141,12 @@ func (d Dir) ScrubDisk(ctx context.Context) error {
 
 // LockDisk takes the lock that a VMM must hold to write to the disk, and grows the disk to size.
 func (d Dir) LockDisk(size int64) (*os.File, error) {
-	lock, err := d.OpenDisk()
+	_, shared := d.fs.(SharedFS)
+	flags := os.O_RDONLY
+	if shared {
+		flags = os.O_RDWR // NFS gives an exclusive lock only on a file that is open for writing
+	}
+	lock, err := d.openDisk(flags)
 	if err != nil {
 		return nil, err
 	}
@@ -149,6 +156,9 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 	for deadline := time.Now().Add(2 * time.Second); errors.Is(err, unix.EWOULDBLOCK) && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 		err = d.fs.Flock(lock, unix.LOCK_EX|unix.LOCK_NB)
+	}
+	if err == nil && shared { // no other writer is left, and this node's own must be able to lock the disk too; see openFenced
+		err = d.fs.Flock(lock, unix.LOCK_SH|unix.LOCK_NB)
 	}
 	if err != nil {
 		lock.Close()
@@ -173,9 +183,28 @@ func (d Dir) LockDisk(size int64) (*os.File, error) {
 }
 
 func (d Dir) growDisk(size int64) error {
-	disk, err := d.fs.Open(d.Disk(), os.O_WRONLY)
+	disk, err := d.openFenced()
 	if err != nil {
 		return err
 	}
-	return errors.Join(disk.Truncate(size), disk.Close())
+	defer disk.Close()
+	return disk.Truncate(size)
+}
+
+// openFenced opens a session's disk for the host to change. In a fleet, those changes fail once another node may have the session:
+// the file holds a lock, which was taken while this node was still the owner.
+func (d Dir) openFenced() (*os.File, error) {
+	shared, ok := d.fs.(SharedFS)
+	if !ok {
+		return d.fs.Open(d.Disk(), os.O_RDWR)
+	}
+	disk, err := lockFile(d.fs, d.Disk(), os.O_RDWR, unix.LOCK_SH|unix.LOCK_NB)
+	if err != nil {
+		return nil, err
+	}
+	if err := shared.Confirm(); err != nil {
+		disk.Close()
+		return nil, err
+	}
+	return disk, nil
 }

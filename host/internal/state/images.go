@@ -3,6 +3,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,13 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host/internal/images"
-	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
 // OpenImages returns the image store of a state directory, whether a host has the directory open or not.
 // The store accepts only images for arch.
 func OpenImages(dir, arch string) (images.Store, error) {
 	store := images.Store{Dir: filepath.Join(dir, "images"), Arch: arch, Users: imageUsers(dir)}
+	if err := checkNoFleet(dir); err != nil {
+		return store, err
+	}
 	throwaways := filepath.Join(dir, "throwaway")
 	if err := errors.Join(os.MkdirAll(store.Dir, 0o700), os.MkdirAll(throwaways, 0o700)); err != nil {
 		return store, fmt.Errorf("%w; name a directory that you can write to in WAXVM_DIR", err)
@@ -35,19 +38,30 @@ func OpenImages(dir, arch string) (images.Store, error) {
 	return store, nil
 }
 
+// imageStore returns the images of a store that no throwaway host uses: a project's, or a fleet's.
+func (s *Store) imageStore(arch string) images.Store {
+	store, fsys := images.Store{Dir: filepath.Join(s.dir, "images"), Arch: arch}, OS
+	if shared, ok := s.fs.(SharedFS); ok {
+		fsys = shared
+		store.Lock = func(path string, how int) (func(), error) { return lockBriefly(shared, path, how) }
+	}
+	store.Users = func(yield func(images.User) bool) { yieldUsers(fsys, s.dir, "", yield) }
+	return store
+}
+
 // imageUsers yields everything that uses images in a state directory: its sessions and snapshots, and those of its throwaway hosts.
 func imageUsers(dir string) iter.Seq[images.User] {
 	return func(yield func(images.User) bool) {
 		throwaways, err := throwawaysIn(dir)
-		ok := (err == nil || yield(images.User{Unknown: true})) && yieldUsers(dir, "", yield)
+		ok := (err == nil || yield(images.User{Unknown: true})) && yieldUsers(OS, dir, "", yield)
 		for _, throwaway := range throwaways {
-			ok = ok && yieldUsers(throwaway, "throwaway/", yield)
+			ok = ok && yieldUsers(OS, throwaway, "throwaway/", yield)
 		}
 	}
 }
 
-func yieldUsers(dir, prefix string, yield func(images.User) bool) bool {
-	sessions, snapshots := collectionsIn(OS, dir)
+func yieldUsers(fsys FS, dir, prefix string, yield func(images.User) bool) bool {
+	sessions, snapshots := collectionsIn(fsys, dir)
 	for collection, prefix := range map[Collection]string{sessions: prefix, snapshots: prefix + "snapshot/"} {
 		names, err := collection.Names()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !yield(images.User{Unknown: true}) {
@@ -68,12 +82,13 @@ func (d Dir) Images() ([]string, error) {
 	session, err := d.Load()
 	// A pause moves the boot's record from the VM to the saved memory, and a restore moves it back. Each writes
 	// the new record before deleting the old one, so reading the VM's record twice can't miss the boot.
-	before := vmm.BootIn(d.VM())
+	before, beforeErr := d.runningBoot()
 	memory, unusable := d.Memory()
 	if IsTransient(unusable) {
 		err = unusable
 	}
-	return slices.Concat(session.Digests(), before.Images, memory.Boot.Images, vmm.BootIn(d.VM()).Images), err
+	after, afterErr := d.runningBoot()
+	return slices.Concat(session.Digests(), before.Images, memory.Boot.Images, after.Images), cmp.Or(err, beforeErr, afterErr)
 }
 
 // A ToolDisk is an image, fixed by its digest, and the path at which the session's guest mounts it.

@@ -55,7 +55,15 @@ func (d Dir) HasMemory() (bool, error) { return d.isDir(d.memoryDir()) }
 // BootMemory returns the memory of the boot that is running or saved, or zero. An update may have changed the session's since.
 func (d Dir) BootMemory() int64 {
 	saved, _ := d.Memory()
-	return max(vmm.BootIn(d.VM()).Memory, saved.Boot.Memory)
+	running, _ := d.runningBoot()
+	return max(running.Memory, saved.Boot.Memory)
+}
+
+// NeededMemory returns the memory that waking the session takes, or zero if the session can't be read.
+func (d Dir) NeededMemory() int64 {
+	record, _ := d.Load()
+	saved, _ := d.Memory()
+	return max(record.Memory, saved.Boot.Memory)
 }
 
 // Size returns how many bytes the disk and the saved memory take.

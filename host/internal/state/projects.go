@@ -5,9 +5,10 @@ package state
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 
-	"github.com/waxvm/waxvm/host/internal/images"
+	"golang.org/x/sys/unix"
 )
 
 // The state directory itself is the store of the default project. Each other project has a store of the same shape
@@ -18,6 +19,7 @@ const projectFormat = 1
 // Project is the contents of project.json.
 type Project struct {
 	Format        int    `json:"format"`
+	ID            string `json:"id,omitempty"` // tells a project from an earlier one of its name; empty for an older project
 	Revision      uint64 `json:"revision"`
 	CreateRequest string `json:"create_request,omitempty"`
 	Limits
@@ -81,11 +83,15 @@ func (s *Store) OpenProject(name string) (*Store, error) {
 	p.Sessions, p.Snapshots = collectionsIn(p.fs, p.dir)
 	p.sharedSnapshots = p.Snapshots
 	p.Blanks = Blanks{saved: savedBlanksIn(p.fs, p.dir), running: s.Blanks.running}
-	p.Images = images.Store{
-		Dir: filepath.Join(p.dir, "images"), Arch: s.Images.Arch, Stock: &s.Images,
-		Users: func(yield func(images.User) bool) { yieldUsers(p.dir, "", yield) },
+	p.Images = p.imageStore(s.Images.Arch)
+	p.Images.Stock = &s.Images
+	if s.IsShared() { // an earlier project of this name may have left its blank VMs on this node
+		local := localPath(p.fs, p.dir)
+		if err := errors.Join(os.RemoveAll(local), os.MkdirAll(local, 0o700)); err != nil {
+			return nil, err
+		}
 	}
-	if err := errors.Join(ensureDir(p.fs, p.Images.Dir), p.Sessions.recover(), p.Snapshots.recover()); err != nil {
+	if err := errors.Join(ensureDir(p.fs, p.Images.Dir), p.Recover()); err != nil {
 		return nil, err
 	}
 	p.SweepImages()
@@ -122,6 +128,11 @@ func (s *Store) RemovedUsage() (Usage, error) { return s.root().Usage() }
 
 // AddRemovedUsage adds a session's totals to RemovedUsage. Calls must not overlap.
 func (s *Store) AddRemovedUsage(session Usage) error {
+	unlock, err := s.LockShared("usage.json", unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	totals, err := s.RemovedUsage()
 	if err != nil {
 		return err

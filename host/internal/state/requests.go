@@ -4,11 +4,15 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
@@ -48,6 +52,17 @@ func (c Collection) CreateOnce(ctx context.Context, name, requestID string, crea
 		return err
 	}
 	defer unlock()
+	if shared, ok := c.fs.(SharedFS); ok { // or that attempt was on another node, which may have died in the middle of a batch
+		marker := c.batchMarker(requestID)
+		unlock, err := shared.Lock(ctx, marker, unix.LOCK_EX)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if err := c.recoverBatch(marker); err != nil {
+			return err
+		}
+	}
 	if created, err := c.createdBy(name, requestID); created || err != nil {
 		return err
 	}
@@ -71,10 +86,15 @@ type batch struct {
 	Names     []string `json:"names"`
 }
 
+func (c Collection) batchMarker(requestID string) string {
+	return filepath.Join(c.path, fmt.Sprintf("%s%.16x", batchPrefix, sha256.Sum256([]byte(requestID))))
+}
+
 // Batch calls put, which adds the named entries with the same CreateRequest, and keeps all of them or none.
 // If put fails, Batch calls remove for each entry that was added. If this host dies or closes first, the next Open removes them.
+// It must be called within CreateOnce, for the same request.
 func (c Collection) Batch(requestID string, names []string, put func() error, remove func(name string) error) error {
-	b, marker := batch{requestID, names}, filepath.Join(c.path, batchPrefix+rand.Text())
+	b, marker := batch{requestID, names}, c.batchMarker(requestID)
 	err := writeJSON(c.fs, marker, b)
 	if err == nil {
 		err = put()
@@ -107,21 +127,53 @@ func (c Collection) undoBatch(b batch, remove func(name string) error) (all erro
 	return all
 }
 
-// recoverBatch undoes a batch that an earlier host did not finish.
+// recoverIfAbandoned is recoverBatch, unless another node of the fleet is still at work on the batch.
+func (c Collection) recoverIfAbandoned(marker string) error {
+	if shared, ok := c.fs.(SharedFS); ok {
+		unlock, err := shared.Lock(context.Background(), marker, unix.LOCK_EX|unix.LOCK_NB)
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer unlock()
+	}
+	return c.recoverBatch(marker)
+}
+
+// recoverBatch undoes a batch that an earlier host did not finish, if there is such a marker.
 func (c Collection) recoverBatch(marker string) error {
 	text, err := c.fs.ReadFile(marker)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	var b batch
 	_ = json.Unmarshal(text, &b) // a marker that was never written in full has no entries yet
-	if err := c.undoBatch(b, func(name string) error {
-		_, err := c.Remove(name, "")
-		return err
-	}); err != nil {
+	if err := c.undoBatch(b, c.removeUnused); err != nil {
 		return err
 	}
 	return c.fs.RemoveAll(marker)
+}
+
+// removeUnused removes an entry of an unfinished batch. In a fleet the entry has been in sight meanwhile, and stays if a node has used it.
+func (c Collection) removeUnused(name string) error {
+	dir := c.Dir(name)
+	if _, shared := c.fs.(SharedFS); shared {
+		if _, err := c.fs.Stat(dir.join(OwnerFile)); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	release, err := dir.Own(context.Background())
+	if errors.Is(err, ErrOwned) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer release()
+	_, err = c.Remove(name, "")
+	return err
 }
 
 // UpdatedBy reports whether one of the record's latest updates had this request ID.

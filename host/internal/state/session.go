@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -129,7 +130,7 @@ func (d Dir) isDir(path string) (bool, error) {
 }
 
 // VM returns the path of the directory in which the session's VM keeps its sockets and its record.
-func (d Dir) VM() string { return d.join("vm") }
+func (d Dir) VM() string { return localPath(d.fs, d.join("vm")) }
 
 // CreateVMDir creates the VM's directory, unless it exists.
 func (d Dir) CreateVMDir() error { return ensureDir(d.fs, d.VM()) }
@@ -145,6 +146,18 @@ func (d Dir) IsThrowaway() bool {
 	_, err := d.fs.Stat(d.join("throwaway"))
 	return err == nil
 }
+
+// ThrowawayUsed returns when a throwaway session was made, or the time that was last given to SetThrowawayUsed.
+func (d Dir) ThrowawayUsed() (time.Time, error) {
+	info, err := d.fs.Stat(d.join("throwaway"))
+	if err != nil {
+		return time.Time{}, err
+	}
+	return info.ModTime(), nil
+}
+
+// SetThrowawayUsed does nothing to a session that is not throwaway.
+func (d Dir) SetThrowawayUsed(at time.Time) { _ = os.Chtimes(d.join("throwaway"), at, at) }
 
 // SessionFile returns the path of session.json.
 func (d Dir) SessionFile() string { return d.join("session.json") }

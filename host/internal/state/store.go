@@ -40,7 +40,7 @@ func Locate(named string) (string, error) {
 type Options struct {
 	Dir    string // an absolute path
 	Arch   string // the guests' architecture
-	FS     FS
+	FS     FS     // a [SharedFS] makes the store a fleet's
 	Logger *slog.Logger
 
 	// Throwaway makes a private store inside Dir, which Close deletes. Any number of throwaway
@@ -65,21 +65,44 @@ type Store struct {
 
 // Open locks a state directory, and creates it if need be.
 func Open(options Options) (*Store, error) {
-	imageStore, err := OpenImages(options.Dir, options.Arch)
-	if err != nil {
-		return nil, err
+	s := &Store{fs: options.FS, logger: options.Logger, dir: options.Dir}
+	open := s.openAlone
+	if s.IsShared() {
+		open = s.openShared
 	}
-	s := &Store{Images: imageStore, fs: options.FS, logger: options.Logger, dir: options.Dir}
-	if err := s.lockDir(options.Throwaway); err != nil {
+	if err := open(options); err != nil {
 		return nil, err
 	}
 	s.Sessions, s.Snapshots = collectionsIn(s.fs, s.dir)
 	_, s.sharedSnapshots = collectionsIn(s.fs, options.Dir)
 	s.Blanks = Blanks{saved: savedBlanksIn(s.fs, options.Dir), running: runningBlanksIn(s.fs, s.dir)}
-	if err := errors.Join(s.Sessions.recover(), s.Snapshots.recover()); err != nil {
+	if err := s.Recover(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// Recover removes the unfinished work of a host that crashed.
+func (s *Store) Recover() error { return errors.Join(s.Sessions.recover(), s.Snapshots.recover()) }
+
+func (s *Store) openAlone(options Options) (err error) {
+	if s.Images, err = OpenImages(options.Dir, options.Arch); err != nil {
+		return err
+	}
+	return s.lockDir(options.Throwaway)
+}
+
+// openShared shares the directory's lock with the other nodes, which keeps a single host out.
+func (s *Store) openShared(options Options) (err error) {
+	s.Images = s.imageStore(options.Arch)
+	if err := ensureDir(s.fs, s.Images.Dir); err != nil {
+		return err
+	}
+	s.lock, err = lockFile(s.fs, filepath.Join(s.dir, "lock"), os.O_RDONLY|os.O_CREATE, unix.LOCK_SH|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return errkind.Locked.Errorf("%s is in use by a host that is not in the fleet; put its sessions to sleep, and stop it", s.dir)
+	}
+	return err
 }
 
 // lockDir locks the store's directory. For a throwaway store, it first makes that directory.
@@ -132,15 +155,25 @@ func (s *Store) Disks(dir Dir, digests []string) ([]vmm.Disk, error) {
 	return disks, nil
 }
 
-// SweepImages deletes the images that have lost their last name and user.
+// SweepImages deletes the images that have lost their last name and user. That can take a look at every session,
+// so a fleet leaves it to the node that tidies the volume.
 func (s *Store) SweepImages() {
+	if s.IsShared() {
+		return
+	}
 	if err := s.Images.Sweep(); err != nil {
 		s.logger.Warn("can't free unused images", "error", err)
 	}
 }
 
-// ThrowawayDir returns the directory that must be deleted if this process dies, or "" if the store is not throwaway.
-func (s *Store) ThrowawayDir() string { return s.throwawayDir }
+// ThrowawayDir returns the directory that must be deleted if this process dies, along with the VMs.
+// It returns "" if the VMs are to outlive the process, which those of a throwaway host or of a fleet's node do not.
+func (s *Store) ThrowawayDir() string {
+	if shared, ok := s.fs.(SharedFS); ok {
+		return shared.LocalDir()
+	}
+	return s.throwawayDir
+}
 
 // Close unlocks the store, and deletes it if it is throwaway.
 func (s *Store) Close() error {

@@ -142,7 +142,7 @@ func (vm *VM) start(m Machine, script string, args []string, files []*os.File) e
 
 // writeRecord stores the VM's Record. It needs no fsync, since a record means nothing once the host has restarted.
 func (vm *VM) writeRecord() (err error) {
-	if vm.HostBoot, err = hostBoot(); err != nil {
+	if vm.HostBoot, err = HostBoot(); err != nil {
 		return err
 	}
 	if vm.Directory, err = directoryIDOf(vm.Path(".")); err != nil {

@@ -22,8 +22,8 @@ type processID struct {
 	Started string `json:"started"` // in clock ticks since the host booted
 }
 
-// hostBoot identifies the host's current boot.
-var hostBoot = sync.OnceValues(func() (string, error) {
+// HostBoot identifies the host's current boot.
+var HostBoot = sync.OnceValues(func() (string, error) {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id)), err
 })

@@ -54,7 +54,7 @@ func Adopt(dir string) (*VM, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	boot, err := hostBoot()
+	boot, err := HostBoot()
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 // A Driver starts VMs with one VMM.
 type Driver interface {
 	// Start returns a VM that is booting. If m.Saved is set, the VM instead has that memory and is frozen.
-	// If Start fails, it leaves no process behind.
+	// If m.Shared is set, the VMM has opened its disks by then. If Start fails, it leaves no process behind.
 	Start(ctx context.Context, m Machine) (*VM, error)
 }
 
@@ -54,6 +54,7 @@ type Machine struct {
 	Disks        []Disk   // in the guest, vda, vdb and so on
 	Console      *os.File // open for appending; receives the serial port's output and the VMM's own messages
 	Lock         *os.File // becomes the VMM's stdin, so that the VMM holds the disk's lock until it exits; nil for a blank VM
+	Shared       bool     // the disks are on a fleet's volume; see VM.FenceDisk
 	Cgroup       string   // if set, a VM that has no jail gets a cgroup below this one
 	ThrowawayDir string   // if set, a watchdog deletes this directory and kills the VM when this process dies
 }

@@ -55,6 +55,8 @@ const (
 	ErrorKind_ERROR_KIND_DRAINING ErrorKind = 14
 	// The request has no key, or one that is wrong, expired or removed.
 	ErrorKind_ERROR_KIND_UNAUTHENTICATED ErrorKind = 15
+	// A part of a fleet that the request needs does not answer: a node, the volume or Kubernetes.
+	ErrorKind_ERROR_KIND_UNREACHABLE ErrorKind = 16
 )
 
 // Enum value maps for ErrorKind.
@@ -76,6 +78,7 @@ var (
 		13: "ERROR_KIND_LOW_DISK",
 		14: "ERROR_KIND_DRAINING",
 		15: "ERROR_KIND_UNAUTHENTICATED",
+		16: "ERROR_KIND_UNREACHABLE",
 	}
 	ErrorKind_value = map[string]int32{
 		"ERROR_KIND_UNSPECIFIED":     0,
@@ -94,6 +97,7 @@ var (
 		"ERROR_KIND_LOW_DISK":        13,
 		"ERROR_KIND_DRAINING":        14,
 		"ERROR_KIND_UNAUTHENTICATED": 15,
+		"ERROR_KIND_UNREACHABLE":     16,
 	}
 )
 
@@ -177,7 +181,7 @@ const file_waxvm_v1_error_proto_rawDesc = "" +
 	"\n" +
 	"\x14waxvm/v1/error.proto\x12\bwaxvm.v1\"0\n" +
 	"\x05Error\x12'\n" +
-	"\x04kind\x18\x01 \x01(\x0e2\x13.waxvm.v1.ErrorKindR\x04kind*\xae\x03\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x13.waxvm.v1.ErrorKindR\x04kind*\xca\x03\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ERROR_KIND_INVALID\x10\x01\x12\x18\n" +
@@ -195,7 +199,8 @@ const file_waxvm_v1_error_proto_rawDesc = "" +
 	"\x16ERROR_KIND_NO_CAPACITY\x10\f\x12\x17\n" +
 	"\x13ERROR_KIND_LOW_DISK\x10\r\x12\x17\n" +
 	"\x13ERROR_KIND_DRAINING\x10\x0e\x12\x1e\n" +
-	"\x1aERROR_KIND_UNAUTHENTICATED\x10\x0fB/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
+	"\x1aERROR_KIND_UNAUTHENTICATED\x10\x0f\x12\x1a\n" +
+	"\x16ERROR_KIND_UNREACHABLE\x10\x10B/Z-github.com/waxvm/waxvm/proto/waxvm/v1;waxvmv1b\x06proto3"
 
 var (
 	file_waxvm_v1_error_proto_rawDescOnce sync.Once

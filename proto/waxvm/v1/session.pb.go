@@ -581,7 +581,9 @@ type Session struct {
 	// The working directory that the session's image names, if any. Only GetSession sets this.
 	ImageDir string `protobuf:"bytes,15,opt,name=image_dir,json=imageDir,proto3" json:"image_dir,omitempty"`
 	// Whether the name of the session's image now belongs to another image.
-	Outdated      bool `protobuf:"varint,16,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	Outdated bool `protobuf:"varint,16,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	// In a fleet, the node that has the session. Empty if none has, as when the session is asleep or paused.
+	Node          string `protobuf:"bytes,17,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -726,6 +728,13 @@ func (x *Session) GetOutdated() bool {
 		return x.Outdated
 	}
 	return false
+}
+
+func (x *Session) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
 }
 
 // Usage is what a session has cost since it was made, as the host has measured it.
@@ -3537,7 +3546,7 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x14\n" +
 	"\x05value\x18\x05 \x01(\fR\x05value\x12\x16\n" +
 	"\x06prefix\x18\x06 \x01(\tR\x06prefix\x12\x16\n" +
-	"\x06stable\x18\a \x01(\bR\x06stable\"\xb2\x04\n" +
+	"\x06stable\x18\a \x01(\bR\x06stable\"\xc6\x04\n" +
 	"\aSession\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.waxvm.v1.StateR\x05state\x12\"\n" +
@@ -3556,7 +3565,8 @@ const file_waxvm_v1_session_proto_rawDesc = "" +
 	"\vhas_display\x18\x0e \x01(\bR\n" +
 	"hasDisplay\x12\x1b\n" +
 	"\timage_dir\x18\x0f \x01(\tR\bimageDir\x12\x1a\n" +
-	"\boutdated\x18\x10 \x01(\bR\boutdated\"\xca\x01\n" +
+	"\boutdated\x18\x10 \x01(\bR\boutdated\x12\x12\n" +
+	"\x04node\x18\x11 \x01(\tR\x04node\"\xca\x01\n" +
 	"\x05Usage\x12/\n" +
 	"\x05awake\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05awake\x12+\n" +
 	"\x03cpu\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03cpu\x12\x1d\n" +

@@ -11,6 +11,7 @@ import (
 type Session struct {
 	Name    string     `json:"name"`
 	State   host.State `json:"state"`
+	Node    string     `json:"node,omitempty"`
 	Problem string     `json:"problem,omitempty"`
 	Crash   string     `json:"crash,omitempty"`
 	*details
@@ -106,7 +107,7 @@ type vm struct {
 
 // NewSession describes a session.
 func NewSession(info host.Info) Session {
-	r := Session{Name: info.Name, State: info.State, Crash: info.Crash, VM: newVM(info.VM)}
+	r := Session{Name: info.Name, State: info.State, Node: info.Node, Crash: info.Crash, VM: newVM(info.VM)}
 	if info.Err != nil {
 		r.Problem = info.Err.Error()
 		return r

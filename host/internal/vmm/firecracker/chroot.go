@@ -139,8 +139,11 @@ func grant(file vmm.Disk, target string, id int) (source string, flags uintptr, 
 
 // reclaimDisks takes back the access that grant gave. Firecracker has opened the disks by then, so nothing
 // is left to do when it exits. A crash before this point does no harm: the disk's directory is private, and the
-// next jailed start restores the mode.
+// next jailed start restores the mode. A disk on a fleet's volume stays as it is, since NFS checks the mode at each write.
 func reclaimDisks(m vmm.Machine) {
+	if m.Shared {
+		return
+	}
 	for _, disk := range m.Disks {
 		if directory, err := os.Stat(filepath.Dir(disk.Path)); err == nil && (disk.Writable || disk.Private) && disk.Path != "" {
 			_ = os.Chmod(disk.Path, 0o600)

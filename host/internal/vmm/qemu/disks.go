@@ -15,7 +15,7 @@ import (
 func diskDevice(i int) string { return fmt.Sprint("blk", i) }
 
 // driveOptions describes a disk for the command line.
-func driveOptions(disk vmm.Disk) string {
+func driveOptions(disk vmm.Disk, shared bool) string {
 	access := "readonly=on"
 	if disk.Writable {
 		// With auto-read-only, a save opens the disk again by its path, which a rename may have changed.
@@ -24,7 +24,15 @@ func driveOptions(disk vmm.Disk) string {
 	if disk.Path == "" {
 		return fmt.Sprintf("%s,driver=null-co,read-zeroes=on,size=%d", access, vmm.PlaceholderSize)
 	}
-	return access + ",format=raw,file=" + strings.ReplaceAll(disk.Path, ",", ",,")
+	return access + ",format=raw,file.locking=" + locking(shared) + ",file=" + strings.ReplaceAll(disk.Path, ",", ",,")
+}
+
+// locking returns the setting for QEMU's own locks on a disk. On NFS, they would conflict with the host's.
+func locking(shared bool) string {
+	if shared {
+		return "off"
+	}
+	return "auto"
 }
 
 func (m monitor) Assign(ctx context.Context, machine vmm.Machine) error {
@@ -38,7 +46,7 @@ func (m monitor) Assign(ctx context.Context, machine vmm.Machine) error {
 			if disk.Path == "" {
 				continue
 			}
-			if err := q.replaceDisk(i, disk); err != nil {
+			if err := q.replaceDisk(i, disk, machine.Shared); err != nil {
 				return err
 			}
 		}
@@ -47,11 +55,11 @@ func (m monitor) Assign(ctx context.Context, machine vmm.Machine) error {
 }
 
 // replaceDisk opens a disk, and puts it behind the ith device. The device keeps its cache mode and its handling of errors.
-func (q *qmp) replaceDisk(i int, disk vmm.Disk) error {
+func (q *qmp) replaceDisk(i int, disk vmm.Disk, shared bool) error {
 	node := fmt.Sprint("assigned", i)
 	open, err := json.Marshal(map[string]any{
 		"node-name": node, "driver": "raw", "read-only": !disk.Writable,
-		"file": map[string]string{"driver": "file", "filename": disk.Path},
+		"file": map[string]string{"driver": "file", "filename": disk.Path, "locking": locking(shared)},
 	})
 	if err != nil {
 		return err

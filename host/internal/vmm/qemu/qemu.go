@@ -89,6 +89,8 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 	control.Close() // otherwise a QEMU that has exited would still seem to be listening
 	if m.Saved != nil {
 		err = monitor{vm}.load(ctx, *m.Saved, ram)
+	} else if m.Shared {
+		err = waitUntilStarted(ctx, vm)
 	}
 	if err == nil {
 		err = os.Rename(starting, vm.Path(vmm.SocketName))
@@ -100,6 +102,15 @@ func (d Driver) Start(ctx context.Context, m vmm.Machine) (*vmm.VM, error) {
 		return nil, err
 	}
 	return vm, nil
+}
+
+// waitUntilStarted waits for QEMU to answer a command, which it does only once it has opened its disks.
+func waitUntilStarted(ctx context.Context, vm *vmm.VM) error {
+	q, err := dialQMP(ctx, vm.Path(qmpName))
+	if err == nil {
+		q.close()
+	}
+	return err
 }
 
 // overhead returns what QEMU needs beyond the guest's memory and CPUs: buffers, a pool of threads, the disks'
@@ -132,7 +143,7 @@ func (d Driver) args(m vmm.Machine) []string {
 	}
 	for i, disk := range m.Disks {
 		args = append(args,
-			"-drive", fmt.Sprintf("id=disk%d,if=none,%s", i, driveOptions(disk)),
+			"-drive", fmt.Sprintf("id=disk%d,if=none,%s", i, driveOptions(disk, m.Shared)),
 			"-device", fmt.Sprintf("virtio-blk-pci,id=%s,drive=disk%d,num-queues=1,disable-legacy=on", diskDevice(i), i))
 	}
 	// The balloon is never inflated. The guest uses it only to report its free pages.

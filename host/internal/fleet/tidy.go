@@ -1,0 +1,54 @@
+//go:build linux
+
+package fleet
+
+import (
+	"errors"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// tidyInterval is the least time between two rounds of the fleet's chores. A round looks at every session,
+// so the node also rests nine times as long as the last round took.
+const tidyInterval = time.Minute
+
+// tidy does the fleet's chores for as long as this node has the lock for them, and otherwise only its own.
+func (n *Node) tidy() {
+	ctx := n.engine.Context()
+	var unlock func()
+	defer func() {
+		if unlock != nil {
+			unlock()
+		}
+	}()
+	var due time.Time
+	for next := true; next; next = sleep(ctx, LeaseDuration) {
+		n.volume.Tidy()
+		if unlock == nil {
+			unlock, _ = n.volume.Lock(ctx, filepath.Join(n.options.Volume, "chores"), unix.LOCK_EX|unix.LOCK_NB) // usually another node has it
+		}
+		if began := time.Now(); unlock != nil && !began.Before(due) {
+			if err := n.doChores(); err != nil && ctx.Err() == nil {
+				n.logger.Warn("can't tidy the volume", "error", err)
+			}
+			due = time.Now().Add(max(tidyInterval, 9*time.Since(began)))
+		}
+	}
+}
+
+func (n *Node) doChores() error {
+	end, err := n.engine.Begin()
+	if err != nil {
+		return err
+	}
+	defer end()
+	joined, err := n.volume.Nodes()
+	for _, id := range joined {
+		if !n.members.isLive(id) {
+			err = errors.Join(err, n.volume.RemoveIfDead(id))
+		}
+	}
+	return errors.Join(err, n.engine.Tidy())
+}
