@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -92,18 +93,26 @@ func (s *service) serve(ctx context.Context, config host.Config, node *member) (
 	s.passed = nil // serving closes it
 	return s.dir.serve(config, passed, func(h *host.Host, listener net.Listener) error {
 		servers := []func(context.Context) error{func(ctx context.Context) error { return h.Serve(ctx, listener) }}
+		relayed := http.NotFoundHandler() // no node relays to one that doesn't serve E2B's API
 		if network != nil {
-			server, err := e2b.New(h, network.PreviewURL(), s.stateDir)
+			var fleet e2b.Fleet
+			if node != nil {
+				shared := node.NewFront("e2b")
+				defer shared.Close()
+				fleet = shared
+			}
+			server, err := e2b.New(h, network.PreviewURL(), s.stateDir, fleet)
 			if err != nil {
 				return err
 			}
 			defer server.Close()
 			front.Store(server)
+			relayed = http.HandlerFunc(server.ServePeer)
 			fmt.Fprintln(s.options.Stdout, strings.Join(network.E2BVariables(), "\n"))
 			servers = append(servers, func(ctx context.Context) error { return network.Serve(ctx, h, server, config.Logger) })
 		}
 		if node != nil {
-			servers = append(servers, func(ctx context.Context) error { return node.ServePeers(ctx, node.peers) })
+			servers = append(servers, func(ctx context.Context) error { return node.peers.Serve(ctx, node.ServePeers, relayed, config.Logger) })
 		}
 		defer s.monitor.watch(h, node)()
 		err := runUntilDrained(ctx, servers, func(ctx context.Context) { drain(ctx, h, s.options.Drain, config.Logger) })

@@ -20,7 +20,10 @@ type reply struct {
 // maxOptions is the limit of a request's body, in bytes.
 const maxOptions = 1 << 20
 
-var noContent = reply{status: http.StatusNoContent}
+var (
+	noContent = reply{status: http.StatusNoContent}
+	answered  = reply{} // another node's answer has been sent
+)
 
 func (s *Server) newAPI() http.Handler {
 	mux := http.NewServeMux()
@@ -36,15 +39,15 @@ func (s *Server) newAPI() http.Handler {
 		"POST /sandboxes/{id}/timeout":    onSandbox(setTimeout),
 		"POST /sandboxes/{id}/pause":      onSandbox(pause),
 		"PUT /sandboxes/{id}/network":     onSandbox(updateNetwork),
-		"GET /sandboxes/{id}/metrics":     onSandbox(metrics),
+		"GET /sandboxes/{id}/metrics":     atSandboxsKeeper(onSandbox(metrics)),
 		"POST /sandboxes/{id}/fork":       onSandbox(fork),
 		"POST /sandboxes/{id}/snapshots":  onSandbox(createSnapshot),
 		"GET /snapshots":                  listSnapshots,
 
-		"POST /v3/templates":                          withOptions(requestBuild),
-		"GET /templates/{name}/files/{hash}":          offerUpload,
-		"POST /v2/templates/{name}/builds/{build}":    withOptions(startBuild),
-		"GET /templates/{name}/builds/{build}/status": describeBuild,
+		"POST /v3/templates":                          atProjectsKeeper(withOptions(requestBuild)),
+		"GET /templates/{name}/files/{hash}":          atProjectsKeeper(offerUpload),
+		"POST /v2/templates/{name}/builds/{build}":    atProjectsKeeper(withOptions(startBuild)),
+		"GET /templates/{name}/builds/{build}/status": atProjectsKeeper(describeBuild),
 		"POST /templates/tags":                        withOptions(assignTags),
 		"DELETE /templates/tags":                      withOptions(removeTags),
 		"GET /templates/{name}/{part}":                listTags,
@@ -58,6 +61,7 @@ func (s *Server) newAPI() http.Handler {
 			switch {
 			case err != nil:
 				wire.WriteError(w, err)
+			case answer.status == answered.status:
 			case answer.value == nil:
 				w.WriteHeader(answer.status)
 			default:
@@ -75,14 +79,9 @@ func (s *Server) newAPI() http.Handler {
 
 // withKey calls a handler if the request shows a key that works.
 func (s *Server) withKey(w http.ResponseWriter, from *http.Request, handle func(request) (reply, error)) (reply, error) {
-	key := strings.TrimSpace(from.Header.Get("X-Api-Key"))
-	if key == "" {
-		return reply{}, wire.Errorf(http.StatusUnauthorized,
-			"this is not the address of a preview, and the request has no key for E2B's API; set E2B_API_KEY to one from `waxvm key create --e2b`")
-	}
-	hash, err := protocol.HashKey(key)
+	hash, err := keyHashOf(from)
 	if err != nil {
-		return reply{}, wire.Errorf(http.StatusUnauthorized, "%v", err)
+		return reply{}, err
 	}
 	r, release, err := s.admit(w, from, hash, false)
 	if err != nil {
@@ -90,6 +89,22 @@ func (s *Server) withKey(w http.ResponseWriter, from *http.Request, handle func(
 	}
 	defer release()
 	return handle(r)
+}
+
+func keyHashOf(r *http.Request) (string, error) {
+	if hash := r.Header.Get(keyHashHeader); hash != "" && isFromPeer(r) {
+		return hash, nil
+	}
+	key := strings.TrimSpace(r.Header.Get("X-Api-Key"))
+	if key == "" {
+		return "", wire.Errorf(http.StatusUnauthorized,
+			"this is not the address of a preview, and the request has no key for E2B's API; set E2B_API_KEY to one from `waxvm key create --e2b`")
+	}
+	hash, err := protocol.HashKey(key)
+	if err != nil {
+		return "", wire.Errorf(http.StatusUnauthorized, "%v", err)
+	}
+	return hash, nil
 }
 
 // withOptions gives a handler the request's body.

@@ -117,10 +117,10 @@ func TestABuildsUploadsKeepTheirRoom(t *testing.T) {
 }
 
 func TestACatalogStoresEachBuildsCommandsOnce(t *testing.T) {
-	open := func(dir string) *catalog { return &catalog{dir: dir, byProject: map[string][]tag{}} }
+	open := func(dir string) *catalog { return newCatalog(new(storage), dir) }
 	c, run := open(t.TempDir()), commands{StartCmd: "serve", ReadyCmd: "probe"}
 	want := []tag{{Name: "a", Build: "1", commands: run}, {Name: "b", Build: "2"}, {Name: "c", Build: "1", commands: run}}
-	_, _, changeErr := c.change("p", func([]tag) ([]tag, error) { return want, nil })
+	_, _, changeErr := c.change(t.Context(), "p", func([]tag) ([]tag, error) { return want, nil })
 	text, _ := os.ReadFile(c.path("p"))
 	got, err := open(c.dir).tags("p")
 	if err = errors.Join(changeErr, err); err != nil || !slices.Equal(got, want) || strings.Count(string(text), "serve") != 1 {

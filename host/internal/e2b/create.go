@@ -149,7 +149,7 @@ func (r request) repeatCreate(name string, wanted settings) (reply, error) {
 	case s.Request != wanted.Request:
 		return reply{}, wire.Errorf(http.StatusConflict, "the idempotency key has made a sandbox with other options; use a new key")
 	case !isSandbox(info):
-		r.response.Set("Retry-After", "1")
+		r.response.Header().Set("Retry-After", "1")
 		return reply{}, wire.Errorf(http.StatusServiceUnavailable, "the sandbox with this idempotency key is still starting; try again")
 	default:
 		granted, err := r.grant(&sandbox{r.server.directory.add(r.project, info), session, info, s})

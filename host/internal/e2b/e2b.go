@@ -7,10 +7,12 @@
 //	builds.go  the builds of templates, each of which makes a Dockerfile (package steps), an image, and then a snapshot
 //	inside.go  requests with a sandbox's access token (token.go), for its commands and files (package envd) or its code interpreter
 //	ports.go   requests to a sandbox's other ports, which are previews
+//	fleet.go   what differs on a node of a fleet, which relays a few requests to other nodes (relay.go)
 package e2b
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -32,7 +34,8 @@ type Server struct {
 	previews  http.Handler
 	api       http.Handler
 	signer    *signer
-	directory *directory
+	fleet     Fleet // nil on a single host
+	directory directory
 	catalog   *catalog
 	uploads   *uploads
 	builds    *builds
@@ -41,16 +44,23 @@ type Server struct {
 	wrongSignatures *rate.Limiter
 }
 
-// New returns the server of a host from [host.Open], whose previews are at previewURL.
-// It keeps its files in dir, as e2b.secret and in e2b/. The caller must report each removed session to Forget,
+// New returns the server of a host from [host.Open], whose previews are at previewURL. The fleet is nil for a single host.
+// The server keeps its files in dir, as e2b.secret and in e2b/. The caller must report each session that this host removes to Forget,
 // and must close the server before the host.
-func New(h *host.Host, previewURL, dir string) (_ *Server, err error) {
+func New(h *host.Host, previewURL, dir string, fleet Fleet) (_ *Server, err error) {
+	storage := &storage{fleet: fleet}
 	s := &Server{
-		host: h, directory: newDirectory(h), builds: newBuilds(), wrongSignatures: newSignatureLimiter(),
-		catalog: &catalog{dir: filepath.Join(dir, "e2b", "templates"), byProject: map[string][]tag{}},
+		host: h, fleet: fleet, builds: newBuilds(), wrongSignatures: newSignatureLimiter(),
+		catalog: newCatalog(storage, filepath.Join(dir, "e2b", "templates")),
 		uploads: &uploads{dir: filepath.Join(dir, "e2b", "uploads"), byProject: map[string][]*upload{}},
 	}
-	if err := cmp.Or(os.RemoveAll(s.uploads.dir), os.MkdirAll(s.uploads.dir, 0o700), os.MkdirAll(s.catalog.dir, 0o700)); err != nil {
+	if err := cmp.Or(storage.removeAll(s.uploads.dir), os.MkdirAll(s.catalog.dir, 0o700)); err != nil {
+		return nil, err
+	}
+	if fleet != nil {
+		s.uploads.dir = filepath.Join(fleet.WorkDir(), "e2b-uploads")
+	}
+	if err := os.Mkdir(s.uploads.dir, 0o700); err != nil {
 		return nil, err
 	}
 	if s.base, err = previewurl.ParseBase(previewURL); err != nil {
@@ -59,13 +69,33 @@ func New(h *host.Host, previewURL, dir string) (_ *Server, err error) {
 	if s.previews, err = h.PreviewHandler(previewURL); err != nil {
 		return nil, err
 	}
+	if s.signer, err = openSigner(storage, filepath.Join(dir, "e2b.secret")); err != nil {
+		return nil, err
+	}
+	s.catalog.sweep(context.Background(), h)
 	s.api = s.newAPI()
-	s.signer, err = openSigner(filepath.Join(dir, "e2b.secret"))
-	return s, err
+	if fleet == nil {
+		s.directory = &hostDirectory{places: newPlaces(storage), host: h}
+	} else {
+		s.directory = newFleetDirectory(storage, s.describeSession)
+	}
+	return s, nil
+}
+
+func (s *Server) describeSession(ctx context.Context, project, name string) (host.Info, error) {
+	h, err := s.host.InProject(ctx, project)
+	if err != nil {
+		return host.Info{}, err
+	}
+	_, info, err := h.SessionInfo(ctx, name)
+	return info, err
 }
 
 // Close fails the builds that are in progress, and returns once their sessions are gone.
-func (s *Server) Close() { s.builds.close() }
+func (s *Server) Close() {
+	s.builds.close()
+	s.directory.close()
+}
 
 // Forget drops what the server has in memory about a session that has been removed.
 func (s *Server) Forget(sessionID string) { s.directory.forget(sessionID) }
@@ -99,9 +129,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+const sandboxIDHeader, sandboxPortHeader = "E2b-Sandbox-Id", "E2b-Sandbox-Port"
+
 // routeByHeader returns the sandbox and the port that a request names in its headers, if it does.
 func routeByHeader(header http.Header) (id string, port uint16, ok bool) {
-	id = header.Get("E2b-Sandbox-Id")
-	number, err := strconv.ParseUint(header.Get("E2b-Sandbox-Port"), 10, 16)
+	id = header.Get(sandboxIDHeader)
+	number, err := strconv.ParseUint(header.Get(sandboxPortHeader), 10, 16)
 	return id, uint16(number), id != "" && err == nil
 }

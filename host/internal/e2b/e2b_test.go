@@ -3,13 +3,13 @@ package e2b
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -65,12 +65,12 @@ func TestPagesSkipNothingWhenItemsAreRemoved(t *testing.T) {
 		items, token := []int{3, 1, 5, 2, 4}, ""
 		var pages []string
 		for len(pages) == 0 || token != "" {
-			r := request{Request: httptest.NewRequestWithContext(t.Context(), "GET", "/?limit=2&order="+order+"&nextToken="+token, nil), response: http.Header{}}
+			r := request{Request: httptest.NewRequestWithContext(t.Context(), "GET", "/?limit=2&order="+order+"&nextToken="+token, nil), response: httptest.NewRecorder()}
 			got, err := page(r, slices.Clone(items), func(n int) string { return position(time.Unix(int64(n), 0), "id") })
 			if err != nil {
 				t.Fatal(err)
 			}
-			pages, token = append(pages, fmt.Sprint(got.value)), r.response.Get("X-Next-Token")
+			pages, token = append(pages, fmt.Sprint(got.value)), r.response.Header().Get("X-Next-Token")
 			items = slices.DeleteFunc(items, func(n int) bool { return n == got.value.([]int)[0] })
 		}
 		if got := strings.Join(pages, " "); got != want {
@@ -94,7 +94,7 @@ func TestADamagedSecretSignsNothing(t *testing.T) {
 	if err := os.WriteFile(file, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := openSigner(file); !strings.Contains(fmt.Sprint(err), "remove it") {
+	if _, err := openSigner(new(storage), file); !strings.Contains(fmt.Sprint(err), "remove it") {
 		t.Errorf("an empty secret gave %v", err)
 	}
 }
@@ -131,4 +131,21 @@ func FuzzMeminfo(f *testing.F) {
 			t.Errorf("%q gave %v", text, sizes)
 		}
 	})
+}
+
+func TestRacingServersShareOneSecret(t *testing.T) {
+	shared, file := new(storage), filepath.Join(t.TempDir(), "secret")
+	var tokens [8]string
+	var opening sync.WaitGroup
+	for i := range tokens {
+		opening.Go(func() {
+			if s, err := openSigner(shared, file); err == nil {
+				tokens[i] = s.token("hash", "sandbox")
+			}
+		})
+	}
+	opening.Wait()
+	if got := slices.Compact(tokens[:]); len(got) != 1 || got[0] == "" {
+		t.Errorf("the servers signed %q", got)
+	}
 }

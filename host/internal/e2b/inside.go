@@ -34,6 +34,9 @@ func (s *Server) serveInside(w http.ResponseWriter, r *http.Request, at *place, 
 		return
 	}
 	defer release()
+	if port == envd.Port && envd.IsAboutWatcher(r) && admitted.relay(sandboxSubject(at.id)) {
+		return
+	}
 	b, err := enter(r.Context(), admitted.host, at)
 	switch {
 	case err != nil:

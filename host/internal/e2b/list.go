@@ -107,13 +107,24 @@ func (r request) findSandboxes(query url.Values) ([]summary, error) {
 		if !isSandbox(info) || hasExpired(info.Spec) {
 			continue
 		}
-		r.server.directory.add(r.project, info) // it may have been damaged when the directory was loaded
+		r.makeFindable(info)
 		s := summaryOf(info)
 		if slices.Contains(states, s.State) && !s.StartedAt.Before(after) && templateName(cmp.Or(query.Get("template"), s.TemplateID)) == s.TemplateID {
 			found = append(found, s)
 		}
 	}
 	return found, err
+}
+
+// makeFindable makes sure that the directory finds a sandbox which a list shows.
+func (r request) makeFindable(info host.Info) {
+	if r.server.fleet == nil {
+		r.server.directory.add(r.project, info) // it may have been damaged when the directory was loaded
+	} else if settingsIn(info.Spec).ID != info.ID { // a copy that was never launched has no previews, by which the other nodes would find it
+		if session, err := r.host.Session(r.Context(), info.Name); err == nil {
+			_, _ = (&sandbox{session: session}).openPorts(r.Context(), r.limits) // if this fails, the next list tries again
+		}
+	}
 }
 
 // parseMetadata reads a filter. It is a query of its own, whose keys and values the SDKs have escaped once more.
@@ -152,7 +163,7 @@ func page[Item any](r request, items []Item, positionOf func(Item) string) (repl
 	slices.SortFunc(items, func(a, b Item) int { return sign * strings.Compare(positionOf(a), positionOf(b)) })
 	if len(items) > limit {
 		items = items[:limit]
-		r.response.Set("X-Next-Token", positionOf(items[limit-1]))
+		r.response.Header().Set("X-Next-Token", positionOf(items[limit-1]))
 	}
 	return reply{http.StatusOK, items}, nil
 }

@@ -13,7 +13,7 @@ import (
 type request struct {
 	*http.Request
 	server   *Server
-	response http.Header
+	response http.ResponseWriter
 	keyHash  string
 	host     *host.Host // has only the key's rights
 	project  string
@@ -30,7 +30,7 @@ type pool struct {
 // admit lets a request act for a key, until release is called. The host counts the request's RPCs against the project's limits.
 // But a request also holds memory while it is read and answered, so admit holds the open requests to the same number.
 func (s *Server) admit(w http.ResponseWriter, from *http.Request, keyHash string, isSigned bool) (r request, release func(), err error) {
-	r = request{Request: from, server: s, response: w.Header(), keyHash: keyHash, host: s.host.ActAs(keyHash, from.RemoteAddr)}
+	r = request{Request: from, server: s, response: w, keyHash: keyHash, host: s.host.ActAs(keyHash, from.RemoteAddr)}
 	if r.project, r.limits, err = r.host.Project(r.Context()); err != nil {
 		return r, nil, err
 	}

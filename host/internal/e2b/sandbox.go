@@ -122,9 +122,12 @@ func (b *sandbox) update(ctx context.Context, change func(*host.Spec, *settings)
 
 // change calls do with the sandbox as it is now. The changes to one sandbox's state happen one at a time.
 // Each finishes even if its client leaves, since it takes several steps.
-func (b *sandbox) change(ctx context.Context, do func(context.Context) error) (err error) {
-	b.changing.Lock()
-	defer b.changing.Unlock()
+func (b *sandbox) change(ctx context.Context, do func(context.Context) error) error {
+	unlock, err := b.storage.lock(ctx, sandboxSubject(b.id))
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if b.info, err = b.session.Info(ctx); errors.Is(err, fs.ErrNotExist) || hasExpired(b.info.Spec) {
 		return errNoSandbox
 	} else if err != nil {

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,17 +49,12 @@ func newSignatureLimiter() *rate.Limiter { return rate.NewLimiter(100, 100) }
 
 // findSigner returns the sandbox and the key whose token has signed a URL. It tries all sandboxes if at is nil.
 func (s *Server) findSigner(ctx context.Context, u signedURL, at *place) (_ *place, keyHash string, err error) {
-	limiter, places := s.wrongSignatures, []*place{at}
+	limiter := s.wrongSignatures
 	if at != nil {
 		limiter = at.wrongSignatures
 	}
 	if limiter.Tokens() < 1 {
 		return nil, "", wire.Errorf(http.StatusTooManyRequests, "the host is getting too many URLs with a wrong signature; try again")
-	}
-	if at == nil {
-		if places, err = s.directory.all(ctx); err != nil {
-			return nil, "", err
-		}
 	}
 	keys, err := s.host.Keys(ctx)
 	if err != nil {
@@ -68,12 +64,19 @@ func (s *Server) findSigner(ctx context.Context, u signedURL, at *place) (_ *pla
 	for _, key := range keys {
 		hashes[key.Project] = append(hashes[key.Project], key.Hash)
 	}
-	for _, at := range places {
-		for _, hash := range hashes[at.project] {
-			if u.isSignedWith(s.signer.token(hash, at.id)) {
-				return at, hash, nil
-			}
+	hasSigned := func(id, project string) bool {
+		i := slices.IndexFunc(hashes[project], func(hash string) bool { return u.isSignedWith(s.signer.token(hash, id)) })
+		if i >= 0 {
+			keyHash = hashes[project][i]
 		}
+		return i >= 0
+	}
+	if at == nil {
+		if at, err = s.directory.search(ctx, hasSigned); at != nil || err != nil {
+			return at, keyHash, err
+		}
+	} else if hasSigned(at.id, at.project) {
+		return at, keyHash, nil
 	}
 	limiter.Reserve()
 	return nil, "", errNoToken

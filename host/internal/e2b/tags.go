@@ -106,7 +106,7 @@ func (r request) retag(ctx context.Context, isDropped func(tag) bool, added ...t
 	if err != nil {
 		return err
 	}
-	before, after, err := r.server.catalog.change(r.project, func(tags []tag) ([]tag, error) {
+	before, after, err := r.server.catalog.change(ctx, r.project, func(tags []tag) ([]tag, error) {
 		tags = append(slices.DeleteFunc(tags, func(t tag) bool { return gone[t.Build] || isDropped(t) }), added...)
 		if len(tags) > maxTags {
 			return nil, errTooManyTags

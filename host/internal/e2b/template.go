@@ -67,7 +67,7 @@ func (r request) createFromTemplate(name string, spec host.Spec) (*host.Session,
 	building, cancel := context.WithTimeout(r.Context(), stockWait) // the build itself goes on
 	defer cancel()
 	if _, err := r.host.Images().AddStock(building, spec.Image, "stock:"+spec.Image); errors.Is(err, context.DeadlineExceeded) {
-		r.response.Set("Should-Retry", "false")
+		r.response.Header().Set("Should-Retry", "false")
 		return nil, wire.Errorf(http.StatusServiceUnavailable, "the host is building stock:%s, which takes some minutes, and happens once; try again then", spec.Image)
 	} else if err != nil {
 		return nil, err

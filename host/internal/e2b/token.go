@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,7 +12,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/waxvm/waxvm/host/internal/durable"
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
@@ -31,18 +31,33 @@ const (
 
 type signer struct{ secret []byte }
 
-func openSigner(file string) (*signer, error) {
-	const size = 32
+const secretSize = 32
+
+func openSigner(s *storage, file string) (*signer, error) {
 	secret, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		secret = make([]byte, size)
-		_, _ = rand.Read(secret) // never fails
-		err = durable.Replace(file, secret)
+		secret, err = createSecret(s, file)
 	}
-	if err == nil && len(secret) != size {
+	if err == nil && len(secret) != secretSize {
 		err = fmt.Errorf("%s is damaged; remove it, and E2B's clients get new tokens when they connect", file)
 	}
 	return &signer{secret}, err
+}
+
+// createSecret returns another node's secret, if that node has been quicker.
+func createSecret(s *storage, file string) ([]byte, error) {
+	unlock, err := s.lock(context.Background(), "secret")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	secret, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		secret = make([]byte, secretSize)
+		_, _ = rand.Read(secret) // never fails
+		err = s.replace(file, secret)
+	}
+	return secret, err
 }
 
 func (s *signer) token(keyHash, sandboxID string) string {

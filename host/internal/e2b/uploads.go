@@ -183,6 +183,9 @@ func (s *Server) serveUpload(w http.ResponseWriter, from *http.Request) error {
 		return err
 	}
 	defer release()
+	if r.relay(projectSubject(r.project)) {
+		return nil
+	}
 	if err := r.checkRoom(r.ContentLength); err != nil {
 		return err
 	}

@@ -18,8 +18,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/hosturl"
 	"github.com/waxvm/waxvm/host/internal/previewurl"
@@ -122,26 +120,10 @@ func (l *Listener) Close() { l.tcp.Close() }
 
 // Serve serves a host's gRPC API, and a handler for all other requests, until ctx ends. It then closes the port and its connections.
 func (l *Listener) Serve(ctx context.Context, h *host.Host, handler http.Handler, logger *slog.Logger) error {
-	web := &http.Server{
-		Handler: handler, ReadHeaderTimeout: handshakeTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-	}
 	attributes := []any{"url", l.url, "previews", l.previewURL}
 	if l.caFile != "" {
 		attributes = append(attributes, "ca", l.caFile)
 	}
 	logger.Info("listening", attributes...)
-
-	servers, ctx := errgroup.WithContext(ctx)
-	s := newSplitter(l.tcp, l.tls)
-	servers.Go(func() error { return s.run(ctx) })
-	servers.Go(func() error { return h.ServeNetwork(ctx, s.grpc) })
-	servers.Go(func() error {
-		defer context.AfterFunc(ctx, func() { web.Close() })()
-		if err := web.Serve(s.web); ctx.Err() == nil {
-			return err
-		}
-		return nil
-	})
-	return servers.Wait()
+	return newSplitter(l.tcp, l.tls).serve(ctx, h.ServeNetwork, handler, logger)
 }

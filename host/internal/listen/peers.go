@@ -6,7 +6,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
+	"net/http"
 	"path/filepath"
 
 	"github.com/waxvm/waxvm/host/internal/authority"
@@ -17,7 +19,7 @@ const peerName = "node.waxvm.invalid"
 
 // Peers is the port on which a fleet's node serves the other nodes. Each end of a connection must show a certificate from the fleet's CA.
 type Peers struct {
-	net.Listener
+	tcp net.Listener
 	tls *tls.Config // for both ends
 }
 
@@ -37,16 +39,22 @@ func OpenPeers(address, dir string) (*Peers, error) {
 		GetCertificate:       certificate,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate(nil) },
 	}}
-	tcp, err := net.Listen("tcp", address)
-	if err != nil {
+	if p.tcp, err = net.Listen("tcp", address); err != nil {
 		return nil, fmt.Errorf("--peer-listen: %w; give an address of this machine, and a port that is free", err)
 	}
-	p.Listener = tls.NewListener(tcp, p.tls)
 	return p, nil
 }
 
 // Address returns the address and the port that are open.
-func (p *Peers) Address() string { return p.Addr().String() }
+func (p *Peers) Address() string { return p.tcp.Addr().String() }
+
+// Close closes the port.
+func (p *Peers) Close() { p.tcp.Close() }
+
+// Serve serves the other nodes' RPCs, and the HTTP requests that they relay, until ctx ends. It then closes the port and its connections.
+func (p *Peers) Serve(ctx context.Context, serveGRPC func(context.Context, net.Listener) error, relayed http.Handler, logger *slog.Logger) error {
+	return newSplitter(p.tcp, p.tls).serve(ctx, serveGRPC, relayed, logger)
+}
 
 // Dial connects to another node.
 func (p *Peers) Dial(ctx context.Context, address string) (net.Conn, error) {

@@ -6,10 +6,14 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/waxvm/waxvm/host/internal/memnet"
 )
@@ -36,6 +40,25 @@ type splitter struct {
 
 func newSplitter(tcp net.Listener, config *tls.Config) *splitter {
 	return &splitter{tcp: tcp, tls: config, grpc: memnet.Listen(), web: memnet.Listen(), byClient: map[netip.Prefix]int{}}
+}
+
+// serve gives the connections to a gRPC server and to an HTTP handler, until ctx ends.
+func (s *splitter) serve(ctx context.Context, serveGRPC func(context.Context, net.Listener) error, handler http.Handler, logger *slog.Logger) error {
+	web := &http.Server{
+		Handler: handler, ReadHeaderTimeout: handshakeTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+	}
+	servers, ctx := errgroup.WithContext(ctx)
+	servers.Go(func() error { return s.run(ctx) })
+	servers.Go(func() error { return serveGRPC(ctx, s.grpc) })
+	servers.Go(func() error {
+		defer context.AfterFunc(ctx, func() { web.Close() })()
+		if err := web.Serve(s.web); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+	return servers.Wait()
 }
 
 // run accepts connections until ctx ends, and then closes them all.

@@ -36,7 +36,6 @@ func (f *front) storeBuilds() {
 		must(f.t, f.owner.Remove(f.t.Context(), id))
 	}
 	must(f.t, os.WriteFile(f.path("e2b/templates/a.json"), []byte(storedTags), 0o600))
-	f.start()
 }
 
 func (f *front) decode(text string, into any) { must(f.t, json.Unmarshal([]byte(text), into)) }
@@ -178,5 +177,14 @@ func TestAProjectKeepsItsRegistries(t *testing.T) {
 		for _, name := range []string{"", "https://docker.io", "docker.io/library", "docker.io,credential", "*"} {
 			wantError(t, f.client.UpdateProject(t.Context(), "a", func(l *host.Limits) { l.Registries[0].Host = name }), fs.ErrInvalid, "HOST:PORT")
 		}
+	})
+}
+
+func TestE2BDeletesTheTagsOfARemovedProject(t *testing.T) {
+	withFront(t, func(t *testing.T, f *front) {
+		f.storeBuilds()
+		must(t, os.WriteFile(f.path("e2b/templates/removed.json"), []byte(storedTags), 0o600))
+		f.start()
+		f.wantEntries("e2b/templates", "a.json")
 	})
 }

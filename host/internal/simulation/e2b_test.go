@@ -64,7 +64,7 @@ func withFront(t *testing.T, test func(*testing.T, *front)) {
 }
 
 func (f *front) start() {
-	server, err := e2b.New(f.client, previewURL, f.path(""))
+	server, err := e2b.New(f.client, previewURL, f.path(""), nil)
 	must(f.t, err)
 	f.t.Cleanup(server.Close)
 	f.handler = server

@@ -71,6 +71,12 @@ var routes = map[string]func(http.ResponseWriter, request){
 	"POST /filesystem.Filesystem/RemoveWatcher":    unary(removeWatcher),
 }
 
+// IsAboutWatcher reports whether a request is about a watcher that a client polls. All such requests for a sandbox need the same [State].
+func IsAboutWatcher(r *http.Request) bool {
+	method, _ := strings.CutPrefix(r.URL.Path, "/filesystem.Filesystem/")
+	return method == "CreateWatcher" || method == "GetWatcherEvents" || method == "RemoveWatcher"
+}
+
 // ServeHTTP answers a request about the sandbox.
 func (s Sandbox) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	serve := routes[r.Method+" "+r.URL.Path]

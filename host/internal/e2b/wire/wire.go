@@ -45,7 +45,7 @@ var statuses = []struct {
 	{http.StatusBadRequest, []error{fs.ErrInvalid, syscall.EINVAL, syscall.EISDIR, syscall.ENOTDIR, syscall.ENAMETOOLONG, syscall.ELOOP}},
 	{http.StatusInsufficientStorage, []error{host.ErrLowDisk, syscall.ENOSPC}},
 	{http.StatusTooManyRequests, []error{host.ErrExhausted, host.ErrNoCapacity}},
-	{http.StatusServiceUnavailable, []error{host.ErrDraining, host.ErrClosed}},
+	{http.StatusServiceUnavailable, []error{host.ErrDraining, host.ErrClosed, host.ErrUnreachable}},
 	{http.StatusGatewayTimeout, []error{context.DeadlineExceeded}},
 }
 
