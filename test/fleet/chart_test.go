@@ -17,6 +17,7 @@ func TestChart(t *testing.T) {
 	t.Run("Lint", c.lint)
 	t.Run("Defaults", c.defaults)
 	t.Run("EveryValue", c.everyValue)
+	t.Run("Unprivileged", c.unprivileged)
 	t.Run("BadValues", c.badValues)
 	t.Run("AccountManagesLeases", c.accountManagesLeases)
 	t.Run("AccountCanDoNothingElse", c.accountCanDoNothingElse)
@@ -59,11 +60,11 @@ const everyChartValue = `
 volume: {claim: shared, directory: fleets/one}
 image: {repository: registry.example.com/waxvm, tag: v9, pullPolicy: Always, pullSecrets: [pull]}
 kvm: {access: plugin, resource: example.com/kvm}
+stockImageCapabilities: false
 domain: waxvm.example.com
 tlsSecret: wildcard
 maxMemory: 96G
 warm: 4
-drainSeconds: 5
 terminationGracePeriodSeconds: 900
 service: {type: LoadBalancer, port: 443, annotations: {balancer: internal}}
 metrics: {annotations: false}
@@ -96,6 +97,8 @@ func (c chartTest) everyValue(t *testing.T) {
 		chartPod + ".nodeSelector":                       `{"kubernetes.io/os":"linux","pool":"metal"}`,
 		chartPod + ".tolerations[*].key":                 "metal",
 		chartPod + ".affinity..key":                      "zone",
+		chartPod + ".initContainers[*].command[*]":       "mkdir --parents --mode=700 /volume/fleets/one",
+		chartPod + ".initContainers[*].image":            "registry.example.com/waxvm:v9",
 		chartPod + ".priorityClassName":                  "high",
 		chartPod + ".imagePullSecrets[*].name":           "pull",
 		chartPod + ".volumes[*].secret.secretName":       "wildcard",
@@ -104,9 +107,20 @@ func (c chartTest) everyValue(t *testing.T) {
 		chartContainer + ".securityContext.privileged":   "",
 		chartContainer + ".securityContext.capabilities": `{"add":["SYS_PTRACE"],"drop":["ALL"]}`,
 		chartContainer + ".env[-1].name":                 "WAXVM_BLANKS",
-		chartContainer + ".args[*]": "serve --fleet --volume=/volume/fleets/one --node=$(NODE_NAME) --peer-listen=$(POD_IP):7444 " +
-			"--listen=https://0.0.0.0:7443 --domain=waxvm.example.com:443 --metrics=0.0.0.0:9464 --drain=5s " +
+		chartContainer + ".args[*]": "serve --fleet --volume=/volume/fleets/one --node=$(NODE_NAME) --peer-listen=[$(POD_IP)]:7444 " +
+			"--listen=https://0.0.0.0:7443 --domain=waxvm.example.com:443 --metrics=0.0.0.0:9464 " +
 			"--tls-cert=/etc/waxvm/tls/tls.crt --tls-key=/etc/waxvm/tls/tls.key --max-memory=96G --warm=4 --max-boots 8",
+	})
+}
+
+func (c chartTest) unprivileged(t *testing.T) {
+	rig.Must(t, rig.ErrOf(c.Helm(rig.Context(t), "install", "plain", kube.Chart(rig.Root), "--set", "volume.claim=sessions,kvm.access=none")))
+	defer func() { rig.Must(t, rig.ErrOf(c.Helm(rig.Context(t), "uninstall", "plain"))) }()
+
+	c.wantFields(t, "daemonset/plain-waxvm", map[string]string{
+		chartContainer + `.env[?(@.name=="WAXVM_ACCEL")].value`: "tcg",
+		chartContainer + ".securityContext.privileged":          "",
+		chartContainer + ".securityContext.capabilities.add[*]": "SYS_PTRACE CHOWN DAC_OVERRIDE FOWNER FSETID SETGID SETUID SYS_CHROOT",
 	})
 }
 
@@ -127,7 +141,6 @@ func (c chartTest) badValues(t *testing.T) {
 		"volume.claim=c,maxMemroy=1G":       "'maxMemroy' not allowed",
 		"volume.claim=c,kvm.access=yes":     "must be one of 'privileged', 'plugin', 'none'",
 		"volume.claim=c,volume.directory=.": "does not match pattern",
-		"volume.claim=c,drainSeconds=300":   "must be more than drainSeconds",
 	} {
 		rig.WantWords(t, rig.ErrOf(c.Helm(rig.Context(t), "install", "bad", kube.Chart(rig.Root), "--set", values)), want)
 	}

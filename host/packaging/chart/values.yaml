@@ -2,7 +2,8 @@ volume:
   # Required: the name of a ReadWriteMany PersistentVolumeClaim in the release's namespace.
   # NFS must be mounted with vers=4.2,hard,actimeo=0, and exported with no_root_squash.
   claim: ""
-  # The directory in the volume that holds the fleet's state. It is laid out like a single host's state directory.
+  # The directory in the volume that holds the fleet's state. It is laid out like a single host's state directory,
+  # and is made if it is missing.
   directory: waxvm
 
 image:
@@ -23,6 +24,9 @@ kvm:
   # The resource that the device plugin offers.
   resource: devices.kubevirt.io/kvm
 
+# Whether a container that is not privileged gets the capabilities to build stock images, as E2B's templates need.
+stockImageCapabilities: true
+
 # The name at which clients reach the Service, as NAME or NAME:PORT. Previews get the names below it.
 # Empty means the Service's name in the cluster.
 domain: ""
@@ -36,9 +40,7 @@ maxMemory: ""
 # How many blank VMs each node keeps running, for sessions to start faster.
 warm: 0
 
-# How long a stopping daemon waits for work in progress, before it pauses its sessions.
-drainSeconds: 20
-# How long a stopping pod has in all. It must be enough to write the memory of every awake session to the volume.
+# How long a stopping pod has. It must be enough to write the memory of every awake session to the volume.
 # A session that is not paused by then keeps its disk, and loses its processes.
 terminationGracePeriodSeconds: 300
 

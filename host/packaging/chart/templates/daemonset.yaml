@@ -1,9 +1,7 @@
 {{- if not .Values.volume.claim }}
 {{- fail "volume.claim is required: name a ReadWriteMany PersistentVolumeClaim in this namespace, with --set volume.claim=NAME" }}
 {{- end }}
-{{- if le (int .Values.terminationGracePeriodSeconds) (int .Values.drainSeconds) }}
-{{- fail "terminationGracePeriodSeconds must be more than drainSeconds, or a stopping pod has no time to pause its sessions" }}
-{{- end -}}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -52,20 +50,36 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
+      # The daemon refuses a directory that is missing, since that can mean that the volume is not mounted.
+      initContainers:
+        - name: directory
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [mkdir, --parents, --mode=700, /volume/{{ .Values.volume.directory }}]
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile: {type: RuntimeDefault}
+            # The top of a new volume may belong to another user.
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE]}
+          volumeMounts:
+            - {name: volume, mountPath: /volume}
       containers:
         - name: waxvm
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ quote $image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          # There is no --drain, so a stopping daemon has the whole grace period to pause its sessions.
           args:
             - serve
             - --fleet
             - --volume=/volume/{{ .Values.volume.directory }}
             - --node=$(NODE_NAME)
-            - --peer-listen=$(POD_IP):7444
+            - --peer-listen=[$(POD_IP)]:7444
             - --listen=https://0.0.0.0:7443
             - --domain={{ include "waxvm.domain" . }}
             - --metrics=0.0.0.0:9464
-            - --drain={{ int .Values.drainSeconds }}s
             {{- if .Values.tlsSecret }}
             - --tls-cert=/etc/waxvm/tls/tls.crt
             - --tls-key=/etc/waxvm/tls/tls.key
@@ -123,9 +137,20 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             capabilities:
               drop: [ALL]
-              # The daemon takes a VMM's descriptor of its disk with pidfd_getfd.
-              # The default seccomp profile allows that call only with this capability.
-              add: [SYS_PTRACE]
+              add:
+                # The daemon takes a VMM's descriptor of its disk with pidfd_getfd.
+                # The default seccomp profile allows that call only with this capability.
+                - SYS_PTRACE
+                {{- if .Values.stockImageCapabilities }}
+                # mmdebstrap installs Debian's packages in a chroot, and their files have several owners.
+                - CHOWN
+                - DAC_OVERRIDE
+                - FOWNER
+                - FSETID
+                - SETGID
+                - SETUID
+                - SYS_CHROOT
+                {{- end }}
             {{- end }}
           volumeMounts:
             - {name: volume, mountPath: /volume}
