@@ -12,6 +12,7 @@ type Lease struct {
 	// These are guarded by memory.mu.
 	size      int64
 	starting  bool      // it holds a boot slot
+	unshared  bool      // it has been granted on this node, and waits for room beside the other nodes' VMs
 	idleSince time.Time // zero while the VM is busy
 	evictedAt time.Time // zero unless evict is running
 }

@@ -33,15 +33,17 @@ var ErrDraining = errkind.Draining.Errorf("the host is draining; try again on th
 type Memory struct {
 	host      *Memory       // nil if this is the host's own
 	bootSlots chan struct{} // holds a value for each VM that is starting; nil for no limit
+	shares    Shares        // nil outside a fleet
 
-	mu       cond.Mutex
-	limit    int64 // in bytes; negative for no limit
-	granted  map[*Lease]bool
-	used     int64    // the total size of the granted leases
-	queue    []*Lease // not yet granted, oldest first
-	waiting  int      // the calls of Reserve that wait for memory or for a boot slot
-	draining bool
-	timer    *time.Timer // fires when time alone could change what dispatch decides
+	mu        cond.Mutex
+	limit     int64 // in bytes; negative for no limit
+	granted   map[*Lease]bool
+	used      int64    // the total size of the granted leases
+	queue     []*Lease // not yet granted, oldest first
+	waiting   int      // the calls of Reserve that wait for memory or for a boot slot
+	draining  bool
+	lastShare Share       // as this node last stored it
+	timer     *time.Timer // fires when time alone could change what dispatch decides
 }
 
 // NewMemory returns a budget of so many bytes and concurrent boots. A negative number means no limit.
@@ -89,6 +91,9 @@ func (m *Memory) Reserve(ctx context.Context, size int64, evict func()) (*Lease,
 	err := m.mu.WaitUntil(ctx, func() bool { return m.granted[lease] || m.draining || m.checkFits(size) != nil })
 	if err == nil && !m.granted[lease] {
 		err = cmp.Or(m.checkFits(size), ErrDraining)
+	}
+	if err == nil {
+		err = m.waitForShare(ctx, lease)
 	}
 	if err == nil {
 		err = m.takeBootSlot(ctx)
@@ -183,7 +188,7 @@ func (m *Memory) Load() (used int64, waiting int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for lease := range m.granted {
-		if !lease.borrowed {
+		if !lease.borrowed && !lease.unshared {
 			used += lease.size
 		}
 	}

@@ -99,7 +99,7 @@ and that daemon exits once no session is awake.`,
 	cmd.Flags().IntVar(&warm, "warm", 0, "keep `N` blank VMs running, for sessions to start faster")
 	cmd.Flags().Var(&minFree, "min-free-disk", "create, wake and copy only while `SIZE` of the disk stays free, or none (default 512M)")
 	cmd.Flags().StringVar(&metrics, "metrics", "", "serve Prometheus metrics at http://`ADDRESS:PORT`/metrics, and probes beside them")
-	cmd.Flags().Var(&drain, "drain", "when stopped, give work in progress `DURATION` to finish (default 0s, or in a fleet no limit)")
+	cmd.Flags().Var(&drain, "drain", "when stopped, give work in progress `DURATION` to finish, or a fleet's node to pause its sessions (default 0s; in a fleet no limit)")
 	cmd.Flags().Var(&orphan, "orphan-timeout", "have a VM put itself to sleep after `DURATION` with no daemon (default 1h)")
 	cmd.Flags().Var(&boot, "boot-timeout", "kill a guest that does not answer within `DURATION` (default 1m)")
 	cmd.Flags().BoolVar(&onDemand, daemon.OnDemandFlag, false, "")

@@ -68,7 +68,7 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 		Project:         name,
 		Store:           store,
 		Specs:           spec.Resolver{Store: store, Assets: e.config.Assets, HasGateway: e.config.Gateway != nil, Ceiling: p.ceiling},
-		Quota:           quota.New(store, p.Limits),
+		Quota:           quota.New(store, func() state.Project { return p.settings.Load().record }),
 		Driver:          e.config.Driver,
 		BootImage:       e.config.Assets.Path(assets.Boot),
 		SaveBlanks:      e.config.SaveBlanks,
@@ -90,6 +90,9 @@ func (e *Engine) newProject(name string, store *state.Store) (*Project, error) {
 	}
 	p.env.Blanks = &blank.Source{Store: store, Driver: p.env.Driver, BootImage: p.env.BootImage, Disk: e.disk, Timeout: p.env.Timeout}
 	p.env.ScratchVMs = scratchvm.Runner{Blanks: p.env.Blanks, SaveBlanks: p.env.SaveBlanks, Admit: p.admitScratchVM}
+	if store.IsShared() {
+		p.env.MemoryBudget.ShareWith(memoryLedger{Store: store, Name: "awake.json"})
+	}
 	p.registry = newRegistry(p.env, &e.owned)
 	p.Snapshots = &snapshot.Service{
 		Store: store, Specs: p.env.Specs, Disk: e.disk, Quota: p.env.Quota, ScratchVMs: p.env.ScratchVMs, RemoveSession: p.removeSession,

@@ -196,10 +196,7 @@ func listPage[T any, P interface {
 		return nil, "", err
 	}
 	names = slices.DeleteFunc(names, skip)
-	atOnce := 1
-	if store.IsShared() {
-		atOnce = 20 // each look at a file waits for the volume's server
-	}
+	atOnce := store.LooksAtOnce()
 	for i, size := 0, 0; i < len(names); i += atOnce {
 		if i >= maxEntries || size >= maxBytes {
 			return page, names[i-1], nil

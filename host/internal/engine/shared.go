@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/host/internal/admission"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -102,6 +103,28 @@ func (p *Project) Take(ctx context.Context, name string) (release func(), _ erro
 func (e *Engine) Memory() (limit, taken, idle int64) {
 	used, _ := e.memory.Load()
 	return e.config.MaxMemory, max(used, e.owned.memory.Load()), e.memory.Idle()
+}
+
+// KeepShares does each project's [admission.Memory.KeepShare].
+func (e *Engine) KeepShares() {
+	for _, p := range e.Projects() {
+		_ = p.env.MemoryBudget.KeepShare() // the next call tries again
+	}
+}
+
+// A memoryLedger implements [admission.Shares].
+type memoryLedger state.Ledger[struct{}, admission.Share]
+
+func (l memoryLedger) Read() (own admission.Share, others []admission.Share, _ error) {
+	page, err := state.Ledger[struct{}, admission.Share](l).Read()
+	return page.Own, page.Others, err
+}
+
+func (l memoryLedger) Change(change func(others []admission.Share) admission.Share) error {
+	return state.Ledger[struct{}, admission.Share](l).Change(func(page *state.Page[struct{}, admission.Share]) error {
+		page.Own = change(page.Others)
+		return nil
+	})
 }
 
 // OwnSessions describes the project's sessions that are in use on this node.

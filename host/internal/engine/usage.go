@@ -43,8 +43,10 @@ func (p *Project) Load() (*pb.GetLoadResponse, error) {
 func (p *Project) Describe(ctx context.Context) *pb.Project {
 	s := p.settings.Load()
 	sessions, disk, quotaErr := p.env.Quota.Used()
-	memory, _ := p.env.MemoryBudget.Load()
-	usage, err := p.usage(ctx)
+	usage, memory, err := p.usage(ctx)
+	if !p.env.Store.IsShared() { // the budget also has the VMs that are starting, but only this node's
+		memory, _ = p.env.MemoryBudget.Load()
+	}
 	info := &pb.Project{
 		Name: p.Name(), Revision: s.record.Revision, Sessions: int32(sessions), Memory: memory, Disk: disk, Usage: usage,
 		Limits: limitsToProto(s.record.Limits),
@@ -69,7 +71,8 @@ func limitsToProto(l state.Limits) *pb.Limits {
 	}
 }
 
-func (p *Project) usage(ctx context.Context) (*pb.Usage, error) {
+// usage adds up what the project has used, and the memory of its sessions that are awake.
+func (p *Project) usage(ctx context.Context) (_ *pb.Usage, memory int64, _ error) {
 	// A session's totals join these only once it is gone. Reading them first therefore counts no session twice.
 	totals, err := p.env.Store.RemovedUsage()
 	var disk int64
@@ -80,6 +83,9 @@ func (p *Project) usage(ctx context.Context) (*pb.Usage, error) {
 			used := s.GetUsage()
 			totals.Add(state.Usage{Awake: used.GetAwake().AsDuration(), CPU: used.GetCpu().AsDuration(), Sent: used.GetSentBytes(), Received: used.GetReceivedBytes()})
 			disk += used.GetDiskBytes()
+			if s.GetState() == pb.State_STATE_AWAKE {
+				memory += s.GetSpec().GetMemory()
+			}
 		}
 		if after == "" {
 			break
@@ -87,7 +93,7 @@ func (p *Project) usage(ctx context.Context) (*pb.Usage, error) {
 	}
 	return &pb.Usage{
 		Awake: durationpb.New(totals.Awake), Cpu: durationpb.New(totals.CPU), DiskBytes: disk, SentBytes: totals.Sent, ReceivedBytes: totals.Received,
-	}, err
+	}, memory, err
 }
 
 // keepUsage adds a removed session's totals to the project's. A throwaway host keeps no totals on disk.

@@ -100,6 +100,7 @@ func (n *Node) Open(config engine.Config) (_ *server.Local, err error) {
 	n.loops.Go(n.members.keepUp)
 	n.loops.Go(func() { n.followSettings(settings) })
 	n.loops.Go(n.tidy)
+	n.loops.Go(n.keepShares)
 	n.loops.Go(n.closeIfLost)
 	return n.server, nil
 }

@@ -29,11 +29,13 @@ func (n *Node) tidy() {
 		if unlock == nil {
 			unlock, _ = n.volume.Lock(ctx, filepath.Join(n.options.Volume, "chores"), unix.LOCK_EX|unix.LOCK_NB) // usually another node has it
 		}
+		err := n.removeDeadNodes()
 		if began := time.Now(); unlock != nil && !began.Before(due) {
-			if err := n.doChores(); err != nil && ctx.Err() == nil {
-				n.logger.Warn("can't tidy the volume", "error", err)
-			}
+			err = errors.Join(err, n.doChores())
 			due = time.Now().Add(max(tidyInterval, 9*time.Since(began)))
+		}
+		if err != nil && ctx.Err() == nil {
+			n.logger.Warn("can't tidy the volume", "error", err)
 		}
 	}
 }
@@ -44,11 +46,22 @@ func (n *Node) doChores() error {
 		return err
 	}
 	defer end()
+	return n.engine.Tidy()
+}
+
+// removeDeadNodes frees what the nodes that have died still hold of the projects' quotas.
+func (n *Node) removeDeadNodes() error {
 	joined, err := n.volume.Nodes()
 	for _, id := range joined {
 		if !n.members.isLive(id) {
 			err = errors.Join(err, n.volume.RemoveIfDead(id))
 		}
 	}
-	return errors.Join(err, n.engine.Tidy())
+	return err
+}
+
+func (n *Node) keepShares() {
+	for sleep(n.engine.Context(), time.Second) {
+		n.engine.KeepShares()
+	}
 }

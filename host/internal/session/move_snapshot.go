@@ -51,6 +51,7 @@ func (m *move) removeSnapshot() error {
 	} else if record.CreateRequest != m.requestID {
 		return nil
 	}
+	defer m.env.Quota.RemovingSnapshot(m.snapshot)()
 	_, err = snapshots.Remove(m.snapshot, record.ID)
 	return err
 }

@@ -202,7 +202,9 @@ func (s *Session) deleteDir(reason string) error {
 	s.mu.Unlock()
 
 	s.env.ScheduleRemoval(s.name, time.Time{}) // while no other session can have the name
+	done := s.env.Quota.RemovingSession(s.name)
 	gone, err := s.env.Store.Sessions.Remove(s.name, "")
+	done()
 	if gone {
 		defer s.env.OnRemove(s.ID(), s.usage.read(nil))
 	}

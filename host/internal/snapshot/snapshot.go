@@ -19,6 +19,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -136,7 +137,11 @@ func (s *Service) Describe(name string) (*pb.Snapshot, error) {
 
 // Remove deletes a snapshot. If id is not empty, the snapshot must have that ID.
 func (s *Service) Remove(name, id string) error {
+	if err := protocol.CheckName("snapshot", name); err != nil {
+		return err
+	}
 	defer s.Store.SweepImages()
+	defer s.Quota.RemovingSnapshot(name)()
 	_, err := s.Store.Snapshots.Remove(name, id)
 	return err
 }

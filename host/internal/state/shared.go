@@ -90,6 +90,14 @@ func (s *Store) IsShared() bool {
 	return ok
 }
 
+// LooksAtOnce returns how many sessions a caller should read concurrently. In a fleet, each look at a file waits for the volume's server.
+func (s *Store) LooksAtOnce() int {
+	if s.IsShared() {
+		return 20
+	}
+	return 1
+}
+
 // LockShared keeps the other nodes from one of the store's files, for a short time. Outside a fleet it does nothing.
 func (s *Store) LockShared(name string, how int) (unlock func(), _ error) {
 	if shared, ok := s.fs.(SharedFS); ok {
