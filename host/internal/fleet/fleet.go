@@ -102,6 +102,7 @@ func (n *Node) Open(config engine.Config) (_ *server.Local, err error) {
 	n.loops.Go(n.tidy)
 	n.loops.Go(n.keepShares)
 	n.loops.Go(n.closeIfLost)
+	n.loops.Go(func() { n.volume.LogSilences(n.engine.Context(), n.logger) })
 	return n.server, nil
 }
 
