@@ -119,6 +119,7 @@ test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' s
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	$(WITH_ASSETS) go test ./test/e2b -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags e2b -run '^TestSDKs$$/($(value RUN))'
 
+test-fleet: HOST_PACKAGES += xfsprogs
 test-fleet: setup ## set up, build, and test the chart and a fleet, with a real Kubernetes API server; RUN=PATTERN picks some
 	tools=$$(test/fleet/tools)
 	$(MAKE) --no-print-directory build bin/test/tools.img

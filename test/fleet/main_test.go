@@ -13,6 +13,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	prepareNFSMachine()
 	if err := kube.Isolate(); err != nil {
 		log.Fatal(err)
 	}
