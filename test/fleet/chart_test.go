@@ -3,11 +3,17 @@
 package fleet
 
 import (
+	"errors"
+	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/kube"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
@@ -19,6 +25,7 @@ func TestChart(t *testing.T) {
 	t.Run("EveryValue", c.everyValue)
 	t.Run("Unprivileged", c.unprivileged)
 	t.Run("BadValues", c.badValues)
+	t.Run("CommandsWork", c.commandsWork)
 	t.Run("AccountManagesLeases", c.accountManagesLeases)
 	t.Run("AccountCanDoNothingElse", c.accountCanDoNothingElse)
 	t.Run("AccountOutlastsRestart", c.accountOutlastsRestart)
@@ -92,7 +99,7 @@ func (c chartTest) everyValue(t *testing.T) {
 		".metadata.annotations.balancer": "internal",
 	})
 	c.wantFields(t, "daemonset/full-waxvm", map[string]string{
-		".spec.template.metadata.annotations":            `{"team":"agents"}`,
+		".spec.template.metadata.annotations":            `{"kubectl.kubernetes.io/default-container":"waxvm","team":"agents"}`,
 		chartPod + ".terminationGracePeriodSeconds":      "900",
 		chartPod + ".nodeSelector":                       `{"kubernetes.io/os":"linux","pool":"metal"}`,
 		chartPod + ".tolerations[*].key":                 "metal",
@@ -144,6 +151,65 @@ func (c chartTest) badValues(t *testing.T) {
 	} {
 		rig.WantWords(t, rig.ErrOf(c.Helm(rig.Context(t), "install", "bad", kube.Chart(rig.Root), "--set", values)), want)
 	}
+}
+
+// commandsWork runs the pod's commands on an empty volume, in place of a kubelet, and then those in the chart's notes.
+func (c chartTest) commandsWork(t *testing.T) {
+	const podIP = "127.2.0.1"
+	dir, err := os.MkdirTemp(rig.TempDir, "pod-")
+	rig.Must(t, err)
+	rig.Must(t, os.Mkdir(dir+"/volume", 0o700))
+	rig.Must(t, c.WriteKubeconfig(dir+"/kubeconfig", c.Address))
+	field := func(path string) string {
+		value, err := c.Kubectl(rig.Context(t), "get", "daemonset/waxvm", "--output", "jsonpath={"+path+"}")
+		rig.Must(t, err)
+		return value
+	}
+	command := func(line string) *exec.Cmd {
+		line = strings.NewReplacer("/volume/", dir+"/volume/", "$(NODE_NAME)", "first-node", "$(POD_IP)", podIP, "0.0.0.0", podIP).Replace(line)
+		cmd := exec.CommandContext(rig.Context(t), "sh", "-fc", "exec "+line)
+		cmd.Dir, cmd.Stderr = dir, t.Output()
+		cmd.Env = append(os.Environ(), "PATH="+rig.Root+"/bin:"+os.Getenv("PATH"),
+			"WAXVM_DIR="+dir+"/node", "WAXVM_ASSETS="+rig.Root+"/bin/assets", "KUBECONFIG="+dir+"/kubeconfig")
+		return cmd
+	}
+	wantHolders := func(want string) {
+		t.Helper()
+		c.wantFields(t, "leases", map[string]string{".items[*].spec.holderIdentity": want})
+	}
+
+	rig.Must(t, command(field(chartPod+".initContainers[0].command[*]")).Run())
+	daemon := command("waxvm " + field(chartContainer+".args[*]"))
+	rig.Must(t, daemon.Start())
+	defer func() {
+		rig.Must(t, errors.Join(daemon.Process.Signal(syscall.SIGTERM), daemon.Wait()))
+		wantHolders("")
+	}()
+	for _, probe := range []string{"startupProbe", "readinessProbe", "livenessProbe"} {
+		get := chartContainer + "." + probe + ".httpGet"
+		port := field(chartContainer + `.ports[?(@.name=="` + field(get+".port") + `")].containerPort`)
+		url := "http://" + podIP + ":" + port + field(get+".path")
+		rig.PollUntil(t, "the "+probe+" passes", func() bool {
+			request, _ := http.NewRequestWithContext(rig.Context(t), http.MethodGet, url, nil)
+			response, err := http.DefaultClient.Do(request)
+			return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+		})
+	}
+	wantHolders("first-node")
+
+	notes, err := c.Helm(rig.Context(t), "get", "notes", kube.Release)
+	rig.Must(t, err)
+	for _, match := range regexp.MustCompile(`kubectl exec .*? -- (.*)`).FindAllStringSubmatch(notes, -1) {
+		rig.Must(t, command(match[1]).Run())
+	}
+	client, err := host.ConnectRemote(rig.Context(t), host.Remote{
+		URL: "https://" + podIP + ":" + field(chartContainer+`.ports[?(@.name=="https")].containerPort`),
+		Key: strings.TrimSpace(rig.ReadText(t, dir+"/waxvm.key")),
+		CA:  []byte(rig.ReadText(t, dir+"/ca.pem")),
+	})
+	rig.Must(t, err)
+	defer client.Close()
+	rig.Must(t, rig.ErrOf(client.Create(rig.Context(t), "first", host.Spec{})))
 }
 
 // asAccount returns a function that runs a kubectl command line as the chart's ServiceAccount.

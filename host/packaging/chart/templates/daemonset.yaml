@@ -19,6 +19,7 @@ spec:
       labels:
         {{- include "waxvm.selector" . | nindent 8 }}
       annotations:
+        kubectl.kubernetes.io/default-container: waxvm
         {{- if .Values.metrics.annotations }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
