@@ -56,7 +56,7 @@ func (c *e2bClient) send(method, url, body string, headers ...string) (status in
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	response, err := c.web.Do(request) //nolint:bodyclose // the cleanup does
+	response, err := c.web.Do(request)
 	rig.Must(c.t, err)
 	c.t.Cleanup(func() { response.Body.Close() })
 	return response.StatusCode, response.Body

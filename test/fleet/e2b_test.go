@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
@@ -77,7 +78,8 @@ func TestE2BThroughEveryNode(t *testing.T) {
 	watcher, watch := b.createWatcher(), b.stream("filesystem.Filesystem/WatchDir", `{"path": "/tmp"}`)
 	wantText(t, watch(), "start")
 	b.write("/tmp/page", "hello")
-	for !strings.Contains(watch(), `"page"`) {
+	for event := ""; !strings.Contains(event, `"page"`); {
+		event = watch()
 	}
 	b.awaitEvent(watcher, "page")
 	signature := sha256.Sum256([]byte("/tmp/page:read::" + b.EnvdAccessToken))
@@ -201,6 +203,10 @@ func TestE2BBuildsStayWithOneNode(t *testing.T) {
 			t.Error("the upload has gone, though only other nodes have come and gone")
 		}
 	}
+	f.nodes[0].signalAll(syscall.SIGSTOP)
+	c.turn.Store(0)
+	wantText(t, c.api(http.StatusServiceUnavailable, "GET "+build+"/status", ""), "the node a ")
+	f.nodes[0].signalAll(syscall.SIGCONT)
 	finish(build)
 
 	build = requestBuild()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/durable"
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 )
 
 // A Fleet is what a server needs when its host is one node of many, each of which may get any request.
@@ -45,7 +46,7 @@ func (s *storage) lock(ctx context.Context, name string) (unlock func(), _ error
 	unlockOthers, err := s.fleet.Lock(ctx, name)
 	if err != nil {
 		unlockHere()
-		return nil, err
+		return nil, hosterr.FromRPC(err)
 	}
 	return func() {
 		unlockOthers()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 )
 
 // A few things are only in one daemon's memory: a project's builds and uploads, and a sandbox's metrics and polled watchers.
@@ -71,7 +72,7 @@ func (r request) relay(subject string) (isAnswered bool) {
 	}
 	conn, err := r.server.fleet.DialKeeper(r.Context(), subject)
 	if err != nil {
-		wire.WriteError(r.response, err)
+		wire.WriteError(r.response, hosterr.FromRPC(err))
 		return true
 	} else if conn == nil {
 		return false

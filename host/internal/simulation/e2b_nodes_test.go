@@ -22,6 +22,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/e2b"
 	"github.com/waxvm/waxvm/host/internal/memnet"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
 
@@ -48,7 +49,13 @@ type e2bNode struct {
 }
 
 func (n *e2bNodes) Lock(ctx context.Context, name string) (func(), error) {
-	return n.locks.Lock(ctx, name)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	unlock, err := n.locks.Lock(ctx, name)
+	if err != nil {
+		return nil, errkind.Unreachable.Errorf("another node has the lock")
+	}
+	return unlock, nil
 }
 func (e2bNode) Replace(path string, data []byte) error { return durable.Replace(path, data) }
 func (e2bNode) RemoveAll(path string) error            { return os.RemoveAll(path) }
@@ -174,7 +181,7 @@ func TestE2BNodesResumeASandboxOnce(t *testing.T) {
 		var connecting sync.WaitGroup
 		for i := range statuses {
 			connecting.Go(func() {
-				statuses[i] = n.send(http.MethodPost, "http://127.0.0.1/sandboxes/"+b.SandboxID+"/connect", "", "X-Api-Key: "+n.key).Code
+				statuses[i] = n.send(http.MethodPost, "http://127.0.0.1/sandboxes/"+b.SandboxID+"/connect", `{"timeout": 3600}`, "X-Api-Key: "+n.key).Code
 			})
 		}
 		connecting.Wait()
@@ -182,6 +189,7 @@ func TestE2BNodesResumeASandboxOnce(t *testing.T) {
 
 		unlock, err := n.Lock(t.Context(), "sandbox "+b.SandboxID) // as a third node would
 		must(t, err)
+		n.call(http.StatusServiceUnavailable, "POST /sandboxes/"+b.SandboxID+"/pause", "")
 		connecting.Go(func() { n.call(http.StatusNoContent, "POST /sandboxes/"+b.SandboxID+"/pause", "") })
 		time.Sleep(time.Minute)
 		n.wantSandboxState(b, "running")
