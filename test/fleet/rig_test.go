@@ -6,12 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -36,8 +40,8 @@ type node struct {
 	t *testing.T
 }
 
-// smallSpec is that of a session which stays awake, and which is quick to pause.
-var smallSpec = host.Spec{Memory: rig.MinMemory, Disk: 256 << 20, IdleTimeout: -1}
+// smallSpec is that of a session which is quick to pause, and which stays awake unless it is evicted.
+var smallSpec = host.Spec{Memory: rig.MinMemory, Disk: 256 << 20, IdleTimeout: time.Hour}
 
 // startFleet starts so many nodes, called a, b and so on. The flags are for each `waxvm serve`.
 func startFleet(t *testing.T, count int, flags ...string) *testFleet {
@@ -126,7 +130,11 @@ func (n *node) kill() {
 
 func (n *node) killVMs() {
 	n.t.Helper()
-	rig.PollUntil(n.t, "node "+n.Name+" has no process left", func() bool { return n.signalVMs(syscall.SIGKILL) == 0 })
+	for began := time.Now(); n.signalVMs(syscall.SIGKILL) > 0; time.Sleep(20 * time.Millisecond) { // the test's context may have ended
+		if time.Since(began) > rig.Timeout {
+			n.t.Fatalf("node %s has processes that can't be killed", n.Name)
+		}
+	}
 }
 
 // signalAll signals the daemon and its VMs.
@@ -145,6 +153,21 @@ func (n *node) signalVMs(signal syscall.Signal) (count int) {
 		}
 	}
 	return count
+}
+
+// awaitMetric waits until one of the node's metrics has a value.
+func (n *node) awaitMetric(name string, value int) {
+	n.t.Helper()
+	line := fmt.Sprintln(name, value)
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	rig.PollUntil(n.t, "node "+n.Name+" reports "+line, func() bool {
+		response, err := client.Get(n.MonitorURL + "/metrics")
+		rig.Must(n.t, err)
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		rig.Must(n.t, err)
+		return strings.Contains(string(text), "\n"+line)
+	})
 }
 
 // session returns a session as it is used through this node.

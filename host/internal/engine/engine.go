@@ -72,6 +72,7 @@ type Engine struct {
 	drainHolds  counter        // see HoldDrain
 	stockBuilds cond.KeyedLock // by recipe
 	reporters   sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
+	closing     cond.SlowLock
 	close       func() error
 
 	owned ownedTotals
@@ -139,7 +140,10 @@ func (e *Engine) Begin() (end func(), _ error) { return e.tasks.Begin() }
 func (e *Engine) Context() context.Context { return e.tasks.Context() }
 
 // Close unlocks the state directory. The VMs keep running for the next host, unless the engine is throwaway.
-func (e *Engine) Close() error { return e.close() }
+func (e *Engine) Close() error {
+	defer e.closing.Lock()()
+	return e.close()
+}
 
 func (e *Engine) shutDown() error {
 	e.tasks.Close()

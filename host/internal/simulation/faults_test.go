@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host"
 )
 
 // A fault makes one thing go wrong. It reports whether there was anything for it to hit.
@@ -32,7 +34,7 @@ var faults = []fault{
 // injectFaults injects one fault after another until the episode's time is up.
 func (c client) injectFaults() {
 	var choices []fault
-	for _, f := range faults {
+	for _, f := range c.faults {
 		choices = append(choices, slices.Repeat([]fault{f}, f.weight)...)
 	}
 	for time.Now().Before(c.ends) {
@@ -143,38 +145,42 @@ func (c client) supervise(ctx context.Context) {
 			if time.Now().After(c.ends) {
 				continue
 			}
-			c.drain()
+			c.drain("the host", w.client)
 		case <-ctx.Done():
 			if !w.host().isDead() {
 				return
 			}
 		}
-		w.logf("the host stops")
-		w.stopHost()
-		time.Sleep(c.upTo(200 * time.Millisecond))
-		for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-			err := w.startHost()
-			if err == nil {
-				break
-			}
-			w.logf("the host did not start: %v", err)
-			if time.Since(began) > time.Minute {
-				c.hung("starting a host")
-			}
+		c.restart("the host", w.stopHost, w.startHost)
+	}
+}
+
+func (c client) restart(who string, stop func(), start func() error) {
+	c.world.logf("%s stops", who)
+	stop()
+	time.Sleep(c.upTo(200 * time.Millisecond))
+	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		err := start()
+		if err == nil {
+			return
+		}
+		c.world.logf("%s did not start: %v", who, err)
+		if time.Since(began) > time.Minute {
+			c.hung("starting " + who)
 		}
 	}
 }
 
 // drain gives the host a random time to finish its work. Without faults, it has as long as it needs.
-func (c client) drain() {
+func (c client) drain(who string, operator *host.Host) {
 	limit := c.upTo(2 * time.Second)
 	if !c.hasFaults {
 		limit = time.Hour
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	c.world.logf("the host drains")
-	if err := c.world.client.Drain(ctx); err != nil && !c.hasFaults {
+	c.world.logf("%s drains", who)
+	if err := operator.Drain(ctx); err != nil && !c.hasFaults {
 		c.world.fail("the drain failed: %v", err)
 	}
 }

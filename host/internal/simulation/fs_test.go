@@ -68,6 +68,7 @@ func (f fakeFS) check(op fsOp) error {
 	if intercept != nil && !f.host.isDead() {
 		err = intercept(f.host, op)
 	}
+	f.host.waitForVolume(path)
 	if f.host.isDead() {
 		err = unix.EIO
 	}
@@ -116,7 +117,13 @@ func (f fakeFS) Open(path string, flags int) (file *os.File, err error) {
 	if filepath.Base(path) == "spare" { // the ballast would take real space
 		return nil, fs.ErrPermission
 	}
-	open := func(path string) (*os.File, error) { return f.real.Open(path, flags) }
+	open := func(path string) (*os.File, error) {
+		file, err := f.real.Open(path, flags)
+		if err == nil {
+			f.host.noteOpenFile(file)
+		}
+		return file, err
+	}
 	if flags&os.O_EXCL == 0 {
 		return read(f, "Open", path, open)
 	}

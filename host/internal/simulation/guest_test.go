@@ -42,6 +42,7 @@ type fakeGuest struct {
 	mu          cond.Mutex
 	memory      guestMemory
 	stopped     bool   // the VMM has stopped the VM
+	stalled     bool   // its machine can't reach the volume
 	hung        bool   // the guest answers nothing
 	frozen      bool   // FreezeDisk is in progress
 	stopping    bool   // Shutdown has been called
@@ -109,7 +110,7 @@ func (g *fakeGuest) register(server *grpc.Server) {
 // lock locks the guest once it is running and ready returns true. If it fails, the guest is not locked.
 func (g *fakeGuest) lock(ctx context.Context, ready func() bool) error {
 	g.mu.Lock()
-	err := g.mu.WaitUntil(ctx, func() bool { return !g.stopped && !g.hung && ready() })
+	err := g.mu.WaitUntil(ctx, func() bool { return !g.stopped && !g.stalled && !g.hung && ready() })
 	err = cmp.Or(err, ctx.Err())
 	if g.vm.life.Err() != nil {
 		err = status.Error(codes.Unavailable, "the VM has gone")
@@ -195,6 +196,12 @@ func (g *fakeGuest) hang() {
 	g.mu.Lock()
 	defer g.unlock()
 	g.hung = true
+}
+
+func (g *fakeGuest) setStalled(stalled bool) {
+	g.mu.Lock()
+	defer g.unlock()
+	g.stalled = stalled
 }
 
 func (g *fakeGuest) isHung() bool {

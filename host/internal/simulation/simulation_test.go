@@ -26,16 +26,34 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 1000, "TestSimulation runs episodes until it has injected this many faults")
-	firstSeed  = flag.Uint64("seed", 1, "the seed of TestSimulation's first episode; each later one has the next")
+	faultCount      = flag.Int("faults", 1000, "TestSimulation runs episodes until it has injected this many faults")
+	fleetFaultCount = flag.Int("fleet-faults", 40, "the same for TestSimulationOfFleet, whose faults last much longer")
+	firstSeed       = flag.Uint64("seed", 1, "the seed of TestSimulation's first episode; each later one has the next")
 )
 
 const episodeLength = 30 * time.Second // of simulated time
 
 var sessionNames = []string{"a", "b", "c", "d"}
 
-// TestSimulation runs episodes side by side, each in a new world, and stops at the first that fails.
+// A setting is the kind of world that episodes take place in.
+type setting struct {
+	test      string
+	newWorld  func(*testing.T, uint64, engine.Config) *world
+	length    time.Duration
+	faults    []fault
+	supervise func(client, context.Context)
+}
+
 func TestSimulation(t *testing.T) {
+	simulate(t, setting{t.Name(), newWorld, episodeLength, faults, client.supervise}, *faultCount)
+}
+
+func TestSimulationOfFleet(t *testing.T) {
+	simulate(t, setting{t.Name(), newFleetWorld, fleetEpisodeLength, fleetFaults, client.superviseFleet}, *fleetFaultCount)
+}
+
+// simulate runs episodes side by side, each in a new world, and stops at the first that fails.
+func simulate(t *testing.T, in setting, faultCount int) {
 	t.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1")
 	var (
 		mu       sync.Mutex
@@ -48,11 +66,11 @@ func TestSimulation(t *testing.T) {
 		workers.Go(func() {
 			mu.Lock()
 			defer mu.Unlock()
-			for total < *faultCount && !t.Failed() {
+			for total < faultCount && !t.Failed() {
 				seed := nextSeed
 				nextSeed++
 				mu.Unlock()
-				injected := runEpisode(t, seed)
+				injected := runEpisode(t, in, seed)
 				mu.Lock()
 				for kind, count := range injected {
 					byKind[kind] += count
@@ -63,13 +81,14 @@ func TestSimulation(t *testing.T) {
 	}
 	workers.Wait()
 	t.Logf("%d simulated faults in %d episodes: %v", total, nextSeed-*firstSeed, byKind)
-	if total >= 1000 && len(byKind) < len(faults) {
+	if total >= 1000 && len(byKind) < len(in.faults) {
 		t.Error("one kind of fault was never injected")
 	}
 }
 
 // An episode is a few sessions under random use and random faults, and then a check of all that must be true.
 type episode struct {
+	setting
 	seed      uint64
 	hasFaults bool // without faults, no operation may fail
 	world     *world
@@ -80,9 +99,9 @@ type episode struct {
 	injected  map[string]int // the number of faults of each kind
 }
 
-func runEpisode(t *testing.T, seed uint64) (injected map[string]int) {
+func runEpisode(t *testing.T, in setting, seed uint64) (injected map[string]int) {
 	e := &episode{
-		seed: seed, hasFaults: seed%8 != 0, injected: map[string]int{},
+		setting: in, seed: seed, hasFaults: seed%8 != 0, injected: map[string]int{},
 		model: &model{current: map[string]*incarnation{}, rollbacks: map[string]int{}}, sessions: map[string]*host.Session{},
 	}
 	t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -101,7 +120,7 @@ func runEpisode(t *testing.T, seed uint64) (injected map[string]int) {
 }
 
 func (e *episode) howToRepeat() string {
-	return fmt.Sprintf("to repeat it: go test ./host/internal/simulation -run TestSimulation -seed %d -faults 1 -count 20", e.seed)
+	return fmt.Sprintf("to repeat it: go test ./host/internal/simulation -run '%s$' -seed %d -faults 1 -fleet-faults 1 -count 20", e.test, e.seed)
 }
 
 func (e *episode) client(number int) client {
@@ -110,10 +129,14 @@ func (e *episode) client(number int) client {
 
 func (e *episode) run(t *testing.T) {
 	// Only three small VMs fit, so sessions queue and evict each other.
-	e.world = newWorld(t, e.seed, engine.Config{
+	e.world = e.newWorld(t, e.seed, engine.Config{
 		MaxMemory: 3 * smallVM, MaxBoots: 2, BootTimeout: 5 * time.Second, SaveBlanks: e.seed%5 != 0, Warm: int(e.seed % 3),
 	})
 	e.world.addImage(otherImage, "")
+	if e.world.fleet != nil && e.seed%2 == 0 { // the nodes then have to agree on the quotas
+		e.world.projectMemory = 4 * smallVM
+		e.world.setLimits("default", func(l *host.Limits) { l.Sessions, l.Memory = 100, e.world.projectMemory })
+	}
 	c := e.client(1)
 	for _, name := range sessionNames {
 		s, err := e.world.client.Create(t.Context(), name, c.randomSpec())
@@ -122,10 +145,10 @@ func (e *episode) run(t *testing.T) {
 		c.noteCreated(name, incarnation{})
 	}
 
-	e.ends = time.Now().Add(episodeLength)
+	e.ends = time.Now().Add(e.length)
 	supervising, stopSupervising := context.WithCancel(t.Context())
 	var clients, supervisor sync.WaitGroup
-	supervisor.Go(func() { e.client(2).supervise(supervising) })
+	supervisor.Go(func() { e.supervise(e.client(2), supervising) })
 	supervisor.Go(func() { e.resumeStragglers(supervising) })
 	if e.hasFaults {
 		clients.Go(e.client(3).injectFaults)
@@ -204,7 +227,9 @@ func (c client) checkNothingLeft() {
 	if load, err := w.client.Load(context.Background()); err != nil || load.Awake != 0 || load.AwakeMemory != 0 || load.Queued != 0 {
 		w.fail("with no session, the load is %+v (%v)", load, err)
 	}
-	if c.hasFaults { // the next host deletes what a storage error has left
+	if w.fleet != nil {
+		c.checkFleetIsTidy()
+	} else if c.hasFaults { // the next host deletes what a storage error has left
 		w.restartHost()
 	}
 	time.Sleep(time.Second)

@@ -30,9 +30,15 @@ type fakeDriver struct{ host *hostProcess }
 
 var fakePlatform = vmm.Platform{VMM: "fake"}
 
-func (fakeDriver) Check() error           { return nil }
-func (d fakeDriver) KernelID() string     { return d.host.kernel }
-func (fakeDriver) Platform() vmm.Platform { return fakePlatform }
+func (fakeDriver) Check() error       { return nil }
+func (d fakeDriver) KernelID() string { return d.host.kernel }
+
+func (d fakeDriver) Platform() vmm.Platform {
+	if d.host.machine != nil {
+		return d.host.machine.platform
+	}
+	return fakePlatform
+}
 
 func (d fakeDriver) Start(ctx context.Context, machine vmm.Machine) (instance.VM, error) {
 	w := d.host.world
@@ -40,7 +46,7 @@ func (d fakeDriver) Start(ctx context.Context, machine vmm.Machine) (instance.VM
 	if d.host.isDead() {
 		return nil, errDead
 	}
-	vm, err := w.newVM(machine)
+	vm, err := w.newVM(d.host.machine, machine)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +78,9 @@ func (d fakeDriver) Adopt(dir string) (instance.VM, error) {
 // A fakeVM is a VMM's process. It outlives the host that started it.
 type fakeVM struct {
 	world    *world
-	dir      string // these three are guarded by world.mu
+	machine  *machine // nil outside a fleet
+	dir      string   // these four are guarded by world.mu
+	fenced   bool
 	record   vmm.Record
 	diskInfo fs.FileInfo
 	lock     int // a copy of the descriptor that locks the disk, or -1 while the VM is blank
@@ -87,9 +95,9 @@ type fakeVM struct {
 }
 
 // newVM also checks the promises that concern all VMs together.
-func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
+func (w *world) newVM(on *machine, machine vmm.Machine) (_ *fakeVM, err error) {
 	vm := &fakeVM{
-		world: w, lock: -1, dir: machine.Dir, record: vmm.Record{Boot: machine.Boot, Started: time.Now()},
+		world: w, machine: on, lock: -1, dir: machine.Dir, record: vmm.Record{Boot: machine.Boot, Started: time.Now()},
 		server: newGuestServer(), listener: memnet.Listen(), exited: make(chan struct{}),
 	}
 	vm.life, vm.cancel = context.WithCancel(context.Background())
@@ -101,12 +109,9 @@ func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 			return nil, err
 		}
 	}
-	memory := machine.Memory
-	for _, other := range w.runningVMs() {
-		memory += other.describe().Boot.Memory
-	}
-	if limit := w.config.MaxMemory; limit >= 0 && memory > limit {
-		w.fail("with %s, the VMs have %d MiB, and the limit is %d", vm.session(), memory>>20, limit>>20)
+	vm.checkMemory("the machine", w.config.MaxMemory, func(other *fakeVM) bool { return other.machine == on })
+	if !machine.Blank && w.projectMemory > 0 {
+		vm.checkMemory("the project", w.projectMemory, func(other *fakeVM) bool { return !other.record.Boot.Blank && !other.fenced && other.life.Err() == nil })
 	}
 	w.logf("the VM of %s starts; restored: %v", vm.session(), machine.Saved != nil)
 	w.mu.Lock()
@@ -119,6 +124,21 @@ func (w *world) newVM(machine vmm.Machine) (_ *fakeVM, err error) {
 	}
 	go vm.run()
 	return vm, nil
+}
+
+// checkMemory checks that a new VM fits beside those that count against a limit. It calls counts with world.mu held.
+func (vm *fakeVM) checkMemory(whose string, limit int64, counts func(*fakeVM) bool) {
+	w, memory := vm.world, vm.record.Boot.Memory
+	w.mu.Lock()
+	for _, other := range w.vms {
+		if counts(other) {
+			memory += other.record.Boot.Memory
+		}
+	}
+	w.mu.Unlock()
+	if limit >= 0 && memory > limit {
+		w.fail("with %s, the VMs of %s have %d MiB, and the limit is %d", vm.session(), whose, memory>>20, limit>>20)
+	}
 }
 
 // openDisk gives the VM a session's disk and its lock.

@@ -91,6 +91,8 @@ func (c client) try(what string, v view, do func() error) error {
 	case err == nil || is(context.Canceled, host.ErrInterrupted, errNotAsleep): // clients cause these to each other
 	case is(host.ErrDamaged, host.ErrLocked, fs.ErrInvalid), v.live != nil && is(fs.ErrNotExist), !c.hasFaults:
 		w.fail("%s failed: %v", what, err)
+	case w.fleet != nil && is(host.ErrClosed, host.ErrDraining):
+		w.fail("%s failed, though another node could have served it: %v", what, err)
 	}
 	return err
 }

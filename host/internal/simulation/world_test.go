@@ -36,6 +36,9 @@ type world struct {
 	dir    string
 	config engine.Config // for each host; the world fills in the directory and the fakes
 	kernel string        // for each host
+	fleet  *fakeFleet    // nil unless the world has several machines
+
+	projectMemory int64 // if set, the default project's limit, which the world then checks
 
 	client *host.Host // a remote client, which reconnects to whichever host is running
 
@@ -55,7 +58,8 @@ type world struct {
 // A hostProcess is one run of the host. Once it is dead, nothing that it does has any effect.
 type hostProcess struct {
 	world    *world
-	kernel   string // the ID of the guests' kernel
+	machine  *machine // nil outside a fleet
+	kernel   string   // the ID of the guests' kernel
 	server   *server.Local
 	listener *memnet.Listener // for the operator's other processes
 	network  *memnet.Listener // for clients with keys
@@ -66,22 +70,31 @@ type hostProcess struct {
 
 // newWorld starts a host with these settings. Unless they limit memory, there is no limit.
 func newWorld(t *testing.T, seed uint64, config engine.Config) *world {
+	w := newEmptyWorld(t, seed, config)
+	must(t, w.startHost())
+	w.connect()
+	return w
+}
+
+func newEmptyWorld(t *testing.T, seed uint64, config engine.Config) *world {
 	w := &world{
 		t: t, dir: newStateDir(t), config: config,
 		random: rand.New(rand.NewPCG(seed, 0)), vms: map[string]*fakeVM{}, runs: map[string]int{},
 	}
 	w.config.MaxMemory = cmp.Or(config.MaxMemory, -1)
-	must(t, w.startHost())
-	client, err := host.ConnectWith(w.dial)
-	must(t, err)
-	w.client = client
-	t.Cleanup(w.end)
 	return w
 }
 
-// startHost opens the state directory with a new host process. The previous one must have been stopped.
-func (w *world) startHost() error {
-	p := &hostProcess{world: w, kernel: w.kernel, listener: memnet.Listen(), network: memnet.Listen()}
+func (w *world) connect() {
+	client, err := host.ConnectWith(w.dial)
+	must(w.t, err)
+	w.client = client
+	w.t.Cleanup(w.end)
+}
+
+// newProcess returns a process that has yet to open its host, and the settings for that.
+func (w *world) newProcess(on *machine) (*hostProcess, engine.Config) {
+	p := &hostProcess{world: w, machine: on, kernel: w.kernel, listener: memnet.Listen(), network: memnet.Listen()}
 	p.life, p.die = context.WithCancel(context.Background())
 	config := w.config
 	config.Dir, config.Assets, config.Driver, config.FS = w.dir, fakeAssets, fakeDriver{p}, fakeFS{state.OS, p}
@@ -94,14 +107,24 @@ func (w *world) startHost() error {
 		}
 	}
 	w.logf("a host starts")
+	return p, config
+}
+
+func (p *hostProcess) serve() {
+	go func() { _ = p.server.Serve(p.life, p.listener) }()
+	go func() { _ = p.server.ServeNetwork(p.life, p.network) }()
+}
+
+// startHost opens the state directory with a new host process. The previous one must have been stopped.
+func (w *world) startHost() error {
+	p, config := w.newProcess(nil)
 	e, err := engine.Open(config)
 	if err != nil {
 		p.die()
 		return err
 	}
 	p.server = server.NewLocal(e, nil)
-	go func() { _ = p.server.Serve(p.life, p.listener) }()
-	go func() { _ = p.server.ServeNetwork(p.life, p.network) }()
+	p.serve()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.process = p
@@ -110,6 +133,12 @@ func (w *world) startHost() error {
 
 // stopHost closes the host, and waits until it has ended. A host that is dead already only has its goroutines collected.
 func (w *world) stopHost() {
+	if w.fleet != nil {
+		for _, m := range w.fleet.machines {
+			m.stop()
+		}
+		return
+	}
 	p := w.host()
 	_ = p.server.Close() // it can only fail to unlock, and then the next host fails to start
 	p.kill()
@@ -121,6 +150,9 @@ func (w *world) restartHost() {
 }
 
 func (w *world) host() *hostProcess {
+	if w.fleet != nil {
+		return w.fleet.anyHost(w)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.process
@@ -151,11 +183,19 @@ func (p *hostProcess) dial(ctx context.Context, listener *memnet.Listener) (net.
 	if err != nil {
 		return nil, err
 	}
+	return p.attach(conn), nil
+}
+
+// attach makes a connection share the fate of the process, and of its machine.
+func (p *hostProcess) attach(conn net.Conn) net.Conn {
+	if p.machine != nil {
+		conn = p.machine.wrap(conn)
+	}
 	p.clients.add(conn)
 	if p.isDead() {
 		conn.Close()
 	}
-	return conn, nil
+	return conn
 }
 
 // localClient returns a client like the one that host.Open returns, for the current host process.

@@ -90,6 +90,7 @@ func (n *Node) Start(ctx context.Context) error {
 	defer log.Close()
 	daemon, exited := n.Command(context.WithoutCancel(ctx), n.ServeArgs()...), make(chan struct{})
 	daemon.Stdout, daemon.Stderr = log, log
+	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := daemon.Start(); err != nil {
 		return err
 	}
