@@ -52,6 +52,7 @@ var benchmarks = []benchmark{
 	{"egress_vs_raw", egress},
 	{"aged_vs_fresh", aged},
 	{"open_10x_sessions", manySessions},
+	{"fleet_call_vs_local fleet_10x_sessions", fleets},
 	{"memory_large_vs_small", memory},
 }
 

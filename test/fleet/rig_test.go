@@ -177,7 +177,9 @@ func (n *node) session(name string) *host.Session {
 }
 
 // caPEM returns the CA of the nodes' URLs.
-func (n *node) caPEM() []byte { return []byte(rig.ReadText(n.t, filepath.Join(n.Volume, "tls/ca.pem"))) }
+func (n *node) caPEM() []byte {
+	return []byte(rig.ReadText(n.t, filepath.Join(n.Volume, "tls/ca.pem")))
+}
 
 // connect returns a client of the node's URL.
 func (n *node) connect(ctx context.Context, key string) (*host.Host, error) {

@@ -13,6 +13,7 @@
 //	settings.go  telling the others of a change to projects or keys
 //	drain.go     handing every session over
 //	tidy.go      the chores that one node does for all
+//	front.go     what E2B's API needs of a node, and in keepers.go the one node that has a thing in memory
 package fleet
 
 import (

@@ -58,7 +58,8 @@ func (n *Node) place(ctx context.Context, rpc *server.RPC, dir state.Dir) (*obst
 		n.members.debit(o.to.ID, -d.memory)
 		if got == notOwner { // another request has been quicker
 			return &obstacle{errHandover, forever}, nil
-		} else if got == full {
+		}
+		if got == full {
 			blocked = &obstacle{errNoRoom, forever}
 		}
 	}

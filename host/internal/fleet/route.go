@@ -131,7 +131,8 @@ func (n *Node) tryToRoute(ctx context.Context, rpc *server.RPC) (*obstacle, erro
 	got, err := n.ask(ctx, rpc, owner.Node, ifOwner)
 	if got == served {
 		return nil, err
-	} else if got == notOwner { // it answers, and so is taking the session or giving it up
+	}
+	if got == notOwner { // it answers, and so is taking the session or giving it up
 		return &obstacle{errHandover, forever}, nil
 	}
 	blocked := &obstacle{limit: patience, err: errkind.Unreachable.Errorf(
