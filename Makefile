@@ -124,6 +124,7 @@ test-fleet: setup ## set up, build, and test the chart and a fleet, with a real 
 	tools=$$(test/fleet/tools)
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	PATH="$$tools:$$PATH" $(WITH_ASSETS) go test ./test/fleet -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags fleet -run '$(value RUN)'
+	$(if $(value RUN),,go test ./host/internal/simulation -v -count=1 -timeout 1h -run '^TestSimulationOfFleet$$' -fleet-faults 1000 | tail -n 200)
 
 test-kvm bench-kvm: HOST_PACKAGES += xfsprogs
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
@@ -132,7 +133,7 @@ test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulate
 	test/kvm/run
 
 soak: setup ## simulate FAULTS faults, then inject real ones for SOAKTIME, both from SEED
-	go test ./host/internal/simulation -count=1 -timeout 0 -v -run '^TestSimulation$$' -faults $(FAULTS) -seed $(SEED)
+	go test ./host/internal/simulation -count=1 -timeout 0 -v -run '^TestSimulation' -faults $(FAULTS) -fleet-faults $$(($(FAULTS) / 20)) -seed $(SEED)
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	$(WITH_ASSETS) go test ./test/lifecycle -count=1 -timeout 0 -v -run '^TestFaultCampaign$$' -soak $(SOAKTIME) -seed $(SEED)
 

@@ -4,6 +4,9 @@ package fleet
 
 import (
 	"errors"
+	"net/http"
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -76,4 +79,39 @@ func TestWorkGoesOnWithoutTheAPIServer(t *testing.T) {
 		n.awaitMetric("waxvm_fleet_nodes", 2)
 	}
 	rig.WantOutput(t, awake, printBootID, boot)
+}
+
+// A local file system never takes a lock away. So this does what a node does once it has taken one of a lost node's locks.
+func TestNodeThatIsTakenForLostKillsItsVMAndItsEgress(t *testing.T) {
+	f := startFleet(t, 1)
+	n, upstream := f.nodes[0], rig.NewUpstream(t)
+	connected, closed := make(chan struct{}), make(chan struct{})
+	upstream.HandleFunc("/hold", func(_ http.ResponseWriter, r *http.Request) {
+		close(connected)
+		<-r.Context().Done()
+		close(closed)
+	})
+	s := rig.Create(t, n.Host, "s", upstream.Spec)
+	call := withID(t, s, "holding", "curl -sS http://"+rig.APIHost+"/hold")
+	rig.Must(t, call.Start())
+	await(t, connected, "the guest connects")
+	vmm := rig.VMMProcess(t, s)
+
+	own, _ := filepath.Glob(f.volume + "/nodes/*")
+	rig.Must(t, os.RemoveAll(own[0]))
+	await(t, closed, "the guest's connection closes")
+	rig.PollUntil(t, "the VM ends", vmm.Exited)
+	if err := call.Wait(); !errors.Is(err, host.ErrInterrupted) {
+		t.Errorf("the call ended with %v", err)
+	}
+	rig.WantOutput(t, s, rig.FetchHello, "hello\n")
+}
+
+func await(t *testing.T, event <-chan struct{}, what string) {
+	t.Helper()
+	select {
+	case <-event:
+	case <-rig.Context(t).Done():
+		t.Fatalf("still waiting until %s", what)
+	}
 }

@@ -166,7 +166,7 @@ func drain(ctx context.Context, h *host.Host, limit time.Duration, logger *slog.
 	}
 	logger.Info("draining")
 	if h.Drain(ctx) != nil {
-		logger.Warn("some work is still under way; calls will carry on with the next daemon")
+		logger.Warn("the time to drain is up, and some work is still under way")
 	}
 }
 

@@ -12,6 +12,7 @@ var Exemptions = []Exemption{
 	{"docs/containers.md", "waxvm update stack", "it needs the internet; TestSlowCompose has a registry on loopback"},
 	{"docs/desktop.md", "waxvm create web", "it needs a Debian mirror; TestSlowSystemdStock brings nginx in as files"},
 	{"docs/e2b.md", "waxvm serve", "it needs a port of its own; the suite e2b takes these steps"},
+	{"docs/fleet.md", "kubectl create", "it needs a cluster with a kubelet; the suite fleet installs the chart, and runs the commands of its notes"},
 	{"docs/harness.md", "make demo-agent", "it needs the real API and a key"},
 	{"docs/images.md", "waxvm image build py", "it needs the internet; the tests of registries have one on loopback"},
 	{"docs/install.md", "make install", "it needs root and a clone; TestSlowInstall runs its like"},
