@@ -20,7 +20,7 @@ func TestKindsHaveTheirWireNumbers(t *testing.T) {
 		errkind.Permission: "PERMISSION", errkind.IDConflict: "ID_CONFLICT", errkind.Interrupted: "INTERRUPTED",
 		errkind.Exhausted: "EXHAUSTED", errkind.Damaged: "DAMAGED", errkind.NewerFormat: "NEWER_FORMAT", errkind.Locked: "LOCKED",
 		errkind.Closed: "CLOSED", errkind.NoCapacity: "NO_CAPACITY", errkind.LowDisk: "LOW_DISK", errkind.Draining: "DRAINING",
-		errkind.Unauthenticated: "UNAUTHENTICATED",
+		errkind.Unauthenticated: "UNAUTHENTICATED", errkind.Unreachable: "UNREACHABLE",
 	}
 	for number, name := range pb.ErrorKind_name {
 		if got := "ERROR_KIND_" + names[errkind.Kind(number)]; got != name {

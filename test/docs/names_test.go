@@ -24,7 +24,7 @@ var (
 )
 
 // foreignNames look like names of ours, but belong to the standard library or to other software.
-var foreignNames = []string{"C.UTF", "CloseWrite", "IPAddressDeny", "MemFree", "MemTotal", "SendEnv", "SetEnv", "remote.SSH"}
+var foreignNames = []string{"C.UTF", "CloseWrite", "ClusterIP", "IPAddressDeny", "MemFree", "MemTotal", "SendEnv", "SetEnv", "remote.SSH"}
 
 // withTypeNames replaces the variables that the manual uses with their types.
 var withTypeNames = strings.NewReplacer("`h.", "`Host.", "`s.", "`Session.", "`cmd.", "`Cmd.")
