@@ -100,6 +100,9 @@ func probe(dir string) error {
 	defer os.Remove(path + ".link")
 	defer os.Remove(path + ".symlink")
 	defer file.Close()
+	if isSquashed(file) {
+		return errors.New("its server treats root as another user, so a VM's jail can't be given its disk; export it with no_root_squash")
+	}
 	const size = 1 << 20
 	if err := writeThrough(file, make([]byte, size)); err != nil && !isFull(err) { // a fleet must start on a full volume, to free it
 		return err
@@ -116,6 +119,12 @@ func probe(dir string) error {
 		lacks("symbolic links", os.Symlink(filepath.Base(path), path+".symlink")),
 		lacks("locks", probeLock(file)),
 	)
+}
+
+// isSquashed reports whether this process is root, and yet a file that it has created belongs to another user.
+func isSquashed(created *os.File) bool {
+	var info unix.Stat_t
+	return os.Geteuid() == 0 && unix.Fstat(int(created.Fd()), &info) == nil && info.Uid != 0
 }
 
 func probeLock(file *os.File) error {

@@ -54,7 +54,7 @@ func startHeartbeat(fsys state.FS, lock *os.File, dir string) *heartbeat {
 }
 
 func (h *heartbeat) stop() {
-	h.lose(errors.New("it has left"))
+	_ = h.lose(errors.New("it has left")) // Lost reports it
 	<-h.stopped
 }
 

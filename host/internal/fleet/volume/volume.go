@@ -103,7 +103,7 @@ func (v *Volume) Replace(path string, data []byte) error {
 	draft := v.temporaryPath()
 	err := v.FS.WriteFile(draft, data)
 	if err == nil {
-		err = v.FS.Sync(draft)
+		err = v.Sync(draft)
 	}
 	if err == nil {
 		err = v.FS.Rename(draft, path)
@@ -112,7 +112,7 @@ func (v *Volume) Replace(path string, data []byte) error {
 		_ = v.FS.RemoveAll(draft)
 		return v.explain(err)
 	}
-	return v.FS.Sync(filepath.Dir(path))
+	return v.Sync(filepath.Dir(path))
 }
 
 // WriteFile implements [state.FS].
