@@ -30,6 +30,7 @@ func prepareNFSMachine() {
 
 // TestNFS runs the suite in ./nfs in an emulated machine, which has a real NFS server.
 // The guests run on QEMU, or on a jailed Firecracker if WAXVM_FIRECRACKER names one.
+// The suite stops at its first failure, since its tests share one volume.
 func TestNFS(t *testing.T) {
 	cluster := startKubernetes(t)
 	_, port, err := net.SplitHostPort(cluster.Address)
@@ -49,10 +50,10 @@ func TestNFS(t *testing.T) {
 		vmm = "WAXVM_VMM=firecracker"
 	}
 
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
 	machine := exec.CommandContext(ctx, filepath.Join(rig.Root, "test/kvm/emulate"), stage,
-		"env", vmm, "./nfs.test", "-emulated", "-test.v", "-test.timeout", "25m", "-test.run", *nfsPattern)
+		"env", vmm, "./nfs.test", "-emulated", "-test.v", "-test.failfast", "-test.timeout", "50m", "-test.run", *nfsPattern)
 	machine.Env = append(os.Environ(), "NFS=1", "HOST_PORT="+port)
 	machine.Cancel = func() error { return machine.Process.Signal(syscall.SIGTERM) } // so that the script ends its QEMU
 	if passed := relayResults(t, machine); passed == 0 {

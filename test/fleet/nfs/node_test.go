@@ -3,12 +3,14 @@
 package nfs
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,7 +21,11 @@ import (
 // A node is one of the network namespaces of setup.sh. Its directory lasts from test to test, with its saved blank VM.
 type node struct{ name, address string }
 
-var nodeA, nodeB = node{"a", "10.0.2.21"}, node{"b", "10.0.2.22"}
+var (
+	nodeA = node{"a", "10.0.2.21"}
+	nodeB = node{"b", "10.0.2.22"}
+	nodeC = node{"c", "10.0.2.23"} // has an export of its own, with root_squash
+)
 
 // soundOptions are the mount options that a fleet needs.
 const soundOptions = "vers=4.2,hard,actimeo=0"
@@ -47,9 +53,16 @@ func (n node) mount(t *testing.T, options string) {
 	rig.Must(t, os.MkdirAll(n.volume(), 0o755))
 	script := fmt.Sprintf("hostname %s && mount -i -t nfs4 -o %s,addr=10.0.2.15,clientaddr=%s 10.0.2.15:/ %s", n.name, options, n.address, n.volume())
 	run(t, n.command("unshare", "--uts", "sh", "-c", script))
-	t.Cleanup(func() {
-		rig.PollUntil(t, "nothing uses "+n.volume(), func() bool { return unix.Unmount(n.volume(), 0) == nil })
-	})
+	t.Cleanup(func() { rig.Must(t, n.unmount()) })
+}
+
+// unmount waits for the node's last processes to close their files. It can't use rig.PollUntil, which ends with the test.
+func (n node) unmount() error {
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if err := unix.Unmount(n.volume(), 0); !errors.Is(err, unix.EBUSY) || time.Since(start) > rig.Timeout {
+			return os.NewSyscallError("unmount "+n.volume(), err)
+		}
+	}
 }
 
 // cut makes the bridge drop the node's packets, until mend or the end of the test. The node's own link stays up, so it gets no warning.
@@ -95,7 +108,7 @@ func (n node) startDaemon(t *testing.T) *daemon {
 	rig.Must(t, cmd.Start())
 	d := &daemon{node: n, t: t, process: rig.OpenProcess(t, cmd.Process.Pid), log: log.Name()}
 	t.Cleanup(func() {
-		d.process.KillIfRunning()
+		_ = cmd.Process.Kill() // unless the test has failed, it has exited already
 		if err := cmd.Wait(); err != nil && !t.Failed() {
 			t.Errorf("node %s ended with %v", n.name, err)
 		}

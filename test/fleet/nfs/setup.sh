@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Starts an NFS server, and makes a network namespace for each of the nodes a and b.
+# Starts an NFS server, and makes a network namespace for each of the nodes a, b and c.
 # TestMain runs it in the emulated machine. Its argument is the server's lease, in seconds.
 #
-# A bridge joins the server at 10.0.2.15, the nodes at 10.0.2.21 and 10.0.2.22, and eth0, which leads to Kubernetes.
+# A bridge joins the server at 10.0.2.15, the nodes at 10.0.2.21 to 10.0.2.23, and eth0, which leads to Kubernetes.
 # A node's port on the bridge has the node's name.
 set -euo pipefail
 
@@ -21,12 +21,15 @@ add_node() {
 }
 add_node a 10.0.2.21
 add_node b 10.0.2.22
+add_node c 10.0.2.23
 
 export PATH=$PATH:/opt/nfs/usr/sbin LD_LIBRARY_PATH=/opt/nfs/usr/lib/x86_64-linux-gnu
 mkdir -p /var/lib/nfs /mnt/xfs/export
+mkdir -m 777 /mnt/xfs/squashed
 touch /var/lib/nfs/{etab,rmtab}
 mount -t nfsd nfsd /proc/fs/nfsd
-exportfs -i -o rw,sync,no_root_squash,no_subtree_check,fsid=0 10.0.2.0/24:/mnt/xfs/export
+exportfs -i -o rw,sync,no_root_squash,no_subtree_check,fsid=0 10.0.2.{21,22}:/mnt/xfs/export
+exportfs -i -o rw,sync,root_squash,no_subtree_check,fsid=0 10.0.2.23:/mnt/xfs/squashed
 rpc.mountd --foreground --no-nfs-version 2 --no-nfs-version 3 &>/tmp/mountd.log &
 
 cd /proc/fs/nfsd

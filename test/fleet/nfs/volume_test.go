@@ -17,23 +17,33 @@ import (
 )
 
 func TestUnsoundMountIsRefused(t *testing.T) {
-	for options, cure := range map[string]string{
-		"vers=4.2,hard":           "actimeo=0",
-		"vers=4.1,hard,actimeo=0": "vers=4.2",
-		"vers=4.2,soft,actimeo=0": "hard",
+	for options, reason := range map[string]string{
+		"vers=4.2,hard":           "caches file attributes",
+		"vers=4.1,hard,actimeo=0": "only version 4.2",
+		"vers=4.2,soft,actimeo=0": "a soft mount",
 	} {
-		t.Run(options, func(t *testing.T) {
-			nodeA.mount(t, options)
-			serve := nodeA.serveCommand()
-			var output strings.Builder
-			serve.Stderr = &output
-			rig.Must(t, serve.Start())
-			defer time.AfterFunc(time.Minute, func() { _ = serve.Process.Kill() }).Stop()
-			if _ = serve.Wait(); serve.ProcessState.ExitCode() <= 0 || !strings.Contains(output.String(), cure) {
-				t.Errorf("serve ended with %v, want it to fail and to name %s:\n%s", serve.ProcessState, cure, &output)
-			}
-			t.Log(output.String())
-		})
+		t.Run(options, func(t *testing.T) { nodeA.wantRefused(t, options, reason) })
+	}
+	t.Run("root_squash", func(t *testing.T) { nodeC.wantRefused(t, soundOptions, "no_root_squash") })
+	t.Run("recover_lost_locks", func(t *testing.T) {
+		const setting = "/sys/module/nfs/parameters/recover_lost_locks"
+		rig.Must(t, os.WriteFile(setting, []byte("Y"), 0))
+		defer func() { rig.Must(t, os.WriteFile(setting, []byte("N"), 0)) }()
+		nodeA.wantRefused(t, soundOptions, "recover_lost_locks")
+	})
+}
+
+// wantRefused mounts the volume, and checks that the node's daemon exits with a reason.
+func (n node) wantRefused(t *testing.T, options, reason string) {
+	t.Helper()
+	n.mount(t, options)
+	serve := n.serveCommand()
+	var output strings.Builder
+	serve.Stderr = &output
+	rig.Must(t, serve.Start())
+	defer time.AfterFunc(time.Minute, func() { _ = serve.Process.Kill() }).Stop()
+	if _ = serve.Wait(); serve.ProcessState.ExitCode() <= 0 || !strings.Contains(output.String(), reason) {
+		t.Errorf("serve ended with %v, want it to fail with %q:\n%s", serve.ProcessState, reason, &output)
 	}
 }
 
