@@ -91,7 +91,7 @@ func TestFleetNodeThatComesBackCannotFinishAChange(t *testing.T) {
 		})
 		time.Sleep(2 * fleet.LeaseDuration)
 		abandon()
-		<-updating
+		wantError(t, <-updating, context.Canceled)
 		owner.loseLocks()
 
 		s = w.through(others[0].client(), s)

@@ -55,10 +55,10 @@ func run(count int, dirs []string) error {
 		volume := filepath.Join(dir, "volume")
 		for i := range count {
 			node, err := nodes.New(nodes.Options{Root: root, Cluster: cluster, Volume: volume, Dir: fmt.Sprintf("%s/%c", dir, 'a'+i)})
-			defer node.Close()
 			if err = errors.Join(err, os.MkdirAll(volume, 0o700)); err != nil {
 				return err
 			}
+			defer node.Close()
 			if err := node.Start(ctx); err != nil {
 				return err
 			}
