@@ -58,7 +58,7 @@ func TestSleepOnOneNodeAndWakeOnAnother(t *testing.T) {
 func TestRacingWakesMakeOneVM(t *testing.T) {
 	f := startFleet(t, 3)
 	for round := range 5 {
-		name := fmt.Sprint("s", round) // a session that has just slept keeps its owner for a while, so each round needs a new one
+		name := fmt.Sprint("s", round)
 		s := rig.Create(t, f.nodes[round%3].Host, name, smallSpec)
 		boots := make([][]byte, 4*len(f.nodes))
 		var racing sync.WaitGroup
@@ -161,7 +161,7 @@ func TestDrainKeepsProcessesAndReaders(t *testing.T) {
 	}
 	first.start()
 	s = first.session("s")
-	rig.WantState(t, s, host.Paused)
+	rig.PollUntil(t, "the session resumes unasked", func() bool { return rig.Info(t, s).State == host.Awake })
 	rig.WantCount(t, s, 3)
 }
 

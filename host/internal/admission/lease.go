@@ -79,6 +79,10 @@ func (l *Lease) SetIdle(since time.Time) {
 	}
 }
 
+func (l *Lease) isEvictable(now time.Time) bool {
+	return !l.idleSince.IsZero() && now.Sub(l.idleSince) >= MinIdle
+}
+
 // SetBusy protects the VM from eviction. A new lease is busy.
 func (l *Lease) SetBusy() {
 	if l.host != nil {

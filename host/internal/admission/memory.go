@@ -41,6 +41,7 @@ type Memory struct {
 	used      int64    // the total size of the granted leases
 	queue     []*Lease // not yet granted, oldest first
 	waiting   int      // the calls of Reserve that wait for memory or for a boot slot
+	expected  []*expectation
 	draining  bool
 	lastShare Share       // as this node last stored it
 	timer     *time.Timer // fires when time alone could change what dispatch decides
@@ -82,6 +83,7 @@ func (m *Memory) Reserve(ctx context.Context, size int64, evict func()) (*Lease,
 	if err := m.checkFits(size); err != nil {
 		return nil, err
 	}
+	m.noteArrival(size)
 	m.waiting++
 	defer func() { m.waiting-- }()
 
@@ -195,18 +197,6 @@ func (m *Memory) Load() (used int64, waiting int) {
 	return used, m.waiting
 }
 
-// Idle returns the bytes of the VMs that could be evicted now, other than those that are merely borrowed.
-func (m *Memory) Idle() (idle int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, lease := range m.reclaimable(time.Now()).idleLeases {
-		if !lease.borrowed {
-			idle += lease.size
-		}
-	}
-	return idle
-}
-
 func (m *Memory) grant(lease *Lease) {
 	m.granted[lease] = true
 	m.used += lease.size
@@ -261,7 +251,7 @@ func (m *Memory) reclaimable(now time.Time) (r reclaimable) {
 			if now.Sub(lease.evictedAt) < EvictionTimeout {
 				r.evicting += lease.size
 			}
-		case !lease.idleSince.IsZero() && now.Sub(lease.idleSince) >= MinIdle:
+		case lease.isEvictable(now):
 			r.idle += lease.size
 			r.idleLeases = append(r.idleLeases, lease)
 		}

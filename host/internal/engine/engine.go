@@ -75,10 +75,9 @@ type Engine struct {
 	closing     cond.SlowLock
 	close       func() error
 
-	owned ownedTotals
+	owned counter // the sessions in all the registries
 
 	changingSettings cond.SlowLock // see changeSettings
-	refreshing       cond.SlowLock
 	mu               sync.Mutex
 	projects         map[string]*Project
 }

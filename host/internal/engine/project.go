@@ -40,6 +40,7 @@ type Project struct {
 	registry   *registry
 	events     *events.Log
 	settings   atomic.Pointer[settings]
+	applied    atomic.Pointer[chan struct{}] // is closed once the sessions follow the last change that another node has made
 	throwaways timers
 	deadlines  timers
 	touched    timers        // in a fleet, the sessions whose use has lately been noted on the volume

@@ -165,24 +165,22 @@ func (e *Engine) UpdateProject(name string, limits state.Limits, revision *uint6
 	if stale || err != nil {
 		return stale, err
 	}
-	return false, e.applyLimits(p)
+	return false, p.applyLimits()
 }
 
-// applyLimits makes the visits and the awake sessions of projects follow limits that have changed.
-func (e *Engine) applyLimits(projects ...*Project) error {
+// applyLimits makes the project's visits and awake sessions follow limits that have changed.
+func (p *Project) applyLimits() error {
+	if !p.Limits().PublicPreviews {
+		p.engine.Previews.EndPublicVisits(p.Name())
+	}
 	var applying errgroup.Group
-	for _, p := range projects {
-		if !p.Limits().PublicPreviews {
-			e.Previews.EndPublicVisits(p.Name())
-		}
-		for _, s := range p.registry.sessions() {
-			applying.Go(func() error {
-				if err := s.ApplyCeiling(e.Context()); err != nil && !errkind.NotFound.Matches(err) {
-					return fmt.Errorf("the session %s: %w", s.Name(), err)
-				}
-				return nil
-			})
-		}
+	for _, s := range p.registry.sessions() {
+		applying.Go(func() error {
+			if err := s.ApplyCeiling(p.engine.Context()); err != nil && !errkind.NotFound.Matches(err) {
+				return fmt.Errorf("the session %s: %w", s.Name(), err)
+			}
+			return nil
+		})
 	}
 	return applying.Wait()
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/waxvm/waxvm/host/internal/cond"
@@ -17,36 +16,29 @@ import (
 // A registry has the one Session for each name that is in use. It forgets a session once nothing retains it,
 // so a sleeping session costs no memory. All that is lost then is the reason for which its last boot ended.
 //
-// A session is retained by each request, by its lifecycle lock, and by its VM until a minute after that has gone.
+// A session is retained by each request, by its lifecycle lock, and by its VM, on a single host until a minute after that has gone.
 // It is retained for good if its usage totals are not on disk, which is always so on a throwaway host.
 //
 // In a fleet, the node owns a session for exactly as long as the session is in its registry.
 type registry struct {
 	env     *session.Env
-	totals  *ownedTotals
+	owned   *counter       // counts the sessions in all of the host's registries
 	opening cond.KeyedLock // by name
 
 	mu      sync.Mutex // a session may call its entry while it holds its own mutex, so never lock a session under this one
 	entries map[string]*entry
 }
 
-// ownedTotals add up the sessions in all of a host's registries.
-type ownedTotals struct {
-	sessions counter
-	memory   atomic.Int64 // what their VMs need, running or not
-}
-
 type entry struct {
 	registry *registry
 	name     string
 	session  *session.Session
-	memory   int64 // its part of the totals
 	disown   func()
 	retained int // guarded by registry.mu
 }
 
-func newRegistry(env *session.Env, totals *ownedTotals) *registry {
-	return &registry{env: env, totals: totals, entries: map[string]*entry{}}
+func newRegistry(env *session.Env, owned *counter) *registry {
+	return &registry{env: env, owned: owned, entries: map[string]*entry{}}
 }
 
 // find is open for a session that is in the registry already. For any other, it returns nil.
@@ -82,13 +74,10 @@ func (r *registry) open(ctx context.Context, name string) (_ *session.Session, r
 		e.disown()
 		return nil, nil, err
 	}
-	if r.env.Store.IsShared() {
-		e.memory = r.env.Store.Sessions.Dir(name).NeededMemory()
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.entries[name] = e
-	e.count(+1)
+	r.owned.add(+1)
 	return e.session, e.release, nil
 }
 
@@ -144,11 +133,6 @@ func (e *entry) forget() {
 	if e.registry.entries[e.name] == e { // after a removal, a new session may have the name
 		delete(e.registry.entries, e.name)
 		e.disown()
-		e.count(-1)
+		e.registry.owned.add(-1)
 	}
-}
-
-func (e *entry) count(sign int) {
-	e.registry.totals.memory.Add(int64(sign) * e.memory)
-	e.registry.totals.sessions.add(sign)
 }

@@ -32,51 +32,68 @@ func (e *Engine) changeSettings(do func() error) error {
 		return err
 	}
 	defer unlock()
-	changed, err := e.reloadAnd(do)
-	if len(changed) > 0 {
-		e.tasks.Go(func() { _ = e.applyLimits(changed...) }) // the node that changed them hears of any failure
+	return e.reloadAnd(do)
+}
+
+// Refresh reads the projects and the keys again. It does not wait for the awake sessions to follow a change.
+func (e *Engine) Refresh() error { return e.reloadAnd(func() error { return nil }) }
+
+// WaitForLimits waits until this node's sessions follow the limits that Refresh has read.
+func (e *Engine) WaitForLimits(ctx context.Context) error {
+	for _, p := range e.Projects() {
+		if applied := p.applied.Load(); applied != nil {
+			select {
+			case <-*applied:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
 	}
-	return err
+	return nil
 }
 
-// Refresh reads the projects and the keys again, and returns once this node's sessions follow them.
-func (e *Engine) Refresh() error {
-	defer e.refreshing.Lock()()
-	changed, err := e.reloadAnd(func() error { return nil })
-	return errors.Join(err, e.applyLimits(changed...))
-}
-
-// reloadAnd reads the keys and the projects again, and then calls do. It returns the projects whose limits have changed.
-func (e *Engine) reloadAnd(do func() error) (changed []*Project, _ error) {
+// reloadAnd reads the keys and the projects again, and then calls do.
+func (e *Engine) reloadAnd(do func() error) error {
 	defer e.changingSettings.Lock()()
 	if err := e.Keys.Reload(); err != nil { // first, so that no key outlasts its project
-		return nil, err
+		return err
 	}
 	names, err := e.projectNames()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, p := range e.Projects() {
 		record, problem := p.env.Store.Project()
 		old := p.settings.Load()
 		switch {
 		case state.IsTransient(problem):
-			return changed, problem
+			return problem
 		case !slices.Contains(names, p.Name()), problem == nil && old.problem == nil && record.ID != old.record.ID:
 			e.forgetProject(p)
 		case record.Revision != old.record.Revision || (problem == nil) != (old.problem == nil):
 			p.useRecord(record, problem)
-			changed = append(changed, p)
+			p.startApplyingLimits()
 		}
 	}
 	for _, name := range names {
 		if _, err := e.Project(name); err != nil {
 			if err := e.openProject(name); err != nil {
-				return changed, err
+				return err
 			}
 		}
 	}
-	return changed, do()
+	return do()
+}
+
+func (p *Project) startApplyingLimits() {
+	applied := make(chan struct{})
+	p.applied.Store(&applied)
+	p.engine.tasks.Go(func() {
+		defer close(applied)
+		if err := p.applyLimits(); err != nil && p.engine.Context().Err() == nil {
+			p.env.Logger.Warn("can't apply the project's new limits", "error", err)
+		}
+	})
 }
 
 // Dir returns the directory of a session with a valid name.
@@ -98,11 +115,25 @@ func (p *Project) Take(ctx context.Context, name string) (release func(), _ erro
 	return release, err
 }
 
-// Memory returns the node's limit on memory, or a negative number for none. Of that, taken is what the sessions on this node
-// have or may soon ask for, and idle is what could be freed.
-func (e *Engine) Memory() (limit, taken, idle int64) {
-	used, _ := e.memory.Load()
-	return e.config.MaxMemory, max(used, e.owned.memory.Load()), e.memory.Idle()
+// Memory returns the node's limit on memory, or a negative number for none, and [admission.Memory.Room].
+func (e *Engine) Memory() (limit, free, idle int64) {
+	free, idle = e.memory.Room()
+	return e.config.MaxMemory, free, idle
+}
+
+// Expect is the project's [admission.Memory.Expect].
+func (p *Project) Expect(memory int64, mayEvict bool) (cancel func(), ok bool) {
+	return p.env.MemoryBudget.Expect(memory, mayEvict)
+}
+
+// QueuedWakes returns the names of the project's sessions whose wakes wait for admission on this node.
+func (p *Project) QueuedWakes() (names []string) {
+	for _, s := range p.registry.sessions() {
+		if s.IsWakeQueued() {
+			names = append(names, s.Name())
+		}
+	}
+	return names
 }
 
 // KeepShares does each project's [admission.Memory.KeepShare].
@@ -173,7 +204,7 @@ func (e *Engine) Evacuate(ctx context.Context, paused func(p *Project, name stri
 		}
 		pass, cancel := context.WithTimeout(ctx, 5*time.Second)
 		_, holdsErr := e.drainHolds.waitForZero(pass)
-		_, ownedErr := e.owned.sessions.waitForZero(pass)
+		_, ownedErr := e.owned.waitForZero(pass)
 		cancel()
 		if holdsErr == nil && ownedErr == nil {
 			return nil

@@ -87,7 +87,7 @@ func (w *eventWatch) follow(ctx context.Context, node state.Node) {
 			from = &pb.EventCursor{}
 		}
 		err := w.read(ctx, node, from, func(response *pb.WatchEventsResponse) bool { return w.send(node.ID, response) == nil })
-		if errkind.Exhausted.Matches(err) { // the client has missed events, and must hear of it
+		if errkind.Exhausted.Matches(err) || errkind.NotFound.Matches(err) { // the client has missed events, or its project has gone
 			w.fail(err)
 		}
 	}

@@ -11,7 +11,8 @@
 //	relay.go     passing an RPC to another node
 //	gather.go    the load of every node, and in events.go its events
 //	settings.go  telling the others of a change to projects or keys
-//	drain.go     handing every session over
+//	handover.go  letting go of a session that has no VM
+//	drain.go     pausing every session, and resuming each elsewhere
 //	tidy.go      the chores that one node does for all
 //	front.go     what E2B's API needs of a node, and in keepers.go the one node that has a thing in memory
 package fleet
@@ -22,7 +23,6 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/engine"
@@ -62,7 +62,7 @@ type Node struct {
 	members    *members
 	peers      *peers
 	owners     ownerCache
-	arriving   atomic.Int64 // the memory of the sessions that are being taken
+	requests   requests
 	loops      sync.WaitGroup
 }
 
@@ -70,7 +70,10 @@ var _ server.Fleet = (*Node)(nil)
 
 // New returns a node that has yet to be opened.
 func New(options Options) *Node {
-	return &Node{options: options, self: state.Node{ID: state.NewID(), Name: options.Name, Address: options.Address}, peers: newPeers(options.Dial)}
+	return &Node{
+		options: options, self: state.Node{ID: state.NewID(), Name: options.Name, Address: options.Address}, peers: newPeers(options.Dial),
+		requests: requests{open: map[*server.RPC]func(){}, departing: map[string]bool{}},
+	}
 }
 
 // Open joins the fleet. The directory in config is the node's own, on this machine.
@@ -101,7 +104,7 @@ func (n *Node) Open(config engine.Config) (_ *server.Local, err error) {
 	n.loops.Go(n.members.keepUp)
 	n.loops.Go(func() { n.followSettings(settings) })
 	n.loops.Go(n.tidy)
-	n.loops.Go(n.keepShares)
+	n.loops.Go(n.balance)
 	n.loops.Go(n.closeIfLost)
 	n.loops.Go(func() { n.volume.LogSilences(n.engine.Context(), n.logger) })
 	return n.server, nil

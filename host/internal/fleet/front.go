@@ -13,7 +13,7 @@ import (
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
-// A Front is a node as an HTTP API in front of its host sees it. Package e2b documents the methods, in its interface Fleet.
+// A Front gives an HTTP API the parts of a node that it needs. Package e2b documents the methods, in its interface Fleet.
 type Front struct {
 	*keepers
 	node *Node

@@ -57,13 +57,13 @@ type Lease struct {
 
 // describe returns the node as it is now.
 func (n *Node) describe() Member {
-	limit, taken, idle := n.engine.Memory()
+	limit, free, idle := n.engine.Memory()
 	if limit < 0 {
-		limit = noLimit
+		limit, free = noLimit, noLimit+free
 	}
 	return Member{
 		Node: n.self, Machine: n.options.Machine, Platform: n.platform,
-		Memory: limit, Free: limit - taken - n.arriving.Load(), Idle: idle, Draining: n.isDraining(),
+		Memory: limit, Free: free, Idle: idle, Draining: n.isDraining(),
 	}
 }
 

@@ -30,6 +30,19 @@ type demand struct {
 	mustResume bool          // it is to stay paused, rather than lose that memory or wait
 }
 
+func demandOf(dir state.Dir) demand {
+	d := demand{memory: dir.NeededMemory()}
+	if saved, unusable := dir.Memory(); unusable == nil {
+		d.saved = &saved.Boot.Platform
+	}
+	return d
+}
+
+// canResumeOn reports whether the session would lose nothing by waking on a platform.
+func (d demand) canResumeOn(platform vmm.Platform) bool {
+	return d.saved == nil || *d.saved == platform
+}
+
 // An offer is one try at giving a session an owner.
 type offer struct {
 	to   Member
@@ -38,10 +51,8 @@ type offer struct {
 
 // place gives a session to a node, which then serves the RPC. It returns either an obstacle, or the outcome of the RPC.
 func (n *Node) place(ctx context.Context, rpc *server.RPC, dir state.Dir) (*obstacle, error) {
-	d := demand{memory: dir.NeededMemory(), needsRoom: rpc.Needs == server.NeedsMemory, mustResume: conditionOf(ctx) == ifResumable}
-	if saved, unusable := dir.Memory(); unusable == nil {
-		d.saved = &saved.Boot.Platform
-	}
+	d := demandOf(dir)
+	d.needsRoom, d.mustResume = rpc.Needs == server.NeedsMemory, mustResume(ctx)
 	nodes := append([]Member{n.describe()}, n.members.current()...) // this one first, so that a tie saves the relay
 	largest := slices.MaxFunc(nodes, func(a, b Member) int { return cmp.Compare(a.Memory, b.Memory) }).Memory
 	if d.needsRoom && d.memory > largest && n.members.hasLease() {
@@ -76,7 +87,7 @@ func (d demand) offers(nodes []Member) (offers []offer) {
 	for _, node := range nodes {
 		switch {
 		case node.Draining, d.needsRoom && node.Memory < d.memory:
-		case d.saved == nil || *d.saved == node.Platform:
+		case d.canResumeOn(node.Platform):
 			resuming = append(resuming, node)
 		case !d.mustResume:
 			booting = append(booting, node)

@@ -31,11 +31,17 @@ const (
 	ifRoomAfterEviction condition = "if-room-after-eviction"
 	always              condition = "always"
 	afterRefresh        condition = "after-refresh" // once it has read the projects and keys again
-	ifResumable         condition = "if-resumable"  // a node sets this on its own RPCs; see demand.mustResume
 )
 
 func conditionOf(ctx context.Context) condition {
 	return condition(strings.Join(metadata.ValueFromIncomingContext(ctx, relayHeader), ""))
+}
+
+// mustResumeHeader marks a wake that must not cost the session its saved memory, and that doesn't wait for room.
+const mustResumeHeader = "waxvm-must-resume"
+
+func mustResume(ctx context.Context) bool {
+	return len(metadata.ValueFromIncomingContext(ctx, mustResumeHeader)) > 0
 }
 
 // An answer is what a node has done with an RPC.
@@ -98,6 +104,7 @@ func (n *Node) open(ctx context.Context, rpc *server.RPC, address string, when c
 	}
 	header := server.HeaderForPeer(ctx)
 	header.Set(relayHeader, string(when))
+	header.Set(mustResumeHeader, metadata.ValueFromIncomingContext(ctx, mustResumeHeader)...)
 	stream, err := conn.NewStream(metadata.NewOutgoingContext(ctx, header), &grpc.StreamDesc{ServerStreams: true, ClientStreams: rpc.IsClientStream()}, rpc.Method)
 	if err == nil {
 		_ = stream.SendMsg(rpc.Request) // RecvMsg reports the error
@@ -128,6 +135,9 @@ func (n *Node) serveForPeer(ctx context.Context, rpc *server.RPC) error {
 	when := conditionOf(ctx)
 	if when == afterRefresh {
 		if err := n.engine.Refresh(); err != nil {
+			return err
+		}
+		if err := n.engine.WaitForLimits(ctx); err != nil {
 			return err
 		}
 	}

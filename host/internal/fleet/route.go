@@ -12,7 +12,6 @@ import (
 	"github.com/waxvm/waxvm/host/internal/server"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
-	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -32,7 +31,11 @@ type obstacle struct {
 
 // route is the node's [server.Router].
 func (n *Node) route(ctx context.Context, rpc *server.RPC) error {
-	if err := n.waitForVolume(ctx); err != nil {
+	if rpc.Method == pb.SessionService_Drain_FullMethodName { // it waits for the volume with no limit, since the VMs die if it fails
+		if err := n.drain(ctx); err != nil {
+			return err
+		}
+	} else if err := n.waitForVolume(ctx); err != nil {
 		return err
 	}
 	switch {
@@ -45,10 +48,6 @@ func (n *Node) route(ctx context.Context, rpc *server.RPC) error {
 		return n.gatherLoad(ctx, rpc)
 	case rpc.Method == pb.SessionService_WatchEvents_FullMethodName:
 		return n.gatherEvents(ctx, rpc)
-	case rpc.Method == pb.SessionService_Drain_FullMethodName:
-		if err := n.drain(ctx); err != nil {
-			return err
-		}
 	}
 	return rpc.ServeHere(ctx)
 }
@@ -156,12 +155,6 @@ func (n *Node) ask(ctx context.Context, rpc *server.RPC, to state.Node, when con
 
 // serveIfAble serves an RPC about a session on this node, if the node has the session or can take it on that condition.
 func (n *Node) serveIfAble(ctx context.Context, rpc *server.RPC, when condition) (answer, error) {
-	if n.isDraining() {
-		if when == ifOwner {
-			return notOwner, nil
-		}
-		return unavailable, nil
-	}
 	release := rpc.Project.Retain(rpc.Session)
 	if release == nil {
 		var got answer
@@ -171,10 +164,22 @@ func (n *Node) serveIfAble(ctx context.Context, rpc *server.RPC, when condition)
 		}
 	}
 	defer release()
+	if mustResume(ctx) && !demandOf(rpc.Project.Dir(rpc.Session)).canResumeOn(n.platform) {
+		n.requests.handOver(fullName(rpc))
+	}
+	if n.isDraining() || n.requests.isDeparting(fullName(rpc)) {
+		if rpc.Needs == server.PrefersOwner {
+			return served, rpc.ServeHere(ctx)
+		}
+		return notOwner, nil
+	}
+	if rpc.Method == pb.SessionService_PauseSession_FullMethodName { // the session is to stay paused
+		_ = n.volume.RemoveAll(n.drainedFile(rpc.Project, rpc.Session)) // if this fails, the session may be woken once more
+	}
 	if err := acceptFromPeer(rpc); err != nil {
 		return served, err
 	}
-	return served, n.serveUntilDrained(ctx, rpc)
+	return served, n.serveUntilHandover(ctx, rpc)
 }
 
 // take makes this node the owner of a session. If it does not, release is nil, and the other results are those of serveIfAble.
@@ -182,21 +187,25 @@ func (n *Node) take(ctx context.Context, rpc *server.RPC, when condition) (relea
 	if when == ifOwner {
 		return nil, notOwner, nil
 	}
-	if !n.members.hasLease() {
+	if n.isDraining() || n.requests.isDeparting(fullName(rpc)) || !n.members.hasLease() {
 		return nil, unavailable, nil
 	}
-	memory := rpc.Project.Dir(rpc.Session).NeededMemory()
-	arriving := n.arriving.Add(memory) // those that come later don't count against this one
-	defer n.arriving.Add(-memory)
-	limit, taken, idle := n.engine.Memory()
-	if shortfall := taken + arriving - limit; limit >= 0 && (when == ifRoom && shortfall > 0 || when == ifRoomAfterEviction && shortfall > idle) {
-		return nil, full, nil
+	forget := func() {}
+	if when != always {
+		var hasRoom bool
+		if forget, hasRoom = rpc.Project.Expect(rpc.Project.Dir(rpc.Session).NeededMemory(), when == ifRoomAfterEviction); !hasRoom {
+			return nil, full, nil
+		}
 	}
-	release, err := rpc.Project.Take(ctx, rpc.Session)
+	disown, err := rpc.Project.Take(ctx, rpc.Session)
+	if err == nil {
+		return func() { forget(); disown() }, served, nil
+	}
+	forget()
 	if errors.Is(err, state.ErrOwned) {
 		return nil, notOwner, nil
 	}
-	return release, served, err
+	return nil, served, err
 }
 
 // An ownerCache remembers which node last served each session, which spares most requests a look at the volume.
@@ -208,7 +217,7 @@ type ownerCache struct {
 func (c *ownerCache) get(rpc *server.RPC) (address string, ok bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	address, ok = c.addresses[protocol.FullName(rpc.Project.Name(), rpc.Session)]
+	address, ok = c.addresses[fullName(rpc)]
 	return address, ok
 }
 
@@ -220,7 +229,7 @@ func (c *ownerCache) set(rpc *server.RPC, address string) {
 	if c.addresses == nil || len(c.addresses) >= maxSessions {
 		c.addresses = map[string]string{}
 	}
-	name := protocol.FullName(rpc.Project.Name(), rpc.Session)
+	name := fullName(rpc)
 	if address == "" {
 		delete(c.addresses, name)
 	} else {

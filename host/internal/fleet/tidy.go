@@ -28,6 +28,9 @@ func (n *Node) tidy() {
 		n.volume.Tidy()
 		if unlock == nil {
 			unlock, _ = n.volume.Lock(ctx, filepath.Join(n.options.Volume, "chores"), unix.LOCK_EX|unix.LOCK_NB) // usually another node has it
+			if unlock != nil {
+				n.loops.Go(n.keepResuming)
+			}
 		}
 		err := n.removeDeadNodes()
 		if began := time.Now(); unlock != nil && !began.Before(due) {
@@ -37,6 +40,12 @@ func (n *Node) tidy() {
 		if err != nil && ctx.Err() == nil {
 			n.logger.Warn("can't tidy the volume", "error", err)
 		}
+	}
+}
+
+func (n *Node) keepResuming() {
+	for ctx := n.engine.Context(); sleep(ctx, renewInterval); {
+		n.resumeDrained(ctx)
 	}
 }
 
@@ -60,8 +69,10 @@ func (n *Node) removeDeadNodes() error {
 	return err
 }
 
-func (n *Node) keepShares() {
+// balance lets the other nodes have memory and sessions that this one is holding up.
+func (n *Node) balance() {
 	for sleep(n.engine.Context(), time.Second) {
 		n.engine.KeepShares()
+		n.shed()
 	}
 }

@@ -117,6 +117,7 @@ func (p *Pins) pin(digest string) error {
 	unlock, err := p.store.lock(p.store.Path(digest), unix.LOCK_SH)
 	if err == nil {
 		p.unlocks = append(p.unlocks, unlock)
+		err = p.store.reprieve(digest)
 	}
 	return err
 }

@@ -32,8 +32,7 @@ type Store struct {
 	Users iter.Seq[User] // yields every user of an image; it must not take a lock
 	Stock *Store         // the store that has the host's stock images and assets; nil if that is this store
 
-	// Lock, if set, replaces flock(2) on the store's files. It is for a directory that several machines share.
-	Lock func(path string, how int) (unlock func(), _ error)
+	Volume Volume // nil unless several machines share the directory
 }
 
 // Path returns where the image with that digest is, or would be.
@@ -49,7 +48,21 @@ func (s Store) List() ([]Entry, error) {
 	if err := s.Sweep(); err != nil {
 		return nil, err
 	}
-	var entries []Entry
+	entries, err := s.entries()
+	users := map[string][]string{}
+	for user := range s.Users {
+		for _, digest := range slices.Compact(slices.Sorted(slices.Values(user.Digests))) {
+			users[digest] = append(users[digest], user.Name)
+		}
+	}
+	for i, entry := range entries {
+		entries[i].Users = slices.Sorted(slices.Values(users[entry.Digest]))
+	}
+	return entries, err
+}
+
+// entries is List without the users, which take a look at every session.
+func (s Store) entries() (entries []Entry, _ error) {
 	err := s.unchanging(func() error {
 		found, err := s.scan()
 		for link, digest := range found.links {
@@ -69,14 +82,7 @@ func (s Store) List() ([]Entry, error) {
 		}
 		return err
 	})
-	users := map[string][]string{}
-	for user := range s.Users {
-		for _, digest := range slices.Compact(slices.Sorted(slices.Values(user.Digests))) {
-			users[digest] = append(users[digest], user.Name)
-		}
-	}
 	for i, entry := range entries {
-		entries[i].Users = slices.Sorted(slices.Values(users[entry.Digest]))
 		if info, err := os.Stat(s.Path(entry.Digest)); err == nil {
 			entries[i].Size = info.Size()
 		}
@@ -90,7 +96,7 @@ func (s Store) List() ([]Entry, error) {
 
 // Get returns the entry of the image that has a name or a digest, with its settings.
 func (s Store) Get(_ context.Context, nameOrDigest string) (Entry, error) {
-	entries, err := s.List()
+	entries, err := s.entries()
 	if err != nil {
 		return Entry{}, err
 	}
@@ -127,7 +133,7 @@ func (s Store) Remove(name string) error {
 	if err := protocol.CheckName("image", name); err != nil {
 		return err
 	}
-	return s.locked(func() error {
+	err := s.locked(func() error {
 		err := os.Remove(filepath.Join(s.Dir, namePrefix+name))
 		if errors.Is(err, fs.ErrNotExist) {
 			err = os.Remove(filepath.Join(s.Dir, assetPrefix+name))
@@ -137,11 +143,12 @@ func (s Store) Remove(name string) error {
 		} else if err != nil {
 			return err
 		}
-		if err := durable.Sync(s.Dir); err != nil {
-			return err
-		}
-		return s.sweep()
+		return durable.Sync(s.Dir)
 	})
+	if err != nil {
+		return err
+	}
+	return s.Sweep()
 }
 
 // link points a link at an image, durably. The caller holds the store's lock.
@@ -180,8 +187,8 @@ func (s Store) withLock(how int, do func() error) error {
 
 // lock locks the store's directory or something in it.
 func (s Store) lock(path string, how int) (unlock func(), _ error) {
-	if s.Lock != nil {
-		return s.Lock(path, how)
+	if s.Volume != nil {
+		return s.Volume.Lock(path, how)
 	}
 	return flock(path, how)
 }

@@ -52,24 +52,35 @@ func (s Store) Sweep() error {
 	if found, err := s.scan(); err == nil && len(found.scratches) == 0 && len(s.withoutUsers(found.unnamed())) == 0 {
 		return nil
 	}
+	if s.Volume != nil {
+		return s.sweepVolume()
+	}
 	return s.locked(s.sweep)
 }
 
-// sweep is Sweep for a caller that holds the store's lock.
+// sweep is Sweep for a caller that holds the store's lock. On a volume it does nothing, since that lock must be brief.
 func (s Store) sweep() error {
+	if s.Volume != nil {
+		return nil
+	}
+	unpinned, err := s.sweepScratches()
+	for _, digest := range s.withoutUsers(unpinned) {
+		err = errors.Join(err, os.Remove(s.Path(digest)))
+	}
+	return err
+}
+
+// sweepScratches needs the store's lock. It also returns the images that have neither a name nor a pin.
+func (s Store) sweepScratches() (unpinned []string, _ error) {
 	found, err := s.scan()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, scratch := range slices.DeleteFunc(found.scratches, s.isLocked) {
 		err = errors.Join(err, os.RemoveAll(scratch))
 	}
 	// A user is recorded before its pin is released. Checking the pins first and the users second thus misses neither.
-	unpinned := slices.DeleteFunc(found.unnamed(), func(digest string) bool { return s.isLocked(s.Path(digest)) })
-	for _, digest := range s.withoutUsers(unpinned) {
-		err = errors.Join(err, os.Remove(s.Path(digest)))
-	}
-	return err
+	return slices.DeleteFunc(found.unnamed(), func(digest string) bool { return s.isLocked(s.Path(digest)) }), err
 }
 
 // withoutUsers returns those of the digests that no user has. It overwrites the slice.

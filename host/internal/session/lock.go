@@ -79,6 +79,13 @@ type queuedStart struct {
 // errLeftQueue ends a wake that has yielded the lock, or that nobody waits for any longer. No caller sees it.
 var errLeftQueue = errors.New("the session has left the queue")
 
+// IsWakeQueued reports whether a wake of the session waits for admission.
+func (s *Session) IsWakeQueued() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queued != nil && s.queued.yields
+}
+
 // yieldIfContended needs s.mu.
 func (s *Session) yieldIfContended() {
 	if s.queued != nil && s.queued.yields && s.lockUsers > 1 {

@@ -70,11 +70,12 @@ func (c client) cutOffForLong() bool {
 		return false
 	}
 	m := <-hit
-	defer m.setSilence(silence{})
 	time.Sleep(fleet.LeaseDuration + c.upTo(5*time.Second))
 	c.world.logf("%s loses its locks: %+v", m.name, s)
 	m.loseLocks()
 	time.Sleep(c.upTo(8 * time.Second))
+	m.setSilence(silence{})
+	time.Sleep(3 * time.Second) // for the node to notice, while it is still supervised
 	return true
 }
 

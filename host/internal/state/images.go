@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -42,11 +43,17 @@ func OpenImages(dir, arch string) (images.Store, error) {
 func (s *Store) imageStore(arch string) images.Store {
 	store, fsys := images.Store{Dir: filepath.Join(s.dir, "images"), Arch: arch}, OS
 	if shared, ok := s.fs.(SharedFS); ok {
-		fsys = shared
-		store.Lock = func(path string, how int) (func(), error) { return lockBriefly(shared, path, how) }
+		fsys, store.Volume = shared, imageVolume{shared}
 	}
 	store.Users = func(yield func(images.User) bool) { yieldUsers(fsys, s.dir, "", yield) }
 	return store
+}
+
+// An imageVolume implements [images.Volume].
+type imageVolume struct{ SharedFS }
+
+func (v imageVolume) Lock(path string, how int) (unlock func(), _ error) {
+	return lockBriefly(v.SharedFS, path, how)
 }
 
 // imageUsers yields everything that uses images in a state directory: its sessions and snapshots, and those of its throwaway hosts.
@@ -67,9 +74,17 @@ func yieldUsers(fsys FS, dir, prefix string, yield func(images.User) bool) bool 
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !yield(images.User{Unknown: true}) {
 			return false
 		}
-		for _, name := range names {
-			digests, err := collection.Dir(name).Images()
-			if !yield(images.User{Name: prefix + name, Digests: digests, Unknown: err != nil && !collection.Dir(name).IsGone()}) {
+		for names := range slices.Chunk(names, looksAtOnce(fsys)) {
+			users := make([]images.User, len(names))
+			var reading sync.WaitGroup
+			for i, name := range names {
+				reading.Go(func() {
+					digests, err := collection.Dir(name).Images()
+					users[i] = images.User{Name: prefix + name, Digests: digests, Unknown: err != nil && !collection.Dir(name).IsGone()}
+				})
+			}
+			reading.Wait()
+			if slices.ContainsFunc(users, func(user images.User) bool { return !yield(user) }) {
 				return false
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 
@@ -19,12 +20,17 @@ const memoryFormat = 1
 // Memory is the contents of memory.json. It describes a boot that was saved, and the disk as it was then.
 // Saved memory is only a cache. If it is unusable, the session boots cold and loses nothing that is on its disk.
 type Memory struct {
-	Format  int       `json:"format"`
-	Boot    vmm.Boot  `json:"boot"`
-	Saved   vmm.Saved `json:"saved"`
-	Disk    stamp     `json:"disk"`
-	Problem string    `json:"problem,omitempty"` // if set, why the memory is unusable
+	Format int       `json:"format"`
+	Boot   vmm.Boot  `json:"boot"`
+	Saved  vmm.Saved `json:"saved"`
+	Disk   stamp     `json:"disk"`
+	// Superblock is set in a fleet; see [Dir.hasSameSuperblock].
+	Superblock uint32 `json:"superblock_crc32,omitempty"`
+	Problem    string `json:"problem,omitempty"` // if set, why the memory is unusable
 }
+
+// Version tells this saved memory from any other that the session has had.
+func (m Memory) Version() string { return fmt.Sprint(m.Boot.ID, " ", m.Disk.Modified) }
 
 // A stamp identifies one version of a file.
 type stamp struct {
@@ -91,10 +97,36 @@ func (d Dir) Memory() (m Memory, _ error) {
 		return m, fmt.Errorf("a newer waxvm saved the memory, in format %d", m.Format)
 	case err != nil || m.Format < 1 || m.Boot.ID == "" || len(m.Boot.Images) == 0 || !images.AreDigests(m.Boot.Images):
 		return m, fmt.Errorf("%s is damaged", d.memoryFile())
-	case disk != m.Disk:
+	case disk == m.Disk:
+		return m, nil
+	}
+	if same, err := d.hasSameSuperblock(m); IsTransient(err) {
+		return m, err
+	} else if !same || disk.Size != m.Disk.Size {
 		return m, errors.New("the disk has changed since the memory was saved")
 	}
 	return m, nil
+}
+
+// hasSameSuperblock is a second opinion on whether a disk has changed. An NFS server can change a file's time by itself,
+// while a client has a delegation. Whatever mounts or repairs a disk changes its superblock.
+func (d Dir) hasSameSuperblock(m Memory) (bool, error) {
+	if m.Superblock == 0 {
+		return false, nil
+	}
+	sum, err := d.superblockSum()
+	return sum == m.Superblock, err
+}
+
+func (d Dir) superblockSum() (uint32, error) {
+	disk, err := d.fs.Open(d.Disk(), os.O_RDONLY)
+	if err != nil {
+		return 0, err
+	}
+	defer disk.Close()
+	firstBlock := make([]byte, 4096)
+	_, err = disk.ReadAt(firstBlock, 0)
+	return crc32.ChecksumIEEE(firstBlock), err
 }
 
 // SaveMemory stores saved memory in a scratch directory. The function write must put the VMM's files in dir.
@@ -112,6 +144,11 @@ func (d Dir) SaveMemory(owner Dir, boot vmm.Boot, write func(dir string) (vmm.Sa
 	}
 	if m.Disk, err = owner.diskStamp(); err != nil {
 		return err
+	}
+	if _, shared := d.fs.(SharedFS); shared {
+		if m.Superblock, err = owner.superblockSum(); err != nil {
+			return err
+		}
 	}
 	return writeJSON(d.fs, d.memoryFile(), m)
 }

@@ -151,8 +151,16 @@ func (c Collection) recoverBatch(marker string) error {
 	}
 	var b batch
 	_ = json.Unmarshal(text, &b) // a marker that was never written in full has no entries yet
-	if err := c.undoBatch(b, c.removeUnused); err != nil {
-		return err
+	// In a fleet, a batch that has all its entries stays, since some of them may be in use.
+	_, isShared := c.fs.(SharedFS)
+	isMissing := func(name string) bool {
+		created, _ := c.createdBy(name, b.RequestID)
+		return !created
+	}
+	if !isShared || slices.ContainsFunc(b.Names, isMissing) {
+		if err := c.undoBatch(b, c.removeUnused); err != nil {
+			return err
+		}
 	}
 	return c.fs.RemoveAll(marker)
 }

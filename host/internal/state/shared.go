@@ -91,8 +91,10 @@ func (s *Store) IsShared() bool {
 }
 
 // LooksAtOnce returns how many sessions a caller should read concurrently. In a fleet, each look at a file waits for the volume's server.
-func (s *Store) LooksAtOnce() int {
-	if s.IsShared() {
+func (s *Store) LooksAtOnce() int { return looksAtOnce(s.fs) }
+
+func looksAtOnce(fsys FS) int {
+	if _, ok := fsys.(SharedFS); ok {
 		return 20
 	}
 	return 1

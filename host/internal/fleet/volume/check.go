@@ -104,7 +104,7 @@ func probe(dir string) error {
 		return errors.New("its server treats root as another user, so a VM's jail can't be given its disk; export it with no_root_squash")
 	}
 	const size = 1 << 20
-	if err := writeThrough(file, make([]byte, size)); err != nil && !isFull(err) { // a fleet must start on a full volume, to free it
+	if err := writeThrough(file, make([]byte, size), 0); err != nil && !isFull(err) { // a fleet must start on a full volume, to free it
 		return err
 	}
 	lacks := func(what string, err error) error {

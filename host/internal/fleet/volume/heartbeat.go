@@ -63,7 +63,7 @@ func (h *heartbeat) beat() error {
 	if err := h.checkDir(); err != nil {
 		return err
 	}
-	if err := writeThrough(h.lock, []byte("\n")); err != nil && !isFull(err) { // a server that says "full" has accepted the lock
+	if err := writeThrough(h.lock, []byte("\n"), 0); err != nil && !isFull(err) { // a server that says "full" has accepted the lock
 		return h.lose(err)
 	}
 	h.mu.Lock()
@@ -92,9 +92,9 @@ func (h *heartbeat) lose(why error) error {
 	return context.Cause(h.lost)
 }
 
-// writeThrough writes to the start of a file, and waits for the volume to accept that.
-func writeThrough(file *os.File, data []byte) error {
-	if _, err := file.WriteAt(data, 0); err != nil {
+// writeThrough writes to a file, and waits for the volume to accept that.
+func writeThrough(file *os.File, data []byte, offset int64) error {
+	if _, err := file.WriteAt(data, offset); err != nil {
 		return err
 	}
 	return file.Sync()

@@ -3,11 +3,13 @@
 package volume
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,11 +29,47 @@ func (v *Volume) Lock(ctx context.Context, path string, how int) (func(), error)
 	if err != nil {
 		return nil, err
 	}
+	if how == unix.LOCK_EX {
+		if err := v.succeedLastHolder(file, path); err != nil {
+			unlock(file)
+			return nil, err
+		}
+	}
 	return func() { unlock(file) }, nil
 }
 
+func (v *Volume) hash(path string) [sha256.Size]byte {
+	return sha256.Sum256([]byte(strings.TrimPrefix(path, v.root))) // each machine may mount the volume elsewhere
+}
+
+// succeedLastHolder makes sure that the last node to hold an exclusive lock can't finish a change, if that node has lost the lock.
+// Each holder leaves its ID in the lock's file, in a cell that the path's hash picks.
+func (v *Volume) succeedLastHolder(file *os.File, path string) error {
+	const cellSize, cells = 32, 4096
+	sum := v.hash(path)
+	offset := cellSize * (1 + int64(binary.BigEndian.Uint16(sum[9:]))%cells) // heartbeats write to the first
+	cell := make([]byte, cellSize)
+	if _, err := file.ReadAt(cell, offset); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	last := string(bytes.TrimRight(cell, "\x00"))
+	if last == v.self.ID {
+		return nil
+	} else if isNodeID(last) {
+		if err := v.RemoveIfDead(last); err != nil {
+			return err
+		}
+	}
+	clear(cell)
+	copy(cell, v.self.ID)
+	if err := writeThrough(file, cell, offset); err != nil && !isFull(err) { // a removal must work on a full volume
+		return v.heartbeat.lose(err)
+	}
+	return nil
+}
+
 func (v *Volume) lock(ctx context.Context, path string, how int) (*os.File, error) {
-	sum := sha256.Sum256([]byte(strings.TrimPrefix(path, v.root))) // each machine may mount the volume elsewhere
+	sum := v.hash(path)
 	file, err := v.Open(filepath.Join(v.root, locksDir, fmt.Sprintf("%02x", sum[0])), os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return nil, err

@@ -94,7 +94,7 @@ func (v *Volume) take(dir string) (_ *ownerFile, err error) {
 	}
 	o.length = length
 	if id := previous.Node.ID; id != "" && id != v.self.ID && previous.Inode == o.inode {
-		if err := v.fence(id); err != nil {
+		if err := v.RemoveIfDead(id); err != nil {
 			return nil, errkind.Interrupted.Errorf("can't take the session from the node %.80s yet: %v", previous.Node.Name, err)
 		}
 	}
@@ -124,7 +124,7 @@ func (v *Volume) write(o *ownerFile, vm *state.OwnersVM) error {
 		return err
 	}
 	o.length = max(o.length, len(text))
-	err = writeThrough(o.file, append(text, bytes.Repeat([]byte(" "), o.length-len(text))...))
+	err = writeThrough(o.file, append(text, bytes.Repeat([]byte(" "), o.length-len(text))...), 0)
 	if err != nil && !isFull(err) {
 		return v.heartbeat.lose(err)
 	}

@@ -62,7 +62,9 @@ func TestTakerFencesOwnerThatLostItsLock(t *testing.T) {
 	a, b, dir := twoNodes(t)
 	release, err := a.Own(t.Context(), dir)
 	must(t, err)
-	must(t, tryLock(a.owned[dir].file, unix.Flock_t{Type: unix.F_UNLCK})) // as a server does to a silent client
+	for _, file := range []*os.File{a.owned[dir].file, a.heartbeat.lock} { // as a server does to a silent client
+		must(t, tryLock(file, unix.Flock_t{Type: unix.F_UNLCK}))
+	}
 	wantOwner(t, b, dir, nil)
 
 	own(t, b, dir)
@@ -73,6 +75,14 @@ func TestTakerFencesOwnerThatLostItsLock(t *testing.T) {
 	release()
 	a.releasing.Wait()
 	wantOwner(t, b, dir, &state.Owner{Node: b.self})
+}
+
+func TestLiveNodeThatLeftItsNameIsNotFenced(t *testing.T) {
+	a, b, dir := twoNodes(t)
+	own(t, a, dir)
+	must(t, tryLock(a.owned[dir].file, unix.Flock_t{Type: unix.F_UNLCK})) // as after a write that found the volume full
+	own(t, b, dir)
+	must(t, a.Confirm())
 }
 
 func TestCopyOfOwnerFileFencesNobody(t *testing.T) {

@@ -128,7 +128,23 @@ func (v *Volume) Rename(from, to string) error {
 	if err := context.Cause(v.Lost()); err != nil {
 		return err
 	}
+	if v.isShared(from) && v.isShared(to) {
+		return v.renameShared(from, to)
+	}
 	return v.explain(v.FS.Rename(from, to))
+}
+
+// renameShared moves a file by way of the node's own directory. If the node dies midway, the file has both names.
+func (v *Volume) renameShared(from, to string) error {
+	link := v.temporaryPath()
+	if err := v.Link(from, link); err != nil {
+		return v.explain(err)
+	}
+	defer func() { _ = v.RemoveAll(link) }() // a rename does nothing if both names are of one file
+	if err := v.Rename(link, to); err != nil {
+		return err
+	}
+	return v.RemoveAll(from)
 }
 
 // RemoveAll implements [state.FS].
@@ -196,8 +212,12 @@ func (v *Volume) RemoveIfDead(id string) error {
 
 // fence deletes a node's directory, after which none of that node's renames or removals can take effect.
 func (v *Volume) fence(id string) error {
-	if !filepath.IsLocal(id) || filepath.Base(id) != id || id == "." {
+	if !isNodeID(id) {
 		return fmt.Errorf("%.80q is not the ID of a node", id)
 	}
 	return v.FS.RemoveAll(v.workDirOf(id))
+}
+
+func isNodeID(id string) bool {
+	return filepath.IsLocal(id) && filepath.Base(id) == id && id != "." && !strings.ContainsRune(id, 0)
 }

@@ -71,6 +71,9 @@ func TestChangesLeaveNothingBehind(t *testing.T) {
 	must(t, a.Replace(path, []byte("second")))
 	wantFile(t, path, "second")
 	wantEntries(t, dir, "record")
+	must(t, a.Rename(path, path+".1"))
+	wantFile(t, path+".1", "second")
+	wantEntries(t, dir, "record.1")
 	must(t, a.RemoveAll(dir))
 	must(t, a.RemoveAll(dir))
 	wantEntries(t, a.root, locksDir, state.NodesDir)
@@ -79,9 +82,10 @@ func TestChangesLeaveNothingBehind(t *testing.T) {
 
 func TestFencedNodeChangesNothing(t *testing.T) {
 	for name, change := range map[string]func(v *Volume, path string) error{
-		"Replace":   func(v *Volume, path string) error { return v.Replace(path, []byte("late")) },
-		"RemoveAll": func(v *Volume, path string) error { return v.RemoveAll(path) },
-		"Rename":    func(v *Volume, path string) error { return v.Rename(path, v.temporaryPath()) },
+		"Replace":         func(v *Volume, path string) error { return v.Replace(path, []byte("late")) },
+		"RemoveAll":       func(v *Volume, path string) error { return v.RemoveAll(path) },
+		"Rename":          func(v *Volume, path string) error { return v.Rename(path, v.temporaryPath()) },
+		"Rename in place": func(v *Volume, path string) error { return v.Rename(path, path+".1") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, b, dir := twoNodes(t)
