@@ -90,7 +90,7 @@ func (n *Node) Start(ctx context.Context) error {
 	defer log.Close()
 	daemon, exited := n.Command(context.WithoutCancel(ctx), n.ServeArgs()...), make(chan struct{})
 	daemon.Stdout, daemon.Stderr = log, log
-	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true} // Linux hangs up on an orphaned group that has a stopped member
 	if err := daemon.Start(); err != nil {
 		return err
 	}
