@@ -124,7 +124,7 @@ test-fleet: setup ## set up, build, and test the chart and a fleet, with a real 
 	tools=$$(test/fleet/tools)
 	$(MAKE) --no-print-directory build bin/test/tools.img
 	PATH="$$tools:$$PATH" $(WITH_ASSETS) go test ./test/fleet -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags fleet -run '$(value RUN)'
-	$(if $(value RUN),,go test ./host/internal/simulation -v -count=1 -timeout 1h -run '^TestSimulationOfFleet$$' -fleet-faults 1000 | tail -n 200)
+	$(if $(value RUN),,go test ./host/internal/simulation -count=1 -timeout 1h -run '^TestSimulationOfFleet$$' -fleet-faults 1000)
 
 test-kvm bench-kvm: HOST_PACKAGES += xfsprogs
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
