@@ -202,16 +202,17 @@ func listPage[T any, P interface {
 			return page, names[i-1], nil
 		}
 		batch := make([]P, min(atOnce, len(names)-i))
-		var describing errgroup.Group
-		for j := range batch {
-			describing.Go(func() (err error) {
-				if batch[j], err = describe(names[i+j]); errkind.NotFound.Matches(err) {
-					return nil
-				}
-				return err
-			})
+		fill := func(j int) (err error) {
+			if batch[j], err = describe(names[i+j]); errkind.NotFound.Matches(err) {
+				return nil
+			}
+			return err
 		}
-		if err := describing.Wait(); err != nil {
+		var describing errgroup.Group
+		for j := 1; j < len(batch); j++ { // a single host thus starts no goroutine
+			describing.Go(func() error { return fill(j) })
+		}
+		if err := cmp.Or(fill(0), describing.Wait()); err != nil {
 			return nil, "", err
 		}
 		for _, described := range batch {
