@@ -87,10 +87,11 @@ func TestJailHoldsEachVM(t *testing.T) {
 		for _, entry := range entries {
 			names = append(names, entry.Name())
 		}
-		if want := []string{"dev", "disk0", "disk1", "disk2", "firecracker", "firecracker.pid", "run", "vmlinux"}; !slices.Equal(names, want) {
+		// The files devices and ram are the blank VM from which both sessions start.
+		if want := []string{"dev", "devices", "disk0", "disk1", "disk2", "firecracker", "firecracker.pid", "ram", "run", "vmlinux"}; !slices.Equal(names, want) {
 			t.Errorf("the jail holds %q, want %q", names, want)
 		}
-		for _, shared := range []string{"vmlinux", "disk1", "disk2"} {
+		for _, shared := range []string{"vmlinux", "disk1", "disk2", "devices", "ram"} {
 			if err := unix.Access(j.proc+"/root/"+shared, unix.W_OK); !errors.Is(err, unix.EROFS) {
 				t.Errorf("writing to the jail's %s would give %v, want EROFS even for root", shared, err)
 			}
