@@ -73,3 +73,53 @@ func TestCLIDoctorLooksInsideQEMU(t *testing.T) {
 		}
 	}
 }
+
+// A bootReport is what doctor --boot --json prints.
+type bootReport struct {
+	OK               bool
+	Version, Console string
+	Machine          struct{ Linux string }
+	Steps            []struct {
+		Name, Status, Detail string
+		MS                   int
+	}
+}
+
+// runSelfTest returns the report, and each of its steps' name and status.
+func runSelfTest(t *testing.T, c rig.CLI, wantStatus int) (report bootReport, steps string) {
+	t.Helper()
+	got := c.Run("doctor", "--boot", "--json")
+	if err := json.Unmarshal([]byte(got.Stdout), &report); err != nil || got.Status != wantStatus || report.OK != (wantStatus == 0) {
+		t.Fatalf("got %#v (%v)", got, err)
+	}
+	if strings.Contains(got.Stdout, c.Home) || !strings.Contains(got.Stdout, "~/") {
+		t.Errorf("the report should have the home directory as ~:\n%s", got.Stdout)
+	}
+	for _, step := range report.Steps {
+		steps += step.Name + "=" + step.Status + " "
+	}
+	rig.Must(t, os.RemoveAll(filepath.Join(c.Home, ".local/state/waxvm/gateway"))) // its CA serves later sessions too
+	c.WantNothingLeft()
+	return report, steps
+}
+
+func TestCLIDoctorBoots(t *testing.T) {
+	t.Parallel()
+	report, steps := runSelfTest(t, rig.NewCLI(t), 0)
+	if steps != "boot=ok seal=ok call=ok egress=ok pause=ok resume=ok fork=ok sleep=ok wake=ok " || report.Steps[0].MS == 0 ||
+		report.Machine.Linux == "" || !strings.HasPrefix(report.Version, "waxvm ") || report.Console != "" {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestCLIDoctorReportsAGuestThatFails(t *testing.T) {
+	t.Parallel()
+	c := rig.NewCLI(t, "WAXVM_KERNEL_ARGS=init=/nosuch")
+	report, steps := runSelfTest(t, c, 125)
+	if !strings.HasPrefix(steps, "boot=failed seal=skipped ") || !strings.Contains(report.Console, "/nosuch") {
+		t.Errorf("got %+v", report)
+	}
+	if got := c.Run("doctor", "--boot"); got.Status != 125 || !strings.Contains(got.Stdout, "\nfailed  boot ") || !strings.Contains(got.Stderr, "--boot --json") {
+		t.Errorf("got %#v", got)
+	}
+}

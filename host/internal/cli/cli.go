@@ -74,7 +74,7 @@ and the operator's control process still can't be touched.`,
 	addGroup(root, "Build and copy",
 		imageCommand(log), snapshotCommand(log), restoreCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
 	addGroup(root, "Run the host",
-		setupCommand(log), doctorCommand(), serveCommand(log), projectCommand(log), keyCommand(log), versionCommand())
+		setupCommand(log), doctorCommand(log), serveCommand(log), projectCommand(log), keyCommand(log), versionCommand())
 	addHelp(root)
 	addCompletions(root)
 	return root

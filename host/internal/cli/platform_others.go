@@ -15,8 +15,8 @@ import (
 func storedNames() (sessions, snapshots []string)       { return nil, nil }
 func lockBuild(context.Context, string) (func(), error) { return func() {}, nil }
 
-func diagnose(context.Context, io.Writer, bool) error                { return needsLinux() }
-func setUp(context.Context, *stderrlog.Logger, string, string) error { return needsLinux() }
+func diagnose(context.Context, *stderrlog.Logger, io.Writer, bool, bool) error { return needsLinux() }
+func setUp(context.Context, *stderrlog.Logger, string, string) error           { return needsLinux() }
 
 // needsLinux returns the error that host.Open gives on this system.
 func needsLinux() error {

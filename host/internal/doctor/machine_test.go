@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -41,5 +42,17 @@ func TestCheckMachine(t *testing.T) {
 		if got := fmt.Sprint(d.Checks); !strings.Contains(got, c.want) || !d.OK {
 			t.Errorf("for %q\ngot %s, want %s", c.files, got, c.want)
 		}
+	}
+}
+
+func TestDescribeMachine(t *testing.T) {
+	got := machineFiles{fstest.MapFS{
+		"etc/os-release":            {Data: []byte("NAME=\"Ubuntu\"\nPRETTY_NAME=\"Ubuntu 24.04.1 LTS\"\n")},
+		"proc/sys/kernel/osrelease": {Data: []byte("6.8.0-51-generic\n")},
+		"proc/cpuinfo":              {Data: []byte("model\t\t: 1\nmodel name\t: AMD EPYC 7763\nflags\t\t: svm hypervisor\n\nmodel name\t: other\n")},
+		"proc/meminfo":              {Data: []byte("MemTotal:       16373464 kB\nMemFree: 1 kB\n")},
+	}}.describe()
+	if want := (Machine{"Ubuntu 24.04.1 LTS", "6.8.0-51-generic", "AMD EPYC 7763", runtime.NumCPU(), "16373464 kB", true}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
