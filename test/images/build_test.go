@@ -15,6 +15,7 @@ import (
 
 	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
+	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -89,7 +90,9 @@ func (w *workspace) startRegistry() string {
 	rig.Must(w.t, os.WriteFile(w.path("htpasswd"), []byte("builder:$2y$04$waxvmwaxvmwaxvmwaxvmwuReTDIydfg4X3f924ACkgM3zPsKHbU.u\n"), 0o644))
 	logs, logWriter, err := os.Pipe()
 	rig.Must(w.t, err)
-	cmd := w.command("docker-registry", "serve", "registry.yml")
+	registry, err := fixture.DebianProgram("docker-registry")
+	rig.Must(w.t, err)
+	cmd := w.command(registry, "serve", "registry.yml")
 	cmd.Stderr = logWriter
 	rig.Must(w.t, cmd.Start())
 	logWriter.Close()

@@ -44,7 +44,7 @@ func TestImageBuildEqualsUmoci(t *testing.T) {
 
 	unpack := []string{"sh", "-ec", `trap 'rm -rf bundle' EXIT; umoci unpack --image oci:app bundle >&2; ./treelist bundle/rootfs/stacks`}
 	if os.Geteuid() != 0 {
-		unpack = append([]string{"unshare", "--map-auto", "--map-root-user"}, unpack...)
+		unpack = append(rig.UnshareUser("--map-auto"), unpack...)
 	}
 	want := strings.Split(w.run(w.command(unpack...)), "\n")
 	got := strings.Split(rig.Output(t, w.boot().Command(rig.Context(t), "/treelist", "/stacks")), "\n")

@@ -3,13 +3,10 @@
 package lifecycle
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -27,22 +24,12 @@ type smallDisk struct {
 func newSmallDisk(t *testing.T, size int64) smallDisk {
 	t.Helper()
 	mountPoint := t.TempDir()
-	holder := exec.Command("sh", "-c", `mount -t tmpfs -o "size=$1" small "$0" && echo mounted && read -r _`, mountPoint, fmt.Sprint(size))
-	holder.Stderr, holder.SysProcAttr = t.Output(), &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	unshare := []string{"unshare", "--mount"}
 	if os.Geteuid() != 0 {
-		holder.SysProcAttr.Cloneflags = unix.CLONE_NEWUSER
-		holder.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-		holder.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+		unshare = rig.UnshareUser("--mount")
 	}
-	stdin, _ := holder.StdinPipe()
-	said, _ := holder.StdoutPipe()
-	rig.Must(t, holder.Start())
-	t.Cleanup(func() {
-		stdin.Close()
-		_ = holder.Wait()
-	})
-	rig.WantNext(t, bufio.NewReader(said), "mounted\n")
-	root := fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, mountPoint)
+	pid := rig.HoldNamespaces(t, unshare, `mount -t tmpfs -o "size=$2" small "$1"`, mountPoint, fmt.Sprint(size))
+	root := fmt.Sprintf("/proc/%d/root%s", pid, mountPoint)
 	d := smallDisk{root, filepath.Join(root, "state")}
 	rig.Must(t, rig.SeedImages(d.dir))
 	rig.RemoveSessionsAtEnd(t, d.dir)

@@ -160,5 +160,9 @@ func SourceThatSays(t *testing.T, dir, text string) string {
 func StockEnv(t *testing.T) []string {
 	cache, err := os.UserCacheDir()
 	Must(t, err)
-	return []string{"XDG_CACHE_HOME=" + cache, "WAXVM_CACHE=" + os.Getenv("WAXVM_CACHE"), "WAXVM_DEBIAN_SOURCES=" + os.Getenv("WAXVM_DEBIAN_SOURCES")}
+	env := []string{"XDG_CACHE_HOME=" + cache}
+	for _, name := range []string{"WAXVM_CACHE", "WAXVM_DEBIAN_SOURCES", "WAXVM_SUDO"} {
+		env = append(env, name+"="+os.Getenv(name))
+	}
+	return env
 }
