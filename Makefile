@@ -16,12 +16,10 @@ ROOT = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
 ASSETS := $(addprefix bin/assets/,vmlinux base.img boot.img waxvm-vsock version)
 TEST_IMAGE_PACKAGES := dbus fuse3 gdb iproute2 libcap2-bin nodejs python3-fusepy strace systemd-sysv
 
-ON_ARM64 := $(filter aarch64,$(shell uname -m))
-RUN_PACKAGES := ca-certificates e2fsprogs $(if $(ON_ARM64),qemu-system-arm,qemu-system-x86)
-BUILD_PACKAGES := gcc libc6-dev bc bison flex libelf-dev xz-utils $(if $(WAXVM_KERNEL_SOURCE),,linux-source-6.12) \
-	btrfs-progs debian-archive-keyring fakechroot fakeroot mmdebstrap uidmap
-HOST_PACKAGES := $(RUN_PACKAGES) $(BUILD_PACKAGES) \
-	git bash-completion docker-registry iproute2 jq lz4 openssh-client python3-venv skopeo umoci zstd $(if $(shell command -v npm),,nodejs npm)
+# The groups of host/packaging/setup that a target needs.
+NEEDS := run build test
+# A stock image is installed through this command where user namespaces are refused.
+export WAXVM_SUDO ?= sudo --preserve-env=http_proxy,https_proxy,no_proxy
 
 BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
 ACTIONLINT := github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
@@ -56,6 +54,20 @@ if ! cmp -s "$1" "$2"; then
 fi
 endef
 
+# $(call build_all,TARGET...) makes the targets side by side.
+build_all = $(MAKE) --no-print-directory -j $1
+
+# Where user namespaces are refused, as on Ubuntu 24.04, a few tests make theirs through sudo. They can't ask for a password,
+# so this asks now, and keeps sudo from forgetting it until the recipe ends.
+define keep_sudo
+if ((EUID != 0)) && ! unshare --map-root-user true 2>/dev/null; then
+	echo "This user can't make a user namespace, so a few tests use sudo."
+	sudo true
+	while sleep 60 && sudo -n true; do :; done &>/dev/null &
+	trap "kill $$!" EXIT
+fi
+endef
+
 # $(call use,TOOL...) puts pinned tools on PATH, building each into the cache on first use.
 define use
 for tool in $1; do
@@ -65,7 +77,7 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist stage demo demo-agent test test-quick test-slow test-e2b test-fleet test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
+.PHONY: build assets install uninstall dist dist-sources stage demo demo-agent test test-quick test-slow test-e2b test-fleet test-newcomer test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
 
 build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
 	for asset in $(notdir $(ASSETS)); do
@@ -74,8 +86,7 @@ build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to 
 
 # waxvm setup runs this in a copy of the module, which has no .git and no nested modules.
 assets: ## build only the assets, in bin/assets
-	$(MAKE) --no-print-directory $(ASSETS) ||
-		{ echo "If a program or header is missing, these are the Debian packages that it takes: $(strip $(BUILD_PACKAGES))"; exit 1; }
+	$(call build_all,$(ASSETS)) || { host/packaging/setup --check build; exit 1; }
 
 install: stage ## set up, build, and copy waxvm and its assets to PREFIX, with sudo if that takes it
 	host/packaging/install "$(ROOT)" bin/stage
@@ -86,23 +97,28 @@ uninstall: ## remove waxvm from PREFIX; sessions and the cache stay
 dist: stage ## set up, build, and make a tarball, a Debian package, a container image and a Helm chart in bin/dist
 	host/packaging/dist bin/stage bin/dist
 
-stage: HOST_PACKAGES := $(RUN_PACKAGES) $(BUILD_PACKAGES)
+dist-sources: dist ## also put there a tar of the sources that the GPL asks a distributor for
+	host/packaging/sources bin/stage bin/dist
+
+stage: NEEDS := run build
 stage: setup
-	command -v go >/dev/null || { echo "go is not on PATH; make install needs no sudo before it"; exit 1; }
-	$(MAKE) --no-print-directory bin/waxvm assets
+	$(call build_all,bin/waxvm $(ASSETS))
 	host/packaging/stage bin/stage
 
+# The demo waits for nothing that it doesn't use, not even the command.
+demo demo-agent: NEEDS := run build
 demo: setup ## set up, build, and show a sealed guest at work
-	$(MAKE) --no-print-directory build
-	$(WITH_ASSETS) go run ./host/examples/demo
+	$(call build_all,$(ASSETS) bin/obj/demo)
+	$(WITH_ASSETS) bin/obj/demo
 
 demo-agent: setup ## set up, build, and show the example harness at work, with a stand-in for the model
-	$(MAKE) --no-print-directory build bin/harness.img
+	$(call build_all,$(ASSETS) bin/harness.img)
 	$(WITH_ASSETS) go run ./host/examples/agent -harness bin/harness.img $(if $(DEMO_KEY_FILE),-key-file '$(DEMO_KEY_FILE)')
 
 # The longest suite starts first, so that the others run beside it.
 test: setup ## set up, build, and run the tests, on real guests
-	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img
+	$(keep_sudo)
+	$(call build_all,build bin/test/tools.img bin/harness.img)
 	$(WITH_ASSETS) go test -race -count=1 -timeout 45m -parallel $(PARALLEL) ./test/lifecycle ./...
 
 # Outside the guest suites, a test file has the build constraint !quick if it boots a guest or runs a program that setup installs.
@@ -110,35 +126,42 @@ test-quick: ## run the tests that need no guest, no assets and no setup
 	go test -count=1 -tags quick $$(go list ./... | grep -v /waxvm/test/) ./test/bench ./test/docs
 
 # Some slow tests need the whole machine, so these suites run one at a time.
-test-slow: HOST_PACKAGES += chromium libnss3-tools python3-pip rsync squid $(if $(ON_ARM64),,gcc-aarch64-linux-gnu qemu-system-arm)
+test-slow: NEEDS += slow
 test-slow: setup ## set up, build, and run the tests that take too long for make test
-	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img bin/test/arm64 bin/test/containers
+	$(call build_all,build bin/test/tools.img bin/harness.img bin/test/arm64 bin/test/containers)
 	$(WITH_ASSETS) go test -race -count=1 -timeout 2h -p 1 -tags slow -run '^TestSlow' ./...
 
 test-e2b: setup ## set up, build, and test with E2B's SDKs and two frameworks' suites; RUN=PATTERN picks some parts
-	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(keep_sudo)
+	$(call build_all,build bin/test/tools.img)
 	$(WITH_ASSETS) go test ./test/e2b -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags e2b -run '^TestSDKs$$/($(value RUN))'
 
-test-fleet: HOST_PACKAGES += xfsprogs
+test-fleet: NEEDS += kvm
 test-fleet: setup ## set up, build, and test the chart and a fleet, with a real Kubernetes API server; RUN=PATTERN picks some
 	tools=$$(test/fleet/tools)
-	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(call build_all,build bin/test/tools.img)
 	PATH="$$tools:$$PATH" $(WITH_ASSETS) go test ./test/fleet -v -count=1 -timeout 2h -parallel $(PARALLEL) -tags fleet -run '$(value RUN)'
 	$(if $(value RUN),,go test ./host/internal/simulation -count=1 -timeout 1h -run '^TestSimulationOfFleet$$' -fleet-faults 1000)
 
-test-kvm bench-kvm: HOST_PACKAGES += xfsprogs
+test-newcomer: NEEDS := build
+test-newcomer: setup ## as root: run make demo and make test as an ordinary user, on a fresh system that is presented as Ubuntu
+	work=$$(mktemp -d -p /var/tmp waxvm-newcomer.XXXXXX) && trap 'rm -rf "$$work"' EXIT
+	test/newcomer/run "$$work/root" bash -ec 'if unshare --user true; then exit 1; fi; time make demo; time make test'
+
+test-kvm bench-kvm: NEEDS += kvm
 test-kvm: setup ## run the guest tests on Firecracker, with KVM or in an emulated machine; RUN=PATTERN picks some
 	test/kvm/run --check
-	$(MAKE) --no-print-directory build bin/test/tools.img bin/harness.img $(if $(findstring TestSlow,$(value RUN)),bin/test/containers)
+	$(call build_all,build bin/test/tools.img bin/harness.img $(if $(findstring TestSlow,$(value RUN)),bin/test/containers))
 	test/kvm/run
 
 soak: setup ## simulate FAULTS faults, then inject real ones for SOAKTIME, both from SEED
+	$(keep_sudo)
 	go test ./host/internal/simulation -count=1 -timeout 0 -v -run '^TestSimulation' -faults $(FAULTS) -fleet-faults $$(($(FAULTS) / 20)) -seed $(SEED)
-	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(call build_all,build bin/test/tools.img)
 	$(WITH_ASSETS) go test ./test/lifecycle -count=1 -timeout 0 -v -run '^TestFaultCampaign$$' -soak $(SOAKTIME) -seed $(SEED)
 
 compat: compat-quick ## also check that today's code opens what the release stored, and runs its manual's commands
-	$(MAKE) --no-print-directory bin/harness.img
+	$(call build_all,bin/harness.img)
 	release=$$(test/compat/release bin/waxvm assets)
 	$(COMPAT_TEST) -run '^TestCompat' -skip '^TestCompatQuick' -release "$$release"
 
@@ -146,16 +169,16 @@ compat-quick: setup ## check, without guests, that the release's gRPC API and th
 	$(call use,$(BUF))
 	release=$$(test/compat/release bin/waxvm)
 	buf breaking proto --against "$$release/proto"
-	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(call build_all,build bin/test/tools.img)
 	$(COMPAT_TEST) -run '^TestCompatQuick' -release "$$release"
 
 bench: setup ## set up, build, print the benchmarks and write bin/bench.json
-	$(MAKE) --no-print-directory build bin/test/tools.img
+	$(call build_all,build bin/test/tools.img)
 	$(WITH_ASSETS) go run ./test/bench
 
 bench-kvm: setup ## run the start, call and fork benchmarks on Firecracker, as test-kvm would, and write bin/kvm/bench.json
 	test/kvm/run --check
-	$(MAKE) --no-print-directory assets
+	$(call build_all,assets)
 	test/kvm/bench
 
 fuzz: ## run each fuzz target for FUZZTIME
@@ -182,25 +205,8 @@ generate: ## regenerate the Go code in proto/
 	$(call use,$(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC))
 	cd proto && buf generate
 
-setup: ## install the Debian packages that building and testing need
-	if ! grep -qsx ID=debian /etc/os-release; then
-		echo "setup: this is not Debian, so nothing is installed. You need your system's equivalents of:"
-		echo "  $(filter-out linux-source-%,$(HOST_PACKAGES))"
-		echo "Name a Linux 6.12 tarball or tree in WAXVM_KERNEL_SOURCE, and a file of Debian's"
-		echo '"deb URI SUITE main" lines in WAXVM_DEBIAN_SOURCES.'
-		exit
-	fi
-	installed=$$(dpkg-query -W -f '$${db:Status-Status} $${Package}\n' | sed -n 's/^installed //p')
-	missing=$$(printf '%s\n' $(HOST_PACKAGES) | grep -vxF "$$installed" | xargs) || exit 0
-	echo "setup: installing $$missing"
-	sudo=$$( ((EUID == 0)) || echo sudo)
-	command -v $${sudo:-apt-get} >/dev/null || { echo "setup: sudo is missing; as root, run: apt-get install $$missing"; exit 1; }
-	$$sudo apt-get update || echo "setup: going on with the package lists at hand"
-	if [[ $$missing == *linux-source* ]] && ! apt-cache show linux-source-6.12 &>/dev/null; then
-		echo "setup: apt has no linux-source-6.12; enable Debian's security updates, or name a Linux 6.12 tarball or tree in WAXVM_KERNEL_SOURCE"
-		exit 1
-	fi
-	$$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $$missing
+setup: ## install the packages that building and testing need; beyond Debian and Ubuntu, list them
+	host/packaging/setup $(NEEDS)
 
 clean: ## remove bin/; the cache keeps the kernel, the images and the tools
 	rm -rf bin
@@ -209,12 +215,16 @@ help: ## list these targets
 	awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 # Go and the scripts know what is up to date, so the rules below always ask them.
+# Programs that share packages are built one after another, so that no package is compiled twice.
 
-bin/waxvm: always
+bin/waxvm: always | bin/assets/waxvm-vsock
 	$(GO_BUILD) -ldflags '-s -w -X github.com/waxvm/waxvm/host/internal/assets.version=$(VERSION)' -o bin/obj/ ./host/cmd/waxvm
 	$(call place,bin/obj/waxvm,$@)
 
-bin/assets/waxvm-vsock: always
+bin/obj/demo: always | bin/assets/waxvm-vsock
+	$(GO_BUILD) -ldflags '-s -w' -o $@ ./host/examples/demo
+
+bin/assets/waxvm-vsock: always | bin/obj/mkdisk
 	$(GO_BUILD) -ldflags '-s -w' -o bin/obj/ ./host/cmd/waxvm-vsock
 	$(call place,bin/obj/waxvm-vsock,$@)
 

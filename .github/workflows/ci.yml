@@ -16,30 +16,24 @@ jobs:
   kvm:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    # The build wants Debian. The jailer wants the runner's KVM and its cgroups.
-    container:
-      image: golang:1.26-bookworm
-      options: --init --privileged --cgroupns=host
-    defaults:
-      run:
-        shell: bash
     env:
       FIRECRACKER_VERSION: v1.16.1
       WAXVM_ACCEL: kvm
-      WAXVM_CACHE: /var/cache/waxvm
     steps:
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0 # make compat-quick reads the release from history
           persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version: "1.26"
 
       - name: Set up
         run: |
-          git config --global --add safe.directory "$GITHUB_WORKSPACE"
           grep -qw -e vmx -e svm /proc/cpuinfo || { echo "this runner has no KVM"; exit 1; }
-          chmod 666 /dev/kvm # one test runs as an ordinary user
+          sudo chmod 666 /dev/kvm
           make setup
-          echo "KERNEL_SOURCE=$(dpkg-query -W -f "\${Version}" linux-source-6.12)" >>"$GITHUB_ENV"
+          echo "KERNEL_SOURCE=$(kernel-config/source --package)" >>"$GITHUB_ENV"
 
       - name: Install Firecracker's release
         working-directory: /opt
@@ -54,9 +48,11 @@ jobs:
       - name: Cache the kernel
         uses: actions/cache@v4
         with:
-          path: ${{ env.WAXVM_CACHE }}/kernel
+          path: ~/.cache/waxvm/kernel
           key: kernel-${{ env.KERNEL_SOURCE }}-${{ hashFiles('kernel-config/*') }}
 
+      - name: Test a first guest
+        run: make -j build && bin/waxvm doctor --boot
       - run: make test-quick
       - run: make lint
       - run: make compat-quick

@@ -121,6 +121,7 @@ func (s Source) copyTo(tree string) error {
 // It makes waxvm's paths absolute, because the build runs in another directory.
 func buildEnvironment() []string {
 	env := append(os.Environ(), "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off", "GOFLAGS=-mod=readonly", "MAKEFLAGS=", "MAKELEVEL=")
+	env = append(env, "WAXVM_SUDO="+os.Getenv("WAXVM_SUDO")) // make would default to a sudo that asks for a password
 	for _, name := range []string{"WAXVM_KERNEL_SOURCE", "WAXVM_KERNEL_WORK", "WAXVM_DEBIAN_SOURCES"} {
 		if path, err := filepath.Abs(os.Getenv(name)); os.Getenv(name) != "" && err == nil {
 			env = append(env, name+"="+path)
