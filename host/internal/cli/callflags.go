@@ -57,15 +57,7 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 }
 
 // prepare checks the flags and reads their files. Call it before waking the session, so that a mistake costs no boot.
-func (f *callFlags) prepare(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return usageError(cmd, errors.New("no command given"))
-	}
-	return f.prepareFlags(cmd)
-}
-
-// prepareFlags is prepare for a call whose command is not known yet.
-func (f *callFlags) prepareFlags(cmd *cobra.Command) (err error) {
+func (f *callFlags) prepare(cmd *cobra.Command) (err error) {
 	if f.id != "" && f.service != "" {
 		return usageError(cmd, errors.New("a service's name is its ID, so give only one of --id and --service"))
 	}

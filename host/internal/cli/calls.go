@@ -35,27 +35,20 @@ In a session with checkpoints, the column FILES says which calls changed files, 
 	})
 }
 
-// collectCalls gathers the calls into a slice. It limits their number and size, because a guest can invent any number of them.
-func collectCalls(calls iter.Seq2[host.Call, error]) (all []host.Call, _ error) {
-	const maxCalls, maxBytes, overheadPerArg = 1_000_000, 256 << 20, 16
-	bytes := 0
-	for call, err := range calls {
-		if err != nil {
-			return nil, err
-		}
-		bytes += len(call.ID) + len(call.Dir) + len(call.Undoes)
-		for _, arg := range slices.Concat(call.Args, call.Env) {
-			bytes += overheadPerArg + len(arg)
-		}
-		if call.Result != nil {
-			bytes += len(call.Result.Reason) + len(call.Result.ShellWarning) + len(call.Result.CheckpointWarning)
-		}
-		all = append(all, call)
-		if len(all) > maxCalls || bytes > maxBytes {
-			return nil, errors.New("the list is over its limit of a million calls or 256 MiB; read it from Go, with Session.Calls")
-		}
+func collectCalls(calls iter.Seq2[host.Call, error]) ([]host.Call, error) {
+	return collect(calls, callSize, errors.New("the list is over its limit of a million calls or 256 MiB; read it from Go, with Session.Calls"))
+}
+
+func callSize(call host.Call) int {
+	const overheadPerArg = 16
+	bytes := len(call.ID) + len(call.Dir) + len(call.Undoes)
+	for _, arg := range slices.Concat(call.Args, call.Env) {
+		bytes += overheadPerArg + len(arg)
 	}
-	return all, nil
+	if call.Result != nil {
+		bytes += len(call.Result.Reason) + len(call.Result.ShellWarning) + len(call.Result.CheckpointWarning)
+	}
+	return bytes
 }
 
 var callListing = listing[host.Call, report.Call]{

@@ -2,14 +2,15 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
+	"github.com/waxvm/waxvm/host/internal/cli/textfile"
 	"github.com/waxvm/waxvm/host/internal/daemon"
 	"github.com/waxvm/waxvm/proto/protocol"
 )
@@ -97,58 +98,31 @@ func withSession(cmd *cobra.Command, log *stderrlog.Logger, name string, use fun
 	})
 }
 
-// withAwakeSession wakes a session, and calls use with it.
-func withAwakeSession(cmd *cobra.Command, log *stderrlog.Logger, name string, use func(context.Context, *host.Session) error) error {
-	return withSession(cmd, log, name, func(ctx context.Context, s *host.Session) error {
-		if err := log.WithStatus("waking "+name, func() error { return wake(ctx, log, s) }); err != nil {
-			return err
+// addDirAndJail adds the flags whose values overrideEnvironment takes.
+func addDirAndJail(cmd *cobra.Command, dir, jail *string) {
+	cmd.Flags().StringVar(dir, "dir", "", "use the state directory `DIR` (default $WAXVM_DIR)")
+	cmd.Flags().StringVar(jail, "jail", "", "set Firecracker's jail to `MODE`: required or off (default $WAXVM_JAIL)")
+}
+
+// overrideEnvironment sets WAXVM_DIR and WAXVM_JAIL from --dir and --jail. Those flags exist because some agents
+// clear the environment of their MCP servers. A daemon that this process starts inherits the variables.
+func overrideEnvironment(dir, jail string) error {
+	if jail != "" && jail != "required" && jail != "off" {
+		return errors.New("--jail is required or off")
+	}
+	if dir != "" && isRemote() {
+		return errors.New("--dir is for sessions on this machine, but WAXVM_HOST or WAXVM_KEY is set; leave one of them out")
+	}
+	// An agent starts its servers without a shell, so nothing has expanded a tilde.
+	return setEnvironment(map[string]string{"WAXVM_DIR": textfile.ExpandHome(dir), "WAXVM_JAIL": jail})
+}
+
+// setEnvironment sets each variable whose value is not empty.
+func setEnvironment(variables map[string]string) (err error) {
+	for name, value := range variables {
+		if value != "" {
+			err = errors.Join(err, os.Setenv(name, value))
 		}
-		return use(ctx, s)
-	})
-}
-
-// wake wakes a session. If that started a VM, wake warns the user if the guest is emulated, had crashed,
-// or lost its saved memory. The daemon logs those too, but the user does not see its log.
-func wake(ctx context.Context, log *stderrlog.Logger, s *host.Session) error {
-	before, err := s.Info(ctx)
-	if err != nil {
-		return err
 	}
-	if err := s.Wake(ctx); err != nil {
-		return err
-	}
-	if before.VM != nil {
-		return checkJail(before)
-	}
-	after, err := s.Info(ctx)
-	if after.VM == nil {
-		return err
-	}
-	if after.VM.Accel == "tcg" && os.Getenv("WAXVM_ACCEL") != "tcg" {
-		log.Warnf("guests are emulated, which is slow: 'waxvm doctor' on their host says why")
-	}
-	if after.Crash != "" {
-		log.Warnf("%s had crashed, and was booted from its disk: %s", s.Name(), withoutConsole(after.Crash))
-	}
-	if after.VM.ColdReason != "" {
-		log.Warnf("%s was booted from its disk, without its saved memory: %s", s.Name(), after.VM.ColdReason)
-	}
-	return checkJail(after)
-}
-
-// checkJail returns an error if this process requires a jail and the session's VM has none.
-// That can happen when the daemon was started with a different WAXVM_JAIL.
-func checkJail(info host.Info) error {
-	if info.VM != nil && !info.VM.Jailed && jailRequired() {
-		return fmt.Errorf("WAXVM_JAIL is required, but the daemon runs %s without a jail; put it to sleep, and restart the daemon with that setting", info.Name)
-	}
-	return nil
-}
-
-func jailRequired() bool { return os.Getenv("WAXVM_JAIL") == "required" }
-
-// withoutConsole removes the console's last lines from the reason for a crash. 'waxvm logs' shows them.
-func withoutConsole(reason string) string {
-	reason, _, _ = strings.Cut(reason, "; the console's last lines:")
-	return reason
+	return err
 }

@@ -100,7 +100,7 @@ func (p *location) open(ctx context.Context, log *stderrlog.Logger, h *host.Host
 		return err
 	}
 	p.session = s.As(user)
-	return log.WithStatus("waking "+p.name, func() error { return wake(ctx, log, s) })
+	return wakeWithStatus(ctx, log, s)
 }
 
 func copyBetween(cmd *cobra.Command, log *stderrlog.Logger, from, to location, options host.CopyOptions) error {

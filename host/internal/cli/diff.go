@@ -82,9 +82,6 @@ With --patch, diff prints what "git apply" takes, for one directory and without 
 	return cmd
 }
 
-// quoteID returns an ID that may come from a guest as one word of a shell command, on one line.
-func quoteID(id string) string { return printable.Line(shellQuote(id)) }
-
 func printChanges(ctx context.Context, w io.Writer, s *host.Session, options host.DiffOptions, asJSON bool) error {
 	changes, err := collectChanges(s.Diff(ctx, options))
 	if err != nil {
@@ -100,25 +97,17 @@ func printChanges(ctx context.Context, w io.Writer, s *host.Session, options hos
 	return buffered.Flush()
 }
 
-// collectChanges gathers the changes into a slice. It limits their number and size, because a guest can invent any number of them.
-func collectChanges(changes iter.Seq2[host.Change, error]) (all []host.Change, _ error) {
-	const maxChanges, maxBytes = 1_000_000, 256 << 20
-	bytes := 0
-	for change, err := range changes {
-		if err != nil {
-			return nil, err
-		}
-		for _, v := range []*host.FileVersion{change.Old, change.New} {
-			if v != nil {
-				bytes += len(v.Path) + len(v.Target)
-			}
-		}
-		all = append(all, change)
-		if len(all) > maxChanges || bytes > maxBytes {
-			return nil, errors.New("the list is over its limit of a million paths or 256 MiB; choose a directory with --path")
+func collectChanges(changes iter.Seq2[host.Change, error]) ([]host.Change, error) {
+	return collect(changes, changeSize, errors.New("the list is over its limit of a million paths or 256 MiB; choose a directory with --path"))
+}
+
+func changeSize(change host.Change) (bytes int) {
+	for _, v := range []*host.FileVersion{change.Old, change.New} {
+		if v != nil {
+			bytes += len(v.Path) + len(v.Target)
 		}
 	}
-	return all, nil
+	return bytes
 }
 
 var errNoPatchDir = errors.New("a patch is for one directory, and the session's directory is /; name another with --path DIR")

@@ -1,22 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/waxvm/waxvm/host/internal/cli/report"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/doctor"
-	"github.com/waxvm/waxvm/host/internal/drivers"
 	"github.com/waxvm/waxvm/host/internal/printable"
-	"github.com/waxvm/waxvm/host/internal/selftest"
 )
 
 var errCannotRun = errors.New("guests can't run until the failed checks are fixed")
@@ -42,63 +35,18 @@ func diagnose(ctx context.Context, log *stderrlog.Logger, w io.Writer, boot, asJ
 	return nil
 }
 
-func printSelfTest(ctx context.Context, log *stderrlog.Logger, w io.Writer) error {
-	fmt.Fprintln(w)
-	_, err := selftest.Run(ctx, log.Slog(), func(step selftest.Step) {
-		if step.Status != drivers.Skipped {
-			fmt.Fprintf(w, "%-6s  %-6s  %6d ms  %s\n", step.Status, step.Name, step.Milliseconds, printable.Line(step.Detail))
-		}
-	})
-	if err != nil {
-		return fmt.Errorf("%w; for a report with the guest's console, run waxvm doctor --boot --json", err)
-	}
-	_, err = fmt.Fprintln(w, "\nGuests work on this machine.")
-	return err
-}
-
-// printBugReport runs the self-test, if guests can run, and prints everything as JSON for a stranger to read.
-func printBugReport(ctx context.Context, log *stderrlog.Logger, w io.Writer, diagnosis doctor.Diagnosis) error {
-	test, failure := selftest.Report{Steps: []selftest.Step{}}, errCannotRun
-	if diagnosis.OK {
-		test, failure = selftest.Run(ctx, log.Slog(), func(selftest.Step) {})
-	}
-	diagnosis.OK = failure == nil
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	err := encoder.Encode(struct {
-		Version string         `json:"version"`
-		Machine doctor.Machine `json:"machine"`
-		doctor.Diagnosis
-		selftest.Report
-	}{versionLine(), doctor.DescribeMachine(), diagnosis, test})
-	if err == nil {
-		_, err = io.WriteString(w, withoutHome(text.String(), os.Getenv("HOME")))
-	}
-	return cmp.Or(err, failure)
-}
-
-// withoutHome shortens the paths in a home directory, whose name is usually the user's, to start with ~.
-func withoutHome(text, home string) string {
-	if home = strings.TrimRight(home, "/"); home == "" {
-		return text
-	}
-	return strings.ReplaceAll(text, home+"/", "~/")
-}
-
 func printDiagnosis(w io.Writer, d doctor.Diagnosis) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	t := newTable(w)
 	for _, check := range d.Checks {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", check.Status, check.Name, printable.Line(check.Detail))
+		t.row(string(check.Status), check.Name, check.Detail)
 	}
 	if d.VMM != "" {
-		fmt.Fprintf(table, "\nGuests would run in %s with %s, because %s.\n", d.VMM, d.Accel, printable.Line(d.VMMReason))
+		fmt.Fprintf(t, "\nGuests would run in %s with %s, because %s.\n", d.VMM, d.Accel, printable.Line(d.VMMReason))
 		jail := "without a jail"
 		if d.Jailed {
 			jail = "in a jail"
 		}
-		fmt.Fprintf(table, "The VMM would run %s, because %s.\n", jail, printable.Line(d.JailReason))
+		fmt.Fprintf(t, "The VMM would run %s, because %s.\n", jail, printable.Line(d.JailReason))
 	}
-	return table.Flush()
+	return t.Flush()
 }

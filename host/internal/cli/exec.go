@@ -46,7 +46,10 @@ detaches. A call with an ID runs at most once: repeating it prints its output an
 				return cmd.Help()
 			}
 			name, args := args[0], cmd.Flags().Args()
-			if err := flags.prepare(cmd, args); err != nil {
+			if len(args) == 0 {
+				return usageError(cmd, errors.New("no command given"))
+			}
+			if err := flags.prepare(cmd); err != nil {
 				return err
 			}
 			return withAwakeSession(cmd, log, name, func(_ context.Context, s *host.Session) error {

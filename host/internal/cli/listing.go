@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -54,6 +55,23 @@ func (l listing[T, R]) printTable(w io.Writer, all []T) error {
 		add(l.row(item))
 	}
 	return t.Flush()
+}
+
+// collect gathers items into a slice. It limits their number and size, because a guest can invent any number of them.
+func collect[T any](items iter.Seq2[T, error], size func(T) int, tooLong error) (all []T, _ error) {
+	const maxItems, maxBytes = 1_000_000, 256 << 20
+	bytes := 0
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		bytes += size(item)
+		all = append(all, item)
+		if len(all) > maxItems || bytes > maxBytes {
+			return nil, tooLong
+		}
+	}
+	return all, nil
 }
 
 // A table aligns text in columns. It escapes each cell, so that a cell can't act on the terminal or fake another cell or row.

@@ -16,7 +16,6 @@ import (
 	"github.com/waxvm/waxvm/host/internal/cli/flagtype"
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
 	"github.com/waxvm/waxvm/host/internal/cli/terminal"
-	"github.com/waxvm/waxvm/host/internal/cli/textfile"
 	"github.com/waxvm/waxvm/host/internal/mcpserver"
 )
 
@@ -80,32 +79,8 @@ A session that mcp creates pauses when idle, so the agent's background jobs carr
 	flags.register(cmd.Flags())
 	flags.egress.Temporary = true
 	cmd.Flag("on-idle").Usage = "when idle, `sleep` or pause (default pause, for a new session)"
-	cmd.Flags().StringVar(&dir, "dir", "", "keep the sessions in `DIR` (default $WAXVM_DIR)")
-	cmd.Flags().StringVar(&jail, "jail", "", "make Firecracker's jailer `required`, or off (default $WAXVM_JAIL)")
+	addDirAndJail(cmd, &dir, &jail)
 	return cmd
-}
-
-// overrideEnvironment sets WAXVM_DIR and WAXVM_JAIL from --dir and --jail. Those flags exist because some agents
-// clear the environment of their MCP servers. A daemon that this process starts inherits the variables.
-func overrideEnvironment(dir, jail string) error {
-	if jail != "" && jail != "required" && jail != "off" {
-		return errors.New("--jail is required or off")
-	}
-	if dir != "" && isRemote() {
-		return errors.New("--dir is for sessions on this machine, but WAXVM_HOST or WAXVM_KEY is set; leave one of them out")
-	}
-	// An agent starts its servers without a shell, so nothing has expanded a tilde.
-	return setEnvironment(map[string]string{"WAXVM_DIR": textfile.ExpandHome(dir), "WAXVM_JAIL": jail})
-}
-
-// setEnvironment sets each variable whose value is not empty.
-func setEnvironment(variables map[string]string) (err error) {
-	for name, value := range variables {
-		if value != "" {
-			err = errors.Join(err, os.Setenv(name, value))
-		}
-	}
-	return err
 }
 
 func pauseByDefault(given flagtype.OnIdle) flagtype.OnIdle {

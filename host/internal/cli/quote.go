@@ -3,6 +3,8 @@ package cli
 import (
 	"regexp"
 	"strings"
+
+	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
 var needsNoQuotes = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
@@ -23,3 +25,6 @@ func shellJoin(args []string) string {
 	}
 	return strings.Join(words, " ")
 }
+
+// quoteID returns an ID that may come from a guest as one word of a shell command, on one line.
+func quoteID(id string) string { return printable.Line(shellQuote(id)) }

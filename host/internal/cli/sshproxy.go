@@ -55,8 +55,7 @@ func sshProxyCommand(log *stderrlog.Logger) *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&dir, "dir", "", "find the session in `DIR` (default $WAXVM_DIR)")
-	cmd.Flags().StringVar(&jail, "jail", "", "make Firecracker's jailer `required`, or off (default $WAXVM_JAIL)")
+	addDirAndJail(cmd, &dir, &jail)
 	cmd.Flags().StringVar(&url, "host", "", "find the session on the host at `URL` (default $WAXVM_HOST)")
 	cmd.Flags().StringVar(&ca, "ca", "", "trust that host by the certificates in `FILE` (default $WAXVM_CA)")
 	cmd.Flags().StringVar(&project, "project", "", "find the session in `PROJECT` (default $WAXVM_PROJECT)")

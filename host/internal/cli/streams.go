@@ -5,11 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"runtime"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -92,42 +90,6 @@ func (f foregroundCall) startAndWait(stdin io.Reader) error {
 	}
 	close(g.open)
 	return f.call.Wait()
-}
-
-// printHints explains the parts of a result whose cause the command's own output does not show.
-func (f foregroundCall) printHints(log *stderrlog.Logger) {
-	result, args := f.call.Result, f.call.Args
-	if result.OOMKills > 0 && result.Outcome != host.OutOfMemory {
-		log.Warnf("the guest ran out of memory and killed %d of the command's processes; give it more with --memory", result.OOMKills)
-	}
-	if result.ShellWarning != "" {
-		log.Print(result.ShellWarning)
-	}
-	warnOfCheckpoints(log, result)
-	warnOfDeniedEgress(log, f.session, result)
-	looksLikeScript := len(args) == 1 && f.call.Shell == "" && strings.Contains(args[0], " ")
-	if result.StartFailure == host.ProgramNotFound && looksLikeScript {
-		log.Warnf("no shell is implied; for a script, write: sh -c %s", shellQuote(args[0]))
-	}
-}
-
-// warnOfDeniedEgress names each host that the guest was denied during a call, and the flag that would allow it.
-func warnOfDeniedEgress(log *stderrlog.Logger, session string, result *host.Result) {
-	command := ""
-	if session != "" {
-		command = "waxvm update " + session + " "
-	}
-	for _, rule := range result.EgressDenied {
-		log.Warnf("the guest was refused %s; allow it with: %s--allow %s", rule, command, shellQuote(rule))
-	}
-}
-
-// detachHint tells a user who has detached from a call how to attach to it again, and how to end it.
-func detachHint(session, id, howToEnd string) string {
-	if strings.HasPrefix(id, "-") {
-		session += " --"
-	}
-	return fmt.Sprintf("detached; get back with: waxvm attach %[1]s %[2]s\nor %[3]s %[1]s %[2]s", session, shellQuote(id), howToEnd)
 }
 
 // A gate blocks a call's input and output until open is closed.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -41,25 +40,11 @@ A call that was undone keeps its record, so its ID never runs again.`,
 				if undo.CheckpointWarning != "" {
 					log.Print(undo.CheckpointWarning)
 				}
-				session := s.Name()
-				if strings.HasPrefix(undo.ID, "-") {
-					session += " --"
-				}
-				log.Warnf("the files are as they were before %s; take this back with: waxvm undo %s %s", quoteID(args[1]), session, quoteID(undo.ID))
+				log.Warnf("the files are as they were before %s; take this back with: waxvm undo %s", quoteID(args[1]), nameAndID(s.Name(), undo.ID))
 				return nil
 			})
 		},
 	}
 	cmd.Flags().StringVar(&options.ID, "id", "", "undo at most once under `UNDO-ID` (default a random ID)")
 	return cmd
-}
-
-// warnOfCheckpoints says if a call has been undone, or if checkpoints were lost.
-func warnOfCheckpoints(log *stderrlog.Logger, result *host.Result) {
-	if result.CheckpointWarning != "" {
-		log.Print(result.CheckpointWarning)
-	}
-	if result.Undone {
-		log.Warnf("this call was undone, so the session's files no longer have its changes; to run it again, give it a new ID")
-	}
 }
