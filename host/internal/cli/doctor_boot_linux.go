@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/cli/stderrlog"
@@ -36,6 +37,9 @@ func printBugReport(ctx context.Context, log *stderrlog.Logger, w io.Writer, dia
 	if diagnosis.OK {
 		test, failure = selftest.Run(ctx, log.Slog(), func(selftest.Step) {})
 	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	diagnosis.OK = failure == nil
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
@@ -58,5 +62,8 @@ func withoutHome(text, home string) string {
 	if home = strings.TrimRight(home, "/"); home == "" {
 		return text
 	}
-	return strings.ReplaceAll(text, home+"/", "~/")
+	// The path must start and end there: with the home /root, neither /proc/1/root nor /rootfs is in it.
+	// The text is JSON, in which \n or \t can come before a path.
+	path := regexp.MustCompile(`(^|[^\w.-]|\\[nt])` + regexp.QuoteMeta(home) + `($|[^\w.-])`)
+	return path.ReplaceAllString(text, "${1}~${2}")
 }

@@ -39,11 +39,11 @@ type trial struct {
 	server  *webServer
 	host    *host.Host
 	session *host.Session
-	copy    *host.Session
+	forked  *host.Session
 }
 
 // Run takes throwaway sessions through each step, and calls onStep as each ends. It skips the steps after a failure,
-// which is its error. No session is left behind.
+// which is its error. If ctx ends, Run returns at once, and doesn't count that against a step. No session is left behind.
 func Run(ctx context.Context, log *slog.Logger, onStep func(Step)) (report Report, err error) {
 	t := &trial{log: log}
 	defer func() { err = errors.Join(err, t.close()) }()
@@ -51,6 +51,9 @@ func Run(ctx context.Context, log *slog.Logger, onStep func(Step)) (report Repor
 		outcome := Step{Check: drivers.Check{Name: step.name, Status: drivers.Skipped, Detail: "an earlier step failed"}}
 		if err == nil {
 			outcome, err = t.try(ctx, step)
+			if ctx.Err() != nil {
+				return report, ctx.Err()
+			}
 			if err != nil {
 				report.Console = t.console(ctx)
 			}
@@ -69,6 +72,9 @@ func (t *trial) try(ctx context.Context, s step) (Step, error) {
 	took := time.Since(began).Milliseconds()
 	if err == nil && s.check != nil {
 		err = s.check(t, ctx)
+	}
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("it did not end within %v: %w", stepTimeout, err)
 	}
 	if err != nil {
 		return Step{drivers.Check{Name: s.name, Status: drivers.Failed, Detail: err.Error()}, took}, fmt.Errorf("the step %q failed", s.name)

@@ -32,6 +32,8 @@ var steps = []step{
 	{"wake", "a new guest had the files, and remembered the ID", (*trial).wake, (*trial).checkRetry},
 }
 
+// The scripts keep their files out of /root, which a report would shorten to ~ if that is the home of waxvm's user.
+
 // No resolver knows these names, since .invalid is reserved.
 const (
 	allowedHost = "allowed.invalid"
@@ -78,7 +80,7 @@ var forbidden = []struct{ script, says string }{
 	{"cat /proc/1/mem", "Permission denied"},
 	{"ls /proc/1/root/", "Permission denied"},
 	{"echo 1 >/proc/sys/kernel/panic", "Permission denied"},
-	{"mknod /root/disk b 254 0", "Operation not permitted"},
+	{"mknod /srv/disk b 254 0", "Operation not permitted"},
 	{"python3 -ISc 'import _socket as s; s.socket(s.AF_VSOCK, s.SOCK_STREAM)'", "Operation not permitted"},
 }
 
@@ -100,11 +102,11 @@ func (t *trial) testSeal(ctx context.Context) error {
 
 // callWithID would print more lines if it ran again.
 func (t *trial) callWithID(ctx context.Context) error {
-	return expect(ctx, t.session, "once", "echo ran >>/root/runs && cat /root/runs", "ran")
+	return expect(ctx, t.session, "once", "echo ran >>/srv/runs && cat /srv/runs", "ran")
 }
 
 func (t *trial) checkRetry(ctx context.Context) error {
-	return cmp.Or(t.callWithID(ctx), expect(ctx, t.session, "", "cat /root/runs", "ran"))
+	return cmp.Or(t.callWithID(ctx), expect(ctx, t.session, "", "cat /srv/runs", "ran"))
 }
 
 func (t *trial) fetch(ctx context.Context) error {
@@ -124,7 +126,10 @@ func (t *trial) checkDenial(ctx context.Context) error {
 
 // pause first starts a process for the saved memory to keep.
 func (t *trial) pause(ctx context.Context) error {
-	return cmp.Or(expect(ctx, t.session, "", "sleep 86400 &>/dev/null &", ""), t.session.Pause(ctx))
+	if err := expect(ctx, t.session, "", "sleep 86400 &>/dev/null &", ""); err != nil {
+		return err
+	}
+	return t.session.Pause(ctx)
 }
 
 func (t *trial) sleep(ctx context.Context) error { return t.session.Sleep(ctx) }
@@ -168,15 +173,15 @@ func (t *trial) fork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.copy = copies[0]
-	return t.copy.Wake(ctx)
+	t.forked = copies[0]
+	return t.forked.Wake(ctx)
 }
 
 func (t *trial) checkFork(ctx context.Context) error {
 	return cmp.Or(
-		checkMemoryKept(ctx, t.copy),
-		expect(ctx, t.copy, "", "cat /root/runs && echo changed >/root/runs && sync", "ran"),
-		expect(ctx, t.session, "", "cat /root/runs", "ran"),
-		t.host.Remove(ctx, t.copy.Name()),
+		checkMemoryKept(ctx, t.forked),
+		expect(ctx, t.forked, "", "cat /srv/runs && echo changed >/srv/runs && sync", "ran"),
+		expect(ctx, t.session, "", "cat /srv/runs", "ran"),
+		t.host.Remove(ctx, t.forked.Name()),
 	)
 }
