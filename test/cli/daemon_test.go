@@ -84,9 +84,7 @@ func TestCLISaysWhyTheDaemonFailed(t *testing.T) {
 }
 
 func TestCLIServeTakesABootTimeout(t *testing.T) {
-	vmm := filepath.Join(t.TempDir(), "vmm")
-	rig.Must(t, os.WriteFile(vmm, []byte("#!/bin/sh\nexec sleep 1000\n"), 0o700))
-	c := rig.NewDaemonCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+vmm)
+	c := rig.NewDaemonCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+fakeVMM(t, "exec sleep 1000"))
 	defer c.StartServe("--boot-timeout", "123ms")(syscall.SIGTERM)
 	c.OK("create", "mute")
 	c.Run("wake", "mute").WantFailure(t, 125, "123ms")

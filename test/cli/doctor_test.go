@@ -66,8 +66,7 @@ func TestCLIDoctorLooksInsideQEMU(t *testing.T) {
 		"QEMU emulator version 9.1.0 vhost-user-vsock-pci":    `lacks the machine "pc"`,
 		"QEMU emulator version 9.1.0 vhost-user-vsock-pci pc": "QEMU has no qboot.rom",
 	} {
-		qemu := filepath.Join(t.TempDir(), "qemu")
-		rig.Must(t, os.WriteFile(qemu, []byte("#!/bin/sh\necho "+prints+"\n"), 0o700))
+		qemu := fakeVMM(t, "echo "+prints)
 		if got := rig.NewCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+qemu).Run("doctor"); got.Status != 125 || !strings.Contains(got.Stdout, says) {
 			t.Errorf("for a QEMU that prints %q, got %#v, want %q", prints, got, says)
 		}

@@ -3,9 +3,9 @@
 package cli
 
 import (
-	"encoding/json"
+	"bytes"
 	"errors"
-	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -160,92 +160,31 @@ func TestCLISessionLife(t *testing.T) {
 	}
 }
 
-func checkIDs(c rig.CLI) {
-	t := c.T
-	const id, script = "a\x1b[2J\xff", "echo ran >>/root/runs; cat /root/runs; echo err >&2; exit 3"
-	for range 2 {
-		c.Run("exec", "dev", "--id", id, "--", "sh", "-c", script).Want(t, rig.CLIResult{Status: 3, Stdout: "ran\n", Stderr: "err\n"})
+func TestCLIRmLeavesNoTrace(t *testing.T) {
+	t.Parallel()
+	const mark = "only-this-session-has-this"
+	c := rig.NewDaemonCLI(t)
+	secret := filepath.Join(t.TempDir(), "secret")
+	rig.Must(t, os.WriteFile(secret, []byte(mark), 0o600))
+	c.OK("create", "doomed", "--memory", "128M", "--label", "note="+mark, "--allow", rig.APIHost, "--secret", "name=KEY,host="+rig.APIHost+",from-file="+secret)
+	c.OK("snapshot", "create", "doomed", "copy")
+	c.Run("exec", "doomed", "--id", mark, "--", "sh", "-c", "echo "+mark+" | tee /root/f /dev/shm/f; getent hosts "+mark+".example.com")
+	c.OK("pause", "doomed")
+	if got := c.Run("rm", "doomed"); got.Status != 0 || !strings.Contains(got.Stderr, "waxvm snapshot rm copy") {
+		t.Errorf("rm gave %+v, want it to name the snapshot", got)
 	}
-	c.Run("attach", "dev", id).Want(t, rig.CLIResult{Status: 3, Stdout: "ran\n", Stderr: "err\n"})
-	c.Run("exec", "dev", "--id", id, "true").WantFailure(t, 125, "other arguments")
-	c.Run("attach", "dev", "nosuch").WantFailure(t, 125, "nosuch")
-	c.Run("exec", "dev", "-d", "nosuchprogram").WantFailure(t, 127, "nosuchprogram")
-	if got := c.OK("calls", "dev"); !regexp.MustCompile(`(?m)^a\\x1b\[2J\\xff +call .* exit status 3 +sh -c 'echo ran`).MatchString(got) {
-		t.Errorf("calls printed\n%s", got)
-	}
-
-	madeUp := strings.TrimSpace(c.OK("exec", "dev", "-di", "cat"))
-	type call struct {
-		ID     string
-		Exact  []byte `json:"id_base64"`
-		Kind   string
-		Result *struct{ Outcome string }
-	}
-	all := rig.CLIJSON[[]call](c, "calls", "dev", "--json")
-	if last := all[len(all)-1]; all[0].Kind != "service" || string(all[1].Exact) != id || all[1].Result.Outcome != "exited" || last.ID != madeUp || last.Result != nil {
-		t.Errorf("got %+v", all)
-	}
-	p := c.Start(c.Command("attach", "-i", "dev", madeUp))
-	fmt.Fprintln(p.In, "later")
-	p.In.Close()
-	p.Finish().Want(t, rig.CLIResult{Stdout: "later\n"})
-}
-
-func checkFailures(c rig.CLI) {
-	c.Run("exec", "dev", "--timeout", "100ms", "sleep", "1000").WantFailure(c.T, 124, "timed out")
-	c.Run("exec", "dev", "-u", "nosuchuser", "true").WantFailure(c.T, 125, "nosuchuser")
-	c.Run("exec", "dev", "/etc/passwd").WantFailure(c.T, 126, "/etc/passwd")
-}
-
-func checkCtrlC(c rig.CLI) {
-	t := c.T
-	interrupt := func(args ...string) rig.CLIResult {
-		p := rig.StartStoppable(c, args...)
-		p.AwaitLine("ready")
-		rig.Must(t, p.Process.Signal(syscall.SIGINT))
-		return p.Finish()
-	}
-	interrupt("exec", "dev", "flock", "/root/lock", "sh", "-c", "echo ready; sleep 1000").Want(t, rig.CLIResult{Status: 130})
-	c.OK("exec", "dev", "flock", "/root/lock", "true") // this waits until the interrupted call is dead
-
-	interrupt("exec", "dev", "--id", "my id", "sh", "-c", "echo ready; exec sleep 1000").WantFailure(t, 130, "waxvm attach dev 'my id'\n")
-	interrupt("attach", "dev", "my id").WantFailure(t, 130, "detached")
-	c.OK("kill", "dev", "my id", "--signal", "usr1")
-	c.Run("attach", "dev", "my id").Want(t, rig.CLIResult{Status: 128 + int(syscall.SIGUSR1), Stdout: "ready\n"})
-
-	c.WantOutput(`{"id":"doomed"}`+"\n", "exec", "dev", "-d", "--json", "--id", "doomed", "sleep", "1000")
-	c.OK("kill", "dev", "doomed")
-	c.Run("attach", "dev", "doomed").Want(t, rig.CLIResult{Status: 137})
-}
-
-func checkGaps(c rig.CLI) {
-	if got := c.OK("exec", "dev", "--id", "long", "sh", "-c", "yes | head -c 9M"); len(got) != 9<<20 {
-		c.T.Errorf("the starter got %d bytes", len(got))
-	}
-	got := c.Run("attach", "dev", "long")
-	lost := 9<<20 - len(got.Stdout)
-	if got.Status != 125 || lost <= 0 || !strings.Contains(got.Stderr, fmt.Sprintf("the %d bytes from offset %d;", lost, 4<<20)) {
-		c.T.Errorf("got status %d, %d bytes and %q", got.Status, len(got.Stdout), got.Stderr)
-	}
-	var report struct {
-		Bytes int `json:"stdout_bytes"`
-		Gaps  []struct{ Offset, Bytes int }
-	}
-	got = c.Run("attach", "dev", "long", "-q", "--json")
-	rig.Must(c.T, json.Unmarshal([]byte(got.Stdout), &report))
-	if got.Status != 125 || report.Bytes != 9<<20 || len(report.Gaps) != 1 || report.Gaps[0].Offset != 4<<20 || report.Gaps[0].Bytes != lost {
-		c.T.Errorf("got %+v", report)
-	}
-}
-
-func checkDaemonKilled(c rig.CLI) {
-	p := c.Start(c.Command("exec", "dev", "-i", "sh", "-c", "cat; exit 7"))
-	for _, signal := range []unix.Signal{unix.SIGKILL, unix.SIGTERM, unix.SIGKILL} {
-		fmt.Fprintln(p.In, signal)
-		p.AwaitLine(signal.String())
-		c.StopDaemon(signal)
-	}
-	fmt.Fprintln(p.In, "last")
-	p.In.Close()
-	p.Finish().Want(c.T, rig.CLIResult{Status: 7, Stdout: "last\n"})
+	c.OK("snapshot", "rm", "copy")
+	rig.Must(t, filepath.WalkDir(c.Dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() || entry.Name() == "spare" {
+			return err
+		}
+		if filepath.Dir(path) != c.Dir && !rig.IsShared(path) && !strings.Contains(path, "/gateway/") {
+			t.Fatalf("%s is left", path)
+		}
+		data, err := os.ReadFile(path)
+		if bytes.Contains(data, []byte(mark)) {
+			t.Errorf("%s has some of the session", path)
+		}
+		return err
+	}))
 }

@@ -3,8 +3,6 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -54,14 +52,9 @@ func TestCLILeavesNothingWhenStopped(t *testing.T) {
 
 // The fake VMM reports that it has started and then never answers, so the signal is sure to come during the boot.
 func TestCLIStoppedDuringBoot(t *testing.T) {
-	dir := t.TempDir()
-	fifo, vmm := filepath.Join(dir, "started"), filepath.Join(dir, "vmm")
-	if err := errors.Join(
-		unix.Mkfifo(fifo, 0o600),
-		os.WriteFile(vmm, fmt.Appendf(nil, "#!/bin/sh\necho >'%s'\nexec sleep 1000\n", fifo), 0o700),
-	); err != nil {
-		t.Fatal(err)
-	}
+	fifo := filepath.Join(t.TempDir(), "started")
+	rig.Must(t, unix.Mkfifo(fifo, 0o600))
+	vmm := fakeVMM(t, "echo >'"+fifo+"'; exec sleep 1000")
 	started, err := os.OpenFile(fifo, os.O_RDWR, 0)
 	rig.Must(t, err)
 	defer started.Close()
