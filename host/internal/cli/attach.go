@@ -13,13 +13,13 @@ func attachCommand(log *stderrlog.Logger) *cobra.Command {
 	var streams streamFlags
 	cmd := &cobra.Command{
 		Use:   "attach NAME ID",
-		Short: "Get the output and result of a call with an ID",
-		Long: `Attach prints a call's output from the beginning, waits for it to end, and exits as exec
-would have. The call may be running, or may have ended. A service's ID is its name.
+		Short: "Print the output of a call with an ID, and wait for its end",
+		Long: `Attach prints a call's output from the beginning, waits for the call to end, and
+exits as exec would have. The call may be running, or may have ended.
+'waxvm calls' lists the IDs, and a service's ID is its name.
 
-Ctrl-C only detaches. If the call has a terminal and attach runs in one, what you type goes
-to the call, and Ctrl-] detaches. If the call is a turn, -i gives the harness each line
-of stdin as further input.
+Ctrl-C only detaches. If the call was started with -t and attach runs in a
+terminal, what you type goes to the call, and Ctrl-] detaches.
 
 ` + exitStatusHelp,
 		Example: `  waxvm attach dev build-7
@@ -36,7 +36,7 @@ of stdin as further input.
 			})
 		},
 	}
-	cmd.Flags().BoolVarP(&streams.stdin, "interactive", "i", false, "add stdin to a turn; or to the input of a call that was started with -i, and then close that input")
+	cmd.Flags().BoolVarP(&streams.stdin, "interactive", "i", false, "pass stdin to a call that was started with -i, and then end its input; for a turn from send, give the agent each line")
 	cmd.Flags().BoolVar(&streams.json, "json", false, "print the result and the output as one JSON object")
 	return cmd
 }

@@ -42,18 +42,19 @@ func (f *callFlags) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.BoolVarP(&f.stdin, "interactive", "i", false, "pass stdin to the command, which otherwise has no input")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal (implies -i)")
-	flags.BoolVarP(&f.detach, "detach", "d", false, "start the command and print its ID; with -i, its input is left for attach")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "start the command, print its ID and return; with -i, its input stays open for attach -i")
 	flags.StringArrayVarP(&f.variables, "env", "e", nil, "set the variable `NAME=VALUE` (repeatable)")
-	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in `FILE` (repeatable; -e wins)")
+	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in `FILE`, which has lines of NAME=VALUE (repeatable; -e wins)")
 	flags.StringVarP(&f.dir, "workdir", "w", "", "run in the guest's directory `DIR` (default the session's, the image's, or /)")
 	flags.StringVarP(&f.user, "user", "u", "", "run as `USER[:GROUP]`, by name or number (default the session's, the image's, or root)")
 	flags.Var(&f.timeout, "timeout", "kill the command after `DURATION`, such as 90s or 5m (default never)")
-	flags.StringVar(&f.id, "id", "", "run at most once under `ID`, and keep running if waxvm exits")
-	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell `NAME`, which keeps its state, such as its directory and variables")
-	flags.StringVar(&f.service, "service", "", "run as the service `NAME`, now and at each boot (implies -d)")
-	flags.BoolVar(&f.restart, "restart", false, "with --service, start it again whenever it exits")
-	flags.Var(&f.port, "port", "with --service, make connections to port `N` wait until it listens there")
+	flags.StringVar(&f.id, "id", "", "run at most once under `ID`, a name that you choose, and keep running if waxvm exits")
+	flags.StringVar(&f.shell, "shell", "", "run the arguments as a script in the shell called `NAME`, such as main, which keeps its directory and variables for its next script")
+	flags.StringVar(&f.service, "service", "", "run in the background as the service `NAME`, now and at each boot (implies -d)")
+	flags.BoolVar(&f.restart, "restart", false, "with --service, start the command again whenever it exits")
+	flags.Var(&f.port, "port", "with --service, make connections to port `N` wait until the command listens there")
 	flags.BoolVar(&f.json, "json", false, "print the result and the output as one JSON object")
+	groupFlags(flags, "ID and service flags", "id", "detach", "service", "restart", "port")
 }
 
 // prepare checks the flags and reads their files. Call it before waking the session, so that a mistake costs no boot.

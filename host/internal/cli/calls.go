@@ -18,9 +18,14 @@ import (
 func callsCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "calls NAME",
-		Short: "List a session's calls that have an ID, and its services",
-		Long: `Calls lists them oldest first, with each run of a service. It wakes the session, since the records are on its disk.
-In a session with checkpoints, the column FILES says which calls changed files, and which were undone.`,
+		Short: "List a session's services, and its calls that have an ID",
+		Long: `Calls lists what has run in a session, oldest first: each call that has an ID,
+and each run of a service. A call has an ID if it was started with --id or -d,
+or by send or mcp. The list is on the session's disk, so calls wakes the
+session.
+
+In a session with --checkpoints, the column FILES says which calls changed
+files, and which were undone.`,
 		Example: `  waxvm calls dev
   waxvm calls dev --json | jq -r '.[] | select(.result == null) | .id'`,
 		Args:              arguments("NAME"),

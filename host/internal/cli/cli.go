@@ -43,11 +43,18 @@ func Main() int {
 func rootCommand(log *stderrlog.Logger) *cobra.Command {
 	root := &cobra.Command{
 		Use: "waxvm",
-		Long: `waxvm gives an AI agent its own computer: a microVM in which the agent is root,
-and the operator's control process still can't be touched.`,
-		Example: `  waxvm run -- python3 -c 'print(6*7)'
-  waxvm create dev && waxvm exec dev -t -- bash
-  waxvm doctor`,
+		Long: `waxvm gives an AI agent its own computer: a small VM in which the agent is root,
+yet can't touch the process through which you control the VM.
+
+A session is such a computer, with a name and a disk that lasts. Its VM starts
+when you use it, and stops when it is idle. A call is one run of a command in a
+session. The guest is the system inside the VM, and the host is the machine that
+runs the VM.`,
+		Example: `  waxvm doctor                # check that this machine can run guests
+  waxvm run -- uname -a       # run one command in a throwaway VM
+  waxvm create dev            # create a session named dev
+  waxvm exec dev -t -- bash   # open a shell in it
+  waxvm rm dev                # delete it`,
 		Version:           versionLine(),
 		PersistentPreRunE: checkNoEmptyFlags,
 		SilenceErrors:     true,
@@ -63,18 +70,17 @@ and the operator's control process still can't be touched.`,
 	root.Flags().Bool("version", false, "print waxvm's version") // cobra's own flag would also claim -v
 	cobra.EnableCommandSorting = false
 	addGroup(root, "Run commands",
-		runCommand(log), execCommand(log), sendCommand(log), attachCommand(log), interruptCommand(log), killCommand(log), callsCommand(log),
-		diffCommand(log), undoCommand(log))
+		runCommand(log), execCommand(log), callsCommand(log), attachCommand(log), killCommand(log), diffCommand(log), undoCommand(log))
 	addGroup(root, "Manage sessions",
 		createCommand(log), updateCommand(log), lsCommand(log), infoCommand(log), logsCommand(log),
 		sleepCommand(log), pauseCommand(log), wakeCommand(log), rmCommand(log))
 	addGroup(root, "Access a session",
-		cpCommand(log), forwardCommand(log), previewCommand(log), sshCommand(log), sshConfigCommand(), sshProxyCommand(log),
-		screenshotCommand(log), mcpCommand(log))
+		cpCommand(log), forwardCommand(log), previewCommand(log), sshCommand(log), sshConfigCommand(), sshProxyCommand(log), screenshotCommand(log))
+	addGroup(root, "Work with agents", mcpCommand(log), sendCommand(log), interruptCommand(log))
 	addGroup(root, "Build and copy",
 		imageCommand(log), snapshotCommand(log), restoreCommand(log), forkCommand(log), exportCommand(log), importCommand(log))
-	addGroup(root, "Run the host",
-		setupCommand(log), doctorCommand(log), serveCommand(log), projectCommand(log), keyCommand(log), versionCommand())
+	addGroup(root, "Run the host", setupCommand(log), doctorCommand(log), serveCommand(log), projectCommand(log), keyCommand(log))
+	root.AddCommand(versionCommand())
 	addHelp(root)
 	addCompletions(root)
 	return root

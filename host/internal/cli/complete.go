@@ -23,7 +23,8 @@ var (
 )
 
 var stockImages = []string{
-	"stock:base", "stock:dev", "stock:systemd", "stock:desktop", "stock:e2b-base", "stock:e2b-code-interpreter", "stock:e2b-desktop",
+	"stock:base", "stock:dev", "stock:docker", "stock:systemd", "stock:desktop",
+	"stock:e2b-base", "stock:e2b-code-interpreter", "stock:e2b-desktop",
 }
 
 // flagCompletions has the completion for each flag name, on whichever command has that flag.
@@ -41,6 +42,10 @@ var flagCompletions = map[string]cobra.CompletionFunc{
 	"tls-cert":    completeFiles,
 	"tls-key":     completeFiles,
 	"output":      completeFiles,
+	"file":        completeFiles,
+	"dir":         completeFiles,
+	"volume":      completeFiles,
+	"jail":        words("required", "off"),
 }
 
 // addCompletions registers flagCompletions, and turns off the completion of local files everywhere else.
@@ -58,8 +63,16 @@ func addCompletions(root *cobra.Command) {
 		if cmd.Name() == cobra.ShellCompRequestCmd {
 			exec, _, _ := root.Find([]string{"exec"})
 			exec.Flags().SetInterspersed(true) // so that the flags after the session's name are completed too
+			unquoteUsages(root)
 		}
 		return check(cmd, args)
+	}
+}
+
+// unquoteUsages removes the back quotes around the names of the flags' values, which a shell would show in its descriptions.
+func unquoteUsages(root *cobra.Command) {
+	for _, cmd := range allCommands(root) {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
 	}
 }
 

@@ -27,14 +27,18 @@ func cpCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "cp [NAME:]SOURCE [NAME:]TARGET",
 		SuggestFor: []string{"copy", "upload", "download"},
-		Short:      "Copy a file or a tree into or out of a session",
-		Long: `Cp copies as cp -r does: into TARGET if that is a directory, and otherwise as TARGET.
-A SOURCE that ends in /. stands for its contents. Permissions and times are kept, and
-links inside a tree are copied as links. A download applies your umask, and skips a .git
-that already exists in TARGET.
+		Short:      "Copy files into, out of or between sessions",
+		Long: `Cp copies a file or a directory. Write a path in a session as NAME:PATH. As with
+cp -r, the copy goes into TARGET if that is a directory, and is otherwise named
+TARGET. A SOURCE that ends in /. stands for its contents.
 
-A guest's relative path starts at its session's working directory, by default /. Write a
-local path that has a colon as ./a:b. In place of a local file, - is stdin or stdout.`,
+Permissions and times are kept, and links inside a directory are copied as
+links. A copy to this machine applies your umask. It also skips any .git that
+exists in TARGET, because git would run the hooks that the guest put there.
+
+A relative path in a session starts at its working directory, by default /.
+Write a local path that has a colon as ./a:b. In place of a local file, - is
+stdin or stdout.`,
 		Example: `  waxvm cp ./app dev:/root
   waxvm cp --gitignore --exclude .git --exclude '*.mp4' ./app dev:/srv
   waxvm cp dev:/root/app/dist/. ./public
@@ -68,7 +72,7 @@ local path that has a colon as ./a:b. In place of a local file, - is stdin or st
 		},
 	}
 	cmd.Flags().StringVarP(&user, "user", "u", "", "read and write the guest's files as `USER[:GROUP]` (default the session's, the image's, or root)")
-	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a download write into an existing .git in TARGET, hooks included")
+	cmd.Flags().BoolVar(&options.OverwriteGit, "overwrite-git", false, "let a copy to this machine write into an existing .git, hooks included")
 	cmd.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "leave out what matches `GLOB`, written as in .gitignore (repeatable)")
 	cmd.Flags().BoolVar(&options.GitIgnore, "gitignore", false, "leave out what git ignores; tracked files and .git are still copied")
 	return cmd

@@ -28,11 +28,12 @@ func diffCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff NAME [ID | --since ID]",
 		Short: "List the files that a call changed, or print a patch",
-		Long: `Diff lists the paths that were added, changed, removed or renamed while the call ID ran.
-Without an ID, it shows the latest call that changed any. With --since, it compares the files
-before that call with the files as they are now. The session needs --checkpoints.
+		Long: `Diff lists the paths that were added, changed, removed or renamed while the call
+ID ran. Without an ID, it shows the latest call that changed any files. The
+session needs --checkpoints, from create or update.
 
-With --patch, diff prints what "git apply" takes, for one directory and without any .git in it.`,
+With --patch, diff prints a patch for 'git apply'. A patch covers one directory,
+and leaves out any .git in it.`,
 		Example: `  waxvm diff dev build-7
   waxvm exec dev --id start -- true
   waxvm diff dev --since start --patch --path /root/app >work.patch`,
@@ -77,7 +78,7 @@ With --patch, diff prints what "git apply" takes, for one directory and without 
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVar(&since, "since", "", "show all changes from the start of the call `ID` until now")
 	cmd.Flags().BoolVar(&patch, "patch", false, "print a patch for git apply")
-	cmd.Flags().StringVar(&dir, "path", "", "compare only the guest's directory `DIR` (default /, or with --patch the session's directory)")
+	cmd.Flags().StringVar(&dir, "path", "", "compare only the guest's directory `DIR` (default /, or with --patch the session's working directory)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }

@@ -11,16 +11,16 @@ func doctorCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine can run guests",
-		Long: `Doctor checks all that a guest needs, says how to get whatever is missing, and says
-which VMM and accelerator would be used. It also warns of swap, SMT and a host kernel
-that is slow to create VMs.
+		Long: `Doctor checks that this machine has all that a guest needs, and says how to get
+whatever is missing. It says whether guests would run in Firecracker or QEMU,
+and with KVM or emulation. It also warns of settings that make guests slower or
+less safe, such as swap.
 
-With --boot, it then boots a throwaway guest and tries the seal, a call with an ID,
-egress to a server on loopback, a pause, a resume, a fork, a sleep and a wake, and
-prints the time of each. Run that once on each new machine. To report a bug, add --json
-and paste the output. It has your home directory as ~.
+With --boot, doctor then starts a throwaway guest, and tests and times its
+isolation, a call, network access, a pause, a fork and a sleep. Run that once on
+each new machine. To report a bug, add --json and paste the output.
 
-The exit status is 0 if guests can run, even if slowly, and 125 if they can't.`,
+The exit status is 0 if guests can run, even if slowly, and otherwise 125.`,
 		Example: `  waxvm doctor
   waxvm doctor --boot
   waxvm doctor --json | jq -r .accel`,

@@ -16,11 +16,13 @@ func execCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:        "exec NAME [flags] [--] COMMAND [ARG...]",
 		SuggestFor: []string{"shell"},
 		Short:      "Run a command in a session",
-		Long: `Exec runs one command in a session, waking it if need be. No shell is implied, and
-nothing of the host's environment is passed on.
+		Long: `Exec runs one command in a session, and wakes the session first if need be. The
+command doesn't run through a shell, and gets none of your environment
+variables. Ctrl-C kills it.
 
-Ctrl-C kills a call that has no ID. If the call has an ID, Ctrl-C (or Ctrl-] with -t) only
-detaches. A call with an ID runs at most once: repeating it prints its output and result.
+With --id, the command runs at most once, so it is safe to retry: a repeat
+prints the output and result of the first run. Ctrl-C (or Ctrl-] with -t) then
+only detaches, and the command keeps running.
 
 ` + exitStatusHelp,
 		Example: `  waxvm exec dev -- git status

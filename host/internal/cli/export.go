@@ -15,8 +15,9 @@ func exportCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export NAME FILE",
 		Short: "Write a sleeping session to a file, for another host",
-		Long: `Export writes a session's spec, disk and images, with checksums, and skips blocks of zeros.
-The values of its secrets are not exported. A FILE of - is stdout.`,
+		Long: `Export writes a session's settings, files and images to FILE, from which
+'waxvm import' creates the session again. Put the session to sleep first. The
+values of its secrets are not exported. A FILE of - is stdout.`,
 		Example: `  waxvm sleep dev && waxvm export dev dev.waxvm
   waxvm export dev - --without-images | ssh other waxvm import dev -`,
 		Args:              arguments("NAME", "FILE"),

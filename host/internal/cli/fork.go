@@ -14,9 +14,10 @@ func forkCommand(log *stderrlog.Logger) *cobra.Command {
 	return withCopyFlags(&cobra.Command{
 		Use:        "fork NAME NEW...",
 		SuggestFor: []string{"clone"},
-		Short:      "Make new sessions that are copies of one",
-		Long: `Fork makes up to 64 copies of a session as it is now. Each is a machine of its own, with its
-own disk, random state, host name and tokens. The session stays usable.`,
+		Short:      "Copy a session to one or more new sessions",
+		Long: `Fork makes up to 64 new sessions, each a copy of the session NAME as it is now.
+Each copy has its own disk and host name, and the same settings and secrets. The
+original stays usable.`,
 		Example: `  waxvm fork dev backup
   waxvm fork dev try-1 try-2 try-3 --with-memory`,
 		Args:              arguments("NAME", "NEW..."),

@@ -21,13 +21,14 @@ import (
 func forwardCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "forward NAME [LOCAL:]PORT",
-		Short: "Pass connections on a local port to a port in a session",
-		Long: `Forward listens on this machine, prints where, and passes each TCP connection to PORT on
-the guest's localhost, until Ctrl-C. A connection wakes the session, and its traffic
-keeps it awake.
+		Short: "Forward a local TCP port to a port in a session",
+		Long: `Forward lets you reach a server in a session. It listens on this machine, prints
+the address, and passes each TCP connection to PORT on the guest's localhost,
+until Ctrl-C. A connection wakes the session, and its traffic keeps it awake.
 
-LOCAL is the port to listen on, by default PORT; 0 picks a free port. The address is
-127.0.0.1 unless LOCAL is ADDRESS:PORT. Anyone who can connect there reaches the guest's server.`,
+LOCAL is the port to listen on, by default the same as PORT; 0 picks a free
+port. The address is 127.0.0.1 unless LOCAL is ADDRESS:PORT. Anyone who can
+connect there reaches the guest's server.`,
 		Example: `  waxvm forward dev 8000
   waxvm forward dev 0:8000
   waxvm forward dev '[::1]:8080:80'`,

@@ -19,15 +19,18 @@ func imageCommand(log *stderrlog.Logger) *cobra.Command {
 	return withSubcommands(&cobra.Command{
 		Use:        "image",
 		SuggestFor: []string{"build", "pull"},
-		Short:      "Build, list and remove images",
-		Example:    "  waxvm image build py python:3.13-slim && waxvm run --image py -- python3 -V",
+		Short:      "Build, list and remove images, from which sessions boot",
+		Long: `An image is the read-only root file system from which a session boots. The image
+named base is Debian, and comes with waxvm. Choose another with --image.`,
+		Example: `  waxvm image build py python:3.13-slim
+  waxvm run --image py -- python3 -V`,
 	}, imageBuildCommand(log), imageCommitCommand(log), imageLsCommand(log), imageRmCommand(log))
 }
 
 func imageLsCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ls",
-		Short: "List the images, and the sessions that use them",
+		Short: "List the images, and what uses each",
 		Example: `  waxvm image ls
   waxvm image ls --json | jq -r '.[] | select(.users == []) | .name'`,
 		Args: noArguments,
@@ -58,9 +61,10 @@ var imageListing = listing[host.Image, report.Image]{
 
 func imageRmCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
-		Use:               "rm NAME...",
-		Short:             "Remove an image's name",
-		Long:              "Rm removes a name. The image itself is deleted once no name or session refers to it.",
+		Use:   "rm NAME...",
+		Short: "Remove an image",
+		Long: `Rm removes an image's name. Sessions and snapshots that use the image keep
+working, and the image is deleted once nothing uses it and it has no other name.`,
 		Example:           "  waxvm image rm py",
 		Args:              arguments("NAME..."),
 		ValidArgsFunction: completeImages,

@@ -25,17 +25,23 @@ func imageBuildCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "build NAME SOURCE",
 		Short: "Build an image, and print its digest",
-		Long: `Build makes an image and stores it under NAME. It needs no root, Docker or mount.
-SOURCE is a directory, a tar, an OCI layout, a docker save archive, a registry reference,
-a stock recipe, an image file or a Dockerfile. If NAME was taken, existing sessions keep
-the old image.
+		Long: `Build makes an image and stores it under NAME. It needs no root and no Docker.
+If NAME was taken, existing sessions keep the old image. SOURCE is one of:
 
-A Dockerfile's steps run in a throwaway VM, which reaches only the names that --allow
-gives. Its context is the Dockerfile's directory, or with -f, the directory SOURCE.
-The snapshot build-cache.NAME keeps the steps for the next build.
+  python:3.13-slim   an image in a registry; it needs a tag or a /
+  stock:dev          one of waxvm's Debian recipes: base, dev, docker, systemd,
+                     desktop, e2b-base, e2b-code-interpreter or e2b-desktop
+  ./app/Dockerfile   a Dockerfile, with its directory as the context
+  ./tree, root.tar   a whole root file system, as a directory or a tar
+  ./oci, saved.tar   an OCI layout, or an archive from docker save
+  app.img            a file that -o wrote
 
-For a host on the network, the image is built on this machine and then uploaded, except
-that the host builds stock recipes, and runs a Dockerfile's steps.`,
+A Dockerfile's steps run in a throwaway VM, which reaches only the names that
+you give with --allow. The snapshot build-cache.NAME keeps the steps for the
+next build.
+
+For a host on the network, the image is built on this machine and then uploaded.
+But the host builds stock recipes itself, and runs a Dockerfile's steps.`,
 		Example: `  waxvm image build py python:3.13-slim
   waxvm image build app . -f Dockerfile --allow deb.debian.org:80
   waxvm image build harness ./dist -o harness.img
@@ -64,8 +70,8 @@ that the host builds stock recipes, and runs a Dockerfile's steps.`,
 		},
 	}
 	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&request.platform, "platform", "", "build for `OS/CPU`, such as linux/arm64 (default the guests')")
-	cmd.Flags().StringVarP(&request.output, "output", "o", "", "also write the image to `FILE`")
+	cmd.Flags().StringVar(&request.platform, "platform", "", "build for `OS/CPU`: linux/amd64 or linux/arm64 (default that of the host's guests)")
+	cmd.Flags().StringVarP(&request.output, "output", "o", "", "also write the image to `FILE`, which any host can use as a SOURCE")
 	dockerfile.register(cmd.Flags())
 	return cmd
 }

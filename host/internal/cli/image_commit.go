@@ -15,9 +15,12 @@ func imageCommitCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "commit SESSION NAME",
 		Short: "Make an image of a session's files, and print its digest",
-		Long: `Commit stores the files that a session has now as the image NAME, with the settings of the session's
-own image. The session stays as it is. The image has no token, no trust in the gateway, no record
-of calls, and nothing that is mounted in the session, such as a tool disk.`,
+		Long: `Commit stores the files that a session has now as the image NAME. The session
+stays as it is. The new image has the variables, user and other settings of the
+session's own image, and none that were given to the session.
+
+The image leaves out whatever is mounted, the record of calls, and what waxvm
+wrote in the guest for its network access and secrets.`,
 		Example:           "  waxvm image commit dev ready && waxvm run --image ready -- make test",
 		Args:              arguments("SESSION", "NAME"),
 		ValidArgsFunction: positional(completeSessions, completeImages),

@@ -34,13 +34,15 @@ func (f *dockerfileFlags) register(flags *pflag.FlagSet) {
 	f.set = pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.set.SortFlags = false
 	f.set.StringVarP(&f.file, "file", "f", "", "build the Dockerfile `FILE`, with the directory SOURCE as its context")
-	f.set.StringArrayVar(&f.arguments, "build-arg", nil, "give the Dockerfile's ARG the value `NAME=VALUE` (repeatable)")
+	f.set.StringArrayVar(&f.arguments, "build-arg", nil, "set one of the Dockerfile's ARGs, as `NAME=VALUE` (repeatable)")
 	f.set.StringVar(&f.target, "target", "", "build the Dockerfile's `STAGE` (default the last)")
 	f.set.BoolVar(&f.noCache, "no-cache", false, "run every step of the Dockerfile again")
-	f.set.Var(&f.cpus, "cpus", "give the VM that builds `N` CPUs (default 2)")
-	f.set.Var(&f.memory, "memory", "give the VM that builds `SIZE` of memory (default 2G)")
-	f.set.Var(&f.disk, "disk", "give the VM that builds a disk of `SIZE` (default 20G)")
+	f.set.Var(&f.cpus, "cpus", "give the build's VM `N` CPUs (default 2)")
+	f.set.Var(&f.memory, "memory", "give the build's VM `SIZE` of memory (default 2G)")
+	f.set.Var(&f.disk, "disk", "give the build's VM a disk of `SIZE` (default 20G)")
 	f.egress.Register(f.set)
+	groupFlags(f.set, "Dockerfile flags", "file", "build-arg", "target", "no-cache", "cpus", "memory", "disk")
+	groupEgressFlags(f.set)
 	flags.AddFlagSet(f.set)
 }
 

@@ -14,9 +14,12 @@ import (
 func importCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "import NAME FILE",
-		Short: "Create a session from an export",
-		Long: `Import creates the session NAME from a file that export wrote. If the file is damaged, it
-creates nothing. The spec is taken unchanged, egress rules included. A FILE of - is stdin.`,
+		Short: "Create a session from a file that export wrote",
+		Long: `Import creates the session NAME from a file that 'waxvm export' wrote. A FILE of
+- is stdin. If the file is damaged, import creates nothing.
+
+The session gets the settings in the file, including its network access. So if
+the file came from someone else, check them with 'waxvm info'.`,
 		Example: `  waxvm import dev dev.waxvm
   zstd -dc dev.waxvm.zst | waxvm import dev -`,
 		Args:              arguments("NAME", "FILE"),

@@ -25,7 +25,9 @@ func infoCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "info NAME",
 		SuggestFor: []string{"inspect", "show", "describe"},
-		Short:      "Describe a session, without waking it",
+		Short:      "Show a session's state, settings and usage",
+		Long: `Info shows a session's state, settings and usage, and any service or harness
+that is failing. It doesn't wake the session.`,
 		Example: `  waxvm info dev
   waxvm info dev --json | jq .vm.pid`,
 		Args:              arguments("NAME"),

@@ -17,10 +17,13 @@ func interruptCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "interrupt NAME ID",
 		SuggestFor: []string{"cancel"},
-		Short:      "Stop a turn of the harness, and keep what earlier turns left running",
-		Long: `Interrupt asks the harness to stop a turn, with SIGINT, and returns once the turn has ended.
-If the harness has not stopped after the grace period, it is killed and restarted. Either way,
-what earlier turns left running lives on. A turn that is still queued is withdrawn.`,
+		Short:      "Stop the agent's work on a message from send",
+		Long: `Interrupt stops a turn, which is the work of a session's harness on one message
+from send. It sends the harness SIGINT, and returns once the turn has ended. If
+that takes longer than --grace, the harness is killed and restarted.
+
+Either way, the processes that earlier turns left running live on, which they
+don't after 'waxvm kill'. A message that is still queued is withdrawn.`,
 		Example: `  waxvm interrupt box message-7
   waxvm interrupt box message-7 --grace 1m`,
 		Args:              arguments("NAME", "ID"),

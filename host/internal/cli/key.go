@@ -19,9 +19,12 @@ import (
 
 func keyCommand(log *stderrlog.Logger) *cobra.Command {
 	return withSubcommands(&cobra.Command{
-		Use:     "key",
-		Short:   "Create, list and remove the keys of clients on the network",
-		Example: "  waxvm key create --project search --name laptop --expires 720h",
+		Use:   "key",
+		Short: "Create, list and revoke keys for clients on the network",
+		Long: `A key lets a client on the network use one project, or one session. The client
+sets WAXVM_KEY to the key, and WAXVM_HOST to the URL of a daemon that runs with
+'waxvm serve --listen'.`,
+		Example: "  waxvm key create --project search --name laptop --expires 30d",
 	}, keyCreateCommand(log), keyLsCommand(log), keyRmCommand(log))
 }
 
@@ -34,8 +37,11 @@ func keyCreateCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create --project PROJECT",
 		Short: "Create a key, and print it",
-		Long: `Create prints a key for a client's WAXVM_KEY. The host keeps only its hash, so it can't be shown again.
-A key for a session can use that session, but can't change its spec or see any other.`,
+		Long: `Create prints a new key, for a client's WAXVM_KEY. The host keeps only a hash of
+the key, so it can't be shown again.
+
+A key with --session can use that session, but can't change its settings or see
+any other session.`,
 		Example: `  waxvm key create --project search --name ci
   waxvm key create --project search --session chat-42 --expires 8h`,
 		Args: noArguments,
@@ -62,11 +68,11 @@ A key for a session can use that session, but can't change its spec or see any o
 		},
 	}
 	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&key.Project, "project", "", "let the key act in `PROJECT`")
-	cmd.Flags().StringVar(&key.Session, "session", "", "let it reach only the session `NAME`")
-	cmd.Flags().StringVar(&key.Name, "name", "", "call it `KEY` in the log, and in ls and rm (default the project's or session's name, and random letters)")
-	cmd.Flags().Var(&lifetime, "expires", "end it after `DURATION` (default never)")
-	cmd.Flags().BoolVar(&forE2B, "e2b", false, "print it with the prefix that E2B_API_KEY needs; it works as WAXVM_KEY too")
+	cmd.Flags().StringVar(&key.Project, "project", "", "let the key act in `PROJECT` (required)")
+	cmd.Flags().StringVar(&key.Session, "session", "", "let the key reach only the session `NAME`")
+	cmd.Flags().StringVar(&key.Name, "name", "", "call the key `KEY` in the daemon's log, and in key ls and key rm (default the project's or session's name, and random letters)")
+	cmd.Flags().Var(&lifetime, "expires", "revoke the key after `DURATION`, such as 8h or 30d (default never)")
+	cmd.Flags().BoolVar(&forE2B, "e2b", false, "print the key in the form that E2B's SDKs need in E2B_API_KEY; that works in WAXVM_KEY too")
 	return cmd
 }
 
@@ -96,9 +102,11 @@ var keyListing = listing[host.Key, report.Key]{
 
 func keyRmCommand(log *stderrlog.Logger) *cobra.Command {
 	return forEachName(log, "removing", &cobra.Command{
-		Use:               "rm KEY...",
-		SuggestFor:        []string{"revoke"},
-		Short:             "Revoke a key by its name, and end what it has open",
+		Use:        "rm KEY...",
+		SuggestFor: []string{"revoke"},
+		Short:      "Revoke a key",
+		Long: `Rm revokes a key by the name that 'waxvm key ls' shows, and closes its
+connections. Services and calls with an ID keep running.`,
 		Example:           "  waxvm key rm laptop",
 		Args:              arguments("KEY..."),
 		ValidArgsFunction: completeKeys,

@@ -16,10 +16,12 @@ func killCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kill NAME ID",
 		Short: "Kill or signal a call with an ID, or stop a service",
-		Long: `Kill kills every process of a call, including any that outlived the call, and returns
-once they are gone. A service that is killed is not started again.
-Any other signal goes to the call's process group. For a turn, that is the harness's group.
-Killing a turn kills the harness and all that it has left running; interrupt is gentler.`,
+		Long: `Kill kills every process that a call started, even if the call has ended, and
+returns once they are gone. A service that is killed is not started again. With
+a signal other than KILL, kill only signals the call's process group.
+
+For a turn from send, the signal goes to the session's harness. KILL then also
+ends all that the harness has left running, so prefer 'waxvm interrupt'.`,
 		Example: `  waxvm kill dev build-7
   waxvm kill dev web --signal HUP`,
 		Args:              arguments("NAME", "ID"),

@@ -15,8 +15,9 @@ func sleepCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:        "sleep NAME...",
 		SuggestFor: []string{"stop", "shutdown"},
 		Short:      "Stop a session's VM, and keep its disk",
-		Long: `Sleep ends a session's processes, by SIGTERM and then SIGKILL, and returns once its disk
-is flushed and its VM is gone. Running calls are interrupted. Any use wakes it again.`,
+		Long: `Sleep shuts a session's VM down, and keeps its files. Its processes get SIGTERM
+and then SIGKILL, so running calls are interrupted. Sleep returns once the disk
+is flushed and the VM is gone. Any use wakes the session again.`,
 		Example: "  waxvm sleep dev",
 	}, func(ctx context.Context, s *host.Session) error { return s.Sleep(ctx) })
 }
@@ -25,9 +26,11 @@ func pauseCommand(log *stderrlog.Logger) *cobra.Command {
 	return forEachSession(log, "pausing", &cobra.Command{
 		Use:        "pause NAME...",
 		SuggestFor: []string{"suspend"},
-		Short:      "Save a session's memory, and free it",
-		Long: `Pause saves a session's memory and ends its VM. Its next use resumes its processes.
-Readers that are attached to its calls wait until then. A session that is asleep stays asleep.`,
+		Short:      "Stop a session's VM, and keep its disk and its processes",
+		Long: `Pause saves a session's memory to disk, and stops its VM. At the session's next
+use, its processes carry on, but their network connections are broken. An exec
+or attach that is reading a call waits until then. A session that is asleep
+stays asleep.`,
 		Example: "  waxvm pause dev",
 	}, func(ctx context.Context, s *host.Session) error { return s.Pause(ctx) })
 }
@@ -37,7 +40,7 @@ func wakeCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := forEachSession(log, "waking", &cobra.Command{
 		Use:        "wake NAME...",
 		SuggestFor: []string{"start", "resume", "boot"},
-		Short:      "Boot or resume a session now, so that its next use needn't wait",
+		Short:      "Start a session's VM now, so that its next use needn't wait",
 		Example:    "  waxvm wake dev\n  waxvm wake box --wait",
 	}, func(ctx context.Context, s *host.Session) error {
 		if err := wake(ctx, log, s); err != nil || !wait {
@@ -45,7 +48,7 @@ func wakeCommand(log *stderrlog.Logger) *cobra.Command {
 		}
 		return s.WaitForBoot(ctx)
 	})
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait for the session's systemd to start its units, and fail if any has failed")
+	cmd.Flags().BoolVar(&wait, "wait", false, "if the session runs systemd, also wait for its units to start, and fail if any has failed")
 	return cmd
 }
 
@@ -54,8 +57,8 @@ func rmCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:        "rm NAME...",
 		SuggestFor: []string{"delete", "remove", "destroy"},
 		Short:      "Delete a session and its disk",
-		Long: `Rm kills a session's VM, if it has one, and deletes its data, even if the session is damaged.
-Its snapshots are kept, and rm lists them.`,
+		Long: `Rm kills a session's VM and deletes its files, without asking. It also works on
+a damaged session. The session's snapshots are kept, and rm lists them.`,
 		Example: `  waxvm rm dev
   waxvm ls --label team=search --json | jq -r '.[].name' | xargs -r waxvm rm`,
 		Args:              arguments("NAME..."),

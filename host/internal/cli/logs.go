@@ -17,12 +17,16 @@ func logsCommand(log *stderrlog.Logger) *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
 		Use:   "logs NAME",
-		Short: "Print what a session has run and requested, without waking it",
-		Long: `Logs prints three logs, across all boots. The console has the last MiB from the guest's kernel,
-its init and its VMM. The audit log has a line for each request to the outside and each denial.
-The activity log has the start and end of each call with an ID, service and turn, and what the
-harness prints between turns. Last comes any service or harness that is failing, with its last
-words. Control characters are escaped. For a call's output, see attach.`,
+		Short: "Print a session's console, network requests and activity",
+		Long: `Logs prints three logs of a session, across all its boots, and doesn't wake it:
+
+  console   the last MiB from the guest's kernel and init, and from the VM
+  audit     a line for each request to the network, allowed or denied
+  activity  the start and end of each call with an ID and of each service,
+            each use of an MCP tool, and what the harness prints between turns
+
+Last comes any service or harness that is failing, with the end of its output.
+Control characters are escaped. For a call's own output, use 'waxvm attach'.`,
 		Example: `  waxvm logs dev | tail
   waxvm logs box -f`,
 		Args:              arguments("NAME"),

@@ -20,14 +20,16 @@ func lsCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:        "ls",
 		SuggestFor: []string{"list", "sessions", "status"},
 		Short:      "List the sessions",
-		Long:       "Ls lists the sessions in order of name, and wakes none. A damaged session is shown with its problem.",
+		Long: `Ls lists the sessions in order of name, and wakes none. A session is awake if it
+has a running VM, paused if its memory is saved, and otherwise asleep. A damaged
+session is shown with its problem.`,
 		Example: `  waxvm ls
   waxvm ls --label team=search --json | jq -r '.[] | select(.state == "awake") | .name'
   waxvm ls --outdated`,
 		Args: noArguments,
 	}
 	filters := cmd.Flags().StringArray("label", nil, "list only the sessions with the label `KEY[=VALUE]` (repeatable; all must match)")
-	outdated := cmd.Flags().Bool("outdated", false, "list only the sessions whose image's name now belongs to another image")
+	outdated := cmd.Flags().Bool("outdated", false, "list only the sessions whose image has been rebuilt or replaced since they got it")
 	return sessionListing.bind(cmd, func([]string) (all []host.Info, err error) {
 		err = withHost(cmd, log, func(ctx context.Context, h *host.Host) error {
 			if *outdated {

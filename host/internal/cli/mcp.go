@@ -26,24 +26,22 @@ func mcpCommand(log *stderrlog.Logger) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "mcp [NAME]",
-		Short: "Serve a session to an agent, over the Model Context Protocol",
-		Long: `Mcp gives an agent tools to run bash, to read, write and edit files, and on a desktop image
-to see and drive the screen. With --checkpoints, the agent can also diff and undo its changes.
-The agent starts mcp, and speaks to it on stdin and stdout.
+		Short: "Give a coding agent a session, as an MCP server",
+		Long: `Mcp is a Model Context Protocol server, through which a coding agent works in a
+session. Put the command in the agent's configuration: the agent starts it, and
+speaks to it on stdin and stdout.
 
-If the session NAME does not exist, mcp creates it. Otherwise mcp applies the flags as update
-does, and the session keeps its image. Access that --allow, --secret, --connect-to and --upstream-ca
-add is removed when mcp is next started without them.
+The agent gets tools to run bash, and to read, write and edit files. On a
+desktop image it can also see and drive the screen. With --checkpoints, it can
+diff and undo its changes. 'waxvm logs NAME' shows each use of a tool.
 
-Without a NAME, the agent gets a throwaway VM, which is deleted with its files when the
-agent disconnects.
-
-"waxvm logs NAME" shows each use of a tool, and "waxvm calls NAME" lists the scripts.
-
-A session that mcp creates pauses when idle, so the agent's background jobs carry on later.`,
-		Example: `  waxvm mcp dev --memory 2G --allow pypi.org --allow files.pythonhosted.org
-  waxvm mcp box --image stock:desktop
-  waxvm mcp`,
+If the session NAME doesn't exist, mcp creates it. Otherwise mcp applies the
+flags as update does, but the session keeps its image. Access that the network
+flags add is removed when mcp is next started without them. Without a NAME, the
+agent gets a throwaway VM, which is deleted when the agent disconnects.`,
+		Example: `  claude mcp add waxvm -- waxvm mcp dev
+  waxvm mcp dev --memory 2G --allow pypi.org --allow files.pythonhosted.org
+  waxvm mcp box --image stock:desktop`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return nil
@@ -78,7 +76,8 @@ A session that mcp creates pauses when idle, so the agent's background jobs carr
 	}
 	flags.register(cmd.Flags())
 	flags.egress.Temporary = true
-	cmd.Flag("on-idle").Usage = "when idle, `sleep` or pause (default pause, for a new session)"
+	cmd.Flag("on-idle").Usage = "stop an idle VM by `ACTION`: sleep ends its processes, and pause keeps them (default pause, for a new session)"
+	cmd.Flag("idle").Usage = "stop the VM after `DURATION` without use, or never (default 5m; without a NAME, never)"
 	addDirAndJail(cmd, &dir, &jail)
 	return cmd
 }

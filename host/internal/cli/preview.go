@@ -27,11 +27,15 @@ func previewCommand(log *stderrlog.Logger) *cobra.Command {
 		Use:        "preview NAME PORT",
 		SuggestFor: []string{"expose", "share", "url"},
 		Short:      "Print a web address for a server in a session",
-		Long: `Preview prints a link to an HTTP server in the session, on a host name of its own. Opening the link
-wakes the session. The link holds a token, so whoever has it can visit until the token expires.
-The daemon must run with --listen.`,
-		Example: `  waxvm exec dev --service web --port 5173 -- npm run dev && waxvm preview dev 5173
-  curl "$(waxvm preview dev 8000 --expires 5m)"
+		Long: `Preview prints a link to an HTTP server in a session, which a browser can open.
+Opening the link wakes the session. The link holds a token, so whoever has the
+link can visit until the token expires.
+
+Previews need a daemon that listens on the network. For this machine alone, run
+'waxvm serve --listen http://127.0.0.1:7080'.`,
+		Example: `  waxvm exec dev --service web --port 5173 -- npm run dev
+  waxvm preview dev 5173
+  curl "$(waxvm preview dev 5173 --expires 5m)"
   waxvm preview dev 5173 --revoke`,
 		Args:              arguments("NAME", "PORT"),
 		ValidArgsFunction: positional(completeSessions),
@@ -43,7 +47,7 @@ The daemon must run with --listen.`,
 			case revoke && (public || asJSON || cmd.Flags().Changed("expires")):
 				return usageError(cmd, errors.New("--revoke takes no other flag"))
 			case lifetime <= 0 && cmd.Flags().Changed("expires"):
-				return usageError(cmd, errors.New("a token must expire; give --expires up to 720h, or use --public"))
+				return usageError(cmd, errors.New("a token must expire; give --expires up to 30d, or use --public"))
 			}
 			return withSession(cmd, log, args[0], func(ctx context.Context, s *host.Session) error {
 				if revoke {
@@ -63,10 +67,10 @@ The daemon must run with --listen.`,
 		},
 	}
 	cmd.Flags().SortFlags = false
-	cmd.Flags().Var(&lifetime, "expires", "let the token work for `DURATION`, up to 720h (default 24h)")
-	cmd.Flags().BoolVar(&public, "public", false, "need no token, until --revoke")
+	cmd.Flags().Var(&lifetime, "expires", "let the link work for `DURATION`, up to 30d (default 1d)")
+	cmd.Flags().BoolVar(&public, "public", false, "let in anyone who knows the address, until --revoke")
 	cmd.Flags().BoolVar(&revoke, "revoke", false, "end all access to the port's preview")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }
 

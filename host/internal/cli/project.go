@@ -23,10 +23,15 @@ import (
 func projectCommand(log *stderrlog.Logger) *cobra.Command {
 	return withSubcommands(&cobra.Command{
 		Use:   "project",
-		Short: "Create, limit, list and remove the projects that share the host",
-		Long: `A project owns sessions, snapshots and images, which no other project can see. A key acts in its
-own project. The operator acts in the project that $WAXVM_PROJECT names, or else in default.`,
-		Example: "  waxvm project create search --max-memory 32G --allow pypi.org && waxvm key create --project search",
+		Short: "Divide a shared host into projects, each with limits",
+		Long: `A project is one team's or service's part of a shared host. It owns sessions,
+snapshots and images that no other project can see, and it has limits. Clients
+reach a project with a key, from 'waxvm key create'.
+
+Commands on the host itself act in the project that $WAXVM_PROJECT names, or
+else in the project named default.`,
+		Example: `  waxvm project create search --max-memory 32G --allow pypi.org
+  waxvm key create --project search`,
 	}, projectCreateCommand(log), projectUpdateCommand(log), projectLsCommand(log), projectRmCommand(log))
 }
 
@@ -43,15 +48,15 @@ type limitFlags struct {
 func (f *limitFlags) register(flags *pflag.FlagSet) {
 	f.set = flags
 	flags.SortFlags = false
-	flags.Var(&f.sessions, "max-sessions", "let the project have `N` sessions, or none for no limit (default 100)")
-	flags.Var(&f.memory, "max-memory", "let its awake sessions have `SIZE` of memory in all, or none for no limit (default half of the host's)")
-	flags.Var(&f.disk, "max-disk", "let it have `SIZE` of disk, where a session counts with its whole disk and memory; or none for no limit (default 2T)")
-	flags.StringArrayVar(&f.allow, "allow", nil, "let its keys allow egress within `RULE` (repeatable), or none (default none)")
+	flags.Var(&f.sessions, "max-sessions", "let the project have `N` sessions (default 100)")
+	flags.Var(&f.memory, "max-memory", "let its awake sessions have `SIZE` of memory in all (default half of the host's)")
+	flags.Var(&f.disk, "max-disk", "let it have `SIZE` of disk, where each session counts with the full size of its disk and its memory (default 2T)")
+	flags.StringArrayVar(&f.allow, "allow", nil, "let its keys give sessions network access within `RULE`, written as for 'waxvm create' (repeatable)")
 	flags.BoolVar(&f.publicPreviews, "public-previews", false, "let its keys make previews that need no token")
 	flags.StringArrayVar(&f.registries, "registry", nil,
-		"pull images for its keys from `HOST[,credentials]` (repeatable), or none; with credentials, as the host's own Docker user (default none)")
-	flags.Var(&f.streams, "max-streams", "let its keys have `N` requests open at once, or none for no limit (default 1024)")
-	flags.Var(&f.rate, "max-rate", "let its keys start `N` requests a second, or none for no limit (default 2000)")
+		"let the host pull from the registry `HOST[,credentials]` when a key builds an E2B template; with credentials, it uses the host's Docker login (repeatable)")
+	flags.Var(&f.streams, "max-streams", "let its keys have `N` requests open at once (default 1024)")
+	flags.Var(&f.rate, "max-rate", "let its keys start `N` requests a second (default 2000)")
 }
 
 func (f *limitFlags) apply(limits *host.Limits) {
@@ -84,8 +89,10 @@ func projectCreateCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create PROJECT",
 		Short: "Create a project",
+		Long: `Create makes a project with the limits that the flags give. The value none lifts
+any of the --max limits.`,
 		Example: `  waxvm project create search
-  waxvm project create ci --max-sessions 20 --max-memory 64G --max-disk 500G --allow '*.github.com'`,
+  waxvm project create ci --max-sessions 20 --max-disk 500G --allow '*.github.com'`,
 		Args: arguments("PROJECT"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var limits host.Limits
@@ -102,9 +109,11 @@ func projectUpdateCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "update PROJECT",
 		Short: "Change a project's limits",
-		Long: `Update changes what its flags name, and nothing else. A lower quota ends nothing, and only refuses
-what is new. --allow adds to the ceiling; to replace the ceiling, give --allow none first.
-Connections that the new ceiling doesn't allow are closed at once. --registry adds in the same way.`,
+		Long: `Update changes the limits that its flags name. The value none lifts any of the
+--max limits. A lower limit ends nothing, and only refuses what is new.
+
+--allow and --registry add to the project's lists, and the value none clears a
+list. Connections that --allow no longer covers are closed at once.`,
 		Example: `  waxvm project update ci --max-memory 96G
   waxvm project update ci --allow none --allow pypi.org --public-previews=false`,
 		Args:              arguments("PROJECT"),
@@ -117,14 +126,17 @@ Connections that the new ceiling doesn't allow are closed at once. --registry ad
 		},
 	}
 	flags.register(cmd.Flags())
+	hideDefaults(cmd)
 	return cmd
 }
 
 func projectLsCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "ls",
-		Short:   "List the projects, with their limits and their usage",
-		Long:    "Ls shows what each project uses of its limits, and the totals of all the sessions that it has had. A key sees only its own project.",
+		Use:   "ls",
+		Short: "List the projects, with their limits and their usage",
+		Long: `Ls shows how much of its limits each project uses. AWAKE and CPU are the totals
+of all the sessions that the project has had. A client with a key sees only its
+own project.`,
 		Example: "  waxvm project ls --json | jq -r '.[] | [.name, .usage.cpu_seconds] | @tsv'",
 		Args:    noArguments,
 	}
@@ -157,8 +169,10 @@ func usedOf(used, limit int64, format func(int64) string) string {
 
 func projectRmCommand(log *stderrlog.Logger) *cobra.Command {
 	return forEachName(log, "removing", &cobra.Command{
-		Use:               "rm PROJECT...",
-		Short:             "Delete a project that has no sessions or snapshots, with its keys and images",
+		Use:   "rm PROJECT...",
+		Short: "Delete a project, with its keys and images",
+		Long: `Rm deletes a project, with its keys and images. It refuses while the project has
+any session or snapshot.`,
 		Example:           "  waxvm project rm ci",
 		Args:              arguments("PROJECT..."),
 		ValidArgsFunction: completeProjects,

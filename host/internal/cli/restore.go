@@ -13,11 +13,16 @@ func restoreCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:        "restore NAME SNAP",
 		SuggestFor: []string{"rollback", "reset"},
-		Short:      "Put a snapshot's files in place of a session's",
-		Long: `Restore ends a session's processes, and gives it the files and the image of the snapshot SNAP,
-in one step. The files that it has now are lost, and so are its checkpoints. It keeps its ID,
-settings, secrets, usage, logs and record of calls, so no ID runs again.`,
-		Example:           "  waxvm snapshot create dev clean && waxvm exec dev -- rm -r /etc && waxvm restore dev clean",
+		Short:      "Take a session back to a snapshot's files",
+		Long: `Restore gives a session the files and the image of the snapshot SNAP, in one
+step, and ends its processes. The files that the session has now are lost, and
+undo can't bring them back.
+
+The session keeps its settings, secrets, usage and logs. It also keeps its
+record of calls, so no call with an ID runs again.`,
+		Example: `  waxvm snapshot create dev clean
+  waxvm exec dev -- rm -r /etc
+  waxvm restore dev clean`,
 		Args:              arguments("NAME", "SNAP"),
 		ValidArgsFunction: positional(completeSessions, completeSnapshots),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -22,9 +22,12 @@ func runCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] [--] [COMMAND [ARG...]]",
 		Short: "Run a command in a throwaway VM",
-		Long: `Run starts a VM, runs one command in it, and destroys the VM and its disk.
-No shell is implied, and nothing of the host's environment is passed on.
-With --image and no COMMAND, it runs the image's Entrypoint and Cmd.
+		Long: `Run starts a VM, runs one command in it, and then deletes the VM and its disk.
+To keep files between commands, use create and exec instead.
+
+The command doesn't run through a shell, and gets none of your environment
+variables. It reaches no network unless you give --allow. With --image and no
+COMMAND, run starts the image's Entrypoint and Cmd.
 
 ` + exitStatusHelp,
 		Example: `  waxvm run -- python3 -c 'print(6*7)'
@@ -48,11 +51,13 @@ With --image and no COMMAND, it runs the image's Entrypoint and Cmd.
 			return withoutSession(runThrowaway(cmd, log, &spec, &call, args, timings))
 		},
 	}
-	spec.registerExceptDefaults(cmd.Flags())
 	call.register(cmd.Flags())
+	spec.registerExceptDefaults(cmd.Flags())
 	cmd.Flags().BoolVar(&timings, "timings", false, "at the end, print on stderr how long each step took")
+	cmd.Flag("workdir").Usage = "run in the guest's directory `DIR` (default the image's, or /)"
+	cmd.Flag("user").Usage = "run as `USER[:GROUP]`, by name or number (default the image's, or root)"
 	// These flags are of no use in a throwaway session.
-	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "label", "detach", "id", "service", "restart", "port",
+	hide(cmd, "idle", "on-idle", "call-timeout", "max-awake", "deadline", "checkpoints", "label", "detach", "id", "service", "restart", "port",
 		"harness", "harness-arg", "harness-env", "harness-user", "harness-dir")
 	return cmd
 }

@@ -17,9 +17,12 @@ func screenshotCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "screenshot NAME FILE",
 		Short: "Write a session's screen to a PNG file",
-		Long: `Screenshot needs a session with a display, such as one of stock:desktop, and waits for its boot.
-A FILE of - is stdout. To watch the screen, forward port 5900 and open it in a VNC viewer,
-with the password that the guest's desktop-password prints.`,
+		Long: `Screenshot writes a session's screen to FILE as a PNG. A FILE of - is stdout.
+The session needs an image with a display, such as stock:desktop, and screenshot
+waits for that display to start.
+
+To watch the screen, forward port 5900 and open it in a VNC viewer. The command
+desktop-password in the guest prints the password.`,
 		Example: `  waxvm create box --image stock:desktop
   waxvm screenshot box box.png`,
 		Args:              arguments("NAME", "FILE"),

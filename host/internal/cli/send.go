@@ -14,13 +14,18 @@ func sendCommand(log *stderrlog.Logger) *cobra.Command {
 	var id string
 	cmd := &cobra.Command{
 		Use:   "send NAME [--id ID] TEXT",
-		Short: "Give a session's harness a message, and print its turn",
-		Long: `Send wakes the session if need be, and prints the harness's output until its turn ends.
-A turn is a call with an ID: Ctrl-C only detaches. To steer a turn, use attach -i, and
-to stop it, use interrupt.
+		Short: "Send a message to the agent that runs in a session",
+		Long: `Send gives a message to a session's harness, and prints the harness's output
+until it has handled the message. The harness is the agent program that you
+named with --harness, in create or update.
 
-The exit status is 0 if the harness says that it is done, and 1 if it says that the turn
-failed. If the harness exits instead, or the turn is interrupted, the status is as for exec.`,
+The handling of one message is a turn. A turn is a call with an ID, so Ctrl-C
+only detaches. To add to a running turn, use 'waxvm attach -i'. To stop it, use
+'waxvm interrupt'.
+
+The exit status is 0 if the harness says that it is done, and 1 if it says that
+the turn failed. If the harness exits instead, or the turn is interrupted, the
+status is as for exec.`,
 		Example: `  waxvm send box 'Run the tests, and fix what fails.'
   waxvm send box --id message-7 -- "$text"`,
 		DisableFlagsInUseLine: true,
@@ -32,7 +37,7 @@ failed. If the harness exits instead, or the turn is interrupted, the status is 
 			})
 		},
 	}
-	cmd.Flags().StringVar(&id, "id", "", "deliver the message at most once under `ID`; sending it again replays the turn")
+	cmd.Flags().StringVar(&id, "id", "", "deliver the message at most once under `ID`; sending it again prints the same turn (default a random ID)")
 	return cmd
 }
 

@@ -13,13 +13,17 @@ func setupCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "setup [TARBALL]",
 		Short: "Get the kernel and images that guests need",
-		Long: `Setup puts the assets in your cache, where waxvm and programs that embed it find them:
-the guest kernel, the boot and base images, and waxvm-vsock.
+		Long: `Setup gets the assets that every guest needs: the guest kernel, the boot and
+base images, and the program waxvm-vsock. It puts them in your cache, where
+waxvm and Go programs that embed it find them. You don't need setup if you
+installed waxvm with 'make install', a package or a tarball.
 
-TARBALL is the path or URL of what "make dist" makes. Without one, setup builds the assets
-from waxvm's source, which takes some minutes the first time.
+TARBALL is the path or URL of a release's tarball, as 'make dist' makes it.
+Without one, setup builds the assets from waxvm's source, which takes some
+minutes the first time.
 
-The old assets stay until the new ones are complete, and VMs that are running aren't disturbed.`,
+The old assets stay until the new ones are complete, and running VMs aren't
+disturbed.`,
 		Example: `  waxvm setup
   waxvm setup waxvm-v1.0.0-linux-amd64.tar.gz
   waxvm setup https://example.com/waxvm-v1.0.0-linux-amd64.tar.gz --sha256 "$sum"`,
@@ -41,6 +45,6 @@ The old assets stay until the new ones are complete, and VMs that are running ar
 			return setUp(cmd.Context(), log, tarball, sum)
 		},
 	}
-	cmd.Flags().StringVar(&sum, "sha256", "", "refuse a tarball whose checksum isn't `HEX`")
+	cmd.Flags().StringVar(&sum, "sha256", "", "refuse a tarball whose SHA-256 checksum isn't `HEX`")
 	return cmd
 }

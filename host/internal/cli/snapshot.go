@@ -15,15 +15,19 @@ func snapshotCommand(log *stderrlog.Logger) *cobra.Command {
 	return withSubcommands(&cobra.Command{
 		Use:        "snapshot",
 		SuggestFor: []string{"commit", "template"},
-		Short:      "Create, list and remove snapshots, from which sessions start",
-		Example:    "  waxvm snapshot create dev template --with-memory && waxvm create try-1 --from template",
+		Short:      "Create, list and remove saved copies of sessions",
+		Long: `A snapshot is a saved copy of a session. Start new sessions from it with
+'waxvm create --from', or take a session back to it with 'waxvm restore'.`,
+		Example: `  waxvm snapshot create dev template
+  waxvm create try-1 --from template`,
 	}, snapshotCreateCommand(log), snapshotLsCommand(log), snapshotRmCommand(log))
 }
 
 func snapshotRmCommand(log *stderrlog.Logger) *cobra.Command {
 	return forEachName(log, "removing", &cobra.Command{
 		Use:               "rm SNAP...",
-		Short:             "Delete a snapshot; sessions that were created from it are not affected",
+		Short:             "Delete a snapshot",
+		Long:              `Rm deletes a snapshot. Sessions that were created from it are not affected.`,
 		Example:           "  waxvm snapshot rm template",
 		Args:              arguments("SNAP..."),
 		ValidArgsFunction: completeSnapshots,
@@ -38,16 +42,16 @@ func withCopyFlags(cmd *cobra.Command, options *host.SnapshotOptions) *cobra.Com
 }
 
 func addWithCheckpoints(cmd *cobra.Command, value *bool) {
-	cmd.Flags().BoolVar(value, "with-checkpoints", false, "copy the checkpoints too, which hold deleted files")
+	cmd.Flags().BoolVar(value, "with-checkpoints", false, "copy what diff and undo need too, which includes files that have been deleted")
 }
 
 func snapshotCreateCommand(log *stderrlog.Logger) *cobra.Command {
 	var options host.SnapshotOptions
 	return withCopyFlags(&cobra.Command{
 		Use:   "create NAME SNAP",
-		Short: "Freeze a copy of a session",
-		Long: `Create saves a session's spec, disk and secrets as they are now, under the name SNAP.
-The session stays usable.`,
+		Short: "Save a copy of a session",
+		Long: `Create saves a session's settings, files and secrets as they are now, under the
+name SNAP. The session stays usable.`,
 		Example: `  waxvm snapshot create dev clean
   waxvm snapshot create dev warm --with-memory`,
 		Args:              arguments("NAME", "SNAP"),

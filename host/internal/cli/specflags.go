@@ -42,10 +42,11 @@ type specFlags struct {
 // register adds all the flags.
 func (f *specFlags) register(flags *pflag.FlagSet) {
 	f.registerExceptDefaults(flags)
-	flags.StringArrayVarP(&f.defaults.variables, "env", "e", nil, "give every call the variable `NAME=VALUE` (repeatable), or none")
-	flags.StringArrayVar(&f.defaults.files, "env-file", nil, "give every call the variables in `FILE` (repeatable; -e wins)")
+	flags.StringArrayVarP(&f.defaults.variables, "env", "e", nil, "give every call the variable `NAME=VALUE` (repeatable)")
+	flags.StringArrayVar(&f.defaults.files, "env-file", nil, "give every call the variables in `FILE`, which has lines of NAME=VALUE (repeatable; -e wins)")
 	flags.StringVarP(&f.defaults.user, "user", "u", "", "run calls as `USER[:GROUP]` (default the image's, or root)")
 	flags.StringVarP(&f.defaults.dir, "workdir", "w", "", "start calls in `DIR`, which is created if it is missing (default the image's, or /)")
+	groupFlags(flags, "Call flags", "env", "env-file", "user", "workdir", "call-timeout", "checkpoints")
 }
 
 // registerExceptDefaults leaves out the flags whose names callFlags has too.
@@ -53,28 +54,36 @@ func (f *specFlags) registerExceptDefaults(flags *pflag.FlagSet) {
 	f.set = flags
 	f.labels = flagtype.Labels{}
 	flags.SortFlags = false
-	flags.StringVar(&f.image, "image", "", "boot `IMAGE`: a name, or a source to build it from (default base)")
-	flags.StringVar(&f.from, "from", "", "start from the snapshot `SNAP`; the other flags override its spec")
+	flags.StringVar(&f.image, "image", "", "use `IMAGE` as the root file system: a name from 'waxvm image ls', or a source such as stock:dev or python:3.13 (default base, which is Debian)")
+	flags.StringVar(&f.from, "from", "", "start from the snapshot `SNAP`; other flags override its settings, and the value none clears one of its lists")
 	flags.BoolVar(&f.withSecrets, "with-secrets", false, "with --from, also take the values of the snapshot's secrets")
-	flags.Var(&f.tools, "tools", "mount `IMAGE:PATH` read-only (repeatable), or none")
-	flags.StringVar(&f.init, "init", "", "run the image's `PATH` as PID 1, such as /sbin/init; or none (default the image's own choice)")
-	flags.BoolVar(&f.containers, "containers", false, "let Docker and Podman run in the guest (default the image's own choice)")
-	flags.IntVar(&f.checkpoints, "checkpoints", 0, "keep the files from before the last `N` calls with an ID that changed any, for diff and undo (default 0)")
-	flags.Var(&f.cpus, "cpus", "give the VM `N` CPUs (default 1, or the image's)")
-	flags.Var(&f.memory, "memory", "give the VM `SIZE` of memory (default 512M, or the image's)")
-	flags.Var(&f.disk, "disk", "give the VM a writable disk of `SIZE` (default 10G)")
-	flags.Var(&f.idle, "idle", "sleep or pause after `DURATION` without use, or never (default 5m)")
-	flags.Var(&f.onIdle, "on-idle", "when idle, `sleep` or pause (default sleep)")
+	flags.Var(&f.tools, "tools", "mount another image read-only, given as `IMAGE:PATH` (repeatable)")
+	flags.StringVar(&f.init, "init", "", "run the image's program `PATH` as its init, such as /sbin/init; or none (default the image's choice)")
+	flags.BoolVar(&f.containers, "containers", false, "let Docker and Podman run in the guest (default the image's choice, or off)")
+	flags.IntVar(&f.checkpoints, "checkpoints", 0, "keep what diff and undo need for the last `N` calls that have an ID and changed files (default 0)")
+	flags.Var(&f.cpus, "cpus", "give the VM `N` CPUs (default the image's choice, or 1)")
+	flags.Var(&f.memory, "memory", "give the VM `SIZE` of memory (default the image's choice, or 512M)")
+	flags.Var(&f.disk, "disk", "give the VM a disk of `SIZE`, which takes space only as it is written (default 10G)")
+	flags.Var(&f.idle, "idle", "stop the VM after `DURATION` without use, or never (default 5m)")
+	flags.Var(&f.onIdle, "on-idle", "stop an idle VM by `ACTION`: sleep ends its processes, and pause keeps them (default sleep)")
 	flags.Var(&f.callTimeout, "call-timeout", "kill a call that has no timeout of its own after `DURATION` (default never)")
 	flags.Var(&f.maxAwake, "max-awake", "sleep after `DURATION` awake, even if busy (default never)")
-	flags.Var(&f.deadline, "deadline", "stay awake for `DURATION` from now, and then stop until it is given more time (default never)")
-	flags.Var(f.labels, "label", "set the label `KEY=VALUE` (repeatable)")
+	flags.Var(&f.deadline, "deadline", "never count as idle until `DURATION` from now, and then stop and refuse to wake until update gives more time (default never)")
+	flags.Var(f.labels, "label", "set the label `KEY=VALUE`, by which ls can filter (repeatable)")
 	f.egress.Register(flags)
-	flags.StringVar(&f.harness, "harness", "", "run the guest's program `PATH` at each boot, to take messages from send; or none")
-	flags.StringArrayVar(&f.harnessArgs, "harness-arg", nil, "give --harness the argument `ARG` (repeatable)")
-	flags.StringArrayVar(&f.harnessDefaults.variables, "harness-env", nil, "give the harness the variable `NAME=VALUE` (repeatable), or none")
+	flags.StringVar(&f.harness, "harness", "", "run the guest's program `PATH` at each boot, as the agent that takes messages from send")
+	flags.StringArrayVar(&f.harnessArgs, "harness-arg", nil, "give the harness the argument `ARG` (repeatable)")
+	flags.StringArrayVar(&f.harnessDefaults.variables, "harness-env", nil, "give the harness the variable `NAME=VALUE` (repeatable)")
 	flags.StringVar(&f.harnessDefaults.user, "harness-user", "", "run the harness as `USER[:GROUP]` (default the session's)")
 	flags.StringVar(&f.harnessDefaults.dir, "harness-dir", "", "start the harness in `DIR` (default the session's)")
+	groupFlags(flags, "VM flags", "image", "from", "with-secrets", "tools", "init", "containers", "cpus", "memory", "disk")
+	groupFlags(flags, "Idle and time flags", "idle", "on-idle", "max-awake", "deadline")
+	groupEgressFlags(flags)
+	groupFlags(flags, "Harness flags", "harness", "harness-arg", "harness-env", "harness-user", "harness-dir")
+}
+
+func groupEgressFlags(flags *pflag.FlagSet) {
+	groupFlags(flags, "Network flags", "allow", "secret", "connect-to", "upstream-ca")
 }
 
 // prepare checks the flags and reads their files. Call it before anything is built or changed.

@@ -21,12 +21,14 @@ func sshCommand(log *stderrlog.Logger) *cobra.Command {
 	return &cobra.Command{
 		Use:   "ssh [SSH OPTIONS] [USER@]NAME [COMMAND...]",
 		Short: "Log in to a session, or run a command there, with OpenSSH",
-		Long: `Ssh runs this machine's ssh against a session, waking it if need be. The image needs no sshd,
-and no port is opened. It takes ssh's own options, and reads none of ssh's configuration files.
+		Long: `Ssh runs this machine's ssh against a session, and wakes the session first if
+need be. The image needs no sshd, there are no keys to set up, and no port is
+opened. It takes ssh's own options, and reads none of ssh's configuration files.
 
-Without a COMMAND, you get the user's login shell. With one, that shell runs it. The user is
-the session's, unless you name another. The exit status is the command's, or 255 if ssh or
-waxvm failed. For scp, rsync, git and editors, see 'waxvm ssh-config --help'.`,
+Without a COMMAND, you get the user's login shell. With one, that shell runs it.
+The user is the session's, unless you name another. The exit status is the
+command's, or 255 if ssh or waxvm failed. For scp, rsync, git and editors, see
+'waxvm ssh-config --help'.`,
 		Example: `  waxvm ssh dev
   waxvm ssh root@dev 'df -h | grep /$'
   waxvm ssh -t dev top

@@ -20,14 +20,18 @@ const sshDomain = ".waxvm"
 func sshConfigCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "ssh-config",
-		Short: "Print the settings with which ssh, scp, rsync, git and editors reach sessions",
-		Long: `Ssh-config prints a block for OpenSSH's configuration. With it, each session is the host
-NAME.waxvm, including sessions that you create later. The block names this program, and keeps
-the present WAXVM_DIR, WAXVM_JAIL, WAXVM_PROJECT, WAXVM_HOST and WAXVM_CA. It never holds
-a key, so for a host on the network, ssh needs WAXVM_KEY in its environment.
+		Short: "Print the SSH settings for scp, rsync, git and editors",
+		Long: `Ssh-config prints a block for OpenSSH's configuration. With that block, ssh,
+scp, rsync, git and editors reach each session as NAME.waxvm, including sessions
+that you create later.
 
-Ssh uses the first value that it finds for a setting, so the block must come before any
-"Host *". Save it in ~/.ssh/waxvm.conf, and make "Include waxvm.conf" the first line of ~/.ssh/config.`,
+Save the block in ~/.ssh/waxvm.conf, and make "Include waxvm.conf" the first
+line of ~/.ssh/config. It must come before any "Host *", because ssh uses the
+first value that it finds for a setting.
+
+The block has the path of this program, and the present WAXVM_DIR, WAXVM_JAIL,
+WAXVM_PROJECT, WAXVM_HOST and WAXVM_CA. It never holds a key, so for a host on
+the network, ssh needs WAXVM_KEY in its environment.`,
 		Example: `  waxvm ssh-config >~/.ssh/waxvm.conf
   ssh dev.waxvm
   rsync -a app/ dev.waxvm:app/`,

@@ -24,7 +24,7 @@ func sshProxyCommand(log *stderrlog.Logger) *cobra.Command {
 	var dir, jail, url, ca, project string
 	cmd := &cobra.Command{
 		Use:     "ssh-proxy NAME.waxvm",
-		Short:   "Serve a session over SSH on stdin and stdout, as ssh's ProxyCommand",
+		Short:   "Serve SSH on stdin and stdout, as ssh's ProxyCommand",
 		Example: `  ssh -o ProxyCommand='waxvm ssh-proxy %h' root@dev.waxvm`,
 		Hidden:  true,
 		Args:    arguments("NAME"),

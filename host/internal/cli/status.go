@@ -55,7 +55,7 @@ func resultStatus(r *host.Result) (status int, message string) {
 
 const exitStatusHelp = `The exit status is the command's, or:
   124    it timed out
-  125    waxvm itself failed, the call was interrupted, or some of its output is no longer kept
+  125    waxvm itself failed, the VM stopped, or some output is no longer kept
   126    it is not executable
   127    it was not found
   128+N  signal N ended it, or ended waxvm`

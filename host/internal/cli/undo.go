@@ -16,11 +16,12 @@ func undoCommand(log *stderrlog.Logger) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "undo NAME ID",
 		Short: "Put a session's files back as they were before a call",
-		Long: `Undo takes back the changes of the call ID, and all later changes. It ends the session's
-processes, and starts its services again. The session needs --checkpoints.
+		Long: `Undo takes back the changes that the call ID made to a session's files, and all
+later changes. It ends the session's processes, and starts its services again.
+The session needs --checkpoints, from create or update.
 
-The undo is recorded as a call, and its own ID is printed. Undo that ID to get the files back.
-A call that was undone keeps its record, so its ID never runs again.`,
+Undo prints an ID of its own. Undo that ID to get the files back. A call that
+was undone keeps its record, so its ID never runs again.`,
 		Example: `  waxvm undo dev build-7
   waxvm undo dev build-7 --id back-1 && waxvm undo dev back-1`,
 		Args:              arguments("NAME", "ID"),

@@ -18,17 +18,19 @@ func updateCommand(log *stderrlog.Logger) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "update NAME",
-		Short: "Change a session's spec, or move it to another image",
-		Long: `Update changes what its flags name, and nothing else, without waking the session.
-The time limits, labels, egress, -e, -u and -w change at once, and the rest at the next cold
-boot. A disk can grow but not shrink. --tools replaces all the tool disks, with the images
-that have those names now. -e, --allow, --secret and --connect-to add to what the session
-has; to replace a list, give its flag the value none first.
+		Short: "Change a session's settings, or move it to another image",
+		Long: `Update changes the settings that its flags name, and doesn't wake the session.
+The time limits, labels, network flags, -e, -u and -w change at once. The rest
+change when the session next wakes from sleep. A disk can grow but not shrink.
 
-With --image and --keep, update moves the session to another image, or to the rebuilt image
-of the same name. The kept paths stay exactly as they are, and every other file becomes the
-new image's. The session's processes end. Update first makes a snapshot to go back to, and
-prints its name.`,
+--tools replaces all the images that it mounted before. -e, --harness-env,
+--allow, --secret and --connect-to add to what the session has. The value none
+clears any of these, and also --upstream-ca and --harness.
+
+With --image and --keep, update moves the session to another image, or to the
+rebuilt image of the same name. The kept paths stay as they are, and every other
+file becomes the new image's. The session's processes end. Update first makes a
+snapshot to go back to, and prints its name.`,
 		Example: `  waxvm update dev --memory 4G --disk 50G
   waxvm update dev --idle never --label owner=ci --remove-label team
   waxvm update dev --allow none --allow pypi.org --allow files.pythonhosted.org
@@ -59,8 +61,11 @@ prints its name.`,
 	flags.register(cmd.Flags())
 	cmd.Flags().StringArrayVar(&removedLabels, "remove-label", nil, "remove the label `KEY` (repeatable)")
 	cmd.Flags().StringArrayVar(&removedVariables, "remove-env", nil, "remove the variable `NAME`, from the session and its harness (repeatable)")
-	cmd.Flags().Lookup("image").Usage = "move to `IMAGE`: a name, or a source to build it from; needs --keep"
+	cmd.Flag("image").Usage = "move to `IMAGE`: a name, or a source to build it from; needs --keep"
 	cmd.Flags().StringArrayVar(&keep, "keep", nil, "with --image, keep the file or directory `PATH` as it is (repeatable)")
+	groupFlags(cmd.Flags(), "VM flags", "keep")
+	groupFlags(cmd.Flags(), "Call flags", "remove-env")
 	hide(cmd, "from", "with-secrets")
+	hideDefaults(cmd)
 	return cmd
 }

@@ -33,6 +33,23 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	}
 }
 
+func TestHelpFitsATerminal(t *testing.T) {
+	for _, cmd := range allCommands(rootCommand(new(stderrlog.Logger))) {
+		if strings.HasPrefix(cmd.CommandPath(), "waxvm completion ") {
+			continue // cobra's own text
+		}
+		var text strings.Builder
+		fmt.Fprintln(&text, cmp.Or(cmd.Long, cmd.Short))
+		printCommands(&text, cmd)
+		printFlags(&text, cmd, helpWidth)
+		for line := range strings.SplitSeq(text.String(), "\n") {
+			if len(line) > helpWidth {
+				t.Errorf("the help of %s has a line of %d columns: %s", cmd.CommandPath(), len(line), line)
+			}
+		}
+	}
+}
+
 // This also covers the commands that the suites in test/ can't run.
 func TestManualsCommandsParse(t *testing.T) {
 	pages, _ := filepath.Glob("../../../docs/*.md")
@@ -64,7 +81,7 @@ func TestManualHasEveryName(t *testing.T) {
 		}
 	}
 	for _, cmd := range rootCommand(new(stderrlog.Logger)).Commands() {
-		if cmd.GroupID == "" {
+		if cmd.Name() == "help" || cmd.Name() == "completion" {
 			continue // cobra's own
 		}
 		expect(cmd.Name())
@@ -99,6 +116,9 @@ func TestManualHasEveryName(t *testing.T) {
 		Session  report.Session
 		Snapshot report.Snapshot
 		Image    report.Image
+		Project  report.Project
+		Key      report.Key
+		Preview  report.Preview
 	}]())
 }
 

@@ -43,10 +43,13 @@ type Flags struct {
 
 // Register adds the flags to a set.
 func (f *Flags) Register(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&f.allow, "allow", nil, "allow egress by `RULE`: HOST, *.HOST, *, HOST:PORT or tcp://HOST:PORT (repeatable), or none")
-	flags.StringArrayVar(&f.secret, "secret", nil, "give the guest a token for a `SECRET`: "+secretSyntax+" (repeatable), or none")
-	flags.StringArrayVar(&f.connectTo, "connect-to", nil, "dial another address for an allowed name: `HOST:PORT=ADDR:PORT` (repeatable), or none")
-	flags.StringVar(&f.upstreamCA, "upstream-ca", "", "also trust servers signed by the PEM certificates in `FILE`, or none")
+	flags.StringArrayVar(&f.allow, "allow", nil,
+		"let the guest connect to `RULE`: HOST, *.HOST or * for HTTPS, HOST:PORT for another port, or tcp://HOST:PORT to pass any port through unread (repeatable)")
+	flags.StringArrayVar(&f.secret, "secret", nil,
+		"let the guest use a `SECRET` without seeing it: name=NAME,host=HOST,from-file=PATH puts a placeholder in $NAME, which waxvm replaces with "+
+			"the file's text in HTTPS requests to HOST; further fields are header=NAME, prefix=TEXT, stable=true and env=false (repeatable)")
+	flags.StringArrayVar(&f.connectTo, "connect-to", nil, "send an allowed name to another address, even a private one, by a `ROUTE` written HOST:PORT=ADDR:PORT (repeatable)")
+	flags.StringVar(&f.upstreamCA, "upstream-ca", "", "also trust servers signed by the PEM certificates in `FILE`")
 }
 
 // Parse checks the flags' syntax, and reads no files. The host checks the rules again,
