@@ -4,8 +4,6 @@ package agent
 
 import (
 	"crypto/rand"
-	"errors"
-	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -223,21 +221,8 @@ func wantHeard(t *testing.T, model *standin.Server, texts ...string) standin.Req
 
 // wantOnlyToken searches one of the session's sparse files. Finding the token shows that the search would have found the key.
 func wantOnlyToken(r *reader, name, token, key string) {
-	file, err := os.Open(rig.SessionPath(r.Dir, "box", name))
-	rig.Must(r.T, err)
-	defer file.Close()
-	var parts []*io.SectionReader
-	for end := int64(0); ; {
-		start, err := file.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			break
-		}
-		rig.Must(r.T, err)
-		end, err = file.Seek(start, unix.SEEK_HOLE)
-		rig.Must(r.T, err)
-		parts = append(parts, io.NewSectionReader(file, start, end-start))
-	}
-	if hasToken, hasKey := rig.ContainsText(r.T, parts, token), rig.ContainsText(r.T, parts, key); !hasToken || hasKey {
+	path := rig.SessionPath(r.Dir, "box", name)
+	if hasToken, hasKey := rig.FileHas(r.T, path, token), rig.FileHas(r.T, path, key); !hasToken || hasKey {
 		r.T.Errorf("in %s, the token is found: %t, and the key: %t", name, hasToken, hasKey)
 	}
 }

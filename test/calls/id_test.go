@@ -67,8 +67,7 @@ func TestUnknownID(t *testing.T) {
 			}
 		}
 	}
-	long := rig.Script(t, s, "true")
-	long.ID = strings.Repeat("x", 257)
+	long := rig.ScriptAs(t, s, strings.Repeat("x", 257), "true")
 	if err := long.Run(); !errors.Is(err, fs.ErrInvalid) {
 		t.Errorf("an ID of 257 bytes: %v", err)
 	}
@@ -218,14 +217,9 @@ func TestSignalAndKillByID(t *testing.T) {
 func TestRecordsOutlastSleepAndAFullDisk(t *testing.T) {
 	t.Parallel()
 	ctx, s := rig.Context(t), rig.NewSession(t, rig.SharedDaemon(t), host.Spec{Disk: 256 << 20})
-	run := func(id, text string) rig.Report {
-		cmd := rig.Script(t, s, text)
-		cmd.ID = id
-		return rig.Try(t, cmd)
-	}
+	run := func(id, text string) rig.Report { return rig.Try(t, rig.ScriptAs(t, s, id, text)) }
 	run("before", "echo once; echo x >>/n")
-	waiting := rig.Script(t, s, "sleep 600")
-	waiting.ID = "waiting"
+	waiting := rig.ScriptAs(t, s, "waiting", "sleep 600")
 	rig.Must(t, waiting.Start())
 	rig.WantOutput(t, s, `find / -xdev -name calls.db; ls /run/disk /run/layers 2>/dev/null
 mkdir /many; python3 -c '

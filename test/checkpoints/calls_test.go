@@ -10,17 +10,10 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// scriptAs returns a call with an ID that runs a script.
-func scriptAs(t *testing.T, s *host.Session, id, script string) *host.Cmd {
-	cmd := rig.Script(t, s, script)
-	cmd.ID = id
-	return cmd
-}
-
 // runAs runs a script that must succeed, as a call with an ID.
 func runAs(t *testing.T, s *host.Session, id, script string) *host.Result {
 	t.Helper()
-	cmd := scriptAs(t, s, id, script)
+	cmd := rig.ScriptAs(t, s, id, script)
 	rig.Output(t, cmd)
 	return cmd.Result
 }

@@ -41,7 +41,7 @@ func TestFullDisk(t *testing.T) {
 	undoAs(t, s, "undo", "need")
 
 	for name, filler := range fillers {
-		r := rig.Try(t, scriptAs(t, s, "fill-"+name, filler))
+		r := rig.Try(t, rig.ScriptAs(t, s, "fill-"+name, filler))
 		if !strings.Contains(r.Stderr, "No space") || !strings.Contains(r.CheckpointWarning, "this call has no checkpoint: the disk is nearly full") {
 			t.Fatalf("filling the %s: %+v, %q", name, r.Result, r.Stderr)
 		}
@@ -50,7 +50,7 @@ func TestFullDisk(t *testing.T) {
 		for boot := range 2 {
 			id := fmt.Sprint("read-", name, boot)
 			for range 2 { // the second is a replay
-				if got := rig.Output(t, scriptAs(t, s, id, "cat /small; grep -c ' / overlay rw' /proc/mounts")); got != "kept\n1\n" {
+				if got := rig.Output(t, rig.ScriptAs(t, s, id, "cat /small; grep -c ' / overlay rw' /proc/mounts")); got != "kept\n1\n" {
 					t.Errorf("with its %s full, the session printed %q", name, got)
 				}
 			}

@@ -25,9 +25,10 @@ func TestUndoBringsBackTheSystem(t *testing.T) {
 	runAs(t, s, "upgrade", "echo 2 >/etc/version")
 	// The policy comes after the checkpoint, whose files therefore don't trust the gateway.
 	rig.Update(t, s, func(spec *host.Spec) {
-		spec.Allow, spec.ConnectTo, spec.UpstreamCA, spec.Secrets = upstream.Spec.Allow, upstream.Spec.ConnectTo, upstream.Spec.UpstreamCA, upstream.Spec.Secrets
+		upstream.Allow(spec)
+		spec.Secrets = upstream.Spec.Secrets
 	})
-	bystander := scriptAs(t, s, "bystander", "echo waiting; exec sleep 1000")
+	bystander := rig.ScriptAs(t, s, "bystander", "echo waiting; exec sleep 1000")
 	rig.WantNext(t, rig.StartReading(t, bystander), "waiting\n")
 	runAs(t, s, "wreck", "rm -rf /usr /etc")
 	if r := rig.Try(t, rig.Script(t, s, "true")); r.Outcome != host.NotStarted {
@@ -62,7 +63,7 @@ func TestUndoBringsBackTheSystem(t *testing.T) {
 	for _, taken := range []string{"setup", "back"} {
 		rig.WantKind(t, rig.ErrOf(s.Undo(rig.Context(t), "wreck", host.UndoOptions{ID: taken})), host.ErrIDConflict)
 	}
-	rig.WantKind(t, scriptAs(t, s, "back", "true").Run(), host.ErrIDConflict)
+	rig.WantKind(t, rig.ScriptAs(t, s, "back", "true").Run(), host.ErrIDConflict)
 	rig.WantKind(t, tryUndo(t, s, "version"), fs.ErrNotExist, "service")
 }
 
@@ -84,7 +85,7 @@ func TestOnlyTheLastCheckpointsAreKept(t *testing.T) {
 	}
 
 	// A call that the VM's death cuts short can be undone too.
-	crashed := scriptAs(t, s, "crashed", "echo crashed >>/log; sync /log; echo written; exec sleep 1000")
+	crashed := rig.ScriptAs(t, s, "crashed", "echo crashed >>/log; sync /log; echo written; exec sleep 1000")
 	output := rig.StartReading(t, crashed)
 	rig.WantNext(t, output, "written\n")
 	rig.VMMProcess(t, s).Kill()

@@ -26,7 +26,7 @@ func checkEngine(t *testing.T, s *host.Session, engine string) {
 
 // TestSlowDockerWithoutSystemd also allows the registry only after a first pull has failed, as a new user would.
 func TestSlowDockerWithoutSystemd(t *testing.T) {
-	egress := newUpstream(t).Spec
+	upstream := newUpstream(t)
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: rig.DockerImage(t), Init: "none", IdleTimeout: -1})
 	daemon := s.Command(t.Context(), "dockerd")
 	daemon.Service = "docker"
@@ -36,9 +36,7 @@ func TestSlowDockerWithoutSystemd(t *testing.T) {
 	if r.Success() || len(r.EgressDenied) != 1 || r.EgressDenied[0] != rig.FilesHost {
 		t.Fatalf("a pull with no egress: %v, with the refusals %q", r.Result, r.EgressDenied)
 	}
-	rig.Update(t, s, func(spec *host.Spec) {
-		spec.Allow, spec.ConnectTo, spec.UpstreamCA = egress.Allow, egress.ConnectTo, egress.UpstreamCA
-	})
+	rig.Update(t, s, upstream.Allow)
 	checkEngine(t, s, "docker")
 }
 

@@ -210,9 +210,7 @@ oncontextmenu = () => false
 func checkBrowser(t *testing.T, b desktopSession) {
 	upstream := rig.NewUpstream(t)
 	upstream.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, pointerPage) })
-	rig.Update(t, b.session, func(spec *host.Spec) {
-		spec.Allow, spec.ConnectTo, spec.UpstreamCA = upstream.Spec.Allow, upstream.Spec.ConnectTo, upstream.Spec.UpstreamCA
-	})
+	rig.Update(t, b.session, upstream.Allow)
 	rig.Must(t, b.Type(rig.Context(t), "x-www-browser https://"+rig.APIHost+"/page\n"))
 	b.awaitWindow(t, "loaded")
 

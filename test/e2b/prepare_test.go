@@ -31,7 +31,7 @@ func startUpstream(s *server, run *testRun) func() {
 // It also gives the daemon's user a login for that registry.
 func startRegistry(s *server, run *testRun) func() {
 	stockFile(s.T, "builder")
-	debian := strings.TrimSpace(rig.RunOnHost(s.T, ".", "../../rootfs/stock/base"))
+	debian := rig.DebianWith(s.T)
 	program := filepath.Join(s.Home, "registry")
 	rig.Must(s.T, fixture.Build(s.T.Context(), program, "test/e2b/internal/registry"))
 	registry := s.Start(s.command(s.T.Context(), program, debian, filepath.Join(s.Home, "layer.tar")))

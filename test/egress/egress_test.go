@@ -59,7 +59,7 @@ func TestEgress(t *testing.T) {
 
 	t.Run("saved tokens", func(t *testing.T) { checkSavedTokens(t, s) })
 
-	const showSecret = `curl -sS -H "Authorization: $TOKEN" https://` + rig.APIHost + "/auth"
+	showSecret := send("$TOKEN")
 	t.Run("another session's token", func(t *testing.T) {
 		thief := create("thief", "")
 		rig.WantOutput(t, thief, showSecret, "s3cret\n")

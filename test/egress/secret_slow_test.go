@@ -18,7 +18,7 @@ func TestSlowStableTokenInCopies(t *testing.T) {
 	h := rig.OpenHost(t, host.Config{Dir: rig.StateDir(t), Egress: fixture.Gateway()})
 	source := rig.Create(t, h, "source", spec)
 	rig.Output(t, rig.Script(t, source, "echo $KEY >/root/saved"))
-	rig.Must(t, source.Snapshot(ctx, "template", host.SnapshotOptions{WithMemory: true}))
+	rig.Must(t, source.Snapshot(ctx, "template", rig.WithMemory))
 	rig.Sleep(t, source)
 	const saved, compare = "$(cat /root/saved)", "echo $KEY | cmp -s - /root/saved; echo $?; "
 

@@ -114,9 +114,7 @@ func TestSlowTrustHoweverStarted(t *testing.T) {
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: clientsImage(t), Init: "/sbin/init", IdleTimeout: -1})
 	installFromPyPI(t, s, "grpcio==1.66.2", "httplib2==0.22.0", "pyparsing==3.1.4", "certifi==2024.8.30")
 	rig.Must(t, s.WaitForBoot(rig.Context(t)))
-	rig.Update(t, s, func(spec *host.Spec) {
-		spec.Allow, spec.ConnectTo, spec.UpstreamCA = upstream.Spec.Allow, upstream.Spec.ConnectTo, upstream.Spec.UpstreamCA
-	})
+	rig.Update(t, s, upstream.Allow)
 
 	t.Run("grpcio", func(t *testing.T) {
 		server := grpc.NewServer()

@@ -166,7 +166,7 @@ func TestWatchDoesNotBlockAFork(t *testing.T) {
 	s := rig.NewSession(t, h, host.Spec{IdleTimeout: -1})
 	ctx, dir := rig.Context(t), rig.GuestDirWith(t, s, "")
 	startWatch(ctx, t, s, dir, true)
-	forked := rig.Fork(t, h, s, host.SnapshotOptions{WithMemory: true}, 1)[0]
+	forked := rig.Fork(t, h, s, rig.WithMemory, 1)[0]
 	defer rig.HoldCuts()()
 	w := startWatch(ctx, t, forked, dir, false)
 	rig.Must(t, forked.Mkdir(ctx, dir+"/d", 0o755))

@@ -17,21 +17,21 @@ import (
 func TestKilledNodeLosesNoAcknowledgedWrite(t *testing.T) {
 	f := startFleet(t, 2)
 	s := rig.Create(t, f.nodes[0].Host, "s", smallSpec)
-	rig.Output(t, withID(t, s, "done", "echo done >>/log"))
+	rig.Output(t, rig.ScriptAs(t, s, "done", "echo done >>/log"))
 	first := f.owner(s)
 	s = f.others(first)[0].session("s")
 	const script = "echo cut >>/log; sync; echo started; sleep 1000"
-	running := withID(t, s, "cut", script)
+	running := rig.ScriptAs(t, s, "cut", script)
 	rig.WantNext(t, rig.StartReading(t, running), "started\n")
 
 	first.kill()
 	if err := running.Wait(); !errors.Is(err, host.ErrInterrupted) {
 		t.Errorf("the call that was running ended with %v", err)
 	}
-	if err := withID(t, s, "cut", script).Run(); !errors.Is(err, host.ErrInterrupted) {
+	if err := rig.ScriptAs(t, s, "cut", script).Run(); !errors.Is(err, host.ErrInterrupted) {
 		t.Errorf("its repetition ended with %v", err)
 	}
-	rig.Output(t, withID(t, s, "done", "echo done >>/log"))
+	rig.Output(t, rig.ScriptAs(t, s, "done", "echo done >>/log"))
 	rig.WantGuestFile(t, s, "/log", "done\ncut\n")
 }
 
@@ -92,7 +92,7 @@ func TestNodeThatIsTakenForLostKillsItsVMAndItsEgress(t *testing.T) {
 		close(closed)
 	})
 	s := rig.Create(t, n.Host, "s", upstream.Spec)
-	call := withID(t, s, "holding", "curl -sS http://"+rig.APIHost+"/hold")
+	call := rig.ScriptAs(t, s, "holding", "curl -sS http://"+rig.APIHost+"/hold")
 	rig.Must(t, call.Start())
 	await(t, connected, "the guest connects")
 	vmm := rig.VMMProcess(t, s)

@@ -28,7 +28,7 @@ func TestSingleHostsDirectoryMovesIn(t *testing.T) {
 	rig.Must(t, err)
 	s := rig.Create(t, inProject, "s", smallSpec)
 	const script = "echo once >>/count"
-	rig.Output(t, withID(t, s, "first", script))
+	rig.Output(t, rig.ScriptAs(t, s, "first", script))
 	rig.StartCounter(t, s)
 	rig.WantCount(t, s, 1)
 	rig.Must(t, errors.Join(s.Snapshot(ctx, "saved", host.SnapshotOptions{}), s.Pause(ctx), single.Close()))
@@ -40,7 +40,7 @@ func TestSingleHostsDirectoryMovesIn(t *testing.T) {
 	b.start()
 	s = rig.Session(t, b.client(key), "s")
 	rig.WantCount(t, s, 2)
-	rig.Output(t, withID(t, s, "first", script))
+	rig.Output(t, rig.ScriptAs(t, s, "first", script))
 	rig.WantGuestFile(t, s, "/count", "once\n")
 	rig.WantGuestFile(t, rig.Create(t, a.client(key), "copy", host.Spec{From: "saved"}), "/count", "once\n")
 	rig.WantKind(t, rig.ErrOf(b.client(key).Create(ctx, "third", smallSpec)), host.ErrExhausted, "2 of its 2 sessions")

@@ -18,18 +18,11 @@ import (
 
 const printBootID = "cat /proc/sys/kernel/random/boot_id"
 
-// withID returns a call with an ID.
-func withID(t *testing.T, s *host.Session, id, script string) *host.Cmd {
-	cmd := rig.Script(t, s, script)
-	cmd.ID = id
-	return cmd
-}
-
 func TestSleepOnOneNodeAndWakeOnAnother(t *testing.T) {
 	f := startFleet(t, 3)
 	s := rig.Create(t, f.nodes[0].Host, "s", smallSpec)
 	const script = "echo once >>/count; cat /count"
-	rig.Output(t, withID(t, s, "first", script))
+	rig.Output(t, rig.ScriptAs(t, s, "first", script))
 	first := f.owner(s)
 	for _, n := range f.nodes {
 		listing, err := n.Command(rig.Context(t), "ls").Output()
@@ -46,7 +39,7 @@ func TestSleepOnOneNodeAndWakeOnAnother(t *testing.T) {
 	if info := rig.Info(t, s); info.Node != "" || info.State != host.Asleep {
 		t.Errorf("the session is %s on node %q, want it asleep on none", info.State, info.Node)
 	}
-	if got := rig.Output(t, withID(t, s, "first", script)); got != "once\n" {
+	if got := rig.Output(t, rig.ScriptAs(t, s, "first", script)); got != "once\n" {
 		t.Errorf("the repeated call printed %q", got)
 	}
 	rig.WantGuestFile(t, s, "/count", "once\n")

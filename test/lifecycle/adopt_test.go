@@ -34,9 +34,7 @@ func TestOpenAdoptsARunningVM(t *testing.T) {
 
 	second := rig.OpenHost(t, host.Config{Dir: dir, OrphanTimeout: time.Second})
 	s = rig.Session(t, second, "kept")
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is %v, want still %v", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 	rig.Output(t, rig.Script(t, s, "echo after >/root/go"))
 	if got := rig.Output(t, s.Attach(ctx, call.ID)); got != "before\nafter\n" {
 		t.Errorf("the call printed %q, want before and after", got)
@@ -88,7 +86,7 @@ func TestSessionsStartSideBySide(t *testing.T) {
 	ctx, woken := rig.Context(t), make(chan error)
 	sessions := make([]*host.Session, rig.UnlessShort(4, 2))
 	for i := range sessions {
-		sessions[i] = rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: 128 << 20})
+		sessions[i] = rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.MinMemory})
 	}
 	for _, s := range sessions {
 		go func() { woken <- s.Wake(ctx) }()

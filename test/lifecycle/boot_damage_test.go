@@ -4,7 +4,6 @@ package lifecycle
 
 import (
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -33,7 +32,7 @@ func TestBootOfAGrownDiskThatHasMetAnError(t *testing.T) {
 	ctx, dir := rig.Context(t), rig.StateDir(t)
 	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir}), "marked", host.Spec{Memory: rig.MinMemory, Disk: 256 << 20})
 	const cleanWithErrors = "ssv state 3"
-	rig.Must(t, exec.CommandContext(ctx, "/usr/sbin/debugfs", "-w", "-R", cleanWithErrors, filepath.Join(dir, "sessions/marked/disk.img")).Run())
+	rig.Must(t, exec.CommandContext(ctx, "/usr/sbin/debugfs", "-w", "-R", cleanWithErrors, rig.SessionPath(dir, "marked", "disk.img")).Run())
 	rig.Must(t, s.Update(ctx, func(spec *host.Spec) { spec.Disk *= 2 }))
 	rig.WantOutput(t, s, "echo booted", "booted\n")
 	if logs, err := s.Logs(ctx); !strings.Contains(string(logs.Console), "needs e2fsck") {

@@ -30,9 +30,7 @@ func failToBoot(t *testing.T, config host.Config, spec host.Spec) error {
 		if s, err = h.Create(rig.Context(t), "doomed", spec); err == nil {
 			err = s.Command(rig.Context(t), "true").Run()
 		}
-		if left := rig.ProcessesIn(config.Dir); len(left) > 0 {
-			t.Errorf("processes are left: %q", left)
-		}
+		rig.WantNoProcessIn(t, config.Dir)
 		rig.Must(t, h.Close())
 	}
 	rig.Must(t, filepath.WalkDir(config.Dir, func(path string, entry fs.DirEntry, err error) error {
@@ -107,7 +105,7 @@ func TestBootWithABadSetting(t *testing.T) {
 
 func TestBootWithTheLeastMemory(t *testing.T) {
 	t.Parallel()
-	rig.WantOutput(t, rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: 128 << 20}), "echo ok", "ok\n")
+	rig.WantOutput(t, rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.MinMemory}), "echo ok", "ok\n")
 }
 
 func TestBootWithAQEMUThatFails(t *testing.T) {

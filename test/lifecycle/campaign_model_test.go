@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -168,5 +167,3 @@ func (m *model) verify(ctx context.Context) error {
 func (m *model) copyAs(s *host.Session) *model {
 	return &model{s, maps.Clone(m.files), slices.Clone(m.ids), maps.Clone(m.acked), maps.Clone(m.undone), m.hasCheckpoints}
 }
-
-func (m *model) path(dir, file string) string { return filepath.Join(dir, "sessions", m.Name(), file) }

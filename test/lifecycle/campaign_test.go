@@ -142,7 +142,7 @@ func (c *campaign) runRound(round int, fault string) {
 // and Linux then doesn't free its unlinked files. So a copy of such a disk first gets e2fsck's automatic repairs.
 func (c *campaign) wantCleanDisk(m *model) {
 	const stateAt, hasErrors = 1024 + 0x3a, 2
-	path, state := m.path(c.disk.dir, "disk.img"), make([]byte, 1)
+	path, state := rig.SessionPath(c.disk.dir, m.Name(), "disk.img"), make([]byte, 1)
 	disk, _ := os.Open(path)
 	defer disk.Close()
 	_, _ = disk.ReadAt(state, stateAt) // if this fails, so does e2fsck

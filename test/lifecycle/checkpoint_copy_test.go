@@ -3,15 +3,10 @@
 package lifecycle
 
 import (
-	"bytes"
-	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/waxvm/waxvm/host"
 	"github.com/waxvm/waxvm/test/internal/rig"
@@ -33,31 +28,11 @@ const (
 	sumSecrets = "cd /data; cksum *"
 )
 
-// fileHas reports whether a sparse file contains a text.
-func fileHas(t *testing.T, path, text string) bool {
-	t.Helper()
-	file, err := os.Open(path)
-	rig.Must(t, err)
-	defer file.Close()
-	for end := int64(0); ; {
-		start, err := file.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return false
-		}
-		rig.Must(t, err)
-		end, err = file.Seek(start, unix.SEEK_HOLE)
-		rig.Must(t, err)
-		if rig.ContainsText(t, []*io.SectionReader{io.NewSectionReader(file, start, end-start)}, text) {
-			return true
-		}
-	}
-}
-
 // wantSecrets checks that a file on the host has all that writeSecrets wrote, or none of it.
 func wantSecrets(t *testing.T, path string, want bool) {
 	t.Helper()
 	for _, kind := range []string{"tiny", "deleted", "overwritten", "truncated"} {
-		if got := fileHas(t, path, kind+"-SECRET"); got != want {
+		if got := rig.FileHas(t, path, kind+"-SECRET"); got != want {
 			t.Errorf("%s has the secret that was %s: %t, want %t", path, kind, got, want)
 		}
 	}
@@ -75,9 +50,9 @@ func newSecretSource(t *testing.T) secretSource {
 	s := secretSource{dir: rig.StateDir(t)}
 	s.host = rig.OpenHost(t, host.Config{Dir: s.dir})
 	s.Session = rig.Create(t, s.host, "source", host.Spec{Disk: 1 << 30, Checkpoints: 5})
-	rig.Output(t, scriptAs(t, s.Session, "write", writeSecrets))
+	rig.Output(t, stampedScript(t, s.Session, "write", writeSecrets))
 	s.withSecrets = rig.Output(t, rig.Script(t, s.Session, sumSecrets))
-	rig.Output(t, scriptAs(t, s.Session, "delete", deleteSecrets))
+	rig.Output(t, stampedScript(t, s.Session, "delete", deleteSecrets))
 	s.latest = rig.Output(t, rig.Script(t, s.Session, sumSecrets))
 	return s
 }
@@ -97,10 +72,9 @@ func (s secretSource) wantCopy(t *testing.T, copied *host.Session, withCheckpoin
 
 // export returns the path of an export of the source, which must be asleep.
 func (s secretSource) export(t *testing.T, withCheckpoints bool) string {
-	var export bytes.Buffer
-	rig.Must(t, s.Export(rig.Context(t), &export, host.ExportOptions{WithoutImages: true, WithCheckpoints: withCheckpoints}))
+	stream := export(t, s.Session, host.ExportOptions{WithoutImages: true, WithCheckpoints: withCheckpoints})
 	path := filepath.Join(t.TempDir(), "export")
-	rig.Must(t, os.WriteFile(path, export.Bytes(), 0o600))
+	rig.Must(t, os.WriteFile(path, stream, 0o600))
 	return path
 }
 

@@ -27,8 +27,7 @@ func TestDrainLetsWorkFinish(t *testing.T) {
 	})
 
 	local := rig.AsOperator(t, s) // a remote client would wait for the next host
-	late := rig.Script(t, local, "true")
-	late.ID = "late"
+	late := rig.ScriptAs(t, local, "late", "true")
 	rig.WantKind(t, late.Run(), host.ErrDraining)
 	rig.WantKind(t, rig.Script(t, local, "true").Run(), host.ErrDraining)
 	rig.Must(t, running.Kill())

@@ -104,24 +104,19 @@ func TestHostDiskUnderCheckpoints(t *testing.T) {
 	disk, ctx := newSmallDisk(t, 512<<20), rig.Context(t)
 	h := rig.OpenHost(t, host.Config{Dir: disk.dir, MinFreeDisk: 16 << 20, Jail: "off"})
 	s := rig.Create(t, h, "busy", host.Spec{Memory: rig.MinMemory, Checkpoints: 1})
-	withID := func(id, script string) *host.Cmd {
-		cmd := rig.Script(t, s, script)
-		cmd.ID = id
-		return cmd
-	}
 
 	// The host gets a deleted file's blocks back once no checkpoint has the file.
 	for i, rest := range []func(context.Context) error{s.Pause, s.Sleep} {
 		rig.WantOutput(t, s, "head -c 24M /dev/zero >/big; sync", "")
 		before := rig.Info(t, s).Usage.Disk
-		rig.Output(t, withID(fmt.Sprint("delete-", i), "rm /big"))
-		rig.Output(t, withID(fmt.Sprint("write-", i), "seq 1 1000 >/root/f"))
+		rig.Output(t, rig.ScriptAs(t, s, fmt.Sprint("delete-", i), "rm /big"))
+		rig.Output(t, rig.ScriptAs(t, s, fmt.Sprint("write-", i), "seq 1 1000 >/root/f"))
 		rig.Must(t, rest(ctx))
 		wantFreed(t, rig.SessionPath(disk.dir, "busy", "disk.img"), before)
 	}
 
 	// A write that the host's disk can't take is never acknowledged.
-	lost := withID("lost", "echo ready; read -r _; rm /root/f; head -c 4M /dev/urandom >/root/lost; sync; sync")
+	lost := rig.ScriptAs(t, s, "lost", "echo ready; read -r _; rm /root/f; head -c 4M /dev/urandom >/root/lost; sync; sync")
 	input, _ := lost.StdinPipe()
 	rig.WantNext(t, rig.StartReading(t, lost), "ready\n")
 	disk.fill(0)

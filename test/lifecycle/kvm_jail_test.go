@@ -76,7 +76,7 @@ func TestJailHoldsEachVM(t *testing.T) {
 
 	uids := map[string]bool{}
 	for _, name := range []string{"one", "two"} {
-		s := rig.Create(t, h, name, host.Spec{CPUs: 1, Memory: 128 << 20, Disk: 1 << 30})
+		s := rig.Create(t, h, name, host.Spec{CPUs: 1, Memory: rig.MinMemory, Disk: 1 << 30})
 		rig.WantOutput(t, s, "echo ok | tee /note", "ok\n")
 		j := jailOf(t, rig.VM(t, s).PID)
 		uids[j.uid] = true
@@ -118,7 +118,7 @@ func TestJailHoldsEachVM(t *testing.T) {
 // A restore's VM reads the session's own disk, which is private and may be far too large to copy.
 func TestJailReadsADiskInPlaceForARestore(t *testing.T) {
 	dir := rig.StateDir(t)
-	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir, Jail: "required"}), "box", host.Spec{Memory: 128 << 20, Disk: 256 << 30})
+	s := rig.Create(t, rig.OpenHost(t, host.Config{Dir: dir, Jail: "required"}), "box", host.Spec{Memory: rig.MinMemory, Disk: 256 << 30})
 	rig.Must(t, s.Snapshot(rig.Context(t), "empty", host.SnapshotOptions{}))
 	const script = "touch /file"
 	rig.Output(t, rig.ScriptWithID(t, s, script))
@@ -138,7 +138,7 @@ func TestJailReadsADiskInPlaceForARestore(t *testing.T) {
 
 func TestJailGoesWithItsVM(t *testing.T) {
 	process := startHostProcess(t)
-	s := rig.Create(t, process.connect(), "held", host.Spec{Memory: 128 << 20})
+	s := rig.Create(t, process.connect(), "held", host.Spec{Memory: rig.MinMemory})
 	for how, end := range map[string]func(vmm rig.Process){
 		"sleep":        func(rig.Process) { rig.Must(t, s.Sleep(rig.Context(t))) },
 		"a killed VMM": func(vmm rig.Process) { vmm.Kill() },
@@ -161,7 +161,7 @@ func TestJailGoesWithItsVM(t *testing.T) {
 
 func TestJailGoesOnceItsCgroupIsFree(t *testing.T) {
 	process := startHostProcess(t)
-	s := rig.Create(t, process.connect(), "held", host.Spec{Memory: 128 << 20})
+	s := rig.Create(t, process.connect(), "held", host.Spec{Memory: rig.MinMemory})
 	rig.WantOutput(t, s, "echo ok", "ok\n")
 	vmm := rig.VMMProcess(t, s)
 	j := jailOf(t, vmm.PID)

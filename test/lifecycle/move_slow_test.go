@@ -81,9 +81,7 @@ func (c *moveCampaign) runRound(round int) {
 	t.Logf("round %d kept %q; moved: %t; left for a boot to settle: %t; error: %v", round, keep, moved, unsettled, err)
 	if unsettled || round == 0 {
 		c.wantCopy(want, func() (*host.Session, error) {
-			var export bytes.Buffer
-			rig.Must(t, s.Export(rig.Context(t), &export, host.ExportOptions{WithoutImages: true}))
-			return c.host.Import(rig.Context(t), "copy", &export)
+			return c.host.Import(rig.Context(t), "copy", bytes.NewReader(export(t, s, host.ExportOptions{WithoutImages: true})))
 		})
 	}
 	c.wantListings(s, want)

@@ -174,8 +174,7 @@ func TestDeadlinePausesABusySessionAndThenRemovesIt(t *testing.T) {
 	t.Parallel()
 	s := rig.Create(t, rig.SharedDaemon(t), "deadline", host.Spec{Memory: rig.SmallMemory, OnIdle: host.Paused})
 	rig.StartCounter(t, s)
-	busy := rig.Script(t, s, "sleep 1000")
-	busy.ID = "busy"
+	busy := rig.ScriptAs(t, s, "busy", "sleep 1000")
 	rig.Must(t, busy.Detach())
 	rig.Update(t, s, func(spec *host.Spec) { spec.Deadline = time.Now() })
 	rig.PollUntil(t, "the session pauses", func() bool { return rig.Info(t, s).State == host.Paused })

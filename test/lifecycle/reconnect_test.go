@@ -37,9 +37,7 @@ func TestCallWithoutAnIDSurvivesReconnects(t *testing.T) {
 	}
 	process.start()
 	rig.AwaitUnlock(t, s, holder)
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is %v, want still %v", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 }
 
 // checkStreamsSurvive pipes data through one call. It injects a fault after every MiB, while both directions are full.

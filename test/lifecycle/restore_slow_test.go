@@ -22,9 +22,9 @@ func TestSlowRestoreAfterAMoveAndACrash(t *testing.T) {
 			dir := rig.StateDir(t)
 			h := rig.OpenHost(t, host.Config{Dir: dir})
 			s := rig.Create(t, h, "box", host.Spec{Disk: 1 << 30, Checkpoints: checkpoints})
-			rig.Output(t, scriptAs(t, s, "early", "mkdir /kept; echo kept >/kept/file; echo lost >/lost"))
-			rig.Output(t, scriptAs(t, s, "write", writeSecrets))
-			rig.Output(t, scriptAs(t, s, "delete", deleteSecrets))
+			rig.Output(t, stampedScript(t, s, "early", "mkdir /kept; echo kept >/kept/file; echo lost >/lost"))
+			rig.Output(t, stampedScript(t, s, "write", writeSecrets))
+			rig.Output(t, stampedScript(t, s, "delete", deleteSecrets))
 			before := rig.Info(t, s).Spec
 
 			snapshot, err := s.MoveToImage(rig.Context(t), "tools", "/kept")
@@ -36,7 +36,7 @@ func TestSlowRestoreAfterAMoveAndACrash(t *testing.T) {
 				wantNewCallUndone(t, s)
 			}
 			const late = "echo late >/kept/file"
-			printed := rig.Output(t, scriptAs(t, s, "late", late))
+			printed := rig.Output(t, stampedScript(t, s, "late", late))
 			rig.VMMProcess(t, s).Kill()
 			rig.AwaitAsleep(t, s)
 
@@ -44,7 +44,7 @@ func TestSlowRestoreAfterAMoveAndACrash(t *testing.T) {
 			if after := rig.Info(t, s).Spec; after.Image != before.Image || after.ImageDigest != before.ImageDigest {
 				t.Errorf("the spec was %+v, and is %+v", before, after)
 			}
-			wantReplay(t, scriptAs(t, s, "late", late), printed, true)
+			wantReplay(t, stampedScript(t, s, "late", late), printed, true)
 			rig.WantOutput(t, s, "cat /kept/file /lost; test ! -e /usr/bin/gdb", "kept\nlost\n")
 		})
 	}
@@ -59,17 +59,17 @@ func TestSlowRestoreOfAnotherSessionsSnapshot(t *testing.T) {
 	checkpointed := rig.Create(t, h, "checkpointed", host.Spec{Disk: 2 << 30, Checkpoints: 5})
 	printed := map[*host.Session]string{}
 	for _, s := range []*host.Session{plain, checkpointed} {
-		printed[s] = rig.Output(t, scriptAs(t, s, s.Name(), "uname -n >/name"))
+		printed[s] = rig.Output(t, stampedScript(t, s, s.Name(), "uname -n >/name"))
 		rig.Must(t, s.Snapshot(rig.Context(t), s.Name(), host.SnapshotOptions{WithCheckpoints: true}))
 		rig.Sleep(t, s)
 	}
 	for s, other := range map[*host.Session]*host.Session{plain: checkpointed, checkpointed: plain} {
 		rig.Must(t, s.Restore(rig.Context(t), other.Name()))
-		if fileHas(t, rig.SessionPath(dir, s.Name(), "disk.img"), printed[other]) {
+		if rig.FileHas(t, rig.SessionPath(dir, s.Name(), "disk.img"), printed[other]) {
 			t.Errorf("the disk of %s has the output of the snapshot's call", s.Name())
 		}
 		rig.WantOutput(t, s, "cat /name; fallocate -l 1G /large", other.Name()+"\n")
-		wantReplay(t, scriptAs(t, s, s.Name(), "uname -n >/name"), printed[s], true)
+		wantReplay(t, stampedScript(t, s, s.Name(), "uname -n >/name"), printed[s], true)
 	}
 	wantNewCallUndone(t, checkpointed)
 }
@@ -83,17 +83,17 @@ func TestSlowRestoreOfAnEmptyAndAFullDisk(t *testing.T) {
 			rig.Must(t, s.Snapshot(rig.Context(t), "empty", host.SnapshotOptions{}))
 			rig.Must(t, s.Restore(rig.Context(t), "empty"))
 			const fill, late = "! cat /dev/zero >/full 2>/dev/null", "rm /full; seq 200000"
-			printedFill := rig.Output(t, scriptAs(t, s, "fill", fill))
+			printedFill := rig.Output(t, stampedScript(t, s, "fill", fill))
 			rig.Must(t, s.Snapshot(rig.Context(t), "full", host.SnapshotOptions{}))
-			printedLate := rig.Output(t, scriptAs(t, s, "late", late))
+			printedLate := rig.Output(t, stampedScript(t, s, "late", late))
 
 			rig.Must(t, s.Restore(rig.Context(t), "full"))
-			if replay := scriptAs(t, s, "late", late); rig.Output(t, replay) != printedLate || !replay.Result.Undone {
+			if replay := stampedScript(t, s, "late", late); rig.Output(t, replay) != printedLate || !replay.Result.Undone {
 				t.Errorf("the replay has other output, or is not undone: %+v", replay.Result)
 			}
 			rig.WantOutput(t, s, "test -s /full", "")
 			rig.Must(t, s.Restore(rig.Context(t), "empty"))
-			wantReplay(t, scriptAs(t, s, "fill", fill), printedFill, true)
+			wantReplay(t, stampedScript(t, s, "fill", fill), printedFill, true)
 			rig.WantOutput(t, s, "test ! -e /full", "")
 		})
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// scriptAs returns a call with an ID that runs a script, and then prints text that no second run would print.
-func scriptAs(t *testing.T, s *host.Session, id, script string) *host.Cmd {
+// stampedScript returns a call with an ID that runs a script, and then prints text that no second run would print.
+func stampedScript(t *testing.T, s *host.Session, id, script string) *host.Cmd {
 	cmd := s.Command(rig.Context(t), "sh", "-ec", script+"\ncat /proc/sys/kernel/random/uuid")
 	cmd.ID = id
 	return cmd
@@ -37,15 +37,15 @@ func testRestore(t *testing.T, checkpoints int) {
 	addTreeTools(t, h)
 	s := rig.Create(t, h, "box", host.Spec{Tools: treeTools, Disk: 1 << 30, Checkpoints: checkpoints})
 	const early, late = "/trees/mix 1 60 /etc/apt", "/trees/mix 2 60 /etc/apt; rm /usr/bin/env"
-	printedEarly, oldTree := rig.Output(t, scriptAs(t, s, "early", early)), listTree(t, s, "/etc/apt")
+	printedEarly, oldTree := rig.Output(t, stampedScript(t, s, "early", early)), listTree(t, s, "/etc/apt")
 	rig.Must(t, s.Snapshot(rig.Context(t), "old", host.SnapshotOptions{WithCheckpoints: true}))
-	printedLate, newTree := rig.Output(t, scriptAs(t, s, "late", late)), listTree(t, s, "/etc/apt")
+	printedLate, newTree := rig.Output(t, stampedScript(t, s, "late", late)), listTree(t, s, "/etc/apt")
 	rig.Must(t, s.Snapshot(rig.Context(t), "new", host.SnapshotOptions{WithCheckpoints: true}))
 
 	// Neither snapshot has heard of the service or of the running call.
 	service := rig.Script(t, s, "mkfifo /run/fifo; echo started >/run/fifo; exec sleep 600")
 	service.Service = "service"
-	running := scriptAs(t, s, "running", "sleep 600")
+	running := stampedScript(t, s, "running", "sleep 600")
 	rig.Must(t, service.Detach())
 	rig.Must(t, running.Detach())
 	const readService = "until [ -p /run/fifo ]; do sleep 0.05; done; cat /run/fifo"
@@ -58,8 +58,8 @@ func testRestore(t *testing.T, checkpoints int) {
 		t.Errorf("the session was %+v, and is %+v", before, after)
 	}
 	rig.WantOutput(t, s, readService, "started\n")
-	wantReplay(t, scriptAs(t, s, "early", early), printedEarly, false)
-	wantReplay(t, scriptAs(t, s, "late", late), printedLate, true)
+	wantReplay(t, stampedScript(t, s, "early", early), printedEarly, false)
+	wantReplay(t, stampedScript(t, s, "late", late), printedLate, true)
 	if r := rig.Try(t, s.Attach(rig.Context(t), "running")); r.Outcome != host.Interrupted || !r.Undone {
 		t.Errorf("the call that was running has %+v", r.Result)
 	}
@@ -74,7 +74,7 @@ func testRestore(t *testing.T, checkpoints int) {
 	rig.Must(t, s.Restore(rig.Context(t), "new"))
 	rig.WantState(t, s, host.Asleep)
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "box", "disk.img"))
-	wantReplay(t, scriptAs(t, s, "late", late), printedLate, false)
+	wantReplay(t, stampedScript(t, s, "late", late), printedLate, false)
 	wantTree(t, s, "/etc/apt", newTree)
 	logs, err := s.Logs(rig.Context(t))
 	rig.Must(t, err)
@@ -88,7 +88,7 @@ func testRestore(t *testing.T, checkpoints int) {
 // wantNewCallUndone checks that a session makes checkpoints.
 func wantNewCallUndone(t *testing.T, s *host.Session) {
 	t.Helper()
-	rig.Output(t, scriptAs(t, s, "to undo", "touch /to-undo"))
+	rig.Output(t, stampedScript(t, s, "to undo", "touch /to-undo"))
 	rig.Must(t, rig.ErrOf(s.Undo(rig.Context(t), "to undo", host.UndoOptions{})))
 	rig.WantOutput(t, s, "test ! -e /to-undo", "")
 }

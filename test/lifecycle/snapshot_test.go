@@ -88,8 +88,7 @@ func TestSnapshotCopiesAreTheirOwn(t *testing.T) {
 	tryToken(a, seen[4], "401")
 	tryToken(parent, seen[2], "401")
 
-	again := rig.Script(t, a, once)
-	again.ID = first.ID
+	again := rig.ScriptAs(t, a, first.ID, once)
 	if got := rig.Output(t, again); got != inherited {
 		t.Errorf("a call from before the snapshot gave %q, want %q", got, inherited)
 	}

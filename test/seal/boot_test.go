@@ -46,9 +46,7 @@ func TestSealRebuildsTheTenantsNamespaces(t *testing.T) {
 	next := s.Command(rig.Context(t), "sleep", "1000")
 	rig.Must(t, next.Start())
 	rig.KillCall(t, next)
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is now %v, want %v still", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 	rig.Sleep(t, s)
 }
 

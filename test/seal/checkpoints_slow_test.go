@@ -3,7 +3,6 @@
 package seal
 
 import (
-	"cmp"
 	"strings"
 	"testing"
 
@@ -33,17 +32,13 @@ func TestSlowUndoEndsDisasters(t *testing.T) {
 		}
 		t.Run(d.name, func(t *testing.T) {
 			addCheckpoint(t, s, d.name)
-			culprit := s.Command(rig.Context(t), "bash", "-ec", d.script+"\necho struck; exec sleep 1000")
-			culprit.Env = []string{"HUNG_FUSE=" + hungFUSE}
-			startUntil(t, culprit, cmp.Or(d.marker, "struck"))
+			culprit := d.start(t, s)
 			undo(t, s, d.name)
 			_ = culprit.Wait()
 			rig.WantOutput(t, s, "/bin/cat /note; ls -d /proc/self", "well\n/proc/self\n")
 		})
 	}
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is now %v, want %v still", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 }
 
 func TestSlowUndoRepairsTheImagesInit(t *testing.T) {

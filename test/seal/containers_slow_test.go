@@ -34,8 +34,6 @@ func TestSlowSealFromAPrivilegedContainer(t *testing.T) {
 	vm := rig.VM(t, s)
 	rig.Try(t, s.Command(rig.Context(t), container[0], append(container[1:], "sh", "-c", "kill -9 -1")...))
 	rig.WantOutput(t, s, "echo well", "well\n")
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is now %v, want %v still", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 	rig.Sleep(t, s)
 }

@@ -96,19 +96,21 @@ func checkDisasters(t *testing.T, spec host.Spec) {
 	}
 }
 
+// start starts the disaster's call, and returns once the harm is under way.
+func (d disaster) start(t *testing.T, s *host.Session) *host.Cmd {
+	cmd := s.Command(rig.Context(t), "bash", "-ec", d.script+"\necho struck; exec sleep 1000")
+	cmd.Env = []string{"HUNG_FUSE=" + hungFUSE}
+	startUntil(t, cmd, cmp.Or(d.marker, "struck"))
+	return cmd
+}
+
 func checkDisaster(t *testing.T, s *host.Session, d disaster) {
-	doHarm := func() *host.Cmd {
-		cmd := s.Command(rig.Context(t), "bash", "-ec", d.script+"\necho struck; exec sleep 1000")
-		cmd.Env = []string{"HUNG_FUSE=" + hungFUSE}
-		startUntil(t, cmd, cmp.Or(d.marker, "struck"))
-		return cmd
-	}
 	note := rig.Script(t, s, `echo "$NOTE" >/note`)
 	note.Env = []string{"NOTE=" + d.name}
 	rig.Output(t, note)
 	vm := rig.VM(t, s)
 
-	culprit := doHarm()
+	culprit := d.start(t, s)
 	if d.during != nil {
 		d.during(t, s)
 	}
@@ -119,13 +121,11 @@ func checkDisaster(t *testing.T, s *host.Session, d disaster) {
 		t.Errorf("a new call: %v", err)
 	}
 	rig.KillCall(t, culprit)
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is now %v, want %v still", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 
 	if d.endsWithCall {
 		rig.WantOutput(t, s, "echo well", "well\n")
-		culprit = doHarm()
+		culprit = d.start(t, s)
 		defer func() { _ = culprit.Wait() }()
 	}
 	rig.Sleep(t, s)

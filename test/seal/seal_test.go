@@ -30,7 +30,7 @@ func checkSeal(t *testing.T, s *host.Session) {
 	t.Run("start", func(t *testing.T) { checkStartGainsNothing(t, s) })
 	t.Run("root work", func(t *testing.T) { checkRootWork(t, s) })
 	t.Run("across calls", func(t *testing.T) { checkWorkAcrossCalls(t, s) })
-	t.Run("terminals", func(t *testing.T) { checkInitIgnoresTenantPts(t, rig.SharedHost(t), s) }) // this goes last, because it wrecks /dev
+	t.Run("terminals", func(t *testing.T) { checkInitIgnoresTenantPts(t, s) }) // this goes last, because it wrecks /dev
 }
 
 // checkSealProbes runs the probes as a call. If a container is given, that command runs them instead.

@@ -49,9 +49,7 @@ func TestSlowSystemdRebootsAndPowersOff(t *testing.T) {
 	endInit(t, s, "until [ -s /runs ]; do sleep 0.1; done; reboot")
 	rig.WantWords(t, s.WaitForBoot(rig.Context(t)), "degraded", "failed units: broken.service;")
 	rig.WantOutput(t, s, "cat /starts-and-stops; until [ $(wc -l </runs) = 2 ]; do sleep 0.1; done", "start\nstop\nstart\n")
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("after a reboot the VM is %v, want %v still", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 
 	endInit(t, s, "poweroff")
 	rig.AwaitAsleep(t, s)
@@ -155,9 +153,7 @@ func checkSystemctlLeavesTheAPI(t *testing.T, s *host.Session) {
 		endInit(t, s, text)
 		rig.Must(t, s.WaitForBoot(rig.Context(t)))
 	}
-	if now := rig.VM(t, s); now != vm {
-		t.Errorf("the VM is now %v, want %v still", now, vm)
-	}
+	rig.WantSameVM(t, s, vm)
 	endInit(t, s, "systemctl halt")
 	rig.AwaitAsleep(t, s)
 	rig.Must(t, s.WaitForBoot(rig.Context(t)))

@@ -3,8 +3,6 @@
 package seal
 
 import (
-	"net"
-	"path/filepath"
 	"testing"
 
 	"google.golang.org/grpc/metadata"
@@ -17,14 +15,10 @@ import (
 
 // checkInitIgnoresTenantPts replaces /dev/pts with a link. The init opens and chowns terminals as the real root,
 // so it must not follow that link. In the init's own view the link leads nowhere, so following it would fail.
-func checkInitIgnoresTenantPts(t *testing.T, h *host.Host, s *host.Session) {
+// The session must be the shared host's.
+func checkInitIgnoresTenantPts(t *testing.T, s *host.Session) {
 	ctx := metadata.AppendToOutgoingContext(rig.Context(t), protocol.SessionHeader, s.Name())
-	socket := filepath.Join(rig.TempDir, "seal.sock")
-	listener, err := net.Listen("unix", socket)
-	rig.Must(t, err)
-	defer listener.Close()
-	go func() { _ = h.Serve(ctx, listener) }()
-	conn := rig.DialGRPC(t, socket)
+	conn := rig.DialGRPC(t, rig.SharedSocket(t))
 
 	rig.WantOutput(t, s, `set -e; mkdir /pts; mount --bind /dev/pts /pts; cd /dev; umount -l /dev
 mv pts old; ln -s /pts pts; rm -rf /dev/pts; ln -s /pts /dev/pts`, "")

@@ -35,17 +35,14 @@ done 2>/dev/null`
 // startWriter starts endlessWriter, and returns once that has written. No client follows it afterwards.
 func startWriter(t *testing.T, s *host.Session) {
 	t.Helper()
-	cmd := rig.Script(t, s, endlessWriter)
-	cmd.ID = "writer"
+	cmd := rig.ScriptAs(t, s, "writer", endlessWriter)
 	rig.WantNext(t, rig.StartReading(t, cmd), "written\n")
 	rig.Must(t, cmd.Detach())
 }
 
 // appendLine returns a call that adds a line to /acknowledged. The line is the call's ID, so its result means that the line is flushed.
 func appendLine(t *testing.T, s *host.Session, line string) *host.Cmd {
-	cmd := rig.Script(t, s, "echo "+line+" >>/acknowledged")
-	cmd.ID = line
-	return cmd
+	return rig.ScriptAs(t, s, line, "echo "+line+" >>/acknowledged")
 }
 
 func TestNodeThatComesBackCannotWrite(t *testing.T) {

@@ -141,7 +141,7 @@ func (d *daemon) drain() {
 	rig.PollUntil(d.t, "node "+d.name+" exits", d.process.Exited)
 }
 
-var smallSpec = host.Spec{Memory: 128 << 20, Disk: 256 << 20, IdleTimeout: -1}
+var smallSpec = host.Spec{Memory: rig.MinMemory, Disk: 256 << 20, IdleTimeout: -1}
 
 // newSession creates a small session and wakes it. While only one node runs, the session is sure to wake there.
 func (d *daemon) newSession(name string) *host.Session {

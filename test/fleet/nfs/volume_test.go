@@ -52,8 +52,7 @@ func TestPauseResumesOnAnotherNode(t *testing.T) {
 	a := nodeA.start(t)
 	onA := a.newSession("moved")
 	b := nodeB.start(t)
-	cmd := rig.Script(t, onA, `word=remembered; echo waiting; read reply; echo $word $reply >/answer`)
-	cmd.ID = "waiter"
+	cmd := rig.ScriptAs(t, onA, "waiter", `word=remembered; echo waiting; read reply; echo $word $reply >/answer`)
 	rig.StdinPipe(t, cmd)
 	rig.WantNext(t, rig.StartReading(t, cmd), "waiting\n")
 	rig.Must(t, cmd.Detach())

@@ -20,11 +20,16 @@ func Script(t testing.TB, s *host.Session, text string) *host.Cmd {
 	return s.Command(Context(t), "sh", "-c", text)
 }
 
+// ScriptAs is like Script, and gives the call an ID.
+func ScriptAs(t testing.TB, s *host.Session, id, text string) *host.Cmd {
+	cmd := Script(t, s, text)
+	cmd.ID = id
+	return cmd
+}
+
 // ScriptWithID is like Script, and gives the call the test's name as its ID.
 func ScriptWithID(t *testing.T, s *host.Session, text string) *host.Cmd {
-	cmd := Script(t, s, text)
-	cmd.ID = t.Name()
-	return cmd
+	return ScriptAs(t, s, t.Name(), text)
 }
 
 // ShellScript returns a call that runs text in a named shell of the test's own.

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/waxvm/waxvm/host"
 )
 
@@ -86,6 +88,26 @@ func ContainsText(t *testing.T, parts []*io.SectionReader, text string) bool {
 		}
 	}
 	return false
+}
+
+// FileHas reports whether a file on this machine contains a text. It skips the holes of a sparse file.
+func FileHas(t *testing.T, path, text string) bool {
+	t.Helper()
+	file, err := os.Open(path)
+	Must(t, err)
+	defer file.Close()
+	for end := int64(0); ; {
+		start, err := file.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return false
+		}
+		Must(t, err)
+		end, err = file.Seek(start, unix.SEEK_HOLE)
+		Must(t, err)
+		if ContainsText(t, []*io.SectionReader{io.NewSectionReader(file, start, end-start)}, text) {
+			return true
+		}
+	}
 }
 
 // CopyWithTar copies a state directory as a backup would: with its holes, and without its sockets.

@@ -91,6 +91,14 @@ func VM(t *testing.T, s *host.Session) host.VM {
 	return *vm
 }
 
+// WantSameVM checks that a session still runs in the VM that it had before.
+func WantSameVM(t *testing.T, s *host.Session, before host.VM) {
+	t.Helper()
+	if now := VM(t, s); now != before {
+		t.Errorf("the VM was %v, and is %v", before, now)
+	}
+}
+
 // Update changes a session's spec.
 func Update(t *testing.T, s *host.Session, change func(*host.Spec)) {
 	t.Helper()
@@ -100,7 +108,7 @@ func Update(t *testing.T, s *host.Session, change func(*host.Spec)) {
 // SetIdleTimeout changes a session's idle timeout.
 func SetIdleTimeout(t *testing.T, s *host.Session, timeout time.Duration) {
 	t.Helper()
-	Must(t, s.Update(Context(t), func(spec *host.Spec) { spec.IdleTimeout = timeout }))
+	Update(t, s, func(spec *host.Spec) { spec.IdleTimeout = timeout })
 }
 
 // AwaitAsleep waits until a session is asleep.

@@ -48,3 +48,8 @@ func NewUpstream(t *testing.T) *Upstream {
 		UpstreamCA:  certificate,
 	}}
 }
+
+// Allow gives a spec the rules that lead to the Upstream, without its secret. It suits [Update].
+func (u *Upstream) Allow(spec *host.Spec) {
+	spec.Allow, spec.ConnectTo, spec.UpstreamCA = u.Spec.Allow, u.Spec.ConnectTo, u.Spec.UpstreamCA
+}
