@@ -3,7 +3,6 @@
 package checkpoints
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"flag"
@@ -12,8 +11,6 @@ import (
 	"io/fs"
 	"maps"
 	"math/rand/v2"
-	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -33,7 +30,7 @@ type history struct {
 	t       *testing.T
 	random  *rand.Rand
 	dir     string
-	daemon  *exec.Cmd
+	daemon  *rig.KillableDaemon
 	host    *host.Host
 	session *host.Session
 
@@ -70,8 +67,7 @@ func newHistory(t *testing.T, seed uint64) *history {
 		t: t, random: rand.New(rand.NewPCG(seed, 0)), dir: rig.StateDir(t),
 		took: map[string]time.Duration{}, compared: map[host.ChangeKind]int{},
 	}
-	h.startDaemon()
-	t.Cleanup(h.killDaemon)
+	h.daemon = rig.StartKillableDaemon(t, h.dir)
 	var err error
 	h.host, err = host.Connect(filepath.Join(h.dir, "waxvm.sock"))
 	rig.Must(t, err)
@@ -80,24 +76,6 @@ func newHistory(t *testing.T, seed uint64) *history {
 	h.session = rig.Create(t, h.host, "box", host.Spec{Image: "tree", Memory: rig.MinMemory, Checkpoints: 1000})
 	h.tree = listWork(t, h.session)
 	return h
-}
-
-func (h *history) startDaemon() {
-	h.daemon = exec.Command(filepath.Join(rig.BinDir, "waxvm"), "serve")
-	h.daemon.Env = append(os.Environ(), "WAXVM_DIR="+h.dir, "WAXVM_JAIL=off")
-	logs, err := h.daemon.StderrPipe()
-	rig.Must(h.t, err)
-	rig.Must(h.t, h.daemon.Start())
-	lines := bufio.NewReader(logs)
-	rig.ReadUntil(h.t, lines, "msg=serving")
-	go func() { _, _ = io.Copy(io.Discard, lines) }()
-}
-
-func (h *history) killDaemon() {
-	_ = h.daemon.Process.Kill()
-	if err := h.daemon.Wait(); h.daemon.ProcessState.Exited() {
-		h.t.Errorf("the daemon had ended by itself: %v", err)
-	}
 }
 
 // play makes some moves, and checks the diffs after each.
@@ -257,7 +235,7 @@ func (h *history) perform(name string, kill bool, operation func(context.Context
 	}()
 	time.Sleep(delay) // the kill comes at a random point in the work
 	if victims != "VMM" {
-		h.killDaemon()
+		h.daemon.Kill()
 	}
 	if victims != "daemon" {
 		vmm.KillIfRunning()
@@ -267,7 +245,7 @@ func (h *history) perform(name string, kill bool, operation func(context.Context
 		<-done
 	}
 	if victims != "VMM" {
-		h.startDaemon()
+		h.daemon.Start()
 	}
 	<-done
 	h.t.Logf("killed the %s after %v of about %v; the error is %v", victims, delay, h.took[name], err)

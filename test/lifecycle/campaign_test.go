@@ -3,13 +3,11 @@
 package lifecycle
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -39,7 +37,7 @@ var (
 type campaign struct {
 	t               *testing.T
 	disk            smallDisk
-	daemon          *exec.Cmd
+	daemon          *rig.KillableDaemon
 	endpoint        rig.Endpoint
 	host            *host.Host
 	idleDescriptors int // how many descriptors the daemon has with no VM
@@ -54,8 +52,7 @@ const minSessions, maxSessions = 2, 4
 func TestFaultCampaign(t *testing.T) {
 	t.Parallel()
 	c := &campaign{t: t, disk: newSmallDisk(t, 1<<30), endpoint: rig.NewEndpoint(), counts: map[string]int{}}
-	c.startDaemon()
-	t.Cleanup(c.killDaemon)
+	c.serve()
 	operator, err := host.Connect(filepath.Join(c.disk.dir, "waxvm.sock"))
 	rig.Must(t, err)
 	defer operator.Close()
@@ -85,22 +82,10 @@ func TestFaultCampaign(t *testing.T) {
 	t.Logf("seed %d: %v", *seed, c.counts)
 }
 
-func (c *campaign) startDaemon() {
-	c.daemon = exec.Command(filepath.Join(rig.BinDir, "waxvm"), "serve", "--min-free-disk", "32M", "--max-memory", "384M")
-	c.daemon.Args = append(c.daemon.Args, c.endpoint.Flags()...)
-	c.daemon.Env = append(os.Environ(), "WAXVM_DIR="+c.disk.dir, "WAXVM_JAIL=off")
-	logs, _ := c.daemon.StderrPipe()
-	rig.Must(c.t, c.daemon.Start())
-	lines := bufio.NewReader(logs)
-	rig.ReadUntil(c.t, lines, "msg=serving")
-	go func() { _, _ = io.Copy(io.Discard, lines) }()
-}
-
-func (c *campaign) killDaemon() {
-	_ = c.daemon.Process.Kill()
-	if err := c.daemon.Wait(); c.daemon.ProcessState.Exited() {
-		c.t.Errorf("the daemon had ended by itself: %v", err)
-	}
+// serve starts the campaign's daemon. Only three of the smallest VMs fit in its memory.
+func (c *campaign) serve() {
+	flags := append([]string{"--min-free-disk", "32M", "--max-memory", "384M"}, c.endpoint.Flags()...)
+	c.daemon = rig.StartKillableDaemon(c.t, c.disk.dir, flags...)
 }
 
 func (c *campaign) runRound(round int, fault string) {
@@ -218,8 +203,8 @@ func (c *campaign) dropSession(m *model) bool {
 func (c *campaign) injectFault(fault string, random *rand.Rand) {
 	switch fault {
 	case "daemon":
-		c.killDaemon()
-		c.startDaemon()
+		c.daemon.Kill()
+		c.daemon.Start()
 	case "disk":
 		c.disk.fill(0)
 	case "VMM", "vsock":
@@ -287,7 +272,7 @@ func (c *campaign) recoverSessions(ctx context.Context) {
 }
 
 func (c *campaign) descriptors() (open []string) {
-	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.daemon.Process.Pid))
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.daemon.PID()))
 	for _, link := range links {
 		target, _ := os.Readlink(link)
 		open = append(open, target)

@@ -37,8 +37,7 @@ func TestSlowMoveKeepsExactlyThroughKills(t *testing.T) {
 		random:   rand.New(rand.NewPCG(*seed, 0)),
 	}
 	t.Logf("the seed is %d", *seed)
-	c.startDaemon()
-	t.Cleanup(c.killDaemon)
+	c.serve()
 	var err error
 	c.host, err = host.Connect(filepath.Join(c.disk.dir, "waxvm.sock"))
 	rig.Must(t, err)
@@ -125,11 +124,11 @@ func (c *moveCampaign) moveThroughFault(round int, keep []string) error {
 		c.t.Log("the session had no VM at that moment")
 	}
 	if fault != "VMM" {
-		c.killDaemon()
+		c.daemon.Kill()
 		if fault != "daemon" {
 			giveUp()
 		}
-		c.startDaemon()
+		c.daemon.Start()
 	}
 	c.t.Logf("killed after %v: the %s", time.Since(began), fault)
 	<-done
