@@ -24,7 +24,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 	"github.com/waxvm/waxvm/test/internal/treelist/listing"
@@ -32,12 +31,10 @@ import (
 
 // addTreeImage stores the image "tree", which has only the programs /list and /mix, and a tree of files in /work.
 func addTreeImage(t *testing.T, h *host.Host) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
+	var entries []fixture.Entry
 	add := func(header tar.Header, content string) {
-		header.Size, header.ModTime = int64(len(content)), time.Unix(1e9, 0)
-		rig.Must(t, w.WriteHeader(&header))
-		rig.Must(t, rig.ErrOf(w.Write([]byte(content))))
+		header.ModTime = time.Unix(1e9, 0)
+		entries = append(entries, fixture.Entry{Header: header, Content: content})
 	}
 	for _, name := range []string{"list", "mix"} {
 		program, err := fixture.Program(rig.Context(t), "test/internal/tree"+name)
@@ -60,10 +57,7 @@ func addTreeImage(t *testing.T, h *host.Host) {
 			add(tar.Header{Name: fmt.Sprint("work/link-", i), Typeflag: tar.TypeLink, Linkname: dir + "link"}, "")
 		}
 	}
-	rig.Must(t, w.Close())
-	rig.Must(t, rig.ErrOf(h.Images().Build(rig.Context(t), "tree", func(dst string) error {
-		return rig.ErrOf(rootfs.BuildTar(rig.Context(t), dst, &archive, rootfs.Options{}))
-	})))
+	rig.AddImageOf(t, h, "tree", entries)
 }
 
 // listWork lists /work in a session of the image "tree".

@@ -26,10 +26,10 @@ func TestImageBuildFromRealTools(t *testing.T) {
 	setuid, private := layerFile("s", ""), layerFile("h", "")
 	setuid.Mode = 0o4755
 	private.Mode, private.Uid, private.Gid = 0o700, 1234, 5678
-	redirected := layerEntry{Header: tar.Header{Typeflag: tar.TypeDir, Name: "marked", Mode: 0o755,
+	redirected := fixture.Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: "marked", Mode: 0o755,
 		PAXRecords: map[string]string{"SCHILY.xattr.trusted.overlay.redirect": "../bad"}}}
-	device := func(name string, major, minor int64) layerEntry {
-		return layerEntry{Header: tar.Header{Typeflag: tar.TypeChar, Name: name, Devmajor: major, Devminor: minor}}
+	device := func(name string, major, minor int64) fixture.Entry {
+		return fixture.Entry{Header: tar.Header{Typeflag: tar.TypeChar, Name: name, Devmajor: major, Devminor: minor}}
 	}
 	w.addLayer(layerFile("d/old", ""), layerFile("f", ""), setuid, private,
 		layerFile("a", "old\n"), layerLink("b", "a"), layerFile("x", "old\n"), layerLink("y", "x"),

@@ -33,7 +33,7 @@ var encodedLogin = base64.StdEncoding.EncodeToString([]byte("builder:s3cret"))
 func (w *workspace) pushPrivateImage() (registry, reference string) {
 	w.addPrograms("sh", "cat")
 	w.addLayer(layerFile("origin", "registry\n"),
-		layerEntry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: "bin", Linkname: "usr/bin"}})
+		fixture.Entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: "bin", Linkname: "usr/bin"}})
 	registry = w.startRegistry()
 	w.sh(`umoci config --image oci:app --config.env FROM_IMAGE=kept --config.cmd cat --config.cmd /origin
 		skopeo --insecure-policy --tmpdir . copy -q --dest-tls-verify=false --dest-creds builder:s3cret oci:oci:app docker://$1/app:1`, registry)

@@ -8,17 +8,12 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
 // stockSession builds a stock image, and returns a session that has the image's own settings.
 func stockSession(t *testing.T, name string) *host.Session {
-	_, err := rig.OpenImages(t, rig.SharedStateDir(t)).Build(t.Context(), name, func(dst string) error {
-		_, err := rootfs.Build(t.Context(), dst, "stock:"+name, rootfs.Options{})
-		return err
-	})
-	rig.Must(t, err)
+	rig.BuildImage(t, rig.SharedStateDir(t), name, "stock:"+name)
 	return rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: name})
 }
 

@@ -27,7 +27,7 @@ const stackLayers = 4
 func TestImageBuildEqualsUmoci(t *testing.T) {
 	t.Parallel()
 	const stacks = 200
-	var layers [stackLayers][]layerEntry
+	var layers [stackLayers][]fixture.Entry
 	for seed := range stacks {
 		for i, layer := range layerStacks(fmt.Sprint("stacks/", seed)).Example(seed) {
 			layers[i] = append(layers[i], layer...)
@@ -36,7 +36,7 @@ func TestImageBuildEqualsUmoci(t *testing.T) {
 	w := newWorkspace(t)
 	rig.Must(t, fixture.Build(rig.Context(t), w.path("treelist"), "test/internal/treelist"))
 	w.sh("tar -cf layer.tar --owner=0 --group=0 treelist && umoci raw add-layer --image oci:app layer.tar")
-	w.addLayer(layerEntry{Header: tar.Header{Typeflag: tar.TypeDir, Name: "stacks", Mode: 0o755}})
+	w.addLayer(fixture.Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: "stacks", Mode: 0o755}})
 	for _, layer := range layers {
 		w.addLayer(layer...)
 	}
@@ -62,13 +62,13 @@ type stackModel struct {
 	files map[string]tar.Header // keyed by path, with symbolic links resolved
 }
 
-func layerStacks(root string) *rapid.Generator[[][]layerEntry] {
-	return rapid.Custom(func(t *rapid.T) (layers [][]layerEntry) {
+func layerStacks(root string) *rapid.Generator[[][]fixture.Entry] {
+	return rapid.Custom(func(t *rapid.T) (layers [][]fixture.Entry) {
 		m := stackModel{t, map[string]tar.Header{root: {Typeflag: tar.TypeDir}}}
 		for range stackLayers {
 			layers = append(layers, m.layer())
 		}
-		layers[0] = slices.Insert(layers[0], 0, layerEntry{Header: tar.Header{Typeflag: tar.TypeDir, Name: root, Mode: 0o755}})
+		layers[0] = slices.Insert(layers[0], 0, fixture.Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: root, Mode: 0o755}})
 		return layers
 	})
 }
@@ -76,8 +76,8 @@ func layerStacks(root string) *rapid.Generator[[][]layerEntry] {
 func drawOne[T any](m stackModel, choices ...T) T { return rapid.SampledFrom(choices).Draw(m.T, "") }
 
 // layer draws removals and then additions. A whiteout may come at either end of the tar.
-func (m stackModel) layer() (entries []layerEntry) {
-	var late []layerEntry
+func (m stackModel) layer() (entries []fixture.Entry) {
+	var late []fixture.Entry
 	for range drawOne(m, 1, 0, 2) {
 		dir, name := drawOne(m, m.paths(true)...), drawOne(m, "a", "b", "c", ".wh..opq")
 		if name == ".wh..opq" {
@@ -101,10 +101,10 @@ func (m stackModel) layer() (entries []layerEntry) {
 	return entries
 }
 
-func (m stackModel) addition() layerEntry {
+func (m stackModel) addition() fixture.Entry {
 	dir, name := drawOne(m, m.paths(true)...), drawOne(m, "a", "b", "c", "caf\xe9")
 	at := dir + "/" + name
-	e := layerEntry{Header: tar.Header{
+	e := fixture.Entry{Header: tar.Header{
 		Typeflag: drawOne[byte](m, tar.TypeDir, tar.TypeReg, tar.TypeLink, tar.TypeSymlink, tar.TypeDir, tar.TypeReg, tar.TypeFifo),
 		Name:     drawOne(m, m.aliases(dir)...) + "/" + name,
 		Mode:     drawOne[int64](m, 0o755, 0o600, 0o4755, 0o2750, 0o1777, 0),
@@ -127,7 +127,7 @@ func (m stackModel) addition() layerEntry {
 		e.Linkname = drawOne(m, "/"+target, relative, strings.Repeat("../", 30)+target)
 		result = e.Header
 	case tar.TypeReg:
-		e.content = strings.Repeat(fmt.Sprint(e.ModTime.Unix()%10), drawOne(m, 5, 0, 4096, 9000))
+		e.Content = strings.Repeat(fmt.Sprint(e.ModTime.Unix()%10), drawOne(m, 5, 0, 4096, 9000))
 		fallthrough
 	case tar.TypeDir:
 		e.PAXRecords = drawOne(m, nil,

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -70,31 +71,21 @@ func (w *workspace) asUser(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// A layerEntry is one member of a layer's tar.
-type layerEntry struct {
-	tar.Header
-	content string
+func layerFile(name, content string) fixture.Entry {
+	return fixture.Entry{Header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644}, Content: content}
 }
 
-func layerFile(name, content string) layerEntry {
-	return layerEntry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644}, content}
+func layerLink(name, target string) fixture.Entry {
+	return fixture.Entry{Header: tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: target}}
 }
 
-func layerLink(name, target string) layerEntry {
-	return layerEntry{Header: tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: target}}
-}
-
-func (w *workspace) addLayer(entries ...layerEntry) {
+func (w *workspace) addLayer(entries ...fixture.Entry) {
 	w.t.Helper()
-	var b bytes.Buffer
-	archive := tar.NewWriter(&b)
-	for _, e := range entries {
-		e.Size, e.Format = int64(len(e.content)), tar.FormatPAX
-		rig.Must(w.t, archive.WriteHeader(&e.Header))
-		_, err := archive.Write([]byte(e.content))
-		rig.Must(w.t, err)
+	for i := range entries {
+		entries[i].Format = tar.FormatPAX // which keeps fractions of a second
 	}
-	rig.Must(w.t, archive.Close())
+	var b bytes.Buffer
+	rig.Must(w.t, fixture.WriteEntries(tar.NewWriter(&b), entries))
 	rig.Must(w.t, os.WriteFile(w.path("layer.tar"), b.Bytes(), 0o644))
 	w.sh("umoci raw add-layer --image oci:app layer.tar && chmod -R a+rX oci")
 }

@@ -4,7 +4,6 @@ package lifecycle
 
 import (
 	"archive/tar"
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,7 +14,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
@@ -46,8 +44,7 @@ func wantTree(t *testing.T, s *host.Session, dir, want string) {
 
 // addBareImage stores an image that has no program, and only some directories. Their files depend on the version.
 func addBareImage(t *testing.T, h *host.Host, name string, version int, dirs ...string) (digest string) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
+	var entries []fixture.Entry
 	for _, dir := range dirs {
 		for _, header := range []tar.Header{
 			{Name: dir + "/", Mode: 0o750, Uid: version},
@@ -58,16 +55,10 @@ func addBareImage(t *testing.T, h *host.Host, name string, version int, dirs ...
 			{Name: dir + "/link", Typeflag: tar.TypeSymlink, Linkname: fmt.Sprint("sub/only-", version)},
 		} {
 			header.ModTime = time.Unix(int64(1e9+version), 0)
-			rig.Must(t, w.WriteHeader(&header))
-			rig.Must(t, rig.ErrOf(w.Write(bytes.Repeat([]byte{byte('a' + version)}, int(header.Size)))))
+			entries = append(entries, fixture.Entry{Header: header, Content: strings.Repeat(string(rune('a'+version)), int(header.Size))})
 		}
 	}
-	rig.Must(t, w.Close())
-	image, err := h.Images().Build(rig.Context(t), name, func(dst string) error {
-		return rig.ErrOf(rootfs.BuildTar(rig.Context(t), dst, &archive, rootfs.Options{}))
-	})
-	rig.Must(t, err)
-	return image.Digest
+	return rig.AddImageOf(t, h, name, entries)
 }
 
 func TestMoveToImage(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
@@ -93,21 +92,16 @@ type bootFile struct {
 // assetsWithBoot returns a directory of the usual assets, but with a boot image of these files and waxvm-ssh.
 func assetsWithBoot(t *testing.T, files ...bootFile) string {
 	t.Helper()
-	var archive bytes.Buffer
-	var errs []error
-	w := tar.NewWriter(&archive)
+	var entries []fixture.Entry
 	for _, name := range []string{"dev", "proc", "run", "sys"} {
-		errs = append(errs, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}))
+		entries = append(entries, fixture.Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}})
 	}
 	for _, file := range append(files, bootFile{"waxvm-ssh", filepath.Join(rig.BinDir, "obj/waxvm-ssh"), 0o555}) {
 		content, err := os.ReadFile(file.source)
-		errs = append(errs, err, w.WriteHeader(&tar.Header{Name: file.name, Mode: file.mode, Size: int64(len(content))}))
-		_, err = w.Write(content)
-		errs = append(errs, err)
+		rig.Must(t, err)
+		entries = append(entries, fixture.Entry{Header: tar.Header{Name: file.name, Mode: file.mode}, Content: string(content)})
 	}
-	rig.Must(t, errors.Join(append(errs, w.Close())...))
 	dir, path := rig.AssetsWithout(t, "boot.img")
-	_, err := rootfs.BuildTar(rig.Context(t), path, &archive, rootfs.Options{})
-	rig.Must(t, err)
+	rig.Must(t, fixture.DiskOf(rig.Context(t), path, entries))
 	return dir
 }

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -60,11 +59,7 @@ func TestSlowSystemdRebootsAndPowersOff(t *testing.T) {
 
 func TestSlowSystemdStock(t *testing.T) {
 	t.Parallel()
-	_, err := rig.OpenImages(t, rig.SharedStateDir(t)).Build(t.Context(), "systemd", func(dst string) error {
-		_, err := rootfs.Build(t.Context(), dst, "stock:systemd", rootfs.Options{})
-		return err
-	})
-	rig.Must(t, err)
+	rig.BuildImage(t, rig.SharedStateDir(t), "systemd", "stock:systemd")
 	upstream := rig.NewUpstream(t)
 	upstream.Spec.Image = "systemd"
 	s := rig.NewSession(t, rig.SharedHost(t), upstream.Spec)

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/sys/user"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -106,11 +107,11 @@ func (d database) layer(t *testing.T, unpacked string) string {
 	var layer bytes.Buffer
 	w := tar.NewWriter(&layer)
 	rig.Must(t, w.AddFS(os.DirFS(filepath.Join(unpacked, "add"))))
-	rig.Must(t, writeEntries(w, []entry{
-		{tar.Header{Name: d.dataDir + "/", Mode: 0o1777, Uid: uid, Gid: gid}, ""},
-		{tar.Header{Name: d.dataDir + "/.wh..wh..opq"}, ""}, // drops any data that the package has made
-		{tar.Header{Name: d.runDir + "/", Mode: d.runMode, Uid: uid, Gid: gid}, ""},
-		{tar.Header{Name: "usr/local/bin/entrypoint", Mode: 0o755}, fmt.Sprintf(entryPoint, d.user, d.dataDir, d.runDir, d.initialize, d.server)},
+	rig.Must(t, fixture.WriteEntries(w, []fixture.Entry{
+		{Header: tar.Header{Name: d.dataDir + "/", Mode: 0o1777, Uid: uid, Gid: gid}},
+		{Header: tar.Header{Name: d.dataDir + "/.wh..wh..opq"}}, // drops any data that the package has made
+		{Header: tar.Header{Name: d.runDir + "/", Mode: d.runMode, Uid: uid, Gid: gid}},
+		{Header: tar.Header{Name: "usr/local/bin/entrypoint", Mode: 0o755}, Content: fmt.Sprintf(entryPoint, d.user, d.dataDir, d.runDir, d.initialize, d.server)},
 	}))
 	path := filepath.Join(t.TempDir(), "layer.tar")
 	rig.Must(t, os.WriteFile(path, layer.Bytes(), 0o644))

@@ -4,39 +4,33 @@ package software
 
 import (
 	"archive/tar"
-	"bytes"
 	"regexp"
 	"testing"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/rootfs"
+	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
 // bareImage is quick to build, because it borrows its programs from a tool disk.
-var bareImage = []entry{
-	{tar.Header{Name: "usr", Typeflag: tar.TypeSymlink, Linkname: "debian/usr"}, ""},
-	{tar.Header{Name: "lib", Typeflag: tar.TypeSymlink, Linkname: "usr/lib"}, ""},
-	{tar.Header{Name: "lib64", Typeflag: tar.TypeSymlink, Linkname: "usr/lib64"}, ""},
-	{tar.Header{Name: "etc/hostname", Mode: 0o644}, "builder\n"},
-	{tar.Header{Name: "etc/mtab", Mode: 0o644}, "/dev/builder / ext4 rw 0 0\n"},
-	{tar.Header{Name: "var/lib/dbus/machine-id", Mode: 0o444}, "0123456789abcdef0123456789abcdef\n"},
-	{tar.Header{Name: "run/mydb/", Mode: 0o2750, Uid: 1000, Gid: 1001}, ""},
-	{tar.Header{Name: "run/mydb/conf", Mode: 0o640, Uid: 1000, Gid: 1001}, "from the image"},
-	{tar.Header{Name: "run/lock/mydb/", Mode: 0o700, Uid: 1000}, ""},
-	{tar.Header{Name: "run/db", Typeflag: tar.TypeSymlink, Linkname: "mydb", Uid: 1000}, ""},
-	{tar.Header{Name: "run/waxvm/planted", Mode: 0o644}, "not the operator's"},
-	{tar.Header{Name: "far/", Mode: 0o700, Uid: 1 << 30, Gid: 1 << 31}, ""},
-	{tar.Header{Name: "far/off", Mode: 0o600, Uid: 1<<32 - 4, Gid: 1<<32 - 2}, "far off "},
+var bareImage = []fixture.Entry{
+	{Header: tar.Header{Name: "usr", Typeflag: tar.TypeSymlink, Linkname: "debian/usr"}},
+	{Header: tar.Header{Name: "lib", Typeflag: tar.TypeSymlink, Linkname: "usr/lib"}},
+	{Header: tar.Header{Name: "lib64", Typeflag: tar.TypeSymlink, Linkname: "usr/lib64"}},
+	{Header: tar.Header{Name: "etc/hostname", Mode: 0o644}, Content: "builder\n"},
+	{Header: tar.Header{Name: "etc/mtab", Mode: 0o644}, Content: "/dev/builder / ext4 rw 0 0\n"},
+	{Header: tar.Header{Name: "var/lib/dbus/machine-id", Mode: 0o444}, Content: "0123456789abcdef0123456789abcdef\n"},
+	{Header: tar.Header{Name: "run/mydb/", Mode: 0o2750, Uid: 1000, Gid: 1001}},
+	{Header: tar.Header{Name: "run/mydb/conf", Mode: 0o640, Uid: 1000, Gid: 1001}, Content: "from the image"},
+	{Header: tar.Header{Name: "run/lock/mydb/", Mode: 0o700, Uid: 1000}},
+	{Header: tar.Header{Name: "run/db", Typeflag: tar.TypeSymlink, Linkname: "mydb", Uid: 1000}},
+	{Header: tar.Header{Name: "run/waxvm/planted", Mode: 0o644}, Content: "not the operator's"},
+	{Header: tar.Header{Name: "far/", Mode: 0o700, Uid: 1 << 30, Gid: 1 << 31}},
+	{Header: tar.Header{Name: "far/off", Mode: 0o600, Uid: 1<<32 - 4, Gid: 1<<32 - 2}, Content: "far off "},
 }
 
 func TestImageBecomesAMachine(t *testing.T) {
-	var archive bytes.Buffer
-	rig.Must(t, writeEntries(tar.NewWriter(&archive), bareImage))
-	_, err := rig.OpenImages(t, rig.SharedStateDir(t)).Build(rig.Context(t), "bare", func(dst string) error {
-		return rig.ErrOf(rootfs.BuildTar(rig.Context(t), dst, &archive, rootfs.Options{}))
-	})
-	rig.Must(t, err)
+	rig.AddImageOf(t, rig.SharedHost(t), "bare", bareImage)
 	spec := host.Spec{Image: "bare", Memory: rig.MinMemory, Tools: []host.ToolDisk{{Image: "tools", Path: "/debian"}}}
 	s := rig.NewSession(t, rig.SharedHost(t), spec)
 

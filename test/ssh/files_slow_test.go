@@ -5,7 +5,6 @@ package ssh
 import (
 	"testing"
 
-	"github.com/waxvm/waxvm/rootfs"
 	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
@@ -76,11 +75,7 @@ func TestSlowSFTPWithEmptyImage(t *testing.T) {
 
 func TestSlowSSHWithDevImage(t *testing.T) {
 	u := user{rig.NewDaemonCLI(t)}
-	_, err := rig.OpenImages(t, u.Dir).Build(t.Context(), "dev", func(dst string) error {
-		_, err := rootfs.Build(t.Context(), dst, "stock:dev", rootfs.Options{})
-		return err
-	})
-	rig.Must(t, err)
+	rig.BuildImage(t, u.Dir, "dev", "stock:dev")
 	u.create("--image", "dev", "--cpus", "1", "--memory", "512M", "-u", "agent")
 
 	u.run("rsync", func(u user) {

@@ -75,6 +75,14 @@ func AddImage(t *testing.T, dir, name string, files fixture.Files) string {
 	return image.Digest
 }
 
+// AddImageOf stores an image of these entries through a host, and returns its digest.
+func AddImageOf(t *testing.T, h *host.Host, name string, entries []fixture.Entry) string {
+	t.Helper()
+	image, err := h.Images().Build(Context(t), name, func(dst string) error { return fixture.DiskOf(Context(t), dst, entries) })
+	Must(t, err)
+	return image.Digest
+}
+
 // BuildImage stores an image in a state directory, from any source that [rootfs.Build] takes.
 func BuildImage(t *testing.T, dir, name, source string) {
 	t.Helper()
