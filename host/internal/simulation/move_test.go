@@ -237,13 +237,11 @@ func atEachCut(t *testing.T, cut func(w *world, n int32, inject cutFault) (tookE
 	}
 }
 
-// cutMove injects a fault at the nth change to a file, and checks that the session is then the old one or the new.
-func (w *world) cutMove(n int32, inject cutFault) (moved, wasCut bool) {
-	t, newImage := w.t, w.addImage("app", "new")
-	s := w.createWith("box", host.Spec{}, "kept", "lost")
-	must(t, s.Pause(t.Context()))
-	ctx, giveUp := context.WithCancel(t.Context())
-	defer giveUp()
+// cutAtChange starts an operation, and injects a fault at its nth change to a file. It returns once the operation has had
+// time to end. The operation's context ends if the fault kills the client.
+func (w *world) cutAtChange(n int32, inject cutFault, operation func(context.Context) error) (_ context.Context, result <-chan error, wasCut bool) {
+	ctx, giveUp := context.WithCancel(w.t.Context())
+	w.t.Cleanup(giveUp)
 	var changes atomic.Int32
 	w.interceptStorage(func(_ *hostProcess, op fsOp) error {
 		if !op.changes || changes.Add(1) != n {
@@ -252,9 +250,18 @@ func (w *world) cutMove(n int32, inject cutFault) (moved, wasCut bool) {
 		w.logf("the fault comes at %+v", op)
 		return inject(w, giveUp)
 	})
-	result := inBackground(ctx, func(ctx context.Context) error { return errorOf(s.MoveToImage(ctx, "app", "/kept")) })
+	defer w.interceptStorage(nil)
+	result = inBackground(ctx, operation)
 	time.Sleep(10 * time.Second)
-	w.interceptStorage(nil)
+	return ctx, result, changes.Load() >= n
+}
+
+// cutMove injects a fault at the nth change to a file, and checks that the session is then the old one or the new.
+func (w *world) cutMove(n int32, inject cutFault) (moved, wasCut bool) {
+	t, newImage := w.t, w.addImage("app", "new")
+	s := w.createWith("box", host.Spec{}, "kept", "lost")
+	must(t, s.Pause(t.Context()))
+	ctx, result, wasCut := w.cutAtChange(n, inject, func(ctx context.Context) error { return errorOf(s.MoveToImage(ctx, "app", "/kept")) })
 	hostDied := w.host().isDead()
 	w.restartHost()
 	err := <-result
@@ -284,7 +291,7 @@ func (w *world) cutMove(n int32, inject cutFault) (moved, wasCut bool) {
 		w.wantFiles(s, want...)
 	}
 	w.wantRuns("lost", 1)
-	return moved, changes.Load() >= n
+	return moved, wasCut
 }
 
 func TestRetriedMoveHappensOnce(t *testing.T) {

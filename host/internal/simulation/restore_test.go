@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -239,19 +238,7 @@ func (w *world) cutRestore(n int32, inject cutFault) (restored, wasCut bool) {
 	oldImage := w.info(s).ImageDigest
 	snapshot, err := s.MoveToImage(t.Context(), "app", allFiles)
 	must(t, errors.Join(err, withID(w.work(s, "late", 0)).Run(), s.Pause(t.Context())))
-	ctx, giveUp := context.WithCancel(t.Context())
-	defer giveUp()
-	var changes atomic.Int32
-	w.interceptStorage(func(_ *hostProcess, op fsOp) error {
-		if !op.changes || changes.Add(1) != n {
-			return nil
-		}
-		w.logf("the fault comes at %+v", op)
-		return inject(w, giveUp)
-	})
-	result := inBackground(ctx, func(ctx context.Context) error { return s.Restore(ctx, snapshot) })
-	time.Sleep(10 * time.Second)
-	w.interceptStorage(nil)
+	ctx, result, wasCut := w.cutAtChange(n, inject, func(ctx context.Context) error { return s.Restore(ctx, snapshot) })
 	if record := w.record("box"); strings.Contains(record, `"new_disk"`) {
 		w.wantFormat("box", "3")
 	}
@@ -288,5 +275,5 @@ func (w *world) cutRestore(n int32, inject cutFault) (restored, wasCut bool) {
 	wantEqual(t, "whether a second disk is left", w.has("sessions/box/new-disk.img"), false)
 	left, _ := os.ReadDir(w.path("blank-vms")) // it is missing if no VM has needed it
 	wantEqual(t, "the number of scratch VMs", len(left), 0)
-	return restored, changes.Load() >= n
+	return restored, wasCut
 }
