@@ -45,7 +45,7 @@ func TestSlowClaudeCode(t *testing.T) {
 	rig.Must(t, os.WriteFile(r.Home+"/servers.pem", slices.Concat(model.CA, gitCertificate), 0o600))
 	rig.Must(t, os.WriteFile(r.Home+"/anthropic.key", []byte(key+"\n"), 0o600))
 
-	r.take("make install") // TestSlowInstall runs its like
+	r.take("make install") // TestSlowInstall covers this block
 	r.open("host/examples/claude-code/build-disk").finish(0)
 	r.open("waxvm create").finish(0)
 	r.OK("update", "box", "--idle", "never")

@@ -25,7 +25,7 @@ import (
 
 var seed = flag.Uint64("seed", 1, "the `seed` of the random histories")
 
-// A history makes random changes to a session's files, and undoes them. It holds each diff, patch and undo against full listings.
+// A history makes random changes to a session's files, and undoes them. It compares each diff, patch and undo with full listings.
 type history struct {
 	t       *testing.T
 	random  *rand.Rand

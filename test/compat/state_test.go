@@ -123,25 +123,25 @@ func TestCompatState(t *testing.T) {
 }
 
 // writeState fills the state directory. It returns the processes of the sessions that keep their memory.
-func (o installation) writeState() (processes map[string]string) {
-	o.sh("mkdir tree; echo tool >tree/file; waxvm image build tool ./tree")
-	o.populate("sleeping")
-	o.sh("waxvm sleep sleeping; waxvm snapshot create sleeping cold; waxvm export sleeping sleeping.export")
+func (in installation) writeState() (processes map[string]string) {
+	in.sh("mkdir tree; echo tool >tree/file; waxvm image build tool ./tree")
+	in.populate("sleeping")
+	in.sh("waxvm sleep sleeping; waxvm snapshot create sleeping cold; waxvm export sleeping sleeping.export")
 	processes = map[string]string{}
 	for _, name := range []string{"paused", "running"} {
-		o.populate(name)
-		o.sh(`waxvm exec $1 -d -i --id reader -- sh -c 'read -r line; echo "$line"
+		in.populate(name)
+		in.sh(`waxvm exec $1 -d -i --id reader -- sh -c 'read -r line; echo "$line"
 			curl -sS -H "Authorization: Bearer $TOKEN" https://api.example.com/'`, name)
-		processes[name] = o.processes(name)
+		processes[name] = in.processes(name)
 	}
-	o.sh("waxvm snapshot create paused warm --with-memory; waxvm pause paused")
+	in.sh("waxvm snapshot create paused warm --with-memory; waxvm pause paused")
 	return processes
 }
 
 // populate makes a session with one of everything that waxvm stores. It needs the image "tool".
-func (o installation) populate(name string) {
-	o.T.Helper()
-	o.sh(`
+func (in installation) populate(name string) {
+	in.T.Helper()
+	in.sh(`
 		waxvm create $1 --memory 256M --disk 256M --idle never --label kept=yes --tools tool:/opt/tool \
 			--allow api.example.com --secret name=TOKEN,host=api.example.com,from-file=token $UPSTREAM \
 			--harness /bin/sh --harness-arg -c --harness-arg "$2" --harness-arg harness
@@ -154,10 +154,10 @@ func (o installation) populate(name string) {
 }
 
 // writeStateFixture writes what TestStoredStateStillOpens reads. Its export is of a session that has never booted.
-func (o installation) writeStateFixture(path string) {
+func (in installation) writeStateFixture(path string) {
 	path, err := filepath.Abs(path)
-	rig.Must(o.T, err)
-	o.sh(`
+	rig.Must(in.T, err)
+	in.sh(`
 		waxvm create unused --image tool --disk 256M --label kept=yes --secret name=TOKEN,host=api.example.com,from-file=token
 		cd "$WAXVM_DIR"
 		waxvm export unused unused.export
@@ -166,31 +166,31 @@ func (o installation) writeStateFixture(path string) {
 }
 
 // processes identifies a guest's boot, and its service's process by pid and start time.
-func (o installation) processes(name string) string {
-	o.T.Helper()
-	return o.sh(`waxvm exec $1 -- sh -ec 'cat /proc/sys/kernel/random/boot_id; pid=$(pgrep -x sleep); cut -d" " -f1,22 /proc/$pid/stat'`, name)
+func (in installation) processes(name string) string {
+	in.T.Helper()
+	return in.sh(`waxvm exec $1 -- sh -ec 'cat /proc/sys/kernel/random/boot_id; pid=$(pgrep -x sleep); cut -d" " -f1,22 /proc/$pid/stat'`, name)
 }
 
-func (o installation) wantProcesses(name, want string) {
-	o.T.Helper()
-	if got := o.processes(name); got != want {
-		o.T.Fatalf("%s has the boot and the process %q, want still %q\n%s", name, got, want, o.sh("waxvm info $1", name))
+func (in installation) wantProcesses(name, want string) {
+	in.T.Helper()
+	if got := in.processes(name); got != want {
+		in.T.Fatalf("%s has the boot and the process %q, want still %q\n%s", name, got, want, in.sh("waxvm info $1", name))
 	}
 }
 
 // wantResumed checks a guest that the release booted. Its call "reader" is still waiting for input, and holds the boot's first token.
-func (o installation) wantResumed(name, processes string) {
-	o.T.Helper()
-	o.wantProcesses(name, processes)
-	o.sh(`echo late | expect $'late\ntrue' waxvm attach $1 reader -i`, name)
-	o.wantPopulated(name)
-	o.wantWorking(name)
+func (in installation) wantResumed(name, processes string) {
+	in.T.Helper()
+	in.wantProcesses(name, processes)
+	in.sh(`echo late | expect $'late\ntrue' waxvm attach $1 reader -i`, name)
+	in.wantPopulated(name)
+	in.wantWorking(name)
 }
 
 // wantWorking checks that a guest can do new work of each kind.
-func (o installation) wantWorking(name string) {
-	o.T.Helper()
-	o.sh(`
+func (in installation) wantWorking(name string) {
+	in.T.Helper()
+	in.sh(`
 		id=$(basename "$(mktemp -d)")
 		mkdir -p $id/up/inner && seq 100000 >$id/up/inner/file && ln -s inner $id/up/link
 		for try in first again; do
@@ -210,15 +210,15 @@ func (o installation) wantWorking(name string) {
 }
 
 // wantCleanSleep checks that a sleep is orderly, and that the next boot finds everything.
-func (o installation) wantCleanSleep(name string) {
-	o.T.Helper()
-	o.sh("waxvm sleep $1", name)
-	rig.WantCleanDisk(o.T, rig.SessionPath(o.Dir, name, "disk.img"))
-	o.wantPopulated(name)
+func (in installation) wantCleanSleep(name string) {
+	in.T.Helper()
+	in.sh("waxvm sleep $1", name)
+	rig.WantCleanDisk(in.T, rig.SessionPath(in.Dir, name, "disk.img"))
+	in.wantPopulated(name)
 }
 
 // listings returns each field of the JSON listings, with its value. Usage keeps growing, so its fields have only their types.
-func (o installation) listings() map[string]string {
+func (in installation) listings() map[string]string {
 	fields := map[string]string{}
 	var add func(path string, value any)
 	add = func(path string, value any) {
@@ -240,7 +240,7 @@ func (o installation) listings() map[string]string {
 	}
 	for _, command := range []string{"ls", "snapshot ls", "image ls", "calls running"} {
 		var listing any
-		rig.Must(o.T, json.Unmarshal([]byte(o.sh("waxvm $1 --json", command)), &listing))
+		rig.Must(in.T, json.Unmarshal([]byte(in.sh("waxvm $1 --json", command)), &listing))
 		add("waxvm "+command+" --json: ", listing)
 	}
 	return fields

@@ -13,7 +13,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// These need the network the first time, so they run outside the namespaces.
+// These functions install the interpreters and the SDKs. They need the network the first time, so they run outside the namespaces.
 var (
 	python           = sync.OnceValues(sdkPython)
 	frameworksPython = sync.OnceValues(func() (string, error) {

@@ -300,10 +300,10 @@ type interruptedReader struct {
 	once func()
 }
 
-func (s *interruptedReader) Read(p []byte) (int, error) {
-	if once := s.once; once != nil {
-		s.once = nil
+func (r *interruptedReader) Read(p []byte) (int, error) {
+	if once := r.once; once != nil {
+		r.once = nil
 		defer once()
 	}
-	return s.ReadSeeker.Read(p)
+	return r.ReadSeeker.Read(p)
 }

@@ -62,7 +62,7 @@ func (c *e2bClient) send(method, url, body string, headers ...string) (status in
 	return response.StatusCode, response.Body
 }
 
-// want is send that checks the status, and returns the body.
+// want is like send, but checks the status and returns the body.
 func (c *e2bClient) want(want int, method, url, body string, headers ...string) string {
 	c.t.Helper()
 	status, response := c.send(method, url, body, headers...)
@@ -105,7 +105,7 @@ func (b e2bSandbox) url(port int, path string) string {
 	return fmt.Sprintf("https://%d-%s.%s%s", port, b.SandboxID, e2bDomain, path)
 }
 
-// envd makes a request to the sandbox's inside.
+// envd makes a request to the API that E2B's envd serves inside a sandbox.
 func (b e2bSandbox) envd(want int, line, contentType, body string) string {
 	b.t.Helper()
 	method, path, _ := strings.Cut(line, " ")
@@ -165,7 +165,7 @@ func (b e2bSandbox) start(script string) e2bCommand {
 	return b.follow("Start", fmt.Sprintf(`{"process": {"cmd": "/bin/bash", "args": ["-c", %q]}}`, script))
 }
 
-// connect is a new client of a command.
+// connect attaches a new client to a command.
 func (b e2bSandbox) connect(to e2bCommand) e2bCommand {
 	b.t.Helper()
 	return b.follow("Connect", "{"+to.selector+"}")

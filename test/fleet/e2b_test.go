@@ -84,7 +84,7 @@ func TestE2BThroughEveryNode(t *testing.T) {
 	b.awaitEvent(watcher, "page")
 	signature := sha256.Sum256([]byte("/tmp/page:read::" + b.EnvdAccessToken))
 	signed := "/files?" + url.Values{"path": {"/tmp/page"}, "signature": {"v1_" + base64.RawStdEncoding.EncodeToString(signature[:])}}.Encode()
-	for range f.nodes { // four requests, so that each node gets each
+	for range f.nodes { // each round makes four requests to three nodes, so every node gets every kind
 		b.rpc(http.StatusOK, "filesystem.Filesystem/GetWatcherEvents", watcher)
 		wantText(t, b.envd(http.StatusOK, "GET /files?path=/tmp/page", "", ""), "hello")
 		wantText(t, c.want(http.StatusOK, http.MethodGet, b.url(49983, signed), ""), "hello")

@@ -22,7 +22,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// newProject returns a key to a new project, and a client of each node with that key.
+// newProject creates a project, and returns a client of each node with a key to that project.
 func (f *testFleet) newProject(name string, limits host.Limits) (clients []*host.Host) {
 	f.t.Helper()
 	rig.Must(f.t, f.nodes[len(f.nodes)-1].CreateProject(rig.Context(f.t), name, limits))

@@ -34,16 +34,16 @@ type testFleet struct {
 	nodes   []*node
 }
 
-// A node is one of a testFleet's.
+// A node is a member of a testFleet. Its methods fail the test instead of returning errors.
 type node struct {
 	*nodes.Node
 	t *testing.T
 }
 
-// smallSpec is that of a session which is quick to pause, and which stays awake unless it is evicted.
+// smallSpec describes a session that is quick to pause, and stays awake unless it is evicted.
 var smallSpec = host.Spec{Memory: rig.MinMemory, Disk: 256 << 20, IdleTimeout: time.Hour}
 
-// startFleet starts so many nodes, called a, b and so on. The flags are for each `waxvm serve`.
+// startFleet starts count nodes, called a, b and so on. The flags are for each `waxvm serve`.
 func startFleet(t *testing.T, count int, flags ...string) *testFleet {
 	t.Helper()
 	f := newFleet(t)

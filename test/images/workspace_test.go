@@ -30,7 +30,7 @@ const ordinaryUID = 65534 // the user who builds, if the tests run as root
 
 // newWorkspace returns a workspace with an empty image, tagged "app", in the OCI layout "oci".
 func newWorkspace(t *testing.T) *workspace {
-	dir, err := os.MkdirTemp("", "waxvm-workshop-")
+	dir, err := os.MkdirTemp("", "waxvm-workspace-")
 	rig.Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	w := &workspace{t, rig.Context(t), dir, []string{"PATH=" + dir + ":/usr/sbin:/sbin:" + os.Getenv("PATH"), "HOME=" + dir, "DOCKER_CONFIG=" + dir}}

@@ -25,24 +25,24 @@ const inImage = `
 
 // checkImage checks the container image that make dist has written to the directory dist.
 func checkImage(t *testing.T, r release, dist string) {
-	s := r.newUser(t, "IMAGE="+filepath.Join(dist, "waxvm-"+releaseVersion+"-image-"+runtime.GOARCH+".tar"), "IN_IMAGE="+inImage)
-	s.ok(`skopeo inspect "docker-archive:$IMAGE:localhost/waxvm:$VERSION_TAG"`, `"Architecture": "`+runtime.GOARCH+`"`)
-	s.ok(`skopeo copy "oci-archive:$IMAGE:$VERSION_TAG" oci:layout:image && umoci unpack --rootless --image layout:image bundle`)
+	u := r.newUser(t, "IMAGE="+filepath.Join(dist, "waxvm-"+releaseVersion+"-image-"+runtime.GOARCH+".tar"), "IN_IMAGE="+inImage)
+	u.ok(`skopeo inspect "docker-archive:$IMAGE:localhost/waxvm:$VERSION_TAG"`, `"Architecture": "`+runtime.GOARCH+`"`)
+	u.ok(`skopeo copy "oci-archive:$IMAGE:$VERSION_TAG" oci:layout:image && umoci unpack --rootless --image layout:image bundle`)
 
 	var image struct {
 		Config struct{ Env, Entrypoint []string }
 	}
-	rig.Must(t, json.Unmarshal([]byte(s.ok(`skopeo inspect --config oci:layout:image`)), &image))
+	rig.Must(t, json.Unmarshal([]byte(u.ok(`skopeo inspect --config oci:layout:image`)), &image))
 	run := `unshare --map-root-user --mount --pid --kill-child bash -euc "$IN_IMAGE" bash `
 	env := strings.Join(image.Config.Env, " ")
-	s.wantGuestRuns(run + strings.Join(slices.Concat(image.Config.Env, image.Config.Entrypoint), " "))
-	s.ok(run+env+` sh -c 'mmdebstrap --version && grep ^deb $WAXVM_DEBIAN_SOURCES && head -1 /etc/ssl/certs/ca-certificates.crt'`,
+	u.wantGuestRuns(run + strings.Join(slices.Concat(image.Config.Env, image.Config.Entrypoint), " "))
+	u.ok(run+env+` sh -c 'mmdebstrap --version && grep ^deb $WAXVM_DEBIAN_SOURCES && head -1 /etc/ssl/certs/ca-certificates.crt'`,
 		"mmdebstrap ", " main\n", "BEGIN CERTIFICATE")
 }
 
 // checkChart checks that the chart in the directory dist is the source's, and that it names the image beside it.
 func checkChart(t *testing.T, r release, dist string) {
-	s := r.newUser(t, "CHART="+filepath.Join(dist, "waxvm-"+releaseVersion[1:]+".tgz"))
-	s.ok(`tar -xf "$CHART" && diff -r -x Chart.yaml waxvm "$RELEASE/repo/host/packaging/chart" && cat waxvm/{Chart,values}.yaml`,
+	u := r.newUser(t, "CHART="+filepath.Join(dist, "waxvm-"+releaseVersion[1:]+".tgz"))
+	u.ok(`tar -xf "$CHART" && diff -r -x Chart.yaml waxvm "$RELEASE/repo/host/packaging/chart" && cat waxvm/{Chart,values}.yaml`,
 		"\nversion: "+releaseVersion[1:]+"\n", `appVersion: "`+releaseVersion+`"`, "repository: localhost/waxvm\n")
 }

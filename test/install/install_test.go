@@ -17,7 +17,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// The test builds one clone, and deletes it before it tries anything that was built from it.
+// TestSlowInstall builds one clone, and deletes it before it tries anything that was built from it.
 func TestSlowInstall(t *testing.T) {
 	r := newRelease(t)
 	packager := r.newBuilder(t)
@@ -27,24 +27,24 @@ func TestSlowInstall(t *testing.T) {
 	deb := filepath.Join(packager.home, "dist/waxvm_"+releaseVersion[1:]+"_"+runtime.GOARCH+".deb")
 
 	t.Run("make install", func(t *testing.T) {
-		s := r.newUser(t, "PREFIX="+packager.home+"/my prefix")
-		s.wantGuestRuns(`"$PREFIX/bin/waxvm"`)
-		s.ok(`touch "$PREFIX/bin/other" && make -C "$RELEASE/repo" uninstall && cd "$PREFIX" && [[ $(find . -name '*waxvm*' -o -type f) == ./bin/other ]]`)
+		u := r.newUser(t, "PREFIX="+packager.home+"/my prefix")
+		u.wantGuestRuns(`"$PREFIX/bin/waxvm"`)
+		u.ok(`touch "$PREFIX/bin/other" && make -C "$RELEASE/repo" uninstall && cd "$PREFIX" && [[ $(find . -name '*waxvm*' -o -type f) == ./bin/other ]]`)
 	})
 
 	t.Run("tarball", func(t *testing.T) {
-		s := r.newUser(t, "TARBALL="+tarball)
-		s.ok(`mkdir .local && tar -xf "$TARBALL" -C .local --strip-components=1 && cd .local && sha256sum -c --quiet lib/waxvm/SHA256SUMS`)
-		s.wantGuestRuns(".local/bin/waxvm")
-		s.ok(`cd .local/share/doc/waxvm && grep -h -e 'built from' -A2 copyright && grep VSOCKETS=y kernel.config && grep ^bash= base-sources && grep == go-licenses`,
+		u := r.newUser(t, "TARBALL="+tarball)
+		u.ok(`mkdir .local && tar -xf "$TARBALL" -C .local --strip-components=1 && cd .local && sha256sum -c --quiet lib/waxvm/SHA256SUMS`)
+		u.wantGuestRuns(".local/bin/waxvm")
+		u.ok(`cd .local/share/doc/waxvm && grep -h -e 'built from' -A2 copyright && grep VSOCKETS=y kernel.config && grep ^bash= base-sources && grep == go-licenses`,
 			"linux", "google.golang.org/grpc@")
 	})
 
 	t.Run("package", func(t *testing.T) {
-		s := r.newUser(t, "DEB="+deb)
-		s.ok(`dpkg-deb -x "$DEB" . && dpkg-deb -f "$DEB" Depends && apt-get install --simulate "$DEB"`, "e2fsprogs, qemu-system-", "Inst waxvm")
-		s.wantGuestRuns("usr/bin/waxvm")
-		s.ok(`cd usr/share && head -qn1 bash-completion/completions/waxvm zsh/vendor-completions/_waxvm fish/vendor_completions.d/waxvm.fish`,
+		u := r.newUser(t, "DEB="+deb)
+		u.ok(`dpkg-deb -x "$DEB" . && dpkg-deb -f "$DEB" Depends && apt-get install --simulate "$DEB"`, "e2fsprogs, qemu-system-", "Inst waxvm")
+		u.wantGuestRuns("usr/bin/waxvm")
+		u.ok(`cd usr/share && head -qn1 bash-completion/completions/waxvm zsh/vendor-completions/_waxvm fish/vendor_completions.d/waxvm.fish`,
 			"# bash completion", "#compdef waxvm", "# fish completion")
 	})
 
@@ -55,55 +55,55 @@ func TestSlowInstall(t *testing.T) {
 	t.Run("chart", func(t *testing.T) { checkChart(t, r, filepath.Join(packager.home, "dist")) })
 
 	t.Run("library and tarball", func(t *testing.T) {
-		s := newEmbedder(r.newUser(t, append(r.env, "TARBALL="+tarball)...))
-		s.ok(goRunSetup + ` "$TARBALL"`)
-		s.ok("./service", "hello from Linux\n")
+		u := newEmbedder(r.newUser(t, append(r.env, "TARBALL="+tarball)...))
+		u.ok(goRunSetup + ` "$TARBALL"`)
+		u.ok("./service", "hello from Linux\n")
 
-		s.ok("echo v0.1.0 "+runtime.GOARCH+" >.cache/waxvm/assets/version && ./service",
+		u.ok("echo v0.1.0 "+runtime.GOARCH+" >.cache/waxvm/assets/version && ./service",
 			"are those of waxvm v0.1.0, but this is "+releaseVersion, goRunSetup, "hello from Linux\n")
-		s.ok("go install github.com/waxvm/waxvm/host/cmd/waxvm@$VERSION_TAG && go/bin/waxvm doctor", "are those of waxvm v0.1.0")
+		u.ok("go install github.com/waxvm/waxvm/host/cmd/waxvm@$VERSION_TAG && go/bin/waxvm doctor", "are those of waxvm v0.1.0")
 
 		const fingerprint = "cksum .cache/waxvm/assets/*"
-		before := s.ok(fingerprint)
-		killHalfway(t, s, tarball)
-		s.ok(fingerprint, before)
+		before := u.ok(fingerprint)
+		killHalfway(t, u, tarball)
+		u.ok(fingerprint, before)
 
 		server := httptest.NewServer(http.FileServer(http.Dir(filepath.Dir(tarball))))
 		defer server.Close()
-		s.ok(`read -r sum _ < <(grep tar.gz "${TARBALL%/*}/SHA256SUMS")
+		u.ok(`read -r sum _ < <(grep tar.gz "${TARBALL%/*}/SHA256SUMS")
 			script -qec "stty cols 80 rows 24; go/bin/waxvm setup `+server.URL+`/${TARBALL##*/} --sha256 $sum" /dev/null`,
 			"unpacking [=", "M of ", "(version "+releaseVersion+")")
-		s.ok(`[[ $(ls .cache/waxvm | xargs) == "assets assets.lock" ]]`)
+		u.ok(`[[ $(ls .cache/waxvm | xargs) == "assets assets.lock" ]]`)
 	})
 
 	t.Run("library and source", func(t *testing.T) {
-		s := newEmbedder(r.newBuilder(t))
-		s.ok(goRunSetup, "waxvm@"+releaseVersion, "(version "+releaseVersion+")")
-		if got := s.ok("./service", "hello from Linux\n"); strings.Contains(got, "assets") {
+		u := newEmbedder(r.newBuilder(t))
+		u.ok(goRunSetup, "waxvm@"+releaseVersion, "(version "+releaseVersion+")")
+		if got := u.ok("./service", "hello from Linux\n"); strings.Contains(got, "assets") {
 			t.Errorf("it warns about its assets:\n%s", got)
 		}
 		// This does what "go tool waxvm setup" does, but with build flags for which the cache is warm.
 		const setupAsATool = `rm -r .cache/waxvm/assets && go get -tool github.com/waxvm/waxvm/host/cmd/waxvm && go run "$(go list tool)" setup`
-		s.ok(setupAsATool, "(version "+releaseVersion+")")
-		s.ok(`go mod edit -replace "github.com/waxvm/waxvm=$RELEASE/repo" && `+setupAsATool, "from "+r.dir+"/repo", "(version unknown)")
+		u.ok(setupAsATool, "(version "+releaseVersion+")")
+		u.ok(`go mod edit -replace "github.com/waxvm/waxvm=$RELEASE/repo" && `+setupAsATool, "from "+r.dir+"/repo", "(version unknown)")
 	})
 }
 
 const goRunSetup = "go run github.com/waxvm/waxvm/host/cmd/waxvm@" + releaseVersion + " setup"
 
 // newEmbedder builds ./service in a module of the user's own. It checks that the service explains how to get its assets.
-func newEmbedder(s user) user {
-	s.t.Helper()
+func newEmbedder(u user) user {
+	u.t.Helper()
 	source, err := os.ReadFile("testdata/embedder/main.go")
-	rig.Must(s.t, err)
-	rig.Must(s.t, os.WriteFile(filepath.Join(s.home, "main.go"), source, 0o644))
-	s.ok(`go mod init example.com/service && go get "github.com/waxvm/waxvm/host@$VERSION_TAG" && go build .`)
-	s.ok("! ./service", "no guest kernel", "run `waxvm setup`", goRunSetup)
-	return s
+	rig.Must(u.t, err)
+	rig.Must(u.t, os.WriteFile(filepath.Join(u.home, "main.go"), source, 0o644))
+	u.ok(`go mod init example.com/service && go get "github.com/waxvm/waxvm/host@$VERSION_TAG" && go build .`)
+	u.ok("! ./service", "no guest kernel", "run `waxvm setup`", goRunSetup)
+	return u
 }
 
 // killHalfway sends SIGKILL to a setup that has been sent half of a tarball.
-func killHalfway(t *testing.T, s user, tarball string) {
+func killHalfway(t *testing.T, u user, tarball string) {
 	content, err := os.ReadFile(tarball)
 	rig.Must(t, err)
 	sent := make(chan error, 1)
@@ -113,7 +113,7 @@ func killHalfway(t *testing.T, s user, tarball string) {
 		<-r.Context().Done()
 	}))
 	defer server.Close()
-	cmd := s.command("exec go/bin/waxvm setup " + server.URL)
+	cmd := u.command("exec go/bin/waxvm setup " + server.URL)
 	stderr, err := cmd.StderrPipe()
 	rig.Must(t, err)
 	rig.Must(t, cmd.Start())
@@ -124,7 +124,7 @@ func killHalfway(t *testing.T, s user, tarball string) {
 	}()
 	rig.Must(t, errors.Join(<-sent, cmd.Process.Kill()))
 	_ = cmd.Wait()
-	s.ok("test -s .cache/waxvm/assets.waxvm-draft/assets/base.img")
+	u.ok("test -s .cache/waxvm/assets.waxvm-draft/assets/base.img")
 }
 
 // installInAGuest installs, upgrades and purges the Debian package under a guest's systemd.

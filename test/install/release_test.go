@@ -103,14 +103,14 @@ func (r release) newUser(t *testing.T, env ...string) user {
 
 // newBuilder returns a user who has Go, and a cache with the kernel and the images' tars, but no assets.
 func (r release) newBuilder(t *testing.T) user {
-	s := r.newUser(t, r.env...)
-	s.ok(`mkdir .cache && cp -r "$RELEASE/cache" .cache/waxvm`)
-	return s
+	u := r.newUser(t, r.env...)
+	u.ok(`mkdir .cache && cp -r "$RELEASE/cache" .cache/waxvm`)
+	return u
 }
 
-func (s user) command(text string) *exec.Cmd {
-	cmd := exec.CommandContext(rig.Context(s.t), "bash", "-euo", "pipefail", "-c", text)
-	cmd.Env, cmd.Dir, cmd.SysProcAttr = s.env, s.home, &syscall.SysProcAttr{Setpgid: true}
+func (u user) command(text string) *exec.Cmd {
+	cmd := exec.CommandContext(rig.Context(u.t), "bash", "-euo", "pipefail", "-c", text)
+	cmd.Env, cmd.Dir, cmd.SysProcAttr = u.env, u.home, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if os.Geteuid() == 0 {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: ordinaryUID, Gid: ordinaryUID}
@@ -119,27 +119,27 @@ func (s user) command(text string) *exec.Cmd {
 }
 
 // ok runs a script that must succeed and print all of these words, on either stream. It returns the script's output.
-func (s user) ok(text string, words ...string) string {
-	s.t.Helper()
+func (u user) ok(text string, words ...string) string {
+	u.t.Helper()
 	start := time.Now()
-	printed, err := s.command(text).CombinedOutput()
-	s.t.Logf("%.0fs: %s", time.Since(start).Seconds(), text)
+	printed, err := u.command(text).CombinedOutput()
+	u.t.Logf("%.0fs: %s", time.Since(start).Seconds(), text)
 	if err != nil {
-		s.t.Fatalf("%v:\n%s", err, printed)
+		u.t.Fatalf("%v:\n%s", err, printed)
 	}
 	for _, word := range words {
 		if !strings.Contains(string(printed), word) {
-			s.t.Errorf("it didn't print %q:\n%s", word, printed)
+			u.t.Errorf("it didn't print %q:\n%s", word, printed)
 		}
 	}
 	return string(printed)
 }
 
 // wantGuestRuns checks that the waxvm at a path finds its own assets and boots a guest.
-func (s user) wantGuestRuns(waxvm string) {
-	s.t.Helper()
-	if got := s.ok(waxvm+" run -- uname -a", "Linux ", " 6.12.", "GNU/Linux\n"); strings.Contains(got, "assets") {
-		s.t.Errorf("it warns about its assets:\n%s", got)
+func (u user) wantGuestRuns(waxvm string) {
+	u.t.Helper()
+	if got := u.ok(waxvm+" run -- uname -a", "Linux ", " 6.12.", "GNU/Linux\n"); strings.Contains(got, "assets") {
+		u.t.Errorf("it warns about its assets:\n%s", got)
 	}
-	s.ok(waxvm+" version", "waxvm "+releaseVersion+" ")
+	u.ok(waxvm+" version", "waxvm "+releaseVersion+" ")
 }

@@ -26,37 +26,37 @@ type faultRun struct {
 	vmKills atomic.Int64                 // incremented before and after each kill, so it is odd during a kill
 }
 
-func (s *faultRun) cutClient() { s.process.cut(clientConn) }
+func (r *faultRun) cutClient() { r.process.cut(clientConn) }
 
-func (s *faultRun) cutGuest() {
-	rig.Must(s.t, s.session.Load().Wake(rig.Context(s.t))) // otherwise the cut might hit only an attempt to connect
-	s.process.cut(guestConn)
+func (r *faultRun) cutGuest() {
+	rig.Must(r.t, r.session.Load().Wake(rig.Context(r.t))) // otherwise the cut might hit only an attempt to connect
+	r.process.cut(guestConn)
 }
 
-func (s *faultRun) killHost() {
-	s.process.kill()
-	s.process.start()
+func (r *faultRun) killHost() {
+	r.process.kill()
+	r.process.start()
 }
 
 // killHostAndClient closes the client while the host is down, so the host never hears of it.
-func (s *faultRun) killHostAndClient() {
-	s.process.kill()
-	rig.CloseHost(s.t, s.client)
-	s.process.start()
-	s.client = s.process.connect()
-	s.session.Store(rig.Session(s.t, s.client, "storm"))
+func (r *faultRun) killHostAndClient() {
+	r.process.kill()
+	rig.CloseHost(r.t, r.client)
+	r.process.start()
+	r.client = r.process.connect()
+	r.session.Store(rig.Session(r.t, r.client, "storm"))
 }
 
-func (s *faultRun) killVMM() {
-	session := s.session.Load()
-	rig.Must(s.t, session.Wake(rig.Context(s.t)))
-	vmm := rig.VMMProcess(s.t, session)
-	s.vmKills.Add(1)
+func (r *faultRun) killVMM() {
+	session := r.session.Load()
+	rig.Must(r.t, session.Wake(rig.Context(r.t)))
+	vmm := rig.VMMProcess(r.t, session)
+	r.vmKills.Add(1)
 	vmm.Kill()
-	s.vmKills.Add(1)
+	r.vmKills.Add(1)
 	// Wait until the host has noticed. Otherwise the next fault might be aimed at this dead VM.
-	rig.PollUntil(s.t, "the host sees its VM die", func() bool {
-		vm := rig.Info(s.t, rig.AsOperator(s.t, session)).VM
+	rig.PollUntil(r.t, "the host sees its VM die", func() bool {
+		vm := rig.Info(r.t, rig.AsOperator(r.t, session)).VM
 		return vm == nil || vm.PID != vmm.PID
 	})
 }
@@ -82,21 +82,21 @@ func (c *faultCall) try(ctx context.Context, s *host.Session) error {
 }
 
 // run retries a call until it has a result, as a real client would, and checks that result.
-func (s *faultRun) run(ctx context.Context, c *faultCall) {
-	killsBefore := s.vmKills.Load()
-	err := c.try(ctx, s.session.Load())
+func (r *faultRun) run(ctx context.Context, c *faultCall) {
+	killsBefore := r.vmKills.Load()
+	err := c.try(ctx, r.session.Load())
 	for c.result == nil && errors.Is(err, host.ErrClosed) && ctx.Err() == nil {
 		time.Sleep(20 * time.Millisecond) // the next client is not connected yet
-		err = c.try(ctx, s.session.Load())
+		err = c.try(ctx, r.session.Load())
 	}
-	hit := killsBefore%2 == 1 || s.vmKills.Load() != killsBefore
+	hit := killsBefore%2 == 1 || r.vmKills.Load() != killsBefore
 	switch {
 	case c.result == nil, err != nil && (!hit || c.result.Outcome != host.Interrupted):
-		s.t.Errorf("%s: %v (hit by a VMM kill: %t)", c.id, err, hit)
+		r.t.Errorf("%s: %v (hit by a VMM kill: %t)", c.id, err, hit)
 	case !strings.HasPrefix(c.input, c.stdout) || !strings.HasPrefix(rig.SeqOutput(c.lines), c.stderr):
-		s.t.Errorf("%s printed what it should not have", c.id)
+		r.t.Errorf("%s printed what it should not have", c.id)
 	case err == nil && (c.stdout != c.input || c.stderr != rig.SeqOutput(c.lines)):
-		s.t.Errorf("%s succeeded with its output cut, to %d and %d bytes", c.id, len(c.stdout), len(c.stderr))
+		r.t.Errorf("%s succeeded with its output cut, to %d and %d bytes", c.id, len(c.stdout), len(c.stderr))
 	}
 }
 
@@ -110,16 +110,16 @@ func callThroughFaults(t *testing.T, total, perFault int) {
 	const seed, width = 3, 3
 	random, ctx := rand.New(rand.NewPCG(seed, 0)), rig.Context(t)
 
-	s := &faultRun{t: t, process: startHostProcess(t)}
-	s.client = s.process.connect()
-	s.session.Store(rig.Create(t, s.client, "storm", host.Spec{IdleTimeout: -1}))
-	rig.Must(t, s.session.Load().Wake(ctx))
+	r := &faultRun{t: t, process: startHostProcess(t)}
+	r.client = r.process.connect()
+	r.session.Store(rig.Create(t, r.client, "storm", host.Spec{IdleTimeout: -1}))
+	rig.Must(t, r.session.Load().Wake(ctx))
 
 	// Each fault comes at a random time within a call, so first measure how long a call takes.
 	began := time.Now()
-	rig.Must(t, (&faultCall{id: "pace", lines: 1}).try(ctx, s.session.Load()))
+	rig.Must(t, (&faultCall{id: "pace", lines: 1}).try(ctx, r.session.Load()))
 	pace := time.Since(began)
-	faults := []func(){s.cutClient, s.cutGuest, s.killHost, s.killHostAndClient, s.killVMM}
+	faults := []func(){r.cutClient, r.cutGuest, r.killHost, r.killHostAndClient, r.killVMM}
 	plan := map[int]func(){}
 	for n, i := range random.Perm(total)[:perFault*len(faults)] {
 		plan[i] = faults[n%len(faults)]
@@ -133,7 +133,7 @@ func callThroughFaults(t *testing.T, total, perFault int) {
 		calls[i] = faultCall{id: id, input: id + "\n" + rig.SeqOutput(random.IntN(20000)), lines: random.IntN(2000)}
 		lanes <- struct{}{}
 		running.Go(func() {
-			s.run(rig.Context(t), &calls[i])
+			r.run(rig.Context(t), &calls[i])
 			<-lanes
 		})
 		if fault := plan[i]; fault != nil {
@@ -145,8 +145,8 @@ func callThroughFaults(t *testing.T, total, perFault int) {
 	if t.Failed() {
 		return
 	}
-	s.killVMM() // only what is on disk counts
-	checkCallsRanOnce(t, s.session.Load(), calls)
+	r.killVMM() // only what is on disk counts
+	checkCallsRanOnce(t, r.session.Load(), calls)
 }
 
 // checkCallsRanOnce compares each call's result with its replay, and with the traces that it left on the disk.

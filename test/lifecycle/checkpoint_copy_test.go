@@ -13,7 +13,7 @@ import (
 )
 
 // The scripts build each secret from two parts, since a session's records have the text of its calls.
-// A tiny file is stored among the metadata. The last two secrets are in extents of which the rest stays in use.
+// A tiny file is stored among the metadata. The last two secrets are in extents that stay partly in use.
 const (
 	writeSecrets = `mkdir /data; cd /data
 		secret() { yes "$1-SECRET" | head -c $2; }

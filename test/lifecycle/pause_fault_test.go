@@ -16,7 +16,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// These are the causes of a cold boot that the driver detects. The simulation has the others.
+// This test has the causes of a cold boot that the driver detects. The simulation has the others.
 func TestPauseFallsBackOnTheDisk(t *testing.T) {
 	t.Parallel()
 	dir := rig.StateDir(t)

@@ -17,7 +17,7 @@ import (
 )
 
 // A tenant has no sure way to kill its PID 1, so a program on the operator's side does it.
-// This test is also the control for the next one: it shows that a boot image that a test has built can boot.
+// This test is also the control for TestSealFailsBootOnReadableHelper: it shows that a boot image that a test has built can boot.
 func TestSealRebuildsTheTenantsNamespaces(t *testing.T) {
 	saboteur := filepath.Join(t.TempDir(), "saboteur")
 	rig.Must(t, fixture.Build(rig.Context(t), saboteur, "test/internal/saboteur"))

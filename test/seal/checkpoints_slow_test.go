@@ -20,7 +20,7 @@ func TestSlowSealOutlastsDisastersWithCheckpoints(t *testing.T) {
 	checkDisasters(t, host.Spec{Checkpoints: 10})
 }
 
-// No disaster but a full disk costs a checkpoint, and an undo ends each while it is under way.
+// An undo ends each disaster while it is under way. A full disk is left out, because it drops checkpoints.
 func TestSlowUndoEndsDisasters(t *testing.T) {
 	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Image: "tools", Memory: 192 << 20, Checkpoints: 100})

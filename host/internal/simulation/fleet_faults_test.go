@@ -14,7 +14,7 @@ import (
 // fleetEpisodeLength has room for several faults that each outlast a Lease.
 const fleetEpisodeLength = 2 * time.Minute
 
-// fleetFaults take the place of faults in a fleet's episodes.
+// fleetFaults are the kinds of fault in a fleet's episodes.
 var fleetFaults = []fault{
 	{"node killed", 6, client.killNode},
 	{"node killed amid a change to its files", 8, client.killNodeAmidChange},

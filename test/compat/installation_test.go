@@ -22,18 +22,18 @@ type installation struct {
 
 // sh runs a script in the user's home, and returns its stdout. Every command must succeed.
 // The script gets args as $1 and so on. It can check output with the function: expect WANT COMMAND...
-func (o installation) sh(script string, args ...string) string {
-	o.T.Helper()
+func (in installation) sh(script string, args ...string) string {
+	in.T.Helper()
 	const prelude = `set -Eeuo pipefail; trap 'echo "failed: $BASH_COMMAND" >&2' ERR
 		expect() { local got; got=$("${@:2}"); [[ $got == "$1" ]] || { echo "${*:2} printed '$got', want '$1'" >&2; false; }; }
 	`
-	ctx, cancel := context.WithTimeout(o.T.Context(), rig.Timeout)
+	ctx, cancel := context.WithTimeout(in.T.Context(), rig.Timeout)
 	defer cancel()
-	cmd := o.Bash(ctx, append([]string{"-c", prelude + script, "bash"}, args...)...)
-	cmd.Env = append(cmd.Env, "PATH="+o.bin+":"+os.Getenv("PATH"))
-	got := o.Start(cmd).Finish()
+	cmd := in.Bash(ctx, append([]string{"-c", prelude + script, "bash"}, args...)...)
+	cmd.Env = append(cmd.Env, "PATH="+in.bin+":"+os.Getenv("PATH"))
+	got := in.Start(cmd).Finish()
 	if got.Status != 0 {
-		o.T.Fatalf("with %s/waxvm, for %q: status %d\n%s", o.bin, args, got.Status, got.Stderr)
+		in.T.Fatalf("with %s/waxvm, for %q: status %d\n%s", in.bin, args, got.Status, got.Stderr)
 	}
 	return got.Stdout
 }
@@ -53,22 +53,22 @@ func withUpstream(c rig.CLI) rig.CLI {
 }
 
 // wantPopulated checks that a session, or a copy of one, still has all that TestCompatState's populate put there.
-func (o installation) wantPopulated(name string) {
-	o.T.Helper()
-	o.sh(`
+func (in installation) wantPopulated(name string) {
+	in.T.Helper()
+	in.sh(`
 		expect $'first\nsecond' waxvm exec $1 --id once -- sh -c 'echo once >>/root/log; echo first; echo second'
 		expect $'once\nwritten\ntool' waxvm exec $1 -- cat /root/log /root/file /opt/tool/file
 		expect '/srv kept' waxvm exec $1 --shell main -- 'echo $PWD $KEPT'
 		expect true waxvm exec $1 -- sh -c 'curl -sS -H "Authorization: Bearer $TOKEN" https://api.example.com/'
 		waxvm exec $1 --timeout 1m -- sh -c 'until pgrep -x sleep; do :; done'`, name)
-	if got := o.sh(`waxvm attach $1 failed 2>&1 || echo $?; waxvm attach $1 turn`, name); !strings.HasPrefix(got, "sorry\n3\n") || !strings.Contains(got, "hello") {
-		o.T.Errorf("in %s, the failed call and the turn replay as %q", name, got)
+	if got := in.sh(`waxvm attach $1 failed 2>&1 || echo $?; waxvm attach $1 turn`, name); !strings.HasPrefix(got, "sorry\n3\n") || !strings.Contains(got, "hello") {
+		in.T.Errorf("in %s, the failed call and the turn replay as %q", name, got)
 	}
 }
 
 // wantCheckpoints checks that a populated session has all that it had, and can undo a call.
-func (o installation) wantCheckpoints(name string) {
-	o.T.Helper()
-	o.sh("waxvm exec $1 --id careless -- rm /root/log /root/file; waxvm undo $1 careless", name)
-	o.wantPopulated(name)
+func (in installation) wantCheckpoints(name string) {
+	in.T.Helper()
+	in.sh("waxvm exec $1 --id careless -- rm /root/log /root/file; waxvm undo $1 careless", name)
+	in.wantPopulated(name)
 }
