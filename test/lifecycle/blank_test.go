@@ -79,10 +79,10 @@ func TestBlankIsSavedOnceAndRestored(t *testing.T) {
 	rig.WantCleanDisk(t, rig.SessionPath(dir, "first", "disk.img"))
 }
 
-// savedBlank returns the path of a file of the only saved blank VM in a state directory.
+// savedBlank returns the path of a file of the saved blank VM of the default size.
 func savedBlank(t *testing.T, dir, file string) string {
 	t.Helper()
-	paths, _ := filepath.Glob(filepath.Join(dir, "blanks/*", file))
+	paths, _ := filepath.Glob(filepath.Join(dir, "blanks/*-512m-*", file))
 	if len(paths) != 1 {
 		t.Fatalf("the saved blank VMs are %q, want one", paths)
 	}

@@ -32,9 +32,8 @@ func openHostOnXFS(t *testing.T) (*host.Host, smallDisk) {
 		t.Fatalf("make an XFS: %v: %s", err, output)
 	}
 	t.Cleanup(func() { rig.Must(t, unix.Unmount(root, unix.MNT_DETACH)) })
-	disk := smallDisk{root, filepath.Join(root, "state")}
-	rig.Must(t, rig.SeedImages(disk.dir))
-	return rig.OpenHost(t, host.Config{Dir: rig.RemoveSessionsAtEnd(t, disk.dir), MinFreeDisk: xfsFloor}), disk
+	disk := smallDiskAt(t, root)
+	return rig.OpenHost(t, host.Config{Dir: disk.dir, MinFreeDisk: xfsFloor}), disk
 }
 
 // wantShared checks that do takes far less space than one copy of the large file would.

@@ -30,10 +30,16 @@ func newSmallDisk(t *testing.T, size int64) smallDisk {
 	}
 	pid := rig.HoldNamespaces(t, unshare, `mount -t tmpfs -o "size=$2" small "$1"`, mountPoint, fmt.Sprint(size))
 	root := fmt.Sprintf("/proc/%d/root%s", pid, mountPoint)
-	d := smallDisk{root, filepath.Join(root, "state")}
-	rig.Must(t, rig.SeedImages(d.dir))
-	rig.RemoveSessionsAtEnd(t, d.dir)
-	return d
+	return smallDiskAt(t, root)
+}
+
+// smallDiskAt makes the state directory on a file system that is mounted at root.
+// That directory has no blank VM yet, so the host saves its own on the file system under test.
+func smallDiskAt(t *testing.T, root string) smallDisk {
+	t.Helper()
+	dir := filepath.Join(root, "state")
+	rig.Must(t, errors.Join(rig.SeedImages(dir), os.RemoveAll(filepath.Join(dir, "blanks"))))
+	return smallDisk{root, rig.RemoveSessionsAtEnd(t, dir)}
 }
 
 // fill uses up the free space, except for leave bytes.

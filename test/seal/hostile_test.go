@@ -20,6 +20,7 @@ func hostileSession(t *testing.T, config host.Config) *host.Session {
 	program, err := fixture.Program(rig.Context(t), "test/internal/hostile")
 	rig.Must(t, err)
 	config.Assets = rig.AssetsWithBootImage(t, fixture.Files{"dev/": nil, "init": program})
+	config.Blanks = "off" // this init can't be saved as a blank VM
 	s := rig.Create(t, rig.OpenHost(t, config), "hostile", host.Spec{Memory: rig.MinMemory, IdleTimeout: -1})
 	rig.Must(t, s.Wake(rig.Context(t)))
 	return s

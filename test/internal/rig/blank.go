@@ -5,16 +5,18 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/waxvm/waxvm/host"
 )
 
-// blankSeed is a state directory that has a saved blank VM, so that no test has to boot one for itself.
+// blankSeed is a state directory that has saved blank VMs, so that no test has to boot one for itself.
 func blankSeed() string { return filepath.Join(TempDir, "blank-seed") }
 
-func makeBlankSeed() error {
+// makeBlankSeed saves a blank VM for the size of each spec.
+func makeBlankSeed(sizes []host.Spec) error {
 	if err := linkImages(blankSeed()); err != nil {
 		return err
 	}
@@ -22,11 +24,16 @@ func makeBlankSeed() error {
 	if err != nil {
 		return err
 	}
-	s, err := h.Create(context.Background(), "seed", host.Spec{})
-	if err == nil {
-		err = s.Wake(context.Background())
+	for i, spec := range sizes {
+		s, err := h.Create(context.Background(), fmt.Sprint("seed-", i), spec)
+		if err == nil {
+			err = s.Wake(context.Background())
+		}
+		if err != nil {
+			return errors.Join(err, h.Close())
+		}
 	}
-	return errors.Join(err, h.Close())
+	return h.Close()
 }
 
 // seedBlank gives a state directory symbolic links to the files of the saved blank VMs in blankSeed.

@@ -23,7 +23,7 @@ import (
 	"github.com/waxvm/waxvm/test/internal/fixture"
 )
 
-// SeedImages gives a new state directory the base image, the image "tools", and a saved blank VM of the default size.
+// SeedImages gives a new state directory the base image, the image "tools", and the blank VMs that [Main] has saved.
 // It links to the files that make has built, because the store would copy and hash half a gigabyte for each.
 func SeedImages(dir string) error { return errors.Join(linkImages(dir), seedBlank(dir)) }
 

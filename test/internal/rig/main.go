@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/waxvm/waxvm/host"
 )
 
 // Main sets these absolute paths before any test runs.
@@ -28,18 +30,20 @@ var (
 
 // Main runs a suite, and fails it if it leaks a goroutine, a descriptor or a child process.
 // Each suite's TestMain calls it.
-func Main(m *testing.M) {
+//
+// It first saves a blank VM of the default size, and one for each of moreSizes. See [SeedImages].
+func Main(m *testing.M, moreSizes ...host.Spec) {
 	flag.Parse()
 	if flag.Lookup("test.list").Value.String() != "" { // a list of the tests needs no guest
 		os.Exit(m.Run())
 	}
-	if err := withoutLeaks(func() error { return runSuite(m) }); err != nil {
+	if err := withoutLeaks(func() error { return runSuite(m, moreSizes) }); err != nil {
 		fmt.Fprintln(os.Stderr, "FAIL:", err)
 		os.Exit(1)
 	}
 }
 
-func runSuite(m *testing.M) (err error) {
+func runSuite(m *testing.M, moreSizes []host.Spec) (err error) {
 	if Root, err = filepath.Abs("../.."); err != nil { // a suite runs in test/NAME
 		return err
 	}
@@ -49,7 +53,7 @@ func runSuite(m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(TempDir)
-	if err := makeBlankSeed(); err != nil {
+	if err := makeBlankSeed(append(moreSizes, host.Spec{})); err != nil {
 		return err
 	}
 
