@@ -14,10 +14,13 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-func TestCallOutputIsNeverCut(t *testing.T) {
+func TestCallOutputIsNeverCut(t *testing.T) { raceOutputWithExit(t, rig.UnlessShort(10, 2)) }
+
+// raceOutputWithExit makes calls that exit while their pipes are still full.
+func raceOutputWithExit(t *testing.T, calls int) {
 	s, want := rig.SharedSession(t), rig.SeqOutput(200000)
 	rig.WantOutput(t, s, "seq 1 200000 | cksum", "3581800518 1288895\n")
-	rig.RunConcurrently(t, rig.UnlessShort(50, 2), 2, func() {
+	rig.RunConcurrently(t, calls, 2, func() {
 		got, err := s.Command(rig.Context(t), "seq", "1", "200000").Output()
 		if err != nil || string(got) != want {
 			t.Errorf("got %d bytes ending in %q (%v), want all 1288895", len(got), got[max(0, len(got)-20):], err)

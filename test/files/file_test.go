@@ -208,8 +208,8 @@ func TestFileProcSelfGainsNothing(t *testing.T) {
 // The subtests of TestFileSmallGuest each need a private guest. They share one to save boots.
 func TestFileSmallGuest(t *testing.T) {
 	t.Parallel()
-	s := rig.NewSession(t, rig.SharedDaemon(t), host.Spec{Memory: 256 << 20, Disk: 768 << 20})
-	size := rig.UnlessShort(272<<20, 2<<20)
+	s := rig.NewSession(t, rig.SharedDaemon(t), host.Spec{Memory: rig.MinMemory, Disk: 768 << 20})
+	size := rig.UnlessShort(rig.MinMemory+16<<20, 2<<20)
 	zeros, err := os.Open("/dev/zero")
 	rig.Must(t, err)
 	defer zeros.Close()

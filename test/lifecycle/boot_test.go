@@ -103,11 +103,6 @@ func TestBootWithABadSetting(t *testing.T) {
 	}
 }
 
-func TestBootWithTheLeastMemory(t *testing.T) {
-	t.Parallel()
-	rig.WantOutput(t, rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.MinMemory}), "echo ok", "ok\n")
-}
-
 func TestBootWithAQEMUThatFails(t *testing.T) {
 	t.Parallel()
 	// Given QEMU's arguments, cat prints an error and exits, as a QEMU of the wrong version would.

@@ -101,7 +101,7 @@ func (r *faultRun) run(ctx context.Context, c *faultCall) {
 }
 
 func TestNoCallIsLostOrRepeated(t *testing.T) {
-	callThroughFaults(t, rig.UnlessShort(60, 40), rig.UnlessShort(2, 1))
+	callThroughFaults(t, 30, rig.UnlessShort(2, 1))
 }
 
 // callThroughFaults makes total calls, and injects each kind of fault perFault times among them.

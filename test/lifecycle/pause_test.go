@@ -136,9 +136,8 @@ func TestPauseLeavesReadersAttached(t *testing.T) {
 
 // A process in a fork spins until the host name changes. By then the clock must already be right.
 func TestPauseSetsTheClockFirst(t *testing.T) {
-	t.Parallel()
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.SmallMemory})
-	watcher := s.Command(rig.Context(t), "python3", "-Suc", `
+	watcher := s.Command(t.Context(), "python3", "-Suc", `
 import os, time
 name = os.uname().nodename
 print("ready")
@@ -148,7 +147,11 @@ print(int(time.time()))`)
 	rig.WantNext(t, rig.StartReading(t, watcher), "ready\n")
 	rig.Pause(t, s)
 	c := rig.Fork(t, rig.SharedHost(t), s, rig.WithMemory, 1)[0]
-	time.Sleep(30 * time.Second) // the guest's clock falls behind by more than a slow resume takes
+
+	// The guest's clock must fall behind by more than a slow resume takes. Other tests run meanwhile.
+	farBehind := time.Now().Add(30 * time.Second)
+	t.Parallel()
+	time.Sleep(time.Until(farBehind))
 
 	began := time.Now()
 	rig.WantClock(t, rig.Output(t, rig.Script(t, c, "date +%s")), began)

@@ -7,3 +7,5 @@ import (
 )
 
 func TestSlowCallStatusIsNotLostToTheReaper(t *testing.T) { raceWithReaper(t, 500) }
+
+func TestSlowCallOutputIsNeverCut(t *testing.T) { raceOutputWithExit(t, 50) }
