@@ -198,7 +198,8 @@ type cutFault func(w *world, killClient func()) error
 // Each fault comes at each file operation of a move in turn.
 func TestMoveIsWholeWhereverItIsCut(t *testing.T) { atEachCut(t, (*world).cutMove) }
 
-// atEachCut calls cut in a new world for each fault and each n, until the operation ends before its nth change to a file.
+// atEachCut calls cut in a new world for each fault and each n, in steps of cutStep.
+// It stops once the operation ends before its nth change to a file.
 func atEachCut(t *testing.T, cut func(w *world, n int32, inject cutFault) (tookEffect, wasCut bool)) {
 	for name, inject := range map[string]cutFault{
 		"the host is killed": func(w *world, _ func()) error {
@@ -223,14 +224,15 @@ func atEachCut(t *testing.T, cut func(w *world, n int32, inject cutFault) (tookE
 	} {
 		t.Run(name, func(t *testing.T) {
 			outcomes := map[bool]int{}
-			for cutAt, wasCut := int32(1), true; wasCut && !t.Failed(); cutAt++ {
+			for cutAt, wasCut := int32(1), true; wasCut && !t.Failed(); cutAt += cutStep {
 				scenario(t, engine.Config{}, func(_ *testing.T, w *world) {
 					var tookEffect bool
 					tookEffect, wasCut = cut(w, cutAt, inject)
 					outcomes[tookEffect]++
 				})
 			}
-			if outcomes[true] == 0 || outcomes[false] == 0 && name != "the host is killed" {
+			mustPrevent := name != "the host is killed" && cutStep == 1 // a sample can miss the few cuts that prevent the operation
+			if outcomes[true] == 0 || outcomes[false] == 0 && mustPrevent {
 				t.Errorf("the operation took effect %d times, and had none %d times", outcomes[true], outcomes[false])
 			}
 		})

@@ -26,8 +26,8 @@ import (
 )
 
 var (
-	faultCount      = flag.Int("faults", 1000, "TestSimulation runs episodes until it has injected this many faults")
-	fleetFaultCount = flag.Int("fleet-faults", 40, "the same for TestSimulationOfFleet, whose faults last much longer")
+	faultCount      = flag.Int("faults", defaultFaults, "TestSimulation runs episodes until it has injected this many faults")
+	fleetFaultCount = flag.Int("fleet-faults", defaultFleetFaults, "the same for TestSimulationOfFleet, whose faults last much longer")
 	firstSeed       = flag.Uint64("seed", 1, "the seed of TestSimulation's first episode; each later one has the next")
 )
 
