@@ -33,14 +33,14 @@ func bash(text, command string) reply {
 	return reply{Text: text, Tool: "Bash", Input: arguments{"command": command, "timeout": 600_000}}
 }
 
-// TestSlowClaudeCode follows docs/claude-code.md with the published Claude Code, and checks the output that the guide shows.
+// TestSlowClaudeCode follows docs/guides/claude-code.md with the published Claude Code, and checks the output that the guide shows.
 func TestSlowClaudeCode(t *testing.T) {
 	key := "sk-ant-made-up-" + rand.Text()
 	model, err := standin.Start(key, nil)
 	rig.Must(t, err)
 	t.Cleanup(model.Close)
 	git, gitCertificate := serveShop(t)
-	r := newReader(t, "docs/claude-code.md")
+	r := newReader(t, "docs/guides/claude-code.md")
 	r.Env = append(r.Env, "MODEL="+model.Address, "GIT="+git)
 	rig.Must(t, os.WriteFile(r.Home+"/servers.pem", slices.Concat(model.CA, gitCertificate), 0o600))
 	rig.Must(t, os.WriteFile(r.Home+"/anthropic.key", []byte(key+"\n"), 0o600))

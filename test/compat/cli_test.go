@@ -80,7 +80,7 @@ func TestCompatManual(t *testing.T) {
 	t.Parallel()
 	for _, page := range manual.ReadAll(t, inRelease(t, ".")) {
 		page.Exemptions = releaseExemptions
-		if len(page.Commands(t)) > 0 {
+		if page.HasCommands(t) {
 			t.Run(filepath.Base(page.Path), func(t *testing.T) { manual.RunPage(t, page) })
 		}
 	}

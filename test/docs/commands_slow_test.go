@@ -13,7 +13,7 @@ import (
 func TestSlowManual(t *testing.T) {
 	t.Parallel()
 	for _, page := range manual.ReadAll(t, rig.Root)[1:] {
-		if len(page.Commands(t)) == 0 || page.Path == "docs/claude-code.md" { // TestSlowClaudeCode runs that page
+		if !page.HasCommands(t) || filepath.Dir(page.Path) == guidesDir {
 			continue
 		}
 		t.Run(filepath.Base(page.Path), func(t *testing.T) {

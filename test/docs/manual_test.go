@@ -17,8 +17,8 @@ import (
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// Go blocks must be lines of code that runs, and JSON blocks must parse.
-// TestManualReadme and TestSlowManual run the shell blocks that have no exemption.
+// Blocks of code must be lines of code that runs, and JSON blocks must parse.
+// TestManualReadme, TestSlowManual and TestSlowGuides run the shell blocks that have no exemption.
 func TestManualBlocks(t *testing.T) {
 	t.Parallel()
 	for _, e := range manual.Exemptions {
@@ -33,18 +33,15 @@ func TestManualBlocks(t *testing.T) {
 			var err error
 			switch block.Language {
 			case "sh", "text":
-			case "go":
-				if !slices.ContainsFunc(code, snippetPattern(block.Text).MatchString) {
+			case "go", "python", "ts":
+				runByE2B := page.Path == "README.md" && block.Language == "python"
+				if !runByE2B && !slices.ContainsFunc(code, snippetPattern(block.Text).MatchString) {
 					err = errors.New("no test or example has these lines")
-				}
-			case "python":
-				if page.Path != "README.md" {
-					err = errors.New("the suite e2b runs only the README's Python")
 				}
 			case "json":
 				err = checkJSON(block.Text)
 			default:
-				err = errors.New("its language is not sh, go, python, json or text")
+				err = errors.New("its language is not sh, go, python, ts, json or text")
 			}
 			if err != nil {
 				t.Errorf("%s: the block %q: %v", page.Path, block.FirstLine(), err)
@@ -101,7 +98,7 @@ func TestManualLinks(t *testing.T) {
 	link, pages := regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), manual.ReadAll(t, rig.Root)
 	for _, page := range pages {
 		if page.Path != "README.md" && !strings.Contains(pages[0].Prose, "]("+page.Path+") |") {
-			t.Errorf("the README's table lacks %s", page.Path)
+			t.Errorf("the README's tables lack %s", page.Path)
 		}
 		for _, match := range link.FindAllStringSubmatch(page.Prose, -1) {
 			target, anchor := filepath.Join(filepath.Dir(page.Path), match[1]), match[2]

@@ -45,8 +45,8 @@ var frameworks = []struct {
 	{"inspect", byName, tally{passed: 41, failedAsExpected: 9}},
 }
 
-// TestSDKs has a part for each framework, such as "inspect", and for each area, language and routing, such as
-// "files-python-header".
+// TestSDKs has the part "guide", a part for each framework, such as "inspect", and one for each area, language and
+// routing, such as "files-python-header".
 func TestSDKs(t *testing.T) {
 	var chosen int
 	part := func(name string, test func(*testing.T)) {
@@ -67,6 +67,7 @@ func TestSDKs(t *testing.T) {
 			}
 		})
 	}
+	part("guide", followGuide)
 	for _, a := range areas {
 		for _, r := range []routing{byHeader, byName} {
 			part(a.name+"-python-"+r.name, func(t *testing.T) { a.test(t, r, (*server).pythonArea) })

@@ -64,9 +64,12 @@ func checkTypeScript() error {
 	if err := fixture.CopyNodeProject(dir, "e2b-node", project); err != nil {
 		return err
 	}
+	if err := os.CopyFS(filepath.Join(dir, "examples"), os.DirFS("host/examples/e2b")); err != nil {
+		return err
+	}
 	tsc := exec.Command("node_modules/.bin/tsc", "--noEmit")
 	tsc.Dir = dir
-	return run("tsc in "+project, tsc)
+	return run("tsc", tsc)
 }
 
 // pythonFiles returns the source's Python files, by the directory that their imports start from.

@@ -52,8 +52,9 @@ func TestHelpFitsATerminal(t *testing.T) {
 
 // This also covers the commands that the suites in test/ can't run.
 func TestManualsCommandsParse(t *testing.T) {
-	pages, _ := filepath.Glob("../../../docs/*.md")
-	for _, page := range append(pages, "../../../README.md") {
+	reference, _ := filepath.Glob("../../../docs/*.md")
+	guides, _ := filepath.Glob("../../../docs/guides/*.md")
+	for _, page := range slices.Concat(reference, guides, []string{"../../../README.md"}) {
 		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readPage(t, page), -1) {
 			if err := checkScript(block[1]); err != nil {
 				t.Errorf("%s: %v", filepath.Base(page), err)

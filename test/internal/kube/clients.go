@@ -21,10 +21,13 @@ func (c *Cluster) Helm(ctx context.Context, args ...string) (string, error) {
 	return c.runClient(ctx, "helm", args)
 }
 
+// AdminKubeconfig returns the path of the administrator's kubeconfig.
+func (c *Cluster) AdminKubeconfig() string { return c.path(adminKubeconfig) }
+
 func (c *Cluster) runClient(ctx context.Context, program string, args []string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	// The client gets none of the user's own clusters, plugins or caches.
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.dir, "KUBECONFIG=" + c.path(adminKubeconfig)}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.dir, "KUBECONFIG=" + c.AdminKubeconfig()}
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	stdout, err := cmd.Output()

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"mvdan.cc/sh/v3/syntax"
-
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
@@ -26,7 +24,11 @@ type Page struct {
 }
 
 // A Block is what lies between two fences.
-type Block struct{ Language, Text string }
+type Block struct {
+	Language, Text string
+	File           string // the name that the line before the block gives it, as in "Save this as `main.py`:"
+	Output         string // the text block that follows with no prose between
+}
 
 // FirstLine returns the line by which messages name the block.
 func (b Block) FirstLine() string {
@@ -34,28 +36,39 @@ func (b Block) FirstLine() string {
 	return line
 }
 
-var fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
+var (
+	fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
+	savedAs     = regexp.MustCompile("Save this as `([\\w./-]+)`:\\s*$")
+)
 
 // ReadPage reads a page of today's manual. The path is relative to the checkout.
 func ReadPage(t *testing.T, path string) Page { return readPageIn(t, rig.Root, path) }
 
 func readPageIn(t *testing.T, tree, path string) Page {
-	text, err := os.ReadFile(filepath.Join(tree, path))
-	rig.Must(t, err)
-	page := Page{Path: path, Prose: fencedBlock.ReplaceAllString(string(text), ""), Exemptions: Exemptions}
-	for _, match := range fencedBlock.FindAllStringSubmatch(string(text), -1) {
-		page.Blocks = append(page.Blocks, Block{match[1], match[2]})
+	text := rig.ReadText(t, filepath.Join(tree, path))
+	page := Page{Path: path, Prose: fencedBlock.ReplaceAllString(text, ""), Exemptions: Exemptions}
+	proseBefore := fencedBlock.Split(text, -1)
+	for i, match := range fencedBlock.FindAllStringSubmatch(text, -1) {
+		block := Block{Language: match[1], Text: match[2]}
+		if name := savedAs.FindStringSubmatch(proseBefore[i]); name != nil {
+			block.File = name[1]
+		}
+		if i > 0 && block.Language == "text" && strings.TrimSpace(proseBefore[i]) == "" {
+			page.Blocks[i-1].Output = block.Text
+		}
+		page.Blocks = append(page.Blocks, block)
 	}
 	return page
 }
 
-// ReadAll returns the pages in a tree of waxvm's source, the README first.
-func ReadAll(t *testing.T, tree string) []Page {
-	pages := []Page{readPageIn(t, tree, "README.md")}
-	paths, err := fs.Glob(os.DirFS(tree), "docs/*.md")
-	rig.Must(t, err)
-	for _, path := range paths {
-		pages = append(pages, readPageIn(t, tree, path))
+// ReadAll returns the pages in a tree of waxvm's source: the README, the reference, and then the guides.
+func ReadAll(t *testing.T, tree string) (pages []Page) {
+	for _, pattern := range []string{"README.md", "docs/*.md", "docs/guides/*.md"} {
+		paths, err := fs.Glob(os.DirFS(tree), pattern)
+		rig.Must(t, err)
+		for _, path := range paths {
+			pages = append(pages, readPageIn(t, tree, path))
+		}
 	}
 	return pages
 }
@@ -69,33 +82,4 @@ func FindBlock(t *testing.T, path, start string) string {
 		t.Fatalf("%s has no block that starts with %q", path, start)
 	}
 	return blocks[i].Text
-}
-
-// A Command is one command of a shell block, with the output that its "# prints" comment claims.
-type Command struct{ text, prints string }
-
-// Commands returns the commands of the page's shell blocks, except for blocks with an exemption.
-func (p Page) Commands(t *testing.T) (commands []Command) {
-	for _, block := range p.Blocks {
-		exempt := slices.ContainsFunc(p.Exemptions, func(e Exemption) bool { return e.Page == p.Path && strings.HasPrefix(block.Text, e.Start) })
-		if block.Language != "sh" || exempt {
-			continue
-		}
-		file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(block.Text), p.Path)
-		rig.Must(t, err)
-		checks := 0
-		for _, statement := range file.Stmts {
-			var text strings.Builder
-			rig.Must(t, syntax.NewPrinter().Print(&text, statement))
-			_, prints, checked := strings.Cut(text.String(), "# prints ")
-			if checked {
-				checks++
-			}
-			commands = append(commands, Command{text.String(), strings.TrimSpace(prints)})
-		}
-		if want := strings.Count(block.Text, "# prints "); checks != want {
-			t.Errorf("%s: only %d of %d claims belong to a command in:\n%s", p.Path, checks, want, block.Text)
-		}
-	}
-	return commands
 }

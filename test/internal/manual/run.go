@@ -4,148 +4,144 @@ package manual
 
 import (
 	"fmt"
-	"net"
-	"net/http"
-	"os"
-	"path/filepath"
+	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
+	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/waxvm/waxvm/host/examples/agent/standin"
-	"github.com/waxvm/waxvm/test/internal/fixture"
 	"github.com/waxvm/waxvm/test/internal/rig"
 )
 
-// loopbackOnly is a shell function that wraps waxvm. It routes each allowed name to the server at $SERVER,
-// whose certificate is in $SERVER_CA.
-const loopbackOnly = `waxvm() {
+// prelude comes before a page's commands.
+const prelude = `
+# waxvm routes each allowed name to the server at $SERVER, whose certificate is in $SERVER_CA.
+waxvm() {
 	local word before routes=()
 	for word; do
 		[[ $word != --allow=* ]] || { echo "write --allow RULE" >&2; return 1; }
-		[[ $before != --allow ]] || routes+=(--connect-to "$word:443=${SERVER:?}" --upstream-ca "$SERVER_CA")
+		[[ $before != --allow || $1 == project ]] || [[ $WAXVM_KEY ]] || routes+=("--connect-to=$word:443=${SERVER:?}" "--upstream-ca=$SERVER_CA")
 		before=$word
 	done
 	command waxvm "${@:1:1}" "${routes[@]}" "${@:2}"
-}`
+}
 
-// RunCommands runs a setup script and then a page's commands, in the user's home. It returns what each command printed.
-func RunCommands(c rig.CLI, page Page, setup string) []string {
-	t, commands := c.T, page.Commands(c.T)
-	script := fmt.Sprintf("set -eo pipefail\n%s\n%s\nset +e\n", loopbackOnly, setup)
-	for _, command := range commands {
-		script += "printf '\\0'\n" + command.text + "\n(($? == 0)) || exit 1\n"
+# in_another_terminal LINES COMMAND starts a server in place of the last one, and returns once that has printed so many lines.
+in_another_terminal() {
+	local i line
+	end_server
+	exec 9< <(eval "exec $2" 2>&1)
+	server=$!
+	for ((i = 0; i < $1; i++)); do IFS= read -r line <&9 && echo "$line" || return; done
+	cat <&9 >/dev/null 2>&1 &
+}
+end_server() { [[ -z $server ]] || { kill "$server" && wait "$server"; server=; }; }
+trap end_server EXIT
+`
+
+// A step is what a reader does at once: one command, or one block if the page shows that block's output.
+type step struct {
+	script string
+	prints string // what a comment "# prints" claims
+	output string // the output that the page shows, from stdout and stderr together
+}
+
+// HasCommands reports whether RunCommands has anything to run.
+func (p Page) HasCommands(t *testing.T) bool { return len(p.steps(t)) > 0 }
+
+// steps returns the steps of the page's files and shell blocks, except for blocks with an exemption.
+func (p Page) steps(t *testing.T) (steps []step) {
+	for _, block := range p.Blocks {
+		exempt := slices.ContainsFunc(p.Exemptions, func(e Exemption) bool { return e.Page == p.Path && strings.HasPrefix(block.Text, e.Start) })
+		switch {
+		case block.File != "":
+			steps = append(steps, step{script: fmt.Sprintf("cat >%s <<'END_OF_FILE'\n%sEND_OF_FILE", block.File, block.Text)})
+		case block.Language != "sh" || exempt:
+		case block.Output == "":
+			steps = append(steps, block.commands(t)...)
+		default:
+			var script strings.Builder
+			for _, command := range block.commands(t) {
+				script.WriteString(command.script + "\n")
+			}
+			steps = append(steps, step{script: "{\n" + script.String() + "} 2>&1", output: block.Output})
+		}
 	}
-	got := c.Start(c.Bash(t.Context(), "-c", script)).Finish() // a stock image's first build can take longer than rig.Timeout
+	return steps
+}
+
+// commands returns a step for each command of a shell block. Its script exits unless the command ends as its comment says.
+func (b Block) commands(t *testing.T) (steps []step) {
+	file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(b.Text), b.FirstLine())
+	rig.Must(t, err)
+	checks := 0
+	for _, statement := range file.Stmts {
+		var text strings.Builder
+		rig.Must(t, syntax.NewPrinter().Print(&text, statement))
+		script, succeeds := text.String(), "=="
+		_, prints, checked := strings.Cut(script, "# prints ")
+		switch {
+		case checked:
+			checks++
+		case strings.Contains(script, "# fails"):
+			succeeds = "!="
+		case strings.Contains(script, "# keeps running"):
+			quoted, err := syntax.Quote(script[:strings.LastIndex(script, "#")], syntax.LangBash)
+			rig.Must(t, err)
+			script = fmt.Sprint("in_another_terminal ", strings.Count(b.Output, "\n"), " ", quoted)
+		}
+		steps = append(steps, step{script: script + "\n(($? " + succeeds + " 0)) || exit 1", prints: strings.TrimSpace(prints)})
+	}
+	if want := strings.Count(b.Text, "# prints "); checks != want || checks > 0 && b.Output != "" {
+		t.Errorf("a comment \"# prints\" must belong to a command, in a block whose output is not shown:\n%s", b.Text)
+	}
+	return steps
+}
+
+// RunCommands runs a setup script and then a page's commands, in one bash in the user's home, and checks what they print.
+// The words of wrapper, such as those of [rig.Offline], come before that bash.
+func RunCommands(c rig.CLI, page Page, setup string, wrapper ...string) {
+	t, steps := c.T, page.steps(c.T)
+	script := fmt.Sprintf("set -eo pipefail\n%s\n%s\nset +e\n", prelude, setup)
+	for _, step := range steps {
+		script += "printf '\\0'\n" + step.script + "\n"
+	}
+	bash := c.Bash(t.Context(), "-c", script) // a stock image's first build can take longer than rig.Timeout
+	if len(wrapper) > 0 {
+		bash.Args = slices.Concat(wrapper, bash.Args)
+		bash.Path, bash.Err = exec.LookPath(wrapper[0])
+	}
+	got := c.Start(bash).Finish()
 	printed := strings.Split(got.Stdout, "\x00")[1:]
 	for i, output := range printed {
-		if !strings.Contains(output, commands[i].prints) {
-			t.Errorf("%s: %s\nprinted: %.2000s", page.Path, commands[i].text, output)
+		if step := steps[i]; !strings.Contains(output, step.prints) || step.output != "" && !matches(step.output, output) {
+			t.Errorf("%s: %s\nprinted:\n%.4000s\nbut the page shows:\n%s", page.Path, step.script, output, step.prints+step.output)
 		}
 	}
-	if got.Status != 0 || len(printed) != len(commands) {
-		t.Fatalf("%s failed at the last of %q:\n%s", page.Path, commands[:len(printed)], got.Stderr)
+	if got.Status != 0 || len(printed) != len(steps) {
+		t.Fatalf("%s failed at the last of %q:\n%s", page.Path, steps[:len(printed)], got.Stderr)
 	}
-	return printed
 }
 
-// pageSetups run the pages that assume some files or servers, and check the effects that those pages don't print.
-var pageSetups = map[string]func(c rig.CLI, page Page){
-	"docs/cli.md": func(c rig.CLI, page Page) {
-		server, certificate := fixture.HTTPS(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/user" && r.Header.Get("Authorization") != "Bearer fake-value" {
-				w.WriteHeader(http.StatusUnauthorized)
-			}
-		}))
-		defer server.Close()
-		RunCommands(c, page, serverSetup(c, server.Listener.Addr().String(), certificate)+`
-			echo fake-value >token.txt
-			mkdir -p app/dist dist && touch app/dist/index.html
-			printf '#!/bin/sh\necho hello\n' >dist/hello && chmod +x dist/hello`)
-		_, err := os.Stat(filepath.Join(c.Home, "public/index.html"))
-		rig.Must(c.T, err)
-	},
-	"docs/desktop.md": func(c rig.CLI, page Page) {
-		c.Env = append(c.Env, rig.StockEnv(c.T)...)
-		RunCommands(c, page, "")
-	},
-	"docs/embedding.md": func(c rig.CLI, page Page) {
-		rig.Must(c.T, fixture.Build(rig.Context(c.T), filepath.Join(c.Home, "service"), "host/examples/service"))
-		rig.Must(c.T, unix.Mkfifo(filepath.Join(c.Home, "address"), 0o600))
-		rig.Must(c.T, os.Symlink(rig.StateDir(c.T), filepath.Join(c.Home, "service-state")))
-		// The service takes a free port, which curl dials in place of 8080.
-		printed := RunCommands(c, page, `
-			go() { WAXVM_ASSETS=`+rig.AssetsDir+` exec ./"${2##*/}" "${@:3}" -listen 127.0.0.1:0 >address; }
-			curl() { [[ $url ]] || read -r url <address; command curl -sS --connect-to "::${url#http://}" "$@"; }
-			trap 'kill $!; wait' EXIT`)
-		if got, want := printed[len(printed)-1], FindBlock(c.T, page.Path, "event:")+"\n"; got != want {
-			c.T.Errorf("the stream is %q, want %q", got, want)
+// varying matches the text that differs from run to run: dates and times, durations, and long hexadecimal IDs.
+var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ][\d:.]+Z?|\b\d+(\.\d+)? ?(ms|s)\b|\b[0-9a-f]{12,}\b`)
+
+// matches reports whether a command has printed what a page shows, apart from spacing and what is varying.
+// On the page, "…" stands for any part of a line. As a line of its own, it stands for any number of lines.
+func matches(shown, printed string) bool {
+	normalize := func(line string) string { return strings.Join(strings.Fields(varying.ReplaceAllString(line, "_")), " ") + "\n" }
+	var pattern, text strings.Builder
+	for line := range strings.Lines(strings.TrimSpace(shown)) {
+		if line = normalize(line); line == "…\n" {
+			pattern.WriteString(`(.*\n)*`)
+		} else {
+			pattern.WriteString(strings.ReplaceAll(regexp.QuoteMeta(line), "…", ".*"))
 		}
-	},
-	"docs/harness.md": func(c rig.CLI, page Page) {
-		model, err := standin.Start("fake-key", map[string]string{"What kernel are you on?": "uname"})
-		rig.Must(c.T, err)
-		defer model.Close()
-		RunCommands(c, page, serverSetup(c, model.Address, model.CA)+"echo fake-key >anthropic.key; ln -s "+rig.BinDir+" bin")
-	},
-	"docs/images.md": func(c rig.CLI, page Page) {
-		RunCommands(c, page, "mkdir tree && touch tree/file")
-	},
-	"docs/operating.md": func(c rig.CLI, page Page) {
-		other := rig.NewDaemonCLI(c.T)
-		RunCommands(c, page, `waxvm create dev; ssh() { WAXVM_DIR=`+other.Dir+` "${@:2}"; }`)
-	},
-	"docs/patching.md": func(c rig.CLI, page Page) {
-		RunCommands(c, page, "ln -s "+rig.AssetsDir+"/base.img app-1.img; ln -s "+rig.BinDir+"/test/tools.img app-2.img")
-		c.WantOutput("[]\n", "ls", "--outdated", "--json")
-		c.WantOutput("draft\n", "exec", "dev", "--", "cat", "notes.txt")
-		left := rig.CLIJSON[[]struct{ Name string }](c, "snapshot", "ls", "--json")
-		if len(left) != 1 {
-			c.T.Fatalf("the snapshots are %v, want only that of the first move", left)
-		}
-		c.OK("snapshot", "rm", left[0].Name)
-	},
-	"docs/previews.md": runWithListener,
-	"docs/sharing.md":  runWithListener,
-	"docs/snapshots.md": func(c rig.CLI, page Page) {
-		RunCommands(c, page, "")
-		c.OK("snapshot", "rm", "warm")
-	},
-	"docs/ssh.md": func(c rig.CLI, page Page) {
-		// OpenSSH finds its configuration through /etc/passwd, and not through HOME.
-		RunCommands(c, page, `export GIT_SSH_COMMAND="ssh -F $HOME/.ssh/waxvm.conf"
-			ssh() { command $GIT_SSH_COMMAND "$@"; }; scp() { command scp -F ~/.ssh/waxvm.conf "$@"; }`)
-	},
-}
-
-// runWithListener runs a page beside a daemon that listens on a free port of loopback, which stands in for the page's host.
-func runWithListener(c rig.CLI, page Page) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	rig.Must(c.T, err)
-	url := "https://" + free.Addr().String()
-	free.Close()
-	defer c.StartServe("--listen", url)(unix.SIGTERM)
-	RunCommands(c, page, `cp "$WAXVM_DIR/tls/ca.pem" .
-		waxvm() { WAXVM_HOST=${WAXVM_HOST:+`+url+`} command waxvm "$@"; }
-		curl() { command curl --cacert ca.pem --noproxy '*' "$@"; }
-		trap 'waxvm rm dev' EXIT`)
-}
-
-// serverSetup returns the lines that tell loopbackOnly of a server.
-func serverSetup(c rig.CLI, address string, certificate []byte) string {
-	rig.Must(c.T, os.WriteFile(filepath.Join(c.Home, "server.pem"), certificate, 0o600))
-	return fmt.Sprintf("SERVER=%s SERVER_CA=server.pem\n", address)
-}
-
-// RunPage runs a page's commands as a new user, after the setup that the page takes for granted.
-// It returns that user.
-func RunPage(t *testing.T, page Page) rig.CLI {
-	c := rig.NewDaemonCLI(t)
-	if run := pageSetups[page.Path]; run != nil {
-		run(c, page)
-	} else {
-		RunCommands(c, page, "")
 	}
-	return c
+	for line := range strings.Lines(strings.TrimSpace(printed)) {
+		text.WriteString(normalize(line))
+	}
+	return regexp.MustCompile("^" + pattern.String() + "$").MatchString(text.String())
 }
