@@ -98,7 +98,7 @@ func runWithListener(c rig.CLI, page Page) {
 // ServerSetup returns the lines of a setup script with which each name that a page allows leads to a server.
 func ServerSetup(c rig.CLI, address string, certificate []byte) string {
 	rig.Must(c.T, os.WriteFile(filepath.Join(c.Home, "server.pem"), certificate, 0o600))
-	return fmt.Sprintf("SERVER=%s SERVER_CA=server.pem\n", address)
+	return fmt.Sprintf("SERVER=%s SERVER_CA=$HOME/server.pem\n", address)
 }
 
 // RunPage runs a page's commands as a new user, after the setup that the page takes for granted.
