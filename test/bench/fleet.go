@@ -40,7 +40,7 @@ func fleets(ctx context.Context, b *bench) error {
 	return errors.Join(timeRelayedCalls(ctx, b, small), timeScaling(ctx, b, large, small), stop())
 }
 
-// fillVolume gives a fleet's volume so many sleeping sessions, in a project with quotas. One for each round has a disk of its own,
+// fillVolume gives a fleet's volume count sleeping sessions, in a project with quotas. One for each round has a disk of its own,
 // and is called woken and a number. The others share one disk, by links.
 func (b *bench) fillVolume(ctx context.Context, f benchFleet, count int) error {
 	volume := filepath.Join(string(f), "volume")

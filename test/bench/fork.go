@@ -60,7 +60,7 @@ type forkSource struct {
 	stalls    samples
 }
 
-// withForkSource calls use with a new session that has written so many megabytes, in files of 1 MB.
+// withForkSource calls use with a new session that has written a number of megabytes, in files of 1 MB.
 func (b *bench) withForkSource(ctx context.Context, megabytes int, use func(*forkSource) error) error {
 	const write = `
 import os, sys

@@ -3,7 +3,6 @@
 package fleet
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -181,20 +180,12 @@ func (n *node) caPEM() []byte {
 	return []byte(rig.ReadText(n.t, filepath.Join(n.Volume, "tls/ca.pem")))
 }
 
-// connect returns a client of the node's URL.
-func (n *node) connect(ctx context.Context, key string) (*host.Host, error) {
-	h, err := host.ConnectRemote(ctx, host.Remote{URL: n.URL, Key: key, CA: n.caPEM()})
-	if err == nil {
-		n.t.Cleanup(func() { h.Close() })
-	}
-	return h, err
-}
-
-// client is connect for a key that must work.
+// client returns a client of the node's URL, with a key.
 func (n *node) client(key string) *host.Host {
 	n.t.Helper()
-	h, err := n.connect(rig.Context(n.t), key)
+	h, err := host.ConnectRemote(rig.Context(n.t), host.Remote{URL: n.URL, Key: key, CA: n.caPEM()})
 	rig.Must(n.t, err)
+	n.t.Cleanup(func() { h.Close() })
 	return h
 }
 

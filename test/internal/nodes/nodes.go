@@ -132,9 +132,6 @@ func (n *Node) Log() string {
 	return string(text)
 }
 
-// PID returns the ID of the latest daemon.
-func (n *Node) PID() int { return n.daemon.Process.Pid }
-
 // Signal signals the daemon alone, if it is running.
 func (n *Node) Signal(signal syscall.Signal) { _ = n.daemon.Process.Signal(signal) }
 
