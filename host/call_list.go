@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -112,7 +113,7 @@ func (s *Session) CallByPID(ctx context.Context, pid int) (Call, error) {
 func (s *Session) listCalls(ctx context.Context, request *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
 	page, err := retry.Do(ctx, pb.NewCallServiceClient(s.route()).ListCalls, request)
 	if err == nil && (request.GetRunning() || request.GetPid() != 0) && !page.GetFiltered() {
-		return nil, errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't search its calls; put the session to sleep")
+		return nil, hosterr.OlderGuest("search its calls; put the session to sleep")
 	}
 	return page, err
 }

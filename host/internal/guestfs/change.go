@@ -69,7 +69,7 @@ func (c Client) changeXattr(ctx context.Context, name string, kind pb.ChangeKind
 	xattr := &pb.Xattr{Name: wireBytes(attr, protocol.MaxXattrName), Value: wireBytes(value, protocol.MaxXattrValue)}
 	err := c.change(ctx, name, &pb.ChangeRequest{Kind: kind, Xattr: xattr})
 	if errkind.Invalid.Matches(err) && !errkind.IsUnknownUser(err) {
-		return olderGuest("change extended attributes") // the request is well formed, so the guest doesn't know its kind
+		return hosterr.OlderGuest("change extended attributes; put the session to sleep") // the request is well formed, so the guest doesn't know its kind
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -43,7 +44,7 @@ func newDetails(entry *pb.FileEntry) (Details, error) {
 	info, sent := newFileInfo(string(entry.GetName()), entry.GetInfo()), entry.GetDetails()
 	switch {
 	case sent == nil:
-		return Details{}, olderGuest("describe files in detail")
+		return Details{}, hosterr.OlderGuest("describe files in detail; put the session to sleep")
 	case !validDetails(sent):
 		return Details{}, fmt.Errorf("the guest's details of %.80q are malformed or too long: %w", info.name, fs.ErrInvalid)
 	case entry.GetErrno() != 0:

@@ -34,11 +34,6 @@ func causeOf(err error) error {
 	return hosterr.FromRPC(err)
 }
 
-// olderGuest returns the error for a guest whose init can't do what is described.
-func olderGuest(what string) error {
-	return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't %s; put the session to sleep", what)
-}
-
 // localErrno converts a Linux error number to that of the system on which the client runs.
 func localErrno(linux int32) syscall.Errno {
 	if runtime.GOOS == "linux" {

@@ -70,6 +70,11 @@ func FromRPC(err error) error {
 	return &remoteError{sentinels[kind], message}
 }
 
+// OlderGuest returns the error for a guest whose init lacks a feature. The text says what the guest can't do, and the cure.
+func OlderGuest(text string) error {
+	return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't %s", text)
+}
+
 type remoteError struct {
 	sentinel error
 	message  string

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
@@ -58,7 +59,7 @@ func (i *Instance) moveStep(ctx context.Context, diskSize int64, send func(conte
 	case refused:
 		return guestError(err)
 	case code == codes.Unimplemented:
-		return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't check a move; put the session to sleep, and try again")
+		return hosterr.OlderGuest("check a move; put the session to sleep, and try again")
 	case code == codes.FailedPrecondition:
 		return ErrOldAssets
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/protocol"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -167,7 +168,7 @@ func (portService) Dial(client pb.PortService_DialServer) error {
 // ifOlder explains the error of a guest that lacks a method. The text says what the guest can't do, and the cure.
 func ifOlder(err error, text string) error {
 	if status.Code(err) == codes.Unimplemented {
-		return errkind.Invalid.Errorf("the session's VM was booted by an older waxvm, and can't %s", text)
+		return hosterr.OlderGuest(text)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/tasks"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
@@ -84,8 +85,7 @@ func (s *Session) Acquire(ctx context.Context, options AcquireOptions) (*Use, er
 	return &Use{session: s, vm: s.vm}, nil
 }
 
-var errOldInit = errkind.Invalid.Errorf(
-	"the session's VM was booted by an older waxvm, and can't apply default variables, a user or a directory; put the session to sleep, and try again")
+var errOldInit = hosterr.OlderGuest("apply default variables, a user or a directory; put the session to sleep, and try again")
 
 // endUse needs s.mu.
 func (s *Session) endUse() {
