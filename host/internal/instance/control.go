@@ -30,12 +30,6 @@ const (
 	flushTimeout = 30 * time.Second
 )
 
-// ErrExited is the error of a Handshake with a VM that has exited.
-var ErrExited = errors.New("the VM exited while booting")
-
-// ErrOldAssets is the error for a guest that has just booted, and is too old for what the host needs of it.
-var ErrOldAssets = errkind.Invalid.Errorf("the assets are from an older waxvm; run `waxvm setup`")
-
 // Prepare waits until a guest that has no session is blank, and lets it run first if it was restored.
 // The guest shuts down once it has been without a host for orphanTimeout.
 func (i *Instance) Prepare(ctx context.Context, orphanTimeout time.Duration) error {
@@ -235,12 +229,4 @@ func (i *Instance) Shutdown(ctx context.Context, grace time.Duration) error {
 		<-i.Done()
 	}
 	return err
-}
-
-// guestError keeps only the start of an RPC's message, since a guest may have written it.
-func guestError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%.500s", status.Convert(err).Message())
 }

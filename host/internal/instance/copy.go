@@ -7,8 +7,6 @@ import (
 	"fmt"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -45,18 +43,7 @@ func (i *Instance) changeCopy(ctx context.Context, used int64, send func(context
 		}
 		return send(ctx)
 	})
-	kind, refused := errkind.Of(err)
-	switch code := status.Code(err); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case kind == errkind.Exhausted:
-		return kind.Errorf("%.1000v", err)
-	case refused:
-		return guestError(err)
-	case code == codes.Unimplemented || code == codes.FailedPrecondition:
-		return ErrOldAssets
-	}
-	return fmt.Errorf("the VM that worked on a copy of the disk failed, so try again: %w", guestError(err))
+	return diskWorkError(ctx, err, ErrOldAssets, func(cause error) error {
+		return fmt.Errorf("the VM that worked on a copy of the disk failed, so try again: %w", cause)
+	}, errkind.Exhausted)
 }

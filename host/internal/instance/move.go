@@ -5,9 +5,6 @@ package instance
 import (
 	"context"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/proto/errkind"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -15,6 +12,8 @@ import (
 
 // These are the guest's steps in moving its session to another image. MachineService describes them.
 // Each takes the size of the session's disk, which bounds how long the step may take.
+
+var errCantMove = hosterr.OlderGuest("check a move; put the session to sleep, and try again")
 
 // MeasureMove checks that some paths can be kept, and returns how much room they take.
 func (i *Instance) MeasureMove(ctx context.Context, diskSize int64, request *pb.MeasureMoveRequest) (response *pb.MeasureMoveResponse, _ error) {
@@ -47,21 +46,7 @@ func (i *Instance) moveStep(ctx context.Context, diskSize int64, send func(conte
 	const forImage = 8 << 30 // a step may also go through all of an image's files
 	ctx, cancel := i.timeout.ForCopy(diskSize+forImage).Apply(ctx, "the guest did not get through the session's files")
 	defer cancel()
-	err := send(ctx)
-	kind, refused := errkind.Of(err)
-	switch code := status.Code(err); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case kind == errkind.Invalid || kind == errkind.Exhausted:
-		return kind.Errorf("%.1000v", err)
-	case refused:
-		return guestError(err)
-	case code == codes.Unimplemented:
-		return hosterr.OlderGuest("check a move; put the session to sleep, and try again")
-	case code == codes.FailedPrecondition:
-		return ErrOldAssets
-	}
-	return errkind.Interrupted.Errorf("the session's VM was lost during the move (%v); try again", guestError(err))
+	return diskWorkError(ctx, send(ctx), errCantMove, func(cause error) error {
+		return errkind.Interrupted.Errorf("the session's VM was lost during the move (%v); try again", cause)
+	}, errkind.Invalid, errkind.Exhausted)
 }
