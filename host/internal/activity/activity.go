@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/state"
@@ -77,9 +78,7 @@ func (l *Log) receive(ctx context.Context, next func() (*pb.WatchReportsResponse
 			stored, pause = failures, max(pause, failuresInterval)
 		}
 		l.append(lines)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !cond.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}

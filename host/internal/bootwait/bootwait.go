@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/guestfs"
 	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/printable"
@@ -48,10 +49,8 @@ func Wait(ctx context.Context, guest Guest) error {
 		if time.Since(began) > pollTimeout {
 			return fmt.Errorf("after %v, systemd's state is still %.40q; see the session's console log", pollTimeout, state)
 		}
-		select {
-		case <-ctx.Done():
+		if !cond.Sleep(ctx, pollInterval) {
 			return ctx.Err()
-		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/host/internal/route"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
@@ -117,10 +118,8 @@ func (c *Call) resumeOnInput(ctx context.Context) {
 		if _, _, err := c.route.Wake(ctx); err == nil {
 			return
 		}
-		select {
-		case <-ctx.Done():
+		if !cond.Sleep(ctx, time.Second) { // the host may have capacity by then
 			return
-		case <-time.After(time.Second): // the host may have capacity by then
 		}
 	}
 }

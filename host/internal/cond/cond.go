@@ -1,4 +1,4 @@
-// Package cond has a mutex with a condition variable that obeys a context.
+// Package cond has ways to wait that obey a context: a condition variable, locks, a counter and a sleep.
 package cond
 
 import (

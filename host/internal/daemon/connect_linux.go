@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cond"
 )
 
 // Connect returns a client of the daemon for the user's state directory. If there is no daemon, it starts
@@ -75,10 +76,7 @@ func (d directory) renewLease(ctx context.Context, logger *slog.Logger) net.Conn
 			logger.Error("the daemon has gone, and another won't start: " + err.Error())
 			logged = true
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		cond.Sleep(ctx, time.Second)
 	}
 	return nil
 }

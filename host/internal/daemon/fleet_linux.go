@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/fleet"
 	"github.com/waxvm/waxvm/host/internal/fleet/leases"
 	"github.com/waxvm/waxvm/host/internal/fleet/volume"
@@ -59,9 +60,7 @@ func (s *service) serveInFleet(ctx context.Context) error {
 			return err
 		}
 		s.config.Logger.Warn("joining the fleet again", "error", err)
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
+		if !cond.Sleep(ctx, time.Second) {
 			return nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host"
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/printable"
 )
 
@@ -118,9 +119,7 @@ func (j *job) awaitReady(ctx context.Context, session *host.Session) error {
 		} else if time.Now().After(deadline) {
 			return fmt.Errorf("the ready command has not succeeded in %v: %w", readyTimeout, err)
 		}
-		select {
-		case <-time.After(readyInterval):
-		case <-ctx.Done():
+		if !cond.Sleep(ctx, readyInterval) {
 			return ctx.Err()
 		}
 	}

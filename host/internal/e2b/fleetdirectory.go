@@ -49,13 +49,8 @@ func newFleetDirectory(s *storage, describe func(ctx context.Context, project, n
 	d.index.Store(new(index))
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.pruning.Go(func() {
-		for {
-			select {
-			case <-time.After(pruneInterval):
-				d.prune()
-			case <-d.ctx.Done():
-				return
-			}
+		for cond.Sleep(d.ctx, pruneInterval) {
+			d.prune()
 		}
 	})
 	return d

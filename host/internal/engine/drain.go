@@ -4,8 +4,6 @@ package engine
 
 import (
 	"context"
-
-	"github.com/waxvm/waxvm/host/internal/cond"
 )
 
 // Draining returns a context that ends when Drain is first called.
@@ -13,8 +11,8 @@ func (e *Engine) Draining() context.Context { return e.draining }
 
 // HoldDrain makes Drain wait for a request that creates or copies something, until the request calls end.
 func (e *Engine) HoldDrain() (end func()) {
-	e.drainHolds.add(+1)
-	return func() { e.drainHolds.add(-1) }
+	e.drainHolds.Add(+1)
+	return func() { e.drainHolds.Add(-1) }
 }
 
 // Drain makes the host refuse new uses of its guests, and waits until the work in progress has ended.
@@ -23,7 +21,7 @@ func (e *Engine) Drain(ctx context.Context) error {
 	// Work can move from one session to another, as a fork does. So repeat until a whole pass finds none.
 	for waited := true; waited; {
 		var err error
-		if waited, err = e.drainHolds.waitForZero(ctx); err != nil {
+		if waited, err = e.drainHolds.WaitForZero(ctx); err != nil {
 			return err
 		}
 		for _, p := range e.Projects() {
@@ -45,24 +43,4 @@ func (e *Engine) beginDrain() {
 	for _, p := range e.Projects() {
 		p.env.MemoryBudget.Drain()
 	}
-}
-
-// A counter is a number that can be awaited.
-type counter struct {
-	mu    cond.Mutex
-	count int
-}
-
-func (c *counter) add(change int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.count += change
-	c.mu.Broadcast()
-}
-
-func (c *counter) waitForZero(ctx context.Context) (waited bool, _ error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	waited = c.count > 0
-	return waited, c.mu.WaitUntil(ctx, func() bool { return c.count == 0 })
 }

@@ -69,13 +69,13 @@ type Engine struct {
 	tasks       *tasks.Group
 	draining    context.Context
 	startDrain  context.CancelFunc
-	drainHolds  counter        // see HoldDrain
+	drainHolds  cond.Counter   // see HoldDrain
 	stockBuilds cond.KeyedLock // by recipe
 	reporters   sync.WaitGroup // the goroutines that pass events to the logger and to OnEvent
 	closing     cond.SlowLock
 	close       func() error
 
-	owned counter // the sessions in all the registries
+	owned cond.Counter // the sessions in all the registries
 
 	changingSettings cond.SlowLock // see changeSettings
 	mu               sync.Mutex

@@ -22,7 +22,7 @@ import (
 // In a fleet, the node owns a session for exactly as long as the session is in its registry.
 type registry struct {
 	env     *session.Env
-	owned   *counter       // counts the sessions in all of the host's registries
+	owned   *cond.Counter  // counts the sessions in all of the host's registries
 	opening cond.KeyedLock // by name
 
 	mu      sync.Mutex // a session may call its entry while it holds its own mutex, so never lock a session under this one
@@ -37,7 +37,7 @@ type entry struct {
 	retained int // guarded by registry.mu
 }
 
-func newRegistry(env *session.Env, owned *counter) *registry {
+func newRegistry(env *session.Env, owned *cond.Counter) *registry {
 	return &registry{env: env, owned: owned, entries: map[string]*entry{}}
 }
 
@@ -77,7 +77,7 @@ func (r *registry) open(ctx context.Context, name string) (_ *session.Session, r
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.entries[name] = e
-	r.owned.add(+1)
+	r.owned.Add(+1)
 	return e.session, e.release, nil
 }
 
@@ -133,6 +133,6 @@ func (e *entry) forget() {
 	if e.registry.entries[e.name] == e { // after a removal, a new session may have the name
 		delete(e.registry.entries, e.name)
 		e.disown()
-		e.registry.owned.add(-1)
+		e.registry.owned.Add(-1)
 	}
 }

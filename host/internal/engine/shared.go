@@ -203,8 +203,8 @@ func (e *Engine) Evacuate(ctx context.Context, paused func(p *Project, name stri
 			}
 		}
 		pass, cancel := context.WithTimeout(ctx, 5*time.Second)
-		_, holdsErr := e.drainHolds.waitForZero(pass)
-		_, ownedErr := e.owned.waitForZero(pass)
+		_, holdsErr := e.drainHolds.WaitForZero(pass)
+		_, ownedErr := e.owned.WaitForZero(pass)
 		cancel()
 		if holdsErr == nil && ownedErr == nil {
 			return nil

@@ -47,7 +47,7 @@ func (n *Node) gatherEvents(ctx context.Context, rpc *server.RPC) error {
 		return err
 	}
 	followed := map[string]bool{}
-	for next := true; next; next = sleep(ctx, renewInterval) {
+	for next := true; next; next = cond.Sleep(ctx, renewInterval) {
 		maps.DeleteFunc(followed, func(id string, _ bool) bool { return !n.members.isLive(id) })
 		for _, node := range nodes {
 			if !followed[node.ID] {
@@ -79,7 +79,7 @@ func (w *eventWatch) startAtEnd(ctx context.Context, nodes []state.Node) {
 
 // follow passes a node's events on for as long as the node lives.
 func (w *eventWatch) follow(ctx context.Context, node state.Node) {
-	for next := true; next && w.node.members.isLive(node.ID); next = sleep(ctx, renewInterval/4) {
+	for next := true; next && w.node.members.isLive(node.ID); next = cond.Sleep(ctx, renewInterval/4) {
 		unlock := w.sending.Lock()
 		from := w.cursors[node.ID]
 		unlock()

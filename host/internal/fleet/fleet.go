@@ -23,7 +23,6 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/fleet/volume"
@@ -181,14 +180,4 @@ func (n *Node) Status() (Status, error) {
 		status.Sessions[p.Name()] = p.OwnSessions()
 	}
 	return status, nil
-}
-
-// sleep reports whether the whole time has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/server"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -83,7 +84,7 @@ func (n *Node) serveUntilHandover(ctx context.Context, rpc *server.RPC) error {
 		time.AfterFunc(time.Second, rpc.Cut) // the handler may be blocked on a client that doesn't read
 	}
 	defer context.AfterFunc(n.engine.Draining(), func() {
-		if !isExport || sleep(ctx, exportGrace) {
+		if !isExport || cond.Sleep(ctx, exportGrace) {
 			end()
 		}
 	})()

@@ -59,7 +59,7 @@ func (k *keepers) DialKeeper(ctx context.Context, subject string) (net.Conn, err
 			}
 		}
 		// Nothing announces that a lock has been freed.
-		if time.Since(began) >= patience || !sleep(ctx, min(2*time.Millisecond+time.Since(began)/4, time.Second/2)) {
+		if time.Since(began) >= patience || !cond.Sleep(ctx, min(2*time.Millisecond+time.Since(began)/4, time.Second/2)) {
 			return nil, errkind.Unreachable.Errorf(
 				"the node %.80s serves such requests, and does not answer; another takes over once that node exits or loses its locks on the volume", keeper.Name)
 		}

@@ -107,7 +107,7 @@ func (m *members) join() error {
 }
 
 func (m *members) keepUp() {
-	for sleep(m.node.engine.Context(), renewInterval) {
+	for cond.Sleep(m.node.engine.Context(), renewInterval) {
 		_ = m.sync() // it logs its failures
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/server"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
@@ -94,7 +95,7 @@ func (n *Node) routeToSession(ctx context.Context, rpc *server.RPC) error {
 			return blocked.err
 		}
 		// Nothing announces that a lock has been freed, or that a node has room again.
-		if !sleep(waiting, min(2*time.Millisecond+time.Since(began)/4, time.Second/2)) {
+		if !cond.Sleep(waiting, min(2*time.Millisecond+time.Since(began)/4, time.Second/2)) {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -54,7 +55,7 @@ func (n *Node) announce() {
 // followSettings refreshes the engine whenever the file changes from the version that the engine has read.
 func (n *Node) followSettings(version string) {
 	refreshed := time.Now()
-	for sleep(n.engine.Context(), renewInterval) {
+	for cond.Sleep(n.engine.Context(), renewInterval) {
 		latest := n.settingsVersion()
 		if latest == version && time.Since(refreshed) < refreshInterval {
 			continue

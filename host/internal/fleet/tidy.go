@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host/internal/cond"
 )
 
 // tidyInterval is the least time between two rounds of the fleet's chores. A round looks at every session,
@@ -24,7 +26,7 @@ func (n *Node) tidy() {
 		}
 	}()
 	var due time.Time
-	for next := true; next; next = sleep(ctx, LeaseDuration) {
+	for next := true; next; next = cond.Sleep(ctx, LeaseDuration) {
 		n.volume.Tidy()
 		if unlock == nil {
 			unlock, _ = n.volume.Lock(ctx, filepath.Join(n.options.Volume, "chores"), unix.LOCK_EX|unix.LOCK_NB) // usually another node has it
@@ -44,7 +46,7 @@ func (n *Node) tidy() {
 }
 
 func (n *Node) keepResuming() {
-	for ctx := n.engine.Context(); sleep(ctx, renewInterval); {
+	for ctx := n.engine.Context(); cond.Sleep(ctx, renewInterval); {
 		n.resumeDrained(ctx)
 	}
 }
@@ -71,7 +73,7 @@ func (n *Node) removeDeadNodes() error {
 
 // balance lets the other nodes have memory and sessions that this one is holding up.
 func (n *Node) balance() {
-	for sleep(n.engine.Context(), time.Second) {
+	for cond.Sleep(n.engine.Context(), time.Second) {
 		n.engine.KeepShares()
 		n.shed()
 	}

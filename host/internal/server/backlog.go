@@ -3,8 +3,6 @@
 package server
 
 import (
-	"context"
-
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
@@ -17,14 +15,11 @@ import (
 // gRPC shows that moment only by giving a response's buffer back to the pool that it came from.
 
 // A backlog counts the responses of one RPC that are queued. It is the pool of their buffers.
-type backlog struct {
-	mu     cond.Mutex
-	queued int
-}
+type backlog struct{ queued cond.Counter }
 
 // Get implements [mem.BufferPool].
 func (b *backlog) Get(size int) *[]byte {
-	b.add(+1)
+	b.queued.Add(+1)
 	const leastPooled = 2 << 10 // gRPC never gives a tiny buffer back
 	return mem.DefaultBufferPool().Get(max(size, leastPooled))
 }
@@ -32,21 +27,7 @@ func (b *backlog) Get(size int) *[]byte {
 // Put implements [mem.BufferPool].
 func (b *backlog) Put(buffer *[]byte) {
 	mem.DefaultBufferPool().Put(buffer)
-	b.add(-1)
-}
-
-func (b *backlog) add(change int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.queued += change
-	b.mu.Broadcast()
-}
-
-// wait returns once no response is queued, or ctx has ended.
-func (b *backlog) wait(ctx context.Context) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	_ = b.mu.WaitUntil(ctx, func() bool { return b.queued == 0 })
+	b.queued.Add(-1)
 }
 
 // A countedResponse is a message that counts in a backlog until it has been written.

@@ -7,12 +7,12 @@ import (
 	"errors"
 	"slices"
 	"syscall"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/rpc"
 )
@@ -82,8 +82,8 @@ func (g gate) intercept(ctx context.Context, handle func(context.Context, *reque
 	if r.key != nil {
 		defer context.AfterFunc(r.key.Life(), cancel)()
 	}
-	if err := sleep(ctx, r.delay); err != nil {
-		return r.explain(err)
+	if !cond.Sleep(ctx, r.delay) {
+		return r.explain(ctx.Err())
 	}
 
 	defer func() { r.release() }()
@@ -109,18 +109,6 @@ func (g gate) readFirstMessage(ctx context.Context, r *request, message any) {
 		return
 	}
 	g.log.changing(ctx, r, message)
-}
-
-func sleep(ctx context.Context, delay time.Duration) error {
-	if delay <= 0 {
-		return nil
-	}
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // withKind classifies an error of the host's own, in the two cases that rpc.ToStatus can't. A full disk becomes LowDisk.

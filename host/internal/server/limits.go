@@ -26,7 +26,7 @@ type slot struct {
 func (s *slot) take() bool { return !s.taken.Swap(true) }
 
 func (s *slot) done() {
-	s.backlog.wait(s.stream)
+	_, _ = s.backlog.queued.WaitForZero(s.stream) // once the stream has ended, gRPC has dropped its responses
 	s.release()
 }
 

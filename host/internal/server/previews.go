@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/engine"
 	"github.com/waxvm/waxvm/host/internal/previews"
 	"github.com/waxvm/waxvm/host/internal/previewurl"
@@ -86,7 +87,7 @@ func (svc previewService) VisitPreview(request *pb.VisitPreviewRequest, stream p
 		if s.ID() != request.GetSessionId() {
 			return previews.ErrRefused
 		}
-		if sleep(ctx, delay) == nil {
+		if cond.Sleep(ctx, delay) {
 			_ = stream.Send(&pb.VisitPreviewResponse{ // if this fails, ctx ends
 				Project: visit.Project, Session: visit.Session, Token: visit.Token, Expires: rpc.Timestamp(visit.Expires), Uptime: durationpb.New(s.Uptime()),
 			})

@@ -41,13 +41,8 @@ func startHeartbeat(fsys state.FS, lock *os.File, dir string) *heartbeat {
 	h.lost, h.setLost = context.WithCancelCause(context.Background())
 	go func() {
 		defer close(h.stopped)
-		for {
-			select {
-			case <-time.After(beatInterval):
-				_ = h.beat() // Lost reports a failure
-			case <-h.lost.Done():
-				return
-			}
+		for cond.Sleep(h.lost, beatInterval) {
+			_ = h.beat() // Lost reports a failure
 		}
 	}()
 	return h

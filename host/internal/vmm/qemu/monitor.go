@@ -11,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/sparse"
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
@@ -109,10 +110,8 @@ func resume(ctx context.Context, qmpPath string) error {
 		if _, refused := errors.AsType[*qmpError](err); !refused {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !cond.Sleep(ctx, retryDelay) {
 			return err
-		case <-time.After(retryDelay):
 		}
 	}
 }
