@@ -21,7 +21,7 @@ const removalRetry = time.Minute
 
 // expireIfThrowaway has a throwaway session removed once no request has named it for protocol.ThrowawayLifetime.
 func (p *Project) expireIfThrowaway(name string) {
-	dir := p.env.Store.Sessions.Dir(name)
+	dir := p.Dir(name)
 	if !dir.IsThrowaway() {
 		return
 	}
@@ -62,7 +62,7 @@ func (p *Project) Touch(name string) {
 
 // expireIfDeadline has a session removed at its deadline, if its spec asks for that.
 func (p *Project) expireIfDeadline(name string) {
-	record, err := p.env.Store.Sessions.Dir(name).Load()
+	record, err := p.Dir(name).Load()
 	if state.IsTransient(err) {
 		p.scheduleRemoval(name, time.Now().Add(removalRetry))
 	} else {

@@ -149,7 +149,7 @@ func (p *Project) resume() error {
 }
 
 func (p *Project) adopt(name string) error {
-	vm, err := p.env.Driver.Adopt(p.env.Store.Sessions.Dir(name).VM())
+	vm, err := p.env.Driver.Adopt(p.Dir(name).VM())
 	if err != nil && !vmm.IsShortage(err) { // such as a VM that a newer waxvm started; the session's next use says so too
 		p.env.Logger.Warn("can't adopt a VM", "session", name, "error", err)
 		return nil

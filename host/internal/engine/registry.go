@@ -4,12 +4,11 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"sync"
-	"syscall"
 
 	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/session"
+	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
@@ -85,7 +84,7 @@ func (r *registry) open(ctx context.Context, name string) (_ *session.Session, r
 func (r *registry) own(ctx context.Context, name string) (disown func(), _ error) {
 	dir := r.env.Store.Sessions.Dir(name)
 	disown, err := dir.Own(ctx)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if state.IsFull(err) {
 		defer r.env.DiskBudget.BorrowBallast()()
 		disown, err = dir.Own(ctx)
 	}

@@ -23,6 +23,9 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
+// Dir returns the directory of a session with a valid name.
+func (p *Project) Dir(name string) state.Dir { return p.env.Store.Sessions.Dir(name) }
+
 // Session returns the session that has a name, even if it is damaged. The caller must call release when it is done with it.
 func (p *Project) Session(ctx context.Context, name string) (_ *session.Session, release func(), _ error) {
 	if err := protocol.CheckName("session", name); err != nil {

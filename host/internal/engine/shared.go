@@ -96,9 +96,6 @@ func (p *Project) startApplyingLimits() {
 	})
 }
 
-// Dir returns the directory of a session with a valid name.
-func (p *Project) Dir(name string) state.Dir { return p.env.Store.Sessions.Dir(name) }
-
 // Retain keeps a session on this node until release is called. If this node doesn't have the session, release is nil.
 func (p *Project) Retain(name string) (release func()) {
 	_, release = p.registry.find(name)

@@ -4,15 +4,14 @@ package server
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"syscall"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/waxvm/waxvm/host/internal/cond"
+	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
 	"github.com/waxvm/waxvm/proto/rpc"
 )
@@ -119,7 +118,7 @@ func withKind(ctx context.Context, err error) error {
 	switch {
 	case hasKind || isStatus || ctx.Err() != nil:
 		return err
-	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+	case state.IsFull(err):
 		return errkind.LowDisk.Errorf("%v; remove sessions, snapshots or images", err)
 	}
 	return errkind.Other.Errorf("%v", err)

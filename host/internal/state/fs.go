@@ -103,6 +103,9 @@ func IsTransient(err error) bool {
 	return ok && errno != unix.ENOENT && errno != unix.ENOTDIR && errno != unix.EISDIR
 }
 
+// IsFull reports whether an error means that the file system, or the user's quota on it, has no space left.
+func IsFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
 // ensureDir makes a directory unless it exists.
 func ensureDir(fsys FS, path string) error {
 	if err := fsys.Mkdir(path); !errors.Is(err, fs.ErrExist) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
 )
 
@@ -104,11 +105,11 @@ func probe(dir string) error {
 		return errors.New("its server treats root as another user, so a VM's jail can't be given its disk; export it with no_root_squash")
 	}
 	const size = 1 << 20
-	if err := writeThrough(file, make([]byte, size), 0); err != nil && !isFull(err) { // a fleet must start on a full volume, to free it
+	if err := writeThrough(file, make([]byte, size), 0); err != nil && !state.IsFull(err) { // a fleet must start on a full volume, to free it
 		return err
 	}
 	lacks := func(what string, err error) error {
-		if err == nil || isFull(err) {
+		if err == nil || state.IsFull(err) {
 			return nil
 		}
 		return fmt.Errorf("it has no %s (%w); use a server that has", what, err)

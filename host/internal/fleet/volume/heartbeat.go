@@ -8,8 +8,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/vmm"
@@ -58,7 +56,7 @@ func (h *heartbeat) beat() error {
 	if err := h.checkDir(); err != nil {
 		return err
 	}
-	if err := writeThrough(h.lock, []byte("\n"), 0); err != nil && !isFull(err) { // a server that says "full" has accepted the lock
+	if err := writeThrough(h.lock, []byte("\n"), 0); err != nil && !state.IsFull(err) { // a server that says "full" has accepted the lock
 		return h.lose(err)
 	}
 	h.mu.Lock()
@@ -94,8 +92,6 @@ func writeThrough(file *os.File, data []byte, offset int64) error {
 	}
 	return file.Sync()
 }
-
-func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
 // Lost returns a context that ends once the node has lost its locks. The node must then kill its VMs, and join anew.
 func (v *Volume) Lost() context.Context { return v.heartbeat.lost }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waxvm/waxvm/host/internal/state"
 )
 
 // NFS keeps a lock on a directory to one machine, and gives no exclusive lock on a read-only file. So a path is locked by way
@@ -62,7 +64,7 @@ func (v *Volume) succeedLastHolder(file *os.File, path string) error {
 	}
 	clear(cell)
 	copy(cell, v.self.ID)
-	if err := writeThrough(file, cell, offset); err != nil && !isFull(err) { // a removal must work on a full volume
+	if err := writeThrough(file, cell, offset); err != nil && !state.IsFull(err) { // a removal must work on a full volume
 		return v.heartbeat.lose(err)
 	}
 	return nil

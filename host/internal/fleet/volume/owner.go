@@ -125,7 +125,7 @@ func (v *Volume) write(o *ownerFile, vm *state.OwnersVM) error {
 	}
 	o.length = max(o.length, len(text))
 	err = writeThrough(o.file, append(text, bytes.Repeat([]byte(" "), o.length-len(text))...), 0)
-	if err != nil && !isFull(err) {
+	if err != nil && !state.IsFull(err) {
 		return v.heartbeat.lose(err)
 	}
 	return err
