@@ -75,7 +75,8 @@ func (Snapshots) Space() (free, promised, total int64) {
 	return free, promised, total
 }
 
-// volumeUUID is what rootfs/stock/boot gives the template, and so that of every volume.
+// volumeUUID is the UUID of every volume, including those that are stored, so it must not change.
+// rootfs/stock/boot reads it from this line, and gives it to the template.
 const volumeUUID = "7761786d-766d-4000-8000-766f6c756d65"
 
 // DropSnapshots deletes all of the volume's snapshots, if there is a volume.
