@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/outbound"
+	"github.com/waxvm/waxvm/host/internal/publicaddr"
 	"github.com/waxvm/waxvm/host/internal/splice"
 )
 
@@ -89,7 +90,7 @@ func (l *link) resolve(ctx context.Context) (addresses []string, _ error) {
 		return nil, why
 	}
 	for _, addr := range all {
-		if IsPublic(addr) && len(addresses) < maxAddresses {
+		if publicaddr.Is(addr) && len(addresses) < maxAddresses {
 			addresses = append(addresses, netip.AddrPortFrom(addr.Unmap(), l.Port).String())
 		}
 	}

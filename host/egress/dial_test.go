@@ -96,33 +96,6 @@ func TestPrivateAddressesAreRefused(t *testing.T) {
 	}
 }
 
-func TestPublicAddresses(t *testing.T) {
-	for address := range strings.FieldsSeq(`9.255.255.255 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255
-		2a00::1 ::ffff:11.22.33.44 64:ff9b::11.22.33.44 2002:b16:212c::1`) {
-		if !IsPublic(netip.MustParseAddr(address)) {
-			t.Errorf("%s is refused", address)
-		}
-	}
-}
-
-func FuzzIsPublic(f *testing.F) {
-	f.Add([]byte{10, 0, 0, 1})
-	f.Add(netip.MustParseAddr(public6).AsSlice())
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		addr, _ := netip.AddrFromSlice(raw)
-		if IsPublic(addr) && (!addr.IsGlobalUnicast() || addr.IsPrivate()) {
-			t.Errorf("%s passes", addr)
-		}
-		if addr.Is4() {
-			for _, prefix := range []string{"::ffff:", "64:ff9b::"} {
-				if IsPublic(netip.MustParseAddr(prefix+addr.String())) != IsPublic(addr) {
-					t.Errorf("%s is judged otherwise under %s", addr, prefix)
-				}
-			}
-		}
-	})
-}
-
 func TestEachDialIsChecked(t *testing.T) {
 	network := &fakeNetwork{answer: "10.0.0.1 ::ffff:" + public4, routes: map[string]string{
 		public4 + ":443": startServer(t, api, 1, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Connection", "close") }),

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/waxvm/waxvm/host"
-	"github.com/waxvm/waxvm/host/egress"
+	"github.com/waxvm/waxvm/host/internal/publicaddr"
 	"github.com/waxvm/waxvm/rootfs"
 )
 
@@ -70,7 +70,7 @@ var publicOnly = &http.Transport{
 }
 
 func checkPublic(address netip.Addr) error {
-	if !egress.IsPublic(address) {
+	if !publicaddr.Is(address) {
 		return errors.New("the registry leads to a private address; the operator can list that server too, with `waxvm project update --registry`")
 	}
 	return nil

@@ -1,4 +1,6 @@
-package egress
+// Package publicaddr tells the internet's addresses from private ones. The host checks an address here before it
+// connects on behalf of a guest or a key.
+package publicaddr
 
 import (
 	"net/netip"
@@ -33,9 +35,9 @@ var (
 	sixToFour     = netip.MustParsePrefix("2002::/16")
 )
 
-// IsPublic reports whether a guest may reach an address. For an IPv6 address that embeds an IPv4 address, it
+// Is reports whether an address is public. For an IPv6 address that embeds an IPv4 address, it
 // checks the IPv4 address.
-func IsPublic(addr netip.Addr) bool {
+func Is(addr netip.Addr) bool {
 	switch bytes := addr.As16(); {
 	case addr.Is4In6(), nat64.Contains(addr):
 		addr = netip.AddrFrom4([4]byte(bytes[12:]))
