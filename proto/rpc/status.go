@@ -59,8 +59,8 @@ func ToStatus(err error) error {
 	return detailed.Err()
 }
 
-// FromStatus undoes ToStatus. An error that has no kind, such as a lost connection or io.EOF, stays as it is.
-func FromStatus(err error) error {
+// fromStatus undoes ToStatus. An error that has no kind, such as a lost connection or io.EOF, stays as it is.
+func fromStatus(err error) error {
 	received, isStatus := status.FromError(err)
 	if err == nil || !isStatus {
 		return err
@@ -92,10 +92,10 @@ func ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{grpc.UnaryInterceptor(unary), grpc.StreamInterceptor(stream)}
 }
 
-// DialOptions make a client apply FromStatus to the error of every RPC.
+// DialOptions make a client undo ToStatus on the error of every RPC.
 func DialOptions() []grpc.DialOption {
 	unary := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-		return FromStatus(invoke(ctx, method, request, reply, conn, options...))
+		return fromStatus(invoke(ctx, method, request, reply, conn, options...))
 	}
 	stream := func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 		stream, err := open(ctx, desc, conn, method, options...)
@@ -110,5 +110,5 @@ func DialOptions() []grpc.DialOption {
 type decodingStream struct{ grpc.ClientStream }
 
 func (s decodingStream) RecvMsg(message any) error {
-	return FromStatus(s.ClientStream.RecvMsg(message))
+	return fromStatus(s.ClientStream.RecvMsg(message))
 }

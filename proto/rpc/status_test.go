@@ -32,7 +32,7 @@ func TestKindsHaveTheirWireNumbers(t *testing.T) {
 func TestErrorSurvivesTheWire(t *testing.T) {
 	for number := range pb.ErrorKind_name {
 		sent := fmt.Errorf("\xff: %w", &errkind.Error{Kind: errkind.Kind(number), Message: "no", Errno: number})
-		got, _ := errors.AsType[*errkind.Error](FromStatus(ToStatus(sent)))
+		got, _ := errors.AsType[*errkind.Error](fromStatus(ToStatus(sent)))
 		if want := (errkind.Error{Kind: errkind.Kind(number), Message: "\ufffd: no", Errno: number}); got == nil || *got != want {
 			t.Errorf("got %#v, want %#v", got, want)
 		}
@@ -41,11 +41,11 @@ func TestErrorSurvivesTheWire(t *testing.T) {
 
 func TestOnlyTheTransportsErrorsLackAKind(t *testing.T) {
 	for _, err := range []error{nil, context.Canceled, status.Error(codes.NotFound, "from gRPC itself")} {
-		if got := FromStatus(ToStatus(err)); !errors.Is(got, err) {
+		if got := fromStatus(ToStatus(err)); !errors.Is(got, err) {
 			t.Errorf("%v became %#v", err, got)
 		}
 	}
-	if got := FromStatus(ToStatus(io.ErrShortWrite)); !errkind.Other.Matches(got) {
+	if got := fromStatus(ToStatus(io.ErrShortWrite)); !errkind.Other.Matches(got) {
 		t.Errorf("a handler's own failure became %#v", got)
 	}
 }

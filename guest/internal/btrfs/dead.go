@@ -25,7 +25,7 @@ func DeadRanges(top string, visit func(offset, length int64) error) error {
 	}
 	uses := extentUses{partial: map[uint64]*extent{}}
 	for _, tree := range trees {
-		if err := Search(top, Query{Tree: tree, Last: LastKey}, uses.add); err != nil {
+		if err := search(top, query{tree: tree, last: lastKey}, uses.add); err != nil {
 			return err
 		}
 	}
@@ -49,9 +49,9 @@ type chunk struct {
 
 func readChunks(top string) (chunks []chunk, _ error) {
 	const chunkTree, chunkItem, stripeOffsetAt = 3, 228, 56
-	err := Search(top, Query{Tree: chunkTree, Last: LastKey}, func(key Key, item []byte) error {
-		if key.Type == chunkItem {
-			chunks = append(chunks, chunk{span{key.Offset, key.Offset + le.Uint64(item)}, le.Uint64(item[stripeOffsetAt:])})
+	err := search(top, query{tree: chunkTree, last: lastKey}, func(key itemKey, item []byte) error {
+		if key.kind == chunkItem {
+			chunks = append(chunks, chunk{span{key.offset, key.offset + le.Uint64(item)}, le.Uint64(item[stripeOffsetAt:])})
 		}
 		return nil
 	})
@@ -61,9 +61,9 @@ func readChunks(top string) (chunks []chunk, _ error) {
 func subvolumeTrees(top string) ([]uint64, error) {
 	const topTree, firstTree, lastTree, rootItem = 5, 256, math.MaxUint64 - 255, 132
 	trees := []uint64{topTree}
-	err := Search(top, Query{Tree: rootTree, First: Key{ID: firstTree}, Last: Key{ID: lastTree}}, func(key Key, _ []byte) error {
-		if key.Type == rootItem {
-			trees = append(trees, key.ID)
+	err := search(top, query{tree: rootTree, first: itemKey{id: firstTree}, last: itemKey{id: lastTree}}, func(key itemKey, _ []byte) error {
+		if key.kind == rootItem {
+			trees = append(trees, key.id)
 		}
 		return nil
 	})
@@ -82,8 +82,8 @@ type extent struct {
 }
 
 // add takes one item of a subvolume's tree.
-func (u *extentUses) add(key Key, item []byte) error {
-	if key.Type != extentData {
+func (u *extentUses) add(key itemKey, item []byte) error {
+	if key.kind != extentData {
 		return nil
 	}
 	use, err := parseExtentItem(item)

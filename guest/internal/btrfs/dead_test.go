@@ -27,9 +27,9 @@ func TestUnusedPartsOfExtents(t *testing.T) {
 		for _, number := range []uint64{use.start, use.size, use.from, use.used} {
 			item = le.AppendUint64(item, number)
 		}
-		_ = uses.add(Key{Type: extentData}, item)
+		_ = uses.add(itemKey{kind: extentData}, item)
 	}
-	_ = uses.add(Key{Type: extentData}, make([]byte, 22)) // one byte of inline data
+	_ = uses.add(itemKey{kind: extentData}, make([]byte, 22)) // one byte of inline data
 
 	var got []span
 	_ = uses.eachUnused(func(unused span) error { got = append(got, unused); return nil })

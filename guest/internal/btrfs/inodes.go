@@ -28,17 +28,17 @@ type Inode struct {
 	Device           uint64 // for a device node
 }
 
-func parseInode(key Key, item []byte) (Inode, error) {
+func parseInode(key itemKey, item []byte) (Inode, error) {
 	if len(item) < 64 {
 		return Inode{}, errMalformed
 	}
-	return Inode{Number: key.ID, Created: le.Uint64(item), Changed: le.Uint64(item[8:]), Mode: le.Uint32(item[52:]), Device: le.Uint64(item[56:])}, nil
+	return Inode{Number: key.id, Created: le.Uint64(item), Changed: le.Uint64(item[8:]), Mode: le.Uint32(item[52:]), Device: le.Uint64(item[56:])}, nil
 }
 
 // Inode describes an inode. It returns the zero Inode if there is none of that number.
 func (t *Tree) Inode(number uint64) (inode Inode, _ error) {
-	key := Key{number, inodeItem, 0}
-	err := t.search(Query{First: key, Last: key}, func(key Key, item []byte) (err error) {
+	key := itemKey{number, inodeItem, 0}
+	err := t.search(query{first: key, last: key}, func(key itemKey, item []byte) (err error) {
 		inode, err = parseInode(key, item)
 		return err
 	})
@@ -47,8 +47,8 @@ func (t *Tree) Inode(number uint64) (inode Inode, _ error) {
 
 // Changed calls visit with each inode that has been written after a generation.
 func (t *Tree) Changed(after uint64, visit func(Inode) error) error {
-	return t.search(Query{First: Key{ID: TopInode}, Last: LastKey, After: after}, func(key Key, item []byte) error {
-		if key.Type != inodeItem {
+	return t.search(query{first: itemKey{id: TopInode}, last: lastKey, after: after}, func(key itemKey, item []byte) error {
+		if key.kind != inodeItem {
 			return nil
 		}
 		inode, err := parseInode(key, item)
@@ -62,15 +62,15 @@ func (t *Tree) Changed(after uint64, visit func(Inode) error) error {
 // Names calls visit with each name of an inode, and the number of the directory that has that name.
 // It may leave out the names that the inode already had in the generation after.
 func (t *Tree) Names(number, after uint64, visit func(dir uint64, name string) error) error {
-	q := Query{First: Key{number, inodeRef, 0}, Last: Key{number, inodeExtraRef, math.MaxUint64}, After: after}
-	return t.search(q, func(key Key, item []byte) error { return parseNames(key, item, visit) })
+	q := query{first: itemKey{number, inodeRef, 0}, last: itemKey{number, inodeExtraRef, math.MaxUint64}, after: after}
+	return t.search(q, func(key itemKey, item []byte) error { return parseNames(key, item, visit) })
 }
 
 // parseNames reads a series of struct btrfs_inode_ref, or of struct btrfs_inode_extref.
-func parseNames(key Key, item []byte, visit func(dir uint64, name string) error) error {
+func parseNames(key itemKey, item []byte, visit func(dir uint64, name string) error) error {
 	for len(item) > 0 {
-		dir := key.Offset
-		if key.Type == inodeExtraRef && len(item) >= 8 {
+		dir := key.offset
+		if key.kind == inodeExtraRef && len(item) >= 8 {
 			dir, item = le.Uint64(item), item[8:]
 		}
 		const headerSize = 10
@@ -100,8 +100,8 @@ type Extent struct {
 
 // Extents calls visit with each extent of a regular file, in order. The bytes that are in no extent are zeros.
 func (t *Tree) Extents(number uint64, visit func(Extent) error) error {
-	q := Query{First: Key{number, extentData, 0}, Last: Key{number, extentData, math.MaxUint64}}
-	return t.search(q, func(key Key, item []byte) error {
+	q := query{first: itemKey{number, extentData, 0}, last: itemKey{number, extentData, math.MaxUint64}}
+	return t.search(q, func(key itemKey, item []byte) error {
 		extent, err := parseExtent(key, item)
 		if err != nil || extent == (Extent{}) {
 			return err
@@ -111,13 +111,13 @@ func (t *Tree) Extents(number uint64, visit func(Extent) error) error {
 }
 
 // parseExtent returns the zero Extent for a hole, or for space that is only reserved.
-func parseExtent(key Key, item []byte) (Extent, error) {
+func parseExtent(key itemKey, item []byte) (Extent, error) {
 	e, err := parseExtentItem(item)
 	if err != nil || !e.inline && (!e.written || e.address == 0) {
 		return Extent{}, err
 	}
-	end := min(key.Offset+e.length, math.MaxInt64)
-	return Extent{Start: int64(key.Offset), End: int64(end), Address: e.address, Offset: int64(e.offset)}, nil
+	end := min(key.offset+e.length, math.MaxInt64)
+	return Extent{Start: int64(key.offset), End: int64(end), Address: e.address, Offset: int64(e.offset)}, nil
 }
 
 // An extentItem is a struct btrfs_file_extent_item: length bytes of a file, which are at an offset in a run of blocks.

@@ -23,7 +23,7 @@ func TestParseNames(t *testing.T) {
 		{inodeRef, ref("abc")[:12], "[] " + errMalformed.Error()},
 	} {
 		var names []string
-		err := parseNames(Key{Type: test.kind, Offset: 7}, test.item, func(dir uint64, name string) error {
+		err := parseNames(itemKey{kind: test.kind, offset: 7}, test.item, func(dir uint64, name string) error {
 			names = append(names, fmt.Sprint(dir, "/", name))
 			return nil
 		})
@@ -37,12 +37,12 @@ func FuzzParseItems(f *testing.F) {
 	f.Add(uint8(inodeRef), ref("name"))
 	f.Add(uint8(inodeExtraRef), make([]byte, 160))
 	f.Fuzz(func(t *testing.T, kind uint8, item []byte) {
-		key, size := Key{ID: 300, Type: kind}, 0
+		key, size := itemKey{id: 300, kind: kind}, 0
 		_ = parseNames(key, item, func(_ uint64, name string) error { size += len(name); return nil })
 		if size > len(item) {
 			t.Errorf("%d bytes have given names of %d", len(item), size)
 		}
-		if inode, err := parseInode(key, item); err == nil && inode.Number != key.ID {
+		if inode, err := parseInode(key, item); err == nil && inode.Number != key.id {
 			t.Errorf("the inode is %+v", inode)
 		}
 		if extent, err := parseExtent(key, item); err == nil && extent.Start != 0 {

@@ -14,10 +14,10 @@ const rootTree = 1
 // Reclaim returns once the blocks of all deleted subvolumes are free. The kernel has no event for that, so Reclaim polls.
 func Reclaim(ctx context.Context, top string) error {
 	const orphanID, orphanItem = math.MaxUint64 - 4, 48
-	deleted := Query{Tree: rootTree, First: Key{orphanID, orphanItem, 0}, Last: Key{orphanID, orphanItem, math.MaxUint64}}
+	deleted := query{tree: rootTree, first: itemKey{orphanID, orphanItem, 0}, last: itemKey{orphanID, orphanItem, math.MaxUint64}}
 	for delay := time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
 		left := 0
-		if err := Search(top, deleted, func(Key, []byte) error { left++; return nil }); err != nil {
+		if err := search(top, deleted, func(itemKey, []byte) error { left++; return nil }); err != nil {
 			return err
 		}
 		// This frees the blocks that the kernel's cleaner has released, and wakes the cleaner.

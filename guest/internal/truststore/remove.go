@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// ErrUnknownFormat means that a file names a CA, and is in no format from which [Remove] can take a certificate.
-var ErrUnknownFormat = errors.New("it is no list of PEM certificates, and no Java trust store with the default password")
+// errUnknownFormat means that a file names a CA, and is in no format from which [Remove] can take a certificate.
+var errUnknownFormat = errors.New("it is no list of PEM certificates, and no Java trust store with the default password")
 
 // Remove returns a file's contents without the certificates whose subject is only this common name.
 // The file can be any text with PEM certificates on lines of their own, or a store that [Certificate.AddToJava] takes.
@@ -36,7 +36,7 @@ func Remove(contents []byte, commonName string) ([]byte, error) {
 		store = contents
 	}
 	if bytes.Contains(store, subject) {
-		return store, ErrUnknownFormat
+		return store, errUnknownFormat
 	}
 	return store, nil
 }

@@ -113,7 +113,7 @@ func TestRemoveFromText(t *testing.T) {
 
 func TestRemoveReportsAnUnknownFormat(t *testing.T) {
 	_, ours := newCertificate(t, gateway)
-	if got, err := Remove(ours.Raw, gateway); !errors.Is(err, ErrUnknownFormat) || !bytes.Equal(got, ours.Raw) {
+	if got, err := Remove(ours.Raw, gateway); !errors.Is(err, errUnknownFormat) || !bytes.Equal(got, ours.Raw) {
 		t.Errorf("got %x, %v", got, err)
 	}
 }

@@ -9,8 +9,8 @@ import (
 // descriptors are the tenant's mount namespace, PID namespace and root directory.
 const RequestJoin = "join"
 
-// RequestExec is the first field of an Exec.
-const RequestExec = "exec"
+// requestExec is the first field of an Exec.
+const requestExec = "exec"
 
 // Exec asks a launcher to start a program. The request's descriptors are the file cgroup.procs of the program's cgroup
 // and, unless there is a Terminal, the three standard streams. The reply is a Started, or a Failure if nothing has run.
@@ -36,7 +36,7 @@ func (e Exec) Fields() []string {
 	if e.Profile != nil {
 		profile = []string{e.Profile.Home, e.Profile.Stamp}
 	}
-	return []string{RequestExec, Pack(e.Args), Pack(e.Env), Pack(e.Dirs), e.User, e.Terminal, Pack(e.Programs), strconv.FormatBool(e.MakeDir), e.DirOwner, Pack(profile)}
+	return []string{requestExec, Pack(e.Args), Pack(e.Env), Pack(e.Dirs), e.User, e.Terminal, Pack(e.Programs), strconv.FormatBool(e.MakeDir), e.DirOwner, Pack(profile)}
 }
 
 // ParseExec undoes Fields.

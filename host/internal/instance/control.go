@@ -51,7 +51,7 @@ func (i *Instance) Handshake(ctx context.Context, request *pb.BootRequest, toCon
 	if request.GetInit() != nil { // an older guest doesn't report this
 		i.hasInit.Store(true)
 	}
-	err := i.greet(ctx, i.timeout.ForFiles(toConvert), func(ctx context.Context) error {
+	err := i.greet(ctx, i.timeout.forFiles(toConvert), func(ctx context.Context) error {
 		request.Now = timestamppb.Now()
 		request.Entropy = []byte(rand.Text() + rand.Text())
 		i.bootSent.Store(true)

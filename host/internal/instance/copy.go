@@ -34,7 +34,7 @@ func (i *Instance) TakeRecords(ctx context.Context, diskSize, used int64) error 
 }
 
 func (i *Instance) changeCopy(ctx context.Context, used int64, send func(context.Context) error) error {
-	ctx, cancel := i.timeout.ForFiles(used).Apply(ctx, "the guest did not get through the disk")
+	ctx, cancel := i.timeout.forFiles(used).Apply(ctx, "the guest did not get through the disk")
 	defer cancel()
 	err := i.retry(ctx, func() error {
 		// Only the work itself gets the long timeout, so a guest that has hung is soon given up.

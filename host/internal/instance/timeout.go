@@ -20,9 +20,9 @@ func (t Timeout) ForCopy(size int64) Timeout {
 	return t + Timeout(time.Duration(size/slowestCopy)*time.Second)
 }
 
-// ForFiles returns a longer timeout, for work that goes through files that take so many bytes of a disk.
+// forFiles returns a longer timeout, for work that goes through files that take so many bytes of a disk.
 // It allows for files that are all tiny, in a guest that is emulated.
-func (t Timeout) ForFiles(size int64) Timeout {
+func (t Timeout) forFiles(size int64) Timeout {
 	const slowdown = 64
 	return t.ForCopy(size * slowdown)
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // This file makes every decision about what a caller may call and see. A handler reaches sessions, snapshots and
-// images only through the caller's project. What a key may put in a spec is up to spec.Resolver.Authorize.
+// images only through the caller's project. What a key may put in a spec is up to package spec.
 
 // A role is a kind of caller. Each role may call all that the later ones may.
 type role int

@@ -20,12 +20,12 @@ const (
 	Operator
 )
 
-// Authorize checks that an author may replace a session's egress policy, and returns the new policy as it is to be stored.
+// authorize checks that an author may replace a session's egress policy, and returns the new policy as it is to be stored.
 // For a new session, before has only the KeyRules of what the session is copied from.
 //
 // A key can keep or drop what the operator has set, but can add no connect-to entry or upstream CA.
 // Each rule that it adds must be within the project's ceiling, and stays bound by the ceiling.
-func (r Resolver) Authorize(by Author, before, after state.Egress) (state.Egress, error) {
+func (r Resolver) authorize(by Author, before, after state.Egress) (state.Egress, error) {
 	after.KeyRules = nil
 	for _, rule := range after.Allow {
 		addedByKey := by == Key && !slices.Contains(before.Allow, rule)
@@ -51,9 +51,9 @@ func (r Resolver) Authorize(by Author, before, after state.Egress) (state.Egress
 	return after, nil
 }
 
-// AuthorizeCopy is Authorize for a new session that gets another session's policy unchanged.
+// AuthorizeCopy is authorize for a new session that gets another session's policy unchanged.
 func (r Resolver) AuthorizeCopy(by Author, policy state.Egress) (state.Egress, error) {
-	return r.Authorize(by, state.Egress{KeyRules: policy.KeyRules}, policy)
+	return r.authorize(by, state.Egress{KeyRules: policy.KeyRules}, policy)
 }
 
 // WithinCeiling returns a policy without those of a key's rules that the project's ceiling no longer covers.

@@ -125,7 +125,7 @@ func (r Resolver) applyFields(by Author, record *state.Session, requested *pb.Sp
 	if err = cmp.Or(err, r.CheckGateway(egress)); err != nil {
 		return err
 	}
-	if egress, err = r.Authorize(by, record.Egress, egress); err != nil {
+	if egress, err = r.authorize(by, record.Egress, egress); err != nil {
 		return err
 	}
 	defaults, harnessDefaults, err := checkDefaults(requested)

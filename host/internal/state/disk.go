@@ -37,9 +37,7 @@ func (d Dir) FormatDisk(ctx context.Context, size int64) error {
 // Disk returns the path of the writable disk.
 func (d Dir) Disk() string { return d.join("disk.img") }
 
-// OpenDisk opens the disk for reading. If the disk is missing or truncated, the error is of the kind Damaged.
-func (d Dir) OpenDisk() (*os.File, error) { return d.openDisk(os.O_RDONLY) }
-
+// openDisk opens the disk. If the disk is missing or truncated, the error is of the kind Damaged.
 func (d Dir) openDisk(flags int) (*os.File, error) {
 	disk, err := d.fs.Open(d.Disk(), flags)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -59,9 +57,9 @@ func (d Dir) openDisk(flags int) (*os.File, error) {
 	return disk, nil
 }
 
-// CheckDisk returns the error that OpenDisk would return.
+// CheckDisk fails if the disk can't be opened. If it is missing or truncated, the error is of the kind Damaged.
 func (d Dir) CheckDisk() error {
-	disk, err := d.OpenDisk()
+	disk, err := d.openDisk(os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -77,7 +75,7 @@ func (d Dir) CopyDisk(ctx context.Context, from Dir, reserve ext4.ReserveFunc) e
 // CopyDiskInSteps is CopyDisk for a disk that a guest is using. The function steps must finish the copy.
 // If anything fails, the scratch directory is left without a disk.
 func (d Dir) CopyDiskInSteps(ctx context.Context, from Dir, reserve ext4.ReserveFunc, steps func(*ext4.Copy) error) error {
-	src, err := from.OpenDisk()
+	src, err := from.openDisk(os.O_RDONLY)
 	if err != nil {
 		return err
 	}
