@@ -9,6 +9,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/hosterr"
 	"github.com/waxvm/waxvm/host/internal/retry"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -40,26 +41,19 @@ type Call struct {
 func callOf(c *pb.Call) Call {
 	return Call{
 		ID:       string(c.GetId()),
-		Args:     stringsOf(c.GetArgs()),
+		Args:     rpc.Strings(c.GetArgs()),
 		Service:  c.GetService(),
 		Turn:     c.GetTurn(),
 		Started:  c.GetStarted().AsTime(),
 		Result:   resultOf(c.GetResult()),
 		PID:      int(max(c.GetPid(), 0)),
-		Env:      stringsOf(c.GetEnv()),
+		Env:      rpc.Strings(c.GetEnv()),
 		Dir:      string(c.GetDir()),
 		Terminal: c.GetTerminal(),
 
 		Undoes:        string(c.GetUndoes()),
 		HasCheckpoint: c.GetHasCheckpoint(),
 	}
-}
-
-func stringsOf(raw [][]byte) (all []string) {
-	for _, text := range raw {
-		all = append(all, string(text))
-	}
-	return all
 }
 
 // Calls yields the session's calls that have an ID, oldest first. It fetches them a page at a time.

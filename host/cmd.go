@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/waxvm/waxvm/host/internal/callstream"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -194,8 +195,8 @@ func (c *Cmd) command() *pb.Command {
 		return nil
 	}
 	command := &pb.Command{
-		Args:         bytesOf(c.Args),
-		Env:          bytesOf(c.Env),
+		Args:         rpc.Bytes(c.Args),
+		Env:          rpc.Bytes(c.Env),
 		Dir:          []byte(c.Dir),
 		User:         []byte(c.User),
 		KillOnDetach: c.KillOnDetach,
@@ -384,14 +385,6 @@ func (c *Cmd) fail(err error) error { return fail("run a call in", c.session.nam
 func sameWriter(a, b io.Writer) (same bool) {
 	defer func() { _ = recover() }()
 	return a == b
-}
-
-func bytesOf(texts []string) [][]byte {
-	all := make([][]byte, len(texts))
-	for i, text := range texts {
-		all[i] = []byte(text)
-	}
-	return all
 }
 
 func closeAll(closers []io.Closer) {

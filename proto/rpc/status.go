@@ -1,5 +1,5 @@
 // Package rpc has the code that both ends of waxvm's gRPC API need: it converts errors to and from
-// gRPC statuses, and it validates the request that starts a call.
+// gRPC statuses, converts times and texts, validates requests, and frames the messages of a bypass.
 package rpc
 
 import (

@@ -19,6 +19,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/shell"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -204,8 +205,8 @@ func (c *call) start(command *pb.Command) (_ *tenantns.Process, err error) {
 		c.changes = c.server.checkpoints.Begin(c.record)
 	}
 	exec := wire.Exec{
-		Args:        toStrings(command.GetArgs()),
-		Env:         toStrings(command.GetEnv()),
+		Args:        rpc.Strings(command.GetArgs()),
+		Env:         rpc.Strings(command.GetEnv()),
 		User:        string(command.GetUser()),
 		EmptyStdin:  !command.GetStdin(),
 		MergeStderr: command.GetMergeStderr(),
@@ -306,12 +307,4 @@ func letResultOut() {
 
 func resize(terminal *pty.Terminal, size *pb.TerminalSize) {
 	terminal.Resize(uint16(min(size.GetRows(), math.MaxUint16)), uint16(min(size.GetColumns(), math.MaxUint16)))
-}
-
-func toStrings(raw [][]byte) []string {
-	all := make([]string, len(raw))
-	for i, text := range raw {
-		all[i] = string(text)
-	}
-	return all
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/keep"
 	"github.com/waxvm/waxvm/guest/internal/wire"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -55,7 +56,7 @@ func (m *machine) bootForMove(request *pb.BootRequest) error {
 
 // MeasureMove implements MachineService.
 func (m *machine) MeasureMove(ctx context.Context, request *pb.MeasureMoveRequest) (_ *pb.MeasureMoveResponse, err error) {
-	paths := stringsOf(request.GetKeep())
+	paths := rpc.Strings(request.GetKeep())
 	for _, dir := range wire.ContainerDirs {
 		isInside := func(path string) bool { return strings.HasPrefix(path, dir+"/") }
 		if i := slices.IndexFunc(paths, isInside); i >= 0 && disks.HasContainerDir(dir) {
@@ -83,7 +84,7 @@ func (m *machine) StageMove(ctx context.Context, request *pb.StageMoveRequest) (
 	if err := m.namespaces.WithUserNS(disks.StageNewImage); err != nil {
 		return nil, moveError(err)
 	}
-	paths := stringsOf(request.GetKeep())
+	paths := rpc.Strings(request.GetKeep())
 	emptied := slices.DeleteFunc(slices.Clone(wire.ContainerDirs), func(dir string) bool { return keep.Covers(paths, dir) })
 	err := disks.StageMove(request.GetId(), emptied, func() error {
 		if _, err := m.namespaces.RunMover(ctx, wire.RequestKeep, paths); err != nil {
@@ -120,11 +121,4 @@ func moveError(err error) error {
 		return errkind.Exhausted.Errorf("the session's disk has no room for a second copy of what it keeps; grow it with `waxvm update --disk`, or keep less")
 	}
 	return withKind("move the session's files", err)
-}
-
-func stringsOf(all [][]byte) (texts []string) {
-	for _, text := range all {
-		texts = append(texts, string(text))
-	}
-	return texts
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/waxvm/waxvm/guest/internal/stopwatch"
 	"github.com/waxvm/waxvm/guest/internal/tenantns"
 	"github.com/waxvm/waxvm/guest/internal/wire"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -51,7 +52,7 @@ func (m *machine) startNamespaces(request *pb.BootRequest) error {
 }
 
 func defaultsOf(from *pb.Defaults) tenantns.Defaults {
-	return tenantns.Defaults{Env: stringsOf(from.GetEnv()), User: string(from.GetUser()), Dir: string(from.GetDir())}
+	return tenantns.Defaults{Env: rpc.Strings(from.GetEnv()), User: string(from.GetUser()), Dir: string(from.GetDir())}
 }
 
 func identityOf(request *pb.BootRequest) wire.Identity {

@@ -12,6 +12,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -33,7 +34,7 @@ func (s *Session) handshake(ctx context.Context, vm *activeVM) ([]*pb.Timing, er
 		SessionDefaults: defaultsOf(record.Defaults),
 		HarnessDefaults: defaultsOf(record.HarnessDefaults),
 		Egress:          egress,
-		Harness:         bytesOf(record.Harness),
+		Harness:         rpc.Bytes(record.Harness),
 		Init:            initOf(record),
 		NoServices:      record.NoServices,
 		Containers:      record.HasContainers(),
@@ -99,12 +100,5 @@ func initOf(record state.Session) *pb.Init {
 }
 
 func defaultsOf(d state.Defaults) *pb.Defaults {
-	return &pb.Defaults{Env: bytesOf(d.Env), User: []byte(d.User), Dir: []byte(d.Dir)}
-}
-
-func bytesOf(texts []string) (all [][]byte) {
-	for _, text := range texts {
-		all = append(all, []byte(text))
-	}
-	return all
+	return &pb.Defaults{Env: rpc.Bytes(d.Env), User: []byte(d.User), Dir: []byte(d.Dir)}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/events"
 	"github.com/waxvm/waxvm/host/internal/spec"
 	"github.com/waxvm/waxvm/host/internal/state"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -168,7 +169,7 @@ func (m *move) stage(ctx context.Context, vm *activeVM) error {
 		return err
 	}
 	defer release()
-	return vm.StageMove(ctx, m.From.Disk, &pb.StageMoveRequest{Id: m.To.Move, Keep: bytesOf(m.Keep), Init: m.Init})
+	return vm.StageMove(ctx, m.From.Disk, &pb.StageMoveRequest{Id: m.To.Move, Keep: rpc.Bytes(m.Keep), Init: m.Init})
 }
 
 // abandon undoes an attempt that has not been committed, and returns why. What it can't delete, the next boot does.

@@ -8,6 +8,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/printable"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/proto/errkind"
+	"github.com/waxvm/waxvm/proto/rpc"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -21,7 +22,7 @@ func errUnknownInit(init string) error {
 // measure returns how many bytes a copy of the kept paths takes. It fails if the paths can't be kept, or if the
 // session's disk has no room for that copy.
 func (m *move) measure(ctx context.Context, vm *activeVM) (int64, error) {
-	need, err := vm.MeasureMove(ctx, m.From.Disk, &pb.MeasureMoveRequest{Keep: bytesOf(m.Keep)})
+	need, err := vm.MeasureMove(ctx, m.From.Disk, &pb.MeasureMoveRequest{Keep: rpc.Bytes(m.Keep)})
 	if err != nil {
 		return 0, err
 	}
