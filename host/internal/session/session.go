@@ -8,6 +8,8 @@
 //	acquire.go  a request asks for the VM, and waits for a wake if need be
 //	lock.go     the lifecycle lock, which lets one change happen at a time
 //	start.go    asleep or paused to awake
+//	resume.go   a start from saved memory
+//	boot.go     a start from the disk
 //	blank.go    a boot that starts in a blank VM
 //	save.go     awake to paused
 //	stop.go     to asleep, or to removed

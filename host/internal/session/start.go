@@ -5,19 +5,14 @@ package session
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/waxvm/waxvm/host/internal/admission"
-	"github.com/waxvm/waxvm/host/internal/blank"
 	"github.com/waxvm/waxvm/host/internal/events"
-	"github.com/waxvm/waxvm/host/internal/images"
 	"github.com/waxvm/waxvm/host/internal/instance"
 	"github.com/waxvm/waxvm/host/internal/state"
 	"github.com/waxvm/waxvm/host/internal/tasks"
-	"github.com/waxvm/waxvm/host/internal/vmm"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 	"github.com/waxvm/waxvm/rootfs/imagefile"
 )
@@ -134,135 +129,6 @@ func (s *Session) planStart(ctx context.Context) (plan startPlan, err error) {
 		return plan, err
 	}
 	return plan, s.detachDiskReaders(ctx)
-}
-
-// bootCold starts a new boot from the disk, and makes the session awake. If that boot replaces saved memory, coldReason says why.
-func (s *Session) bootCold(ctx context.Context, plan startPlan, coldReason string) error {
-	vm, err := s.startBoot(ctx, plan, booting, coldReason)
-	if err != nil {
-		return err
-	}
-	s.env.Warm.Refill(s.env.Blanks, blank.SizeOf(plan.record))
-	return s.finishStart(vm, plan.lease)
-}
-
-// startBoot returns a new VM whose guest has answered, in the phase booting, recovering or moving.
-// A boot starts in a blank VM if it can.
-func (s *Session) startBoot(ctx context.Context, plan startPlan, p phase, coldReason string) (*activeVM, error) {
-	// The VM gets a copy of the boot image from the store, because it may still be running after the assets are upgraded.
-	pins := s.env.Store.Images.NewPins()
-	defer pins.Release()
-	bootImage, err := pins.Asset(ctx, images.BootAsset, s.env.BootImage)
-	if err != nil {
-		return nil, err
-	}
-	newBoot := func() vmm.Boot {
-		return vmm.Boot{
-			ID: rand.Text(), Time: time.Now(), ColdReason: coldReason, Platform: s.env.Driver.Platform(), Moving: p == moving,
-			CPUs: plan.record.CPUs, Memory: plan.record.Memory, Images: append([]string{bootImage}, plan.images()...),
-		}
-	}
-	if p == recovering {
-		return s.bootKernel(ctx, plan, p, newBoot)
-	}
-	vm, err := s.startBlank(ctx, plan, p, newBoot)
-	missing, ok := errors.AsType[noBlank](err)
-	if !ok {
-		return vm, err
-	} else if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	if vm, err = s.bootKernel(ctx, plan, p, newBoot); err == nil && missing.cause != nil {
-		s.warn(fmt.Errorf("the session booted, since it could not start from a blank VM: %w", missing.cause))
-		if missing.blame != nil {
-			missing.blame()
-		}
-	}
-	return vm, err
-}
-
-// bootKernel is startBoot by a true boot. An emulated kernel rarely panics under load.
-// If that happens before the guest has touched the disk, bootKernel tries once more.
-func (s *Session) bootKernel(ctx context.Context, plan startPlan, p phase, newBoot func() vmm.Boot) (*activeVM, error) {
-	try := func() (*activeVM, error) {
-		vm, err := s.launch(ctx, plan, p, vmm.Machine{Boot: newBoot()})
-		if err != nil {
-			return nil, err
-		}
-		return vm, s.greetNewBoot(ctx, vm, p, "start the VMM and the kernel")
-	}
-	vm, err := try()
-	if errors.Is(err, errEarlyPanic) {
-		s.warn(fmt.Errorf("booting again, since %w", err))
-		vm, err = try()
-	}
-	return vm, err
-}
-
-var errEarlyPanic = errors.New("the VM exited while booting, on a panic of its kernel")
-
-// greetNewBoot is firstHandshake for a guest that has yet to mount the session's disk.
-func (s *Session) greetNewBoot(ctx context.Context, vm *activeVM, p phase, step string) error {
-	if crash := s.previousCrash(); crash != "" && p == booting {
-		s.warn(s.dir.MoveCrashToVM(crash))
-	}
-	return s.firstHandshake(ctx, vm, p, step)
-}
-
-// unusableMemory is the error of a restore that failed because of the saved memory itself. A cold boot may still work.
-type unusableMemory struct{ cause error }
-
-func (u unusableMemory) Error() string {
-	return "the saved memory can't be restored: " + u.cause.Error()
-}
-
-// restore starts the VM from saved memory, and makes the session awake.
-func (s *Session) restore(ctx context.Context, plan startPlan) error {
-	memory := plan.saved
-	if err := cmp.Or(plan.savedErr, memory.Boot.Platform.CheckSame(s.env.Driver.Platform())); err != nil {
-		return unusableMemory{err}
-	}
-	trash, err := s.env.Store.Sessions.Scratch()
-	if err != nil {
-		return err
-	}
-	defer s.env.Tasks.Go(trash.Discard) // deleting a large file is slow, and the wake need not wait for it
-
-	memory.Boot.ColdReason = ""
-	vm, err := s.launch(ctx, plan, restoring, vmm.Machine{Boot: memory.Boot, Saved: &memory.Saved})
-	if instance.BlamesMemory(err) {
-		return unusableMemory{err}
-	} else if err != nil {
-		return err
-	}
-
-	// The VM is loaded but has not run yet. The memory must leave the session's directory before the disk can change.
-	if moved, err := s.dir.MoveMemory(trash); err != nil {
-		if !moved {
-			s.markEndsPaused(vm)
-		}
-		_ = s.killAndWait(vm, err)
-		return err
-	}
-	if err := s.firstHandshake(ctx, vm, restoring, reachStep); err != nil {
-		return unusableMemory{err}
-	}
-	return s.finishStart(vm, plan.lease)
-}
-
-// dropMemory deletes the saved memory of a paused session, which ends its boot. In any other phase it does nothing.
-func (s *Session) dropMemory(why error) error {
-	if !s.isIn(paused) {
-		return nil
-	}
-	if err := s.dir.DropMemory(); err != nil {
-		return fmt.Errorf("%s, and it can't be deleted: %w", why.Error(), err)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.endBoot(why)
-	s.enter(asleep)
-	return nil
 }
 
 // firstHandshake greets a VM that this host has launched. If that fails, it waits until the VM has gone.
