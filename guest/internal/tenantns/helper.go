@@ -37,7 +37,7 @@ func (ns *namespaceSet) newHelper(ctx context.Context) (_ *Process, err error) {
 	// when the tenant is at its limits.
 	ctx, cancel := context.WithTimeout(ctx, helperStartTimeout)
 	defer cancel()
-	if _, err := p.readReply(ctx); err != nil {
+	if err := p.awaitReply(ctx); err != nil {
 		return nil, helperError(err)
 	}
 	err = errHelperDied
@@ -68,7 +68,7 @@ func (n *Namespaces) request(ctx context.Context, fields []string) (p *Process, 
 			continue
 		}
 		_ = wire.Write(p.control, fields...) // if this fails, so does reading the reply
-		if _, err = p.readReply(ctx); err == nil {
+		if err = p.awaitReply(ctx); err == nil {
 			return p, nil
 		}
 		outOfMemory := p.oomKills() > 0
@@ -95,11 +95,12 @@ func (n *Namespaces) runHelper(ctx context.Context, fields ...string) error {
 	return err
 }
 
-// readReply waits for the helper's next reply. If ctx ends first, the helper's socket is closed.
-func (p *Process) readReply(ctx context.Context) ([]string, error) {
+// awaitReply waits for the helper's next reply. If ctx ends first, the helper's socket is closed.
+func (p *Process) awaitReply(ctx context.Context) error {
 	stopClosing := context.AfterFunc(ctx, func() { p.control.Close() })
 	defer stopClosing()
-	return wire.ReadReply(p.control, 0)
+	_, err := wire.ReadReply(p.control, 0)
+	return err
 }
 
 // keepIdleHelper keeps one helper waiting for as long as systemd runs. The final stage of systemd's shutdown kills

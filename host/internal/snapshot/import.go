@@ -70,7 +70,7 @@ func (i *importer) readFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := i.checkImages(ctx); err != nil {
+	if err := i.checkImages(); err != nil {
 		return err
 	}
 	if err := i.extract(entry, diskEntry, i.record.Disk, i.scratch.Disk()); err != nil {
@@ -143,7 +143,7 @@ func (i *importer) readImage(ctx context.Context, entry archive.Entry) error {
 }
 
 // checkImages makes sure that this host now has each of the session's images, and completes the record from them.
-func (i *importer) checkImages(ctx context.Context) error {
+func (i *importer) checkImages() error {
 	names := []string{i.record.Image}
 	for _, tool := range i.record.Tools {
 		names = append(names, tool.Image)
