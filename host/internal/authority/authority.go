@@ -17,6 +17,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/waxvm/waxvm/host/internal/durable"
 )
 
 const (
@@ -96,12 +98,7 @@ func create(path, name string) error {
 	if err := os.Link(draft.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return durable.Sync(filepath.Dir(path))
 }
 
 func generate(name string) ([]byte, error) {

@@ -11,13 +11,14 @@ import (
 	"strings"
 
 	"github.com/waxvm/waxvm/host/internal/vmm"
+	"github.com/waxvm/waxvm/host/internal/vmm/firecracker"
 )
 
 // TotalMemory returns how much memory the VMs can have in all.
 func (d *Driver) TotalMemory() int64 {
 	cgroup := d.cgroup
 	if d.info.Jailed {
-		cgroup = path.Join(vmm.CgroupRoot, "waxvm")
+		cgroup = path.Join(vmm.CgroupRoot, firecracker.CgroupParent)
 	}
 	return memoryOfHost(os.DirFS("/"), cgroup)
 }

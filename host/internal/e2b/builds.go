@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/waxvm/waxvm/host/internal/cond"
 	"github.com/waxvm/waxvm/host/internal/e2b/wire"
 )
 
@@ -67,14 +68,13 @@ type builds struct {
 	cancel     context.CancelCauseFunc
 	inProgress sync.WaitGroup
 
-	mu        sync.Mutex
+	mu        cond.Mutex          // its condition is signaled whenever a build ends
 	byProject map[string][]*build // from the oldest
-	ended     chan struct{}       // closed and replaced whenever a build ends
 }
 
 func newBuilds() *builds {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	return &builds{ctx: ctx, cancel: cancel, byProject: map[string][]*build{}, ended: make(chan struct{})}
+	return &builds{ctx: ctx, cancel: cancel, byProject: map[string][]*build{}}
 }
 
 var errStopping = wire.Errorf(http.StatusServiceUnavailable, "the daemon is stopping; build again once it is back")
@@ -145,24 +145,17 @@ func (all *builds) start(project string, b *build, run func(context.Context) err
 // awaitTurn waits until the project may run another build.
 // The builds of one template run in order and one at a time, since they share an image's name and its cache.
 func (all *builds) awaitTurn(project string, b *build) error {
-	for isFirstTry := true; ; isFirstTry = false {
-		ended, isTurn := all.takeTurn(project, b)
-		if isTurn {
-			return nil
-		} else if isFirstTry {
-			b.log.printf("Waiting for the project's other builds")
-		}
-		select {
-		case <-ended:
-		case <-all.ctx.Done():
-			return context.Cause(all.ctx)
-		}
-	}
-}
-
-func (all *builds) takeTurn(project string, b *build) (ended <-chan struct{}, isTurn bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	if all.takeTurn(project, b) {
+		return nil
+	}
+	b.log.printf("Waiting for the project's other builds")
+	return all.mu.WaitUntil(all.ctx, func() bool { return all.takeTurn(project, b) })
+}
+
+// takeTurn marks a build as running if it may run now, and reports whether it did. The caller holds all.mu.
+func (all *builds) takeTurn(project string, b *build) bool {
 	running, isEarlier := 0, true
 	for _, other := range all.byProject[project] {
 		isEarlier = isEarlier && other != b
@@ -170,11 +163,11 @@ func (all *builds) takeTurn(project string, b *build) (ended <-chan struct{}, is
 			running++
 		}
 		if other.template == b.template && (other.isRunning || isEarlier && other.status == statusBuilding) {
-			return all.ended, false
+			return false
 		}
 	}
 	b.isRunning = running < maxRunningBuilds
-	return all.ended, b.isRunning
+	return b.isRunning
 }
 
 func (all *builds) end(b *build, err error) {
@@ -185,8 +178,7 @@ func (all *builds) end(b *build, err error) {
 		known, _ := errors.AsType[*failure](err)
 		b.status, b.failure = statusError, cmp.Or(known, &failure{Message: err.Error()})
 	}
-	close(all.ended)
-	all.ended = make(chan struct{})
+	all.mu.Broadcast()
 }
 
 type buildOptions struct {

@@ -18,9 +18,10 @@ import (
 	"github.com/waxvm/waxvm/host/internal/vmm"
 )
 
-const (
-	cgroupParent = "waxvm"
+// CgroupParent is the name of the cgroup, below [vmm.CgroupRoot], that has the cgroups of all jails.
+const CgroupParent = "waxvm"
 
+const (
 	// The jails' user and group ids lie above those that distributions give to people and containers.
 	firstID = 0x7000_0000
 	idCount = 1 << 24
@@ -48,7 +49,7 @@ func checkCgroups() error {
 // newCgroup picks an id for a VM's user and group, and makes a cgroup with that id as its name. Making the cgroup
 // claims the id among all the hosts on this machine.
 func newCgroup(m vmm.Machine) (id int, path string, err error) {
-	parent := filepath.Join(vmm.CgroupRoot, cgroupParent)
+	parent := filepath.Join(vmm.CgroupRoot, CgroupParent)
 	if err := vmm.PrepareCgroup(parent); err != nil {
 		return 0, "", err
 	}

@@ -79,7 +79,7 @@ func (d Driver) launchJailed(m vmm.Machine) (vm *vmm.VM, root string, err error)
 	vm, err = vmm.Launch(m, d.Choice, vmm.Program{
 		Args: append([]string{
 			d.Jailer, "--id", user, "--uid", user, "--gid", user, "--exec-file", d.Binary, "--chroot-base-dir", base,
-			"--cgroup-version", "2", "--parent-cgroup", filepath.Join(cgroupParent, user), "--",
+			"--cgroup-version", "2", "--parent-cgroup", filepath.Join(CgroupParent, user), "--",
 		}, flags...),
 		Mapped: mapped(m),
 		Cgroup: cgroup,
