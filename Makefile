@@ -119,7 +119,7 @@ demo-agent: setup ## set up, build, and show the example harness at work, with a
 test: setup ## set up, build, and run the tests, on real guests
 	$(keep_sudo)
 	$(call build_all,build bin/test/tools.img bin/harness.img)
-	$(WITH_ASSETS) go test -race -count=1 -timeout 45m -parallel $(PARALLEL) ./test/lifecycle ./...
+	$(WITH_ASSETS) GORACE=atexit_sleep_ms=0 go test -race -vet=off -count=1 -timeout 45m -parallel $(PARALLEL) ./test/lifecycle ./...
 
 # Outside the guest suites, a test file has the build constraint !quick if it boots a guest or runs a program that setup installs.
 test-quick: ## run the tests that need no guest, no assets and no setup

@@ -131,7 +131,9 @@ var varying = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ][\d:.]+Z?|\b\d+(\.\d+)? ?(m
 // matches reports whether a command has printed what a page shows, apart from spacing and what is varying.
 // On the page, "…" stands for any part of a line. As a line of its own, it stands for any number of lines.
 func matches(shown, printed string) bool {
-	normalize := func(line string) string { return strings.Join(strings.Fields(varying.ReplaceAllString(line, "_")), " ") + "\n" }
+	normalize := func(line string) string {
+		return strings.Join(strings.Fields(varying.ReplaceAllString(line, "_")), " ") + "\n"
+	}
 	var pattern, text strings.Builder
 	for line := range strings.Lines(strings.TrimSpace(shown)) {
 		if line = normalize(line); line == "…\n" {
