@@ -84,7 +84,7 @@ func TestCLISaysWhyTheDaemonFailed(t *testing.T) {
 }
 
 func TestCLIServeTakesABootTimeout(t *testing.T) {
-	c := rig.NewDaemonCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+fakeVMM(t, "exec sleep 1000"))
+	c := rig.NewDaemonCLI(t, "WAXVM_VMM=qemu", "WAXVM_QEMU="+fakeVMM(t, "exec sleep 1000"), "WAXVM_BLANKS=off")
 	defer c.StartServe("--boot-timeout", "123ms")(syscall.SIGTERM)
 	c.OK("create", "mute")
 	c.Run("wake", "mute").WantFailure(t, 125, "123ms")
