@@ -10,6 +10,7 @@ import (
 	"github.com/waxvm/waxvm/host/internal/diffstream"
 	"github.com/waxvm/waxvm/host/internal/gitpatch"
 	"github.com/waxvm/waxvm/host/internal/guestfs"
+	"github.com/waxvm/waxvm/host/internal/treecopy"
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
@@ -24,6 +25,8 @@ type DiffOptions struct {
 	// Dir limits the comparison to a directory, and paths are then relative to it. Empty means "/".
 	// A relative Dir starts from the session's directory.
 	Dir string
+	// GitIgnore leaves out the added and changed paths that git ignores, as [CopyOptions.GitIgnore] would in a download now.
+	GitIgnore bool
 
 	// Span, if not nil, is filled in before the first change is reported, and also if there is no change.
 	Span *DiffSpan
@@ -108,13 +111,32 @@ func (s *Session) WritePatch(ctx context.Context, w io.Writer, options DiffOptio
 	return fail("make a patch of", s.name, err)
 }
 
+// openDiff starts a diff, which lasts until ctx ends.
 func (s *Session) openDiff(ctx context.Context, options DiffOptions, contents bool) (*diffstream.Stream, error) {
 	request := &pb.DiffRequest{Id: []byte(options.ID), Since: options.Since, Dir: []byte(options.Dir), Contents: contents}
 	stream, err := diffstream.Open(ctx, pb.NewCheckpointServiceClient(s.route()), request)
-	if err == nil && options.Span != nil {
-		*options.Span = DiffSpan{ID: string(stream.Span.GetId()), Dir: string(stream.Span.GetDir()), Overlapped: stream.Span.GetOverlapped()}
+	if err != nil {
+		return nil, err
 	}
-	return stream, err
+	span := DiffSpan{ID: string(stream.Span.GetId()), Dir: string(stream.Span.GetDir()), Overlapped: stream.Span.GetOverlapped()}
+	if options.Span != nil {
+		*options.Span = span
+	}
+	if options.GitIgnore {
+		ignorer, err := treecopy.NewIgnorer(ctx, s.Privileged().files(), span.Dir)
+		if err != nil {
+			return nil, err
+		}
+		context.AfterFunc(ctx, ignorer.Close)
+		stream.Skip = func(d *pb.Difference) (bool, error) {
+			// Git no longer knows whether it tracked a path that has gone, so removals and renames stay.
+			if c := changeOf(d); c.Kind == Added || c.Kind == Changed {
+				return ignorer.Ignores(ctx, c.Path, c.New.Mode.IsDir())
+			}
+			return false, nil
+		}
+	}
+	return stream, nil
 }
 
 func changeOf(d *pb.Difference) Change {

@@ -26,6 +26,24 @@ func TestDiffAndUndo(t *testing.T) {
 	checkProjectRoundTrip(t, c)
 	checkUndo(t, c)
 	checkUndoTools(t, mcpclient.Start(c, "dev"))
+	checkGitIgnore(c)
+}
+
+// checkGitIgnore makes build output that is too large for a patch, beside tracked files that the same rules match.
+func checkGitIgnore(c rig.CLI) {
+	c.OK("exec", "dev", "--", "sh", "-ec", `git init -q /srv/repo; cd /srv/repo; printf 'out/\n*.log\n' >.gitignore
+		mkdir src; touch kept.log gone.log src/old.log; git add -f kept.log gone.log`)
+	c.OK("exec", "dev", "--id", "build", "-w", "/srv/repo", "--", "sh", "-ec", `git rm -qf gone.log; mkdir out; truncate -s 65M out/big
+		for file in kept.log src/old.log src/new.log src/main.c; do echo text >$file; done`)
+	c.Run("diff", "dev", "build", "--patch", "--path", "/srv/repo/out").WantFailure(c.T, 125, "ignore rules")
+	patch := c.OK("diff", "dev", "build", "--patch", "--gitignore", "--path", "/srv/repo")
+	if got := regexp.MustCompile(`(?m)^diff --git \S+`).FindAllString(patch, -1); strings.Join(got, ",") != "diff --git a/gone.log,diff --git a/kept.log,diff --git a/src/main.c" {
+		c.T.Errorf("the patch is\n%s", patch)
+	}
+	c.WantOutput("added    file  0644  /srv/repo/src/main.c\n", "diff", "dev", "build", "--gitignore", "--path", "/srv/repo/src")
+	if all := c.OK("diff", "dev", "build", "--gitignore"); !strings.Contains(all, "main.c") || strings.Contains(all, "/out") {
+		c.T.Errorf("the list is\n%s", all)
+	}
 }
 
 // agentsWork is run in the guest's copy of the project.

@@ -22,8 +22,8 @@ import (
 
 func diffCommand(log *stderrlog.Logger) *cobra.Command {
 	var (
-		since, dir    string
-		patch, asJSON bool
+		since, dir               string
+		patch, gitIgnore, asJSON bool
 	)
 	cmd := &cobra.Command{
 		Use:   "diff NAME [ID | --since ID]",
@@ -52,7 +52,7 @@ and leaves out any .git in it.`,
 		},
 		ValidArgsFunction: positional(completeSessions, completeCheckpoints),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options := host.DiffOptions{ID: since, Since: since != "", Dir: dir, Span: new(host.DiffSpan)}
+			options := host.DiffOptions{ID: since, Since: since != "", Dir: dir, GitIgnore: gitIgnore, Span: new(host.DiffSpan)}
 			if len(args) == 2 {
 				options.ID = args[1]
 			}
@@ -79,6 +79,7 @@ and leaves out any .git in it.`,
 	cmd.Flags().StringVar(&since, "since", "", "show all changes from the start of the call `ID` until now")
 	cmd.Flags().BoolVar(&patch, "patch", false, "print a patch for git apply")
 	cmd.Flags().StringVar(&dir, "path", "", "compare only the guest's directory `DIR` (default /, or with --patch the session's working directory)")
+	cmd.Flags().BoolVar(&gitIgnore, "gitignore", false, "leave out the added and changed files that git ignores")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }

@@ -17,6 +17,8 @@ import (
 // A Stream is one diff. Its paths are clean, relative and in order, so that no path has two places in that order.
 type Stream struct {
 	Span *pb.DiffSpan
+	// Skip, if set, reports whether Next must leave a difference out.
+	Skip func(*pb.Difference) (bool, error)
 
 	ctx      context.Context
 	request  *pb.DiffRequest
@@ -79,6 +81,18 @@ func (s *Stream) fill() error {
 
 // Next returns the next difference, or [io.EOF] after the last. It skips any contents that the caller has not asked for.
 func (s *Stream) Next() (*pb.Difference, error) {
+	for {
+		d, err := s.next()
+		if err != nil || s.Skip == nil {
+			return d, err
+		}
+		if skip, err := s.Skip(d); err != nil || !skip {
+			return d, err
+		}
+	}
+}
+
+func (s *Stream) next() (*pb.Difference, error) {
 	if err := s.CopyContents(io.Discard, io.Discard); err != nil {
 		return nil, err
 	}

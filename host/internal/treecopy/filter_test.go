@@ -40,13 +40,22 @@ func scanned(t *testing.T, dir string, options Options) (names []string) {
 	return names
 }
 
-// wantAsGit checks that a copy of dir has just the files that git tracks or would add.
+// wantAsGit checks that a copy of dir has just the files that git tracks or would add, and that an Ignorer agrees.
 func wantAsGit(t *testing.T, dir, about string) {
 	t.Helper()
 	want := strings.FieldsFunc(run(t, dir, "git ls-files -z --cached --others --exclude-standard 2>/dev/null"), func(r rune) bool { return r == 0 })
 	slices.Sort(want)
 	if got := scanned(t, dir, Options{GitIgnore: true, Exclude: []string{".git"}}); !slices.Equal(got, want) {
 		t.Errorf("%s: the copy has\n%q\nand git has\n%q", about, got, want)
+	}
+	ig := &Ignorer{top: dir}
+	if err := ig.start(t.Context(), localSource{}); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range scanned(t, dir, Options{Exclude: []string{".git"}}) {
+		if ignored, err := ig.Ignores(t.Context(), name, false); err != nil || ignored == slices.Contains(want, name) {
+			t.Errorf("%s: an Ignorer says %t (%v) of %q, and git says otherwise", about, ignored, err, name)
+		}
 	}
 }
 
