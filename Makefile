@@ -102,6 +102,7 @@ dist-sources: dist ## also put there a tar of the sources that the GPL asks a di
 
 stage: NEEDS := run build
 stage: setup
+	echo "building waxvm" >&2
 	$(call build_all,bin/waxvm $(ASSETS))
 	host/packaging/stage bin/stage
 

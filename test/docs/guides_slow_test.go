@@ -27,7 +27,7 @@ var guides = map[string]func(c rig.CLI, page manual.Page){
 	},
 	"coding-agent.md": func(c rig.CLI, page manual.Page) {
 		manual.RunCommands(c, page, "")
-		if got := rig.RunOnHost(c.T, c.Home+"/shop", "python3 -B test.py"); got != "ok\n" {
+		if got := rig.RunOnHost(c.T, c.Home+"/try/shop", "python3 -B test.py"); got != "ok\n" {
 			c.T.Errorf("after the patch, the repository's test prints %q", got)
 		}
 	},
@@ -46,10 +46,10 @@ var guides = map[string]func(c rig.CLI, page manual.Page){
 		c.Env = append(c.Env, "GOCACHE="+caches[0], "GOMODCACHE="+caches[1], "GOPROXY=file://"+caches[1]+"/cache/download", "GOSUMDB=off",
 			"GOFLAGS=-trimpath -tags=grpcnotrace", "CGO_ENABLED=0", // make builds with these flags, so the cache is warm
 			"WAXVM_ASSETS="+rig.AssetsDir)
-		// The service gets the user's state directory, and the reader stops the service before the page's only export.
+		// The service gets the user's state directory, and the reader stops the service before using waxvm there.
 		runOffline(c, page, `
-			mkdir() { command mkdir "$1" && ln -s "$WAXVM_DIR" "$1/service-state"; }
-			export() { end_server; builtin export "$@"; }`)
+			mkdir -p try/computers && ln -s "$WAXVM_DIR" try/computers/service-state
+			waxvm() { end_server; command waxvm "$@"; }`)
 	},
 	"shared-host.md": func(c rig.CLI, page manual.Page) {
 		runOffline(c, page, `mkdir -p .local/state && ln -s "$WAXVM_DIR" .local/state/waxvm`)

@@ -31,7 +31,7 @@ func followGuide(t *testing.T) {
 	stockFile(t, "e2b-base")
 
 	c := rig.NewDaemonCLI(t, append(rig.StockEnv(t), "WAXVM_JAIL=off", "DO_NOT_TRACK=1")...)
-	rig.Must(t, os.Symlink(filepath.Join(project, "node_modules"), filepath.Join(c.Home, "node_modules")))
+	rig.Must(t, os.Symlink(filepath.Join(project, "node_modules"), filepath.Join(c.Home, "node_modules"))) // Node looks above the page's directory too
 	c.Env = append(c.Env, "SDK_PATH="+filepath.Dir(python)+":"+filepath.Dir(node))
 	manual.RunCommands(c, manual.ReadPage(t, path), "PATH=$SDK_PATH:$PATH", rig.Offline(t)...)
 }

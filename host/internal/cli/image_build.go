@@ -92,8 +92,8 @@ func buildSource(cmd *cobra.Command, log *stderrlog.Logger, r buildRequest) (dig
 // The source is then probably a project, so the function adds how to work on one.
 func warnOfNonRootSource(log *stderrlog.Logger) func(string) {
 	return func(text string) {
-		log.Warnf("%s; to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools; "+
-			"to build its Dockerfile, give that file as the source", text)
+		log.Warnf("%s\nto build its Dockerfile, give that file as the source\n"+
+			"to work on a project, copy it into a session of another image with 'waxvm cp', or mount it with --tools", text)
 	}
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -116,5 +117,9 @@ and the other nodes resume them.`,
 
 func buildStock(ctx context.Context, recipe, dst string) error {
 	_, err := rootfs.Build(ctx, dst, recipe, rootfs.Options{Platform: "linux/" + assets.GuestArch("")})
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w\nthe daemon ran that, with its own variables; to use others, run 'waxvm image build NAME %s' as its user, "+
+			"with no WAXVM_PROJECT or WAXVM_HOST, and the daemon will then find the packages in the cache", err, recipe)
+	}
 	return err
 }

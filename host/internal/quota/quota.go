@@ -228,7 +228,7 @@ func (q *Quota) CloseIfEmpty(remove func() (gone bool, _ error)) error {
 	snapshots, snapshotsErr := q.store.Snapshots.Names()
 	switch {
 	case len(sessions)+len(snapshots) > 0:
-		return errkind.Locked.Errorf("the project still has %d sessions and %d snapshots; remove them first", len(sessions), len(snapshots))
+		return errkind.Locked.Errorf("the project still has sessions (%d) or snapshots (%d); remove them first", len(sessions), len(snapshots))
 	case len(q.claims) > 0 || errors.Is(lockErr, unix.EWOULDBLOCK):
 		return errStoring
 	}
