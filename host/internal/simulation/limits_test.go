@@ -224,7 +224,7 @@ func TestProjectsComeAndGo(t *testing.T) {
 		wantError(t, w.client.RemoveProject(ctx, "default"), fs.ErrInvalid)
 
 		w.furnish(h, "box")
-		wantError(t, w.client.RemoveProject(ctx, "a"), host.ErrLocked, "1 sessions and 1 snapshots")
+		wantError(t, w.client.RemoveProject(ctx, "a"), host.ErrLocked, "sessions (1) or snapshots (1)")
 		must(t, errors.Join(h.Remove(ctx, "box"), h.RemoveSnapshot(ctx, "box"), w.client.RemoveProject(ctx, "a")))
 		w.wantEntries("projects")
 		w.wantEntries("previews")
