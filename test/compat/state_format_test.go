@@ -13,7 +13,8 @@ import (
 )
 
 // The fixture is part of a state directory that the release stored: a sleeping session, a snapshot, an image and an export.
-// TestCompatState writes it. It leaves out the base image, so the test uses today's.
+// TestCompatState writes it. It leaves out the base image, so the test puts today's in its place. That one's packages and UUID may
+// differ, so the test also takes from each disk the attribute with which the overlay refuses another image.
 func TestStoredStateStillOpens(t *testing.T) {
 	t.Parallel()
 	c := withUpstream(rig.NewDaemonCLI(t))
@@ -25,6 +26,7 @@ func TestStoredStateStillOpens(t *testing.T) {
 	today.sh(`
 		tar -C "$WAXVM_DIR" --no-same-owner -xf "$1"
 		sed -i -E "s/(\"image_digest\": )\".*\"/\1\"$2\"/" "$WAXVM_DIR"/*/*/session.json
+		for disk in "$WAXVM_DIR"/*/*/disk.img; do PATH=$PATH:/usr/sbin debugfs -w -R 'ea_rm /upper trusted.overlay.origin' "$disk" 2>/dev/null; done
 		waxvm update sleeping $UPSTREAM`, fixture, base.Digest)
 	today.wantPopulated("sleeping")
 
