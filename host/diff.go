@@ -25,7 +25,8 @@ type DiffOptions struct {
 	// Dir limits the comparison to a directory, and paths are then relative to it. Empty means "/".
 	// A relative Dir starts from the session's directory.
 	Dir string
-	// GitIgnore leaves out the added and changed paths that git ignores, as [CopyOptions.GitIgnore] would in a download now.
+	// GitIgnore leaves out the paths that git ignores, as [CopyOptions.GitIgnore] would in a download now.
+	// A rename is left out only if git ignores both of its paths.
 	GitIgnore bool
 
 	// Span, if not nil, is filled in before the first change is reported, and also if there is no change.
@@ -99,7 +100,8 @@ func (s *Session) Diff(ctx context.Context, options DiffOptions) iter.Seq2[Chang
 // It leaves out what git can't hold: empty directories, special files, owners, extended attributes, and all of a mode but
 // whether the owner may execute a file. It holds the tenant's bytes as they are, so don't write it to a terminal.
 //
-// The errors are those of Diff, and [ErrExhausted] if a changed file has over 64 MiB or the patch over a million paths.
+// The errors are those of Diff, and [ErrExhausted] if a changed file has over 64 MiB, the patch over a million paths,
+// or the changed files that it leaves out over 4 GiB.
 // A patch that an error has cut short ends in a line that makes `git apply` refuse all of it.
 func (s *Session) WritePatch(ctx context.Context, w io.Writer, options DiffOptions) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -129,11 +131,15 @@ func (s *Session) openDiff(ctx context.Context, options DiffOptions, contents bo
 		}
 		context.AfterFunc(ctx, ignorer.Close)
 		stream.Skip = func(d *pb.Difference) (bool, error) {
-			// Git no longer knows whether it tracked a path that has gone, so removals and renames stay.
-			if c := changeOf(d); c.Kind == Added || c.Kind == Changed {
-				return ignorer.Ignores(ctx, c.Path, c.New.Mode.IsDir())
+			for _, v := range []*FileVersion{versionOf(d.GetNew()), versionOf(d.GetOld())} {
+				if v == nil {
+					continue
+				}
+				if ignored, err := ignorer.Ignores(ctx, v.Path, v.Mode.IsDir()); !ignored {
+					return false, err
+				}
 			}
-			return false, nil
+			return true, nil
 		}
 	}
 	return stream, nil

@@ -32,10 +32,10 @@ func TestDiffAndUndo(t *testing.T) {
 // checkGitIgnore makes build output that is too large for a patch, beside tracked files that the same rules match.
 func checkGitIgnore(c rig.CLI) {
 	c.OK("exec", "dev", "--", "sh", "-ec", `git init -q /srv/repo; cd /srv/repo; printf 'out/\n*.log\n' >.gitignore
-		mkdir src; touch kept.log gone.log src/old.log; git add -f kept.log gone.log`)
-	c.OK("exec", "dev", "--id", "build", "-w", "/srv/repo", "--", "sh", "-ec", `git rm -qf gone.log; mkdir out; truncate -s 65M out/big
+		mkdir src; touch kept.log gone.log stale.log src/old.log; git add -f kept.log gone.log`)
+	c.OK("exec", "dev", "--id", "build", "-w", "/srv/repo", "--", "sh", "-ec", `rm gone.log stale.log; mkdir out; truncate -s 65M out/big
 		for file in kept.log src/old.log src/new.log src/main.c; do echo text >$file; done`)
-	c.Run("diff", "dev", "build", "--patch", "--path", "/srv/repo/out").WantFailure(c.T, 125, "ignore rules")
+	c.Run("diff", "dev", "build", "--patch", "--path", "/srv/repo/out").WantFailure(c.T, 125, "64 MiB")
 	patch := c.OK("diff", "dev", "build", "--patch", "--gitignore", "--path", "/srv/repo")
 	if got := regexp.MustCompile(`(?m)^diff --git \S+`).FindAllString(patch, -1); strings.Join(got, ",") != "diff --git a/gone.log,diff --git a/kept.log,diff --git a/src/main.c" {
 		c.T.Errorf("the patch is\n%s", patch)

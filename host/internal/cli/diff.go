@@ -79,7 +79,7 @@ and leaves out any .git in it.`,
 	cmd.Flags().StringVar(&since, "since", "", "show all changes from the start of the call `ID` until now")
 	cmd.Flags().BoolVar(&patch, "patch", false, "print a patch for git apply")
 	cmd.Flags().StringVar(&dir, "path", "", "compare only the guest's directory `DIR` (default /, or with --patch the session's working directory)")
-	cmd.Flags().BoolVar(&gitIgnore, "gitignore", false, "leave out the added and changed files that git ignores")
+	cmd.Flags().BoolVar(&gitIgnore, "gitignore", false, "leave out the files that git ignores")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
 	return cmd
 }

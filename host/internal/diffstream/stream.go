@@ -14,6 +14,9 @@ import (
 	pb "github.com/waxvm/waxvm/proto/waxvm/v1"
 )
 
+// maxSkipped limits the contents that a stream reads only to discard them. A sparse file can have terabytes of those.
+const maxSkipped = 4 << 30
+
 // A Stream is one diff. Its paths are clean, relative and in order, so that no path has two places in that order.
 type Stream struct {
 	Span *pb.DiffSpan
@@ -27,6 +30,7 @@ type Stream struct {
 	ended    bool
 	lastPath string   // that of the latest difference, or empty before the first
 	unread   [2]int64 // the bytes of the old and the new file that the guest has still to send
+	skipped  int64    // the bytes of all the contents that were discarded
 }
 
 // Open starts a diff. It retries until the guest has sent the first differences, or has said that there are none.
@@ -125,6 +129,13 @@ func (s *Stream) next() (*pb.Difference, error) {
 // Each writer gets exactly as many bytes as [Size] gives for its side.
 func (s *Stream) CopyContents(before, after io.Writer) error {
 	for side, w := range []io.Writer{before, after} {
+		if w == io.Discard {
+			if s.unread[side] > maxSkipped-s.skipped {
+				return fmt.Errorf("%w: with %.200q, the changed files that the patch leaves out have over %d GiB; delete those, or choose a directory without them",
+					hosterr.ErrExhausted, s.lastPath, maxSkipped>>30)
+			}
+			s.skipped += s.unread[side]
+		}
 		for s.unread[side] > 0 {
 			response, err := s.rpc.Recv()
 			if err != nil && !errors.Is(err, io.EOF) {

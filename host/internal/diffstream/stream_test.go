@@ -99,6 +99,24 @@ func TestHonestDiff(t *testing.T) {
 	}
 }
 
+func TestSkippedContentsAreLimited(t *testing.T) {
+	added := func(path string, size int64) *pb.DiffResponse {
+		return list(&pb.Difference{New: file(path, size), ContentsFollow: true})
+	}
+	answer := script{span("id", "/"), added("a", 1), data("a"), addedDirs("kept"), added("sparse", maxSkipped)}
+	s, err := Open(t.Context(), &guest{scripts: []script{answer}}, &pb.DiffRequest{Id: []byte("id"), Contents: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Skip = func(d *pb.Difference) (bool, error) { return Path(d) != "kept", nil }
+	if d, err := s.Next(); err != nil || Path(d) != "kept" {
+		t.Errorf("the first difference is %v (%v)", d, err)
+	}
+	if _, err := s.Next(); !errors.Is(err, hosterr.ErrExhausted) {
+		t.Errorf("at the file that is one byte too many, got %v", err)
+	}
+}
+
 func TestBrokenStream(t *testing.T) {
 	lost, start := status.Error(codes.Unavailable, "lost"), span("id", "/")
 	got, err := read(t, script{lost}, script{start, errkind.Interrupted.Errorf("pausing")}, script{start, list(), lost}, script{start, addedDirs("a")})

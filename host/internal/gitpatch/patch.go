@@ -95,7 +95,7 @@ func (p *patch) readContents(d *pb.Difference, before, after *blob) error {
 		}
 		if b.size > maxFileSize {
 			return fmt.Errorf("%w: %.200q has %d bytes, and a patch holds files of up to %d MiB; "+
-				"leave it out with git's ignore rules, choose a directory without it, or copy it out and put it back as it was", hosterr.ErrExhausted, diffstream.Path(d), b.size, maxFileSize>>20)
+				"choose a directory without it, use --gitignore if git ignores it, or copy it out and put it back as it was", hosterr.ErrExhausted, diffstream.Path(d), b.size, maxFileSize>>20)
 		}
 		b.data.Grow(int(b.size))
 		writers[i] = &b.data
