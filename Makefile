@@ -77,9 +77,11 @@ for tool in $1; do
 done
 endef
 
-.PHONY: build assets install uninstall dist dist-sources stage demo demo-agent test test-quick test-slow test-e2b test-fleet test-newcomer test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
+.PHONY: build cached-assets assets install uninstall dist dist-sources stage demo demo-agent test test-quick test-slow test-e2b test-fleet test-newcomer test-kvm soak compat compat-quick bench bench-kvm fuzz lint generate setup clean help always
 
-build: bin/waxvm $(ASSETS) ## build bin/waxvm and its assets, and copy those to the cache
+build: bin/waxvm cached-assets ## build bin/waxvm and its assets, and copy those to the cache
+
+cached-assets: $(ASSETS)
 	for asset in $(notdir $(ASSETS)); do
 		$(call place,bin/assets/$$asset,$(CACHE)/assets/$$asset)
 	done
@@ -109,7 +111,7 @@ stage: setup
 # The demo waits for nothing that it doesn't use, not even the command.
 demo demo-agent: NEEDS := run build
 demo: setup ## set up, build, and show a sealed guest at work
-	$(call build_all,$(ASSETS) bin/obj/demo)
+	$(call build_all,cached-assets bin/obj/demo)
 	$(WITH_ASSETS) bin/obj/demo
 
 demo-agent: setup ## set up, build, and show the example harness at work, with a stand-in for the model

@@ -31,8 +31,10 @@ jobs:
       - name: Set up
         run: |
           grep -qw -e vmx -e svm /proc/cpuinfo || { echo "this runner has no KVM"; exit 1; }
-          sudo chmod 666 /dev/kvm
           make setup
+          # udev would undo a chmod whenever a package is installed.
+          echo 'KERNEL=="kvm", MODE="0666"' | sudo tee /etc/udev/rules.d/99-kvm.rules
+          sudo udevadm control --reload-rules && sudo udevadm trigger --settle --name-match=kvm
           echo "KERNEL_SOURCE=$(kernel-config/source --package)" >>"$GITHUB_ENV"
 
       - name: Install Firecracker's release
