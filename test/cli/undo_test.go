@@ -25,7 +25,6 @@ func TestDiffAndUndo(t *testing.T) {
 	}
 	checkProjectRoundTrip(t, c)
 	checkUndo(t, c)
-	checkUndoTools(t, mcpclient.Start(c, "dev"))
 	checkGitIgnore(c)
 }
 
@@ -121,7 +120,9 @@ func checkUndo(t *testing.T, c rig.CLI) {
 	}
 }
 
-func checkUndoTools(t *testing.T, m *mcpclient.Client) {
+func TestMCPDiffAndUndo(t *testing.T) {
+	t.Parallel()
+	m := mcpclient.Start(rig.NewDaemonCLI(t), "dev", "--checkpoints", "20")
 	defer m.Close()
 	m.WantTools("bash(command shell? timeout_seconds?)", "diff(id? patch? path? since?)", "edit(new_string old_string path replace_all?)",
 		"read(max_lines? path start_line?)", "undo(id?)", "write(content path)")
