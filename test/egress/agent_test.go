@@ -169,7 +169,8 @@ func steerAndInterrupt(t *testing.T, s *host.Session, model *standin.Server) {
 	}
 }
 
-// guestRAM returns the writable mappings of a session's VMM that are large enough to be its guest's memory.
+// guestRAM returns the runs of writable mappings of a session's VMM that are large enough to be its guest's memory.
+// Firecracker maps saved memory from its file, and maps new pages over those that the guest frees.
 func guestRAM(t *testing.T, s *host.Session, size int64) (parts []*io.SectionReader) {
 	t.Helper()
 	process := fmt.Sprintf("/proc/%d/", rig.VM(t, s).PID)
@@ -178,10 +179,21 @@ func guestRAM(t *testing.T, s *host.Session, size int64) (parts []*io.SectionRea
 	mem, err := os.Open(process + "mem")
 	rig.Must(t, err)
 	t.Cleanup(func() { mem.Close() })
+	var runs [][2]int64
 	for line := range strings.Lines(string(maps)) {
 		var start, end int64
-		if _, err := fmt.Sscanf(line, "%x-%x rw-", &start, &end); err == nil && end-start >= size {
-			parts = append(parts, io.NewSectionReader(mem, start, end-start))
+		if _, err := fmt.Sscanf(line, "%x-%x rw-", &start, &end); err != nil {
+			continue
+		}
+		if last := len(runs) - 1; last >= 0 && runs[last][1] == start {
+			runs[last][1] = end
+		} else {
+			runs = append(runs, [2]int64{start, end})
+		}
+	}
+	for _, run := range runs {
+		if length := run[1] - run[0]; length >= size {
+			parts = append(parts, io.NewSectionReader(mem, run[0], length))
 		}
 	}
 	return parts
