@@ -245,9 +245,11 @@ func TestShellsAndServicesOutlastSleep(t *testing.T) {
 	rig.Must(t, serve("kept", "sleep", "601"))
 	rig.WantOutput(t, s, "pgrep -xf 'sleep 601'", pid)
 	rig.WantOutput(t, s, running, "sleep 601\nsleep 602\n")
+	release := rig.HoldCuts() // after a cut, a service that could not start is tried again
 	if err := serve("broken", "/nope"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a service that can't start gave %v", err)
 	}
+	release()
 	rig.WantOutput(t, s, "ln -s /bin/true /nope", "")
 	rig.Must(t, errors.Join(s.Kill(ctx, "killed"), s.Sleep(ctx)))
 

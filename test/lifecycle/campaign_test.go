@@ -304,5 +304,5 @@ func (c *campaign) wantNoLeak() {
 	})
 }
 
-var campaignFiles = regexp.MustCompile(`^(/(lock|serve.lock|waxvm.sock|keys.json|e2b.secret|usage.json(.new)?|spare|throwaway|snapshots|blank-vms|blanks(/[^/]*(/(ram|devices|blank.json))?)?|images(/[^.].*)?|sessions` +
+var campaignFiles = regexp.MustCompile(`^(/(lock|serve.lock|waxvm.sock|keys.json|e2b.secret|e2b(/uploads|/templates)?|usage.json(.new)?|spare|throwaway|snapshots|blank-vms|blanks(/[^/]*(/(ram|devices|blank.json))?)?|images(/[^.].*)?|sessions` +
 	`(/s[^/]*(/(session.json|usage.json(.new)?|disk.img|console.log|activity.log|crash|memory(/(ram|devices|memory.json))?|vm(/.*)?))?)?))?$`)

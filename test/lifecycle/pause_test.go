@@ -4,6 +4,7 @@ package lifecycle
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -137,7 +138,8 @@ func TestPauseLeavesReadersAttached(t *testing.T) {
 // A process in a fork spins until the host name changes. By then the clock must already be right.
 func TestPauseSetsTheClockFirst(t *testing.T) {
 	s := rig.NewSession(t, rig.SharedHost(t), host.Spec{Memory: rig.SmallMemory})
-	watcher := s.Command(t.Context(), "python3", "-Suc", `
+	ctx, detach := context.WithCancel(t.Context())
+	watcher := s.Command(ctx, "python3", "-Suc", `
 import os, time
 name = os.uname().nodename
 print("ready")
@@ -145,6 +147,8 @@ while os.uname().nodename == name: pass
 print(int(time.time()))`)
 	watcher.ID = "watcher"
 	rig.WantNext(t, rig.StartReading(t, watcher), "ready\n")
+	detach()
+	rig.WantKind(t, watcher.Wait(), context.Canceled)
 	rig.Pause(t, s)
 	c := rig.Fork(t, rig.SharedHost(t), s, rig.WithMemory, 1)[0]
 
@@ -163,11 +167,10 @@ print(int(time.time()))`)
 	rig.Must(t, c.Sleep(rig.Context(t)))
 	rig.WantState(t, c, host.Asleep)
 
-	// The source may not stay asleep, because the watcher's Cmd wakes it if the result has not arrived yet.
 	rig.Must(t, s.Sleep(rig.Context(t)))
-	_ = watcher.Wait()
-	if watcher.Result == nil || watcher.Result.Outcome != host.Interrupted {
-		t.Errorf("sleep left the paused call with %+v", watcher.Result)
+	watcher = s.Attach(rig.Context(t), "watcher")
+	if err := watcher.Run(); watcher.Result == nil || watcher.Result.Outcome != host.Interrupted {
+		t.Errorf("sleep left the paused call with %+v and %v", watcher.Result, err)
 	}
 	began = time.Now()
 	rig.WantClock(t, rig.Output(t, rig.Script(t, s, "date +%s")), began)
