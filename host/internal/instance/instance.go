@@ -80,7 +80,8 @@ func New(vm VM, timeout Timeout) (*Instance, error) {
 	i := &Instance{VM: vm, timeout: timeout}
 	conn, err := grpc.NewClient("passthrough:///guest", append(rpc.DialOptions(),
 		grpc.WithContextDialer(i.dial),
-		grpc.WithChainStreamInterceptor(bypass.Interceptor(vm.Dial)),
+		grpc.WithChainUnaryInterceptor(hideUnaryDeadline),
+		grpc.WithChainStreamInterceptor(hideStreamDeadline, bypass.Interceptor(vm.Dial)),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second},

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"google.golang.org/grpc"
 )
 
 // A Timeout is how long a guest or its VMM may take to answer. A negative value means no limit.
@@ -37,4 +39,18 @@ func (t Timeout) Apply(ctx context.Context, failure string) (context.Context, co
 
 func (t Timeout) forAnswer(ctx context.Context) (context.Context, context.CancelFunc) {
 	return t.Apply(ctx, "the guest did not answer")
+}
+
+// A hiddenDeadline ends with its context, but keeps gRPC from sending the deadline to the guest.
+// The guest's clock could reach it first, and the RPC would then fail before the context has a cause.
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+func hideUnaryDeadline(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	return invoke(hiddenDeadline{ctx}, method, request, reply, conn, options...)
+}
+
+func hideStreamDeadline(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	return open(hiddenDeadline{ctx}, desc, conn, method, options...)
 }
