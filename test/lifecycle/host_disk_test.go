@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -19,7 +20,9 @@ func TestHostDiskThatFills(t *testing.T) {
 	const floor = 64 << 20
 	disk, seen := newSmallDisk(t, 256<<20), newEvents()
 	config := host.Config{Dir: disk.dir, MinFreeDisk: floor, Jail: "off", OnEvent: seen.hook}
-	config.Blanks = "off" // Firecracker maps saved memory, and on a tmpfs, even reading a hole in a mapping takes space
+	if os.Getenv("WAXVM_VMM") == "firecracker" {
+		config.Blanks = "off" // Firecracker maps saved memory, and on a tmpfs, even reading a hole in a mapping takes space
+	}
 	h, ctx, spec := rig.OpenHost(t, config), rig.Context(t), host.Spec{Memory: rig.MinMemory}
 	s, other := rig.Create(t, h, "busy", spec), rig.Create(t, h, "other", spec)
 	rig.Create(t, h, "third", spec)
