@@ -84,6 +84,7 @@ func (u user) openTerminal(args ...string) (screen *os.File, wait func() int) {
 	cmd.Env = append(cmd.Environ(), "TERM=vt100")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	defer rig.CatchSignals()()
 	rig.Must(u.T, cmd.Start())
 	return screen, func() int {
 		_ = cmd.Wait()

@@ -219,11 +219,16 @@ func (c CLI) WantNothingLeft() {
 
 // StartStoppable starts waxvm as an interactive shell would: in its own process group, with no signal ignored.
 func StartStoppable(c CLI, args ...string) *CLIProcess {
-	// A child inherits the signals that we ignore, but not those that we catch.
-	caught := make(chan os.Signal, 1)
-	signal.Notify(caught, syscall.SIGINT, syscall.SIGHUP)
-	defer signal.Stop(caught)
+	defer CatchSignals()()
 	cmd := c.Command(args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return c.Start(cmd)
+}
+
+// CatchSignals lets SIGINT and SIGHUP end the children that start before stop, even if the tests run under nohup.
+// A child inherits the signals that we ignore, but not those that we catch.
+func CatchSignals() (stop func()) {
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGINT, syscall.SIGHUP)
+	return func() { signal.Stop(caught) }
 }
